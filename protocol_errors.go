@@ -1,0 +1,175 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+)
+
+const (
+	exitFailed   = 1
+	exitUsage    = 2
+	exitConflict = 3
+	exitUnknown  = 4
+)
+
+// fault is an error that is fit to show. No part of it holds a secret or a row's value.
+type fault struct {
+	code      string
+	exit      int
+	retryable bool   // the same request may succeed later
+	message   string // safe for the model too
+	next      string // what the operator should do
+	detail    string // names of tables, variables and files: for the operator only
+}
+
+const (
+	final   = false
+	passing = true
+
+	fixArguments = "Correct the arguments; `countersign tools preview` shows what each tool takes."
+	seeProposal  = "See its state and history with `countersign proposals show ID`."
+	proposeAgain = "Nothing was written. Have the change proposed again from the row as it is now."
+)
+
+// The error table.
+var (
+	errUsage        = define("USAGE", exitUsage, final, "the command line is not valid", "Add --help to see the command's flags and an example.")
+	errInternal     = define("INTERNAL_ERROR", exitFailed, final, "something unexpected went wrong", "Run the command again, and report the fault if it stays.")
+	errFile         = define("FILE_ERROR", exitFailed, final, "a file could not be used", "Check the file's path, permissions and content.")
+	errNotConfirmed = define("NOT_CONFIRMED", exitFailed, final, "the decision was not confirmed", "Type yes at the prompt, or add --yes.")
+	errInterrupted  = define("INTERRUPTED", exitFailed, passing, "the work was cancelled", "Run the command again.")
+	errServer       = define("MCP_SERVER_FAILED", exitFailed, final, "the MCP server did not answer as it should", "Run the server's command by itself to see why.")
+	errCheckFailed  = define("CHECK_FAILED", exitFailed, final, "a check failed", "Correct what the report names, and run the command again.")
+
+	errConfigMissing = define("CONFIG_NOT_FOUND", exitFailed, final, "there is no config", "Name one with --config, or run `countersign demo` to get a working example.")
+	errConfigInvalid = define("CONFIG_INVALID", exitFailed, final, "the config is not valid", "Run `countersign config validate` and correct what it lists.")
+	errConfigChanged = define("CONFIG_MISMATCH", exitFailed, final, "today's config does not allow this change", "Restore the config, or have the change proposed again.")
+	errNoBinding     = define("TRUSTED_BINDING_MISSING", exitFailed, final, "the server was started without a usable tenant or principal", "Set the variable to a real value in the server's environment.")
+	errNoProvider    = define("TRUSTED_CONTEXT_UNSUPPORTED", exitFailed, final, "this context provider does not work over stdio", "Use the environment provider.")
+
+	errToolNotFound   = define("MCP_TOOL_NOT_FOUND", exitFailed, final, "there is no such tool", "List the tools with `countersign tools preview`.")
+	errProposalsOff   = define("PROPOSALS_DISABLED", exitFailed, final, "this server is read-only and takes no proposals", `Set "mode" to "review" or "shadow", and drop --read-only.`)
+	errBindingForged  = define("MODEL_CANNOT_OVERRIDE_BINDING", exitFailed, final, "the server sets that value", fixArguments)
+	errArgUnknown     = define("ARGUMENT_UNKNOWN", exitFailed, final, "the tool has no such argument", fixArguments)
+	errArgRequired    = define("ARGUMENT_REQUIRED", exitFailed, final, "an argument is missing", fixArguments)
+	errArgType        = define("ARGUMENT_TYPE_INVALID", exitFailed, final, "an argument has the wrong type", fixArguments)
+	errArgTooLong     = define("ARGUMENT_TOO_LONG", exitFailed, final, "an argument is too long", fixArguments)
+	errArgBelow       = define("ARGUMENT_BELOW_MINIMUM", exitFailed, final, "an argument is too small", fixArguments)
+	errArgAbove       = define("ARGUMENT_ABOVE_MAXIMUM", exitFailed, final, "an argument is too large", fixArguments)
+	errArgNotAllowed  = define("ARGUMENT_NOT_ALLOWED", exitFailed, final, "an argument is not one of its allowed values", fixArguments)
+	errPatchEmpty     = define("PATCH_EMPTY", exitFailed, final, "the call would change no column; give at least one value", fixArguments)
+	errPatchNotNumber = define("PATCH_NUMERIC_BOUND_TYPE_INVALID", exitFailed, final, "a bounded column needs a number", fixArguments)
+	errPatchBelow     = define("PATCH_BELOW_MINIMUM", exitFailed, final, "a proposed value is too small", "Propose a value within numeric_bounds.")
+	errPatchAbove     = define("PATCH_ABOVE_MAXIMUM", exitFailed, final, "a proposed value is too large", "Propose a value within numeric_bounds.")
+	errTransition     = define("PATCH_TRANSITION_NOT_ALLOWED", exitFailed, final, "that change of state is not allowed", "Propose a change that transition_guards lists.")
+	errValueMisfit    = define("VALUE_DOES_NOT_FIT", exitFailed, final, "the column cannot hold that value exactly", "Propose a value that the column can hold.")
+	errRowNotFound    = define("ROW_NOT_FOUND", exitConflict, final, "no row has that key", "Check the key and the tenant.")
+	errKeyAmbiguous   = define("KEY_NOT_UNIQUE", exitFailed, final, "that key matches more than one row", "Make target.primary_key a unique key; a list of columns is allowed.")
+	errResultTooLarge = define("RESULT_TOO_LARGE", exitFailed, final, "the result is over the limit of 256 KiB", "Shorten visible_columns.")
+
+	errNoCredential = define("SOURCE_CREDENTIAL_MISSING", exitFailed, final, "the database URL is not set", "Set the variable to the database's URL.")
+	errSourceURL    = define("SOURCE_URL_INVALID", exitFailed, final, "the database URL is not valid", "Correct the URL; docs/databases.md lists the forms and parameters.")
+	errUnavailable  = define("DATABASE_UNAVAILABLE", exitFailed, passing, "the database could not be reached", "Check the server and the URL, then run the command again.")
+	errLogin        = define("DATABASE_LOGIN_REFUSED", exitFailed, final, "the database refused the login", "Check the user, password and database name in the URL.")
+	errTLS          = define("DATABASE_TLS_FAILED", exitFailed, final, "no verified TLS connection to the database could be made", "Add sslrootcert=FILE to the URL, or choose a weaker sslmode on purpose.")
+	errTimeout      = define("DATABASE_TIMEOUT", exitFailed, passing, "the database did not answer in time", "Try again; if it stays, look for locks or a missing index, or raise statement_timeout_ms.")
+	errDeadlock     = define("DATABASE_DEADLOCK", exitFailed, passing, "the database gave way to another transaction", "Run the command again.")
+	errDenied       = define("DATABASE_PERMISSION_DENIED", exitFailed, final, "the database credential lacks a grant", "Give the grants listed in docs/databases.md, then run the command again.")
+	errSchema       = define("SCHEMA_MISMATCH", exitFailed, final, "the table does not match the config", "Correct the config's target and columns, or the credential's grants.")
+	errRefusedValue = define("DATABASE_REFUSED_VALUE", exitFailed, final, "a constraint, trigger or column type refused the value", "Nothing was written. Propose a value that the table's rules allow.")
+	errDatabase     = define("TRANSACTION_FAILED", exitFailed, final, "the database reported an error", "Look up the error code in the database's log.")
+
+	errNoRollback      = define("TABLE_CANNOT_ROLL_BACK", exitFailed, final, "the table cannot roll back, so no guarded write is possible", "Target a base table with a transactional engine, such as InnoDB.")
+	errNoReceipts      = define("RECEIPTS_TABLE_UNUSABLE", exitFailed, final, "the receipts table is missing or unfit", "Have an administrator create it as docs/databases.md shows, then apply again.")
+	errVersionConflict = define("VERSION_CONFLICT", exitConflict, final, "the row has changed since the proposal was made", proposeAgain)
+	errVersionStuck    = define("VERSION_NOT_ADVANCED", exitFailed, passing, "the version column could not be advanced", "Apply again, use an integer or timestamp column, or set conflict_guard.advance to false.")
+	errManyRows        = define("MULTI_ROW_WRITE_BLOCKED", exitFailed, final, "the key matches more than one row", "Nothing was written. Make target.primary_key a unique key.")
+	errReadBack        = define("READ_BACK_MISMATCH", exitFailed, final, "the database did not store the approved values", "The write was rolled back. Look for a trigger or rule on the table.")
+	errKeyReused       = define("IDEMPOTENCY_KEY_REUSED", exitFailed, final, "the database holds a receipt with this job's id or key for a different change", "Issue the job again with a new id and idempotency key.")
+	errOutcomeUnknown  = define("OUTCOME_UNKNOWN", exitUnknown, passing, "the change may or may not have been committed", "Run the same apply again: the receipt in the database settles it, and nothing is written twice.")
+
+	errStore            = define("STORE_UNAVAILABLE", exitFailed, passing, "the ledger could not be read or written", "Check the store's path, permissions and free space.")
+	errStoreFormat      = define("STORE_FORMAT_UNSUPPORTED", exitFailed, final, "the store is not in a format that this version reads", "Use a newer countersign, or name another file with --store.")
+	errNoStore          = define("STORE_NOT_FOUND", exitFailed, final, "there is no store", "Name the store that the MCP server uses with --store, or its config with --config.")
+	errTampered         = define("LEDGER_TAMPERED", exitFailed, final, "the ledger's record does not match its hashes", "Do not trust this proposal. Find out who edited the store, and restore it from a backup.")
+	errRecordNotFound   = define("RECORD_NOT_FOUND", exitFailed, final, "there is no such record", "Check the id.")
+	errProposalNotFound = define("PROPOSAL_NOT_FOUND", exitFailed, final, "there is no such proposal", "List them with `countersign proposals list`.")
+	errIDAmbiguous      = define("PROPOSAL_ID_AMBIGUOUS", exitFailed, final, "more than one proposal starts that way", "Give more of the id.")
+	errState            = define("PROPOSAL_STATE_INVALID", exitFailed, final, "the proposal's state does not allow that", seeProposal)
+	errNotApproved      = define("PROPOSAL_NOT_APPROVED", exitFailed, final, "the proposal has not been approved", "Review it with `countersign proposals approve ID`.")
+	errHashChanged      = define("PROPOSAL_HASH_MISMATCH", exitFailed, final, "the proposal is not the one that was reviewed", seeProposal)
+	errSelfApproval     = define("SELF_APPROVAL", exitFailed, final, "a proposer cannot approve their own proposal", "Have someone else approve it.")
+	errShadow           = define("SHADOW_PROPOSAL", exitFailed, final, "a shadow proposal can never be approved or applied", `Set "mode" to "review" and have the change proposed again.`)
+	errDocumentInvalid  = define("DOCUMENT_INVALID", exitFailed, final, "the document is not valid", "Compare it with its schema in schemas/.")
+	errJobInvalid       = define("JOB_INVALID", exitFailed, final, "the job is not valid", "Export it again with `countersign proposals writeback-job ID`.")
+	errJobEdited        = define("JOB_MISMATCH", exitFailed, final, "the job differs from the one that the ledger issued", "Export it again, or run `countersign apply ID`.")
+	errJobUnknown       = define("JOB_NOT_IN_LEDGER", exitFailed, final, "this ledger holds no approval for the job", "Name the right store with --store, or add --trust-job if you vouch for the file yourself.")
+	errLeaseExpired     = define("JOB_LEASE_EXPIRED", exitFailed, final, "the job's lease has run out", "Export it again, or run `countersign apply ID`.")
+)
+
+var faultsByCode = map[string]*fault{}
+
+func define(code string, exit int, retryable bool, message, next string) *fault {
+	faultsByCode[code] = &fault{code: code, exit: exit, retryable: retryable, message: message, next: next}
+	return faultsByCode[code]
+}
+
+func (f *fault) Error() string {
+	if f.detail == "" {
+		return f.message
+	}
+	return f.message + ": " + f.detail
+}
+
+// Is makes errors.Is compare codes.
+func (f *fault) Is(target error) bool {
+	other, ok := target.(*fault)
+	return ok && other.code == f.code
+}
+
+// saying returns the fault with a more exact message.
+func (f *fault) saying(format string, args ...any) *fault {
+	exact := *f
+	exact.message = fmt.Sprintf(format, args...)
+	return &exact
+}
+
+// because returns the fault with a cause that the model is not told.
+func (f *fault) because(format string, args ...any) *fault {
+	exact := *f
+	exact.detail = fmt.Sprintf(format, args...)
+	return &exact
+}
+
+// advising returns the fault with another next step.
+func (f *fault) advising(format string, args ...any) *fault {
+	exact := *f
+	exact.next = fmt.Sprintf(format, args...)
+	return &exact
+}
+
+func asFault(err error) *fault {
+	if f, ok := errors.AsType[*fault](err); ok {
+		return f
+	}
+	return errInternal.because("%v", err)
+}
+
+func isAny(err error, kinds ...*fault) bool {
+	for _, kind := range kinds {
+		if errors.Is(err, kind) {
+			return true
+		}
+	}
+	return false
+}
+
+// MarshalJSON gives the operator's view; the model's is toolRefusal.
+func (f *fault) MarshalJSON() ([]byte, error) {
+	return marshal(struct {
+		Code      string `json:"code"`
+		Message   string `json:"message"`
+		Retryable bool   `json:"retryable"`
+		Next      string `json:"next"`
+	}{f.code, f.Error(), f.retryable, f.next}), nil
+}

@@ -1,0 +1,296 @@
+package main
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"unicode/utf8"
+)
+
+type jsonKind uint8
+
+const (
+	jsonNull jsonKind = iota
+	jsonBool
+	jsonNumber
+	jsonString
+	jsonArray
+	jsonObject
+)
+
+func (k jsonKind) String() string {
+	return [...]string{"null", "boolean", "number", "string", "array", "object"}[k]
+}
+
+// jsonValue is JSON exactly as it was written. encoding/json alone would take
+// the last of two equal keys, ignore the case of a key, and mend broken text,
+// so that a person and the program could read one document in two ways.
+type jsonValue struct {
+	scalar
+	name  string      // the key, when this is a member of an object
+	items []jsonValue // an array's items or an object's members, in order
+}
+
+// member returns the named member, or nil.
+func (v *jsonValue) member(name string) *jsonValue {
+	if v.kind == jsonObject {
+		for i := range v.items {
+			if v.items[i].name == name {
+				return &v.items[i]
+			}
+		}
+	}
+	return nil
+}
+
+// get is member with null in place of nil, for chaining.
+func (v jsonValue) get(name string) jsonValue {
+	if found := v.member(name); found != nil {
+		return *found
+	}
+	return jsonValue{}
+}
+
+// without returns a copy of an object that lacks the named members.
+func (v jsonValue) without(names ...string) jsonValue {
+	v.items = slices.DeleteFunc(slices.Clone(v.items), func(m jsonValue) bool { return slices.Contains(names, m.name) })
+	return v
+}
+
+// parseJSON reads one document. Its errors quote no value. When the syntax is
+// sound but a rule is broken, it also returns what it read before that point.
+func parseJSON(data []byte) (jsonValue, error) {
+	if !utf8.Valid(data) {
+		return jsonValue{}, errors.New("the text is not UTF-8")
+	}
+	if !json.Valid(data) {
+		var syntax *json.SyntaxError
+		errors.As(json.Unmarshal(data, new(json.RawMessage)), &syntax)
+		if strings.Contains(syntax.Error(), "max depth") {
+			return jsonValue{}, errTooDeep
+		}
+		return jsonValue{}, fmt.Errorf("%s: %s", position(string(data), int(syntax.Offset)-1), syntax)
+	}
+	walker := jsonWalker{text: string(data)}
+	value := walker.value(1)
+	return value, walker.err
+}
+
+var errTooDeep = fmt.Errorf("JSON nesting is over the limit of %d", maxNesting)
+
+func position(text string, offset int) string {
+	before := text[:max(offset, 0)]
+	column := utf8.RuneCountInString(before[strings.LastIndexByte(before, '\n')+1:])
+	return fmt.Sprintf("line %d, column %d", strings.Count(before, "\n")+1, column+1)
+}
+
+// jsonWalker builds the tree of a text whose syntax json.Valid has accepted.
+type jsonWalker struct {
+	text string
+	at   int
+	err  error
+}
+
+// peek skips what only separates tokens, and returns the next byte.
+func (w *jsonWalker) peek() byte {
+	for {
+		if c := w.text[w.at]; c > ' ' && c != ',' && c != ':' {
+			return c
+		}
+		w.at++
+	}
+}
+
+func (w *jsonWalker) value(depth int) jsonValue {
+	first := w.peek()
+	switch first {
+	case '"':
+		return jsonValue{scalar: stringScalar(w.string())}
+	case '[':
+		return w.container(jsonArray, ']', depth)
+	case '{':
+		return w.container(jsonObject, '}', depth)
+	}
+	start := w.at
+	for w.at < len(w.text) && w.text[w.at] > ' ' && strings.IndexByte(",]}", w.text[w.at]) < 0 {
+		w.at++
+	}
+	switch first {
+	case 'n':
+		return jsonValue{}
+	case 't', 'f':
+		return jsonValue{scalar: boolScalar(first == 't')}
+	}
+	return jsonValue{scalar: numberScalar(w.text[start:w.at])}
+}
+
+func (w *jsonWalker) container(kind jsonKind, closer byte, depth int) jsonValue {
+	if depth > maxNesting {
+		w.err = errTooDeep
+		return jsonValue{}
+	}
+	v := jsonValue{scalar: scalar{kind: kind}, items: make([]jsonValue, 0, 4)}
+	seen := map[string]bool{}
+	for w.at++; w.err == nil && w.peek() != closer; {
+		name := ""
+		if kind == jsonObject {
+			start := w.at
+			if name = w.string(); seen[name] {
+				w.err = fmt.Errorf("%s: the key %s appears twice", position(w.text, start), quoteName(name))
+				break
+			}
+			seen[name] = true
+		}
+		item := w.value(depth + 1)
+		item.name = name
+		v.items = append(v.items, item)
+	}
+	w.at++
+	return v
+}
+
+func (w *jsonWalker) string() string {
+	start, escaped := w.at, false
+	for w.at++; w.text[w.at] != '"'; w.at++ {
+		if w.text[w.at] == '\\' {
+			w.at, escaped = w.at+1, true
+		}
+	}
+	w.at++
+	token := w.text[start:w.at]
+	if !escaped {
+		return token[1 : len(token)-1]
+	}
+	var text string
+	_ = json.Unmarshal([]byte(token), &text) // the token is known to be valid
+	// encoding/json puts U+FFFD in place of half a surrogate pair.
+	if found := strings.Count(text, "\uFFFD"); found > 0 {
+		written := strings.ToLower(strings.ReplaceAll(token, `\\`, "/"))
+		if found > strings.Count(written, "\uFFFD")+strings.Count(written, `\ufffd`) {
+			w.err = fmt.Errorf("%s: a string holds half of a surrogate pair", position(w.text, start))
+		}
+	}
+	return text
+}
+
+// readFile reads a file of at most maxMessageBytes, less a byte order mark.
+func readFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxMessageBytes+1))
+	if err == nil && len(data) > maxMessageBytes {
+		err = fmt.Errorf("%s is over the size limit of 4 MiB", path)
+	}
+	return bytes.TrimPrefix(data, []byte("\uFEFF")), err
+}
+
+func readJSONFile(path string) (jsonValue, error) {
+	data, err := readFile(path)
+	if err != nil {
+		return jsonValue{}, err
+	}
+	value, err := parseJSON(data)
+	if err != nil {
+		return jsonValue{}, fmt.Errorf("%s is not valid JSON: %w", path, err)
+	}
+	return value, nil
+}
+
+// appendJSONString escapes only what JSON requires. The text must be UTF-8.
+func appendJSONString[T string | []byte](out []byte, text T) []byte {
+	out = append(slices.Grow(out, len(text)+2), '"')
+	start := 0
+	for i := 0; i < len(text); i++ {
+		c := text[i]
+		if !needsEscape[c] {
+			continue
+		}
+		out, start = append(out, text[start:i]...), i+1
+		if short := strings.IndexByte("\"\\\b\f\n\r\t", c); short >= 0 {
+			out = append(out, '\\', `"\bfnrt`[short])
+		} else {
+			out = hex.AppendEncode(append(out, `\u00`...), []byte{c})
+		}
+	}
+	return append(append(out, text[start:]...), '"')
+}
+
+var needsEscape = func() (table [256]bool) {
+	for c := range table {
+		table[c] = c < ' ' || c == '"' || c == '\\'
+	}
+	return table
+}()
+
+// appendTo writes compact JSON: canonical, with keys in byte order, or as read.
+func (v jsonValue) appendTo(out []byte, canonical bool) []byte {
+	if v.kind < jsonArray {
+		return v.scalar.appendTo(out)
+	}
+	brackets, items := "[]", v.items
+	if v.kind == jsonObject {
+		brackets = "{}"
+		byName := func(a, b jsonValue) int { return strings.Compare(a.name, b.name) }
+		if canonical && !slices.IsSortedFunc(items, byName) {
+			items = slices.Clone(items)
+			slices.SortFunc(items, byName)
+		}
+	}
+	out = append(out, brackets[0])
+	for i := range items {
+		if i > 0 {
+			out = append(out, ',')
+		}
+		if v.kind == jsonObject {
+			out = append(appendJSONString(out, items[i].name), ':')
+		}
+		out = items[i].appendTo(out, canonical)
+	}
+	return append(out, brackets[1])
+}
+
+func (v jsonValue) MarshalJSON() ([]byte, error) { return v.appendTo(nil, false), nil }
+
+// decodeInto fills a typed struct from a value that has passed its schema.
+func (v jsonValue) decodeInto(target any) error {
+	return json.Unmarshal(v.appendTo(nil, false), target)
+}
+
+// canonicalHash is the hash behind every proposal, receipt and row guard.
+func (v jsonValue) canonicalHash() string { return hashBytes(v.appendTo(make([]byte, 0, 1024), true)) }
+
+func hashBytes(data []byte) string {
+	sum := sha256.Sum256(data)
+	return "sha256:" + hex.EncodeToString(sum[:])
+}
+
+// marshal encodes one of this program's own types, which cannot fail.
+func marshal(value any) []byte {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil {
+		panic(err)
+	}
+	return out.Bytes()[:out.Len()-1]
+}
+
+// toJSON gives the tree of one of this program's own types.
+func toJSON(value any) jsonValue {
+	walker := jsonWalker{text: string(marshal(value))}
+	tree := walker.value(1)
+	if walker.err != nil {
+		panic(walker.err)
+	}
+	return tree
+}

@@ -1,0 +1,103 @@
+package main
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+)
+
+// unseen reports whether a character could move the cursor, reorder a line or
+// hide in it, so that a reviewer would approve something other than what they read.
+func unseen(r rune) bool {
+	if r < 0x7f {
+		return r < ' '
+	}
+	return !unicode.IsPrint(r) || unicode.In(r, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point)
+}
+
+// escapeUnseen makes text safe for one line of a terminal. It uses JSON's
+// escapes, so it can also be applied to a line of JSON without changing its meaning.
+func escapeUnseen(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if !unseen(r) {
+			out.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&out, `\u%04x`, unit)
+		}
+	}
+	return out.String()
+}
+
+// String shows a value to a person: in full, and with text in quotes, so that "null" is not null.
+func (s scalar) String() string { return escapeUnseen(string(s.appendTo(nil))) }
+
+// quoteName quotes a name that came from outside, for an error message.
+func quoteName(name string) string {
+	if len(name) > 80 {
+		name = strings.ToValidUTF8(name[:80], "") + "…"
+	}
+	return strconv.Quote(name)
+}
+
+// suggestion returns "; did you mean X?" when a known name is close to a misspelt one.
+func suggestion(name string, known []string) string {
+	simple := strings.NewReplacer("_", "", "-", "")
+	name = simple.Replace(strings.ToLower(name))
+	best, least := "", min(len(name)/3+1, 4)+1
+	for _, candidate := range known {
+		other := simple.Replace(strings.ToLower(candidate))
+		if len(name) > len(other)+least {
+			continue
+		}
+		if distance := editDistance(name, other); distance < least {
+			best, least = candidate, distance
+		}
+	}
+	if best == "" {
+		return ""
+	}
+	return fmt.Sprintf("; did you mean %q?", best)
+}
+
+func editDistance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0]++
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}
+
+// shellWord quotes a word, where it needs that, for a command that a person will paste.
+func shellWord(word string) string {
+	plain := func(r rune) bool {
+		return r < 0x7f && (unicode.IsLetter(r) || unicode.IsDigit(r) || strings.ContainsRune("_-./:=@", r))
+	}
+	if word != "" && !strings.ContainsFunc(word, func(r rune) bool { return !plain(r) }) {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
+
+func joinNames(names []string) string { return strings.Join(names, ", ") }
+
+func plural(count int, noun string) string {
+	if count == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", count, noun)
+}

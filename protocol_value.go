@@ -1,0 +1,168 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"regexp"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// scalar is one cell or argument. A number keeps its digits, so nothing is
+// rounded on its way from the model to the reviewer to the row. The zero value is null.
+type scalar struct {
+	kind jsonKind
+	text string
+}
+
+// cells maps column names to values.
+type cells map[string]scalar
+
+func stringScalar(text string) scalar { return scalar{jsonString, text} }
+func numberScalar(text string) scalar { return scalar{jsonNumber, text} }
+func boolScalar(value bool) scalar    { return scalar{jsonBool, strconv.FormatBool(value)} }
+
+func (s scalar) isNull() bool { return s.kind == jsonNull }
+
+func (s scalar) appendTo(out []byte) []byte {
+	switch s.kind {
+	case jsonNull:
+		return append(out, "null"...)
+	case jsonString:
+		return appendJSONString(out, s.text)
+	}
+	return append(out, s.text...)
+}
+
+func (s scalar) MarshalJSON() ([]byte, error) { return s.appendTo(nil), nil }
+
+func (s *scalar) UnmarshalJSON(data []byte) error {
+	value, err := parseJSON(data)
+	if err == nil && value.kind >= jsonArray {
+		err = errors.New("expected a string, number, boolean or null")
+	}
+	*s = value.scalar
+	return err
+}
+
+// decimal is an exact number: whole has no leading zero and fraction no trailing one.
+type decimal struct {
+	negative        bool
+	whole, fraction string
+}
+
+// maxExponent covers every float, and keeps 1e999999999 from filling memory.
+const maxExponent = 400
+
+// parseDecimal accepts JSON's number syntax only, so "007", "1abc" and " 1" are not numbers.
+func parseDecimal(text string) (d decimal, ok bool) {
+	text, d.negative = strings.CutPrefix(text, "-")
+	exponent := 0
+	if at := strings.IndexAny(text, "eE"); at >= 0 {
+		var err error
+		if exponent, err = strconv.Atoi(text[at+1:]); err != nil || exponent > maxExponent || exponent < -maxExponent {
+			return decimal{}, false
+		}
+		text = text[:at]
+	}
+	whole, fraction, hasPoint := strings.Cut(text, ".")
+	if !allDigits(whole) || hasPoint && !allDigits(fraction) || len(whole) > 1 && whole[0] == '0' {
+		return decimal{}, false
+	}
+	if exponent != 0 {
+		digits := strings.Repeat("0", max(-exponent, 0)) + whole + fraction + strings.Repeat("0", max(exponent, 0))
+		point := len(whole) + max(exponent, 0)
+		whole, fraction = digits[:point], digits[point:]
+	}
+	d.whole, d.fraction = strings.TrimLeft(whole, "0"), strings.TrimRight(fraction, "0")
+	d.negative = d.negative && (d.whole != "" || d.fraction != "")
+	return d, true
+}
+
+func allDigits(text string) bool {
+	return text != "" && !strings.ContainsFunc(text, func(r rune) bool { return r < '0' || r > '9' })
+}
+
+// decimal reads a number, or a string that spells one.
+func (s scalar) decimal() (decimal, bool) { return parseDecimal(s.text) }
+
+// format writes the number with at least this many decimal places.
+func (d decimal) format(places int) string {
+	text := cmp.Or(d.whole, "0")
+	if fraction := d.fraction + strings.Repeat("0", max(places-len(d.fraction), 0)); fraction != "" {
+		text += "." + fraction
+	}
+	if d.negative {
+		return "-" + text
+	}
+	return text
+}
+
+func (d decimal) String() string { return d.format(0) }
+
+func (d decimal) compare(other decimal) int {
+	sign := 1
+	if d.negative {
+		sign = -1
+	}
+	if d.negative != other.negative {
+		return sign
+	}
+	return sign * cmp.Or(cmp.Compare(len(d.whole), len(other.whole)),
+		strings.Compare(d.whole, other.whole), strings.Compare(d.fraction, other.fraction))
+}
+
+// exactInFloat reports whether the number is below 2^53 in size, where a
+// client that keeps numbers as floats still tells every integer apart.
+func (d decimal) exactInFloat() bool {
+	return decimal{whole: d.whole}.compare(decimal{whole: "9007199254740992"}) < 0
+}
+
+// timestamp is a moment together with the way it was spelt, so that a new value
+// can be written in the style that an application already uses.
+type timestamp struct {
+	time.Time        // in UTC when the text names no zone
+	separator string // "T" or " "
+	digits    int    // places after the seconds
+	zone      string // "", "Z" or an offset
+}
+
+var timestampPattern = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)([T ])(\d\d:\d\d:\d\d)(\.\d{1,9})?(Z|[+-]\d\d:\d\d)?$`)
+
+func parseTimestamp(text string) (timestamp, bool) {
+	part := timestampPattern.FindStringSubmatch(text)
+	if part == nil {
+		return timestamp{}, false
+	}
+	moment, err := time.Parse(time.RFC3339Nano, part[1]+"T"+part[3]+part[4]+cmp.Or(part[5], "Z"))
+	return timestamp{moment, part[2], max(len(part[4])-1, 0), part[5]}, err == nil
+}
+
+// spell writes another moment in this one's style, with more places if it needs them.
+func (t timestamp) spell(moment time.Time) string {
+	moment = moment.In(t.Location())
+	layout := time.DateOnly + t.separator + time.TimeOnly
+	if digits := max(t.digits, fractionDigits(moment)); digits > 0 {
+		layout += "." + strings.Repeat("0", digits)
+	}
+	return moment.Format(layout) + t.zone
+}
+
+func fractionDigits(moment time.Time) int { return max(len(moment.Format(".999999999"))-1, 0) }
+
+// formatTimestamp is the protocol's form: RFC 3339 in UTC, with no Z when there is no zone.
+func formatTimestamp(moment time.Time, zoned bool) string {
+	text := moment.UTC().Format(time.RFC3339Nano)
+	if zoned {
+		return text
+	}
+	return text[:len(text)-1]
+}
+
+// formatInstant stamps records. Its fixed width makes text order the order of time.
+func formatInstant(moment time.Time) string {
+	return moment.UTC().Format("2006-01-02T15:04:05.000000Z")
+}
+
+func nowInstant() string { return formatInstant(time.Now()) }
