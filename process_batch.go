@@ -1,0 +1,53 @@
+package main
+
+import (
+	"runtime"
+	"slices"
+	"sync"
+)
+
+// batcher lets calls that wait at the same time share one query, commit or write.
+// A lone caller runs at once on its own goroutine; nothing ever waits for company.
+type batcher[T any] struct {
+	run func(items []T)
+
+	mu      sync.Mutex
+	busy    bool
+	waiting []T
+	turns   []chan bool // one for each waiting item: true to lead the next batch, false when done
+}
+
+// do returns when run has dealt with the item. Only one run is under way at a time.
+// A crowded caller knows that others are about to arrive, and lets them in first.
+func (b *batcher[T]) do(item T, crowded bool) {
+	var turn chan bool
+	b.mu.Lock()
+	if b.busy {
+		turn = make(chan bool, 1)
+	}
+	b.busy, b.waiting, b.turns = true, append(b.waiting, item), append(b.turns, turn)
+	b.mu.Unlock()
+	if turn != nil && !<-turn {
+		return
+	}
+	if crowded {
+		runtime.Gosched()
+	}
+
+	b.mu.Lock()
+	items, turns := slices.Clone(b.waiting), slices.Clone(b.turns[1:])
+	clear(b.waiting)
+	b.waiting, b.turns = b.waiting[:0], b.turns[:0]
+	b.mu.Unlock()
+
+	b.run(items)
+
+	for _, done := range turns {
+		done <- false
+	}
+	b.mu.Lock()
+	if b.busy = len(b.turns) > 0; b.busy {
+		b.turns[0] <- true
+	}
+	b.mu.Unlock()
+}

@@ -1,0 +1,112 @@
+// The store family is the ledger: evidence, proposals and the events that decide
+// them. It touches its own database and never a source. All of its SQL is in
+// store_sql.go, and all that is particular to SQLite is in store_sqlite.go.
+
+package main
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"sync"
+	"time"
+)
+
+type ledger struct {
+	path string
+	db   *sql.DB // for reads, which never wait for a writer
+
+	writing   sync.Mutex
+	writer    *sql.Conn
+	durable   bool        // whether the writer now syncs each commit
+	syncTimer *time.Timer // runs while a commit has yet to reach the disk
+	syncErr   error
+	syncing   sync.WaitGroup
+
+	records batcher[*callRecord]
+}
+
+// querier is a pool or a connection in a transaction.
+type querier interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+// Ledger statements are short and are never cancelled halfway.
+func execute(q querier, query string, args ...any) error {
+	_, err := q.ExecContext(context.Background(), query, args...)
+	return err
+}
+
+func executeCounting(q querier, query string, args ...any) (int64, error) {
+	result, err := q.ExecContext(context.Background(), query, args...)
+	if err != nil {
+		return 0, err
+	}
+	return result.RowsAffected()
+}
+
+// selectRows scans each row into the fields that scan returns for a new T.
+func selectRows[T any](q querier, scan func(*T) []any, query string, args ...any) ([]T, error) {
+	rows, err := q.QueryContext(context.Background(), query, args...)
+	if err != nil {
+		return nil, storeFault(err)
+	}
+	defer rows.Close()
+	var found []T
+	for rows.Next() {
+		var item T
+		if err := rows.Scan(scan(&item)...); err != nil {
+			return nil, storeFault(err)
+		}
+		found = append(found, item)
+	}
+	return found, storeFault(rows.Err())
+}
+
+// selectValues reads a result of one column.
+func selectValues[T any](q querier, query string, args ...any) ([]T, error) {
+	return selectRows(q, func(value *T) []any { return []any{value} }, query, args...)
+}
+
+func storeFault(err error) error {
+	if _, known := errors.AsType[*fault](err); err == nil || known {
+		return err
+	}
+	return errStore.because("%v", err)
+}
+
+// write runs work in one transaction, and alone owns its commit and rollback.
+// A durable commit is on the disk when write returns; any other is within a second.
+func (l *ledger) write(durable bool, work func(querier) error) error {
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	if err := l.prepareWrite(durable); err != nil {
+		return storeFault(err)
+	}
+	return transact(l.writer, sqlBeginWrite, work)
+}
+
+// read runs work on one snapshot.
+func (l *ledger) read(work func(querier) error) error {
+	conn, err := l.db.Conn(context.Background())
+	if err != nil {
+		return storeFault(err)
+	}
+	defer conn.Close()
+	return transact(conn, "BEGIN", work)
+}
+
+func transact(conn *sql.Conn, begin string, work func(querier) error) error {
+	if err := execute(conn, begin); err != nil {
+		return storeFault(err)
+	}
+	err := work(conn)
+	if err == nil {
+		err = execute(conn, "COMMIT")
+	}
+	if err != nil {
+		_ = execute(conn, "ROLLBACK") // fails only when the error has ended the transaction already
+	}
+	return storeFault(err)
+}

@@ -1,0 +1,109 @@
+package main
+
+import "slices"
+
+type proposalState string
+
+const (
+	statePending  proposalState = "pending_review"
+	stateApproved proposalState = "approved"
+	stateRejected proposalState = "rejected"
+	stateIssued   proposalState = "pending_worker"  // exported as a job
+	stateUnknown  proposalState = "outcome_unknown" // a write may have taken effect
+	stateApplied  proposalState = "applied"
+	stateConflict proposalState = "conflict"
+	stateFailed   proposalState = "failed"
+)
+
+var proposalStates = []proposalState{statePending, stateApproved, stateRejected, stateIssued, stateUnknown, stateApplied, stateConflict, stateFailed}
+
+const (
+	eventCreated        = "proposal_created"
+	eventApproved       = "proposal_approved"
+	eventRejected       = "proposal_rejected"
+	eventJobIssued      = "writeback_job_recorded"
+	eventStarted        = "writeback_started"
+	eventNotApplied     = "writeback_" + statusNotApplied
+	eventUnknown        = "writeback_" + statusUnknown
+	eventApplied        = "writeback_" + statusApplied
+	eventAlreadyApplied = "writeback_" + statusAlreadyApplied
+	eventConflict       = "writeback_" + statusConflict
+	eventFailed         = "writeback_" + statusFailed
+)
+
+// appliable are the states in which apply may go to the source.
+var appliable = []proposalState{stateApproved, stateIssued, stateUnknown}
+
+// transitions is the whole state machine. A proposal's state is the result of its events, and of nothing else.
+var transitions = map[string]struct {
+	from []proposalState
+	to   proposalState
+}{
+	eventCreated:   {[]proposalState{""}, statePending},
+	eventApproved:  {[]proposalState{statePending}, stateApproved},
+	eventRejected:  {[]proposalState{statePending, stateApproved}, stateRejected},
+	eventJobIssued: {[]proposalState{stateApproved, stateIssued}, stateIssued},
+	// The intent is recorded before COMMIT, so a crash at any later point leaves the truth behind.
+	eventStarted:    {appliable, stateUnknown},
+	eventNotApplied: {[]proposalState{stateUnknown}, stateApproved},
+	eventUnknown:    {[]proposalState{stateUnknown}, stateUnknown},
+	// A rival may find the writer's receipt in the source before the writer records its own.
+	eventApplied:        {[]proposalState{stateUnknown, stateApplied}, stateApplied},
+	eventAlreadyApplied: {appliable, stateApplied},
+	eventConflict:       {appliable, stateConflict},
+	eventFailed:         {appliable, stateFailed},
+}
+
+func (s proposalState) after(kind string) (proposalState, bool) {
+	rule := transitions[kind]
+	return rule.to, slices.Contains(rule.from, s)
+}
+
+type event struct {
+	ID         int64        `json:"event_id"`
+	ProposalID string       `json:"proposal_id"`
+	Kind       string       `json:"kind"`
+	Actor      string       `json:"actor"`
+	Payload    eventPayload `json:"payload"`
+	CreatedAt  string       `json:"created_at"`
+	Hash       string       `json:"hash"`
+
+	payloadText string
+}
+
+type eventPayload struct {
+	ProposalHash string            `json:"proposal_hash,omitempty"` // what a decision was about
+	Identity     string            `json:"identity,omitempty"`      // how far the actor's name can be trusted
+	Reason       string            `json:"reason,omitempty"`
+	Project      string            `json:"project_id,omitempty"`
+	Lease        *jobLease         `json:"lease,omitempty"`
+	ErrorCode    string            `json:"safe_error_code,omitempty"`
+	Receipt      *executionReceipt `json:"receipt,omitempty"`
+}
+
+// link chains the event to the one before it. The first is chained to the proposal's hash.
+func (e *event) link(previous string) {
+	if e.payloadText = "{}"; e.Payload != (eventPayload{}) {
+		e.payloadText = string(marshal(e.Payload))
+	}
+	e.Hash = e.hashAfter(previous)
+}
+
+func (e *event) hashAfter(previous string) string {
+	return hashFields(previous, e.Kind, e.Actor, e.payloadText, e.CreatedAt)
+}
+
+func (e *event) fields() []any {
+	return []any{&e.ID, &e.Kind, &e.Actor, &e.payloadText, &e.CreatedAt, &e.Hash}
+}
+
+func (e *event) insert(tx querier, proposalID string) error {
+	return execute(tx, sqlInsertEvent, proposalID, e.Kind, e.Actor, e.payloadText, e.CreatedAt, e.Hash)
+}
+
+func (e *event) errorCode() string {
+	if e.Payload.Receipt != nil {
+		return e.Payload.Receipt.SafeErrorCode
+	}
+	return e.Payload.ErrorCode
+}

@@ -1,0 +1,198 @@
+package main
+
+import (
+	"encoding/json"
+	"strings"
+)
+
+// proposal is a change set with its present state.
+type proposal struct {
+	ID        string
+	State     proposalState
+	UpdatedAt string
+	Change    changeSet
+	Events    []event // loaded for one proposal, not for a list
+
+	seq        int64
+	head       string // the last event's hash
+	indexed    [5]string
+	changeText string
+}
+
+func (p *proposal) fields() []any {
+	return []any{&p.seq, &p.ID, &p.State, &p.head, &p.indexed[0], &p.indexed[1], &p.indexed[2], &p.indexed[3], &p.indexed[4], &p.UpdatedAt, &p.changeText}
+}
+
+func (p *proposal) hash() string { return p.Change.Integrity.ProposalHash }
+
+func (p *proposal) MarshalJSON() ([]byte, error) {
+	c := &p.Change
+	return marshal(struct {
+		ID             string        `json:"proposal_id"`
+		Version        int           `json:"proposal_version"`
+		Hash           string        `json:"proposal_hash"`
+		Action         string        `json:"action"`
+		State          proposalState `json:"state"`
+		Tenant         string        `json:"tenant_id"`
+		BusinessObject string        `json:"business_object"`
+		ObjectID       string        `json:"object_id"`
+		SourceKind     string        `json:"source_kind"`
+		SourceID       string        `json:"source_id"`
+		Schema         string        `json:"source_schema"`
+		Table          string        `json:"source_table"`
+		Mutated        bool          `json:"source_database_mutated"`
+		Change         *changeSet    `json:"change_set"`
+		CreatedAt      string        `json:"created_at"`
+		UpdatedAt      string        `json:"updated_at"`
+	}{p.ID, c.ProposalVersion, p.hash(), c.Action, p.State, c.Scope.TenantID, c.Scope.BusinessObject, c.Scope.ObjectID,
+		c.Source.Kind, c.Source.SourceID, c.Source.Schema, c.Source.Table, p.State == stateApplied, c, c.CreatedAt, p.UpdatedAt}), nil
+}
+
+// allows says why an event of this kind cannot happen now.
+func (p *proposal) allows(kind string) error {
+	next, allowed := p.State.after(kind)
+	// A job file that is out may be applied elsewhere at any time, so its approval cannot be taken back.
+	issued := p.State == stateIssued || p.State == stateApproved && len(p.eventsOf(eventJobIssued)) > 0
+	if allowed && !(issued && next == stateRejected) {
+		return nil
+	}
+	refusal := errState.saying("%s is %s, so that cannot be done", p.ID, p.State)
+	if issued || p.State == stateUnknown {
+		return refusal.advising("The change may have been written. Run `countersign apply %s` to settle it.", p.ID)
+	}
+	return refusal.advising("See its history with `countersign replay show %s`.", p.ID)
+}
+
+// eventsOf returns the events of one kind, oldest first.
+func (p *proposal) eventsOf(kind string) (found []event) {
+	for _, e := range p.Events {
+		if e.Kind == kind {
+			found = append(found, e)
+		}
+	}
+	return found
+}
+
+func (p *proposal) receipts() (found []*executionReceipt) {
+	for _, e := range p.Events {
+		if e.Payload.Receipt != nil {
+			found = append(found, e.Payload.Receipt)
+		}
+	}
+	return found
+}
+
+// proposal loads one proposal by its full id, and refuses it unless its record verifies.
+func (l *ledger) proposal(id string) (p *proposal, err error) {
+	err = l.read(func(tx querier) error {
+		p, err = selectProposal(tx, id)
+		return err
+	})
+	return p, err
+}
+
+func selectProposal(tx querier, id string) (*proposal, error) {
+	found, err := selectRows(tx, (*proposal).fields, sqlSelectProposal, id)
+	if err != nil {
+		return nil, err
+	} else if len(found) == 0 {
+		return nil, errProposalNotFound
+	}
+	p := &found[0]
+	if p.Events, err = selectRows(tx, (*event).fields, sqlSelectEvents, p.seq); err != nil {
+		return nil, err
+	}
+	if flaw := p.verify(); flaw != "" {
+		return nil, errTampered.because("%s: %s", p.ID, flaw)
+	}
+	return p, nil
+}
+
+// verify decodes the stored text, recomputes every hash from it, replays the
+// events through the state machine, and says what does not agree.
+func (p *proposal) verify() string {
+	document, err := parseJSON([]byte(p.changeText))
+	if err != nil || json.Unmarshal([]byte(p.changeText), &p.Change) != nil || proposalHash(document) != p.hash() {
+		return "its content does not match its hash"
+	}
+	c := &p.Change
+	if p.ID != c.ProposalID || p.indexed != [5]string{c.Mode, c.Scope.TenantID, c.Action, c.Scope.ObjectID, c.Evidence.BundleID} {
+		return "its columns do not match its content"
+	}
+	if len(c.Source.PrimaryKey) == 0 || len(c.Patch) == 0 {
+		return "it names no row or no change"
+	}
+	state, head := proposalState(""), p.hash()
+	for i := range p.Events {
+		e, allowed := &p.Events[i], false
+		e.ProposalID = p.ID
+		if e.hashAfter(head) != e.Hash || json.Unmarshal([]byte(e.payloadText), &e.Payload) != nil {
+			return "an event was edited, removed or moved"
+		}
+		if state, allowed = state.after(e.Kind); !allowed {
+			return "its events are in an impossible order"
+		}
+		head = e.Hash
+	}
+	if state != p.State || head != p.head {
+		return "its state does not follow from its events"
+	}
+	return ""
+}
+
+// resolveID turns `latest` or a unique prefix, with or without wrp_, into a full id.
+func (l *ledger) resolveID(given string) (string, error) {
+	prefix := "wrp_" + strings.TrimPrefix(strings.TrimPrefix(given, "replay_"), "wrp_")
+	query, args := sqlSelectIDRange, []any{prefix, prefix + "g"} // g follows every hex digit
+	if given == "latest" {
+		query, args = sqlSelectLatestID, nil
+	}
+	ids, err := selectValues[string](l.db, query, args...)
+	switch {
+	case err != nil:
+		return "", err
+	case len(ids) == 0 || prefix == "wrp_":
+		return "", errProposalNotFound.saying("no proposal matches %s", quoteName(given))
+	case len(ids) > 1:
+		return "", errIDAmbiguous.because("%s and %s", ids[0], ids[1])
+	}
+	return ids[0], nil
+}
+
+// findProposal loads the proposal that a person named.
+func (l *ledger) findProposal(given string) (*proposal, error) {
+	id, err := l.resolveID(given)
+	if err != nil {
+		return nil, err
+	}
+	return l.proposal(id)
+}
+
+// proposalFilter selects proposals; an empty field selects all.
+type proposalFilter struct {
+	state, mode, tenant, action, object, since string
+	after                                      string // the last id of the page before
+	limit                                      int
+}
+
+type proposalPage struct {
+	Proposals []*proposal `json:"proposals"`
+	Next      string      `json:"next_after,omitempty"`
+}
+
+func (l *ledger) listProposals(filter proposalFilter) (proposalPage, error) {
+	page := proposalPage{Proposals: []*proposal{}}
+	query, args := filter.listQuery()
+	found, err := selectRows(l.db, (*proposal).fields, query, args...)
+	if len(found) > filter.limit {
+		found = found[:filter.limit]
+		page.Next = found[len(found)-1].ID
+	}
+	for i := range found {
+		if json.Unmarshal([]byte(found[i].changeText), &found[i].Change) != nil {
+			found[i].Change = changeSet{} // one damaged record must not hide the queue; showing it says what is wrong
+		}
+		page.Proposals = append(page.Proposals, &found[i])
+	}
+	return page, err
+}

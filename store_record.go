@@ -1,0 +1,170 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+)
+
+// This file holds all that an MCP server may add to the ledger: evidence and new proposals.
+
+// evidence is what one read returned, together with the audit of its query.
+type evidence struct {
+	ID        string `json:"bundle_id"`
+	CreatedAt string `json:"created_at"`
+	Tenant    string `json:"tenant_id"`
+	Principal string `json:"principal"`
+	Action    string `json:"action"`
+	queryAudit
+	Data jsonText `json:"data"` // the visible columns, uncut; null when no row matched
+}
+
+// queryAudit describes a query without any of its parameters.
+type queryAudit struct {
+	SourceID    string `json:"source_id"`
+	Table       string `json:"table"`
+	Fingerprint string `json:"query_fingerprint"`
+	RowCount    int    `json:"row_count"`
+}
+
+// jsonText is JSON that the ledger stores, and hashes, as text.
+type jsonText string
+
+func (t jsonText) MarshalJSON() ([]byte, error) {
+	if _, err := parseJSON([]byte(t)); err != nil {
+		return marshal(string(t)), nil // someone edited the store; show what is there
+	}
+	return []byte(t), nil
+}
+
+func (e *evidence) fields() []any {
+	return []any{&e.ID, &e.CreatedAt, &e.Tenant, &e.Principal, &e.Action, &e.SourceID, &e.Table, &e.Fingerprint, &e.RowCount, &e.Data}
+}
+
+func (e *evidence) hash() string {
+	return hashFields(e.ID, e.CreatedAt, e.Tenant, e.Principal, e.Action, e.SourceID, e.Table, e.Fingerprint, strconv.Itoa(e.RowCount), string(e.Data))
+}
+
+// hashFields is the canonical hash of a JSON list of strings.
+func hashFields(fields ...string) string {
+	list := jsonValue{scalar: scalar{kind: jsonArray}, items: make([]jsonValue, len(fields))}
+	for i, field := range fields {
+		list.items[i].scalar = stringScalar(field)
+	}
+	return list.canonicalHash()
+}
+
+// evidencePrefix is how an evidence id made at that moment starts. With the time
+// first, inserts append to the index; 64 random bits after it keep ids unguessable.
+func evidencePrefix(moment time.Time) string {
+	return fmt.Sprintf("ev_%011x", max(moment.UnixMilli(), 0))
+}
+
+func newEvidenceID(moment time.Time) string { return evidencePrefix(moment) + randomHex(8) }
+
+// callRecord is what one tool call leaves in the ledger.
+type callRecord struct {
+	evidence *evidence
+	proposal *newProposal // nil for a read
+	err      error
+}
+
+type newProposal struct {
+	change          *changeSet
+	text, repeatKey string
+	created         event
+	// These name the pending proposal, which is an earlier one if this repeats it.
+	id, evidenceID string
+}
+
+// sealProposal gives a change set its id and hash, and binds it to its evidence.
+func sealProposal(change *changeSet, cited *evidence) *newProposal {
+	change.ProposalID, change.CreatedAt = "wrp_"+randomHex(10), cited.CreatedAt
+	change.Evidence = changeEvidence{cited.ID, cited.Fingerprint, []evidenceItem{{"row", cited.hash()}}, change.Evidence.Requested}
+	document := toJSON(change)
+	change.Integrity.ProposalHash = proposalHash(document)
+	document.member("integrity").member("proposal_hash").text = change.Integrity.ProposalHash
+
+	created := event{Kind: eventCreated, Actor: change.Principal.ID, CreatedAt: change.CreatedAt}
+	created.link(change.Integrity.ProposalHash)
+	return &newProposal{
+		change: change, text: string(document.appendTo(make([]byte, 0, 2048), false)), created: created,
+		repeatKey: document.without("proposal_id", "evidence", "integrity", "created_at").canonicalHash()[len("sha256:"):][:32],
+		id:        change.ProposalID, evidenceID: cited.ID,
+	}
+}
+
+// record returns once the evidence is committed, and any proposal is also on the disk.
+func (l *ledger) record(read *evidence, proposal *newProposal, crowded bool) error {
+	record := callRecord{evidence: read, proposal: proposal}
+	l.records.do(&record, crowded)
+	return record.err
+}
+
+func (l *ledger) commitRecords(records []*callRecord) {
+	durable := slices.ContainsFunc(records, func(r *callRecord) bool { return r.proposal != nil })
+	err := l.write(durable, func(tx querier) error {
+		for _, record := range records {
+			e := record.evidence
+			err := execute(tx, sqlInsertEvidence, e.ID, e.CreatedAt, e.Tenant, e.Principal, e.Action, e.SourceID, e.Table, e.Fingerprint, int64(e.RowCount), string(e.Data))
+			if err == nil && record.proposal != nil {
+				err = record.proposal.insert(tx)
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+	for _, record := range records {
+		record.err = err
+	}
+}
+
+func (p *newProposal) insert(tx querier) error {
+	c := p.change
+	added, err := executeCounting(tx, sqlInsertProposal, p.id, string(statePending), p.created.Hash, c.Mode, c.Scope.TenantID,
+		c.Action, c.Scope.ObjectID, p.evidenceID, p.repeatKey, c.CreatedAt, c.CreatedAt, p.text)
+	if err != nil {
+		return err
+	}
+	if added == 1 {
+		return p.created.insert(tx, p.id)
+	}
+	_, err = selectRows(tx, func(*struct{}) []any { return []any{&p.id, &p.evidenceID} }, sqlSelectRepeat, p.repeatKey)
+	return err
+}
+
+func (l *ledger) evidence(id string) (*evidence, error) { return selectEvidence(l.db, id) }
+
+func selectEvidence(q querier, id string) (*evidence, error) {
+	found, err := selectRows(q, (*evidence).fields, sqlSelectEvidence, id)
+	if err != nil {
+		return nil, err
+	} else if len(found) == 0 {
+		return nil, errRecordNotFound
+	}
+	return &found[0], nil
+}
+
+func (e *evidence) cells() (row cells, err error) {
+	if json.Unmarshal([]byte(e.Data), &row) != nil {
+		return nil, errTampered.because("the evidence %s cannot be read", e.ID)
+	}
+	return row, nil
+}
+
+// citedEvidence returns a proposal's evidence, unless it has been edited or removed.
+func (l *ledger) citedEvidence(p *proposal) (*evidence, error) { return selectCitedEvidence(l.db, p) }
+
+func selectCitedEvidence(q querier, p *proposal) (*evidence, error) {
+	cited := p.Change.Evidence
+	e, err := selectEvidence(q, cited.BundleID)
+	if errors.Is(err, errRecordNotFound) || err == nil && !slices.Contains(cited.Items, evidenceItem{"row", e.hash()}) {
+		return nil, errTampered.because("%s: its evidence was edited or removed", p.ID)
+	}
+	return e, err
+}

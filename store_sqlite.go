@@ -1,0 +1,196 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/mattn/go-sqlite3"
+)
+
+const (
+	defaultStorePath = ".synapsor/local.db"
+	ledgerMagic      = 0x43534c47 // "CSLG", SQLite's application_id for a ledger
+	ledgerBusyWait   = 15 * time.Second
+	ledgerSyncDelay  = 250 * time.Millisecond
+	sqlBeginWrite    = "BEGIN IMMEDIATE"
+)
+
+var sqliteDriver = &sqlite3.SQLiteDriver{}
+
+// sqliteDSN never creates a file. Without the file: prefix the driver would ignore the mode.
+func sqliteDSN(path, options string) string {
+	return "file:" + (&url.URL{Path: filepath.ToSlash(filepath.Clean(path))}).EscapedPath() + "?" + options
+}
+
+type sqliteConnector string
+
+func (dsn sqliteConnector) Driver() driver.Driver { return sqliteDriver }
+func (dsn sqliteConnector) Connect(context.Context) (driver.Conn, error) {
+	return sqliteDriver.Open(string(dsn))
+}
+
+// openLedger opens an existing store.
+func openLedger(path string) (*ledger, error) {
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+		return nil, errNoStore.saying("there is no store at %s", path)
+	}
+	options := fmt.Sprintf("mode=rw&_synchronous=FULL&_mutex=no&_stmt_cache_size=32&_busy_timeout=%d", ledgerBusyWait.Milliseconds())
+	l := &ledger{path: path, db: sql.OpenDB(sqliteConnector(sqliteDSN(path, options))), durable: true}
+	l.db.SetMaxOpenConns(5)
+	l.records.run = l.commitRecords
+	err := l.setUp()
+	// When processes first open one file together, SQLite can report BUSY without waiting.
+	for deadline := time.Now().Add(ledgerBusyWait); errors.Is(err, errStore) && strings.Contains(err.Error(), "locked") && time.Now().Before(deadline); err = l.setUp() {
+		time.Sleep(5 * time.Millisecond)
+	}
+	if err != nil {
+		l.close()
+		return nil, asFault(err).because("%s: %s", path, asFault(err).detail)
+	}
+	return l, nil
+}
+
+// createLedger opens a store, and makes it first if need be. The file must be
+// private before SQLite sees it, since the log beside it copies its mode.
+func createLedger(path string) (*ledger, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return nil, storeFault(err)
+	}
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
+	if err == nil {
+		err = file.Close()
+	}
+	if err != nil && !errors.Is(err, fs.ErrExist) {
+		return nil, storeFault(err)
+	}
+	return openLedger(path)
+}
+
+func (l *ledger) setUp() (err error) {
+	if l.writer == nil {
+		if l.writer, err = l.db.Conn(context.Background()); err != nil {
+			return storeFault(err)
+		}
+	}
+	// SQLite keeps the log beside the real file, not beside a link to it.
+	if l.path, err = filepath.EvalSymlinks(l.path); err != nil {
+		return storeFault(err)
+	}
+	format, err := storeFormat(l.writer)
+	if err == nil && format == 0 {
+		err = os.Chmod(l.path, 0o600)
+	}
+	if err == nil {
+		// syncLog checkpoints between requests; the automatic one is a backstop.
+		err = execute(l.writer, "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 25000")
+	}
+	if err != nil || format == len(migrations) {
+		return storeFault(err)
+	}
+	return l.write(true, func(tx querier) error {
+		format, err := storeFormat(tx) // another process may have been quicker
+		if err != nil {
+			return err
+		}
+		script := strings.ReplaceAll(strings.Join(migrations[format:], ""), "{serial}", "INTEGER PRIMARY KEY")
+		return execute(tx, fmt.Sprintf("%s PRAGMA application_id = %d; PRAGMA user_version = %d", script, ledgerMagic, len(migrations)))
+	})
+}
+
+// storeFormat returns 0 for an empty file, and refuses a database that is not ours.
+func storeFormat(q querier) (int, error) {
+	type header struct{ magic, format, tables int }
+	found, err := selectRows(q, func(h *header) []any { return []any{&h.magic, &h.format, &h.tables} },
+		"SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version")
+	switch {
+	case err != nil:
+		return 0, err
+	case found[0] == header{}:
+		return 0, nil
+	case found[0].magic != ledgerMagic || found[0].format < 1:
+		return 0, errStoreFormat.because("this database is not a countersign ledger").advising("Name another file with --store.")
+	case found[0].format > len(migrations):
+		return 0, errStoreFormat.because("its format %d is newer than format %d", found[0].format, len(migrations))
+	}
+	return found[0].format, nil
+}
+
+// prepareWrite chooses whether the next commit syncs, and sees to it that the log
+// is synced soon either way. The caller holds l.writing.
+func (l *ledger) prepareWrite(durable bool) error {
+	if l.syncErr != nil {
+		// After a failed sync, the system may have dropped data that was acknowledged.
+		return l.syncErr
+	}
+	if durable != l.durable {
+		level := "NORMAL"
+		if durable {
+			level = "FULL"
+		}
+		if err := execute(l.writer, "PRAGMA synchronous = "+level); err != nil {
+			return err
+		}
+		l.durable = durable
+	}
+	if l.syncTimer == nil {
+		l.syncing.Add(1)
+		l.syncTimer = time.AfterFunc(ledgerSyncDelay, l.syncLog)
+	}
+	return nil
+}
+
+// syncLog puts every commit so far on the disk, then folds the log into the main file.
+func (l *ledger) syncLog() {
+	defer l.syncing.Done()
+	l.writing.Lock()
+	l.syncTimer = nil
+	l.writing.Unlock()
+	// A checkpoint alone would not do: while a reader holds it back, it syncs nothing.
+	err := l.syncLogFile()
+	// The bulk is copied beside the writer. The log can start over only once all of
+	// it is copied, so the rest is done with the writer held. A failure here loses nothing.
+	const checkpoint = "PRAGMA wal_checkpoint(PASSIVE)"
+	_ = execute(l.db, checkpoint)
+	l.writing.Lock()
+	defer l.writing.Unlock()
+	_ = execute(l.writer, checkpoint)
+	l.syncErr = cmp.Or(l.syncErr, err)
+}
+
+// syncLogFile may open the log because SQLite holds no POSIX lock on that file.
+func (l *ledger) syncLogFile() error {
+	file, err := os.OpenFile(l.path+"-wal", os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return file.Sync()
+}
+
+// close leaves everything on the disk.
+func (l *ledger) close() error {
+	var err error
+	l.writing.Lock()
+	if l.syncTimer != nil && l.syncTimer.Stop() {
+		l.syncing.Done()
+		if !l.durable {
+			err = l.syncLogFile()
+		}
+	}
+	l.writing.Unlock()
+	l.syncing.Wait()
+	if l.writer != nil {
+		l.writer.Close()
+	}
+	return storeFault(errors.Join(err, l.syncErr, l.db.Close()))
+}
