@@ -1,0 +1,301 @@
+// The guard family is all that touches a source database: connections, the
+// catalog, scoped reads and the guarded write. Every statement is built here from
+// reviewed identifiers, and every value travels as a bound parameter.
+
+package main
+
+import (
+	"context"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"strings"
+	"time"
+)
+
+// dialect is what differs between engines, apart from the write (see writeDialects).
+type dialect struct {
+	engine    string
+	quote     string
+	numbered  bool // placeholders are $1, $2 rather than ?
+	connect   func(ctx context.Context, l *link, at *address) error
+	describe  func(ctx context.Context, l *link, schema, name string) (*table, error)
+	classify  func(err error) *fault // nil when the error did not come from the database
+	selection func(c *column, quoted string) string
+	// exact is the condition that a column holds exactly the value, whatever its
+	// collation. It must stay able to use an index. Each ? takes the value.
+	exact func(c *column, quoted string) string
+}
+
+func dialectFor(engine string) *dialect {
+	switch engine {
+	case enginePostgres:
+		return &postgresDialect
+	case engineMySQL:
+		return &mysqlDialect
+	}
+	return &sqliteDialect
+}
+
+func (d *dialect) name(identifier string) string {
+	return d.quote + strings.ReplaceAll(identifier, d.quote, d.quote+d.quote) + d.quote
+}
+
+// link is one connection. It uses the driver directly, because database/sql
+// silently runs a statement again when its reply is lost, and hides the socket,
+// whose deadline alone ends a wait on a stalled network.
+type link struct {
+	*dialect
+	conn     driver.Conn
+	socket   net.Conn // nil for SQLite
+	timeout  time.Duration
+	writable bool
+	mariadb  bool
+	// statements holds prepared statements. It is nil where a pooler may hand
+	// the next statement to another server session.
+	statements map[string]driver.Stmt
+}
+
+const (
+	maxStatements = 128
+	// stallGrace lets the server's own timeout fire first, so that it stops the work too.
+	stallGrace = 500 * time.Millisecond
+)
+
+func openLink(ctx context.Context, at *address, timeout time.Duration, writable bool) (*link, error) {
+	l := &link{dialect: dialectFor(at.engine), timeout: timeout, writable: writable}
+	limited, cancel := context.WithTimeout(ctx, max(timeout, time.Second))
+	defer cancel()
+	if err := l.connect(limited, l, at); err != nil {
+		l.close()
+		return nil, l.fault(ctx, err)
+	}
+	return l, nil
+}
+
+// dial keeps the socket, and bounds the handshake.
+func (l *link) dial(ctx context.Context, network, address string) (net.Conn, error) {
+	socket, err := new(net.Dialer).DialContext(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	deadline, _ := ctx.Deadline()
+	socket.SetDeadline(deadline)
+	if l.conn == nil { // later dials only carry a request to cancel
+		if l.socket != nil {
+			l.socket.Close()
+		}
+		l.socket = socket
+	}
+	return socket, nil
+}
+
+// close also rolls back whatever is open.
+func (l *link) close() {
+	if l.socket != nil {
+		defer l.socket.Close()
+	} else {
+		l.closeStatements() // a server frees them with the session; SQLite would hold on to its locks
+	}
+	if l.conn != nil {
+		l.conn.Close()
+	}
+}
+
+func (l *link) closeStatements() {
+	for _, statement := range l.statements {
+		statement.Close()
+	}
+	clear(l.statements)
+}
+
+// resultSet holds the driver's values: nil, int64, uint64, float32, float64, bool, string, []byte or time.Time.
+type resultSet struct {
+	rows  [][]driver.Value
+	shape uint64 // changes when a column's type does
+}
+
+func (l *link) query(ctx context.Context, sql string, args ...driver.Value) (result resultSet, err error) {
+	err = l.run(ctx, sql, args, func(ctx context.Context, statement driver.Stmt, args []driver.NamedValue) error {
+		var rows driver.Rows
+		if statement != nil {
+			rows, err = statement.(driver.StmtQueryContext).QueryContext(ctx, args)
+		} else {
+			rows, err = l.conn.(driver.QueryerContext).QueryContext(ctx, sql, args)
+		}
+		if err != nil {
+			return err
+		}
+		defer rows.Close()
+		width := len(rows.Columns())
+		result.shape = shapeOf(rows, width)
+		for {
+			row := make([]driver.Value, width)
+			if err := rows.Next(row); err == io.EOF {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			for i, value := range row {
+				if bytes, ok := value.([]byte); ok {
+					row[i] = append([]byte{}, bytes...) // the driver reuses its buffer
+				}
+			}
+			result.rows = append(result.rows, row)
+		}
+	})
+	return result, err
+}
+
+// exec returns the number of rows that the statement matched.
+func (l *link) exec(ctx context.Context, sql string, args ...driver.Value) (matched int64, err error) {
+	err = l.run(ctx, sql, args, func(ctx context.Context, statement driver.Stmt, args []driver.NamedValue) error {
+		var result driver.Result
+		if statement != nil {
+			result, err = statement.(driver.StmtExecContext).ExecContext(ctx, args)
+		} else {
+			result, err = l.conn.(driver.ExecerContext).ExecContext(ctx, sql, args)
+		}
+		if err == nil {
+			matched, _ = result.RowsAffected()
+		}
+		return err
+	})
+	return matched, err
+}
+
+// run bounds one statement in time, prepares it where that is safe, and makes its error safe to show.
+func (l *link) run(ctx context.Context, sql string, args []driver.Value, send func(context.Context, driver.Stmt, []driver.NamedValue) error) (err error) {
+	limited, cancel := context.WithTimeout(ctx, l.timeout)
+	defer cancel()
+	if l.socket != nil {
+		l.socket.SetDeadline(time.Now().Add(l.timeout + stallGrace))
+	}
+	statement := l.statements[sql]
+	if statement == nil && l.statements != nil && len(args) > 0 {
+		if len(l.statements) == maxStatements {
+			l.closeStatements()
+		}
+		if statement, err = l.conn.(driver.ConnPrepareContext).PrepareContext(limited, sql); err != nil {
+			return l.fault(limited, err)
+		}
+		l.statements[sql] = statement
+	}
+	named := make([]driver.NamedValue, len(args))
+	for i, value := range args {
+		named[i] = driver.NamedValue{Ordinal: i + 1, Value: value}
+	}
+	return l.fault(limited, send(limited, statement, named))
+}
+
+// shapeOf folds the result's column types into a number. They come with every
+// reply, so a schema change is noticed without a second round trip.
+func shapeOf(rows driver.Rows, width int) uint64 {
+	shape := uint64(14695981039346656037)
+	fold := func(value uint64) { shape = (shape ^ value) * 1099511628211 }
+	names, _ := rows.(driver.RowsColumnTypeDatabaseTypeName)
+	lengths, _ := rows.(driver.RowsColumnTypeLength)
+	scales, _ := rows.(driver.RowsColumnTypePrecisionScale)
+	for i := 0; scales != nil && i < width; i++ { // SQLite's values carry their own types
+		for _, letter := range names.ColumnTypeDatabaseTypeName(i) {
+			fold(uint64(letter))
+		}
+		precision, scale, _ := scales.ColumnTypePrecisionScale(i)
+		fold(uint64(precision))
+		fold(uint64(scale))
+		if lengths != nil {
+			length, _ := lengths.ColumnTypeLength(i)
+			fold(uint64(length))
+		}
+	}
+	return shape
+}
+
+// fault never passes on a server's own words, which can quote a row or a URL.
+func (l *link) fault(ctx context.Context, err error) error {
+	if _, known := errors.AsType[*fault](err); err == nil || known {
+		return err
+	}
+	network, isNetwork := errors.AsType[*net.OpError](err)
+	switch {
+	case errors.Is(ctx.Err(), context.Canceled):
+		return errInterrupted
+	case ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) || isNetwork && network.Timeout():
+		return errTimeout
+	}
+	if known := l.classify(err); known != nil {
+		return known
+	}
+	if text := err.Error(); strings.Contains(text, "tls: ") || strings.Contains(text, "x509: ") {
+		return errTLS.because("%s", text)
+	}
+	if isNetwork {
+		return errUnavailable.because("%v", network)
+	}
+	return errUnavailable.because("the connection was lost or refused")
+}
+
+// sqlText builds a statement and its arguments together, so that the two cannot drift apart.
+type sqlText struct {
+	*dialect
+	text strings.Builder
+	args []driver.Value
+}
+
+func (s *sqlText) write(parts ...string) {
+	for _, part := range parts {
+		s.text.WriteString(part)
+	}
+}
+
+// bind writes a fragment in which every ? stands for the value.
+func (s *sqlText) bind(fragment string, value driver.Value) {
+	for {
+		before, after, found := strings.Cut(fragment, "?")
+		if s.write(before); !found {
+			return
+		}
+		if s.args, fragment = append(s.args, value), after; s.numbered {
+			fmt.Fprintf(&s.text, "$%d", len(s.args))
+		} else {
+			s.write("?")
+		}
+	}
+}
+
+// bindAll writes a list of placeholders.
+func (s *sqlText) bindAll(placeholder string, values []driver.Value) {
+	for i, value := range values {
+		if i > 0 {
+			s.write(", ")
+		}
+		s.bind(placeholder, value)
+	}
+}
+
+// textOf reads a catalog's cell, whichever type the driver chose for it.
+func textOf(value driver.Value) string {
+	switch v := value.(type) {
+	case nil:
+		return ""
+	case string:
+		return v
+	case []byte:
+		return string(v)
+	}
+	return fmt.Sprint(value)
+}
+
+// queryTexts runs a catalog query.
+func (l *link) queryTexts(ctx context.Context, sql string, args ...driver.Value) ([][]string, error) {
+	result, err := l.query(ctx, sql, args...)
+	rows := make([][]string, len(result.rows))
+	for i, row := range result.rows {
+		for _, value := range row {
+			rows[i] = append(rows[i], textOf(value))
+		}
+	}
+	return rows, err
+}

@@ -1,0 +1,193 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"net"
+	"os"
+	"os/user"
+	"strconv"
+	"strings"
+
+	"github.com/lib/pq"
+)
+
+var postgresDialect = dialect{
+	engine: enginePostgres, quote: `"`, numbered: true,
+	connect: connectPostgres, describe: describePostgres, classify: classifyPostgres, selection: postgresSelection,
+	exact: func(c *column, quoted string) string {
+		if c.loose {
+			return quoted + ` = ? AND ` + quoted + `::text COLLATE "C" = ?`
+		}
+		return quoted + " = ?"
+	},
+}
+
+// pqDialer gives lib/pq the link's dial.
+type pqDialer struct {
+	pq.Dialer
+	link *link
+}
+
+func (d pqDialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
+	return d.link.dial(ctx, network, address)
+}
+
+// connectPostgres builds the driver's settings from the URL alone, so that no PG*
+// variable can redirect the connection or weaken its TLS.
+func connectPostgres(ctx context.Context, l *link, at *address) error {
+	if os.Getenv("PQGO_DEBUG") == "1" {
+		return errSourceURL.because("PQGO_DEBUG=1 would print passwords and rows").advising("Unset PQGO_DEBUG.")
+	}
+	name := at.user
+	if name == "" {
+		if current, err := user.Current(); err == nil {
+			name = current.Username
+		}
+	}
+	connector, err := pq.NewConnectorConfig(pq.Config{
+		Host: at.host, Port: at.port, User: name, Password: at.password, Database: at.database, Options: at.options,
+		SSLMode: pq.SSLMode(at.tlsMode), SSLRootCert: at.rootCert, SSLCert: at.cert, SSLKey: at.key, SSLSNI: true,
+		MinProtocolVersion: pq.ProtocolVersion30, MaxProtocolVersion: pq.ProtocolVersion30,
+		// Poolers pass these four on, and refuse most other settings.
+		ApplicationName: productName, ClientEncoding: "UTF8", Datestyle: "ISO, MDY", Runtime: map[string]string{"timezone": "UTC"},
+		// Sends a statement and its values in one message, which a pooler cannot split between sessions.
+		BinaryParameters: true,
+	})
+	if err != nil {
+		return err
+	}
+	connector.Dialer(pqDialer{link: l})
+	conn, err := connector.Connect(ctx)
+	if err != nil {
+		return err
+	}
+	l.conn = conn
+	return nil
+}
+
+// postgresSelection avoids the two conversions that lose something: the server
+// prints floats as extra_float_digits says, and the driver has no 24:00.
+func postgresSelection(c *column, quoted string) string {
+	switch {
+	case c.kind == kindFloat && c.wide:
+		return "pg_catalog.float8send(" + quoted + ")"
+	case c.kind == kindFloat:
+		return "pg_catalog.float4send(" + quoted + ")"
+	case c.kind == kindTime || strings.HasPrefix(c.typeName, "time") && c.kind == kindOther:
+		return quoted + "::text"
+	}
+	return quoted
+}
+
+// postgresColumns follows a domain down to its base type. An empty schema means the search path.
+const postgresColumns = `
+WITH RECURSIVE typed AS (
+	SELECT a.attnum, a.atttypid AS oid, a.atttypmod AS modifier, a.attnotnull AS required, a.attrelid
+	FROM pg_catalog.pg_attribute a
+	WHERE a.attrelid = pg_catalog.to_regclass($1) AND a.attnum > 0 AND NOT a.attisdropped
+	UNION ALL
+	SELECT typed.attnum, t.typbasetype, t.typtypmod, typed.required OR t.typnotnull, typed.attrelid
+	FROM typed JOIN pg_catalog.pg_type t ON t.oid = typed.oid AND t.typtype = 'd'
+)
+SELECT n.nspname, r.relkind, a.attname, t.typname, typed.modifier, typed.required,
+	a.attgenerated <> '' OR a.attidentity = 'a', a.atttypid <> t.oid,
+	pg_catalog.format_type(t.oid, typed.modifier), pg_catalog.format_type(a.atttypid, a.atttypmod), pg_catalog.format_type(t.oid, -1),
+	EXISTS (SELECT FROM pg_catalog.pg_collation c WHERE c.oid = a.attcollation AND NOT c.collisdeterministic),
+	(SELECT pg_catalog.json_agg(e.enumlabel ORDER BY e.enumsortorder) FROM pg_catalog.pg_enum e WHERE e.enumtypid = t.oid),
+	EXISTS (SELECT FROM pg_catalog.pg_index i WHERE i.indrelid = r.oid AND i.indisunique AND i.indisvalid
+		AND i.indpred IS NULL AND i.indnkeyatts <= 2 AND a.attnum IN (i.indkey[0], i.indkey[i.indnkeyatts - 1]))
+FROM typed
+JOIN pg_catalog.pg_type t ON t.oid = typed.oid AND t.typtype <> 'd'
+JOIN pg_catalog.pg_attribute a ON a.attrelid = typed.attrelid AND a.attnum = typed.attnum
+JOIN pg_catalog.pg_class r ON r.oid = a.attrelid AND r.relkind IN ('r', 'p', 'v', 'm', 'f')
+JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
+ORDER BY a.attnum`
+
+func describePostgres(ctx context.Context, l *link, schema, name string) (*table, error) {
+	qualified := l.name(name)
+	if schema != "" {
+		qualified = l.name(schema) + "." + qualified
+	}
+	rows, err := l.queryTexts(ctx, postgresColumns, qualified)
+	t := &table{name: name}
+	for _, row := range rows {
+		t.schema, t.canRollBack = row[0], strings.Contains("rpv", row[1]) // a foreign table commits apart from the receipt
+		c := &column{name: row[2], engine: enginePostgres, typeName: row[8], nullable: row[5] != "true",
+			generated: row[6] == "true", loose: row[11] == "true", unique: row[13] == "true", precision: -1, scale: -1}
+		modifier, _ := strconv.Atoi(row[4])
+		c.setPostgresType(row[3], modifier)
+		if json.Unmarshal([]byte(row[12]), &c.labels) == nil {
+			c.kind = kindEnum
+		}
+		if isDomain := row[7] == "true"; isDomain || c.kind == kindOther {
+			c.probe = "SELECT " + postgresSelection(c, "CAST($1::text AS "+row[9]+")") + ", " + postgresSelection(c, "CAST($1::text AS "+row[10]+")")
+		}
+		t.columns = append(t.columns, c)
+	}
+	return t, err
+}
+
+func (c *column) setPostgresType(name string, modifier int) {
+	const header = 4 // the catalog adds it to lengths
+	switch name {
+	case "int2", "int4", "int8":
+		c.setIntegerRange(8 * uint(name[3]-'0'))
+	case "numeric":
+		if c.kind = kindDecimal; modifier >= header {
+			c.precision, c.scale = (modifier-header)>>16, (modifier-header)&0xffff
+		}
+		if c.scale > c.precision { // rounds to tens, or holds only tiny values; the server knows how
+			c.kind = kindOther
+		}
+	case "float4", "float8":
+		c.kind, c.wide = kindFloat, name == "float8"
+	case "bool":
+		c.kind = kindBool
+	case "text", "varchar", "bpchar", "citext":
+		c.kind, c.maxChars, c.padded, c.loose = kindText, max(modifier-header, 0), name == "bpchar", c.loose || name == "citext"
+	case "timestamp", "timestamptz", "time":
+		if c.kind, c.zoned, c.scale = kindTimestamp, name == "timestamptz", modifier; modifier < 0 {
+			c.scale = 6
+		}
+		if name == "time" {
+			c.kind = kindTime
+		}
+	case "date":
+		c.kind = kindDate
+	case "uuid":
+		c.kind = kindUUID
+	case "bytea":
+		c.kind = kindBinary
+	}
+}
+
+func classifyPostgres(err error) *fault {
+	if errors.Is(err, pq.ErrSSLNotSupported) {
+		return errTLS.because("the server offers no TLS")
+	}
+	server, ok := errors.AsType[*pq.Error](err)
+	if !ok {
+		return nil
+	}
+	code, kind := string(server.Code), errDatabase
+	switch class := code[:min(2, len(code))]; {
+	case code == "57014" || code == "55P03":
+		kind = errTimeout
+	case code == "42501" || code == "25006":
+		kind = errDenied
+	case class == "28" || code == "3D000":
+		kind = errLogin
+	case class == "08" || class == "53" || class == "57":
+		kind = errUnavailable
+	case class == "40":
+		kind = errDeadlock
+	case class == "22" || class == "23" || class == "44" || code == "P0001":
+		kind = errRefusedValue
+	case class == "42" || class == "3F" || code == "0A000":
+		kind = errSchema
+	}
+	return kind.because("%s", strings.TrimSpace("PostgreSQL error "+code+" "+server.Code.Name()+" "+cmp.Or(server.Constraint, server.Column)))
+}

@@ -1,0 +1,184 @@
+package main
+
+import (
+	"context"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"slices"
+	"sync/atomic"
+)
+
+// rowReader reads rows for one capability and one tenant. It remembers the table's
+// types, and never a row.
+type rowReader struct {
+	pool       *readPool
+	capability *capability
+	tenant     string
+	plan       atomic.Pointer[readPlan]
+	lookups    batcher[*rowLookup]
+}
+
+type readPlan struct {
+	*rowPlan
+	fingerprint string
+	shape       atomic.Uint64
+	// shareable means that the key is a unique index's, so that many lookups cost
+	// little more than one, and no slow row can hold up the others.
+	shareable bool
+}
+
+// rowLookup is one call's read. With errRowNotFound or errKeyAmbiguous, plan is still set.
+type rowLookup struct {
+	ctx   context.Context
+	key   []scalar
+	plan  *readPlan
+	scope []scalar
+	row   []scalar
+	err   error
+	done  bool
+}
+
+func newRowReader(pool *readPool, capability *capability, tenant string) *rowReader {
+	r := &rowReader{pool: pool, capability: capability, tenant: tenant}
+	r.lookups.run = r.readTogether
+	return r
+}
+
+func (r *rowReader) read(ctx context.Context, key []scalar, crowded bool) *rowLookup {
+	lookup := &rowLookup{ctx: ctx, key: key}
+	if plan := r.plan.Load(); plan == nil || plan.shareable {
+		r.lookups.do(lookup, crowded)
+	}
+	if !lookup.done {
+		r.readAlone(lookup)
+	}
+	return lookup
+}
+
+// currentPlan asks the catalog unless it has a plan.
+func (r *rowReader) currentPlan(ctx context.Context) (*readPlan, error) {
+	if plan := r.plan.Load(); plan != nil {
+		return plan, nil
+	}
+	c, plan := r.capability, new(readPlan)
+	columns := c.VisibleColumns
+	if c.proposes() {
+		columns = uniqueNames(columns, c.guardedColumns(sortedKeys(c.Patch)))
+	}
+	err := r.pool.with(ctx, func(l *link) (err error) {
+		plan.rowPlan, err = l.planRow(ctx, c.Target.Schema, c.Target.Table, c.Target.PrimaryKey, c.Target.TenantKey, columns)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	key := plan.columns[plan.scope[0]]
+	plan.shareable = len(c.Target.PrimaryKey) == 1 && key.unique && slices.Contains([]columnKind{kindText, kindInteger, kindUUID}, key.kind)
+	plan.fingerprint = hashBytes([]byte(plan.selectRow(make([]scalar, len(plan.scope))).text.String()))
+	r.plan.Store(plan)
+	return plan, nil
+}
+
+// forget drops a plan that may be out of date.
+func (r *rowReader) forget(plan *readPlan) { r.plan.CompareAndSwap(plan, nil) }
+
+// fetch runs a query of the plan's, and gives errSchema if the columns' types have changed.
+func (r *rowReader) fetch(ctx context.Context, plan *readPlan, s *sqlText) (rows [][]scalar, err error) {
+	var result resultSet
+	err = r.pool.with(ctx, func(l *link) (err error) {
+		result, err = l.query(ctx, s.text.String(), s.args...)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if plan.shape.CompareAndSwap(0, result.shape); plan.shape.Load() != result.shape {
+		return nil, errSchema.because("a column's type changed during the read")
+	}
+	return plan.decodeAll(result), nil
+}
+
+// readAlone asks the catalog again before it gives up on a key or a query, since the table may have changed.
+func (r *rowReader) readAlone(lookup *rowLookup) {
+	for fresh := r.plan.Load() == nil; ; fresh = true {
+		if lookup.plan, lookup.err = r.currentPlan(lookup.ctx); lookup.err != nil {
+			return
+		}
+		var rows [][]scalar
+		plan := lookup.plan
+		if lookup.scope, lookup.err = plan.fitScope(lookup.key, r.tenant); lookup.err == nil {
+			rows, lookup.err = r.fetch(lookup.ctx, plan, plan.selectRow(lookup.scope))
+		}
+		switch {
+		case lookup.err == nil:
+			lookup.row, lookup.err = plan.pick(rows, lookup.scope)
+			return
+		case !fresh && isAny(lookup.err, errRowNotFound, errSchema, errRefusedValue, errDatabase):
+			r.forget(plan)
+			continue
+		case errors.Is(lookup.err, errRefusedValue): // a key that the column's type or character set cannot even spell
+			lookup.err = errRowNotFound
+		}
+		return
+	}
+}
+
+// readTogether answers many lookups with one query. It leaves to readAlone any
+// that it cannot settle, so that one caller's bad key does not fail another's.
+func (r *rowReader) readTogether(lookups []*rowLookup) {
+	ctx := lookups[0].ctx
+	if len(lookups) > 1 {
+		ctx = context.WithoutCancel(ctx)
+	}
+	plan, err := r.currentPlan(ctx)
+	if err == nil && !plan.shareable {
+		return
+	} else if err == nil && len(lookups) == 1 {
+		r.readAlone(lookups[0])
+		lookups[0].done = true
+		return
+	}
+	var rows [][]scalar
+	if err == nil {
+		lookups = slices.DeleteFunc(lookups, func(lookup *rowLookup) bool {
+			lookup.scope, lookup.err = plan.fitScope(lookup.key, r.tenant)
+			return lookup.err != nil
+		})
+		if len(lookups) == 0 {
+			return
+		}
+		s, limit := plan.selectRows(lookups)
+		if rows, err = r.fetch(ctx, plan, s); len(rows) == limit || isAny(err, errSchema, errRefusedValue, errDatabase) {
+			return
+		}
+	}
+	for _, lookup := range lookups {
+		if lookup.plan, lookup.err, lookup.done = plan, err, true; err == nil {
+			lookup.row, lookup.err = plan.pick(rows, lookup.scope)
+		}
+	}
+}
+
+// selectRows matches the keys loosely, and leaves it to pick to match each exactly.
+// A result that reaches the limit may be incomplete.
+func (p *readPlan) selectRows(lookups []*rowLookup) (s *sqlText, limit int) {
+	size := 4 // a few sizes only, so that few statements are prepared
+	for size < len(lookups) {
+		size *= 2
+	}
+	key, keys := p.columns[p.scope[0]], make([]driver.Value, size)
+	for i := range keys {
+		keys[i] = key.bind(lookups[min(i, len(lookups)-1)].scope[0])
+	}
+	s = &sqlText{dialect: p.dialect}
+	s.write(p.prefix, " WHERE ", p.name(p.names[p.scope[0]]), " IN (")
+	s.bindAll("?", keys)
+	s.write(")")
+	if len(p.scope) > 1 {
+		tenant := p.columns[p.scope[1]]
+		s.bind(" AND "+p.exact(tenant, p.name(p.names[p.scope[1]])), tenant.bind(lookups[0].scope[1]))
+	}
+	s.write(fmt.Sprintf(" LIMIT %d", size+1))
+	return s, size + 1
+}

@@ -1,0 +1,158 @@
+package main
+
+import (
+	"context"
+	"database/sql/driver"
+	"slices"
+	"strings"
+)
+
+// table is what the catalog says of a table or view.
+type table struct {
+	schema, name string
+	columns      []*column
+	canRollBack  bool
+}
+
+// describeTable returns errSchema when there is no such table.
+func (l *link) describeTable(ctx context.Context, schema, name string) (*table, error) {
+	t, err := l.describe(ctx, l, schema, name)
+	if err == nil && len(t.columns) == 0 {
+		return nil, errSchema.because("the credential sees no table %s", strings.TrimPrefix(schema+"."+name, "."))
+	}
+	return t, err
+}
+
+func (d *dialect) tableName(t *table) string { return d.name(t.schema) + "." + d.name(t.name) }
+
+// rowPlan selects some columns of one row, by key and tenant. Reads and the write share it.
+type rowPlan struct {
+	*dialect
+	table   *table
+	names   []string  // as the config spells them
+	columns []*column // in the order of names
+	place   map[string]int
+	scope   []int // the places of the key's columns, then of the tenant's if there is one
+	prefix  string
+}
+
+// planRow checks the names against the catalog. The given columns come first in a row.
+func (l *link) planRow(ctx context.Context, schema, name string, key []string, tenant string, columns []string) (*rowPlan, error) {
+	t, err := l.describeTable(ctx, schema, name)
+	if err != nil {
+		return nil, err
+	}
+	scope := slices.Clone(key)
+	if tenant != "" {
+		scope = append(scope, tenant)
+	}
+	p := &rowPlan{dialect: l.dialect, table: t, names: uniqueNames(columns, scope), place: map[string]int{}}
+	var selections, types []string
+	for i, name := range p.names {
+		found := slices.IndexFunc(t.columns, func(c *column) bool {
+			return c.name == name || l.engine != enginePostgres && strings.EqualFold(c.name, name)
+		})
+		if found < 0 {
+			return nil, errSchema.because("the credential sees no column %s in %s.%s", name, t.schema, t.name)
+		}
+		p.columns, p.place[name] = append(p.columns, t.columns[found]), i
+		selections = append(selections, l.selection(t.columns[found], l.name(name)))
+		types = append(types, t.columns[found].typeName)
+	}
+	for _, name := range scope {
+		p.scope = append(p.scope, p.place[name])
+	}
+	// A prepared statement keeps its old types, so new types must make a new statement.
+	p.prefix = "SELECT /* " + hashFields(types...)[len("sha256:"):][:8] + " */ " + strings.Join(selections, ", ") + " FROM " + l.tableName(t)
+	return p, nil
+}
+
+func (p *rowPlan) column(name string) *column { return p.columns[p.place[name]] }
+
+// fitScope gives the key and tenant their columns' types. A value that a column
+// cannot hold matches no row, so the database never gets the chance to coerce it.
+func (p *rowPlan) fitScope(key []scalar, tenant string) ([]scalar, error) {
+	scope := append(slices.Clip(key), stringScalar(tenant))[:len(p.scope)]
+	for i, place := range p.scope {
+		value, flaw := p.columns[place].fit(scope[i])
+		if flaw != "" || value.isNull() {
+			return nil, errRowNotFound
+		}
+		scope[i] = value
+	}
+	return scope, nil
+}
+
+func (p *rowPlan) where(s *sqlText, scope []scalar) {
+	joiner := " WHERE "
+	for i, place := range p.scope {
+		c := p.columns[place]
+		s.bind(joiner+p.exact(c, p.name(p.names[place])), c.bind(scope[i]))
+		joiner = " AND "
+	}
+}
+
+// selectRow asks for two rows, so that a key that is not unique shows itself.
+func (p *rowPlan) selectRow(scope []scalar) *sqlText {
+	s := &sqlText{dialect: p.dialect}
+	s.write(p.prefix)
+	p.where(s, scope)
+	s.write(" LIMIT 2")
+	return s
+}
+
+func (p *rowPlan) decode(raw []driver.Value) []scalar {
+	row := make([]scalar, len(raw))
+	for i, value := range raw {
+		row[i] = p.columns[i].decode(value)
+	}
+	return row
+}
+
+// pick returns the one row that is in scope. The database has already compared;
+// comparing again here means that no collation or coercion has the last word.
+func (p *rowPlan) pick(rows [][]scalar, scope []scalar) (found []scalar, err error) {
+next:
+	for _, row := range rows {
+		for i, place := range p.scope {
+			if c := p.columns[place]; c.kind != kindOther && !c.same(row[place], scope[i]) {
+				continue next
+			}
+		}
+		if found != nil {
+			return nil, errKeyAmbiguous
+		}
+		found = row
+	}
+	if found == nil {
+		return nil, errRowNotFound
+	}
+	return found, nil
+}
+
+func (p *rowPlan) decodeAll(result resultSet) [][]scalar {
+	rows := make([][]scalar, len(result.rows))
+	for i, raw := range result.rows {
+		rows[i] = p.decode(raw)
+	}
+	return rows
+}
+
+// cells names the given columns of a row.
+func (p *rowPlan) cells(row []scalar, names []string) cells {
+	named := make(cells, len(names))
+	for _, name := range names {
+		named[name] = row[p.place[name]]
+	}
+	return named
+}
+
+// differences lists the columns in which a row is not as expected.
+func (p *rowPlan) differences(expected, row cells) (changed []string) {
+	for _, name := range sortedKeys(expected) {
+		if !p.column(name).same(row[name], expected[name]) {
+			changed = append(changed, name)
+		}
+	}
+	return changed
+}

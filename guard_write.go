@@ -1,0 +1,312 @@
+package main
+
+import (
+	"context"
+	"database/sql/driver"
+	"errors"
+	"os"
+	"time"
+)
+
+// writeDialect is what differs between engines in the guarded write.
+type writeDialect struct {
+	begin string // {ms} is the timeout
+	lock  string
+	// ignoreDuplicate makes an INSERT wait for a rival's receipt and then add no row. MySQL gives errDuplicate.
+	ignoreDuplicate string
+	receiptColumns  string
+}
+
+var writeDialects = map[string]writeDialect{
+	enginePostgres: {
+		// SET LOCAL is safe behind a pooler. With constraints checked at once, a dry run sees them too.
+		begin: "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE; SET LOCAL statement_timeout = {ms}; " +
+			"SET LOCAL idle_in_transaction_session_timeout = 60000; SET CONSTRAINTS ALL IMMEDIATE",
+		lock: " FOR UPDATE", ignoreDuplicate: " ON CONFLICT DO NOTHING",
+		receiptColumns: "(idempotency_key text PRIMARY KEY, job_id text NOT NULL UNIQUE, proposal_id text NOT NULL, " +
+			"status text NOT NULL, result_hash text, created_at timestamptz NOT NULL, completed_at timestamptz)",
+	},
+	engineMySQL: {
+		begin: "START TRANSACTION", lock: " FOR UPDATE",
+		receiptColumns: "(idempotency_key varbinary(255) PRIMARY KEY, job_id varbinary(255) NOT NULL UNIQUE, proposal_id varbinary(512) NOT NULL, " +
+			"status varchar(32) NOT NULL, result_hash varchar(128), created_at datetime(6) NOT NULL, completed_at datetime(6)) ENGINE=InnoDB",
+	},
+	engineSQLite: {
+		begin: "BEGIN IMMEDIATE", ignoreDuplicate: " ON CONFLICT DO NOTHING",
+		receiptColumns: "(idempotency_key TEXT PRIMARY KEY, job_id TEXT NOT NULL UNIQUE, proposal_id TEXT NOT NULL, " +
+			"status TEXT NOT NULL, result_hash TEXT, created_at TEXT NOT NULL, completed_at TEXT)",
+	},
+}
+
+const fallbackWriteURLEnv = "SYNAPSOR_DATABASE_URL"
+
+// writeAddress is the only place that reads a write credential.
+func (c *config) writeAddress(sourceID, engine string) (*address, error) {
+	variable := c.Sources[sourceID].WriteURLEnv
+	// Among several sources, the shared variable could name the wrong one, so it does not stand in for an unset one.
+	if variable == "" || len(c.Sources) == 1 && os.Getenv(variable) == "" && os.Getenv(fallbackWriteURLEnv) != "" {
+		variable = fallbackWriteURLEnv
+	}
+	return addressFromEnv(variable, engine, c.dir)
+}
+
+// rowChange is one guarded write.
+type rowChange struct {
+	job     *writebackJob
+	before  cells    // what the row must still hold, besides the job's own guard
+	hashed  []string // the columns behind a row_hash guard
+	advance bool
+	dryRun  bool
+	// checkRow, if set, sees the locked row. It is for a job that carries no old values.
+	checkRow func(cells) error
+	// beforeCommit runs once every guard has passed, with the row locked. An error rolls the change back.
+	beforeCommit func() error
+}
+
+// writer applies changes with a source's write credential, one at a time.
+type writer struct {
+	at      *address
+	timeout time.Duration
+	link    *link
+}
+
+func (w *writer) close() {
+	if w.link != nil {
+		w.link.close()
+		w.link = nil
+	}
+}
+
+// apply returns the outcome's part of a receipt. After any error but
+// errOutcomeUnknown, it is certain that this call wrote nothing.
+func (w *writer) apply(ctx context.Context, change rowChange) (receipt executionReceipt, err error) {
+	for attempt := 1; ; attempt++ {
+		if w.link == nil {
+			if w.link, err = openLink(ctx, w.at, w.timeout, true); err != nil {
+				return receipt, err
+			}
+		}
+		tx := &rowWrite{link: w.link, writeDialect: writeDialects[w.at.engine], rowChange: change}
+		if err = tx.run(ctx); err != nil {
+			w.close()
+		}
+		// When rivals wait for one receipt and its writer rolls back, MySQL ends one of them as a deadlock.
+		if !errors.Is(err, errDeadlock) || attempt == 3 {
+			return tx.receipt, err
+		}
+	}
+}
+
+// rowWrite is one attempt at a change.
+type rowWrite struct {
+	*link
+	writeDialect
+	rowChange
+	plan    *rowPlan
+	scope   []scalar
+	receipt executionReceipt
+}
+
+// run alone owns the transaction. It stops at the first error, since after some
+// errors MySQL and SQLite would commit each further statement by itself.
+func (w *rowWrite) run(ctx context.Context) error {
+	if err := w.planWrite(ctx); err != nil {
+		return err
+	}
+	receipts, err := w.receiptsTable(ctx)
+	if err != nil {
+		return err
+	}
+	if err := w.beginTransaction(ctx); err != nil {
+		return err
+	}
+	// The receipt goes first. Its key makes rivals wait here, and then tells them whether we committed.
+	claimed, err := w.claimReceipt(ctx, receipts)
+	if claimed && err == nil {
+		err = w.changeRow(ctx)
+	}
+	if claimed && err == nil && !w.dryRun {
+		if err = w.beforeCommit(); err == nil {
+			return w.commit(context.WithoutCancel(ctx))
+		}
+	}
+	if _, lost := w.exec(context.WithoutCancel(ctx), "ROLLBACK"); lost != nil && err == nil {
+		return lost
+	}
+	return err
+}
+
+func (w *rowWrite) commit(ctx context.Context) error {
+	_, err := w.exec(ctx, "COMMIT")
+	// Only these are a database's plain "no". A SQLite commit that times out never got its lock.
+	if err == nil || isAny(err, errRefusedValue, errDeadlock) || w.engine == engineSQLite && errors.Is(err, errTimeout) {
+		return err
+	}
+	return errOutcomeUnknown.because("COMMIT was sent, then %v", err)
+}
+
+func (w *rowWrite) planWrite(ctx context.Context) (err error) {
+	job := w.job
+	key, _ := job.Target.PrimaryKey.split()
+	tenant, columns := job.TenantGuard.Column, uniqueNames(sortedKeys(job.Patch), sortedKeys(w.before), w.hashed)
+	if tenant == noTenantColumn {
+		tenant = ""
+	}
+	if job.ConflictGuard.Kind == guardByColumn {
+		columns = append(columns, job.ConflictGuard.Column)
+	}
+	if w.plan, err = w.planRow(ctx, job.Target.Schema, job.Target.Table, key, tenant, columns); err != nil {
+		return err
+	}
+	if !w.plan.table.canRollBack {
+		return errNoRollback.because("%s.%s", job.Target.Schema, job.Target.Table)
+	}
+	return nil
+}
+
+// lockRow returns the row both as the driver gave it and decoded.
+func (w *rowWrite) lockRow(ctx context.Context) ([]driver.Value, cells, error) {
+	s := w.plan.selectRow(w.scope)
+	result, err := w.query(ctx, s.text.String()+w.lock, s.args...)
+	if errors.Is(err, errRefusedValue) {
+		return nil, nil, errRowNotFound
+	} else if err != nil {
+		return nil, nil, err
+	} else if len(result.rows) > 1 {
+		return nil, nil, errManyRows
+	}
+	row, err := w.plan.pick(w.plan.decodeAll(result), w.scope)
+	if err != nil {
+		return nil, nil, err
+	}
+	return result.rows[0], w.plan.cells(row, w.plan.names), nil
+}
+
+// changeRow locks, compares, writes and reads back.
+func (w *rowWrite) changeRow(ctx context.Context) (err error) {
+	_, key := w.job.Target.PrimaryKey.split()
+	if w.scope, err = w.plan.fitScope(key, w.job.TenantGuard.Value.text); err != nil {
+		return err
+	}
+	raw, old, err := w.lockRow(ctx)
+	if err != nil {
+		return err
+	}
+	version := w.job.ConflictGuard.Column
+	if err := w.compare(old); err != nil {
+		return err
+	}
+	if w.checkRow != nil {
+		if err := w.checkRow(old); err != nil {
+			return err
+		}
+	}
+	patch, values := cells{}, map[string]driver.Value{}
+	for name, given := range w.job.Patch {
+		c, flaw := w.plan.column(name), ""
+		if patch[name], flaw = c.fit(given); flaw != "" {
+			return errValueMisfit.saying("%s must be %s", name, flaw)
+		}
+		values[name] = c.bindLike(patch[name], raw[w.plan.place[name]])
+	}
+	var stored cells
+	if _, patched := patch[version]; version != "" && w.advance && !patched {
+		stored, err = w.updateAndAdvance(ctx, values, raw[w.plan.place[version]])
+	} else {
+		stored, err = w.update(ctx, values)
+	}
+	if err != nil {
+		return err
+	}
+	for _, name := range sortedKeys(patch) {
+		if !w.plan.column(name).same(stored[name], patch[name]) {
+			return errReadBack.because("%s differs", name)
+		}
+	}
+	w.receipt.Status, w.receipt.RowsAffected, w.receipt.SourceDatabaseMutated = statusApplied, 1, true
+	w.receipt.NewVersion = stored[version]
+	return nil
+}
+
+// compare refuses a row that is no longer the one that was reviewed.
+func (w *rowWrite) compare(row cells) error {
+	guard := w.job.ConflictGuard
+	changed := w.plan.differences(w.before, row)
+	switch guard.Kind {
+	case guardByColumn:
+		w.receipt.PreviousVersion = *guard.ExpectedValue
+		changed = uniqueNames(changed, w.plan.differences(cells{guard.Column: *guard.ExpectedValue}, row))
+	case guardByHash:
+		hashed := cells{}
+		for _, name := range w.hashed {
+			hashed[name] = row[name]
+		}
+		if len(changed) == 0 && rowHash(hashed) != guard.ExpectedHash {
+			changed = []string{"the row's hash"}
+		}
+	}
+	if len(changed) == 0 {
+		return nil
+	}
+	w.receipt.NewVersion = row[guard.Column]
+	return errVersionConflict.because("changed: %s", joinNames(changed))
+}
+
+// update writes the values, and returns the row as it is stored afterwards.
+func (w *rowWrite) update(ctx context.Context, values map[string]driver.Value) (cells, error) {
+	s, joiner := &sqlText{dialect: w.dialect}, " SET "
+	s.write("UPDATE ")
+	if w.engine == engineSQLite {
+		s.write("OR ABORT ") // a table's own ON CONFLICT REPLACE would delete another row
+	}
+	s.write(w.tableName(w.plan.table))
+	for _, name := range sortedKeys(values) {
+		s.bind(joiner+w.name(name)+" = ?", values[name])
+		joiner = ", "
+	}
+	w.plan.where(s, w.scope)
+	switch matched, err := w.exec(ctx, s.text.String(), s.args...); {
+	case err != nil:
+		return nil, err
+	case matched > 1:
+		return nil, errManyRows
+	case matched == 0:
+		return nil, errReadBack.because("a trigger or policy skipped the row")
+	}
+	_, stored, err := w.lockRow(ctx)
+	if errors.Is(err, errRowNotFound) {
+		return nil, errReadBack.because("a trigger moved the row out of its key or tenant")
+	}
+	return stored, err
+}
+
+// updateAndAdvance sets the next version along with the patch. If the database
+// turns out to keep the version itself, that update is undone and made again
+// without it, so that exactly one update commits and the version moves once.
+func (w *rowWrite) updateAndAdvance(ctx context.Context, values map[string]driver.Value, old driver.Value) (cells, error) {
+	name := w.job.ConflictGuard.Column
+	c, stuck := w.plan.column(name), error(errVersionStuck.because("%s kept its value", name))
+	if next := c.nextVersion(old, time.Now()); next != nil && !c.generated {
+		if _, err := w.exec(ctx, "SAVEPOINT versioned"); err != nil {
+			return nil, err
+		}
+		values[name] = next
+		stored, err := w.update(ctx, values)
+		if err == nil && c.same(stored[name], c.decode(next)) {
+			return stored, nil
+		} else if err != nil && !errors.Is(err, errDenied) {
+			return nil, err
+		} else if err != nil {
+			stuck = asFault(err).because("UPDATE on the version column %s", name)
+		}
+		if _, err := w.exec(ctx, "ROLLBACK TO SAVEPOINT versioned"); err != nil {
+			return nil, err
+		}
+		delete(values, name)
+	}
+	stored, err := w.update(ctx, values)
+	if err == nil && c.same(stored[name], c.decode(old)) {
+		return nil, stuck
+	}
+	return stored, err
+}
