@@ -1,0 +1,193 @@
+// The mcp family is what a model can reach: JSON-RPC on stdio, the reviewed tools
+// and the resources. It reads sources with the read credential, and adds evidence
+// and proposals to the ledger. architecture_test.go proves that it can do no more.
+
+package main
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync/atomic"
+)
+
+const (
+	latestHandshake = "2025-11-25" // the newest revision that starts with initialize
+	statelessEra    = "2026-07-28"
+	batchingEra     = "2025-03-26" // the only revision with JSON-RPC batches
+	metaPrefix      = "io.modelcontextprotocol/"
+)
+
+var protocolRevisions = []string{statelessEra, latestHandshake, "2025-06-18", batchingEra, "2024-11-05"}
+
+const (
+	rpcParseError         = -32700
+	rpcInvalidRequest     = -32600
+	rpcMethodNotFound     = -32601
+	rpcInvalidParams      = -32602
+	rpcInternalError      = -32603
+	rpcResourceNotFound   = -32002
+	rpcUnsupportedVersion = -32022
+)
+
+type rpcError struct {
+	Code    int    `json:"code"`
+	Message string `json:"message"`
+	Data    any    `json:"data,omitempty"`
+}
+
+// mcpServer answers messages. It is built from plain data, with no callback from outside.
+type mcpServer struct {
+	*toolbox
+	toolList []byte
+	batching atomic.Bool
+}
+
+// rpcRequest is a request, or a notification when its id is null.
+type rpcRequest struct {
+	id      scalar
+	method  string
+	params  jsonValue
+	crowded bool // other requests are under way
+}
+
+const (
+	serverInfo         = `{"name":"` + productName + `","version":"` + productVersion + `"}`
+	serverCapabilities = `"capabilities":{"tools":{},"resources":{}}`
+	// Replies belong to one tenant, and a proposal's state changes.
+	notCacheable = `"ttlMs":0,"cacheScope":"private",`
+)
+
+// parseRequest returns the error to send when a message is not a request or a notification.
+func parseRequest(message jsonValue) (request rpcRequest, refusal *rpcError) {
+	id, method := message.member("id"), message.get("method")
+	if id != nil && (id.kind == jsonString || id.kind == jsonNumber) {
+		request.id = id.scalar
+	}
+	request.method, request.params = method.text, message.get("params")
+	switch {
+	case message.member("method") == nil && (message.member("result") != nil || message.member("error") != nil):
+		return rpcRequest{}, nil // a response, though we asked nothing; answering it could start a loop
+	case message.get("jsonrpc").scalar != stringScalar("2.0") || method.kind != jsonString:
+		return request, &rpcError{Code: rpcInvalidRequest, Message: `a message must be an object with "jsonrpc": "2.0" and a method`}
+	case id != nil && request.id.isNull():
+		return request, &rpcError{Code: rpcInvalidRequest, Message: "an id must be a string or a number"}
+	}
+	return request, nil
+}
+
+// waits reports whether a request may have to wait for a database.
+func (r *rpcRequest) waits() bool { return r.method == "tools/call" || r.method == "resources/read" }
+
+// answer returns the whole response to a request.
+func (s *mcpServer) answer(ctx context.Context, request *rpcRequest) []byte {
+	stateless, refusal := request.era()
+	if refusal != nil {
+		return errorResponse(request.id, refusal)
+	}
+	out := request.id.appendTo(append(make([]byte, 0, 1024), `{"jsonrpc":"2.0","id":`...))
+	out = append(out, `,"result":{`...)
+	if stateless {
+		out = append(out, `"resultType":"complete","_meta":{"`+metaPrefix+`serverInfo":`+serverInfo+`},`...)
+		if request.method != "tools/call" && request.method != "ping" {
+			out = append(out, notCacheable...)
+		}
+	}
+	switch request.method {
+	case "initialize":
+		version := request.params.get("protocolVersion").text
+		if version == statelessEra || !slices.Contains(protocolRevisions, version) {
+			version = latestHandshake
+		}
+		s.batching.Store(version == batchingEra)
+		out = append(out, `"protocolVersion":"`+version+`",`+serverCapabilities+`,"serverInfo":`+serverInfo...)
+	case "server/discover":
+		out = append(out, `"supportedVersions":`+string(marshal(protocolRevisions))+`,`+serverCapabilities...)
+	case "ping":
+		out = []byte(strings.TrimSuffix(string(out), ","))
+	case "tools/list":
+		out = append(append(out, `"tools":`...), s.toolList...)
+	case "tools/call":
+		out, refusal = s.appendToolResult(ctx, out, request)
+	case "resources/list": // a record is reached through the link in a tool's result
+		out = append(out, `"resources":[]`...)
+	case "resources/templates/list":
+		out = append(append(out, `"resourceTemplates":`...), marshal(resourceTemplates)...)
+	case "resources/read":
+		out, refusal = s.appendResource(out, request.params.get("uri").text, stateless)
+	default:
+		refusal = &rpcError{Code: rpcMethodNotFound, Message: "there is no method " + quoteName(request.method)}
+	}
+	if refusal != nil {
+		return errorResponse(request.id, refusal)
+	}
+	return append(out, "}}"...)
+}
+
+// era tells a stateless request, which carries its own revision, from one that follows initialize.
+func (r *rpcRequest) era() (stateless bool, refusal *rpcError) {
+	meta := r.params.get("_meta")
+	version := meta.member(metaPrefix + "protocolVersion")
+	switch {
+	case r.params.kind != jsonObject && !r.params.isNull():
+		return false, &rpcError{Code: rpcInvalidParams, Message: "params must be an object"}
+	case version == nil || r.method == "initialize":
+		return r.method == "server/discover", nil
+	case !slices.Contains(protocolRevisions, version.text):
+		return false, &rpcError{rpcUnsupportedVersion, "Unsupported protocol version", struct {
+			Supported []string `json:"supported"`
+			Requested string   `json:"requested"`
+		}{protocolRevisions, version.text}}
+	case version.text == statelessEra && meta.get(metaPrefix+"clientCapabilities").kind != jsonObject:
+		return true, &rpcError{Code: rpcInvalidParams, Message: "_meta must hold " + metaPrefix + "clientCapabilities"}
+	}
+	return version.text == statelessEra || r.method == "server/discover", nil
+}
+
+func errorResponse(id scalar, refusal *rpcError) []byte {
+	return marshal(struct {
+		Version string    `json:"jsonrpc"`
+		ID      scalar    `json:"id"`
+		Error   *rpcError `json:"error"`
+	}{"2.0", id, refusal})
+}
+
+// toolRefusal is the model's view of a fault: no detail, and no advice meant for an operator.
+type toolRefusal struct {
+	OK        bool   `json:"ok"`
+	Code      string `json:"code"`
+	Message   string `json:"message"`
+	Retryable bool   `json:"retryable"`
+}
+
+func (s *mcpServer) appendToolResult(ctx context.Context, out []byte, request *rpcRequest) ([]byte, *rpcError) {
+	name := request.params.get("name").text
+	payload, err := s.call(ctx, name, request.params.get("arguments"), request.crowded)
+	if err != nil {
+		refused := asFault(err)
+		if refused.Is(errToolNotFound) {
+			return nil, &rpcError{rpcInvalidParams, refused.message, toolRefusal{false, refused.code, refused.message, false}}
+		}
+		s.report(name, refused)
+		payload = marshal(toolRefusal{false, refused.code, refused.message, refused.retryable})
+		out = append(out, `"isError":true,`...)
+	}
+	out = slices.Grow(out, 2*len(payload)+len(payload)/4+100)
+	out = appendJSONString(append(out, `"content":[{"type":"text","text":`...), payload)
+	return append(append(out, `}],"structuredContent":`...), payload...), nil
+}
+
+func (s *mcpServer) appendResource(out []byte, uri string, stateless bool) ([]byte, *rpcError) {
+	payload, err := s.resource(uri)
+	switch missing := isAny(err, errRecordNotFound, errProposalNotFound); {
+	case missing && stateless:
+		return nil, &rpcError{Code: rpcInvalidParams, Message: "Resource not found"}
+	case missing:
+		return nil, &rpcError{Code: rpcResourceNotFound, Message: "Resource not found"}
+	case err != nil:
+		s.report("resources/read", asFault(err))
+		return nil, &rpcError{Code: rpcInternalError, Message: asFault(err).message}
+	}
+	out = appendJSONString(append(out, `"contents":[{"uri":`...), uri)
+	return append(appendJSONString(append(out, `,"mimeType":"application/json","text":`...), payload), "}]"...), nil
+}

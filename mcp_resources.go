@@ -1,0 +1,145 @@
+package main
+
+import (
+	"errors"
+	"strings"
+)
+
+const (
+	evidenceURI = "synapsor://evidence/"
+	proposalURI = "synapsor://proposals/"
+	replayURI   = "synapsor://replay/replay_"
+)
+
+var resourceTemplates = []struct {
+	Template    string `json:"uriTemplate"`
+	Name        string `json:"name"`
+	Description string `json:"description"`
+	MimeType    string `json:"mimeType"`
+}{
+	{evidenceURI + "{id}", "evidence", "What one read returned.", "application/json"},
+	{proposalURI + "{id}", "proposal", "A proposal's diff and present state.", "application/json"},
+	{replayURI + "{id}", "replay", "A proposal's history.", "application/json"},
+}
+
+// The model's views are built field by field, and not by removing fields from the
+// reviewer's: a stored record also holds hidden columns, and hashes from which they could be guessed.
+
+type evidenceView struct {
+	ID          string `json:"evidence_id"`
+	Action      string `json:"action"`
+	Fingerprint string `json:"query_fingerprint"`
+	RowCount    int    `json:"row_count"`
+	Data        cells  `json:"data"`
+	CreatedAt   string `json:"created_at"`
+}
+
+type proposalView struct {
+	ID        string                `json:"proposal_id"`
+	Action    string                `json:"action"`
+	State     proposalState         `json:"state"`
+	Mode      string                `json:"mode"`
+	Key       cells                 `json:"key,omitempty"`
+	Diff      map[string]columnDiff `json:"diff"`
+	Evidence  string                `json:"evidence_resource"`
+	Changed   *bool                 `json:"source_database_changed"` // null while that is not known
+	CreatedAt string                `json:"created_at"`
+	Events    []eventView           `json:"events,omitempty"`
+}
+
+type eventView struct {
+	Kind      string `json:"kind"`
+	Actor     string `json:"actor"`
+	Reason    scalar `json:"reason,omitzero"`
+	ErrorCode string `json:"safe_error_code,omitempty"`
+	CreatedAt string `json:"created_at"`
+}
+
+// resource gives the same error for another tenant's record as for one that does not exist.
+func (b *toolbox) resource(uri string) ([]byte, error) {
+	if id, ok := strings.CutPrefix(uri, evidenceURI); ok {
+		return b.evidenceResource(id)
+	} else if id, ok := strings.CutPrefix(uri, proposalURI); ok {
+		return b.proposalResource(id, false)
+	} else if id, ok := strings.CutPrefix(uri, replayURI); ok {
+		return b.proposalResource(id, true)
+	}
+	return nil, errRecordNotFound
+}
+
+// owner returns the tool that made a record, if this server's tenant may see it.
+// A store can be shared by configs that use one tool name for different tables.
+func (b *toolbox) owner(action, tenant, source, table string) *tool {
+	t := b.tools[action]
+	if t == nil || t.whoErr != nil || t.who.tenant != tenant || t.Source != source || t.Target.Schema+"."+t.Target.Table != table {
+		return nil
+	}
+	return t
+}
+
+// visible applies today's config, so a column that has since been hidden stays hidden.
+func (c *capability) visible(row cells, limit int) cells {
+	if row == nil {
+		return nil
+	}
+	shown := cells{}
+	for _, name := range c.VisibleColumns {
+		if value, ok := row[name]; ok {
+			shown[name] = value.cut(limit)
+		}
+	}
+	return shown
+}
+
+func (b *toolbox) evidenceResource(id string) ([]byte, error) {
+	e, err := b.store.evidence(id)
+	if err != nil {
+		return nil, err
+	}
+	t := b.owner(e.Action, e.Tenant, e.SourceID, e.Table)
+	if t == nil {
+		return nil, errRecordNotFound
+	}
+	row, err := e.cells()
+	if err != nil {
+		return nil, err
+	}
+	return fitResult(func(limit int) []byte {
+		return marshal(evidenceView{e.ID, e.Action, e.Fingerprint, e.RowCount, t.visible(row, limit), e.CreatedAt})
+	})
+}
+
+func (b *toolbox) proposalResource(id string, withEvents bool) ([]byte, error) {
+	p, err := b.store.proposal(id)
+	if errors.Is(err, errTampered) { // whose it is can no longer be told
+		serverLog.Print(escapeUnseen(err.Error()))
+		return nil, errRecordNotFound
+	} else if err != nil {
+		return nil, err
+	}
+	c := &p.Change
+	t := b.owner(c.Action, c.Scope.TenantID, c.Source.SourceID, c.Source.Schema+"."+c.Source.Table)
+	if t == nil {
+		return nil, errRecordNotFound
+	}
+	key := cells{}
+	for _, part := range c.Source.PrimaryKey {
+		key[part.Column] = part.Value
+	}
+	return fitResult(func(limit int) []byte {
+		view := proposalView{ID: p.ID, Action: c.Action, State: p.State, Mode: c.Mode, Key: t.visible(key, limit),
+			Diff: t.modelDiff(c, limit), Evidence: evidenceURI + c.Evidence.BundleID, CreatedAt: c.CreatedAt}
+		if p.State != stateUnknown {
+			view.Changed = new(p.State == stateApplied)
+		}
+		for i := 0; withEvents && i < len(p.Events); i++ {
+			e := &p.Events[i]
+			shown := eventView{Kind: e.Kind, Actor: e.Actor, ErrorCode: e.errorCode(), CreatedAt: e.CreatedAt}
+			if e.Payload.Reason != "" {
+				shown.Reason = stringScalar(e.Payload.Reason).cut(limit)
+			}
+			view.Events = append(view.Events, shown)
+		}
+		return marshal(view)
+	})
+}

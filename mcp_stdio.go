@@ -1,0 +1,171 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"log"
+	"os"
+	"sync"
+)
+
+// maxInFlight bounds the calls under way. At the bound, the server stops reading until one ends.
+const maxInFlight = 64
+
+// mcpSession moves newline-delimited messages between a server and one client.
+type mcpSession struct {
+	*mcpServer
+	in      *bufio.Reader
+	out     io.Writer
+	replies batcher[[]byte]
+	joined  []byte
+	stop    context.CancelCauseFunc
+
+	slots   chan struct{}
+	mu      sync.Mutex
+	pending map[scalar]context.CancelFunc
+}
+
+type serveOptions struct {
+	storePath   string
+	underscores bool
+}
+
+// serveMCP answers until the input ends or ctx does, and then finishes what it owes.
+func serveMCP(ctx context.Context, cfg *config, options serveOptions, in io.Reader, out io.Writer) error {
+	store, err := createLedger(options.storePath)
+	if err != nil {
+		return err
+	}
+	box := newToolbox(cfg, store)
+	s := &mcpSession{
+		mcpServer: &mcpServer{toolbox: box, toolList: marshal(cfg.toolDefinitions(options.underscores))},
+		in:        bufio.NewReaderSize(in, 64<<10), out: out,
+		slots: make(chan struct{}, maxInFlight), pending: map[scalar]context.CancelFunc{},
+	}
+	s.replies.run = s.writeReplies
+	ctx, s.stop = context.WithCancelCause(ctx)
+	go s.readMessages(ctx)
+	<-ctx.Done()
+	for range maxInFlight { // once every slot is ours, nothing is under way and nothing more can start
+		s.slots <- struct{}{}
+	}
+	box.close()
+	if err := context.Cause(ctx); errors.Is(err, errFile) {
+		return errors.Join(err, store.close())
+	}
+	return store.close()
+}
+
+func (s *mcpSession) readMessages(ctx context.Context) {
+	for ctx.Err() == nil {
+		line, tooLong, err := readLine(s.in)
+		if tooLong {
+			s.send(errorResponse(scalar{}, &rpcError{Code: rpcInvalidRequest, Message: "the message is over the size limit of 4 MiB"}), false)
+		} else if line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF"))); len(line) > 0 {
+			s.receive(line)
+		}
+		if err != nil {
+			s.stop(err)
+		}
+	}
+}
+
+func (s *mcpSession) receive(line []byte) {
+	message, err := parseJSON(line)
+	request, refusal := parseRequest(message)
+	switch {
+	case err != nil:
+		s.send(errorResponse(request.id, &rpcError{Code: rpcParseError, Message: err.Error()}), false)
+	case message.kind == jsonArray && len(message.items) > 0 && s.batching.Load():
+		s.slots <- struct{}{}
+		go s.answerBatch(message.items)
+	case refusal != nil:
+		s.send(errorResponse(request.id, refusal), false)
+	case request.id.isNull():
+		s.notified(&request)
+	case request.waits():
+		s.start(&request)
+	default:
+		s.send(s.answer(context.Background(), &request), false)
+	}
+}
+
+func (s *mcpSession) notified(request *rpcRequest) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if cancel := s.pending[request.params.get("requestId").scalar]; cancel != nil && request.method == "notifications/cancelled" {
+		cancel()
+	}
+}
+
+// start answers a request beside the others. A cancelled request gets no reply.
+func (s *mcpSession) start(request *rpcRequest) {
+	s.slots <- struct{}{}
+	request.crowded = len(s.slots) > 1 || s.in.Buffered() > 0
+	ctx, cancel := context.WithCancel(context.Background())
+	s.mu.Lock()
+	s.pending[request.id] = cancel
+	s.mu.Unlock()
+	go func() {
+		reply := s.answer(ctx, request)
+		s.mu.Lock()
+		delete(s.pending, request.id)
+		s.mu.Unlock()
+		if ctx.Err() == nil {
+			s.send(reply, request.crowded)
+		}
+		cancel()
+		<-s.slots
+	}()
+}
+
+func (s *mcpSession) answerBatch(messages []jsonValue) {
+	defer func() { <-s.slots }()
+	if len(messages) > maxInFlight {
+		s.send(errorResponse(scalar{}, &rpcError{Code: rpcInvalidRequest, Message: "the batch is over the limit of 64 messages"}), false)
+		return
+	}
+	var replies [][]byte
+	for _, message := range messages {
+		switch request, refusal := parseRequest(message); {
+		case refusal != nil:
+			replies = append(replies, errorResponse(request.id, refusal))
+		case request.id.isNull():
+			s.notified(&request)
+		default:
+			replies = append(replies, s.answer(context.Background(), &request))
+		}
+	}
+	if replies != nil {
+		s.send([]byte("["+string(bytes.Join(replies, []byte(",")))+"]"), false)
+	}
+}
+
+// send returns when the reply is written, so a client that reads slowly slows the server and costs it no memory.
+func (s *mcpSession) send(reply []byte, crowded bool) { s.replies.do(append(reply, '\n'), crowded) }
+
+func (s *mcpSession) writeReplies(replies [][]byte) {
+	text := replies[0]
+	if len(replies) > 1 {
+		s.joined = s.joined[:0]
+		for _, reply := range replies {
+			s.joined = append(s.joined, reply...)
+		}
+		text = s.joined
+	}
+	if _, err := s.out.Write(text); err != nil {
+		s.stop(errFile.because("the client stopped reading: %v", err))
+	}
+}
+
+var serverLog = log.New(os.Stderr, productName+": ", 0)
+
+// report tells the operator what the model is not told. A model's own mistakes have no detail, and are not logged.
+func (s *mcpServer) report(subject string, refused *fault) {
+	if refused.detail != "" {
+		serverLog.Print(escapeUnseen(subject + ": " + refused.code + ": " + refused.Error() + ". " + refused.next))
+	}
+}

@@ -1,0 +1,242 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"math"
+	"time"
+	"unicode/utf8"
+)
+
+// toolbox runs the config's capabilities. The server and `propose` both call it.
+type toolbox struct {
+	cfg   *config
+	store *ledger
+	pools map[string]*readPool
+	tools map[string]*tool // under both spellings of each name
+}
+
+type tool struct {
+	*capability
+	who    identity
+	whoErr error // a server with no tenant still lists its tools, and refuses every call
+	reader *rowReader
+}
+
+func newToolbox(cfg *config, store *ledger) *toolbox {
+	box := &toolbox{cfg: cfg, store: store, pools: map[string]*readPool{}, tools: map[string]*tool{}}
+	for name, source := range cfg.Sources {
+		box.pools[name] = newReadPool(source, cfg.dir)
+	}
+	for i := range cfg.Capabilities {
+		c := &cfg.Capabilities[i]
+		who, err := cfg.identityFor(c)
+		t := box.toolFor(c, who)
+		t.whoErr = err
+		box.tools[c.Name], box.tools[underscoreName(c.Name)] = t, t
+	}
+	return box
+}
+
+func (b *toolbox) toolFor(c *capability, who identity) *tool {
+	return &tool{capability: c, who: who, reader: newRowReader(b.pools[c.Source], c, who.tenant)}
+}
+
+func (b *toolbox) close() {
+	for _, pool := range b.pools {
+		pool.close()
+	}
+}
+
+// call returns a tool's result as JSON.
+func (b *toolbox) call(ctx context.Context, name string, given jsonValue, crowded bool) ([]byte, error) {
+	t := b.tools[name]
+	switch {
+	case t == nil:
+		return nil, errToolNotFound.saying("there is no tool %s", quoteName(name))
+	case t.proposes() && b.cfg.Mode == modeReadOnly:
+		return nil, errProposalsOff
+	case t.whoErr != nil:
+		return nil, t.whoErr
+	}
+	arguments, err := t.checkArguments(given)
+	if err != nil {
+		return nil, err
+	}
+	key := t.keyFrom(arguments, t.who.tenant)
+	if !t.proposes() {
+		return b.read(ctx, t, key, crowded)
+	}
+	patch, err := t.patchFrom(arguments)
+	if err != nil {
+		return nil, err
+	}
+	made, err := b.propose(ctx, t, key, patch, crowded)
+	if err != nil {
+		return nil, err
+	}
+	return fitResult(func(limit int) []byte { return proposalResult(t.capability, made, limit) })
+}
+
+// lookUp reads the row. It returns evidence whenever the database was asked, even if no row matched.
+func (t *tool) lookUp(ctx context.Context, key []scalar, crowded bool) (*rowLookup, *evidence) {
+	lookup := t.reader.read(ctx, key, crowded)
+	if lookup.err != nil && !isAny(lookup.err, errRowNotFound, errKeyAmbiguous) {
+		return lookup, nil
+	}
+	now := time.Now()
+	read := &evidence{
+		ID: newEvidenceID(now), CreatedAt: formatInstant(now), Tenant: t.who.tenant, Principal: t.who.principal, Action: t.Name,
+		queryAudit: queryAudit{SourceID: t.Source, Table: t.Target.Schema + "." + t.Target.Table, Fingerprint: lookup.plan.fingerprint},
+		Data:       "null",
+	}
+	if lookup.err == nil {
+		read.RowCount, read.Data = 1, jsonText(t.appendVisible(make([]byte, 0, 512), lookup.row, math.MaxInt))
+	} else if errors.Is(lookup.err, errKeyAmbiguous) {
+		read.RowCount = 2
+	}
+	return lookup, read
+}
+
+// appendVisible writes the visible columns, which come first in a row.
+func (c *capability) appendVisible(out []byte, row []scalar, limit int) []byte {
+	separator := byte('{')
+	for i, name := range c.VisibleColumns {
+		out = append(appendJSONString(append(out, separator), name), ':')
+		out, separator = row[i].cut(limit).appendTo(out), ','
+	}
+	return append(out, '}')
+}
+
+// keep records a read before anything that was learnt from it leaves, even a refusal.
+func (b *toolbox) keep(read *evidence, made *newProposal, outcome error, crowded bool) error {
+	if read != nil {
+		if err := b.store.record(read, made, crowded); err != nil {
+			return err
+		}
+	}
+	return outcome
+}
+
+func (b *toolbox) read(ctx context.Context, t *tool, key []scalar, crowded bool) ([]byte, error) {
+	lookup, read := t.lookUp(ctx, key, crowded)
+	if err := b.keep(read, nil, lookup.err, crowded); err != nil {
+		return nil, err
+	}
+	return fitResult(func(limit int) []byte {
+		out := append(make([]byte, 0, min(len(read.Data), maxResultBytes)+160), `{"status":"ok","data":`...)
+		if len(read.Data) <= limit {
+			out = append(out, read.Data...)
+		} else {
+			out = t.appendVisible(out, lookup.row, limit)
+		}
+		out = append(append(out, `,"evidence_resource":"`+evidenceURI...), read.ID...)
+		return append(out, `","source_database_changed":false}`...)
+	})
+}
+
+// propose reads the row, checks the patch against it, and records both. It writes nothing to the source.
+func (b *toolbox) propose(ctx context.Context, t *tool, key []scalar, patch cells, crowded bool) (*newProposal, error) {
+	if err := t.checkPatch(patch, nil); err != nil {
+		return nil, err
+	}
+	lookup, read := t.lookUp(ctx, key, crowded)
+	change, err := b.changeFor(ctx, t, lookup, patch)
+	if errors.Is(err, errValueMisfit) { // the column may have grown since its type was read
+		t.reader.forget(lookup.plan)
+		if err := b.keep(read, nil, nil, crowded); err != nil {
+			return nil, err
+		}
+		lookup, read = t.lookUp(ctx, key, crowded)
+		change, err = b.changeFor(ctx, t, lookup, patch)
+	}
+	if err == nil && ctx.Err() != nil {
+		err = errInterrupted
+	}
+	var made *newProposal
+	if err == nil {
+		made = sealProposal(change, read)
+	}
+	return made, b.keep(read, made, err, crowded)
+}
+
+// changeFor builds the change set, all but its id, evidence and hash.
+func (b *toolbox) changeFor(ctx context.Context, t *tool, lookup *rowLookup, requested cells) (*changeSet, error) {
+	if lookup.err != nil {
+		return nil, lookup.err
+	}
+	plan := lookup.plan
+	patch, err := t.reader.fitPatch(ctx, plan, requested)
+	if err != nil {
+		return nil, err
+	}
+	before := plan.cells(lookup.row, t.guardedColumns(sortedKeys(patch)))
+	if err := t.checkPatch(patch, before); err != nil {
+		return nil, err
+	}
+	key := make(rowKey, len(t.Target.PrimaryKey))
+	for i, name := range t.Target.PrimaryKey {
+		key[i] = columnValue{name, lookup.row[plan.place[name]]}
+	}
+	change := b.cfg.changeSet(t.capability, t.who, key, before, patch)
+	change.Evidence.Requested = maps.Clone(requested)
+	maps.DeleteFunc(change.Evidence.Requested, func(column string, value scalar) bool { return patch[column] == value })
+	return change, nil
+}
+
+// columnDiff leaves out the old value of a column that the model may not see.
+type columnDiff struct {
+	Before   *scalar `json:"before,omitempty"`
+	Proposed scalar  `json:"proposed"`
+}
+
+func (c *capability) modelDiff(change *changeSet, limit int) map[string]columnDiff {
+	diff := make(map[string]columnDiff, len(change.Patch))
+	for name, proposed := range change.Patch {
+		entry := columnDiff{Proposed: proposed.cut(limit)}
+		if c.shows(name) {
+			entry.Before = new(change.Before[name].cut(limit))
+		}
+		diff[name] = entry
+	}
+	return diff
+}
+
+func proposalResult(c *capability, made *newProposal, limit int) []byte {
+	status := changeForReview
+	if made.change.Mode == changeInShadow {
+		status = "shadow_proposal_created"
+	}
+	return marshal(struct {
+		Status   string                `json:"status"`
+		ID       string                `json:"proposal_id"`
+		Diff     map[string]columnDiff `json:"diff"`
+		Evidence string                `json:"evidence_resource"`
+		Proposal string                `json:"proposal_resource"`
+		Replay   string                `json:"replay_resource"`
+		Changed  bool                  `json:"source_database_changed"`
+	}{status, made.id, c.modelDiff(made.change, limit), evidenceURI + made.evidenceID, proposalURI + made.id, replayURI + made.id, false})
+}
+
+// fitResult builds a result whole, and then with ever shorter cells until it is within the limit.
+func fitResult(build func(cellLimit int) []byte) ([]byte, error) {
+	for limit := maxResultBytes; limit > 0; limit /= 4 {
+		if result := build(limit); len(result) <= maxResultBytes {
+			return result, nil
+		}
+	}
+	return nil, errResultTooLarge
+}
+
+// cut shortens long text for the model, and says so. A reviewer always sees it whole.
+func (s scalar) cut(limit int) scalar {
+	if s.kind != jsonString || len(s.text) <= limit {
+		return s
+	}
+	for !utf8.RuneStart(s.text[limit]) {
+		limit--
+	}
+	return stringScalar(fmt.Sprintf("%s…[truncated: %d of %d bytes shown]", s.text[:limit], limit, len(s.text)))
+}
