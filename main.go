@@ -1,3 +1,99 @@
+// Countersign lets an AI agent work on a real database without SQL or the right
+// to commit. docs/architecture.md gives a reading order.
+//
+// The main family is the command table, flags and printing. It holds no business logic.
 package main
 
-func main() {}
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+)
+
+// risk says what a command can change.
+type risk string
+
+const (
+	readsOnly      risk = "changes nothing"
+	writesLocally  risk = "writes local files or the ledger, never a source database"
+	writesToSource risk = "can write to a source database"
+)
+
+type command struct {
+	name     string
+	operands string // [ ] marks an optional one
+	summary  string
+	example  string
+	risk     risk
+	flags    []flag
+	run      func(*invocation) error
+}
+
+var (
+	configFlag  = flag{"config", "FILE", "the config (default synapsor.runner.json)"}
+	storeFlag   = flag{"store", "FILE", "the ledger (default $SYNAPSOR_LOCAL_STORE, storage.sqlite_path, .synapsor/local.db)"}
+	jsonFlag    = flag{"json", "", "print JSON, errors included"}
+	yesFlag     = flag{"yes", "", "do not ask for confirmation"}
+	actorFlag   = flag{"actor", "NAME", "who is deciding (default $USER)"}
+	outputFlag  = flag{"output", "FILE", "write to this file, readable only by you (also --out)"}
+	runnerFlag  = flag{"runner", "ID", "the runner's name (default $SYNAPSOR_RUNNER_ID, local_runner)"}
+	projectFlag = flag{"project", "ID", "the project named in an exported job (default local)"}
+	leaseFlag   = flag{"lease-seconds", "N", "how long an exported job stays valid, 15 to 3600 (default 300)"}
+	namesFlag   = flag{"tool-names", "STYLE", "dot (default), or underscore for clients that reject dots"}
+)
+
+func ledgerFlags(more ...flag) []flag { return append(more, configFlag, storeFlag, jsonFlag) }
+
+func commandTable() []command {
+	return []command{
+		{"demo", "", "Run the whole loop on an embedded database", "demo", writesLocally,
+			[]flag{{"dir", "DIR", "where to make the workspace (default .synapsor/demo)"}, {"force", "", "replace an earlier demo's workspace (also --reset)"},
+				{"quick", "", "print only the result of each step"}}, runDemo},
+
+		{"config validate", "", "Report every error in the config", "config validate --config synapsor.runner.json", readsOnly,
+			[]flag{configFlag, jsonFlag}, runConfigValidate},
+		{"config show", "", "Print the config", "config show", readsOnly,
+			[]flag{configFlag, {"redacted", "", "also hide the static_dev tenant and principal"}, jsonFlag}, runConfigShow},
+		{"config schema", "", "Print the config's JSON Schema, for editors", "config schema > countersign.schema.json", readsOnly,
+			[]flag{jsonFlag}, runConfigSchema},
+
+		{"mcp serve", "", "Serve the reviewed tools to an MCP client on stdio", "mcp serve --config synapsor.runner.json", writesLocally,
+			[]flag{{"read-only", "", "hide the proposal tools"}, namesFlag, configFlag, storeFlag}, runServe},
+		{"tools preview", "", "Show what the model sees, and check the boundary", "tools preview", readsOnly,
+			ledgerFlags(namesFlag), runToolsPreview},
+		{"propose", "CAPABILITY", "Call a tool as the model would", `propose billing.propose_late_fee_waiver --json '{"invoice_id": "INV-3001", "reason": "goodwill"}'`, writesLocally,
+			[]flag{{"json", "OBJECT", "the arguments; also prints the result as JSON"}, {"input", "FILE", "a file that holds the arguments"},
+				{"sample", "", "use made-up arguments"}, configFlag, storeFlag}, runPropose},
+
+		{"proposals list", "", "List proposals, newest first", "proposals list --state pending_review", readsOnly,
+			ledgerFlags(flag{"state", "STATE", "only this state"}, flag{"tenant", "ID", "only this tenant"}, flag{"capability", "NAME", "only this capability"},
+				flag{"object", "KEY", "only this row"}, flag{"since", "WHEN", "only from this date or age on, such as 2027-01-15 or 12h"},
+				flag{"limit", "N", "proposals on a page, up to 10000 (default 50)"}, flag{"after", "ID", "the page after this proposal"}), runProposalsList},
+		{"proposals show", "ID", "Show a proposal's diff and history", "proposals show latest", readsOnly, ledgerFlags(), runProposalsShow},
+		{"proposals approve", "ID", "Approve exactly the change that is shown", "proposals approve latest --actor dana", writesLocally,
+			ledgerFlags(actorFlag, flag{"reason", "TEXT", "why"}, flag{"hash", "HASH", "refuse unless the proposal has this hash"}, yesFlag), runApprove},
+		{"proposals reject", "ID", "Reject a proposal", `proposals reject latest --reason "fee is correct"`, writesLocally,
+			ledgerFlags(actorFlag, flag{"reason", "TEXT", "why (required); the agent can read it"}, yesFlag), runReject},
+		{"proposals writeback-job", "ID", "Export an approved change as a job", "proposals writeback-job latest --output job.json", writesLocally,
+			ledgerFlags(outputFlag, projectFlag, runnerFlag, leaseFlag), runWritebackJob},
+
+		{"apply", "[ID]", "Write an approved change, exactly once", "apply latest --dry-run", writesToSource,
+			ledgerFlags(flag{"proposal", "ID", "the same as giving the ID"}, flag{"job", "FILE", "apply an exported job"},
+				flag{"dry-run", "", "check every guard and change nothing (also SYNAPSOR_DRY_RUN=true)"},
+				flag{"trust-job", "", "apply a job that this ledger does not know, with no check of its approval"},
+				flag{"result", "FILE", `also save the receipt as a "1.0" result`}, runnerFlag, projectFlag, leaseFlag), runApply},
+		{"validate", "[FILE]", "Check a job or any other protocol document", "validate --job job.json", readsOnly,
+			[]flag{{"job", "FILE", "a job, in either shape"}, jsonFlag}, runValidate},
+
+		{"replay show", "ID", "Show a proposal's timeline, from evidence to receipt", "replay show latest", readsOnly, ledgerFlags(), runReplayShow},
+		{"replay export", "ID", "Save a proposal's timeline as JSON", "replay export latest --output replay.json", writesLocally,
+			ledgerFlags(outputFlag), runReplayExport},
+	}
+}
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	os.Exit(runCommandLine(ctx, os.Args[1:]))
+}

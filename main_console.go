@@ -1,0 +1,133 @@
+package main
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode/utf8"
+)
+
+// console is the only way in which a command prints. It escapes every argument,
+// so that text from a model or a row cannot act on the terminal.
+type console struct {
+	out     *bufio.Writer
+	in      *bufio.Reader
+	colored bool
+}
+
+func newConsole() *console {
+	colored := isTerminal(os.Stdout) && isTerminal(os.Stderr) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+	return &console{bufio.NewWriter(os.Stdout), bufio.NewReader(os.Stdin), colored}
+}
+
+func isTerminal(file *os.File) bool {
+	info, err := file.Stat()
+	null, _ := os.Stat(os.DevNull)
+	return err == nil && info.Mode()&os.ModeCharDevice != 0 && !os.SameFile(info, null)
+}
+
+// painted is text that has been escaped already.
+type painted string
+
+const bold, red, green, yellow = "1", "31", "32", "33"
+
+func (c *console) paint(color, text string) painted {
+	if text = escapeUnseen(text); c.colored {
+		text = "\x1b[" + color + "m" + text + "\x1b[0m"
+	}
+	return painted(text)
+}
+
+func printLine(to io.Writer, format string, args []any) {
+	for i, arg := range args {
+		switch arg.(type) {
+		case painted, int, int64, float64:
+		default:
+			args[i] = escapeUnseen(fmt.Sprint(arg))
+		}
+	}
+	fmt.Fprintf(to, format+"\n", args...)
+}
+
+// say prints a line of data.
+func (c *console) say(format string, args ...any) { printLine(c.out, format, args) }
+
+// note prints a line that is not data.
+func (c *console) note(format string, args ...any) {
+	c.out.Flush()
+	printLine(os.Stderr, format, args)
+}
+
+// asides is a console whose data also goes to stderr.
+func (c *console) asides() *console {
+	c.out.Flush()
+	return &console{bufio.NewWriter(os.Stderr), c.in, c.colored}
+}
+
+func (c *console) table(rows [][]string) {
+	var widths []int
+	for _, row := range rows {
+		for i := range row {
+			if row[i] = escapeUnseen(row[i]); i == len(widths) {
+				widths = append(widths, 0)
+			}
+			widths[i] = max(widths[i], min(utf8.RuneCountInString(row[i]), 60))
+		}
+	}
+	for _, row := range rows {
+		var line strings.Builder
+		for i, cell := range row {
+			fmt.Fprintf(&line, "%-*s  ", widths[i], cell)
+		}
+		c.say("%s", painted(strings.TrimRight(line.String(), " ")))
+	}
+}
+
+// indentJSON ends in a newline. It escapes what a terminal would act on, which changes no value.
+func indentJSON(value any) []byte {
+	var out bytes.Buffer
+	json.Indent(&out, []byte(escapeUnseen(string(marshal(value)))), "", "  ")
+	return append(out.Bytes(), '\n')
+}
+
+func (c *console) printJSON(value any) { c.out.Write(indentJSON(value)) }
+
+// ask reads one line from the terminal.
+func (c *console) ask(ctx context.Context, prompt string) (string, error) {
+	c.out.Flush()
+	fmt.Fprint(os.Stderr, escapeUnseen(prompt))
+	answers := make(chan string, 1)
+	go func() {
+		if line, err := c.in.ReadString('\n'); err == nil {
+			answers <- strings.TrimRight(line, "\r\n")
+		}
+		close(answers)
+	}()
+	select {
+	case answer, ok := <-answers:
+		if ok {
+			return answer, nil
+		}
+	case <-ctx.Done():
+	}
+	fmt.Fprintln(os.Stderr)
+	return "", errInterrupted
+}
+
+// confirm needs --yes, or a person at a terminal.
+func (inv *invocation) confirm(question string) error {
+	if inv.has("yes") {
+		return nil
+	} else if !isTerminal(os.Stdin) {
+		return errNotConfirmed.because("there is no terminal to ask on")
+	}
+	if answer, _ := inv.ask(inv.ctx, question+" Type yes to confirm: "); strings.TrimSpace(answer) != "yes" {
+		return errNotConfirmed
+	}
+	return nil
+}

@@ -1,0 +1,149 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+)
+
+// This file lays out proposals and outcomes for people. A reviewer sees every value whole.
+
+func stateLabel(p *proposal) string {
+	if p.Change.Mode == changeInShadow && p.State == statePending {
+		return "shadow"
+	}
+	return string(p.State)
+}
+
+func (c *console) paintState(p *proposal) painted {
+	switch p.State {
+	case stateApproved, stateApplied:
+		return c.paint(green, stateLabel(p))
+	case statePending, stateIssued:
+		return c.paint(yellow, stateLabel(p))
+	}
+	return c.paint(red, stateLabel(p))
+}
+
+// shortTime drops the fraction of a second from a record's time.
+func shortTime(instant string) string {
+	whole, _, _ := strings.Cut(instant, ".")
+	return strings.Replace(whole, "T", " ", 1) + "Z"
+}
+
+func (c *console) printProposalList(proposals []*proposal) {
+	rows := [][]string{{"ID", "STATE", "CAPABILITY", "TENANT", "ROW", "PROPOSED"}}
+	for _, p := range proposals {
+		change := &p.Change
+		rows = append(rows, []string{p.ID, stateLabel(p), change.Action, change.Scope.TenantID, change.Scope.ObjectID, shortTime(change.CreatedAt)})
+	}
+	c.table(rows)
+}
+
+func (c *console) printProposal(p *proposal) {
+	change := &p.Change
+	var key []string
+	for _, part := range change.Source.PrimaryKey {
+		key = append(key, part.Column+" = "+part.Value.String())
+	}
+	version := change.Guards.ExpectedVersion
+	guard := version.Column + " is still " + version.Value.String()
+	if version.Column == rowHashColumn {
+		guard = "every column that was read is unchanged"
+	}
+	rows := [][]string{
+		{"", "Capability", change.Action},
+		{"", "Row", fmt.Sprintf("%s.%s in %s, %s", change.Source.Schema, change.Source.Table, change.Source.SourceID, joinNames(key))},
+		{"", "Tenant", change.Scope.TenantID},
+		{"", "Proposed", shortTime(change.CreatedAt) + " by " + change.Principal.ID},
+		{"", "Only if", guard},
+	}
+	if change.Writeback.Executor != executorSQL {
+		rows = append(rows, []string{"", "Executor", change.Writeback.Executor})
+	}
+	if role := change.Approval.RequiredRole; role != "" {
+		rows = append(rows, []string{"", "Role", role})
+	}
+	c.say("%s  %s", c.paint(bold, p.ID), c.paintState(p))
+	c.table(append(rows, []string{"", "Hash", p.hash()}))
+	c.say("")
+	for _, column := range sortedKeys(change.Patch) {
+		c.printChange(column, change.Before[column].String(), change.Patch[column].String())
+	}
+	c.say("")
+}
+
+func (c *console) printChange(column, before, proposed string) {
+	if before == proposed {
+		c.say("  %s\n      %s (unchanged)", column, before)
+		return
+	}
+	c.say("  %s\n    %s\n    %s", column, c.paint(red, "- "+before), c.paint(green, "+ "+proposed))
+}
+
+func (c *console) printEvidence(e *evidence) {
+	c.say("%s  %s read %s from %s as evidence %s\n  query %s", shortTime(e.CreatedAt), e.Principal, plural(e.RowCount, "row"), e.Table, e.ID, e.Fingerprint)
+	var rows [][]string
+	row, _ := parseJSON([]byte(e.Data))
+	for _, cell := range row.items {
+		rows = append(rows, []string{"", cell.name, cell.scalar.String()})
+	}
+	c.table(rows)
+}
+
+var eventPhrases = map[string]string{
+	eventCreated:        "proposed the change",
+	eventApproved:       "approved it",
+	eventRejected:       "rejected it",
+	eventJobIssued:      "exported it as a job",
+	eventStarted:        "passed every guard and began to commit",
+	eventNotApplied:     "found that nothing was written",
+	eventUnknown:        "could not tell whether it was written",
+	eventApplied:        "applied it",
+	eventAlreadyApplied: "found it already applied",
+	eventConflict:       "refused it: the row had changed",
+	eventFailed:         "could not apply it",
+}
+
+func (c *console) printEvents(p *proposal) {
+	for _, e := range p.Events {
+		line := e.Actor
+		if e.Payload.Identity != "" {
+			line += " (" + e.Payload.Identity + ")"
+		}
+		if line += " " + eventPhrases[e.Kind]; e.Payload.Reason != "" {
+			line += ": " + stringScalar(e.Payload.Reason).String()
+		}
+		if code := e.errorCode(); code != "" {
+			line += " [" + code + "]"
+		}
+		c.say("%s  %s", shortTime(e.CreatedAt), line)
+		if r := e.Payload.Receipt; r != nil {
+			c.say("  %s; receipt %s", describeReceipt(r), r.ReceiptHash)
+		}
+	}
+}
+
+func describeReceipt(r *executionReceipt) string {
+	text := plural(r.RowsAffected, "row") + " written"
+	if !r.NewVersion.isNull() && r.NewVersion != r.PreviousVersion {
+		text += fmt.Sprintf(", version %s -> %s", r.PreviousVersion, r.NewVersion)
+	}
+	return text
+}
+
+func (c *console) printOutcome(o applyOutcome) {
+	color := green
+	if o.fault != nil {
+		color = red
+	}
+	switch {
+	case o.status == statusDryRun:
+		c.say("%s  %s would be %s; nothing was changed", c.paint(color, o.status), o.proposalID, o.would)
+	case o.status == statusAlreadyApplied:
+		c.say("%s  %s: nothing more was written", c.paint(color, o.status), o.proposalID)
+	case o.receipt != nil:
+		c.say("%s  %s: %s", c.paint(color, o.status), o.proposalID, describeReceipt(o.receipt))
+	case o.proposalID != "":
+		c.say("%s  %s", c.paint(color, o.status), o.proposalID)
+	}
+}

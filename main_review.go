@@ -1,0 +1,274 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// This file holds the commands that list, decide on and apply proposals.
+
+func (inv *invocation) proposalFilter() (filter proposalFilter, err error) {
+	states := []string{""}
+	for _, state := range proposalStates {
+		states = append(states, string(state))
+	}
+	filter = proposalFilter{tenant: inv.value("tenant"), action: inv.value("capability"), object: inv.value("object")}
+	if filter.state, err = inv.choice("state", states...); err != nil {
+		return filter, err
+	}
+	if inv.has("since") {
+		since, err := inv.moment("since")
+		if filter.since = formatInstant(since); err != nil {
+			return filter, err
+		}
+	}
+	filter.limit, err = inv.number("limit", 50, 1, 10000)
+	return filter, err
+}
+
+func runProposalsList(inv *invocation) error {
+	filter, err := inv.proposalFilter()
+	if err != nil {
+		return err
+	}
+	return inv.listProposals(filter)
+}
+
+func (inv *invocation) listProposals(filter proposalFilter) error {
+	page := proposalPage{Proposals: []*proposal{}}
+	store, err := inv.openStore(nil)
+	if err == nil && inv.has("after") {
+		filter.after, err = store.resolveID(inv.value("after"))
+	}
+	if err == nil {
+		page, err = store.listProposals(filter)
+	}
+	switch {
+	case errors.Is(err, errNoStore):
+		inv.note("No proposals: %s. The MCP server makes it; name another with --store or --config.", err)
+	case err != nil:
+		return err
+	case len(page.Proposals) == 0 && !inv.has("json"):
+		inv.note("No proposals match. An agent makes them over MCP, and so does `%s propose`.", productName)
+	}
+	if inv.has("json") {
+		inv.printJSON(page)
+	} else if len(page.Proposals) > 0 {
+		inv.printProposalList(page.Proposals)
+	}
+	if page.Next != "" {
+		inv.note("There are more. For the next page, add --after %s", page.Next)
+	}
+	return nil
+}
+
+func runProposalsShow(inv *invocation) error {
+	_, p, err := inv.openProposal(nil)
+	if err != nil {
+		return err
+	}
+	if inv.has("json") {
+		inv.printJSON(recordOf(p))
+		return nil
+	}
+	inv.printProposal(p)
+	inv.printEvents(p)
+	inv.noteNext(p)
+	return nil
+}
+
+func (inv *invocation) noteNext(p *proposal) {
+	if p.State == statePending && p.Change.Mode == changeForReview {
+		inv.note("Next: %s", inv.again("proposals approve "+p.ID))
+	} else if p.allows(eventStarted) == nil {
+		inv.note("Next: %s", inv.again("apply "+p.ID))
+	}
+}
+
+func (inv *invocation) actor() string {
+	return strings.TrimSpace(strings.ToValidUTF8(inv.value("actor", os.Getenv("USER"), "local_operator"), "?"))
+}
+
+func (inv *invocation) runner() string {
+	return strings.ToValidUTF8(inv.value("runner", os.Getenv("SYNAPSOR_RUNNER_ID"), "local_runner"), "?")
+}
+
+// showAndConfirm puts the proposal in front of the person, beside any data on stdout.
+func (inv *invocation) showAndConfirm(p *proposal, question string) error {
+	if !inv.has("yes") || !inv.has("json") {
+		aside := inv.asides()
+		aside.printProposal(p)
+		aside.out.Flush()
+	}
+	return inv.confirm(question)
+}
+
+func (inv *invocation) printDecision(p *proposal, err error) error {
+	if err != nil {
+		return err
+	} else if inv.has("json") {
+		inv.printJSON(p)
+		return nil
+	}
+	inv.say("%s is %s", p.ID, inv.paintState(p))
+	inv.noteNext(p)
+	return nil
+}
+
+func runApprove(inv *invocation) error {
+	store, p, err := inv.openProposal(nil)
+	if err != nil {
+		return err
+	}
+	v := verdict{p.ID, inv.value("hash", p.hash()), inv.actor(), inv.value("reason")}
+	if err := checkApprovable(p, v.actor); err != nil {
+		return err
+	}
+	if err := inv.showAndConfirm(p, "Approve this change as "+v.actor+"?"); err != nil {
+		return err
+	}
+	return inv.printDecision(approveProposal(store, v))
+}
+
+func runReject(inv *invocation) error {
+	if !inv.has("reason") {
+		return errUsage.saying("a rejection needs --reason")
+	}
+	store, p, err := inv.openProposal(nil)
+	if err != nil {
+		return err
+	}
+	if err := p.allows(eventRejected); err != nil {
+		return err
+	}
+	if err := inv.showAndConfirm(p, "Reject this change?"); err != nil {
+		return err
+	}
+	return inv.printDecision(rejectProposal(store, verdict{p.ID, p.hash(), inv.actor(), inv.value("reason")}))
+}
+
+func runWritebackJob(inv *invocation) error {
+	seconds, err := strconv.Atoi(inv.value("lease-seconds", "300"))
+	if err != nil {
+		return errUsage.saying("--lease-seconds takes a whole number")
+	}
+	store, p, err := inv.openProposal(nil)
+	if err != nil {
+		return err
+	}
+	job, err := issueJob(store, p.ID, inv.value("project", "local"), inv.runner(), time.Duration(min(max(seconds, 15), 3600))*time.Second)
+	if err != nil {
+		return err
+	}
+	return inv.export(job, "writeback_job_id")
+}
+
+// export prints a document, or saves it when --output is given.
+func (inv *invocation) export(document any, marker string) error {
+	path := inv.value("output")
+	if path == "" {
+		inv.printJSON(document)
+	} else if err := writeExport(path, indentJSON(document), marker); err != nil {
+		return err
+	} else if inv.has("json") {
+		inv.printJSON(map[string]any{"ok": true, "output": path})
+	} else {
+		inv.say("wrote %s", path)
+	}
+	return nil
+}
+
+func runApply(inv *invocation) error {
+	if len(inv.operands)+len(inv.values["proposal"])+len(inv.values["job"]) != 1 {
+		return errUsage.saying("give exactly one of an ID, --proposal ID and --job FILE")
+	} else if inv.has("trust-job") && !inv.has("job") {
+		return errUsage.saying("--trust-job goes with --job")
+	}
+	dryRun, err := strconv.ParseBool(cmp.Or(os.Getenv("SYNAPSOR_DRY_RUN"), "false"))
+	if err != nil {
+		return errUsage.saying("SYNAPSOR_DRY_RUN must be true or false")
+	}
+	outcome := inv.apply(&applier{runner: inv.runner(), dryRun: dryRun || inv.has("dry-run")})
+	if inv.has("json") {
+		inv.printJSON(outcome)
+	} else {
+		inv.printOutcome(outcome)
+	}
+	if inv.has("result") && outcome.receipt != nil {
+		if err := writeExport(inv.value("result"), indentJSON(outcome.receipt.legacy()), "protocol_version"); err != nil && outcome.fault == nil {
+			return reported{asFault(err).saying("the change is %s, but its result could not be saved", outcome.status)}
+		}
+	}
+	if outcome.fault != nil {
+		return reported{outcome.fault}
+	}
+	return nil
+}
+
+func (inv *invocation) apply(a *applier) applyOutcome {
+	defer a.close()
+	var err error
+	if !inv.has("job") {
+		id := inv.value("proposal", inv.operands...)
+		if a.cfg, err = loadConfig(inv.configPath()); err == nil {
+			a.store, err = inv.openStore(a.cfg)
+		}
+		if err == nil {
+			id, err = a.store.resolveID(id)
+		}
+		if err != nil {
+			return notApplied("", err)
+		}
+		return a.applyProposal(inv.ctx, id)
+	}
+	job, err := readJobFile(inv.value("job"))
+	if err == nil {
+		a.cfg, err = inv.optionalConfig()
+	}
+	if err == nil {
+		a.store, err = inv.openStore(a.cfg)
+	}
+	if err != nil && !errors.Is(err, errNoStore) {
+		return notApplied("", err)
+	}
+	return a.applyJob(inv.ctx, job, inv.has("trust-job"))
+}
+
+func (inv *invocation) openReplay() (*replay, error) {
+	store, p, err := inv.openProposal(nil)
+	if err != nil {
+		return nil, err
+	}
+	return replayOf(store, p)
+}
+
+func runReplayShow(inv *invocation) error {
+	r, err := inv.openReplay()
+	if err != nil {
+		return err
+	} else if inv.has("json") {
+		inv.printJSON(r)
+		return nil
+	}
+	inv.printProposal(r.Proposal)
+	for _, e := range r.Evidence {
+		inv.printEvidence(e)
+	}
+	inv.printEvents(r.Proposal)
+	return nil
+}
+
+func runReplayExport(inv *invocation) error {
+	if !inv.has("output") {
+		return errUsage.saying("replay export needs --output")
+	}
+	r, err := inv.openReplay()
+	if err != nil {
+		return err
+	}
+	return inv.export(r, "replay_id")
+}

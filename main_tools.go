@@ -1,0 +1,233 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// This file holds the commands about the config and the tools.
+
+func runConfigValidate(inv *invocation) error {
+	var report configReport
+	document, err := readConfigDocument(inv.configPath())
+	if err == nil {
+		_, report = checkConfig(document)
+	} else if failure := asFault(err); inv.has("json") {
+		report = configReport{Errors: []violation{{Path: "$", Code: failure.code, Message: failure.Error()}}, Warnings: []violation{}}
+	}
+	if inv.has("json") {
+		inv.printJSON(report)
+	} else {
+		for _, v := range report.Errors {
+			inv.say("%s    %s [%s]", inv.paint(red, "error"), v, v.Code)
+		}
+		for _, v := range report.Warnings {
+			inv.say("%s  %s [%s]", inv.paint(yellow, "warning"), v, v.Code)
+		}
+	}
+	switch {
+	case err != nil:
+		return reported{asFault(err)}
+	case !report.OK:
+		return reported{errConfigInvalid.saying("%s has %s", inv.configPath(), plural(len(report.Errors), "error")).advising("Correct them; docs/config.md describes every key.")}
+	case !inv.has("json"):
+		inv.say("config valid: %s", inv.configPath())
+	}
+	return nil
+}
+
+// runConfigShow prints only a valid config, since an invalid one may hold a URL.
+func runConfigShow(inv *invocation) error {
+	if _, err := loadConfig(inv.configPath()); err != nil {
+		return err
+	}
+	document, err := readConfigDocument(inv.configPath())
+	if err != nil {
+		return err
+	}
+	inv.printJSON(redactConfig(document, inv.has("redacted")))
+	return nil
+}
+
+func runConfigSchema(inv *invocation) error {
+	_, err := inv.out.Write(schemaText("config.v1"))
+	return err
+}
+
+func (inv *invocation) underscores() (bool, error) {
+	style, err := inv.choice("tool-names", "dot", "underscore")
+	return style == "underscore", err
+}
+
+func runServe(inv *invocation) error {
+	underscores, err := inv.underscores()
+	if err != nil {
+		return err
+	}
+	cfg, err := loadConfig(inv.configPath())
+	if err != nil {
+		return err
+	}
+	if inv.has("read-only") {
+		cfg.Mode = modeReadOnly
+	}
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // if the client goes away, the ledger is still closed properly
+	return serveMCP(inv.ctx, cfg, serveOptions{inv.storePath(cfg), underscores}, os.Stdin, os.Stdout)
+}
+
+func runToolsPreview(inv *invocation) error {
+	underscores, err := inv.underscores()
+	if err != nil {
+		return err
+	}
+	cfg, err := loadConfig(inv.configPath())
+	if err != nil {
+		return err
+	}
+	preview := struct {
+		OK         bool             `json:"ok"`
+		ConfigPath string           `json:"config_path"`
+		StorePath  string           `json:"store_path"`
+		Exposed    []string         `json:"exposed_to_mcp"`
+		Withheld   []string         `json:"not_exposed_to_mcp"`
+		Checks     []boundaryCheck  `json:"checks"`
+		Tools      []toolDefinition `json:"tools"`
+	}{
+		ConfigPath: inv.configPath(), StorePath: inv.storePath(cfg), Exposed: []string{}, Checks: cfg.checkBoundary(), Tools: cfg.toolDefinitions(underscores),
+		Withheld: []string{"SQL", "approval", "apply", "database URLs", "write credentials", "the choice of tenant"},
+	}
+	preview.OK = !slices.ContainsFunc(preview.Checks, func(c boundaryCheck) bool { return !c.OK })
+	for _, tool := range preview.Tools {
+		preview.Exposed = append(preview.Exposed, tool.Name)
+	}
+	if inv.has("json") {
+		inv.printJSON(preview)
+	} else {
+		for i, tool := range cfg.toolDefinitions(false) {
+			inv.printTool(preview.Exposed[i], tool, cfg.capability(tool.Name))
+		}
+		inv.say("Never offered: %s.\n", joinNames(preview.Withheld))
+		for _, check := range preview.Checks {
+			inv.say("%s  %s: %s", inv.mark(check.OK), check.Name, check.Detail)
+		}
+	}
+	if !preview.OK {
+		return reported{errCheckFailed.saying("the tool list fails a boundary check")}
+	}
+	return nil
+}
+
+func (c *console) mark(ok bool) painted {
+	if ok {
+		return c.paint(green, "ok  ")
+	}
+	return c.paint(red, "FAIL")
+}
+
+func (c *console) printTool(name string, tool toolDefinition, capability *capability) {
+	c.say("%s\n  %s", c.paint(bold, name), tool.Description)
+	var rows [][]string
+	for _, name := range uniqueNames(tool.InputSchema.Required, sortedKeys(tool.InputSchema.Properties)) {
+		var limits []string
+		for _, rule := range toJSON(tool.InputSchema.Properties[name]).without("type").items {
+			limits = append(limits, rule.name+" "+string(marshal(rule)))
+		}
+		if !capability.requires(name) {
+			limits = append(limits, "optional")
+		}
+		rows = append(rows, []string{"", "takes", name, joinNames(append([]string{capability.Args[name].Type}, limits...))})
+	}
+	c.table(rows)
+	c.say("  shows  %s\n", joinNames(capability.VisibleColumns))
+}
+
+func runPropose(inv *invocation) error {
+	from, err := inv.exactlyOne("json", "input", "sample")
+	if err != nil {
+		return err
+	}
+	cfg, err := loadConfig(inv.configPath())
+	if err != nil {
+		return err
+	}
+	box := newToolbox(cfg, nil)
+	defer box.close()
+	t := box.tools[inv.operands[0]]
+	if t == nil {
+		return errToolNotFound.saying("there is no tool %s%s", quoteName(inv.operands[0]), suggestion(inv.operands[0], sortedKeys(box.tools)))
+	}
+	var arguments jsonValue
+	switch from {
+	case "json":
+		if arguments, err = parseJSON([]byte(inv.value("json"))); err != nil {
+			return errUsage.saying("--json takes the tool's arguments as a JSON object").because("%v", err)
+		}
+	case "input":
+		if arguments, err = readJSONFile(inv.value("input")); err != nil {
+			return errFile.because("%v", err)
+		}
+	default:
+		arguments = toJSON(t.sampleArguments())
+		inv.note("Sample arguments: %s", string(marshal(arguments)))
+	}
+	if box.store, err = createLedger(inv.storePath(cfg)); err != nil {
+		return err
+	}
+	payload, err := box.call(inv.ctx, t.Name, arguments, false)
+	if from == "sample" && errors.Is(err, errRowNotFound) {
+		err = errRowNotFound.advising("Put a real key into those arguments, and pass them with --json.")
+	}
+	if err = cmp.Or(err, box.store.close()); err != nil {
+		return err
+	}
+	result, _ := parseJSON(payload)
+	if inv.has("json") || !t.proposes() {
+		inv.printJSON(result)
+		return nil
+	}
+	id := result.get("proposal_id").text
+	inv.say("%s  %s", inv.paint(bold, id), result.get("status").text)
+	for _, column := range result.get("diff").items {
+		before := "(hidden)"
+		if old := column.member("before"); old != nil {
+			before = old.scalar.String()
+		}
+		inv.printChange(column.name, before, column.get("proposed").scalar.String())
+	}
+	inv.note("The database is unchanged. Next: %s", inv.again("proposals show "+id))
+	return nil
+}
+
+func runValidate(inv *invocation) error {
+	if inv.has("job") == (len(inv.operands) == 1) {
+		return errUsage.saying("give either a FILE or --job FILE")
+	}
+	document, err := readJSONFile(inv.value("job", inv.operands...))
+	schema := documentSchema(document)
+	switch {
+	case err != nil:
+		return errFile.because("%v", err)
+	case inv.has("job") || strings.HasPrefix(schema, "writeback-job"):
+		if _, err := parseJob(document); err != nil {
+			return err
+		}
+	case schema == "":
+		return errDocumentInvalid.because("it has no known schema_version or protocol_version")
+	default:
+		if found := checkSchema(schema, &document); found != nil {
+			return errDocumentInvalid.because("%s", joinViolations(found))
+		}
+	}
+	if inv.has("json") {
+		inv.printJSON(map[string]any{"ok": true, "schema": schema})
+	} else {
+		kind, _, _ := strings.Cut(strings.TrimPrefix(schema, "writeback-"), ".")
+		inv.say("%s valid", kind)
+	}
+	return nil
+}

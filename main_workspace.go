@@ -1,0 +1,64 @@
+package main
+
+import (
+	"errors"
+	"os"
+)
+
+// This file finds the config and the store that a command works on.
+
+func (inv *invocation) configPath() string {
+	return inv.value("config", os.Getenv("SYNAPSOR_MCP_CONFIG"), defaultConfigPath)
+}
+
+// optionalConfig gives an empty config when none was named and the usual one is not there.
+func (inv *invocation) optionalConfig() (*config, error) {
+	cfg, err := loadConfig(inv.configPath())
+	if errors.Is(err, errConfigMissing) && !inv.has("config") && inv.configPath() == defaultConfigPath {
+		return &config{dir: "."}, nil
+	}
+	return cfg, err
+}
+
+func (inv *invocation) storePath(cfg *config) string {
+	configured := cfg.Storage.SQLitePath
+	if configured != "" {
+		configured = resolvePath(cfg.dir, configured)
+	}
+	return inv.value("store", os.Getenv("SYNAPSOR_LOCAL_STORE"), configured, defaultStorePath)
+}
+
+// openStore opens an existing ledger until the command ends. Given no config, it reads one only if it needs it to find the store.
+func (inv *invocation) openStore(cfg *config) (store *ledger, err error) {
+	if cfg == nil && inv.value("store", os.Getenv("SYNAPSOR_LOCAL_STORE")) != "" {
+		cfg = new(config)
+	} else if cfg == nil {
+		if cfg, err = inv.optionalConfig(); err != nil {
+			return nil, err
+		}
+	}
+	if store, err = openLedger(inv.storePath(cfg)); err == nil {
+		inv.cleanups = append(inv.cleanups, func() { store.close() })
+	}
+	return store, err
+}
+
+// openProposal opens the ledger, and loads the proposal that the first operand names.
+func (inv *invocation) openProposal(cfg *config) (*ledger, *proposal, error) {
+	store, err := inv.openStore(cfg)
+	if err != nil {
+		return nil, nil, err
+	}
+	p, err := store.findProposal(inv.operands[0])
+	return store, p, err
+}
+
+// again spells a follow-up command with the same config and store.
+func (inv *invocation) again(words string) string {
+	for _, name := range []string{"config", "store"} {
+		if inv.has(name) {
+			words += " --" + name + " " + shellWord(inv.value(name))
+		}
+	}
+	return productName + " " + words
+}

@@ -1,0 +1,213 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+)
+
+// applier applies approved proposals. It keeps its connections between them.
+type applier struct {
+	cfg     *config
+	store   *ledger
+	runner  string
+	dryRun  bool
+	writers map[string]*writer
+}
+
+func (a *applier) close() {
+	for _, w := range a.writers {
+		w.close()
+	}
+}
+
+// applyOutcome is how an apply ended. It has a receipt, a fault, or both.
+type applyOutcome struct {
+	status     string
+	proposalID string
+	receipt    *executionReceipt
+	would      string // what a dry run found that a real apply would do
+	fault      *fault
+}
+
+// MarshalJSON gives the receipt where there is one.
+func (o applyOutcome) MarshalJSON() ([]byte, error) {
+	if o.receipt != nil {
+		return marshal(o.receipt), nil
+	}
+	report := struct {
+		Status     string `json:"status"`
+		ProposalID string `json:"proposal_id,omitempty"`
+		Would      string `json:"would_be,omitempty"`
+		Mutated    *bool  `json:"source_database_mutated"`
+		ErrorCode  string `json:"safe_error_code,omitempty"`
+		Error      *fault `json:"error,omitempty"`
+	}{Status: o.status, ProposalID: o.proposalID, Would: o.would, Error: o.fault}
+	if o.status != statusUnknown {
+		report.Mutated = new(false)
+	}
+	if o.fault != nil {
+		report.ErrorCode = o.fault.code
+	}
+	return marshal(report), nil
+}
+
+func notApplied(id string, err error) applyOutcome {
+	if errors.Is(err, errOutcomeUnknown) {
+		return applyOutcome{status: statusUnknown, proposalID: id, fault: asFault(err)}
+	}
+	return applyOutcome{status: statusNotApplied, proposalID: id, fault: asFault(err)}
+}
+
+// errRaced means that another apply moved the proposal while this one was at the source.
+var errRaced = errState.saying("another apply is at work on this proposal").advising("Run the same apply again.")
+
+// applyProposal applies a proposal once, however often it is called.
+func (a *applier) applyProposal(ctx context.Context, id string) applyOutcome {
+	for attempt := 1; ; attempt++ {
+		p, err := a.store.proposal(id)
+		if err != nil {
+			return notApplied(id, err)
+		}
+		outcome := a.attempt(ctx, p)
+		// A second attempt settles a lost COMMIT through its receipt, and sees what a rival did.
+		if outcome.fault == errRaced && attempt < 5 || outcome.status == statusUnknown && attempt == 1 {
+			continue
+		}
+		if outcome.status == statusNotApplied && p.State == stateUnknown && !a.dryRun && !a.settled(id) {
+			return notApplied(id, errOutcomeUnknown.because("an earlier apply got as far as COMMIT, and this one could not settle it: %v", outcome.fault))
+		}
+		return outcome
+	}
+}
+
+func (a *applier) settled(id string) bool {
+	p, err := a.store.proposal(id)
+	return err == nil && p.State != stateUnknown
+}
+
+func (a *applier) attempt(ctx context.Context, p *proposal) applyOutcome {
+	job := p.Change.job("", jobLease{})
+	if outcome, ended := a.recordedOutcome(p, job); ended {
+		return outcome
+	}
+	if err := checkApproved(p); err != nil {
+		return notApplied(p.ID, err)
+	}
+	capability, err := a.cfg.stillAllows(&p.Change)
+	if err != nil {
+		return notApplied(p.ID, err)
+	}
+	if a.cfg.executorFor(capability).Type != executorSQL {
+		return notApplied(p.ID, errConfigChanged.because("this version applies only through sql_update"))
+	}
+	// starts counts the applies that got as far as COMMIT. While it stands still, no rival can have written.
+	starts, started := len(p.eventsOf(eventStarted)), false
+	outcome := a.write(ctx, rowChange{
+		job: job, before: p.Change.Before, hashed: sortedKeys(p.Change.Before), advance: capability.advancesVersion(),
+		beforeCommit: func() error {
+			// A rejection that came in meanwhile fails this, and so rolls the change back.
+			_, err := a.store.decide(p.ID, func(d *decision) error {
+				starts = len(d.eventsOf(eventStarted)) + 1
+				return d.add(eventStarted, a.runner, eventPayload{})
+			})
+			started = err == nil
+			return err
+		},
+	})
+	if a.dryRun || outcome.receipt == nil && !started {
+		return outcome
+	}
+	return a.record(p.ID, outcome, starts)
+}
+
+// recordedOutcome answers from the ledger for a proposal whose apply has ended.
+func (a *applier) recordedOutcome(p *proposal, job *writebackJob) (outcome applyOutcome, ended bool) {
+	receipts := p.receipts()
+	if len(receipts) == 0 {
+		return outcome, false
+	}
+	last := receipts[len(receipts)-1]
+	outcome = applyOutcome{status: last.Status, proposalID: p.ID, receipt: last}
+	if p.State == stateApplied {
+		again := executionReceipt{Status: statusAlreadyApplied, PreviousVersion: last.PreviousVersion, NewVersion: last.NewVersion}
+		outcome.status, outcome.receipt = statusAlreadyApplied, again.sealed(job, a.runner)
+	} else {
+		outcome.fault = receiptFault(last)
+	}
+	return a.reported(outcome), true
+}
+
+func receiptFault(receipt *executionReceipt) *fault {
+	if known := faultsByCode[receipt.SafeErrorCode]; known != nil {
+		return known
+	}
+	return errDatabase
+}
+
+// reported withholds the receipt from a dry run, which has none.
+func (a *applier) reported(outcome applyOutcome) applyOutcome {
+	if a.dryRun && outcome.receipt != nil {
+		outcome.status, outcome.would, outcome.receipt = statusDryRun, outcome.status, nil
+	}
+	return outcome
+}
+
+// write runs the guarded write. Only a verdict on the change itself gets a receipt:
+// any other fault says nothing about the change, and leaves its approval standing.
+func (a *applier) write(ctx context.Context, change rowChange) applyOutcome {
+	job, source := change.job, change.job.RunnerScope.SourceID
+	if a.writers[source] == nil {
+		at, err := a.cfg.writeAddress(source, job.Engine)
+		if err != nil {
+			return notApplied(job.ProposalID, err)
+		}
+		if a.writers == nil {
+			a.writers = map[string]*writer{}
+		}
+		a.writers[source] = &writer{at: at, timeout: timeoutOf(a.cfg.Sources[source].TimeoutMS)}
+	}
+	change.dryRun = a.dryRun
+	receipt, err := a.writers[source].apply(ctx, change)
+	outcome := applyOutcome{proposalID: job.ProposalID}
+	switch {
+	case isAny(err, errVersionConflict, errRowNotFound):
+		receipt.Status = statusConflict
+	case isAny(err, errRefusedValue, errValueMisfit, errReadBack, errManyRows):
+		receipt.Status, receipt.NewVersion = statusFailed, scalar{}
+	case err != nil:
+		return notApplied(job.ProposalID, err)
+	}
+	if err != nil {
+		outcome.fault = asFault(err)
+		receipt.SafeErrorCode, receipt.RowsAffected, receipt.SourceDatabaseMutated = outcome.fault.code, 0, false
+	}
+	outcome.status, outcome.receipt = receipt.Status, receipt.sealed(job, a.runner)
+	return a.reported(outcome)
+}
+
+// record puts an outcome in the ledger. That a change was written is always
+// recorded; that it was not, only if no rival has since got as far as COMMIT.
+func (a *applier) record(id string, outcome applyOutcome, starts int) applyOutcome {
+	written := slices.Contains([]string{statusApplied, statusAlreadyApplied}, outcome.status)
+	_, err := a.store.decide(id, func(d *decision) error {
+		kind, payload := "writeback_"+outcome.status, eventPayload{Receipt: outcome.receipt}
+		if outcome.receipt == nil {
+			payload.ErrorCode = outcome.fault.code
+		}
+		switch {
+		case outcome.status == statusAlreadyApplied && d.State == stateApplied:
+			return nil
+		case !written && (len(d.eventsOf(eventStarted)) != starts || d.allows(kind) != nil):
+			return errRaced
+		}
+		return d.add(kind, a.runner, payload)
+	})
+	switch {
+	case err == nil || outcome.status == statusUnknown:
+		return outcome
+	case written:
+		return notApplied(id, errOutcomeUnknown.saying("the change is in the database, but the ledger could not record that").because("%v", err))
+	}
+	return notApplied(id, err)
+}

@@ -1,0 +1,74 @@
+package main
+
+import "slices"
+
+// stillAllows checks a proposal against today's config, which may have been
+// tightened since, and returns the capability that it belongs to.
+func (cfg *config) stillAllows(change *changeSet) (*capability, error) {
+	refuse := errConfigChanged.because
+	c := cfg.capability(change.Action)
+	if cfg.Mode != modeReview {
+		return nil, refuse("its mode is %s, not review", cfg.Mode)
+	} else if c == nil || !c.proposes() {
+		return nil, refuse("it has no proposal capability %s", change.Action)
+	}
+	who := identity{change.Scope.TenantID, change.Principal.ID, change.Principal.Source}
+	today := cfg.changeSet(c, who, change.Source.PrimaryKey, change.Before, change.Patch)
+	key, _ := change.Source.PrimaryKey.split()
+	switch {
+	case !sameJSON(toJSON(today.Source), toJSON(change.Source)) || !slices.Equal(key, c.Target.PrimaryKey) || today.Scope.ObjectID != change.Scope.ObjectID:
+		return nil, refuse("%s has another source, table or key", c.Name)
+	case today.Guards.Tenant != change.Guards.Tenant:
+		return nil, refuse("%s has another tenant column", c.Name)
+	case today.Guards.ExpectedVersion != change.Guards.ExpectedVersion:
+		return nil, refuse("%s has another conflict guard", c.Name)
+	case today.Writeback != change.Writeback:
+		return nil, refuse("%s has another executor", c.Name)
+	}
+	for _, column := range c.guardedColumns(sortedKeys(change.Patch)) {
+		if _, ok := change.Before[column]; !ok {
+			return nil, refuse("%s now guards %s, whose old value the proposal lacks", c.Name, column)
+		}
+	}
+	if err := c.allowsPatch(change.Patch, change.Before); err != nil {
+		return nil, err
+	}
+	return c, c.couldBind(change)
+}
+
+// allowsPatch checks the columns and the limits on their values.
+func (c *capability) allowsPatch(patch, before cells) error {
+	for _, column := range sortedKeys(patch) {
+		if !slices.Contains(c.AllowedColumns, column) {
+			return errConfigChanged.because("%s may not write %s", c.Name, column)
+		}
+	}
+	if err := c.checkPatch(patch, before); err != nil {
+		return errConfigChanged.because("%v", err)
+	}
+	return nil
+}
+
+// couldBind checks that a call to the tool could still ask for this patch.
+func (c *capability) couldBind(change *changeSet) error {
+	for _, column := range uniqueNames(sortedKeys(change.Patch), sortedKeys(c.Patch)) {
+		value, patched := change.Patch[column]
+		if asked, respelt := change.Evidence.Requested[column]; respelt {
+			value = asked
+		}
+		binding, ok := c.Patch[column]
+		switch {
+		case !patched:
+			ok = binding.FromArg != "" && !c.requires(binding.FromArg)
+		case binding.FromArg == "":
+			ok = ok && sameJSON(jsonValue{scalar: binding.Fixed}, jsonValue{scalar: value})
+		default:
+			_, err := c.Args[binding.FromArg].check(binding.FromArg, value)
+			ok = err == nil
+		}
+		if !ok {
+			return errConfigChanged.because("%s could no longer propose that for %s", c.Name, column)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+)
+
+// applyJob applies a job file. When the ledger knows its proposal, the file only
+// says which one: what is written is rebuilt from the ledger, and trust changes nothing.
+func (a *applier) applyJob(ctx context.Context, job *writebackJob, trust bool) applyOutcome {
+	p, err := (*proposal)(nil), error(errProposalNotFound)
+	if a.store != nil {
+		p, err = a.store.proposal(job.ProposalID)
+	}
+	switch {
+	case errors.Is(err, errProposalNotFound) && trust:
+		return a.applyTrustedJob(ctx, job)
+	case errors.Is(err, errProposalNotFound):
+		err = errJobUnknown
+	case err == nil && a.cfg.Capabilities == nil:
+		err = errConfigMissing.saying("a job from the ledger is checked against the config, and there is none")
+	case err == nil:
+		err = checkIssued(p, job)
+	}
+	if err != nil {
+		return notApplied(job.ProposalID, err)
+	}
+	return a.applyProposal(ctx, p.ID)
+}
+
+// checkIssued refuses a job that differs in any field from every one that the ledger handed out.
+func checkIssued(p *proposal, job *writebackJob) error {
+	given, differs := toJSON(job), []string(nil)
+	for _, e := range p.eventsOf(eventJobIssued) {
+		if e.Payload.Lease == nil {
+			continue
+		}
+		issued := toJSON(p.Change.job(e.Payload.Project, *e.Payload.Lease))
+		differs = slices.DeleteFunc(issued.names(), func(name string) bool { return sameJSON(issued.get(name), given.get(name)) })
+		if len(differs) > 0 {
+			continue
+		}
+		if (p.State == stateIssued || p.State == stateApproved) && job.Lease.ExpiresAt < nowInstant() {
+			return errLeaseExpired
+		}
+		return nil
+	}
+	if differs == nil {
+		return errJobEdited.because("it has issued none for %s", p.ID)
+	}
+	return errJobEdited.because("look at %s", joinNames(differs))
+}
+
+// applyTrustedJob applies a job on the operator's word. The receipt in the source is its only record.
+func (a *applier) applyTrustedJob(ctx context.Context, job *writebackJob) applyOutcome {
+	change := rowChange{job: job, advance: true, beforeCommit: func() error { return nil }}
+	if a.cfg.Capabilities != nil {
+		c, err := a.cfg.capabilityForJob(job)
+		if err != nil {
+			return notApplied(job.ProposalID, err)
+		}
+		change.advance, change.hashed = c.advancesVersion(), c.guardedColumns(sortedKeys(job.Patch))
+		change.checkRow = func(row cells) error { return c.allowsPatch(job.Patch, row) }
+	} else if job.ConflictGuard.Kind == guardByHash {
+		return notApplied(job.ProposalID, errConfigMissing.saying("only the config says which columns a row_hash covers, and there is none"))
+	}
+	outcome := a.write(ctx, change)
+	if outcome.status == statusUnknown {
+		if again := a.write(ctx, change); again.receipt != nil {
+			return again
+		}
+	}
+	return outcome
+}
+
+// capabilityForJob finds a capability that could have led to the job.
+func (cfg *config) capabilityForJob(job *writebackJob) (*capability, error) {
+	key, _ := job.Target.PrimaryKey.split()
+	_, sourceKnown := cfg.Sources[job.RunnerScope.SourceID]
+	err := error(errConfigChanged.because("no SQL capability in review mode has the job's table, key, tenant column and conflict guard"))
+	for i := range cfg.Capabilities {
+		c := &cfg.Capabilities[i]
+		if cfg.Mode != modeReview || !c.proposes() || cfg.executorFor(c).Type != executorSQL ||
+			sourceKnown && c.Source != job.RunnerScope.SourceID || cfg.Sources[c.Source].Engine != job.Engine ||
+			c.Target.Schema != job.Target.Schema || c.Target.Table != job.Target.Table || !slices.Equal(key, c.Target.PrimaryKey) ||
+			c.tenantColumn() != job.TenantGuard.Column || c.ConflictGuard.Column != job.ConflictGuard.Column {
+			continue
+		}
+		if err = c.allowsPatch(job.Patch, nil); err == nil {
+			return c, nil
+		}
+	}
+	return nil, err
+}

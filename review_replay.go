@@ -1,0 +1,44 @@
+package main
+
+// proposalRecord is a proposal with all that has happened to it.
+type proposalRecord struct {
+	Proposal *proposal       `json:"proposal"`
+	Events   []event         `json:"events"`
+	Receipts []storedReceipt `json:"receipts"`
+}
+
+type storedReceipt struct {
+	WritebackJobID string            `json:"writeback_job_id"`
+	ProposalID     string            `json:"proposal_id"`
+	RunnerID       string            `json:"runner_id"`
+	Status         string            `json:"status"`
+	IdempotencyKey string            `json:"idempotency_key"`
+	Mutated        bool              `json:"source_database_mutated"`
+	Receipt        *executionReceipt `json:"receipt"`
+	CreatedAt      string            `json:"created_at"`
+}
+
+func recordOf(p *proposal) proposalRecord {
+	record := proposalRecord{p, p.Events, []storedReceipt{}}
+	for _, r := range p.receipts() {
+		record.Receipts = append(record.Receipts, storedReceipt{r.WritebackJobID, r.ProposalID, r.RunnerID, r.Status, r.IdempotencyKey, r.SourceDatabaseMutated, r, r.ExecutedAt})
+	}
+	return record
+}
+
+// replay adds what the proposer saw.
+type replay struct {
+	ID string `json:"replay_id"`
+	proposalRecord
+	QueryAudit  []queryAudit `json:"query_audit"`
+	Evidence    []*evidence  `json:"evidence"`
+	GeneratedAt string       `json:"generated_at"`
+}
+
+func replayOf(store *ledger, p *proposal) (*replay, error) {
+	cited, err := store.citedEvidence(p)
+	if err != nil {
+		return nil, err
+	}
+	return &replay{"replay_" + p.ID, recordOf(p), []queryAudit{cited.queryAudit}, []*evidence{cited}, nowInstant()}, nil
+}

@@ -1,0 +1,188 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+const (
+	demoURLEnv   = "DEMO_DATABASE_URL"
+	demoURL      = "sqlite://app.db" // beside the config
+	demoRead     = "billing.inspect_invoice"
+	demoPropose  = "billing.propose_late_fee_waiver"
+	demoMarker   = ".countersign-demo"
+	demoReviewer = "demo_reviewer"
+)
+
+// demo is a workspace with an embedded database, and an MCP server running on it as a child process.
+type demo struct {
+	ctx     context.Context
+	dir     string
+	app     *link // stands in for the application that owns the database
+	agent   *mcpClient
+	applier applier
+	pending string // the proposal that the steps are working on
+}
+
+// makeDemoDir never reuses a folder, and empties only one that an earlier demo made.
+func makeDemoDir(wanted string, replace bool) (string, error) {
+	if _, err := os.Stat(filepath.Join(wanted, demoMarker)); err == nil && replace {
+		if err := os.RemoveAll(wanted); err != nil {
+			return "", errFile.because("%v", err)
+		}
+	}
+	wanted = filepath.Clean(wanted)
+	dir := wanted
+	for n := 2; ; n++ {
+		if entries, _ := os.ReadDir(dir); len(entries) == 0 {
+			break
+		}
+		dir = fmt.Sprintf("%s-%d", wanted, n)
+	}
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return "", errFile.because("%v", err)
+	}
+	for name, content := range map[string][]byte{demoMarker: nil, "app.db": nil, defaultConfigPath: fixture("demo/" + defaultConfigPath)} {
+		if err := writeFile(filepath.Join(dir, name), content, 0o600); err != nil {
+			return "", err
+		}
+	}
+	return dir, nil
+}
+
+func (d *demo) configPath() string { return filepath.Join(d.dir, defaultConfigPath) }
+
+func (d *demo) start() error {
+	os.Setenv(demoURLEnv, demoURL)
+	cfg, err := loadConfig(d.configPath())
+	if err != nil {
+		return err
+	}
+	at, _ := parseAddress(demoURL, cfg.dir)
+	if d.app, err = openLink(d.ctx, at, defaultTimeout, true); err != nil {
+		return err
+	}
+	if _, err := d.app.exec(d.ctx, string(fixture("demo/app.sql"))); err != nil {
+		return err
+	}
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	if d.agent, err = startMCPClient(d.ctx, []string{self, "mcp", "serve", "--config", d.configPath()}, childEnvironment(demoURLEnv)); err != nil {
+		return err
+	}
+	d.applier = applier{cfg: cfg, runner: "demo_runner"}
+	d.applier.store, err = openLedger(resolvePath(cfg.dir, cfg.Storage.SQLitePath))
+	return err
+}
+
+func (d *demo) close() {
+	if d.agent != nil {
+		d.agent.close()
+	}
+	if d.app != nil {
+		d.app.close()
+	}
+	if d.applier.close(); d.applier.store != nil {
+		d.applier.store.close()
+	}
+}
+
+// demoStep does something for real, and returns what it observed. It fails if that is not what its title says.
+type demoStep struct {
+	title string
+	run   func() (observed string, err error)
+}
+
+func (d *demo) steps() []demoStep {
+	return []demoStep{
+		{"The agent connects over MCP and gets two reviewed tools: no SQL, no approval, no commit", func() (string, error) {
+			listed, err := d.agent.request("tools/list", "{}")
+			var names []string
+			for _, tool := range listed.get("tools").items {
+				names = append(names, tool.get("name").text)
+			}
+			return joinNames(names), cmp.Or(err, expect(len(names) == 2))
+		}},
+		{"It reads an invoice. The read is recorded, and the card column is not shown", func() (string, error) {
+			result, err := d.agent.callTool(demoRead, `{"invoice_id":"INV-3001"}`)
+			data := result.get("data")
+			return string(marshal(data)), cmp.Or(err, expect(data.member("id") != nil && data.member("card_last_four") == nil))
+		}},
+		{"It asks for another tenant's invoice, which looks as if it did not exist", func() (string, error) {
+			result, err := d.agent.callTool(demoRead, `{"invoice_id":"INV-9001"}`)
+			return result.get("code").text, cmp.Or(err, expect(result.get("code").text == errRowNotFound.code))
+		}},
+		{"It proposes to waive the late fee. The database does not change", func() (string, error) {
+			diff, err := d.propose("INV-3001", "first late payment in two years")
+			fee, unread := d.fee("INV-3001")
+			return diff + "; late_fee_cents is still " + fee, cmp.Or(err, unread, expect(fee == "5500"))
+		}},
+		{"Without an approval, apply refuses", func() (string, error) { return d.apply("INV-3001", statusNotApplied, "5500") }},
+		{"A person approves that exact change, outside the model", d.approve},
+		{"Apply locks the row, checks every guard, and writes", func() (string, error) { return d.apply("INV-3001", statusApplied, "0") }},
+		{"A retry writes nothing", func() (string, error) { return d.apply("INV-3001", statusAlreadyApplied, "0") }},
+		{"A second waiver is approved, but the application changes that row first, so apply refuses it", func() (string, error) {
+			_, err := d.propose("INV-3002", "customer asked")
+			if err == nil {
+				_, err = d.approve()
+			}
+			if err == nil {
+				_, err = d.app.exec(d.ctx, "UPDATE invoices SET status = 'disputed', updated_at = CURRENT_TIMESTAMP WHERE id = 'INV-3002'")
+			}
+			if err != nil {
+				return "", err
+			}
+			return d.apply("INV-3002", statusConflict, "4200")
+		}},
+		{"A third proposal waits for you", func() (string, error) { return d.propose("INV-3003", "bank holiday delayed the transfer") }},
+	}
+}
+
+func expect(ok bool) error {
+	if ok {
+		return nil
+	}
+	return errors.New("the step did not end as it should")
+}
+
+func (d *demo) propose(invoice, reason string) (string, error) {
+	result, err := d.agent.callTool(demoPropose, string(marshal(map[string]string{"invoice_id": invoice, "reason": reason})))
+	d.pending = result.get("proposal_id").text
+	fee := result.get("diff").get("late_fee_cents")
+	return fmt.Sprintf("%s would take late_fee_cents from %s to %s", d.pending, fee.get("before").text, fee.get("proposed").text), cmp.Or(err, expect(d.pending != ""))
+}
+
+func (d *demo) approve() (string, error) {
+	p, err := d.applier.store.proposal(d.pending)
+	if err == nil {
+		p, err = approveProposal(d.applier.store, verdict{id: p.ID, hash: p.hash(), actor: demoReviewer, reason: "within policy"})
+	}
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprintf("%s by %s, bound to %s", p.State, demoReviewer, p.hash()), nil
+}
+
+func (d *demo) apply(invoice, wantStatus, wantFee string) (string, error) {
+	outcome := d.applier.applyProposal(d.ctx, d.pending)
+	observed := outcome.status
+	if outcome.fault != nil {
+		observed += " [" + outcome.fault.code + "]"
+	}
+	fee, err := d.fee(invoice)
+	return observed + "; late_fee_cents is " + fee, cmp.Or(err, expect(outcome.status == wantStatus && fee == wantFee))
+}
+
+func (d *demo) fee(invoice string) (string, error) {
+	rows, err := d.app.queryTexts(d.ctx, "SELECT late_fee_cents FROM invoices WHERE id = ?", invoice)
+	if err != nil {
+		return "", err
+	}
+	return rows[0][0], nil
+}
