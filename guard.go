@@ -12,6 +12,7 @@ import (
 	"io"
 	"net"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -56,6 +57,9 @@ type link struct {
 	// statements holds prepared statements. It is nil where a pooler may hand
 	// the next statement to another server session.
 	statements map[string]driver.Stmt
+
+	cancelling sync.Mutex // held while a request to cancel is on its way to PostgreSQL
+	closed     bool
 }
 
 const (
@@ -83,17 +87,18 @@ func (l *link) dial(ctx context.Context, network, address string) (net.Conn, err
 	}
 	deadline, _ := ctx.Deadline()
 	socket.SetDeadline(deadline)
-	if l.conn == nil { // later dials only carry a request to cancel
-		if l.socket != nil {
-			l.socket.Close()
-		}
-		l.socket = socket
+	if l.socket != nil { // the driver is trying again without TLS
+		l.socket.Close()
 	}
+	l.socket = socket
 	return socket, nil
 }
 
 // close also rolls back whatever is open.
 func (l *link) close() {
+	l.cancelling.Lock()
+	defer l.cancelling.Unlock()
+	l.closed = true
 	if l.socket != nil {
 		defer l.socket.Close()
 	} else {

@@ -10,6 +10,8 @@ import (
 	"os/user"
 	"strconv"
 	"strings"
+	"sync"
+	"time"
 
 	"github.com/lib/pq"
 )
@@ -31,8 +33,36 @@ type pqDialer struct {
 	link *link
 }
 
+// DialContext is called again, in the background, to cancel a query. The link does
+// not close until that is over: PgBouncer 1.18 crashes if the process leaves midway.
 func (d pqDialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
-	return d.link.dial(ctx, network, address)
+	l := d.link
+	if l.conn == nil {
+		return l.dial(ctx, network, address)
+	}
+	l.cancelling.Lock()
+	socket, err := net.Conn(nil), net.ErrClosed
+	if !l.closed {
+		socket, err = (&net.Dialer{Timeout: cancelWait}).DialContext(ctx, network, address)
+	}
+	if err != nil {
+		l.cancelling.Unlock()
+		return nil, err
+	}
+	socket.SetDeadline(time.Now().Add(cancelWait))
+	return cancelSocket{socket, sync.OnceFunc(l.cancelling.Unlock)}, nil
+}
+
+const cancelWait = 2 * time.Second
+
+type cancelSocket struct {
+	net.Conn
+	done func()
+}
+
+func (s cancelSocket) Close() error {
+	defer s.done()
+	return s.Conn.Close()
 }
 
 // connectPostgres builds the driver's settings from the URL alone, so that no PG*
