@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -136,7 +137,24 @@ func describeMySQL(ctx context.Context, l *link, schema, name string) (*table, e
 		c.setMySQLType(row[1], row[6], sizes[0], sizes[1], sizes[2], sizes[3], sizes[4])
 		t.columns = append(t.columns, c)
 	}
+	if err == nil && l.mariadb && slices.ContainsFunc(t.columns, func(c *column) bool { return c.typeName == "longtext" }) {
+		err = markMariaDBJSON(ctx, l, t)
+	}
 	return t, err
+}
+
+// markMariaDBJSON finds the JSON columns, which MariaDB lists as longtext with a check that only SHOW reveals.
+func markMariaDBJSON(ctx context.Context, l *link, t *table) error {
+	created, err := l.queryTexts(ctx, "SHOW CREATE TABLE "+l.tableName(t))
+	if errors.Is(err, errDenied) { // then the check itself refuses a bad value, at apply
+		return nil
+	}
+	for _, c := range t.columns {
+		if err == nil && strings.Contains(created[0][1], "CHECK (json_valid("+l.name(c.name)+"))") {
+			c.kind, c.typeName, c.probe = kindOther, "json", "SELECT IF(JSON_VALID(value), value, NULL), ? FROM (SELECT ? AS value) given"
+		}
+	}
+	return err
 }
 
 var (
