@@ -118,7 +118,7 @@ func (c *configCheck) sources(written jsonValue) {
 	for _, member := range written.items {
 		path, source := "$.sources."+member.name, c.cfg.Sources[member.name]
 		// A SQLite URL is a path and no credential; the MCP server opens it read-only.
-		if writeVariables[source.ReadURLEnv] && source.Engine != engineSQLite {
+		if writeVariables[source.ReadURLEnv] && source.Engine != engineSQLite && source.Engine != "" {
 			c.fail(path+".read_url_env", "SHARED_CREDENTIAL", "is also a write_url_env, and the MCP server must never hold a write credential")
 		}
 		if source.WriteURLEnv == "" && c.cfg.Mode == modeReview {

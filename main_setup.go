@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 )
 
@@ -26,7 +27,7 @@ func runDemo(inv *invocation) error {
 		}
 	}
 	program := shellWord(os.Args[0])
-	if strings.Contains(program, "go-build") { // a binary that `go run` made, and may delete
+	if strings.Contains(program, "go-build") && filepath.Base(program) == productName { // a binary that `go run` made, and may delete
 		program = "go run ."
 	}
 	inv.say("\nThe workspace is in %s. Try these next:\n", dir)

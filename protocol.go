@@ -4,6 +4,7 @@
 package main
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/hex"
 	"encoding/json"
@@ -188,7 +189,7 @@ type executionReceipt struct {
 
 // sealed completes a receipt whose outcome fields are set.
 func (r executionReceipt) sealed(job *writebackJob, runner string) *executionReceipt {
-	r.SchemaVersion, r.RunnerID, r.ExecutedAt = receiptVersion, runner, nowInstant()
+	r.SchemaVersion, r.RunnerID, r.ExecutedAt = receiptVersion, runner, cmp.Or(r.ExecutedAt, nowInstant())
 	r.WritebackJobID, r.ProposalID, r.IdempotencyKey = job.WritebackJobID, job.ProposalID, job.IdempotencyKey
 	r.ReceiptHash = toJSON(r).without("receipt_hash").canonicalHash()
 	return &r

@@ -39,7 +39,7 @@ type jsonValue struct {
 }
 
 // member returns the named member, or nil.
-func (v *jsonValue) member(name string) *jsonValue {
+func (v jsonValue) member(name string) *jsonValue {
 	if v.kind == jsonObject {
 		for i := range v.items {
 			if v.items[i].name == name {

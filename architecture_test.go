@@ -1,0 +1,199 @@
+package main
+
+import (
+	"go/ast"
+	"go/importer"
+	"go/parser"
+	"go/token"
+	"go/types"
+	"io"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+)
+
+// families is the order of docs/architecture.md. A family may use only those before it.
+var families = []string{"protocol", "config", "process", "store", "guard", "handlers", "mcp", "review", "setup", "bench", "main"}
+
+// declaration is a top-level function, method, variable, constant or type.
+type declaration struct {
+	name, file string
+	uses       map[*declaration]bool
+}
+
+func (d *declaration) family() int {
+	name, _, _ := strings.Cut(strings.TrimSuffix(d.file, ".go"), "_")
+	return slices.Index(families, name)
+}
+
+// useGraph counts any mention as a use, called or not. Mentioning a type also uses
+// its exported methods, which the standard library may call through an interface.
+// Our own interfaces have exported methods only, which the test checks.
+var useGraph = sync.OnceValues(func() (map[string]*declaration, error) {
+	listed, err := exec.Command("go", "list", "-export", "-deps", "-f", "{{.ImportPath}}={{.Export}}", ".").Output()
+	if err != nil {
+		return nil, err
+	}
+	exports := map[string]string{}
+	for _, line := range strings.Split(string(listed), "\n") {
+		path, file, _ := strings.Cut(line, "=")
+		exports[path] = file
+	}
+	sources, err := exec.Command("go", "list", "-f", `{{join .GoFiles " "}}`, ".").Output()
+	if err != nil {
+		return nil, err
+	}
+	set, info := token.NewFileSet(), &types.Info{Defs: map[*ast.Ident]types.Object{}, Uses: map[*ast.Ident]types.Object{}}
+	var files []*ast.File
+	for _, name := range strings.Fields(string(sources)) {
+		file, err := parser.ParseFile(set, name, nil, 0)
+		if err != nil {
+			return nil, err
+		}
+		files = append(files, file)
+	}
+	checker := types.Config{Importer: importer.ForCompiler(set, "gc", func(path string) (io.ReadCloser, error) { return os.Open(exports[path]) })}
+	own, err := checker.Check("main", set, files, info)
+	if err != nil {
+		return nil, err
+	}
+
+	byName, byObject, bodies := map[string]*declaration{}, map[types.Object]*declaration{}, map[*declaration]ast.Node{}
+	declare := func(name *ast.Ident, body ast.Node) {
+		d := &declaration{name: name.Name, file: set.Position(name.Pos()).Filename, uses: map[*declaration]bool{}}
+		if function, ok := info.Defs[name].(*types.Func); ok {
+			d.name = strings.NewReplacer("main.", "", "(", "", "*", "", ")", "").Replace(function.FullName())
+		}
+		byName[d.name], byObject[info.Defs[name]], bodies[d] = d, d, body
+	}
+	for _, file := range files {
+		for _, top := range file.Decls {
+			if function, ok := top.(*ast.FuncDecl); ok {
+				declare(function.Name, function)
+				continue
+			}
+			for _, spec := range top.(*ast.GenDecl).Specs {
+				if named, ok := spec.(*ast.TypeSpec); ok {
+					declare(named.Name, named)
+				} else if value, ok := spec.(*ast.ValueSpec); ok {
+					for _, name := range value.Names {
+						declare(name, value)
+					}
+				}
+			}
+		}
+	}
+	for d, body := range bodies {
+		ast.Inspect(body, func(node ast.Node) bool {
+			name, _ := node.(*ast.Ident)
+			used := info.Uses[name]
+			if function, ok := used.(*types.Func); ok {
+				used = function.Origin()
+			}
+			if target := byObject[used]; target != nil {
+				d.uses[target] = true
+			} else if used != nil && used.Pkg() != nil && (used.Pkg() != own || used.Name() == "WriteURLEnv") {
+				outside := used.Pkg().Path() + "." + used.Name()
+				if byName[outside] == nil {
+					byName[outside] = &declaration{name: outside}
+				}
+				d.uses[byName[outside]] = true
+			}
+			if methods, ok := node.(*ast.InterfaceType); ok {
+				for _, method := range methods.Methods.List {
+					if len(method.Names) > 0 && !method.Names[0].IsExported() {
+						err = errInternal.because("%s has an unexported interface method, which this test cannot follow", d.name)
+					}
+				}
+			}
+			return true
+		})
+		if receiver, method, ok := strings.Cut(d.name, "."); ok && token.IsExported(method) {
+			byName[strings.Split(receiver, "[")[0]].uses[d] = true
+		}
+	}
+	return byName, err
+})
+
+func loadUseGraph(t *testing.T) map[string]*declaration {
+	t.Parallel()
+	graph, err := useGraph()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return graph
+}
+
+func TestFamiliesUseOnlyThoseAboveThem(t *testing.T) {
+	for _, d := range loadUseGraph(t) {
+		if d.file != "" && d.family() < 0 {
+			t.Errorf("%s belongs to no family", d.file)
+		}
+		for used := range d.uses {
+			if used.family() > d.family() {
+				t.Errorf("%s (%s) uses %s (%s), which comes later", d.name, d.file, used.name, used.file)
+			}
+		}
+	}
+}
+
+// route returns the shortest chain of uses from a declaration to a forbidden one, or "".
+func route(from *declaration, forbidden func(*declaration) bool) string {
+	paths := map[*declaration]string{from: from.name}
+	for queue := []*declaration{from}; len(queue) > 0; queue = queue[1:] {
+		if forbidden(queue[0]) {
+			return paths[queue[0]] + " (" + queue[0].file + ")"
+		}
+		for _, next := range slices.SortedFunc(maps.Keys(queue[0].uses), func(a, b *declaration) int { return strings.Compare(a.name, b.name) }) {
+			if paths[next] == "" {
+				paths[next], queue = paths[queue[0]]+" -> "+next.name, append(queue, next)
+			}
+		}
+	}
+	return ""
+}
+
+func TestPromise1ServerCannotReachAuthority(t *testing.T) {
+	graph := loadUseGraph(t)
+	inFiles := func(pattern string) func(*declaration) bool {
+		return func(d *declaration) bool { matched, _ := filepath.Match(pattern, d.file); return matched }
+	}
+	named := func(names ...string) func(*declaration) bool {
+		return func(d *declaration) bool { return slices.Contains(names, d.name) }
+	}
+	for authority, forbidden := range map[string]func(*declaration) bool{
+		"a change of a proposal's state": inFiles("store_decide*.go"),
+		"the SQL that changes a state":   named("sqlUpdateProposal"),
+		"approval and apply":             inFiles("review*.go"),
+		"the guarded write":              inFiles("guard_write*.go"),
+		"a child process":                named("os/exec.Command", "os/exec.CommandContext", "os.StartProcess"),
+		// Checking the config compares the variables' names. Nothing else may learn them.
+		"a write credential": func(d *declaration) bool {
+			return d.name == "fallbackWriteURLEnv" || d.name == "os.Environ" || d.uses[graph["main.WriteURLEnv"]] && d.file != "config_check.go"
+		},
+	} {
+		if path := route(graph["runServe"], forbidden); path != "" {
+			t.Errorf("the MCP server reaches %s: %s", authority, path)
+		}
+		// The same search must succeed from the command line, or the check above proves nothing.
+		if route(graph["main"], forbidden) == "" {
+			t.Errorf("found no route from main to %s", authority)
+		}
+	}
+}
+
+func TestModuleHoldsOnlyTheThreeDrivers(t *testing.T) {
+	module, _ := os.ReadFile("go.mod")
+	var direct []string
+	for _, line := range strings.Split(string(module), "\n") {
+		if fields := strings.Fields(strings.TrimPrefix(line, "require")); len(fields) == 2 && strings.HasPrefix(fields[1], "v") {
+			direct = append(direct, fields[0])
+		}
+	}
+	equal(t, "modules", joinNames(direct), "github.com/go-sql-driver/mysql, github.com/lib/pq, github.com/mattn/go-sqlite3")
+}

@@ -1,0 +1,128 @@
+package main
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func emptyWorkspace(t testing.TB) *workspace {
+	return &workspace{TB: t, dir: t.TempDir(), env: map[string]string{}}
+}
+
+// shell runs a script in which `countersign` is the product.
+func (w *workspace) shell(script string) (string, error) {
+	product := w.command("help")
+	bin := w.TempDir()
+	os.Symlink(product.Path, filepath.Join(bin, productName))
+	command := exec.CommandContext(w.Context(), "sh", "-ec", script)
+	command.Dir, command.Env = w.dir, append(product.Env, "PATH="+bin+":"+os.Getenv("PATH"))
+	output, err := command.CombinedOutput()
+	return string(output), err
+}
+
+func TestDemoAndTheCommandsThatItSuggests(t *testing.T) {
+	t.Parallel()
+	w := emptyWorkspace(t)
+	out := w.ok("demo").out
+	contains(t, out, "applied; late_fee_cents is 0", "already_applied", "conflict [VERSION_CONFLICT]; late_fee_cents is 4200")
+	_, script, _ := strings.Cut(out, "Try these next:")
+	output, err := w.shell(strings.Replace(script, "approve latest", "approve latest --yes", 1))
+	equal(t, output, err, nil)
+	contains(t, output, "1 row written", "approved it", "goodwill")
+
+	contains(t, w.ok("demo", "--quick").out, "in .synapsor/demo-2.")
+	contains(t, w.ok("demo", "--reset").out, "in .synapsor/demo.")
+	contains(t, w.ok("demo", "--force", "--dir", ".synapsor").out, "in .synapsor-2.") // not a demo's own folder
+}
+
+func TestEveryCommandHasHelpAndRefusesUnknownFlags(t *testing.T) {
+	t.Parallel()
+	w := emptyWorkspace(t)
+	manual, _ := os.ReadFile("docs/commands.md")
+	for _, c := range commandTable() {
+		name := strings.Fields(c.name)
+		contains(t, w.ok(append(name, "--help")...).out, "Example: countersign "+c.name)
+		contains(t, w.ok("help").out, c.name)
+		contains(t, string(manual), "`"+c.name)
+		equal(t, c.name, w.fails(errUsage, append(name, "--no-such-flag", "--json")...).json().get("error").get("code").text, errUsage.code)
+		example := new(invocation)
+		if words := strings.Fields(strings.Split(c.example, " > ")[0]); !strings.ContainsAny(c.example, `'"`) {
+			equal(t, c.example, example.findCommand(commandTable(), words), nil)
+			equal(t, c.example, example.checkOperands(), nil)
+		}
+	}
+	contains(t, w.fails(errUsage, "proposals", "aprove").err, `did you mean "proposals approve"`)
+	contains(t, w.fails(errUsage, "apply", "x", "--dryrun").err, `did you mean "--dry-run"`)
+	for _, args := range list("proposals", "proposals show", "apply", "apply a --job b", "apply a --store", "proposals list --limit 0",
+		"proposals list --state done", "apply a --dry-run=false", "proposals reject a", "SYNAPSOR_DRY_RUN=yes apply a") {
+		w.fails(errUsage, strings.Fields(args)...)
+	}
+}
+
+func TestReadingCommandsCreateNoStore(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		equal(w, "list", text(w.ok("proposals", "list", "--json").json()), `{"proposals":[]}`)
+		w.ok("tools", "preview")
+		for _, args := range list("proposals show latest", "replay latest", "apply latest", "proposals approve latest --yes") {
+			w.fails(errNoStore, strings.Fields(args)...)
+		}
+		_, err := os.Stat(w.path(".synapsor"))
+		equal(w, "no store", os.IsNotExist(err), true)
+	}, "sqlite")
+}
+
+func TestReviewFromTheCommandLine(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		contains(w, w.ok("propose", "app_fee", "--input", w.save("in.json", "\uFEFF{\"id\": \"A\",\r\n\"value\": 0}")).out, "- 55", "+ 0")
+		contains(w, w.fails(errRowNotFound, "propose", "app.fee", "--sample").err, `{"id":"1","value":1}`)
+		contains(w, w.fails(errNotConfirmed, "proposals", "approve", "latest").err, "- 55")
+		decided := w.ok("--json", "proposals", "--yes", "approve", "--actor=dana", "latest", "--reason", "goodwill")
+		equal(w, "state", decided.json().get("state").text, "approved")
+		w.fails(errState, "proposals", "approve", "latest", "--yes")
+
+		w.fails(errFile, "proposals", "writeback-job", "latest", "--out", defaultStorePath)
+		w.fails(errState, "proposals", "reject", "latest", "--yes", "--reason", "a job is out")
+		w.applies("latest", statusApplied)
+		contains(w, w.ok("replay", "show", "latest").out, "agent read 1 row", `dana (unverified) approved it: "goodwill"`, "1 row written")
+		w.ok("replay", "export", "latest", "--output", "replay.json")
+		equal(w, "keys", joinNames(mustParse(w, w.load("replay.json")).names()), "replay_id, proposal, events, receipts, query_audit, evidence, generated_at")
+		w.editLedger(`UPDATE evidence SET data = replace(data, '55', '56')`)
+		w.fails(errTampered, "replay", "latest")
+	}, "sqlite")
+}
+
+// onTerminal runs a command line on a real pseudo-terminal, and types the input into it.
+func (w *workspace) onTerminal(input, commandLine string) (string, error) {
+	if version, _ := exec.Command("script", "--version").Output(); !strings.Contains(string(version), "util-linux") {
+		skipOutsideCI(w, "util-linux's script is not installed")
+	}
+	return w.shell("printf %s " + shellWord(input) + " | SHELL=/bin/sh script -qec " + shellWord(commandLine) + " /dev/null")
+}
+
+func TestApprovalOnATerminal(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		id := w.propose("app.fee", "A", 0)
+		screen, _ := w.onTerminal("y\n", "NO_COLOR=1 countersign proposals approve latest")
+		contains(w, screen, "- 55", "Type yes", errNotConfirmed.code)
+		lacks(w, screen, "\x1b")
+		screen, _ = w.onTerminal("yes\n", "countersign proposals approve latest")
+		contains(w, screen, "\x1b[31m- 55")
+		w.wantState(id, stateApproved)
+	}, "sqlite")
+}
+
+func FuzzParseArguments(f *testing.F) {
+	f.Add("--store x proposals --json list --limit=5")
+	f.Add("replay latest -- --x")
+	f.Fuzz(func(t *testing.T, line string) {
+		inv := new(invocation)
+		if err := inv.findCommand(commandTable(), strings.Split(line, " ")); err == nil && inv.command != nil {
+			for _, f := range inv.command.flags {
+				equal(t, "--"+f.name+" has a value", inv.value(f.name) != "", inv.has(f.name) && f.placeholder != "")
+			}
+		}
+	})
+}

@@ -1,0 +1,181 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	goflag "flag"
+	"math/big"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+)
+
+var update = goflag.Bool("update", false, "rewrite the golden files")
+
+func golden(t testing.TB, path string, got []byte) {
+	t.Helper()
+	if *update {
+		os.MkdirAll(filepath.Dir(path), 0o755)
+		os.WriteFile(path, got, 0o644)
+	}
+	if want, _ := os.ReadFile(path); !bytes.Equal(got, want) {
+		t.Errorf("%s differs; if that is intended, run the test with -update. Got:\n%s", path, got)
+	}
+}
+
+// The fixtures are what today's code makes from fixed inputs, so a change to a format or a hash shows in review.
+func TestProtocolFixturesAndManifest(t *testing.T) {
+	cfg, _ := checkConfig(mustParse(t, demoConfig()))
+	cfg.Sources["app"], cfg.Capabilities[1].Target.Schema = sourceConfig{Engine: enginePostgres}, "public"
+	version := stringScalar("2027-01-15T09:30:00.000125Z")
+	change := cfg.changeSet(&cfg.Capabilities[1], identity{"acme", "billing_agent", "environment"}, rowKey{{"id", stringScalar("INV-3001")}},
+		cells{"late_fee_cents": numberScalar("5500"), "waiver_reason": {}, "updated_at": version},
+		cells{"late_fee_cents": numberScalar("0"), "waiver_reason": stringScalar("first late payment")})
+	change.ProposalID, change.CreatedAt = "wrp_00000000000000000001", "2027-01-15T10:00:00.000000Z"
+	change.Evidence = changeEvidence{BundleID: "ev_1", QueryFingerprint: hashBytes([]byte("query")), Items: []evidenceItem{{"row", hashBytes([]byte("row"))}}}
+	change.Integrity.ProposalHash = proposalHash(toJSON(change))
+	job := change.job("local", jobLease{"lease_" + change.ProposalID, 1, "2027-01-15T10:10:00.000000Z"})
+	receipt := func(r executionReceipt) *executionReceipt {
+		r.PreviousVersion, r.NewVersion, r.ExecutedAt = version, stringScalar("2027-01-15T10:05:00Z"), "2027-01-15T10:05:00.000000Z"
+		return r.sealed(job, "local_runner")
+	}
+	applied := receipt(executionReceipt{Status: statusApplied, RowsAffected: 1, SourceDatabaseMutated: true})
+	for name, document := range map[string]any{
+		"change-set.v1": change, "writeback-job.v1": job, "execution-receipt.applied.v1": applied, "writeback-result.1.0": applied.legacy(),
+		"execution-receipt.conflict.v1": receipt(executionReceipt{Status: statusConflict, SafeErrorCode: errVersionConflict.code}),
+	} {
+		golden(t, "fixtures/protocol/"+name+".json", indentJSON(document))
+	}
+
+	schemas, _ := filepath.Glob("schemas/*.json")
+	fixtures, _ := filepath.Glob("fixtures/protocol/[a-z]*.json")
+	manifest, covered := map[string]string{}, map[string]bool{"config.v1": true}
+	for _, path := range slices.Concat(schemas, fixtures) {
+		data, _ := os.ReadFile(path)
+		manifest[path] = hashBytes(data)
+		if document := mustParse(t, string(data)); slices.Contains(fixtures, path) {
+			covered[documentSchema(document)] = true
+			equal(t, path, reportText(checkSchema(documentSchema(document), &document)), "")
+		}
+	}
+	equal(t, "schemas with a fixture", len(covered), len(schemas))
+	golden(t, "fixtures/protocol/MANIFEST.json", indentJSON(manifest))
+}
+
+func TestEmittedDocumentsFitTheirSchemas(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.add("app.weak", "invoices", "id", "fee")["conflict_guard"] = object{"weak_guard_ack": true}
+		for fee, tool := range list("app.fee", "app.weak") {
+			id := w.approved(tool, "A", fee)
+			job := w.ok("proposals", "writeback-job", id).json()
+			for _, document := range []jsonValue{job, w.ok("apply", id, "--json").json(), w.ok("apply", id, "--json").json(),
+				w.ok("proposals", "show", id, "--json").json().get("proposal").get("change_set")} {
+				equal(w, text(document), reportText(checkSchema(documentSchema(document), &document)), "")
+			}
+		}
+	})
+}
+
+func TestCanonicalHash(t *testing.T) {
+	document := mustParse(t, "{ \"b\": [1.50, \"\\u00e9\\n<\"], \"a\": null }")
+	equal(t, "canonical form", string(document.appendTo(nil, true)), `{"a":null,"b":[1.50,"é\n<"]}`)
+	equal(t, "hash of {}", mustParse(t, "{}").canonicalHash(), "sha256:44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a")
+}
+
+func TestInvalidJobs(t *testing.T) {
+	valid, _ := os.ReadFile("fixtures/protocol/writeback-job.v1.json")
+	for _, c := range [][3]string{
+		{`"invoices"`, `"../invoices"`, "$.target.table"},
+		{`"single_row_update"`, `"delete"`, "$.operation"},
+		{`"engine"`, `"sql": "", "engine"`, "$.sql"},
+		{`"INV-3001"`, `9007199254740993`, "2^53"},
+		{`"INV-3001"`, `null`, "null"},
+		{`"acme"`, `"${TENANT}"`, "placeholder"},
+		{`"late_fee_cents",`, ``, "allowed_columns does not list"},
+		{`"late_fee_cents",`, `"late_fee_cents", "Tenant_ID",`, "tenant column"},
+		{`"kind": "column"`, `"kind": "row_hash"`, "$.conflict_guard"},
+		{`"2027-01-15T10:10:00.000000Z"`, `"soon"`, "RFC 3339"},
+	} {
+		if _, err := parseJob(mustParse(t, strings.Replace(string(valid), c[0], c[1], 1))); err == nil || !strings.Contains(err.Error(), c[2]) {
+			t.Errorf("with %s, want an error about %s, got %v", c[1], c[2], err)
+		}
+	}
+}
+
+func TestDecimalsOrderAsRationals(t *testing.T) {
+	random := rand.New(rand.NewPCG(3, 4))
+	draw := func() (decimal, *big.Rat) {
+		text := new(big.Rat).SetFrac64(random.Int64N(4000)-2000, 100).FloatString(random.IntN(4)) + list("", "e2", "E-3", "e+0")[random.IntN(4)]
+		number, _ := parseDecimal(text)
+		exact, _ := new(big.Rat).SetString(text)
+		return number, exact
+	}
+	for range 20000 {
+		a, exactA := draw()
+		b, exactB := draw()
+		equal(t, a.String()+" against "+b.String(), a.compare(b), exactA.Cmp(exactB))
+	}
+}
+
+func FuzzParseDecimal(f *testing.F) {
+	for _, seed := range list("0", "-0.0", "1.50e-3", "007", "1e", "12E+2") {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, given string) {
+		if number, ok := parseDecimal(given); ok {
+			equal(t, "is JSON", json.Valid([]byte(given)), true)
+			want, _ := new(big.Rat).SetString(given)
+			got, _ := new(big.Rat).SetString(number.String())
+			equal(t, "same value", got.Cmp(want), 0)
+		}
+	})
+}
+
+func FuzzParseTimestamp(f *testing.F) {
+	f.Add("2027-01-15 09:30:00.120")
+	f.Add("2027-01-15T09:30:00-09:30")
+	f.Fuzz(func(t *testing.T, given string) {
+		if moment, ok := parseTimestamp(given); ok {
+			equal(t, "spelling", moment.spell(moment.Time), given)
+		}
+	})
+}
+
+// What parseJSON accepts, encoding/json reads the same way, before and after canonical encoding and escaping.
+func FuzzParseJSON(f *testing.F) {
+	for _, seed := range list(`{"b":[1,-2.5e3,true,null],"a":"\ud83d\ude00\\\"\u202e"}`, ` "x" `, `{"a":1,"a":2}`, `"\\ufffd\ud800"`, `[[],{}]`, `0`) {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, source string) {
+		value, err := parseJSON([]byte(source))
+		if err != nil {
+			return
+		}
+		decode := func(text string) (decoded any) {
+			decoder := json.NewDecoder(strings.NewReader(text))
+			decoder.UseNumber()
+			equal(t, "decoding "+text, decoder.Decode(&decoded), nil)
+			return decoded
+		}
+		equal(t, "same value", reflect.DeepEqual(decode(source), decode(escapeUnseen(string(value.appendTo(nil, true))))), true)
+	})
+}
+
+func FuzzParseJob(f *testing.F) {
+	for _, name := range list("v1", "1.0") {
+		seed, _ := os.ReadFile("fixtures/protocol/writeback-job." + name + ".json")
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, source []byte) {
+		document, unreadable := parseJSON(source)
+		if job, err := parseJob(document); unreadable == nil && err == nil {
+			key, _ := job.Target.PrimaryKey.split()
+			lacks(t, strings.Join(slices.Concat(key, sortedKeys(job.Patch), list(job.Target.Schema, job.Target.Table, job.TenantGuard.Column, job.ConflictGuard.Column)), ""), `"`, "`", "?", " ")
+			equal(t, "guard is complete", job.ConflictGuard.Kind == guardByColumn, job.ConflictGuard.ExpectedValue != nil)
+		}
+	})
+}

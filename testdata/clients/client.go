@@ -1,0 +1,58 @@
+// Drives a server through the official Go SDK. Usage: client REVISION COMMAND...
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"log"
+	"os"
+	"os/exec"
+
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+)
+
+type payload struct {
+	Code, State string
+	Data        struct{ Fee int }
+	Events      []struct{ Kind string }
+	Evidence    string `json:"evidence_resource"`
+	Proposal    string `json:"proposal_resource"`
+	Replay      string `json:"replay_resource"`
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		log.Fatal(err)
+	}
+	return value
+}
+
+func decode(data []byte) payload {
+	p := new(payload)
+	return *must(p, json.Unmarshal(data, p))
+}
+
+func main() {
+	ctx := context.Background()
+	client := mcp.NewClient(&mcp.Implementation{Name: "go-client", Version: "1"}, nil)
+	transport := &mcp.CommandTransport{Command: exec.Command(os.Args[2], os.Args[3:]...)}
+	session := must(client.Connect(ctx, transport, &mcp.ClientSessionOptions{ProtocolVersion: os.Args[1]}))
+	defer session.Close()
+	call := func(name string, arguments map[string]any) payload {
+		result := must(session.CallTool(ctx, &mcp.CallToolParams{Name: name, Arguments: arguments}))
+		return decode(must(json.Marshal(result.StructuredContent)))
+	}
+	read := func(uri string) payload {
+		return decode([]byte(must(session.ReadResource(ctx, &mcp.ReadResourceParams{URI: uri})).Contents[0].Text))
+	}
+	fmt.Println(session.InitializeResult().ProtocolVersion)
+	fmt.Println("tools", len(must(session.ListTools(ctx, nil)).Tools))
+	fmt.Println("templates", len(must(session.ListResourceTemplates(ctx, nil)).ResourceTemplates))
+	fmt.Println("fee", call("app.read", map[string]any{"id": "A"}).Data.Fee)
+	fmt.Println("refused", call("app.read", map[string]any{"id": "Z"}).Code)
+	made := call("app.fee", map[string]any{"id": "A", "value": 0})
+	fmt.Println("evidence", read(made.Evidence).Data.Fee)
+	fmt.Println("proposal", read(made.Proposal).State)
+	fmt.Println("replay", read(made.Replay).Events[0].Kind)
+}
