@@ -52,11 +52,12 @@ func (c *config) writeAddress(sourceID, engine string) (*address, error) {
 
 // rowChange is one guarded write.
 type rowChange struct {
-	job     *writebackJob
-	before  cells    // what the row must still hold, besides the job's own guard
-	hashed  []string // the columns behind a row_hash guard
-	advance bool
-	dryRun  bool
+	job      *writebackJob
+	before   cells    // what the row must still hold, besides the job's own guard
+	hashed   []string // the columns behind a row_hash guard
+	advance  bool
+	dryRun   bool
+	receipts string // the receipts table's name
 	// checkRow, if set, sees the locked row. It is for a job that carries no old values.
 	checkRow func(cells) error
 	// beforeCommit runs once every guard has passed, with the row locked. An error rolls the change back.

@@ -18,9 +18,9 @@ func (w *rowWrite) beginTransaction(ctx context.Context) error {
 }
 
 // findReceipts looks beside the target, then in the connection's own schema. It returns "" when there is no table.
-func (l *link) findReceipts(ctx context.Context, schema string) (string, error) {
+func (l *link) findReceipts(ctx context.Context, schema, name string) (string, error) {
 	for _, schema := range []string{schema, ""} {
-		t, err := l.describe(ctx, l, schema, receiptsTableName)
+		t, err := l.describe(ctx, l, schema, name)
 		if err != nil {
 			return "", err
 		} else if len(t.columns) > 0 && !t.canRollBack {
@@ -35,10 +35,10 @@ func (l *link) findReceipts(ctx context.Context, schema string) (string, error) 
 // receiptsTable creates the table only when it is missing, so a writer needs no CREATE where an administrator has made it.
 func (w *rowWrite) receiptsTable(ctx context.Context) (string, error) {
 	schema := w.job.Target.Schema
-	if name, err := w.findReceipts(ctx, schema); name != "" || err != nil {
+	if name, err := w.findReceipts(ctx, schema, w.receipts); name != "" || err != nil {
 		return name, err
 	}
-	names := []string{w.name(schema) + "." + receiptsTableName, receiptsTableName}
+	names := []string{w.name(schema) + "." + w.receipts, w.receipts}
 	var refusal error
 	for _, name := range names {
 		err := w.createReceipts(ctx, "CREATE TABLE IF NOT EXISTS "+name+" "+w.receiptColumns)
@@ -48,7 +48,7 @@ func (w *rowWrite) receiptsTable(ctx context.Context) (string, error) {
 			return "", err
 		}
 		// Even after an error it may be there, made by a rival.
-		if found, err := w.findReceipts(ctx, schema); found != "" || err != nil {
+		if found, err := w.findReceipts(ctx, schema, w.receipts); found != "" || err != nil {
 			return found, err
 		}
 		if refusal == nil {

@@ -89,6 +89,25 @@ func commandTable() []command {
 		{"replay show", "ID", "Show a proposal's timeline, from evidence to receipt", "replay show latest", readsOnly, ledgerFlags(), runReplayShow},
 		{"replay export", "ID", "Save a proposal's timeline as JSON", "replay export latest --output replay.json", writesLocally,
 			ledgerFlags(outputFlag), runReplayExport},
+
+		{"store stats", "", "Show the ledger's size and what it holds", "store stats", readsOnly, ledgerFlags(), runStoreStats},
+		{"store backup", "[FILE]", "Copy the ledger, even while it is in use", "store backup --output backup.db", writesLocally,
+			ledgerFlags(outputFlag), runStoreBackup},
+		{"store prune", "", "Remove old evidence that no proposal cites", "store prune --older-than 90d", writesLocally,
+			ledgerFlags(flag{"older-than", "WHEN", "an age such as 90d, or a date (required)"}, flag{"dry-run", "", "only count"}, yesFlag), runStorePrune},
+
+		{"benchmark mcp-efficiency", "", "Measure how much of a model's context the included fixture takes", "benchmark mcp-efficiency", readsOnly,
+			[]flag{jsonFlag}, runEfficiencyBenchmark},
+		{"benchmark speed", "", "Measure start-up, latency, throughput and memory, beside other servers", "benchmark speed --database-env BENCH_URL", writesToSource,
+			[]flag{{"database-env", "NAME", "a variable with the URL of a database for the scratch table (default: an embedded one)"},
+				{"table", "NAME", "the scratch table, which must not exist (default countersign_bench)"},
+				{"rounds", "N", "interleaved rounds (default 5)"}, {"calls", "N", "calls in each throughput phase (default 20000)"},
+				{"rows", "N", "rows in the table (default 100000)"}, {"columns", "N", "columns in a row (default 7)"},
+				{"row-bytes", "N", "extra text in each row (default 0)"}, {"capabilities", "N", "tools in the config (default 2)"},
+				{"ledger-evidence", "N", "also run on a ledger with this much evidence"}, {"ledger-proposals", "N", "and this many proposals"},
+				{"peer", "COMMAND...", "another stdio MCP server that reads the same table"},
+				{"peer-tool", "NAME", "its tool (default inspect_invoice)"}, {"peer-arg", "NAME", "that tool's key argument (default invoice_id)"},
+				{"peer-env", "NAME...", "a variable to pass to it"}, jsonFlag}, runSpeedBenchmark},
 	}
 }
 

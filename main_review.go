@@ -174,12 +174,18 @@ func (inv *invocation) export(document any, marker string) error {
 		inv.printJSON(document)
 	} else if err := writeExport(path, indentJSON(document), marker); err != nil {
 		return err
-	} else if inv.has("json") {
+	} else {
+		inv.printWritten(path)
+	}
+	return nil
+}
+
+func (inv *invocation) printWritten(path string) {
+	if inv.has("json") {
 		inv.printJSON(map[string]any{"ok": true, "output": path})
 	} else {
 		inv.say("wrote %s", path)
 	}
-	return nil
 }
 
 func runApply(inv *invocation) error {

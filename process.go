@@ -4,8 +4,10 @@
 package main
 
 import (
+	"errors"
 	"os"
 	"strings"
+	"unicode"
 )
 
 // basicVariables are what any program needs in order to start. They hold no secret.
@@ -20,4 +22,46 @@ func childEnvironment(pass ...string) []string {
 		}
 	}
 	return env
+}
+
+// splitCommand splits a command line into words without a shell. Quotes group, a
+// backslash takes the next character as it is, and nothing is expanded.
+func splitCommand(line string) (words []string, err error) {
+	var word []rune
+	var quote rune
+	endWord := func() {
+		if len(word) > 0 {
+			words, word = append(words, string(word)), nil
+		}
+	}
+	for rest := []rune(line); len(rest) > 0; rest = rest[1:] {
+		switch r := rest[0]; {
+		case r == '\\' && len(rest) > 1:
+			rest = rest[1:]
+			word = append(word, rest[0])
+		case quote != 0 && r == quote:
+			quote = 0
+		case quote == 0 && (r == '"' || r == '\''):
+			quote = r
+		case quote == 0 && unicode.IsSpace(r):
+			endWord()
+		default:
+			word = append(word, r)
+		}
+	}
+	if endWord(); quote != 0 {
+		return nil, errors.New("has a quote that is never closed")
+	} else if words == nil {
+		return nil, errors.New("is empty")
+	}
+	return words, nil
+}
+
+// selfCommand runs this program again.
+func selfCommand(args ...string) []string {
+	self, err := os.Executable()
+	if err != nil {
+		self = os.Args[0]
+	}
+	return append([]string{self}, args...)
 }

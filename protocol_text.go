@@ -101,3 +101,9 @@ func plural(count int, noun string) string {
 	}
 	return fmt.Sprintf("%d %ss", count, noun)
 }
+
+// isIdentifier is the schemas' rule for the name of a table, column or variable.
+func isIdentifier(name string) bool {
+	const word = "_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+	return name != "" && !allDigits(name[:1]) && strings.Trim(name, word) == ""
+}

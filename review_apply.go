@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -8,11 +9,12 @@ import (
 
 // applier applies approved proposals. It keeps its connections between them.
 type applier struct {
-	cfg     *config
-	store   *ledger
-	runner  string
-	dryRun  bool
-	writers map[string]*writer
+	cfg      *config
+	store    *ledger
+	runner   string
+	dryRun   bool
+	receipts string // set by the benchmark, which keeps out of the real receipts table
+	writers  map[string]*writer
 }
 
 func (a *applier) close() {
@@ -167,7 +169,7 @@ func (a *applier) write(ctx context.Context, change rowChange) applyOutcome {
 		}
 		a.writers[source] = &writer{at: at, timeout: timeoutOf(a.cfg.Sources[source].TimeoutMS)}
 	}
-	change.dryRun = a.dryRun
+	change.dryRun, change.receipts = a.dryRun, cmp.Or(a.receipts, receiptsTableName)
 	receipt, err := a.writers[source].apply(ctx, change)
 	outcome := applyOutcome{proposalID: job.ProposalID}
 	switch {

@@ -69,11 +69,7 @@ func (d *demo) start() error {
 	if _, err := d.app.exec(d.ctx, string(fixture("demo/app.sql"))); err != nil {
 		return err
 	}
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
-	if d.agent, err = startMCPClient(d.ctx, []string{self, "mcp", "serve", "--config", d.configPath()}, childEnvironment(demoURLEnv)); err != nil {
+	if d.agent, err = startMCPClient(d.ctx, selfCommand("mcp", "serve", "--config", d.configPath()), childEnvironment(demoURLEnv)); err != nil {
 		return err
 	}
 	d.applier = applier{cfg: cfg, runner: "demo_runner"}
@@ -127,19 +123,7 @@ func (d *demo) steps() []demoStep {
 		{"A person approves that exact change, outside the model", d.approve},
 		{"Apply locks the row, checks every guard, and writes", func() (string, error) { return d.apply("INV-3001", statusApplied, "0") }},
 		{"A retry writes nothing", func() (string, error) { return d.apply("INV-3001", statusAlreadyApplied, "0") }},
-		{"A second waiver is approved, but the application changes that row first, so apply refuses it", func() (string, error) {
-			_, err := d.propose("INV-3002", "customer asked")
-			if err == nil {
-				_, err = d.approve()
-			}
-			if err == nil {
-				_, err = d.app.exec(d.ctx, "UPDATE invoices SET status = 'disputed', updated_at = CURRENT_TIMESTAMP WHERE id = 'INV-3002'")
-			}
-			if err != nil {
-				return "", err
-			}
-			return d.apply("INV-3002", statusConflict, "4200")
-		}},
+		{"A second waiver is approved, but the application changes that row first, so apply refuses it", d.applyStale},
 		{"A third proposal waits for you", func() (string, error) { return d.propose("INV-3003", "bank holiday delayed the transfer") }},
 	}
 }
@@ -177,6 +161,20 @@ func (d *demo) apply(invoice, wantStatus, wantFee string) (string, error) {
 	}
 	fee, err := d.fee(invoice)
 	return observed + "; late_fee_cents is " + fee, cmp.Or(err, expect(outcome.status == wantStatus && fee == wantFee))
+}
+
+func (d *demo) applyStale() (string, error) {
+	_, err := d.propose("INV-3002", "customer asked")
+	if err == nil {
+		_, err = d.approve()
+	}
+	if err == nil {
+		_, err = d.app.exec(d.ctx, "UPDATE invoices SET status = 'disputed', updated_at = CURRENT_TIMESTAMP WHERE id = 'INV-3002'")
+	}
+	if err != nil {
+		return "", err
+	}
+	return d.apply("INV-3002", statusConflict, "4200")
 }
 
 func (d *demo) fee(invoice string) (string, error) {

@@ -69,6 +69,12 @@ func selectValues[T any](q querier, query string, args ...any) ([]T, error) {
 	return selectRows(q, func(value *T) []any { return []any{value} }, query, args...)
 }
 
+// selectInto reads a result of one row.
+func selectInto(q querier, query string, fields ...any) error {
+	_, err := selectRows(q, func(*struct{}) []any { return fields }, query)
+	return err
+}
+
 func storeFault(err error) error {
 	if _, known := errors.AsType[*fault](err); err == nil || known {
 		return err

@@ -32,6 +32,7 @@ CREATE TABLE proposals (
 );
 CREATE UNIQUE INDEX proposals_pending ON proposals (repeat_key) WHERE repeat_key IS NOT NULL;
 CREATE INDEX proposals_by_state ON proposals (state, seq);
+CREATE INDEX proposals_by_evidence ON proposals (evidence_id);
 CREATE TABLE events (
 	id         {serial},
 	proposal   BIGINT NOT NULL,
@@ -64,6 +65,15 @@ const (
 	sqlSelectProposal  = sqlSelectProposals + ` WHERE id = ?`
 	sqlSelectLatestID  = `SELECT id FROM proposals ORDER BY seq DESC LIMIT 1`
 	sqlSelectIDRange   = `SELECT id FROM proposals WHERE id >= ? AND id < ? ORDER BY id LIMIT 2`
+
+	sqlCountByState = `SELECT state, count(*) FROM proposals GROUP BY state`
+	sqlCountRecords = `SELECT (SELECT count(*) FROM evidence),
+		coalesce((SELECT created_at FROM evidence ORDER BY id LIMIT 1), ''), (SELECT count(*) FROM events)`
+	// An evidence id starts with its time, so a range of ids is a span of time.
+	uncitedEvidence  = ` FROM evidence WHERE id >= ? AND id < ? AND NOT EXISTS (SELECT 1 FROM proposals WHERE evidence_id = evidence.id)`
+	sqlCountPrunable = `SELECT count(*)` + uncitedEvidence
+	sqlPruneEvidence = `DELETE` + uncitedEvidence
+	sqlNextChunk     = `SELECT id FROM evidence WHERE id >= ? AND id < ? ORDER BY id LIMIT 1 OFFSET 2000`
 )
 
 // listQuery builds the query for one page of proposals, newest first.

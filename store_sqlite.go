@@ -22,7 +22,11 @@ const (
 	ledgerMagic      = 0x43534c47 // "CSLG", SQLite's application_id for a ledger
 	ledgerBusyWait   = 15 * time.Second
 	ledgerSyncDelay  = 250 * time.Millisecond
-	sqlBeginWrite    = "BEGIN IMMEDIATE"
+
+	sqlBeginWrite      = "BEGIN IMMEDIATE"
+	sqlSnapshot        = "VACUUM INTO ?"
+	sqlEraseFreedPages = "PRAGMA secure_delete = ON; "
+	sqlFileSize        = "SELECT page_count * page_size, freelist_count * page_size FROM pragma_page_count, pragma_page_size, pragma_freelist_count"
 )
 
 var sqliteDriver = &sqlite3.SQLiteDriver{}

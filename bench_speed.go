@@ -1,0 +1,309 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"time"
+)
+
+const benchInFlight = 32
+
+type speedOptions struct {
+	Rounds          int `json:"rounds"`
+	Calls           int `json:"calls"`
+	Rows            int `json:"rows"`
+	Columns         int `json:"columns"`
+	RowBytes        int `json:"row_bytes"`
+	Capabilities    int `json:"capabilities"`
+	LedgerEvidence  int `json:"ledger_evidence"`
+	LedgerProposals int `json:"ledger_proposals"`
+
+	databaseEnv, table string
+	peers              [][]string
+	peerTool, peerArg  string
+	peerEnv            []string
+	progress           func(string)
+}
+
+// speedFigures lists what is measured, in the order of the report.
+var speedFigures = []struct{ key, label string }{
+	{"startup_ms", "start-up to tools/list, ms"},
+	{"read_p50_us", "read p50, µs"}, {"read_p99_us", "read p99, µs"}, {"reads_per_second", "reads/s, 32 in flight"},
+	{"propose_p50_us", "propose p50, µs"}, {"propose_p99_us", "propose p99, µs"}, {"proposals_per_second", "proposals/s, 32 in flight"},
+	{"applies_per_second", "applies/s, one at a time"}, {"peak_memory_mb", "peak memory, MB"},
+	{"list_ms", "proposals list, ms"}, {"show_ms", "proposals show, ms"}, {"replay_ms", "replay show, ms"},
+	{"approve_ms", "proposals approve, ms"},
+}
+
+type speedReport struct {
+	Benchmark string         `json:"benchmark"`
+	Engine    string         `json:"engine"`
+	Machine   string         `json:"machine"`
+	Options   *speedOptions  `json:"options"`
+	Servers   []*benchServer `json:"servers"`
+}
+
+// benchServer is one contestant. Ours come first, and have a store.
+type benchServer struct {
+	Name    string               `json:"name"`
+	Median  map[string]float64   `json:"median"`
+	Ratios  map[string]float64   `json:"first_server_over_this,omitempty"`
+	Samples map[string][]float64 `json:"rounds"`
+
+	argv, env  []string
+	tools      []string
+	arg, store string
+	keepsStore bool
+}
+
+func (s *benchServer) add(figure string, value float64) {
+	s.Samples[figure] = append(s.Samples[figure], value)
+}
+
+// speedRun is the state of one benchmark.
+type speedRun struct {
+	*speedOptions
+	ctx        context.Context
+	scratch    *scratchTable
+	configPath string
+	cfg        *config
+	serial     int // makes every proposal a new one
+	applied    int
+}
+
+func measureSpeed(ctx context.Context, options *speedOptions) (report *speedReport, err error) {
+	dir, err := os.MkdirTemp("", "countersign-bench-")
+	if err != nil {
+		return nil, errFile.because("%v", err)
+	}
+	defer os.RemoveAll(dir)
+	r := &speedRun{speedOptions: options, ctx: ctx, scratch: &scratchTable{name: options.table}}
+	defer func() { err = errors.Join(err, r.scratch.drop(context.WithoutCancel(ctx))) }()
+	servers, err := r.prepare(dir)
+	if err != nil {
+		return nil, err
+	}
+	for round := range r.Rounds {
+		for i := range servers {
+			server := servers[(round+i)%len(servers)] // nobody always goes first
+			r.progress(fmt.Sprintf("round %d of %d: %s", round+1, r.Rounds, server.Name))
+			if err := r.measure(server, uint64(round)); ctx.Err() != nil {
+				return nil, errInterrupted
+			} else if err != nil {
+				return nil, asFault(err).saying("%s failed in round %d", server.Name, round+1)
+			}
+		}
+	}
+	for _, server := range servers {
+		server.summarize(servers[0])
+	}
+	machine := fmt.Sprintf("%s/%s, %s", runtime.GOOS, runtime.GOARCH, plural(runtime.NumCPU(), "core"))
+	return &speedReport{"speed", r.scratch.at.engine, machine, options, servers}, r.checkApplied()
+}
+
+func (s *benchServer) summarize(first *benchServer) {
+	s.Median, s.Ratios = map[string]float64{}, map[string]float64{}
+	for figure, samples := range s.Samples {
+		if s.Median[figure] = percentile(samples, 0.5); s != first && first.Median[figure] > 0 {
+			s.Ratios[figure] = first.Median[figure] / s.Median[figure]
+		}
+	}
+	if s.store == "" { // a peer proposes nothing, so our proposals are set against its reads
+		s.Ratios["proposals_per_second"] = first.Median["proposals_per_second"] / s.Median["reads_per_second"]
+	}
+}
+
+// prepare makes the table, the config and any large ledger.
+func (r *speedRun) prepare(dir string) (servers []*benchServer, err error) {
+	url, variable := "sqlite://app.db", benchWriteEnv
+	if r.databaseEnv != "" {
+		url, variable = os.Getenv(r.databaseEnv), r.databaseEnv
+	} else if err := writeFile(filepath.Join(dir, "app.db"), nil, 0o600); err != nil {
+		return nil, err
+	}
+	os.Setenv(benchReadEnv, url)
+	os.Setenv(benchWriteEnv, url)
+	if r.scratch.at, err = addressFromEnv(variable, "", dir); err != nil {
+		return nil, err
+	}
+	r.progress(fmt.Sprintf("filling %s with %s", r.table, plural(r.Rows, "row")))
+	if err := r.scratch.admin(r.ctx, func(l *link) error { return r.scratch.create(r.ctx, l, r.speedOptions) }); err != nil {
+		return nil, err
+	}
+	var tools []string
+	if r.configPath, tools, err = r.scratch.saveConfig(dir, r.Capabilities); err != nil {
+		return nil, err
+	}
+	if r.cfg, err = loadConfig(r.configPath); err != nil {
+		return nil, err
+	}
+	ours := func(name, store string) *benchServer {
+		store = filepath.Join(dir, store, "ledger.db")
+		return &benchServer{Name: name, Samples: map[string][]float64{}, store: store, tools: tools, arg: "invoice_id",
+			argv: selfCommand("mcp", "serve", "--config", r.configPath, "--store", store), env: childEnvironment(benchReadEnv)}
+	}
+	servers = append(servers, ours(productName, "new"))
+	if r.LedgerEvidence+r.LedgerProposals > 0 {
+		large := ours("large ledger", "large")
+		r.progress("filling the large ledger")
+		servers, large.keepsStore = append(servers, large), true
+		err = growLedger(r.ctx, large.store, r.cfg, r.LedgerEvidence, r.LedgerProposals)
+	}
+	for _, argv := range r.peers {
+		servers = append(servers, &benchServer{Name: filepath.Base(argv[0]), Samples: map[string][]float64{},
+			argv: argv, env: childEnvironment(r.peerEnv...), tools: []string{r.peerTool}, arg: r.peerArg})
+	}
+	return servers, err
+}
+
+// measure runs one round on a new process. In a round, every server gets the same keys.
+func (r *speedRun) measure(s *benchServer, round uint64) error {
+	if s.store != "" && !s.keepsStore {
+		os.RemoveAll(filepath.Dir(s.store))
+	}
+	started := time.Now()
+	client, err := startMCPClient(r.ctx, s.argv, s.env)
+	if err != nil {
+		return err
+	}
+	defer client.close()
+	if _, err := client.request("tools/list", "{}"); err != nil {
+		return err
+	}
+	s.add("startup_ms", time.Since(started).Seconds()*1000)
+	if s.store != "" {
+		if err := r.measureCommands(s, client); err != nil {
+			return err
+		}
+	}
+	random := rand.New(rand.NewPCG(round, 0))
+	err = r.measureCalls(s, client, "read", "reads_per_second", func() benchCall {
+		row := random.IntN(r.Rows)
+		return benchCall{s.tools[row%len(s.tools)], fmt.Sprintf(`{%s:%q}`, marshal(s.arg), benchKey(row)), benchCustomer(row)}
+	})
+	if err == nil && s.store != "" {
+		err = r.measureCalls(s, client, "propose", "proposals_per_second", func() benchCall { return r.proposal(random.IntN(r.Rows)) })
+	}
+	if memory := peakMemory(client.child.Process.Pid); memory > 0 {
+		s.add("peak_memory_mb", memory/1e6)
+	}
+	if err == nil && s.store != "" {
+		err = r.measureApplies(s, client)
+	}
+	return err
+}
+
+func (r *speedRun) proposal(row int) benchCall {
+	r.serial++
+	reason := fmt.Sprintf("waiver number %d.", r.serial)
+	return benchCall{benchPropose, fmt.Sprintf(`{"invoice_id":%q,"reason":%q}`, benchKey(row), reason), `"proposed":"` + reason}
+}
+
+// measureCalls warms the server up, then times calls one at a time, then many at once.
+func (r *speedRun) measureCalls(s *benchServer, client *mcpClient, kind, rateFigure string, next func() benchCall) error {
+	for phase, load := range [][2]int{{r.Calls / 10, benchInFlight}, {r.Calls / 10, 1}, {r.Calls, benchInFlight}} {
+		calls := make([]benchCall, load[0])
+		for i := range calls {
+			calls[i] = next()
+		}
+		latencies, rate, err := client.drive(calls, load[1])
+		if err != nil {
+			return err
+		} else if phase == 1 {
+			s.add(kind+"_p50_us", percentile(latencies, 0.5))
+			s.add(kind+"_p99_us", percentile(latencies, 0.99))
+		} else if phase == 2 {
+			s.add(rateFigure, rate)
+		}
+	}
+	return nil
+}
+
+func (r *speedRun) propose(client *mcpClient, row int) (string, error) {
+	call := r.proposal(row)
+	result, err := client.callTool(call.tool, call.arguments)
+	if err == nil && result.member("proposal_id") == nil {
+		err = errServer.because("%s", result.get("message").text)
+	}
+	return result.get("proposal_id").text, err
+}
+
+// measureCommands times whole processes, while a new ledger holds a single proposal.
+func (r *speedRun) measureCommands(s *benchServer, client *mcpClient) error {
+	id, err := r.propose(client, 0)
+	for _, c := range []struct {
+		figure string
+		runs   int
+		args   []string
+	}{
+		{"list_ms", 5, []string{"proposals", "list"}}, {"show_ms", 5, []string{"proposals", "show", id}}, {"replay_ms", 5, []string{"replay", "show", id}},
+		{"approve_ms", 1, []string{"proposals", "approve", id, "--yes", "--actor", demoReviewer}},
+	} {
+		argv := selfCommand(slices.Concat(c.args, []string{"--config", r.configPath, "--store", s.store})...)
+		var times []float64
+		for range c.runs {
+			if err != nil {
+				return err
+			}
+			command, started := exec.CommandContext(r.ctx, argv[0], argv[1:]...), time.Now()
+			command.Env = childEnvironment()
+			if output, failed := command.CombinedOutput(); failed != nil {
+				err = errServer.because("%s: %.300s", c.args[0], output)
+			}
+			times = append(times, time.Since(started).Seconds()*1000)
+		}
+		s.add(c.figure, percentile(times, 0.5))
+	}
+	return err
+}
+
+// measureApplies times the function behind `apply`, on one connection.
+func (r *speedRun) measureApplies(s *benchServer, client *mcpClient) error {
+	store, err := openLedger(s.store)
+	if err != nil {
+		return err
+	}
+	defer store.close()
+	ids := make([]string, max(min(r.Calls/100, r.Rows), 1))
+	for i := range ids {
+		if ids[i], err = r.propose(client, r.applied%r.Rows); err != nil {
+			return err
+		}
+		r.applied++
+		p, err := store.proposal(ids[i])
+		if err == nil {
+			_, err = approveProposal(store, verdict{id: p.ID, hash: p.hash(), actor: demoReviewer})
+		}
+		if err != nil {
+			return err
+		}
+	}
+	a := &applier{cfg: r.cfg, store: store, runner: "bench", receipts: r.scratch.receipts()}
+	defer a.close()
+	started := time.Now()
+	for _, id := range ids {
+		if outcome := a.applyProposal(r.ctx, id); outcome.status != statusApplied {
+			return errInternal.because("an apply ended as %s: %v", outcome.status, outcome.fault)
+		}
+	}
+	s.add("applies_per_second", float64(len(ids))/time.Since(started).Seconds())
+	return nil
+}
+
+// checkApplied asks the database whether the applies really happened.
+func (r *speedRun) checkApplied() error {
+	return r.scratch.admin(r.ctx, func(l *link) error {
+		counted, err := l.queryTexts(r.ctx, "SELECT count(*) FROM "+l.name(r.table)+" WHERE late_fee_cents = 0")
+		if err == nil && counted[0][0] != fmt.Sprint(min(r.applied, r.Rows)) {
+			return errInternal.because("%d changes were applied, but %s rows changed", r.applied, counted[0][0])
+		}
+		return err
+	})
+}

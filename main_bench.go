@@ -1,0 +1,111 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+)
+
+func runEfficiencyBenchmark(inv *invocation) error {
+	report, err := measureEfficiency(inv.ctx)
+	if err != nil {
+		return err
+	} else if inv.has("json") {
+		inv.printJSON(report)
+		return nil
+	}
+	inv.say("Fixture %s, tokenizer %s\n", report.Fixture, report.Tokenizer.Name)
+	inv.table(report.rows())
+	inv.say("\ngeneric:  %s\nsemantic: %s\n", strings.Join(report.Plans.Generic, " > "), strings.Join(report.Plans.Semantic, " > "))
+	for sentence := range strings.SplitAfterSeq(report.Note, ". ") {
+		inv.say("%s", strings.TrimSpace(sentence))
+	}
+	return nil
+}
+
+func (inv *invocation) speedOptions() (*speedOptions, error) {
+	options := &speedOptions{
+		databaseEnv: inv.value("database-env"), table: inv.value("table", "countersign_bench"),
+		peerTool: inv.value("peer-tool", "inspect_invoice"), peerArg: inv.value("peer-arg", "invoice_id"), peerEnv: inv.values["peer-env"],
+		progress: func(step string) { inv.note("%s", step) },
+	}
+	for _, n := range []struct {
+		name                  string
+		into                  *int
+		fallback, least, most int
+	}{
+		{"rounds", &options.Rounds, 5, 1, 100}, {"calls", &options.Calls, 20000, 10, 1e6}, {"rows", &options.Rows, 100000, 1, 9e6},
+		{"columns", &options.Columns, benchBaseColumns, benchBaseColumns, 500}, {"row-bytes", &options.RowBytes, 0, 0, 200_000},
+		{"capabilities", &options.Capabilities, 2, 2, 2000},
+		{"ledger-evidence", &options.LedgerEvidence, 0, 0, 2e7}, {"ledger-proposals", &options.LedgerProposals, 0, 0, 2e6},
+	} {
+		var err error
+		if *n.into, err = inv.number(n.name, n.fallback, n.least, n.most); err != nil {
+			return nil, err
+		}
+	}
+	if size := int64(options.RowBytes) * int64(options.Rows+3*options.Calls); size > 4e9 {
+		return nil, errUsage.saying("the table and the ledger would take %s, over the limit of 4 GB; lower --rows and --calls", megabytes(size))
+	}
+	if !isIdentifier(options.table) || len(options.table) > 50 {
+		return nil, errUsage.saying("--table takes a plain name of at most 50 characters")
+	}
+	if inv.has("database-env") && !isIdentifier(options.databaseEnv) {
+		return nil, errUsage.saying("--database-env takes the name of a variable, not its value")
+	}
+	if inv.has("peer") && !inv.has("database-env") {
+		return nil, errUsage.saying("--peer needs --database-env, since the peer must reach the same table")
+	}
+	for _, line := range inv.values["peer"] {
+		argv, err := splitCommand(line)
+		if err != nil {
+			return nil, errUsage.saying("--peer %v", err)
+		}
+		options.peers = append(options.peers, argv)
+	}
+	return options, nil
+}
+
+func runSpeedBenchmark(inv *invocation) error {
+	options, err := inv.speedOptions()
+	if err != nil {
+		return err
+	}
+	report, err := measureSpeed(inv.ctx, options)
+	if err != nil {
+		return err
+	} else if inv.has("json") {
+		inv.printJSON(report)
+		return nil
+	}
+	inv.say("%s, %s of %d columns; %s; medians of %s\n", report.Engine, plural(options.Rows, "row"), options.Columns, report.Machine, plural(options.Rounds, "round"))
+	rows := [][]string{{"", productName}}
+	for _, server := range report.Servers[1:] {
+		rows[0] = append(rows[0], server.Name, "ratio")
+	}
+	for _, figure := range speedFigures {
+		row := []string{figure.label}
+		for i, server := range report.Servers {
+			if row = append(row, formatFigure(server.Median[figure.key], "")); i > 0 {
+				row = append(row, formatFigure(server.Ratios[figure.key], "x"))
+			}
+		}
+		rows = append(rows, row)
+	}
+	inv.table(rows)
+	if len(report.Servers) > 1 {
+		inv.say("\nA ratio is the first column over the one beside it. Proposals are set against a peer's reads.")
+	}
+	return nil
+}
+
+func formatFigure(value float64, unit string) string {
+	switch {
+	case value == 0:
+		return "-"
+	case value < 10:
+		return fmt.Sprintf("%.2f%s", value, unit)
+	case value < 100:
+		return fmt.Sprintf("%.1f%s", value, unit)
+	}
+	return fmt.Sprintf("%.0f%s", value, unit)
+}

@@ -1,0 +1,83 @@
+package main
+
+import (
+	"fmt"
+	"os"
+)
+
+// This file holds the commands that look after the ledger.
+
+func megabytes(bytes int64) string { return fmt.Sprintf("%.1f MB", float64(bytes)/1e6) }
+
+func runStoreStats(inv *invocation) error {
+	store, err := inv.openStore(nil)
+	if err != nil {
+		return err
+	}
+	stats, err := store.stats()
+	if err != nil {
+		return err
+	} else if inv.has("json") {
+		inv.printJSON(stats)
+		return nil
+	}
+	evidence := plural(stats.Evidence, "read")
+	if stats.Evidence > 0 {
+		evidence += ", since " + shortTime(stats.OldestEvidence)
+	}
+	rows := [][]string{
+		{"Store", fmt.Sprintf("%s (format %d)", stats.Path, stats.Format)},
+		{"Size", megabytes(stats.Bytes) + ", of which " + megabytes(stats.FreeBytes) + " is free for reuse"},
+		{"Evidence", evidence}, {"Events", fmt.Sprint(stats.Events)}, {"Proposals", fmt.Sprint(stats.Proposals)},
+	}
+	for _, state := range sortedKeys(stats.ByState) {
+		rows = append(rows, []string{"  " + state, fmt.Sprint(stats.ByState[state])})
+	}
+	inv.table(rows)
+	return nil
+}
+
+func runStoreBackup(inv *invocation) error {
+	if inv.has("output") == (len(inv.operands) == 1) {
+		return errUsage.saying("give either a FILE or --output FILE")
+	}
+	store, err := inv.openStore(nil)
+	if err != nil {
+		return err
+	}
+	path := inv.value("output", inv.operands...)
+	if err := store.backup(inv.ctx, path); err != nil {
+		return err
+	}
+	inv.printWritten(path)
+	return nil
+}
+
+func runStorePrune(inv *invocation) error {
+	before, err := inv.moment("older-than")
+	if err != nil {
+		return err
+	}
+	store, err := inv.openStore(nil)
+	if err != nil {
+		return err
+	}
+	count, err := store.prunable(before)
+	verb := "would remove"
+	if err == nil && !inv.has("dry-run") {
+		if count > 0 && isTerminal(os.Stdin) {
+			err = inv.confirm("Remove the evidence of " + plural(int(count), "read") + " for good?")
+		}
+		if verb = "removed"; err == nil {
+			count, err = store.prune(inv.ctx, before)
+		}
+	}
+	if err != nil {
+		return err
+	} else if inv.has("json") {
+		inv.printJSON(map[string]any{"ok": true, "dry_run": inv.has("dry-run"), "before": formatInstant(before), "evidence_removed": count})
+	} else {
+		inv.say("%s the evidence of %s from before %s", verb, plural(int(count), "read"), shortTime(formatInstant(before)))
+	}
+	return nil
+}

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+type storeStats struct {
+	Path           string         `json:"path"`
+	Format         int            `json:"format"`
+	Bytes          int64          `json:"bytes"`
+	FreeBytes      int64          `json:"free_bytes"` // inside the file, and used before it grows
+	Evidence       int            `json:"evidence"`
+	OldestEvidence string         `json:"oldest_evidence,omitempty"`
+	Events         int            `json:"events"`
+	Proposals      int            `json:"proposals"`
+	ByState        map[string]int `json:"proposals_by_state"`
+}
+
+func (l *ledger) stats() (storeStats, error) {
+	stats := storeStats{Path: l.path, Format: len(migrations), ByState: map[string]int{}}
+	type stateCount struct {
+		state string
+		count int
+	}
+	err := l.read(func(tx querier) error {
+		states, err := selectRows(tx, func(s *stateCount) []any { return []any{&s.state, &s.count} }, sqlCountByState)
+		for _, s := range states {
+			stats.ByState[s.state], stats.Proposals = s.count, stats.Proposals+s.count
+		}
+		return errors.Join(err, selectInto(tx, sqlCountRecords, &stats.Evidence, &stats.OldestEvidence, &stats.Events),
+			selectInto(tx, sqlFileSize, &stats.Bytes, &stats.FreeBytes))
+	})
+	return stats, err
+}
+
+// backup writes one consistent, compact snapshot while others go on writing. It replaces no file.
+func (l *ledger) backup(ctx context.Context, path string) error {
+	exists := errFile.because("%s exists already", path).advising("Choose a new name for the backup.")
+	if _, err := os.Lstat(path); err == nil {
+		return exists
+	}
+	draft, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*") // private from the start
+	if err != nil {
+		return errFile.because("cannot write %s: %v", path, errors.Unwrap(err))
+	}
+	defer os.Remove(draft.Name())
+	defer draft.Close()
+	if _, err := l.db.ExecContext(ctx, sqlSnapshot, sqliteDSN(draft.Name(), "")); err != nil {
+		return storeFault(err)
+	}
+	if err = draft.Sync(); err == nil {
+		err = os.Rename(draft.Name(), path)
+	}
+	if err != nil {
+		return errFile.because("%v", err)
+	}
+	return nil
+}
+
+// prunable counts the evidence from before a moment that no proposal cites.
+func (l *ledger) prunable(before time.Time) (int64, error) {
+	counts, err := selectValues[int64](l.db, sqlCountPrunable, "", evidencePrefix(before))
+	if err != nil {
+		return 0, err
+	}
+	return counts[0], nil
+}
+
+// prune removes that evidence in short transactions, so that servers go on answering.
+func (l *ledger) prune(ctx context.Context, before time.Time) (removed int64, err error) {
+	end := evidencePrefix(before)
+	for from := ""; from < end && err == nil; {
+		started := time.Now()
+		err = l.write(false, func(tx querier) error {
+			next, err := selectValues[string](tx, sqlNextChunk, from, end)
+			if err != nil {
+				return err
+			}
+			to := append(next, end)[0]
+			count, err := executeCounting(tx, sqlEraseFreedPages+sqlPruneEvidence, from, to)
+			removed, from = removed+count, to
+			return err
+		})
+		select { // SQLite has no queue of writers, so a rival gets its turn only in a pause
+		case <-ctx.Done():
+			return removed, errInterrupted
+		case <-time.After(time.Since(started)):
+		}
+	}
+	return removed, err
+}
