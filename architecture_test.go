@@ -174,7 +174,7 @@ func TestPromise1ServerCannotReachAuthority(t *testing.T) {
 		"a child process":                named("os/exec.Command", "os/exec.CommandContext", "os.StartProcess"),
 		// Checking the config compares the variables' names. Nothing else may learn them.
 		"a write credential": func(d *declaration) bool {
-			return d.name == "fallbackWriteURLEnv" || d.name == "os.Environ" || d.uses[graph["main.WriteURLEnv"]] && d.file != "config_check.go"
+			return d.name == "os.Environ" || (d.uses[graph["main.WriteURLEnv"]] || d.uses[graph["fallbackWriteURLEnv"]]) && d.file != "config_check.go"
 		},
 	} {
 		if path := route(graph["runServe"], forbidden); path != "" {

@@ -14,8 +14,9 @@ import (
 )
 
 const (
-	defaultConfigPath = "synapsor.runner.json"
-	defaultTimeout    = 5 * time.Second
+	defaultConfigPath   = "synapsor.runner.json"
+	fallbackWriteURLEnv = "SYNAPSOR_DATABASE_URL"
+	defaultTimeout      = 5 * time.Second
 
 	modeReadOnly = "read_only"
 	modeShadow   = "shadow"

@@ -111,7 +111,7 @@ func (c *configCheck) forbiddenKeys(v jsonValue, path string) {
 }
 
 func (c *configCheck) sources(written jsonValue) {
-	writeVariables := map[string]bool{}
+	writeVariables := map[string]bool{fallbackWriteURLEnv: c.cfg.Mode == modeReview}
 	for _, source := range c.cfg.Sources {
 		writeVariables[source.WriteURLEnv] = true
 	}
@@ -119,7 +119,7 @@ func (c *configCheck) sources(written jsonValue) {
 		path, source := "$.sources."+member.name, c.cfg.Sources[member.name]
 		// A SQLite URL is a path and no credential; the MCP server opens it read-only.
 		if writeVariables[source.ReadURLEnv] && source.Engine != engineSQLite && source.Engine != "" {
-			c.fail(path+".read_url_env", "SHARED_CREDENTIAL", "is also a write_url_env, and the MCP server must never hold a write credential")
+			c.fail(path+".read_url_env", "SHARED_CREDENTIAL", "is also a variable that apply writes with, and the MCP server must never hold a write credential")
 		}
 		if source.WriteURLEnv == "" && c.cfg.Mode == modeReview {
 			c.warn(path+".write_url_env", "WRITEBACK_DISABLED", "is not set, so apply needs SYNAPSOR_DATABASE_URL or a handler")

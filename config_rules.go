@@ -110,6 +110,9 @@ func (b bounds) check(name string, value scalar, below, above *fault) error {
 		return nil
 	}
 	number, ok := value.decimal()
+	if value.kind == jsonBool { // a TINYINT(1) shows its 0 and 1 so
+		number, ok = decimal{whole: map[string]string{"true": "1"}[value.text]}, true
+	}
 	if !ok {
 		return errPatchNotNumber.saying("%s must be a number", name)
 	}

@@ -27,6 +27,7 @@ func TestConfigErrors(t *testing.T) {
 		{`"engine": "sqlite"`, `"engine": "sqlite", "databaseUrl": "x"`, "INLINE_DATABASE_URL_FORBIDDEN $.sources.app.databaseUrl"},
 		{`"engine": "sqlite"`, `"engine": "sqlite", "statement_timeout_ms": 0`, "INVALID_TIMEOUT $.sources.app.statement_timeout_ms"},
 		{`"read_url_env": "DEMO_DATABASE_URL"`, `"read_url_env": "postgres://u:Sup3r@h"`, "READ_URL_ENV_REQUIRED $.sources.app.read_url_env"},
+		{`"engine": "sqlite", "read_url_env": "DEMO_DATABASE_URL"`, `"engine": "mysql", "read_url_env": "SYNAPSOR_DATABASE_URL"`, "SHARED_CREDENTIAL"},
 		{`"static_dev"`, `"header"`, "INVALID_CONTEXT_PROVIDER $.trusted_context.provider"},
 		{`"storage"`, `"executors": {"h": {"type": "http_handler"}}, "storage"`, "HANDLER_URL_ENV_REQUIRED $.executors.h.url_env"},
 		{`"billing.propose_late_fee_waiver"`, `"billing_inspect.invoice"`, "DUPLICATE_CAPABILITY_NAME " + proposal + "name"},

@@ -18,11 +18,12 @@ import (
 
 // dialect is what differs between engines, apart from the write (see writeDialects).
 type dialect struct {
-	engine    string
-	quote     string
-	numbered  bool // placeholders are $1, $2 rather than ?
-	connect   func(ctx context.Context, l *link, at *address) error
-	describe  func(ctx context.Context, l *link, schema, name string) (*table, error)
+	engine   string
+	quote    string
+	numbered bool // placeholders are $1, $2 rather than ?
+	connect  func(ctx context.Context, l *link, at *address) error
+	// catalog reads one table, or with no name every table, in a fixed number of queries. No schema means the connection's own.
+	catalog   func(ctx context.Context, l *link, schema, name string) (*catalog, error)
 	classify  func(err error) *fault // nil when the error did not come from the database
 	selection func(c *column, quoted string) string
 	// exact is the condition that a column holds exactly the value, whatever its
@@ -50,7 +51,8 @@ func (d *dialect) name(identifier string) string {
 type link struct {
 	*dialect
 	conn     driver.Conn
-	socket   net.Conn // nil for SQLite
+	socket   net.Conn    // nil for SQLite
+	file     watchedFile // SQLite's
 	timeout  time.Duration
 	writable bool
 	mariadb  bool
@@ -177,6 +179,8 @@ func (l *link) run(ctx context.Context, sql string, args []driver.Value, send fu
 	defer cancel()
 	if l.socket != nil {
 		l.socket.SetDeadline(time.Now().Add(l.timeout + stallGrace))
+	} else if l.file.replaced() {
+		return errUnavailable.because("%s was removed or replaced", l.file.path)
 	}
 	statement := l.statements[sql]
 	if statement == nil && l.statements != nil && len(args) > 0 {

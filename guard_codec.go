@@ -40,7 +40,7 @@ type column struct {
 	kind         columnKind
 	nullable     bool
 	generated    bool
-	unique       bool // leads a unique index that has no other column but possibly the tenant's
+	opaque       bool // a type whose bytes cannot be checked before they are written
 
 	minimum, maximum decimal // of an integer
 	wide             bool    // an integer of more than 32 bits, a float of 64
@@ -89,9 +89,18 @@ func (c *column) decode(value driver.Value) scalar {
 	case c.kind == kindFloat && len(bytes) == 8:
 		return c.decode(math.Float64frombits(binary.BigEndian.Uint64(bytes)))
 	case c.kind == kindInteger:
-		return c.decodeInteger(string(bytes))
+		return c.decodeInteger(withoutZeroFill(string(bytes)))
+	case c.kind == kindDecimal:
+		return stringScalar(withoutZeroFill(string(bytes)))
 	}
 	return c.decodeText(string(bytes))
+}
+
+func withoutZeroFill(digits string) string {
+	for len(digits) > 1 && digits[0] == '0' && digits[1] != '.' {
+		digits = digits[1:]
+	}
+	return digits
 }
 
 func hexScalar(bytes []byte) scalar { return stringScalar(`\x` + hex.EncodeToString(bytes)) }

@@ -50,6 +50,8 @@ var engineTypes = map[string][]typeCase{
 		{"varchar(2)[]", list(`"{a,NULL,bc}"`), list(`"{abc}"`)},
 		{"interval", list(`"1 month 2 days" => "1 mon 2 days"`), list(`"soon"`)},
 		{"money", list(`1234.5 => "$1,234.50"`), list(`1.005`)},
+		{`"char"`, list(`"a"`), list(`"abc"`)},
+		{"tsvector", list(`"a" => "'a'"`), list(`"a:"`)},
 		{"inet", list(`"127.0.0.1"`), list(`"x"`)},
 		{"mood", list(`"it's ok"`), list(`"OK"`)},
 		{"price", list(`3 => "3.00"`), list(`-1`, `1.005`)},
@@ -73,6 +75,9 @@ var engineTypes = map[string][]typeCase{
 		{"varchar(9) CHARACTER SET utf8mb3", list(`"é"`), list(`"😀"`)},
 		{"tinytext", list(`"x"`), list(`"` + strings.Repeat("é", 128) + `"`)},
 		{"json", list(`"{\"a\": 1}"`), list(`"{"`)},
+		{"decimal(6,2) zerofill", list(`1.5 => "1.50"`), list(`-1`)},
+		{"enum('ok','👍')", list(`"👍"`), list(`"no"`)},
+		{"time(1)", list(`"-838:59:59"`), list(`"-00:00:00"`, `"838:59:59.5"`)},
 	},
 	"sqlite": {
 		{"BIGINT", list(`5`, `"9007199254740993"`), list(`"9223372036854775808"`)},
@@ -234,4 +239,34 @@ func TestServerSurvivesSchemaChanges(t *testing.T) {
 		s.close()
 		contains(w, s.stderr.String(), "no column n in")
 	})
+}
+
+func TestSQLiteTimesKeepTheirStorageClass(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql("CREATE TABLE prisma (id integer, tenant_id text, due DATETIME, version DATETIME); INSERT INTO prisma VALUES (1, 'acme', NULL, 1790000000000)")
+		w.add("app.due", "prisma", "due", "due")
+		w.serve().refuses(errValueMisfit, "app.due", object{"id": 1, "value": "2027-01-15T09:30:00Z"})
+		w.applies(w.approved("app.due", 1, "1700000000000"), statusApplied)
+		w.wantRows("SELECT typeof(due), +due, typeof(version), version > 1790000000000 FROM prisma", "integer 1700000000000 integer 1")
+	}, "sqlite")
+}
+
+func TestNumbersInJSONAndFlagsAreNotMisread(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql("CREATE TABLE odd (id integer, tenant_id text, version integer, stars tinyint(1), body json); INSERT INTO odd VALUES (1, 'acme', 0, 3, NULL)")
+		w.add("app.stars", "odd", "stars", "stars")["numeric_bounds"] = object{"stars": object{"minimum": 1, "maximum": 5}}
+		w.add("app.body", "odd", "body", "body")
+		s := w.serve()
+		s.refuses(errValueMisfit, "app.body", object{"id": 1, "value": "[12345678901234567890.123456789]"})
+		s.refuses(errPatchBelow, "app.stars", object{"id": 1, "value": 0})
+		w.applies(w.approved("app.stars", 1, 1), statusApplied)
+	}, "mysql")
+}
+
+func TestErrorInAViewIsNotAMissingRow(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql("CREATE VIEW ratios AS SELECT id, tenant_id, 1 / (fee - 55) AS ratio FROM invoices")
+		w.add("app.ratio", "ratios", "ratio", "")
+		w.serve().refuses(errDatabase, "app.ratio", object{"id": "A"})
+	}, "postgres")
 }

@@ -37,20 +37,24 @@ func (c *column) fit(value scalar) (fitted scalar, flaw string) {
 	case kindBool:
 		return boolScalar(text == "true" || text == "1"), flawUnless(slices.Contains([]string{"true", "false", "1", "0"}, text), "true or false")
 	case kindTimestamp:
+		if _, isNumber := value.decimal(); isNumber && c.engine == engineSQLite { // Unix time or a Julian day
+			return c.fitAny(value)
+		}
 		return c.fitTimestamp(text)
 	case kindDate:
 		day, err := time.Parse(time.DateOnly, text)
 		return stringScalar(text), flawUnless(err == nil && day.Year() > 0, "a date such as 2027-01-15")
 	case kindTime:
 		_, places, _ := strings.Cut(trimFraction(text), ".")
-		if !timeOfDay[c.engine].MatchString(text) || len(places) > c.scale {
+		if !timeOfDay[c.engine].MatchString(text) || len(places) > c.scale || trimFraction(text) == "-00:00:00" || strings.Contains(trimFraction(text), "838:59:59.") {
 			return value, fmt.Sprintf("a time such as 09:30:00, with at most %d decimal places", c.scale)
 		}
 		return stringScalar(trimFraction(text)), ""
 	case kindUUID:
 		return stringScalar(strings.ToLower(text)), flawUnless(uuidPattern.MatchString(text), "a UUID such as 123e4567-e89b-12d3-a456-426614174000")
 	case kindEnum:
-		if !slices.Contains(c.labels, text) {
+		// MySQL's catalog has a ? for each character of a label that takes four bytes.
+		if !slices.Contains(c.labels, text) && (c.engine != engineMySQL || !slices.Contains(c.labels, fourByteCharacter.ReplaceAllString(text, "?"))) {
 			return value, "one of " + string(marshal(c.labels))
 		}
 	case kindSet:
@@ -66,8 +70,9 @@ func (c *column) fit(value scalar) (fitted scalar, flaw string) {
 }
 
 var (
-	uuidPattern = regexp.MustCompile(`^(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
-	timeOfDay   = map[string]*regexp.Regexp{
+	fourByteCharacter = regexp.MustCompile(`[\x{10000}-\x{10FFFF}]`)
+	uuidPattern       = regexp.MustCompile(`^(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+	timeOfDay         = map[string]*regexp.Regexp{
 		enginePostgres: regexp.MustCompile(`^(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d+)?|24:00:00)$`),
 		engineMySQL:    regexp.MustCompile(`^-?(\d\d|[1-7]\d\d|8[0-2]\d|83[0-8]):[0-5]\d:[0-5]\d(\.\d+)?$`),
 	}

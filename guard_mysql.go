@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -19,7 +20,7 @@ import (
 
 var mysqlDialect = dialect{
 	engine: engineMySQL, quote: "`",
-	connect: connectMySQL, describe: describeMySQL, classify: classifyMySQL,
+	connect: connectMySQL, catalog: readMySQLCatalog, classify: classifyMySQL,
 	selection: func(_ *column, quoted string) string { return quoted },
 	exact: func(c *column, quoted string) string {
 		switch c.kind {
@@ -107,40 +108,54 @@ func (at *address) tlsConfig() (*tls.Config, error) {
 	return settings, nil
 }
 
-// Each of these filters on constants, which lets MariaDB open one table rather than all.
 const (
-	mysqlThisTable = ` table_schema = COALESCE(NULLIF(?, ''), DATABASE()) AND table_name = ?`
-	mysqlTable     = `SELECT table_schema, (SELECT e.transactions FROM information_schema.engines e WHERE e.engine = t.engine)
-		FROM information_schema.tables t WHERE` + mysqlThisTable
-	mysqlColumns = `SELECT column_name, data_type, column_type, is_nullable, extra, column_key, character_set_name,
+	mysqlTables = `SELECT table_schema, table_name, table_type, (SELECT e.transactions FROM information_schema.engines e WHERE e.engine = t.engine)
+		FROM information_schema.tables t WHERE {tables} ORDER BY table_name`
+	mysqlColumns = `SELECT table_schema, table_name, column_name, data_type, column_type, is_nullable, extra, character_set_name,
 		character_maximum_length, character_octet_length, numeric_precision, numeric_scale, datetime_precision
-		FROM information_schema.columns WHERE` + mysqlThisTable + ` ORDER BY ordinal_position`
+		FROM information_schema.columns WHERE {tables} ORDER BY ordinal_position`
+	mysqlIndexes = `SELECT table_schema, table_name, index_name, column_name, non_unique = 0, index_name = 'PRIMARY'
+		FROM information_schema.statistics WHERE {tables} ORDER BY index_name, seq_in_index`
 )
 
-func describeMySQL(ctx context.Context, l *link, schema, name string) (*table, error) {
-	t := &table{name: name}
-	found, err := l.queryTexts(ctx, mysqlTable, schema, name)
-	if err != nil || len(found) == 0 {
-		return t, err
+// queryMySQLTables fills in {tables} with constants, which lets MariaDB open one table rather than all.
+func queryMySQLTables(ctx context.Context, l *link, query, schema, name string) ([][]string, error) {
+	condition, args := "table_schema = COALESCE(NULLIF(?, ''), DATABASE())", []driver.Value{schema}
+	if name != "" {
+		condition, args = condition+" AND table_name = ?", append(args, name)
 	}
-	t.schema, t.canRollBack = found[0][0], found[0][1] == "YES" // a view has no engine, and may hide any
-	rows, err := l.queryTexts(ctx, mysqlColumns, schema, name)
+	return l.queryTexts(ctx, strings.ReplaceAll(query, "{tables}", condition), args...)
+}
+
+func readMySQLCatalog(ctx context.Context, l *link, schema, name string) (*catalog, error) {
+	found := new(catalog)
+	rows, err := queryMySQLTables(ctx, l, mysqlTables, schema, name)
+	if len(rows) == 0 {
+		return found, err
+	}
 	for _, row := range rows {
-		c := &column{name: row[0], engine: engineMySQL, typeName: row[2], nullable: row[3] == "YES",
-			generated: strings.Contains(row[4], " GENERATED"), unique: row[5] == "PRI" || row[5] == "UNI"}
-		var sizes [5]int
-		for i, text := range row[7:] {
-			if sizes[i], err = strconv.Atoi(text); err != nil {
-				sizes[i], err = -1, nil
-			}
+		t := found.table(row[0], row[1])
+		t.isView, t.canRollBack = row[2] == "VIEW", row[3] == "YES" // a view has no engine, and may hide any
+	}
+	if rows, err = queryMySQLTables(ctx, l, mysqlColumns, schema, name); err != nil {
+		return nil, err
+	}
+	for _, row := range rows {
+		c := &column{name: row[2], engine: engineMySQL, typeName: row[4], nullable: row[5] == "YES", generated: strings.Contains(row[6], " GENERATED")}
+		size := func(cell int) int {
+			number, _ := strconv.Atoi(cmp.Or(row[cell], "-1"))
+			return number
 		}
-		c.setMySQLType(row[1], row[6], sizes[0], sizes[1], sizes[2], sizes[3], sizes[4])
+		c.setMySQLType(row[3], row[7], size(8), size(9), size(10), size(11), size(12))
+		t := found.table(row[0], row[1])
 		t.columns = append(t.columns, c)
 	}
-	if err == nil && l.mariadb && slices.ContainsFunc(t.columns, func(c *column) bool { return c.typeName == "longtext" }) {
+	rows, err = queryMySQLTables(ctx, l, mysqlIndexes, schema, name)
+	found.addIndexes(rows)
+	if t := found.tables[0]; err == nil && name != "" && l.mariadb && slices.ContainsFunc(t.columns, func(c *column) bool { return c.typeName == "longtext" }) {
 		err = markMariaDBJSON(ctx, l, t)
 	}
-	return t, err
+	return found, err
 }
 
 // markMariaDBJSON finds the JSON columns, which MariaDB lists as longtext with a check that only SHOW reveals.
@@ -203,8 +218,9 @@ func (c *column) setMySQLType(name, charset string, chars, bytes, precision, sca
 		}
 	case "json", "inet4", "inet6":
 		c.probe = "SELECT CAST(? AS " + name + "), CAST(? AS " + name + ")"
-	default: // binary strings, blobs and geometry
+	default: // binary strings and blobs, or geometry and vectors
 		c.kind, c.maxBytes, c.padded = kindBinary, max(bytes, 0), name == "binary"
+		c.opaque = !strings.HasSuffix(name, "binary") && !strings.HasSuffix(name, "blob")
 	}
 }
 

@@ -18,7 +18,7 @@ import (
 
 var postgresDialect = dialect{
 	engine: enginePostgres, quote: `"`, numbered: true,
-	connect: connectPostgres, describe: describePostgres, classify: classifyPostgres, selection: postgresSelection,
+	connect: connectPostgres, catalog: readPostgresCatalog, classify: classifyPostgres, selection: postgresSelection,
 	exact: func(c *column, quoted string) string {
 		if c.loose {
 			return quoted + ` = ? AND ` + quoted + `::text COLLATE "C" = ?`
@@ -112,52 +112,69 @@ func postgresSelection(c *column, quoted string) string {
 	return quoted
 }
 
-// postgresColumns follows a domain down to its base type. An empty schema means the search path.
+// postgresColumns follows a domain down to its base type.
 const postgresColumns = `
 WITH RECURSIVE typed AS (
-	SELECT a.attnum, a.atttypid AS oid, a.atttypmod AS modifier, a.attnotnull AS required, a.attrelid
-	FROM pg_catalog.pg_attribute a
-	WHERE a.attrelid = pg_catalog.to_regclass($1) AND a.attnum > 0 AND NOT a.attisdropped
+	SELECT a.attrelid, a.attnum, a.atttypid AS oid, a.atttypmod AS modifier, a.attnotnull AS required
+	FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_class r ON r.oid = a.attrelid JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
+	WHERE {tables} AND r.relkind IN ('r', 'p', 'v', 'm', 'f') AND a.attnum > 0 AND NOT a.attisdropped
 	UNION ALL
-	SELECT typed.attnum, t.typbasetype, t.typtypmod, typed.required OR t.typnotnull, typed.attrelid
+	SELECT typed.attrelid, typed.attnum, t.typbasetype, t.typtypmod, typed.required OR t.typnotnull
 	FROM typed JOIN pg_catalog.pg_type t ON t.oid = typed.oid AND t.typtype = 'd'
 )
-SELECT n.nspname, r.relkind, a.attname, t.typname, typed.modifier, typed.required,
+SELECT n.nspname, r.relname, r.relkind, pg_catalog.row_security_active(r.oid), a.attname, t.typname, typed.modifier, typed.required,
 	a.attgenerated <> '' OR a.attidentity = 'a', a.atttypid <> t.oid,
 	pg_catalog.format_type(t.oid, typed.modifier), pg_catalog.format_type(a.atttypid, a.atttypmod), pg_catalog.format_type(t.oid, -1),
-	EXISTS (SELECT FROM pg_catalog.pg_collation c WHERE c.oid = a.attcollation AND NOT c.collisdeterministic),
-	(SELECT pg_catalog.json_agg(e.enumlabel ORDER BY e.enumsortorder) FROM pg_catalog.pg_enum e WHERE e.enumtypid = t.oid),
-	EXISTS (SELECT FROM pg_catalog.pg_index i WHERE i.indrelid = r.oid AND i.indisunique AND i.indisvalid
-		AND i.indpred IS NULL AND i.indnkeyatts <= 2 AND a.attnum IN (i.indkey[0], i.indkey[i.indnkeyatts - 1]))
+	(SELECT NOT c.collisdeterministic FROM pg_catalog.pg_collation c WHERE c.oid = a.attcollation),
+	(SELECT pg_catalog.json_agg(e.enumlabel ORDER BY e.enumsortorder) FROM pg_catalog.pg_enum e WHERE e.enumtypid = t.oid)
 FROM typed
 JOIN pg_catalog.pg_type t ON t.oid = typed.oid AND t.typtype <> 'd'
 JOIN pg_catalog.pg_attribute a ON a.attrelid = typed.attrelid AND a.attnum = typed.attnum
-JOIN pg_catalog.pg_class r ON r.oid = a.attrelid AND r.relkind IN ('r', 'p', 'v', 'm', 'f')
+JOIN pg_catalog.pg_class r ON r.oid = a.attrelid
 JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
-ORDER BY a.attnum`
+ORDER BY n.nspname, r.relname, a.attnum`
 
-func describePostgres(ctx context.Context, l *link, schema, name string) (*table, error) {
-	qualified := l.name(name)
-	if schema != "" {
-		qualified = l.name(schema) + "." + qualified
+const postgresIndexes = `
+SELECT n.nspname, r.relname, i.indexrelid::pg_catalog.regclass::text,
+	(SELECT a.attname FROM pg_catalog.pg_attribute a WHERE a.attrelid = r.oid AND a.attnum = i.indkey[place]),
+	i.indisunique AND i.indisvalid AND i.indpred IS NULL, i.indisprimary
+FROM pg_catalog.pg_index i JOIN pg_catalog.pg_class r ON r.oid = i.indrelid JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace,
+	pg_catalog.generate_series(0, i.indnkeyatts - 1) place
+WHERE {tables} ORDER BY i.indexrelid, place`
+
+// queryPostgresTables fills in {tables}, a condition on pg_class r and pg_namespace n.
+func queryPostgresTables(ctx context.Context, l *link, query, schema, name string) ([][]string, error) {
+	condition, argument := "r.oid = pg_catalog.to_regclass($1)", strings.TrimPrefix(l.name(schema)+"."+l.name(name), `"".`)
+	if name == "" {
+		condition, argument = "(n.nspname = $1 OR $1 = '' AND n.nspname !~ '^(pg_|information_schema$)') AND NOT r.relispartition", schema
 	}
-	rows, err := l.queryTexts(ctx, postgresColumns, qualified)
-	t := &table{name: name}
+	return l.queryTexts(ctx, strings.ReplaceAll(query, "{tables}", condition), argument)
+}
+
+func readPostgresCatalog(ctx context.Context, l *link, schema, name string) (*catalog, error) {
+	found := new(catalog)
+	rows, err := queryPostgresTables(ctx, l, postgresColumns, schema, name)
+	if len(rows) == 0 {
+		return found, err
+	}
 	for _, row := range rows {
-		t.schema, t.canRollBack = row[0], strings.Contains("rpv", row[1]) // a foreign table commits apart from the receipt
-		c := &column{name: row[2], engine: enginePostgres, typeName: row[8], nullable: row[5] != "true",
-			generated: row[6] == "true", loose: row[11] == "true", unique: row[13] == "true", precision: -1, scale: -1}
-		modifier, _ := strconv.Atoi(row[4])
-		c.setPostgresType(row[3], modifier)
-		if json.Unmarshal([]byte(row[12]), &c.labels) == nil {
+		t, kind := found.table(row[0], row[1]), row[2]
+		// A foreign table commits apart from the receipt.
+		t.isView, t.canRollBack, t.rowSecurity = kind == "v" || kind == "m", kind != "f" && kind != "m", isTrue(row[3])
+		c := &column{name: row[4], engine: enginePostgres, typeName: row[10], nullable: !isTrue(row[7]),
+			generated: isTrue(row[8]), loose: isTrue(row[13]), precision: -1, scale: -1}
+		modifier, _ := strconv.Atoi(row[6])
+		if c.setPostgresType(row[5], modifier); row[14] != "" && json.Unmarshal([]byte(row[14]), &c.labels) == nil {
 			c.kind = kindEnum
 		}
-		if isDomain := row[7] == "true"; isDomain || c.kind == kindOther {
-			c.probe = "SELECT " + postgresSelection(c, "CAST($1::text AS "+row[9]+")") + ", " + postgresSelection(c, "CAST($1::text AS "+row[10]+")")
+		if isDomain := isTrue(row[9]); isDomain || c.kind == kindOther {
+			c.probe = "SELECT " + postgresSelection(c, "CAST($1::text AS "+row[11]+")") + ", " + postgresSelection(c, "CAST($1::text AS "+row[12]+")")
 		}
 		t.columns = append(t.columns, c)
 	}
-	return t, err
+	rows, err = queryPostgresTables(ctx, l, postgresIndexes, schema, name)
+	found.addIndexes(rows)
+	return found, err
 }
 
 func (c *column) setPostgresType(name string, modifier int) {
@@ -178,6 +195,8 @@ func (c *column) setPostgresType(name string, modifier int) {
 		c.kind = kindBool
 	case "text", "varchar", "bpchar", "citext":
 		c.kind, c.maxChars, c.padded, c.loose = kindText, max(modifier-header, 0), name == "bpchar", c.loose || name == "citext"
+	case "char", "name":
+		c.kind, c.maxBytes = kindText, map[string]int{"char": 1, "name": 63}[name]
 	case "timestamp", "timestamptz", "time":
 		if c.kind, c.zoned, c.scale = kindTimestamp, name == "timestamptz", modifier; modifier < 0 {
 			c.scale = 6

@@ -1,20 +1,24 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"database/sql/driver"
-	"errors"
 	"strings"
 )
 
 // fitPatch returns the patch as the table would store it, or refuses it.
-func (r *rowReader) fitPatch(ctx context.Context, plan *readPlan, patch cells) (cells, error) {
+func (r *rowReader) fitPatch(ctx context.Context, lookup *rowLookup, patch cells) (cells, error) {
+	plan := lookup.plan
 	fitted := make(cells, len(patch))
 	for _, name := range sortedKeys(patch) {
 		c := plan.column(name)
 		value, flaw := c.fit(patch[name])
-		if c.generated {
-			return nil, errSchema.because("%s is a generated column, which cannot be written", name)
+		if c.generated || c.opaque {
+			return nil, errSchema.because("%s is generated, or of a type that cannot be written", name)
+		}
+		if flaw == "" && c.engine == engineSQLite && c.kind == kindTimestamp && !value.isNull() {
+			flaw = sqliteTimeFlaw(lookup, name, value)
 		}
 		if flaw == "" && c.probe != "" && !value.isNull() {
 			if err := r.pool.with(ctx, func(l *link) (err error) {
@@ -32,6 +36,22 @@ func (r *rowReader) fitPatch(ctx context.Context, plan *readPlan, patch cells) (
 	return fitted, nil
 }
 
+// sqliteTimeFlaw keeps a column of times all text or all numbers, since SQLite sorts
+// every number before any text. Where the old value is null, the row's other times tell.
+func sqliteTimeFlaw(lookup *rowLookup, name string, value scalar) string {
+	plan := lookup.plan
+	like := lookup.row[plan.place[name]]
+	for i, c := range plan.columns {
+		if c.kind == kindTimestamp {
+			like = cmp.Or(like, lookup.row[i])
+		}
+	}
+	if like.kind == jsonNumber {
+		return flawUnless(value.kind == jsonNumber, "a number, in the unit of this table's other times")
+	}
+	return flawUnless(like.isNull() || value.kind == jsonString, "a time such as 2027-01-15T09:30:00")
+}
+
 // probeValue asks the database how it would store a value of a type that only it knows.
 func (l *link) probeValue(ctx context.Context, c *column, value scalar) (stored scalar, flaw string, err error) {
 	args := []driver.Value{value.text}
@@ -43,20 +63,25 @@ func (l *link) probeValue(ctx context.Context, c *column, value scalar) (stored 
 		flaw = "text within the column's character set"
 	}
 	result, err := l.query(ctx, c.probe, args...)
-	if errors.Is(err, errRefusedValue) {
+	if isAny(err, errRefusedValue, errSchema, errDatabase) { // some types report bad input as bad syntax
 		return value, flaw, nil
 	} else if err != nil {
 		return value, "", err
 	}
 	stored, unlimited := c.decode(result.rows[0][0]), c.decode(result.rows[0][1])
-	if stored.isNull() || !c.same(stored, unlimited) || c.typeName == "money" && !sameAmount(stored.text, value.text) {
+	if stored.isNull() || !c.same(stored, unlimited) || !keepsMeaning(c.typeName, stored.text, value.text) {
 		return value, flaw, nil
 	}
 	return stored, "", nil
 }
 
-// sameAmount catches money's rounding, which no cast reveals.
-func sameAmount(stored, given string) bool {
+// keepsMeaning catches the rounding that no cast reveals: of money, and of numbers in MySQL's JSON.
+func keepsMeaning(typeName, stored, given string) bool {
+	if typeName == "json" || typeName == "jsonb" {
+		before, unreadable := parseJSON([]byte(given))
+		after, _ := parseJSON([]byte(stored))
+		return stored == given || unreadable == nil && sameJSON(before, after)
+	}
 	digits := func(text string) string {
 		return strings.Trim(strings.Map(func(r rune) rune {
 			if r < '0' || r > '9' {
@@ -65,5 +90,5 @@ func sameAmount(stored, given string) bool {
 			return r
 		}, text), "0")
 	}
-	return digits(stored) == digits(given)
+	return typeName != "money" || digits(stored) == digits(given)
 }

@@ -3,10 +3,10 @@ package main
 import (
 	"context"
 	"database/sql/driver"
-	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
+	"time"
 )
 
 // rowReader reads rows for one capability and one tenant. It remembers the table's
@@ -23,6 +23,7 @@ type readPlan struct {
 	*rowPlan
 	fingerprint string
 	shape       atomic.Uint64
+	loaded      time.Time
 	// shareable means that the key is a unique index's, so that many lookups cost
 	// little more than one, and no slow row can hold up the others.
 	shareable bool
@@ -58,10 +59,11 @@ func (r *rowReader) read(ctx context.Context, key []scalar, crowded bool) *rowLo
 
 // currentPlan asks the catalog unless it has a plan.
 func (r *rowReader) currentPlan(ctx context.Context) (*readPlan, error) {
-	if plan := r.plan.Load(); plan != nil {
+	// A reply's types do not show every limit that a proposed value must meet.
+	if plan := r.plan.Load(); plan != nil && (!r.capability.proposes() || time.Since(plan.loaded) < 10*time.Second) {
 		return plan, nil
 	}
-	c, plan := r.capability, new(readPlan)
+	c, plan := r.capability, &readPlan{loaded: time.Now()}
 	columns := c.VisibleColumns
 	if c.proposes() {
 		columns = uniqueNames(columns, c.guardedColumns(sortedKeys(c.Patch)))
@@ -74,7 +76,7 @@ func (r *rowReader) currentPlan(ctx context.Context) (*readPlan, error) {
 		return nil, err
 	}
 	key := plan.columns[plan.scope[0]]
-	plan.shareable = len(c.Target.PrimaryKey) == 1 && key.unique && slices.Contains([]columnKind{kindText, kindInteger, kindUUID}, key.kind)
+	plan.shareable = len(c.Target.PrimaryKey) == 1 && plan.table.isUniqueBy(key.name, c.Target.TenantKey) && slices.Contains([]columnKind{kindText, kindInteger, kindUUID}, key.kind)
 	plan.fingerprint = hashBytes([]byte(plan.selectRow(make([]scalar, len(plan.scope))).text.String()))
 	r.plan.Store(plan)
 	return plan, nil
@@ -117,9 +119,8 @@ func (r *rowReader) readAlone(lookup *rowLookup) {
 		case !fresh && isAny(lookup.err, errRowNotFound, errSchema, errRefusedValue, errDatabase):
 			r.forget(plan)
 			continue
-		case errors.Is(lookup.err, errRefusedValue): // a key that the column's type or character set cannot even spell
-			lookup.err = errRowNotFound
 		}
+		lookup.err = plan.readFault(lookup.err)
 		return
 	}
 }

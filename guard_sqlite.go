@@ -5,7 +5,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
-	"os"
+	"slices"
 	"strings"
 
 	"github.com/mattn/go-sqlite3"
@@ -14,7 +14,7 @@ import (
 var sqliteDialect = dialect{
 	// In double quotes, an unknown name would be taken for a string.
 	engine: engineSQLite, quote: "`",
-	connect: connectSQLite, describe: describeSQLite, classify: classifySQLite,
+	connect: connectSQLite, catalog: readSQLiteCatalog, classify: classifySQLite,
 	// The plus hides the declared type, by which the driver would rewrite dates and booleans.
 	selection: func(_ *column, quoted string) string { return "+" + quoted },
 	exact: func(c *column, quoted string) string {
@@ -26,7 +26,8 @@ var sqliteDialect = dialect{
 }
 
 func connectSQLite(_ context.Context, l *link, at *address) error {
-	if _, err := os.Stat(at.path); err != nil {
+	var err error
+	if l.file, err = watchFile(at.path); err != nil {
 		return errUnavailable.because("%v", err)
 	}
 	options := "mode=ro"
@@ -41,22 +42,42 @@ func connectSQLite(_ context.Context, l *link, at *address) error {
 	return nil
 }
 
-const sqliteColumns = `
-SELECT t.type, c.name, upper(c.type), c."notnull", c.hidden IN (2, 3), c.pk > 0 OR EXISTS (
-	SELECT 1 FROM pragma_index_list(t.name) i, pragma_index_info(i.name) part WHERE i."unique" AND part.name = c.name)
-FROM pragma_table_list(?) t, pragma_table_xinfo(t.name) c WHERE t.schema = 'main' ORDER BY c.cid`
+const (
+	sqliteTables = ` FROM pragma_table_list t, sqlite_schema s, {more}
+		WHERE t.schema = 'main' AND s.name = t.name AND s.type IN ('table', 'view')
+		AND (t.name = ?1 COLLATE NOCASE OR ?1 = '' AND t.type IN ('table', 'view') AND t.name NOT LIKE 'sqlite\_%' ESCAPE '\')`
+	sqliteColumns = `SELECT t.name, t.type, iif(c.cid = 0, upper(s.sql), ''), c.name, upper(c.type), c."notnull", c.hidden IN (2, 3), c.pk`
+	sqliteIndexes = `SELECT 'main', t.name, i.name, part.name, i."unique" AND NOT i.partial, i.origin = 'pk'`
+)
 
-func describeSQLite(ctx context.Context, l *link, _, name string) (*table, error) {
-	rows, err := l.queryTexts(ctx, sqliteColumns, name)
-	t := &table{schema: "main", name: name}
-	for _, row := range rows {
-		t.canRollBack = row[0] == "table" // a view reports no count of rows, and a virtual table may be anywhere
-		c := &column{name: row[1], engine: engineSQLite, typeName: row[2], nullable: row[3] == "0",
-			generated: row[4] == "1", unique: row[5] == "1", precision: -1, scale: -1}
-		c.setSQLiteType()
-		t.columns = append(t.columns, c)
+func querySQLiteTables(ctx context.Context, l *link, selection, more, order, name string) ([][]string, error) {
+	return l.queryTexts(ctx, selection+strings.Replace(sqliteTables, "{more}", more, 1)+" ORDER BY t.name, "+order, name)
+}
+
+func readSQLiteCatalog(ctx context.Context, l *link, _, name string) (*catalog, error) {
+	found, keys := new(catalog), map[*table][]string{}
+	rows, err := querySQLiteTables(ctx, l, sqliteColumns, "pragma_table_xinfo(t.name) c", "c.cid", name)
+	if len(rows) == 0 {
+		return found, err
 	}
-	return t, err
+	for _, row := range rows {
+		t := found.table("main", row[0])
+		// A view reports no count of rows, and a virtual table may be anywhere.
+		t.isView, t.canRollBack, t.definition = row[1] == "view", row[1] == "table", t.definition+row[2]
+		c := &column{name: row[3], engine: engineSQLite, typeName: row[4], nullable: !isTrue(row[5]), generated: isTrue(row[6]), precision: -1, scale: -1}
+		c.setSQLiteType()
+		if t.columns = append(t.columns, c); row[7] != "0" {
+			keys[t] = append(keys[t], c.name)
+		}
+	}
+	rows, err = querySQLiteTables(ctx, l, sqliteIndexes, "pragma_index_list(t.name) i, pragma_index_info(i.name) part", "i.name, part.seqno", name)
+	found.addIndexes(rows)
+	for t, key := range keys {
+		if !slices.ContainsFunc(t.indexes, func(i index) bool { return i.primary }) { // an INTEGER PRIMARY KEY is the table's own order
+			t.indexes = append(t.indexes, index{"rowid", key, true, true})
+		}
+	}
+	return found, err
 }
 
 // setSQLiteType follows SQLite's rules of affinity, in their order. It sets no
@@ -100,6 +121,9 @@ func classifySQLite(err error) *fault {
 	case sqlite3.ErrCantOpen, sqlite3.ErrNotADB, sqlite3.ErrIoErr, sqlite3.ErrFull:
 		kind = errUnavailable
 	case sqlite3.ErrError:
+		if module, missing := strings.CutPrefix(cause.Error(), "no such module: "); missing {
+			return errDatabase.because("this build's SQLite lacks the module %s", module).advising("For fts5, build with -tags sqlite_fts5.")
+		}
 		kind = errSchema
 	}
 	return kind.because("SQLite error %d, %s", cause.ExtendedCode, cause.Code.Error())

@@ -3,25 +3,10 @@ package main
 import (
 	"context"
 	"database/sql/driver"
+	"errors"
 	"slices"
 	"strings"
 )
-
-// table is what the catalog says of a table or view.
-type table struct {
-	schema, name string
-	columns      []*column
-	canRollBack  bool
-}
-
-// describeTable returns errSchema when there is no such table.
-func (l *link) describeTable(ctx context.Context, schema, name string) (*table, error) {
-	t, err := l.describe(ctx, l, schema, name)
-	if err == nil && len(t.columns) == 0 {
-		return nil, errSchema.because("the credential sees no table %s", strings.TrimPrefix(schema+"."+name, "."))
-	}
-	return t, err
-}
 
 func (d *dialect) tableName(t *table) string { return d.name(t.schema) + "." + d.name(t.name) }
 
@@ -49,15 +34,12 @@ func (l *link) planRow(ctx context.Context, schema, name string, key []string, t
 	p := &rowPlan{dialect: l.dialect, table: t, names: uniqueNames(columns, scope), place: map[string]int{}}
 	var selections, types []string
 	for i, name := range p.names {
-		found := slices.IndexFunc(t.columns, func(c *column) bool {
-			return c.name == name || l.engine != enginePostgres && strings.EqualFold(c.name, name)
-		})
-		if found < 0 {
-			return nil, errSchema.because("the credential sees no column %s in %s.%s", name, t.schema, t.name)
+		c := t.column(name)
+		if c == nil {
+			return nil, errSchema.because("the credential sees no column %s in %s.%s%s", name, t.schema, t.name, suggestion(name, t.columnNames()))
 		}
-		p.columns, p.place[name] = append(p.columns, t.columns[found]), i
-		selections = append(selections, l.selection(t.columns[found], l.name(name)))
-		types = append(types, t.columns[found].typeName)
+		p.columns, p.place[name] = append(p.columns, c), i
+		selections, types = append(selections, l.selection(c, l.name(name))), append(types, c.typeName)
 	}
 	for _, name := range scope {
 		p.scope = append(p.scope, p.place[name])
@@ -81,6 +63,17 @@ func (p *rowPlan) fitScope(key []scalar, tenant string) ([]scalar, error) {
 		scope[i] = value
 	}
 	return scope, nil
+}
+
+// readFault explains a data error in a read. For some types of key it means that the
+// column cannot even spell the value; otherwise the fault is in a view or in the data.
+func (p *rowPlan) readFault(err error) error {
+	if !errors.Is(err, errRefusedValue) {
+		return err
+	} else if slices.ContainsFunc(p.scope, func(place int) bool { return p.columns[place].probe != "" }) {
+		return errRowNotFound
+	}
+	return errDatabase.because("%s", asFault(err).detail)
 }
 
 func (p *rowPlan) where(s *sqlText, scope []scalar) {

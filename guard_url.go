@@ -32,7 +32,7 @@ var urlSchemes = map[string]string{
 var ignoredParameters = strings.Fields(`schema pgbouncer connectionlimit pooltimeout sockettimeout connecttimeout
 	statementcachesize pool timeout checkouttimeout reconnect encoding clientencoding charset collation timezone tz
 	applicationname statementtimeout preparedstatements connmaxage connhealthchecks parsetime loc supa uselibpqcompat
-	servertimezone useunicode characterencoding allowpublickeyretrieval keepalives keepalivesidle`)
+	servertimezone useunicode characterencoding allowpublickeyretrieval keepalives keepalivesidle targetsessionattrs`)
 
 // tlsModes maps each ecosystem's words to PostgreSQL's. A bare "true" asks for TLS and does not waive checking it.
 var tlsModes = map[string]string{
@@ -61,8 +61,8 @@ func addressFromEnv(variable, engine, dir string) (*address, error) {
 	return at, nil
 }
 
-// parseAddress says what is wrong without quoting any part of the URL: in a URL
-// whose password is not escaped, any part may be the password.
+// parseAddress says what is wrong without quoting the URL: where a password is
+// not escaped, all that comes before the last @ may be part of it.
 func parseAddress(raw, dir string) (at *address, flaw string) {
 	scheme, rest, _ := strings.Cut(raw, ":")
 	scheme, _, _ = strings.Cut(strings.ToLower(scheme), "+") // SQLAlchemy names a driver here
@@ -113,7 +113,10 @@ func parseAddress(raw, dir string) (at *address, flaw string) {
 		case key == "channelbinding" && value == "require":
 			return nil, "demands channel binding, which the driver lacks; use sslmode=verify-full in its place"
 		case key != "channelbinding" && !slices.Contains(ignoredParameters, key):
-			return nil, "has a query parameter that is not supported"
+			if strings.Contains(parsed.RawQuery, "@") { // it may be the tail of a password
+				return nil, unescaped
+			}
+			return nil, "has the parameter " + quoteName(name) + ", which is not supported"
 		}
 	}
 	return at, at.complete(port, dir)

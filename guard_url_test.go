@@ -44,10 +44,10 @@ func TestURLsAsPeopleCopyThem(t *testing.T) {
 // However a password breaks the URL, the error does not hold it, and only a URL that says so goes without verified TLS.
 func FuzzParseAddress(f *testing.F) {
 	for _, seed := range []string{"", "%zz", "/", "?a=", "#", "@x:", "1?sslmode=", "@[", "@a/?"} {
-		f.Add("postgres://user:"+seed, "@db.example/app")
+		f.Add("postgres://user:"+seed, seed)
 	}
 	f.Fuzz(func(t *testing.T, before, after string) {
-		url := before + "Sup3rSecret" + after
+		url := before + "Sup3rSecret" + after + "@db.example/app"
 		at, flaw := parseAddress(url, "/base")
 		lacks(t, flaw, "Sup3r")
 		if flaw == "" && at.engine != engineSQLite && !isLocalHost(at.host) && !strings.Contains(url, "?") {

@@ -5,6 +5,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"os"
+	"strings"
 	"time"
 )
 
@@ -12,6 +13,8 @@ import (
 type writeDialect struct {
 	begin string // {ms} is the timeout
 	lock  string
+	// checkDeferred runs deferred constraints and triggers now, where the read-back and a dry run see them.
+	checkDeferred string
 	// ignoreDuplicate makes an INSERT wait for a rival's receipt and then add no row. MySQL gives errDuplicate.
 	ignoreDuplicate string
 	receiptColumns  string
@@ -19,10 +22,11 @@ type writeDialect struct {
 
 var writeDialects = map[string]writeDialect{
 	enginePostgres: {
-		// SET LOCAL is safe behind a pooler. With constraints checked at once, a dry run sees them too.
+		// SET LOCAL is safe behind a pooler.
 		begin: "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE; SET LOCAL statement_timeout = {ms}; " +
-			"SET LOCAL idle_in_transaction_session_timeout = 60000; SET CONSTRAINTS ALL IMMEDIATE",
-		lock: " FOR UPDATE", ignoreDuplicate: " ON CONFLICT DO NOTHING",
+			"SET LOCAL idle_in_transaction_session_timeout = 60000",
+		checkDeferred: "SET CONSTRAINTS ALL IMMEDIATE",
+		lock:          " FOR UPDATE", ignoreDuplicate: " ON CONFLICT DO NOTHING",
 		receiptColumns: "(idempotency_key text PRIMARY KEY, job_id text NOT NULL UNIQUE, proposal_id text NOT NULL, " +
 			"status text NOT NULL, result_hash text, created_at timestamptz NOT NULL, completed_at timestamptz)",
 	},
@@ -37,8 +41,6 @@ var writeDialects = map[string]writeDialect{
 			"status TEXT NOT NULL, result_hash TEXT, created_at TEXT NOT NULL, completed_at TEXT)",
 	},
 }
-
-const fallbackWriteURLEnv = "SYNAPSOR_DATABASE_URL"
 
 // writeAddress is the only place that reads a write credential.
 func (c *config) writeAddress(sourceID, engine string) (*address, error) {
@@ -124,7 +126,7 @@ func (w *rowWrite) run(ctx context.Context) error {
 	// The receipt goes first. Its key makes rivals wait here, and then tells them whether we committed.
 	claimed, err := w.claimReceipt(ctx, receipts)
 	if claimed && err == nil {
-		err = w.changeRow(ctx)
+		err = w.checkingSQLiteKeys(ctx, w.changeRow)
 	}
 	if claimed && err == nil && !w.dryRun {
 		if err = w.beforeCommit(); err == nil {
@@ -133,6 +135,26 @@ func (w *rowWrite) run(ctx context.Context) error {
 	}
 	if _, lost := w.exec(context.WithoutCancel(ctx), "ROLLBACK"); lost != nil && err == nil {
 		return lost
+	}
+	return err
+}
+
+// checkingSQLiteKeys lets a dry run see a broken deferred foreign key, which SQLite checks only at COMMIT.
+func (w *rowWrite) checkingSQLiteKeys(ctx context.Context, change func(context.Context) error) error {
+	if !w.dryRun || !strings.Contains(w.plan.table.definition, "DEFERRED") {
+		return change(ctx)
+	}
+	const broken = "SELECT count(*) FROM pragma_foreign_key_check(?)"
+	before, err := w.query(ctx, broken, w.plan.table.name)
+	if err == nil {
+		err = change(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	after, err := w.query(ctx, broken, w.plan.table.name)
+	if err == nil && after.rows[0][0].(int64) > before.rows[0][0].(int64) {
+		return errRefusedValue.because("a deferred foreign key")
 	}
 	return err
 }
@@ -165,19 +187,23 @@ func (w *rowWrite) planWrite(ctx context.Context) (err error) {
 	return nil
 }
 
+// Under row security, a hidden row looks like a deleted one, so its absence says nothing about the change.
+var errHiddenByPolicy = errDenied.because("row security hides the row from the writer, or the row is gone").
+	advising("Give the writer SELECT and UPDATE policies for this row and apply again, or reject the proposal.")
+
 // lockRow returns the row both as the driver gave it and decoded.
 func (w *rowWrite) lockRow(ctx context.Context) ([]driver.Value, cells, error) {
 	s := w.plan.selectRow(w.scope)
 	result, err := w.query(ctx, s.text.String()+w.lock, s.args...)
-	if errors.Is(err, errRefusedValue) {
-		return nil, nil, errRowNotFound
-	} else if err != nil {
-		return nil, nil, err
+	if err != nil {
+		return nil, nil, w.plan.readFault(err)
 	} else if len(result.rows) > 1 {
 		return nil, nil, errManyRows
 	}
 	row, err := w.plan.pick(w.plan.decodeAll(result), w.scope)
-	if err != nil {
+	if errors.Is(err, errRowNotFound) && w.plan.table.rowSecurity {
+		return nil, nil, errHiddenByPolicy
+	} else if err != nil {
 		return nil, nil, err
 	}
 	return result.rows[0], w.plan.cells(row, w.plan.names), nil
@@ -257,8 +283,9 @@ func (w *rowWrite) compare(row cells) error {
 func (w *rowWrite) update(ctx context.Context, values map[string]driver.Value) (cells, error) {
 	s, joiner := &sqlText{dialect: w.dialect}, " SET "
 	s.write("UPDATE ")
-	if w.engine == engineSQLite {
-		s.write("OR ABORT ") // a table's own ON CONFLICT REPLACE would delete another row
+	// A SQLite table's own ON CONFLICT REPLACE would delete another row. Overriding it overrides its triggers' too.
+	if strings.Contains(strings.Join(strings.Fields(w.plan.table.definition), " "), "ON CONFLICT") {
+		s.write("OR ABORT ")
 	}
 	s.write(w.tableName(w.plan.table))
 	for _, name := range sortedKeys(values) {
@@ -274,6 +301,11 @@ func (w *rowWrite) update(ctx context.Context, values map[string]driver.Value) (
 	case matched == 0:
 		return nil, errReadBack.because("a trigger or policy skipped the row")
 	}
+	if w.checkDeferred != "" {
+		if _, err := w.exec(ctx, w.checkDeferred); err != nil {
+			return nil, err
+		}
+	}
 	_, stored, err := w.lockRow(ctx)
 	if errors.Is(err, errRowNotFound) {
 		return nil, errReadBack.because("a trigger moved the row out of its key or tenant")
@@ -286,8 +318,9 @@ func (w *rowWrite) update(ctx context.Context, values map[string]driver.Value) (
 // without it, so that exactly one update commits and the version moves once.
 func (w *rowWrite) updateAndAdvance(ctx context.Context, values map[string]driver.Value, old driver.Value) (cells, error) {
 	name := w.job.ConflictGuard.Column
-	c, stuck := w.plan.column(name), error(errVersionStuck.because("%s kept its value", name))
+	c, stuck := w.plan.column(name), errVersionStuck.because("%s has no next value, and no trigger changed it", name)
 	if next := c.nextVersion(old, time.Now()); next != nil && !c.generated {
+		stuck = errVersionStuck.because("a trigger left %s as it was", name).advising("If it counts whole seconds, apply again.")
 		if _, err := w.exec(ctx, "SAVEPOINT versioned"); err != nil {
 			return nil, err
 		}

@@ -20,12 +20,15 @@ func (w *rowWrite) beginTransaction(ctx context.Context) error {
 // findReceipts looks beside the target, then in the connection's own schema. It returns "" when there is no table.
 func (l *link) findReceipts(ctx context.Context, schema, name string) (string, error) {
 	for _, schema := range []string{schema, ""} {
-		t, err := l.describe(ctx, l, schema, name)
-		if err != nil {
+		switch t, err := l.findTable(ctx, schema, name); {
+		case err != nil:
 			return "", err
-		} else if len(t.columns) > 0 && !t.canRollBack {
+		case t == nil:
+		case !t.canRollBack:
 			return "", errNoRollback.because("%s.%s", t.schema, t.name)
-		} else if len(t.columns) > 0 {
+		case !t.isUniqueBy("idempotency_key"):
+			return "", errNoReceipts.because("%s.%s has no unique key on idempotency_key, so it cannot stop a second write", t.schema, t.name)
+		default:
 			return l.tableName(t), nil
 		}
 	}

@@ -176,3 +176,40 @@ func TestJobThatNoLedgerKnows(t *testing.T) {
 		w.wantFees("2; 1; 99")
 	})
 }
+
+func TestPromise6ReceiptsNeedAUniqueKey(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql("CREATE TABLE " + receiptsTableName + ` (idempotency_key varchar(99), job_id varchar(99), proposal_id text, status text,
+			result_hash text, created_at varchar(99), completed_at text, UNIQUE (idempotency_key, created_at))`)
+		contains(w, w.fails(errNoReceipts, "apply", w.approved("app.fee", "A", 0)).err, "no unique key")
+	})
+}
+
+func TestPromise7RowSecurityIsNotAConflict(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql("ALTER TABLE invoices ENABLE ROW LEVEL SECURITY; CREATE POLICY reading ON invoices FOR SELECT USING (true)")
+		id := w.approved("app.fee", "A", 0)
+		contains(w, w.fails(errDenied, "apply", id).err, "row security")
+		w.sql("CREATE POLICY writing ON invoices FOR UPDATE USING (true)")
+		w.applies(id, statusApplied)
+	}, "postgres")
+}
+
+// A trigger may rely on its own conflict clause and on deferred keys, and a dry run must foresee a key that stays broken.
+func TestTriggersAndDeferredKeysWorkAsForTheApplication(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(`CREATE TABLE parents (id integer PRIMARY KEY); INSERT INTO parents VALUES (1);
+			CREATE TABLE children (id integer, tenant_id text, n integer REFERENCES parents DEFERRABLE INITIALLY DEFERRED, version integer);
+			INSERT INTO children VALUES (1, 'acme', 1, 0)`)
+		w.add("app.child", "children", "n", "n")
+		id := w.approved("app.child", 1, 2)
+		w.fails(errRefusedValue, "apply", id, "--dry-run")
+		w.fails(errRefusedValue, "apply", id)
+		w.wantState(id, stateFailed)
+		w.sql(w.pick(`CREATE FUNCTION adopt() RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER AS
+				'BEGIN INSERT INTO children VALUES (2, NULL, NEW.n, 0); INSERT INTO parents VALUES (NEW.n); RETURN NEW; END';
+			CREATE TRIGGER adopt AFTER UPDATE ON children FOR EACH ROW EXECUTE FUNCTION adopt()`, "",
+			"CREATE TRIGGER adopt AFTER UPDATE ON children BEGIN INSERT OR IGNORE INTO parents VALUES (1), (NEW.n); END"))
+		w.applies(w.approved("app.child", 1, 2), statusApplied)
+	}, "postgres", "sqlite")
+}

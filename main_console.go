@@ -2,9 +2,7 @@ package main
 
 import (
 	"bufio"
-	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"io"
 	"os"
@@ -86,13 +84,6 @@ func (c *console) table(rows [][]string) {
 		}
 		c.say("%s", painted(strings.TrimRight(line.String(), " ")))
 	}
-}
-
-// indentJSON ends in a newline. It escapes what a terminal would act on, which changes no value.
-func indentJSON(value any) []byte {
-	var out bytes.Buffer
-	json.Indent(&out, []byte(escapeUnseen(string(marshal(value)))), "", "  ")
-	return append(out.Bytes(), '\n')
 }
 
 func (c *console) printJSON(value any) { c.out.Write(indentJSON(value)) }

@@ -160,24 +160,23 @@ func runWritebackJob(inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	job, err := issueJob(store, p.ID, inv.value("project", "local"), inv.runner(), time.Duration(min(max(seconds, 15), 3600))*time.Second)
-	if err != nil {
-		return err
-	}
-	return inv.export(job, "writeback_job_id")
+	return inv.export("writeback_job_id", func() ([]byte, error) {
+		job, err := issueJob(store, p.ID, inv.value("project", "local"), inv.runner(), time.Duration(min(max(seconds, 15), 3600))*time.Second)
+		return indentJSON(job), err
+	})
 }
 
 // export prints a document, or saves it when --output is given.
-func (inv *invocation) export(document any, marker string) error {
-	path := inv.value("output")
-	if path == "" {
-		inv.printJSON(document)
-	} else if err := writeExport(path, indentJSON(document), marker); err != nil {
-		return err
-	} else {
-		inv.printWritten(path)
+func (inv *invocation) export(marker string, produce func() ([]byte, error)) (err error) {
+	var data []byte
+	if path := inv.value("output"); path != "" {
+		if err = writeExport(path, marker, produce); err == nil {
+			inv.printWritten(path)
+		}
+	} else if data, err = produce(); err == nil {
+		inv.out.Write(data)
 	}
-	return nil
+	return err
 }
 
 func (inv *invocation) printWritten(path string) {
@@ -205,7 +204,7 @@ func runApply(inv *invocation) error {
 		inv.printOutcome(outcome)
 	}
 	if inv.has("result") && outcome.receipt != nil {
-		if err := writeExport(inv.value("result"), indentJSON(outcome.receipt.legacy()), "protocol_version"); err != nil && outcome.fault == nil {
+		if err := writeExport(inv.value("result"), "runner_id", func() ([]byte, error) { return indentJSON(outcome.receipt.legacy()), nil }); err != nil && outcome.fault == nil {
 			return reported{asFault(err).saying("the change is %s, but its result could not be saved", outcome.status)}
 		}
 	}
@@ -244,27 +243,17 @@ func (inv *invocation) apply(a *applier) applyOutcome {
 	return a.applyJob(inv.ctx, job, inv.has("trust-job"))
 }
 
-func (inv *invocation) openReplay() (*replay, error) {
-	store, p, err := inv.openProposal(nil)
-	if err != nil {
-		return nil, err
-	}
-	return replayOf(store, p)
-}
-
 func runReplayShow(inv *invocation) error {
-	r, err := inv.openReplay()
+	_, p, err := inv.openProposal(nil)
 	if err != nil {
 		return err
 	} else if inv.has("json") {
-		inv.printJSON(r)
+		inv.printJSON(replayOf(p))
 		return nil
 	}
-	inv.printProposal(r.Proposal)
-	for _, e := range r.Evidence {
-		inv.printEvidence(e)
-	}
-	inv.printEvents(r.Proposal)
+	inv.printProposal(p)
+	inv.printEvidence(p.Evidence)
+	inv.printEvents(p)
 	return nil
 }
 
@@ -272,9 +261,9 @@ func runReplayExport(inv *invocation) error {
 	if !inv.has("output") {
 		return errUsage.saying("replay export needs --output")
 	}
-	r, err := inv.openReplay()
+	_, p, err := inv.openProposal(nil)
 	if err != nil {
 		return err
 	}
-	return inv.export(r, "replay_id")
+	return inv.export("replay_id", func() ([]byte, error) { return indentJSON(replayOf(p)), nil })
 }

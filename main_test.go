@@ -84,6 +84,9 @@ func TestReviewFromTheCommandLine(t *testing.T) {
 		w.fails(errState, "proposals", "approve", "latest", "--yes")
 
 		w.fails(errFile, "proposals", "writeback-job", "latest", "--out", defaultStorePath)
+		w.fails(errFile, "proposals", "writeback-job", "latest", "--out", "no/such/folder.json")
+		w.wantState("latest", stateApproved)
+		w.ok("proposals", "writeback-job", "latest")
 		w.fails(errState, "proposals", "reject", "latest", "--yes", "--reason", "a job is out")
 		w.applies("latest", statusApplied)
 		contains(w, w.ok("replay", "show", "latest").out, "agent read 1 row", `dana (unverified) approved it: "goodwill"`, "1 row written")
@@ -91,6 +94,7 @@ func TestReviewFromTheCommandLine(t *testing.T) {
 		equal(w, "keys", joinNames(mustParse(w, w.load("replay.json")).names()), "replay_id, proposal, events, receipts, query_audit, evidence, generated_at")
 		w.editLedger(`UPDATE evidence SET data = replace(data, '55', '56')`)
 		w.fails(errTampered, "replay", "latest")
+		w.fails(errTampered, "apply", "latest")
 	}, "sqlite")
 }
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"os"
 )
@@ -21,11 +22,7 @@ func (inv *invocation) optionalConfig() (*config, error) {
 }
 
 func (inv *invocation) storePath(cfg *config) string {
-	configured := cfg.Storage.SQLitePath
-	if configured != "" {
-		configured = resolvePath(cfg.dir, configured)
-	}
-	return inv.value("store", os.Getenv("SYNAPSOR_LOCAL_STORE"), configured, defaultStorePath)
+	return inv.value("store", os.Getenv("SYNAPSOR_LOCAL_STORE"), resolvePath(cfg.dir, cmp.Or(cfg.Storage.SQLitePath, defaultStorePath)))
 }
 
 // openStore opens an existing ledger until the command ends. Given no config, it reads one only if it needs it to find the store.

@@ -61,7 +61,7 @@ const (
 // parseRequest returns the error to send when a message is not a request or a notification.
 func parseRequest(message jsonValue) (request rpcRequest, refusal *rpcError) {
 	id, method := message.member("id"), message.get("method")
-	if id != nil && (id.kind == jsonString || id.kind == jsonNumber) {
+	if id != nil && (id.kind == jsonString || id.kind == jsonNumber && allDigits(strings.TrimPrefix(id.text, "-"))) {
 		request.id = id.scalar
 	}
 	request.method, request.params = method.text, message.get("params")
@@ -71,7 +71,7 @@ func parseRequest(message jsonValue) (request rpcRequest, refusal *rpcError) {
 	case message.get("jsonrpc").scalar != stringScalar("2.0") || method.kind != jsonString:
 		return request, &rpcError{Code: rpcInvalidRequest, Message: `a message must be an object with "jsonrpc": "2.0" and a method`}
 	case id != nil && request.id.isNull():
-		return request, &rpcError{Code: rpcInvalidRequest, Message: "an id must be a string or a number"}
+		return request, &rpcError{Code: rpcInvalidRequest, Message: "an id must be a string or a whole number"}
 	}
 	return request, nil
 }
@@ -147,7 +147,7 @@ func (r *rpcRequest) era() (stateless bool, refusal *rpcError) {
 func errorResponse(id scalar, refusal *rpcError) []byte {
 	return marshal(struct {
 		Version string    `json:"jsonrpc"`
-		ID      scalar    `json:"id"`
+		ID      scalar    `json:"id,omitzero"` // MCP leaves out an id that is not known
 		Error   *rpcError `json:"error"`
 	}{"2.0", id, refusal})
 }

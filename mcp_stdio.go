@@ -3,11 +3,13 @@ package main
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"io"
 	"log"
 	"os"
+	"regexp"
 	"sync"
 )
 
@@ -63,7 +65,7 @@ func (s *mcpSession) readMessages(ctx context.Context) {
 	for ctx.Err() == nil {
 		line, tooLong, err := readLine(s.in)
 		if tooLong {
-			s.send(errorResponse(scalar{}, &rpcError{Code: rpcInvalidRequest, Message: "the message is over the size limit of 4 MiB"}), false)
+			s.send(errorResponse(salvageID(line), &rpcError{Code: rpcInvalidRequest, Message: "the message is over the size limit of 4 MiB"}), false)
 		} else if line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF"))); len(line) > 0 {
 			s.receive(line)
 		}
@@ -78,7 +80,7 @@ func (s *mcpSession) receive(line []byte) {
 	request, refusal := parseRequest(message)
 	switch {
 	case err != nil:
-		s.send(errorResponse(request.id, &rpcError{Code: rpcParseError, Message: err.Error()}), false)
+		s.send(errorResponse(cmp.Or(request.id, salvageID(line)), &rpcError{Code: rpcParseError, Message: err.Error()}), false)
 	case message.kind == jsonArray && len(message.items) > 0 && s.batching.Load():
 		s.slots <- struct{}{}
 		go s.answerBatch(message.items)
@@ -91,6 +93,20 @@ func (s *mcpSession) receive(line []byte) {
 	default:
 		s.send(s.answer(context.Background(), &request), false)
 	}
+}
+
+// salvageID finds the id of a line that cannot be read, so that the client need not wait
+// for its own timeout. Clients put the id before the params or after them.
+func salvageID(line []byte) (id scalar) {
+	const member, others = `"id"\s*:\s*(-?\d+|"[^"\\]*")\s*`, `"\w+"\s*:\s*"[^"\\]*"\s*`
+	match := regexp.MustCompile(`^\s*\{\s*(?:` + others + `,\s*)*` + member + `,`).FindSubmatch(line[:min(len(line), 512)])
+	if match == nil {
+		match = regexp.MustCompile(`\}\s*,\s*(?:` + others + `,\s*)*` + member + `(?:,\s*` + others + `)*\}\s*$`).FindSubmatch(line[max(len(line)-512, 0):])
+	}
+	if match != nil && id.UnmarshalJSON(match[1]) == nil {
+		return id
+	}
+	return scalar{}
 }
 
 func (s *mcpSession) notified(request *rpcRequest) {

@@ -139,8 +139,9 @@ func TestBadLinesAreAnsweredAndSurvived(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		s := w.serve()
 		call := `{"jsonrpc":"2.0","id":7,"method":"tools/call","params":{"name":"app.read","arguments":%s}}`
+		idLast := `{"method":"tools/call","params":{"name":"app.read","arguments":{"id":"%s"}},"jsonrpc":"2.0","id":8}`
 		for line, want := range map[string]string{
-			"not json": `"id":null,"error":{"code":-32700`,
+			"not json": `"2.0","error":{"code":-32700`,
 			"[]":       `"code":-32600`,
 			`{"jsonrpc":"1.0","id":"x","method":"ping"}`:                             `"id":"x","error":{"code":-32600`,
 			`{"jsonrpc":"2.0","id":null,"method":"ping"}`:                            `"code":-32600`,
@@ -149,7 +150,10 @@ func TestBadLinesAreAnsweredAndSurvived(t *testing.T) {
 			"\uFEFF" + `{"jsonrpc":"2.0","id":1,"method":"ping"}` + "\r":             `"result":{}`,
 			fmt.Sprintf(call, `{"id":"A","id":"Z"}`):                                 `"id":7,"error":{"code":-32700`,
 			fmt.Sprintf(call, `{"id":"\ud800"}`):                                     `surrogate`,
-			fmt.Sprintf(call, "{\"id\":\"\xff\"}"):                                   `not UTF-8`,
+			fmt.Sprintf(call, "{\"id\":\"\xff\"}"):                                   `"id":7,"error":{"code":-32700,"message":"the text is not UTF-8`,
+			fmt.Sprintf(idLast, `\ud83d`):                                            `"id":8,"error"`,
+			fmt.Sprintf(idLast, strings.Repeat("x", 3*maxMessageBytes)):              `"id":8,"error"`,
+			`{"jsonrpc":"2.0","id":1.5,"method":"ping"}`:                             `"2.0","error":{"code":-32600`,
 			fmt.Sprintf(call, strings.Repeat("[", 64)+strings.Repeat("]", 64)):       `limit of 64`,
 			fmt.Sprintf(call, strings.Repeat("[", 1<<20)):                            `limit of 64`,
 			fmt.Sprintf(call, `{"id":"`+strings.Repeat("x", maxMessageBytes)+`"}`):   `limit of 4 MiB`,

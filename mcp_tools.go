@@ -168,7 +168,7 @@ func (b *toolbox) changeFor(ctx context.Context, t *tool, lookup *rowLookup, req
 		return nil, lookup.err
 	}
 	plan := lookup.plan
-	patch, err := t.reader.fitPatch(ctx, plan, requested)
+	patch, err := t.reader.fitPatch(ctx, lookup, requested)
 	if err != nil {
 		return nil, err
 	}

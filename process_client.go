@@ -79,17 +79,17 @@ func (c *mcpClient) close() error {
 	return c.child.Wait()
 }
 
-// readLine returns a line that is valid until the next read. One over the limit is skipped without being held.
+// readLine returns a line that is valid until the next read. Of one over the limit, it keeps only the two ends.
 func readLine(in *bufio.Reader) (line []byte, tooLong bool, err error) {
+	const end = 512
 	for {
 		var part []byte
-		if part, err = in.ReadSlice('\n'); line == nil && !tooLong && err != bufio.ErrBufferFull {
+		if part, err = in.ReadSlice('\n'); line == nil && err != bufio.ErrBufferFull {
 			return part, false, err
 		}
-		if tooLong = tooLong || len(line)+len(bytes.TrimRight(part, "\r\n")) > maxMessageBytes; tooLong {
-			line = nil
-		} else {
-			line = append(line, part...)
+		line = append(line, part...)
+		if tooLong = tooLong || len(bytes.TrimRight(line, "\r\n")) > maxMessageBytes || len(line) > 2*maxMessageBytes; tooLong {
+			line = append(line[:end], line[len(line)-end:]...)
 		}
 		if err != bufio.ErrBufferFull {
 			return line, tooLong, err

@@ -8,38 +8,76 @@ import (
 	"path/filepath"
 )
 
-// writeFile replaces a file whole or not at all.
-func writeFile(path string, data []byte, mode fs.FileMode) error {
-	if real, err := filepath.EvalSymlinks(path); err == nil {
-		path = real
+// newDraft makes a private file beside the one that it is to replace, following any link to that.
+func newDraft(path string) (draft *os.File, target string, err error) {
+	if target, err = filepath.EvalSymlinks(path); err != nil {
+		target = path
 	}
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return errFile.because("%s is not a regular file", path)
+	if info, err := os.Stat(target); err == nil && !info.Mode().IsRegular() {
+		return nil, "", errFile.because("%s is not a regular file", path)
 	}
-	draft, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
-	if err != nil {
-		return errFile.because("cannot write %s: %v", path, errors.Unwrap(err))
+	if draft, err = os.CreateTemp(filepath.Dir(target), "."+filepath.Base(target)+".*"); err != nil {
+		return nil, "", errFile.because("cannot write %s: %v", path, errors.Unwrap(err))
 	}
-	defer os.Remove(draft.Name())
-	_, err = draft.Write(data)
-	if err = errors.Join(err, draft.Chmod(mode), draft.Sync(), draft.Close()); err == nil {
-		err = os.Rename(draft.Name(), path)
-	}
-	if err != nil {
-		return errFile.because("%v", err)
-	}
-	return nil
+	return draft, target, nil
 }
 
-// writeExport saves JSON that may hold row values. It replaces only JSON of its own
-// kind, which the given key marks, so that a slip cannot overwrite a store or a config.
-func writeExport(path string, data []byte, marker string) error {
-	if old, err := os.Open(path); err == nil {
-		defer old.Close()
-		start := make([]byte, 200)
-		if length, _ := old.Read(start); length > 0 && !bytes.Contains(start, []byte(`"`+marker+`"`)) {
-			return errFile.because("%s exists and holds something else", path).advising("Choose another name, or remove that file.")
-		}
+// replaceFile has fill write a draft, and then replaces the file whole or not at all.
+func replaceFile(path string, fill func(draft *os.File) error) error {
+	draft, target, err := newDraft(path)
+	if err != nil {
+		return err
 	}
-	return writeFile(path, data, 0o600)
+	defer os.Remove(draft.Name())
+	if err = errors.Join(fill(draft), draft.Sync(), draft.Close()); err == nil {
+		err = os.Rename(draft.Name(), target)
+	}
+	if _, known := errors.AsType[*fault](err); err != nil && !known {
+		return errFile.because("%v", err)
+	}
+	return err
+}
+
+func writeFile(path string, data []byte, mode fs.FileMode) error {
+	return replaceFile(path, func(draft *os.File) error {
+		_, err := draft.Write(data)
+		return errors.Join(err, draft.Chmod(mode))
+	})
+}
+
+// writeExport saves JSON that may hold row values. It replaces only JSON of its own kind,
+// which has the marker as a key, so that a slip cannot overwrite a store or a config.
+// It calls produce only once the file is known to be writable.
+func writeExport(path, marker string, produce func() ([]byte, error)) error {
+	return replaceFile(path, func(draft *os.File) error {
+		if old, err := os.Open(path); err == nil {
+			defer old.Close()
+			start := make([]byte, 200)
+			if length, _ := old.Read(start); length > 0 && !bytes.Contains(start, []byte(`"`+marker+`"`)) {
+				return errFile.because("%s exists and holds something else", path).advising("Choose another name, or remove that file.")
+			}
+		}
+		data, err := produce()
+		if err == nil {
+			_, err = draft.Write(data)
+		}
+		return err
+	})
+}
+
+// watchedFile notices when a path stops naming the file that was opened. SQLite
+// would go on reading and writing the old one, which nobody else can see.
+type watchedFile struct {
+	path   string
+	opened fs.FileInfo
+}
+
+func watchFile(path string) (watchedFile, error) {
+	info, err := os.Stat(path)
+	return watchedFile{path, info}, err
+}
+
+func (f watchedFile) replaced() bool {
+	now, err := os.Stat(f.path)
+	return err != nil || !os.SameFile(f.opened, now)
 }

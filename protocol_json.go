@@ -240,11 +240,9 @@ func (v jsonValue) appendTo(out []byte, canonical bool) []byte {
 	brackets, items := "[]", v.items
 	if v.kind == jsonObject {
 		brackets = "{}"
-		byName := func(a, b jsonValue) int { return strings.Compare(a.name, b.name) }
-		if canonical && !slices.IsSortedFunc(items, byName) {
-			items = slices.Clone(items)
-			slices.SortFunc(items, byName)
-		}
+	}
+	if canonical {
+		items = v.inCanonicalOrder()
 	}
 	out = append(out, brackets[0])
 	for i := range items {
@@ -257,6 +255,16 @@ func (v jsonValue) appendTo(out []byte, canonical bool) []byte {
 		out = items[i].appendTo(out, canonical)
 	}
 	return append(out, brackets[1])
+}
+
+func (v jsonValue) inCanonicalOrder() []jsonValue {
+	byName := func(a, b jsonValue) int { return strings.Compare(a.name, b.name) }
+	if slices.IsSortedFunc(v.items, byName) { // as an array's items always are
+		return v.items
+	}
+	items := slices.Clone(v.items)
+	slices.SortFunc(items, byName)
+	return items
 }
 
 func (v jsonValue) MarshalJSON() ([]byte, error) { return v.appendTo(nil, false), nil }

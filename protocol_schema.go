@@ -222,5 +222,7 @@ func sameJSON(a, b jsonValue) bool {
 		y, yOK := b.decimal()
 		return xOK && yOK && x == y
 	}
-	return a.scalar == b.scalar && (a.kind < jsonArray || a.canonicalHash() == b.canonicalHash())
+	return a.scalar == b.scalar && slices.EqualFunc(a.inCanonicalOrder(), b.inCanonicalOrder(), func(x, y jsonValue) bool {
+		return x.name == y.name && sameJSON(x, y)
+	})
 }

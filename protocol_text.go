@@ -1,6 +1,8 @@
 package main
 
 import (
+	"bytes"
+	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
@@ -106,4 +108,11 @@ func plural(count int, noun string) string {
 func isIdentifier(name string) bool {
 	const word = "_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 	return name != "" && !allDigits(name[:1]) && strings.Trim(name, word) == ""
+}
+
+// indentJSON ends in a newline. It escapes what a terminal would act on, which changes no value.
+func indentJSON(value any) []byte {
+	var out bytes.Buffer
+	json.Indent(&out, []byte(escapeUnseen(string(marshal(value)))), "", "  ")
+	return append(out.Bytes(), '\n')
 }

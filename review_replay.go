@@ -35,10 +35,6 @@ type replay struct {
 	GeneratedAt string       `json:"generated_at"`
 }
 
-func replayOf(store *ledger, p *proposal) (*replay, error) {
-	cited, err := store.citedEvidence(p)
-	if err != nil {
-		return nil, err
-	}
-	return &replay{"replay_" + p.ID, recordOf(p), []queryAudit{cited.queryAudit}, []*evidence{cited}, nowInstant()}, nil
+func replayOf(p *proposal) *replay {
+	return &replay{"replay_" + p.ID, recordOf(p), []queryAudit{p.Evidence.queryAudit}, []*evidence{p.Evidence}, nowInstant()}
 }

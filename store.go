@@ -13,8 +13,8 @@ import (
 )
 
 type ledger struct {
-	path string
-	db   *sql.DB // for reads, which never wait for a writer
+	watchedFile
+	db *sql.DB // for reads, which never wait for a writer
 
 	writing   sync.Mutex
 	writer    *sql.Conn

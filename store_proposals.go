@@ -2,6 +2,8 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
+	"slices"
 	"strings"
 )
 
@@ -11,7 +13,9 @@ type proposal struct {
 	State     proposalState
 	UpdatedAt string
 	Change    changeSet
-	Events    []event // loaded for one proposal, not for a list
+	// These are loaded for one proposal, and not for a list.
+	Events   []event
+	Evidence *evidence
 
 	seq        int64
 	head       string // the last event's hash
@@ -105,7 +109,12 @@ func selectProposal(tx querier, id string) (*proposal, error) {
 	if flaw := p.verify(); flaw != "" {
 		return nil, errTampered.because("%s: %s", p.ID, flaw)
 	}
-	return p, nil
+	cited := p.Change.Evidence
+	p.Evidence, err = selectEvidence(tx, cited.BundleID)
+	if errors.Is(err, errRecordNotFound) || err == nil && !slices.Contains(cited.Items, evidenceItem{"row", p.Evidence.hash()}) {
+		return nil, errTampered.because("%s: its evidence was edited or removed", p.ID)
+	}
+	return p, err
 }
 
 // verify decodes the stored text, recomputes every hash from it, replays the

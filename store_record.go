@@ -2,7 +2,6 @@ package main
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -155,16 +154,4 @@ func (e *evidence) cells() (row cells, err error) {
 		return nil, errTampered.because("the evidence %s cannot be read", e.ID)
 	}
 	return row, nil
-}
-
-// citedEvidence returns a proposal's evidence, unless it has been edited or removed.
-func (l *ledger) citedEvidence(p *proposal) (*evidence, error) { return selectCitedEvidence(l.db, p) }
-
-func selectCitedEvidence(q querier, p *proposal) (*evidence, error) {
-	cited := p.Change.Evidence
-	e, err := selectEvidence(q, cited.BundleID)
-	if errors.Is(err, errRecordNotFound) || err == nil && !slices.Contains(cited.Items, evidenceItem{"row", e.hash()}) {
-		return nil, errTampered.because("%s: its evidence was edited or removed", p.ID)
-	}
-	return e, err
 }

@@ -45,14 +45,15 @@ func (dsn sqliteConnector) Connect(context.Context) (driver.Conn, error) {
 
 // openLedger opens an existing store.
 func openLedger(path string) (*ledger, error) {
-	if _, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) {
+	file, err := watchFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil, errNoStore.saying("there is no store at %s", path)
 	}
 	options := fmt.Sprintf("mode=rw&_synchronous=FULL&_mutex=no&_stmt_cache_size=32&_busy_timeout=%d", ledgerBusyWait.Milliseconds())
-	l := &ledger{path: path, db: sql.OpenDB(sqliteConnector(sqliteDSN(path, options))), durable: true}
+	l := &ledger{watchedFile: file, db: sql.OpenDB(sqliteConnector(sqliteDSN(path, options))), durable: true}
 	l.db.SetMaxOpenConns(5)
 	l.records.run = l.commitRecords
-	err := l.setUp()
+	err = l.setUp()
 	// When processes first open one file together, SQLite can report BUSY without waiting.
 	for deadline := time.Now().Add(ledgerBusyWait); errors.Is(err, errStore) && strings.Contains(err.Error(), "locked") && time.Now().Before(deadline); err = l.setUp() {
 		time.Sleep(5 * time.Millisecond)
@@ -135,6 +136,9 @@ func (l *ledger) prepareWrite(durable bool) error {
 	if l.syncErr != nil {
 		// After a failed sync, the system may have dropped data that was acknowledged.
 		return l.syncErr
+	}
+	if l.replaced() {
+		return errStore.because("%s was removed or replaced while in use", l.path).advising("Restart this process.")
 	}
 	if durable != l.durable {
 		level := "NORMAL"

@@ -144,3 +144,18 @@ func TestListFiltersAndPages(t *testing.T) {
 		w.fails(errProposalNotFound, "proposals", "show", "wrp_%")
 	}, "sqlite")
 }
+
+func TestPromise8ReplacedFilesAreNoticed(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		s := w.serve()
+		s.call("app.read", object{"id": "A"})
+		old := w.load("app.db")
+		w.sql("UPDATE invoices SET fee = 1")
+		w.save("app.db", old) // a restore
+		equal(w, "fee", s.call("app.read", object{"id": "A"}).get("data").get("fee").text, "55")
+
+		os.RemoveAll(w.path(".synapsor"))
+		w.propose("app.fee", "A", 1)
+		s.refuses(errStore, "app.fee", object{"id": "A", "value": 0})
+	}, "sqlite")
+}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"path/filepath"
 	"time"
 )
 
@@ -39,26 +38,13 @@ func (l *ledger) stats() (storeStats, error) {
 
 // backup writes one consistent, compact snapshot while others go on writing. It replaces no file.
 func (l *ledger) backup(ctx context.Context, path string) error {
-	exists := errFile.because("%s exists already", path).advising("Choose a new name for the backup.")
 	if _, err := os.Lstat(path); err == nil {
-		return exists
+		return errFile.because("%s exists already", path).advising("Choose a new name for the backup.")
 	}
-	draft, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*") // private from the start
-	if err != nil {
-		return errFile.because("cannot write %s: %v", path, errors.Unwrap(err))
-	}
-	defer os.Remove(draft.Name())
-	defer draft.Close()
-	if _, err := l.db.ExecContext(ctx, sqlSnapshot, sqliteDSN(draft.Name(), "")); err != nil {
+	return replaceFile(path, func(draft *os.File) error {
+		_, err := l.db.ExecContext(ctx, sqlSnapshot, sqliteDSN(draft.Name(), ""))
 		return storeFault(err)
-	}
-	if err = draft.Sync(); err == nil {
-		err = os.Rename(draft.Name(), path)
-	}
-	if err != nil {
-		return errFile.because("%v", err)
-	}
-	return nil
+	})
 }
 
 // prunable counts the evidence from before a moment that no proposal cites.

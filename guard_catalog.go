@@ -1,0 +1,101 @@
+package main
+
+import (
+	"context"
+	"slices"
+	"strings"
+)
+
+// table is what the catalog says of a table or view.
+type table struct {
+	schema, name string
+	isView       bool
+	canRollBack  bool
+	rowSecurity  bool   // PostgreSQL's policies apply to this credential
+	definition   string // SQLite's CREATE statement, in capitals
+	columns      []*column
+	indexes      []index
+}
+
+type index struct {
+	name    string
+	columns []string // "" stands for an expression
+	unique  bool     // over all rows
+	primary bool
+}
+
+// catalog collects tables from rows that name them.
+type catalog struct {
+	tables []*table
+	byName map[[2]string]*table
+}
+
+func (c *catalog) table(schema, name string) *table {
+	key := [2]string{schema, name}
+	if c.byName == nil {
+		c.byName = map[[2]string]*table{}
+	}
+	if c.byName[key] == nil {
+		c.byName[key] = &table{schema: schema, name: name}
+		c.tables = append(c.tables, c.byName[key])
+	}
+	return c.byName[key]
+}
+
+// addIndexes takes rows of schema, table, index, column, unique and primary, in the order of each index's columns.
+func (c *catalog) addIndexes(rows [][]string) {
+	for _, row := range rows {
+		t := c.byName[[2]string{row[0], row[1]}]
+		if t == nil {
+			continue
+		}
+		if len(t.indexes) == 0 || t.indexes[len(t.indexes)-1].name != row[2] {
+			t.indexes = append(t.indexes, index{name: row[2], unique: isTrue(row[4]), primary: isTrue(row[5])})
+		}
+		last := &t.indexes[len(t.indexes)-1]
+		last.columns = append(last.columns, row[3])
+	}
+}
+
+func isTrue(cell string) bool { return cell == "true" || cell == "1" }
+
+// findTable returns nil when there is no such table.
+func (l *link) findTable(ctx context.Context, schema, name string) (*table, error) {
+	found, err := l.catalog(ctx, l, schema, name)
+	if err != nil || len(found.tables) == 0 || len(found.tables[0].columns) == 0 {
+		return nil, err
+	}
+	return found.tables[0], nil
+}
+
+func (l *link) describeTable(ctx context.Context, schema, name string) (*table, error) {
+	t, err := l.findTable(ctx, schema, name)
+	if err == nil && t == nil {
+		return nil, errSchema.because("the credential sees no table %s (names are case-sensitive)", strings.TrimPrefix(schema+"."+name, "."))
+	}
+	return t, err
+}
+
+// column returns nil when there is none. Only PostgreSQL minds the case of a column's name.
+func (t *table) column(name string) *column {
+	for _, c := range t.columns {
+		if c.name == name || c.engine != enginePostgres && strings.EqualFold(c.name, name) {
+			return c
+		}
+	}
+	return nil
+}
+
+func (t *table) columnNames() (names []string) {
+	for _, c := range t.columns {
+		names = append(names, c.name)
+	}
+	return names
+}
+
+// isUniqueBy reports whether an index sees to it that at most one row has given values in these columns.
+func (t *table) isUniqueBy(columns ...string) bool {
+	return slices.ContainsFunc(t.indexes, func(i index) bool {
+		return i.unique && !slices.ContainsFunc(i.columns, func(name string) bool { return name == "" || !containsFold(columns, name) })
+	})
+}
