@@ -59,8 +59,12 @@ type link struct {
 	// statements holds prepared statements. It is nil where a pooler may hand
 	// the next statement to another server session.
 	statements map[string]driver.Stmt
+	// kill is the statement that ends this session's query from another. It is set only where the
+	// server also enforces the timeout, and then the driver need not watch each call with a goroutine.
+	kill string
+	at   *address
 
-	cancelling sync.Mutex // held while a request to cancel is on its way to PostgreSQL
+	cancelling sync.Mutex // held while a request to cancel is on its way to the server
 	closed     bool
 }
 
@@ -71,7 +75,11 @@ const (
 )
 
 func openLink(ctx context.Context, at *address, timeout time.Duration, writable bool) (*link, error) {
-	l := &link{dialect: dialectFor(at.engine), timeout: timeout, writable: writable}
+	return dialectFor(at.engine).open(ctx, at, timeout, writable)
+}
+
+func (d *dialect) open(ctx context.Context, at *address, timeout time.Duration, writable bool) (*link, error) {
+	l := &link{dialect: d, at: at, timeout: timeout, writable: writable}
 	limited, cancel := context.WithTimeout(ctx, max(timeout, time.Second))
 	defer cancel()
 	if err := l.connect(limited, l, at); err != nil {
@@ -175,12 +183,25 @@ func (l *link) exec(ctx context.Context, sql string, args ...driver.Value) (matc
 
 // run bounds one statement in time, prepares it where that is safe, and makes its error safe to show.
 func (l *link) run(ctx context.Context, sql string, args []driver.Value, send func(context.Context, driver.Stmt, []driver.NamedValue) error) (err error) {
-	limited, cancel := context.WithTimeout(ctx, l.timeout)
-	defer cancel()
-	if l.socket != nil {
+	if ctx.Err() != nil {
+		return errInterrupted
+	} else if l.socket != nil {
 		l.socket.SetDeadline(time.Now().Add(l.timeout + stallGrace))
 	} else if l.file.replaced() {
 		return errUnavailable.because("%s was removed or replaced", l.file.path)
+	}
+	limited := context.Background()
+	if l.kill == "" {
+		var cancel context.CancelFunc
+		limited, cancel = context.WithTimeout(ctx, l.timeout)
+		defer cancel()
+	} else if ctx.Done() != nil {
+		stop := context.AfterFunc(ctx, l.interrupt)
+		defer func() {
+			if !stop() {
+				err = errInterrupted
+			}
+		}()
 	}
 	statement := l.statements[sql]
 	if statement == nil && l.statements != nil && len(args) > 0 {
@@ -197,6 +218,21 @@ func (l *link) run(ctx context.Context, sql string, args []driver.Value, send fu
 		named[i] = driver.NamedValue{Ordinal: i + 1, Value: value}
 	}
 	return l.fault(limited, send(limited, statement, named))
+}
+
+// interrupt ends the wait here and the work on the server. The link stays open
+// meanwhile, so that the server cannot have given its id to another session.
+func (l *link) interrupt() {
+	l.cancelling.Lock()
+	defer l.cancelling.Unlock()
+	if l.closed {
+		return
+	}
+	l.socket.SetDeadline(time.Now())
+	if other, err := l.open(context.Background(), l.at, time.Second, false); err == nil {
+		other.exec(context.Background(), l.kill) // if this fails, the server's timeout ends the query
+		other.close()
+	}
 }
 
 // shapeOf folds the result's column types into a number. They come with every

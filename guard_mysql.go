@@ -54,7 +54,7 @@ func connectMySQL(ctx context.Context, l *link, at *address) (err error) {
 		return err
 	}
 	l.conn, l.statements = conn, map[string]driver.Stmt{}
-	version, err := l.queryTexts(ctx, "SELECT VERSION()")
+	version, err := l.queryTexts(ctx, "SELECT VERSION(), CONNECTION_ID()")
 	if err != nil {
 		return err
 	}
@@ -73,6 +73,7 @@ func connectMySQL(ctx context.Context, l *link, at *address) (err error) {
 	}
 	// Under REPEATABLE READ, a rival's receipt would block ours and yet stay unseen.
 	_, err = l.exec(ctx, "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, "+access)
+	l.kill = "KILL QUERY " + version[0][1]
 	return err
 }
 

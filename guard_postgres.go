@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"database/sql/driver"
 	"encoding/json"
 	"errors"
 	"net"
@@ -95,7 +96,22 @@ func connectPostgres(ctx context.Context, l *link, at *address) error {
 		return err
 	}
 	l.conn = conn
-	return nil
+	return l.claimSession(ctx)
+}
+
+// claimSession prepares statements and sets a timeout only with proof that the session is ours
+// alone: the server sees our own address and port, where behind a pooler it would see the pooler's.
+func (l *link) claimSession(ctx context.Context) error {
+	local, isTCP := l.socket.LocalAddr().(*net.TCPAddr)
+	if !isTCP {
+		return nil
+	}
+	own, err := l.queryTexts(ctx, `SELECT pg_catalog.pg_backend_pid(), pg_catalog.set_config('statement_timeout', $1, false)
+		WHERE pg_catalog.inet_client_addr() = $2 AND pg_catalog.inet_client_port() = $3`, l.timeout.Milliseconds(), local.IP.String(), int64(local.Port))
+	if len(own) == 1 {
+		l.statements, l.kill = map[string]driver.Stmt{}, "SELECT pg_catalog.pg_cancel_backend("+own[0][0]+")"
+	}
+	return err
 }
 
 // postgresSelection avoids the two conversions that lose something: the server

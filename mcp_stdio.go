@@ -8,13 +8,19 @@ import (
 	"errors"
 	"io"
 	"log"
+	"math"
 	"os"
 	"regexp"
 	"sync"
+	"sync/atomic"
+	"time"
 )
 
 // maxInFlight bounds the calls under way. At the bound, the server stops reading until one ends.
 const maxInFlight = 64
+
+// maxReaderAbsence bounds how long a message waits unread behind a lone call.
+const maxReaderAbsence = 2 * time.Millisecond
 
 // mcpSession moves newline-delimited messages between a server and one client.
 type mcpSession struct {
@@ -24,6 +30,12 @@ type mcpSession struct {
 	replies batcher[[]byte]
 	joined  []byte
 	stop    context.CancelCauseFunc
+
+	// A lone call is answered by the goroutine that read it, which saves waking another
+	// thread. If it is still at it when relief fires, a new goroutine takes over the reading.
+	inline    atomic.Pointer[rpcRequest]
+	relief    *time.Timer
+	relieving atomic.Bool // relief is set
 
 	slots   chan struct{}
 	mu      sync.Mutex
@@ -49,7 +61,9 @@ func serveMCP(ctx context.Context, cfg *config, options serveOptions, in io.Read
 	}
 	s.replies.run = s.writeReplies
 	ctx, s.stop = context.WithCancelCause(ctx)
-	go s.readMessages(ctx)
+	s.relief = time.AfterFunc(math.MaxInt64, s.relieveReader)
+	defer s.relief.Stop()
+	go s.readMessages()
 	<-ctx.Done()
 	for range maxInFlight { // once every slot is ours, nothing is under way and nothing more can start
 		s.slots <- struct{}{}
@@ -61,21 +75,31 @@ func serveMCP(ctx context.Context, cfg *config, options serveOptions, in io.Read
 	return store.close()
 }
 
-func (s *mcpSession) readMessages(ctx context.Context) {
-	for ctx.Err() == nil {
+func (s *mcpSession) readMessages() {
+	for {
 		line, tooLong, err := readLine(s.in)
 		if tooLong {
 			s.send(errorResponse(salvageID(line), &rpcError{Code: rpcInvalidRequest, Message: "the message is over the size limit of 4 MiB"}), false)
 		} else if line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF"))); len(line) > 0 {
-			s.receive(line)
+			if request := s.receive(line); request != nil && !s.start(request) {
+				return
+			}
 		}
 		if err != nil {
 			s.stop(err)
+			return
 		}
 	}
 }
 
-func (s *mcpSession) receive(line []byte) {
+func (s *mcpSession) relieveReader() {
+	if s.relieving.Store(false); s.inline.Swap(nil) != nil {
+		s.readMessages()
+	}
+}
+
+// receive deals with a line, unless it is a request that may wait for a database.
+func (s *mcpSession) receive(line []byte) *rpcRequest {
 	message, err := parseJSON(line)
 	request, refusal := parseRequest(message)
 	switch {
@@ -89,10 +113,11 @@ func (s *mcpSession) receive(line []byte) {
 	case request.id.isNull():
 		s.notified(&request)
 	case request.waits():
-		s.start(&request)
+		return &request
 	default:
 		s.send(s.answer(context.Background(), &request), false)
 	}
+	return nil
 }
 
 // salvageID finds the id of a line that cannot be read, so that the client need not wait
@@ -117,25 +142,35 @@ func (s *mcpSession) notified(request *rpcRequest) {
 	}
 }
 
-// start answers a request beside the others. A cancelled request gets no reply.
-func (s *mcpSession) start(request *rpcRequest) {
+// start answers a request beside the others, and says whether its caller is still the reader.
+func (s *mcpSession) start(request *rpcRequest) (stillReading bool) {
 	s.slots <- struct{}{}
 	request.crowded = len(s.slots) > 1 || s.in.Buffered() > 0
 	ctx, cancel := context.WithCancel(context.Background())
 	s.mu.Lock()
 	s.pending[request.id] = cancel
 	s.mu.Unlock()
-	go func() {
-		reply := s.answer(ctx, request)
-		s.mu.Lock()
-		delete(s.pending, request.id)
-		s.mu.Unlock()
-		if ctx.Err() == nil {
-			s.send(reply, request.crowded)
-		}
-		cancel()
-		<-s.slots
-	}()
+	if request.crowded {
+		go s.finish(ctx, request)
+		return true
+	}
+	if s.inline.Store(request); !s.relieving.Swap(true) {
+		s.relief.Reset(maxReaderAbsence)
+	}
+	s.finish(ctx, request)
+	return s.inline.CompareAndSwap(request, nil)
+}
+
+// finish sends no reply to a cancelled request.
+func (s *mcpSession) finish(ctx context.Context, request *rpcRequest) {
+	reply := s.answer(ctx, request)
+	s.mu.Lock()
+	delete(s.pending, request.id)
+	s.mu.Unlock()
+	if ctx.Err() == nil {
+		s.send(reply, request.crowded)
+	}
+	<-s.slots
 }
 
 func (s *mcpSession) answerBatch(messages []jsonValue) {

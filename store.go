@@ -85,12 +85,17 @@ func storeFault(err error) error {
 // write runs work in one transaction, and alone owns its commit and rollback.
 // A durable commit is on the disk when write returns; any other is within a second.
 func (l *ledger) write(durable bool, work func(querier) error) error {
+	return l.writeStatement(durable, func(querier) error { return transact(l.writer, sqlBeginWrite, work) })
+}
+
+// writeStatement is write for work that is a single statement, and so its own transaction.
+func (l *ledger) writeStatement(durable bool, work func(querier) error) error {
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	if err := l.prepareWrite(durable); err != nil {
 		return storeFault(err)
 	}
-	return transact(l.writer, sqlBeginWrite, work)
+	return storeFault(work(l.writer))
 }
 
 // read runs work on one snapshot.

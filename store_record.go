@@ -105,7 +105,11 @@ func (l *ledger) record(read *evidence, proposal *newProposal, crowded bool) err
 
 func (l *ledger) commitRecords(records []*callRecord) {
 	durable := slices.ContainsFunc(records, func(r *callRecord) bool { return r.proposal != nil })
-	err := l.write(durable, func(tx querier) error {
+	write := l.write
+	if len(records) == 1 && !durable {
+		write = l.writeStatement
+	}
+	err := write(durable, func(tx querier) error {
 		for _, record := range records {
 			e := record.evidence
 			err := execute(tx, sqlInsertEvidence, e.ID, e.CreatedAt, e.Tenant, e.Principal, e.Action, e.SourceID, e.Table, e.Fingerprint, int64(e.RowCount), string(e.Data))

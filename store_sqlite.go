@@ -137,7 +137,7 @@ func (l *ledger) prepareWrite(durable bool) error {
 		// After a failed sync, the system may have dropped data that was acknowledged.
 		return l.syncErr
 	}
-	if l.replaced() {
+	if (durable || l.syncTimer == nil) && l.replaced() {
 		return errStore.because("%s was removed or replaced while in use", l.path).advising("Restart this process.")
 	}
 	if durable != l.durable {
