@@ -63,6 +63,8 @@ type link struct {
 	// server also enforces the timeout, and then the driver need not watch each call with a goroutine.
 	kill string
 	at   *address
+	// recent, where it is set, spares a run of applies from asking the catalog each time.
+	recent map[[2]string]*table
 
 	cancelling sync.Mutex // held while a request to cancel is on its way to the server
 	closed     bool

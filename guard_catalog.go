@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 )
 
 // table is what the catalog says of a table or view.
@@ -15,6 +16,7 @@ type table struct {
 	definition   string // SQLite's CREATE statement, in capitals
 	columns      []*column
 	indexes      []index
+	described    time.Time
 }
 
 type index struct {
@@ -36,7 +38,7 @@ func (c *catalog) table(schema, name string) *table {
 		c.byName = map[[2]string]*table{}
 	}
 	if c.byName[key] == nil {
-		c.byName[key] = &table{schema: schema, name: name}
+		c.byName[key] = &table{schema: schema, name: name, described: time.Now()}
 		c.tables = append(c.tables, c.byName[key])
 	}
 	return c.byName[key]
@@ -61,9 +63,15 @@ func isTrue(cell string) bool { return cell == "true" || cell == "1" }
 
 // findTable returns nil when there is no such table.
 func (l *link) findTable(ctx context.Context, schema, name string) (*table, error) {
+	if t := l.recent[[2]string{schema, name}]; t != nil && time.Since(t.described) < time.Second {
+		return t, nil
+	}
 	found, err := l.catalog(ctx, l, schema, name)
 	if err != nil || len(found.tables) == 0 || len(found.tables[0].columns) == 0 {
 		return nil, err
+	}
+	if l.recent != nil {
+		l.recent[[2]string{schema, name}] = found.tables[0]
 	}
 	return found.tables[0], nil
 }

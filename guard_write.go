@@ -84,17 +84,20 @@ func (w *writer) close() {
 // errOutcomeUnknown, it is certain that this call wrote nothing.
 func (w *writer) apply(ctx context.Context, change rowChange) (receipt executionReceipt, err error) {
 	for attempt := 1; ; attempt++ {
-		if w.link == nil {
+		reused := w.link != nil
+		if !reused {
 			if w.link, err = openLink(ctx, w.at, w.timeout, true); err != nil {
 				return receipt, err
 			}
+			w.link.recent = map[[2]string]*table{}
 		}
 		tx := &rowWrite{link: w.link, writeDialect: writeDialects[w.at.engine], rowChange: change}
 		if err = tx.run(ctx); err != nil {
 			w.close()
 		}
+		// A used connection may be dead, or remember a table as it no longer is, so only a new one's "no" counts.
 		// When rivals wait for one receipt and its writer rolls back, MySQL ends one of them as a deadlock.
-		if !errors.Is(err, errDeadlock) || attempt == 3 {
+		if err == nil || tx.committing || !reused && !errors.Is(err, errDeadlock) || attempt == 3 {
 			return tx.receipt, err
 		}
 	}
@@ -105,9 +108,10 @@ type rowWrite struct {
 	*link
 	writeDialect
 	rowChange
-	plan    *rowPlan
-	scope   []scalar
-	receipt executionReceipt
+	plan       *rowPlan
+	scope      []scalar
+	receipt    executionReceipt
+	committing bool
 }
 
 // run alone owns the transaction. It stops at the first error, since after some
@@ -129,6 +133,7 @@ func (w *rowWrite) run(ctx context.Context) error {
 		err = w.checkingSQLiteKeys(ctx, w.changeRow)
 	}
 	if claimed && err == nil && !w.dryRun {
+		w.committing = true
 		if err = w.beforeCommit(); err == nil {
 			return w.commit(context.WithoutCancel(ctx))
 		}

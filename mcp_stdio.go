@@ -37,9 +37,10 @@ type mcpSession struct {
 	relief    *time.Timer
 	relieving atomic.Bool // relief is set
 
-	slots   chan struct{}
-	mu      sync.Mutex
-	pending map[scalar]context.CancelFunc
+	idleWorker chan startedCall
+	slots      chan struct{}
+	mu         sync.Mutex
+	pending    map[scalar]context.CancelFunc
 }
 
 type serveOptions struct {
@@ -57,7 +58,7 @@ func serveMCP(ctx context.Context, cfg *config, options serveOptions, in io.Read
 	s := &mcpSession{
 		mcpServer: &mcpServer{toolbox: box, toolList: marshal(cfg.toolDefinitions(options.underscores))},
 		in:        bufio.NewReaderSize(in, 64<<10), out: out,
-		slots: make(chan struct{}, maxInFlight), pending: map[scalar]context.CancelFunc{},
+		slots: make(chan struct{}, maxInFlight), idleWorker: make(chan startedCall), pending: map[scalar]context.CancelFunc{},
 	}
 	s.replies.run = s.writeReplies
 	ctx, s.stop = context.WithCancelCause(ctx)
@@ -68,6 +69,7 @@ func serveMCP(ctx context.Context, cfg *config, options serveOptions, in io.Read
 	for range maxInFlight { // once every slot is ours, nothing is under way and nothing more can start
 		s.slots <- struct{}{}
 	}
+	close(s.idleWorker)
 	box.close()
 	if err := context.Cause(ctx); errors.Is(err, errFile) {
 		return errors.Join(err, store.close())
@@ -151,7 +153,11 @@ func (s *mcpSession) start(request *rpcRequest) (stillReading bool) {
 	s.pending[request.id] = cancel
 	s.mu.Unlock()
 	if request.crowded {
-		go s.finish(ctx, request)
+		select {
+		case s.idleWorker <- startedCall{ctx, request}:
+		default:
+			go s.work(startedCall{ctx, request})
+		}
 		return true
 	}
 	if s.inline.Store(request); !s.relieving.Swap(true) {
@@ -159,6 +165,18 @@ func (s *mcpSession) start(request *rpcRequest) (stillReading bool) {
 	}
 	s.finish(ctx, request)
 	return s.inline.CompareAndSwap(request, nil)
+}
+
+type startedCall struct {
+	ctx     context.Context
+	request *rpcRequest
+}
+
+// work stays for further calls, since a new goroutine would have to grow its stack again.
+func (s *mcpSession) work(call startedCall) {
+	for ; call.request != nil; call = <-s.idleWorker {
+		s.finish(call.ctx, call.request)
+	}
 }
 
 // finish sends no reply to a cancelled request.

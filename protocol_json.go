@@ -11,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync"
 	"unicode/utf8"
 )
 
@@ -137,16 +138,24 @@ func (w *jsonWalker) container(kind jsonKind, closer byte, depth int) jsonValue 
 		return jsonValue{}
 	}
 	v := jsonValue{scalar: scalar{kind: kind}, items: make([]jsonValue, 0, 4)}
-	seen := map[string]bool{}
+	var seen map[string]bool // a short object is quicker to search
 	for w.at++; w.err == nil && w.peek() != closer; {
 		name := ""
 		if kind == jsonObject {
 			start := w.at
-			if name = w.string(); seen[name] {
+			if name = w.string(); seen[name] || seen == nil && v.member(name) != nil {
 				w.err = fmt.Errorf("%s: the key %s appears twice", position(w.text, start), quoteName(name))
 				break
 			}
-			seen[name] = true
+			if len(v.items) == 32 {
+				seen = map[string]bool{}
+				for _, earlier := range v.names() {
+					seen[earlier] = true
+				}
+			}
+			if seen != nil {
+				seen[name] = true
+			}
 		}
 		item := w.value(depth + 1)
 		item.name = name
@@ -258,7 +267,6 @@ func (v jsonValue) appendTo(out []byte, canonical bool) []byte {
 }
 
 func (v jsonValue) inCanonicalOrder() []jsonValue {
-	byName := func(a, b jsonValue) int { return strings.Compare(a.name, b.name) }
 	if slices.IsSortedFunc(v.items, byName) { // as an array's items always are
 		return v.items
 	}
@@ -266,6 +274,19 @@ func (v jsonValue) inCanonicalOrder() []jsonValue {
 	slices.SortFunc(items, byName)
 	return items
 }
+
+// sorted returns the value with every object in canonical order, to be encoded more than once. It sorts in place.
+func (v jsonValue) sorted() jsonValue {
+	if v.kind == jsonObject {
+		slices.SortFunc(v.items, byName)
+	}
+	for i := range v.items {
+		v.items[i].sorted()
+	}
+	return v
+}
+
+func byName(a, b jsonValue) int { return strings.Compare(a.name, b.name) }
 
 func (v jsonValue) MarshalJSON() ([]byte, error) { return v.appendTo(nil, false), nil }
 
@@ -275,7 +296,14 @@ func (v jsonValue) decodeInto(target any) error {
 }
 
 // canonicalHash is the hash behind every proposal, receipt and row guard.
-func (v jsonValue) canonicalHash() string { return hashBytes(v.appendTo(make([]byte, 0, 1024), true)) }
+func (v jsonValue) canonicalHash() string {
+	buffer := encodeBuffers.Get().(*[]byte)
+	defer encodeBuffers.Put(buffer)
+	*buffer = v.appendTo((*buffer)[:0], true)
+	return hashBytes(*buffer)
+}
+
+var encodeBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 func hashBytes(data []byte) string {
 	sum := sha256.Sum256(data)

@@ -83,7 +83,7 @@ type newProposal struct {
 func sealProposal(change *changeSet, cited *evidence) *newProposal {
 	change.ProposalID, change.CreatedAt = "wrp_"+randomHex(10), cited.CreatedAt
 	change.Evidence = changeEvidence{cited.ID, cited.Fingerprint, []evidenceItem{{"row", cited.hash()}}, change.Evidence.Requested}
-	document := toJSON(change)
+	document := toJSON(change).sorted()
 	change.Integrity.ProposalHash = proposalHash(document)
 	document.member("integrity").member("proposal_hash").text = change.Integrity.ProposalHash
 
