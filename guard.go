@@ -71,7 +71,7 @@ type link struct {
 }
 
 const (
-	maxStatements = 128
+	maxStatements = 256
 	// stallGrace lets the server's own timeout fire first, so that it stops the work too.
 	stallGrace = 500 * time.Millisecond
 )

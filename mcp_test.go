@@ -189,6 +189,7 @@ func TestServerAnswersWhatItOwesAtEndOfInput(t *testing.T) {
 func TestSlowCallHoldsUpNoOtherAndCanBeCancelled(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.addCounters(1)
+		w.setTimeout(600_000)
 		s := w.serve()
 		s.call("app.fee", object{"id": "A", "value": 1})
 		blocker, _ := w.db.Conn(context.Background())
@@ -196,8 +197,14 @@ func TestSlowCallHoldsUpNoOtherAndCanBeCancelled(t *testing.T) {
 		equal(w, "lock", execute(blocker, w.pick("BEGIN; LOCK TABLE invoices", "LOCK TABLES invoices WRITE", "")), nil)
 		slow := s.sendCall("app.fee", object{"id": "A", "value": 2})
 		s.call("app.count", object{"id": 0, "value": 1})
+		waiting := func() string {
+			return w.rows(w.pick("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'",
+				"SELECT count(*) FROM information_schema.processlist WHERE db = DATABASE() AND state LIKE 'Waiting for table%'", ""))
+		}
+		eventually(w, "the query waits", func() bool { return waiting() == "1" })
 		s.write(fmt.Sprintf(`{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":%d}}`, slow))
 		s.request("ping", nil)
+		eventually(w, "the server stops the query", func() bool { return waiting() == "0" })
 		equal(w, "exit, with the table still locked", s.close(), 0)
 		equal(w, "reply to the cancelled call", <-s.lines, "")
 		equal(w, "proposals", queryText(w, w.ledgerDB(), "SELECT count(*) FROM proposals"), "2")
