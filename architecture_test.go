@@ -171,6 +171,8 @@ func TestPromise1ServerCannotReachAuthority(t *testing.T) {
 		"the SQL that changes a state":   named("sqlUpdateProposal"),
 		"approval and apply":             inFiles("review*.go"),
 		"the guarded write":              inFiles("guard_write*.go"),
+		"an executor":                    inFiles("handlers*.go"),
+		"an HTTP call":                   named("net/http.Client"),
 		"a child process":                named("os/exec.Command", "os/exec.CommandContext", "os.StartProcess"),
 		// Checking the config compares the variables' names. Nothing else may learn them.
 		"a write credential": func(d *declaration) bool {

@@ -279,7 +279,7 @@ func (r *speedRun) measureApplies(s *benchServer, client *mcpClient) error {
 		r.applied++
 		p, err := store.proposal(ids[i])
 		if err == nil {
-			_, err = approveProposal(store, verdict{id: p.ID, hash: p.hash(), actor: demoReviewer})
+			_, err = r.cfg.approve(store, verdict{id: p.ID, hash: p.hash(), actor: demoReviewer})
 		}
 		if err != nil {
 			return err

@@ -41,6 +41,7 @@ type config struct {
 	Contexts       map[string]contextConfig  `json:"contexts"`
 	Executors      map[string]executorConfig `json:"executors"`
 	Capabilities   []capability              `json:"capabilities"`
+	Reviewers      []reviewer                `json:"reviewers"`
 
 	dir string // relative paths resolve against it
 }
@@ -69,8 +70,11 @@ type executorConfig struct {
 	Auth   struct {
 		TokenEnv string `json:"token_env"`
 	} `json:"auth"`
-	CommandEnv string `json:"command_env"`
-	TimeoutMS  int    `json:"timeout_ms"`
+	SigningSecretEnv string   `json:"signing_secret_env"`
+	PassEnv          []string `json:"pass_env"`
+	AcceptsReverts   bool     `json:"accepts_reverts"`
+	CommandEnv       string   `json:"command_env"`
+	TimeoutMS        int      `json:"timeout_ms"`
 }
 
 // capability is one reviewed tool.
@@ -103,11 +107,6 @@ type capability struct {
 		WeakGuardAck bool   `json:"weak_guard_ack"`
 	} `json:"conflict_guard"`
 	Approval approvalConfig `json:"approval"`
-}
-
-type approvalConfig struct {
-	Mode         string `json:"mode"`
-	RequiredRole string `json:"required_role"`
 }
 
 // nameList is one name or a list of them.

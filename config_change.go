@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"strings"
+	"time"
 )
 
 // changeSet is what the config makes of a patch to a row. Apply calls it again, to see that it would still make the same.
@@ -25,6 +26,12 @@ func (cfg *config) changeSet(c *capability, who identity, key rowKey, before, pa
 	change.Writeback.Status, change.Writeback.Mode, change.Writeback.Executor = statusNotApplied, "trusted_worker_required", c.Executor
 	if c.ConflictGuard.Column == "" {
 		change.Guards.ExpectedVersion = columnValue{rowHashColumn, stringScalar(rowHash(before))}
+	}
+	if cfg.Reviewers != nil {
+		change.Approval.Signatures = max(c.Approval.Quorum, 1)
+	}
+	if life, expires := parseAge(c.Approval.ExpiresAfter); expires && cfg.Mode == modeReview {
+		change.Approval.ExpiresAt = formatInstant(time.Now().Add(life))
 	}
 	if cfg.Mode == modeShadow {
 		change.Mode, change.Writeback.Mode = changeInShadow, "read_only"

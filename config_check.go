@@ -55,6 +55,7 @@ func checkConfig(document jsonValue) (*config, configReport) {
 		c.context("$.contexts."+name, c.cfg.Contexts[name])
 	}
 	c.executors()
+	c.reviewers()
 	taken := map[string]bool{}
 	for i := range c.cfg.Capabilities {
 		path, capability := fmt.Sprintf("$.capabilities[%d]", i), &c.cfg.Capabilities[i]
@@ -148,6 +149,9 @@ func (c *configCheck) executors() {
 		if executor.Type == executorCommand && executor.CommandEnv == "" {
 			c.fail(path+".command_env", "COMMAND_ENV_REQUIRED", "is required for a command_handler")
 		}
+		if executor.Type == executorCommand && executor.SigningSecretEnv != "" || executor.Type == executorHTTP && executor.PassEnv != nil {
+			c.fail(path, "INVALID_EXECUTOR_TYPE", "has a key of the other type: pass_env is for a command_handler, signing_secret_env for an http_handler")
+		}
 		if executor.Type != executorSQL && c.cfg.Mode == modeReadOnly {
 			c.fail(path+".type", "EXECUTOR_INVALID_IN_READ_ONLY", "a handler has no use in read_only mode")
 		}
@@ -187,6 +191,7 @@ func (c *configCheck) capability(path string, capability *capability, written js
 	if capability.proposes() {
 		c.patch(path, capability, written)
 		c.patchGuards(path, capability, written)
+		c.approval(path+".approval", capability, written.get("approval"))
 	} else if capability.Kind != "" {
 		for _, key := range []string{"patch", "allowed_columns", "numeric_bounds", "transition_guards"} {
 			if len(written.get(key).items) > 0 {

@@ -109,10 +109,7 @@ func (b bounds) check(name string, value scalar, below, above *fault) error {
 	if b == (bounds{}) {
 		return nil
 	}
-	number, ok := value.decimal()
-	if value.kind == jsonBool { // a TINYINT(1) shows its 0 and 1 so
-		number, ok = decimal{whole: map[string]string{"true": "1"}[value.text]}, true
-	}
+	number, ok := value.quantity()
 	if !ok {
 		return errPatchNotNumber.saying("%s must be a number", name)
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"database/sql/driver"
+	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -182,4 +183,32 @@ func (p *readPlan) selectRows(lookups []*rowLookup) (s *sqlText, limit int) {
 	}
 	s.write(fmt.Sprintf(" LIMIT %d", size+1))
 	return s, size + 1
+}
+
+// compareRow returns errVersionConflict or errRowNotFound if a proposal's row is no longer as it was read.
+func (l *link) compareRow(ctx context.Context, change *changeSet) error {
+	columns, key := change.Source.PrimaryKey.split()
+	plan, err := l.planRow(ctx, change.Source.Schema, change.Source.Table, columns, change.Guards.Tenant.Column, sortedKeys(change.Before))
+	if err != nil {
+		return err
+	}
+	scope, err := plan.fitScope(key, change.Guards.Tenant.Value.text)
+	if err != nil {
+		return err
+	}
+	s := plan.selectRow(scope)
+	result, err := l.query(ctx, s.text.String(), s.args...)
+	if err != nil {
+		return err
+	}
+	row, err := plan.pick(plan.decodeAll(result), scope)
+	if errors.Is(err, errRowNotFound) && plan.table.rowSecurity {
+		return errDenied.because("row security hides the row, or it is gone")
+	} else if err != nil {
+		return err
+	}
+	if changed := plan.differences(change.Before, plan.cells(row, plan.names)); changed != nil {
+		return errVersionConflict.because("changed: %s", joinNames(changed))
+	}
+	return nil
 }

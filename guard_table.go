@@ -28,7 +28,7 @@ func (l *link) planRow(ctx context.Context, schema, name string, key []string, t
 		return nil, err
 	}
 	scope := slices.Clone(key)
-	if tenant != "" {
+	if tenant != "" && tenant != noTenantColumn {
 		scope = append(scope, tenant)
 	}
 	p := &rowPlan{dialect: l.dialect, table: t, names: uniqueNames(columns, scope), place: map[string]int{}}

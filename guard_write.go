@@ -177,9 +177,6 @@ func (w *rowWrite) planWrite(ctx context.Context) (err error) {
 	job := w.job
 	key, _ := job.Target.PrimaryKey.split()
 	tenant, columns := job.TenantGuard.Column, uniqueNames(sortedKeys(job.Patch), sortedKeys(w.before), w.hashed)
-	if tenant == noTenantColumn {
-		tenant = ""
-	}
 	if job.ConflictGuard.Kind == guardByColumn {
 		columns = append(columns, job.ConflictGuard.Column)
 	}

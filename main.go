@@ -40,12 +40,17 @@ var (
 	runnerFlag  = flag{"runner", "ID", "the runner's name (default $SYNAPSOR_RUNNER_ID, local_runner)"}
 	projectFlag = flag{"project", "ID", "the project named in an exported job (default local)"}
 	leaseFlag   = flag{"lease-seconds", "N", "how long an exported job stays valid, 15 to 3600 (default 300)"}
+	keyFlag     = flag{"key", "FILE", "your reviewer key (default $COUNTERSIGN_REVIEWER_KEY, or where keygen puts it)"}
+	secretFlag  = flag{"passphrase-env", "NAME", "a variable that holds the key's passphrase"}
 	namesFlag   = flag{"tool-names", "STYLE", "dot (default), or underscore for clients that reject dots"}
 )
 
 func ledgerFlags(more ...flag) []flag { return append(more, configFlag, storeFlag, jsonFlag) }
 
 func commandTable() []command {
+	listFlags := ledgerFlags(flag{"state", "STATE", "only this state"}, flag{"tenant", "ID", "only this tenant"}, flag{"capability", "NAME", "only this capability"},
+		flag{"object", "KEY", "only this row"}, flag{"since", "WHEN", "only from this date or age on, such as 2027-01-15 or 12h"},
+		flag{"limit", "N", "proposals on a page, up to 10000 (default 50)"}, flag{"after", "ID", "the page after this proposal"})
 	return []command{
 		{"demo", "", "Run the whole loop on an embedded database", "demo", writesLocally,
 			[]flag{{"dir", "DIR", "where to make the workspace (default .synapsor/demo)"}, {"force", "", "replace an earlier demo's workspace (also --reset)"},
@@ -67,22 +72,36 @@ func commandTable() []command {
 				{"sample", "", "use made-up arguments"}, configFlag, storeFlag}, runPropose},
 
 		{"proposals list", "", "List proposals, newest first", "proposals list --state pending_review", readsOnly,
-			ledgerFlags(flag{"state", "STATE", "only this state"}, flag{"tenant", "ID", "only this tenant"}, flag{"capability", "NAME", "only this capability"},
-				flag{"object", "KEY", "only this row"}, flag{"since", "WHEN", "only from this date or age on, such as 2027-01-15 or 12h"},
-				flag{"limit", "N", "proposals on a page, up to 10000 (default 50)"}, flag{"after", "ID", "the page after this proposal"}), runProposalsList},
+			listFlags, runProposalsList},
 		{"proposals show", "ID", "Show a proposal's diff and history", "proposals show latest", readsOnly, ledgerFlags(), runProposalsShow},
 		{"proposals approve", "ID", "Approve exactly the change that is shown", "proposals approve latest --actor dana", writesLocally,
-			ledgerFlags(actorFlag, flag{"reason", "TEXT", "why"}, flag{"hash", "HASH", "refuse unless the proposal has this hash"}, yesFlag), runApprove},
+			ledgerFlags(actorFlag, flag{"reason", "TEXT", "why"}, flag{"hash", "HASH", "refuse unless the proposal has this hash"}, keyFlag, secretFlag, yesFlag), runApprove},
 		{"proposals reject", "ID", "Reject a proposal", `proposals reject latest --reason "fee is correct"`, writesLocally,
 			ledgerFlags(actorFlag, flag{"reason", "TEXT", "why (required); the agent can read it"}, yesFlag), runReject},
+		{"proposals review", "", "Step through the queue in a terminal", "proposals review", writesLocally,
+			[]flag{actorFlag, keyFlag, secretFlag, {"tenant", "ID", "only this tenant"}, {"capability", "NAME", "only this capability"}, configFlag, storeFlag}, runReview},
+		{"proposals cancel", "ID", "Withdraw a proposal that has not been applied", "proposals cancel latest", writesLocally,
+			ledgerFlags(actorFlag, flag{"reason", "TEXT", "why; the agent can read it"}, yesFlag), runCancel},
+		{"proposals auto-approve", "[ID]", "Approve what a capability's policy allows", "proposals auto-approve", writesLocally,
+			ledgerFlags(keyFlag, secretFlag), runAutoApprove},
+		{"proposals resolve", "ID", "Record what became of a write whose outcome is unknown", `proposals resolve latest --outcome applied --reason "in the billing log"`, writesLocally,
+			ledgerFlags(flag{"outcome", "STATUS", "applied, not_applied (the approval stands), conflict or failed"}, flag{"reason", "TEXT", "how you know (required); the agent can read it"}, actorFlag, yesFlag), runResolve},
 		{"proposals writeback-job", "ID", "Export an approved change as a job", "proposals writeback-job latest --output job.json", writesLocally,
 			ledgerFlags(outputFlag, projectFlag, runnerFlag, leaseFlag), runWritebackJob},
 
 		{"apply", "[ID]", "Write an approved change, exactly once", "apply latest --dry-run", writesToSource,
 			ledgerFlags(flag{"proposal", "ID", "the same as giving the ID"}, flag{"job", "FILE", "apply an exported job"},
 				flag{"dry-run", "", "check every guard and change nothing (also SYNAPSOR_DRY_RUN=true)"},
+				flag{"retry", "", "send a handler the same request again, after an unknown outcome"},
 				flag{"trust-job", "", "apply a job that this ledger does not know, with no check of its approval"},
 				flag{"result", "FILE", `also save the receipt as a "1.0" result`}, runnerFlag, projectFlag, leaseFlag), runApply},
+		{"revert", "ID", "Propose to restore the values that an applied change replaced", "revert latest --actor sam", writesLocally,
+			ledgerFlags(actorFlag), runRevert},
+		{"handler test", "[NAME]", "Call a capability's or an executor's handler, and say what is wrong with its reply", "handler test", writesToSource,
+			[]flag{{"request", "FILE", "send this in place of the dry-run sample; a real one is sent twice"}, {"print-request", "", "only print the sample"}, configFlag, jsonFlag}, runHandlerTest},
+		{"reviewers keygen", "[NAME]", "Make a reviewer's signing key", "reviewers keygen dana --role billing_lead --passphrase", writesLocally,
+			[]flag{{"name", "NAME", "the reviewer (default $USER)"}, {"role", "ROLE...", "a role that they hold"}, {"output", "FILE", "where the private key goes (default: your config folder)"},
+				{"passphrase", "", "ask for a passphrase"}, secretFlag, jsonFlag}, runKeygen},
 		{"validate", "[FILE]", "Check a job or any other protocol document", "validate --job job.json", readsOnly,
 			[]flag{{"job", "FILE", "a job, in either shape"}, jsonFlag}, runValidate},
 
@@ -90,6 +109,14 @@ func commandTable() []command {
 		{"replay export", "ID", "Save a proposal's timeline as JSON", "replay export latest --output replay.json", writesLocally,
 			ledgerFlags(outputFlag), runReplayExport},
 
+		{"shadow list", "", "List shadow proposals, newest first", "shadow list", readsOnly, listFlags, runShadowList},
+		{"shadow record-human-action", "ID", "Record what a person really did", "shadow record-human-action latest --patch done.json", writesLocally,
+			ledgerFlags(flag{"patch", "FILE", "a JSON object of the columns that they set (required)"}, flag{"notes", "TEXT", "remarks"}, actorFlag), runRecordHumanAction},
+		{"shadow compare", "ID", "Compare a shadow proposal with what the person did", "shadow compare latest", readsOnly, ledgerFlags(), runShadowCompare},
+		{"shadow report", "", "Count how often the agent and people agreed", "shadow report", readsOnly, ledgerFlags(), runShadowReport},
+
+		{"ledger verify", "", "Find edited, removed or reordered records, and print a digest", "ledger verify", readsOnly,
+			ledgerFlags(flag{"digest", "DIGEST", "an earlier digest, whose records must all still be there"}), runLedgerVerify},
 		{"store stats", "", "Show the ledger's size and what it holds", "store stats", readsOnly, ledgerFlags(), runStoreStats},
 		{"store backup", "[FILE]", "Copy the ledger, even while it is in use", "store backup --output backup.db", writesLocally,
 			ledgerFlags(outputFlag), runStoreBackup},

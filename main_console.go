@@ -110,6 +110,15 @@ func (c *console) ask(ctx context.Context, prompt string) (string, error) {
 	return "", errInterrupted
 }
 
+func (c *console) askUnseen(ctx context.Context, prompt string) (string, error) {
+	if err := hideTyping(true); err != nil {
+		return "", errKey.because("stty could not hide the typing: %v", err).advising("Use --passphrase-env.")
+	}
+	defer hideTyping(false)
+	defer fmt.Fprintln(os.Stderr)
+	return c.ask(ctx, prompt)
+}
+
 // confirm needs --yes, or a person at a terminal.
 func (inv *invocation) confirm(question string) error {
 	if inv.has("yes") {

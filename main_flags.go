@@ -51,9 +51,7 @@ func (inv *invocation) choice(name string, choices ...string) (string, error) {
 // moment reads a date, a time, or an age such as 12h or 30d.
 func (inv *invocation) moment(name string) (time.Time, error) {
 	text := inv.value(name)
-	if days, err := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16); err == nil && strings.HasSuffix(text, "d") {
-		return time.Now().AddDate(0, 0, -int(days)), nil
-	} else if age, err := time.ParseDuration(text); err == nil && age >= 0 {
+	if age, ok := parseAge(text); ok {
 		return time.Now().Add(-age), nil
 	} else if day, err := time.Parse(time.DateOnly, text); err == nil {
 		return day, nil

@@ -26,8 +26,10 @@ func (c *console) paintState(p *proposal) painted {
 
 // shortTime drops the fraction of a second from a record's time.
 func shortTime(instant string) string {
-	whole, _, _ := strings.Cut(instant, ".")
-	return strings.Replace(whole, "T", " ", 1) + "Z"
+	if whole, _, found := strings.Cut(instant, "."); found {
+		return strings.Replace(whole, "T", " ", 1) + "Z"
+	}
+	return instant
 }
 
 func (c *console) printProposalList(proposals []*proposal) {
@@ -39,7 +41,7 @@ func (c *console) printProposalList(proposals []*proposal) {
 	c.table(rows)
 }
 
-func (c *console) printProposal(p *proposal) {
+func (c *console) printProposal(cfg *config, p *proposal) {
 	change := &p.Change
 	var key []string
 	for _, part := range change.Source.PrimaryKey {
@@ -57,11 +59,13 @@ func (c *console) printProposal(p *proposal) {
 		{"", "Proposed", shortTime(change.CreatedAt) + " by " + change.Principal.ID},
 		{"", "Only if", guard},
 	}
-	if change.Writeback.Executor != executorSQL {
-		rows = append(rows, []string{"", "Executor", change.Writeback.Executor})
-	}
-	if role := change.Approval.RequiredRole; role != "" {
-		rows = append(rows, []string{"", "Role", role})
+	for _, row := range [][]string{
+		{"", "Reverts", change.Evidence.Reverts}, {"", "Executor", strings.TrimPrefix(change.Writeback.Executor, executorSQL)},
+		{"", "Role", change.Approval.RequiredRole}, {"", "Approvals", describeTally(cfg, p)}, {"", "Expires", shortTime(change.Approval.ExpiresAt)},
+	} {
+		if row[2] != "" {
+			rows = append(rows, row)
+		}
 	}
 	c.say("%s  %s", c.paint(bold, p.ID), c.paintState(p))
 	c.table(append(rows, []string{"", "Hash", p.hash()}))
@@ -70,6 +74,25 @@ func (c *console) printProposal(p *proposal) {
 		c.printChange(column, change.Before[column].String(), change.Patch[column].String())
 	}
 	c.say("")
+}
+
+// describeTally counts only signatures that verify today. Without reviewers there is nothing to verify.
+func describeTally(cfg *config, p *proposal) string {
+	rules, err := cfg.approvalRules(p)
+	if err != nil && p.Change.Approval.Signatures > 0 {
+		return "not checked: " + err.Error()
+	} else if err != nil || cfg.Reviewers == nil {
+		return ""
+	}
+	t := cfg.tally(p, rules)
+	text := fmt.Sprintf("%d of %d verified", len(t.approvers), t.needed)
+	for _, approver := range t.approvers {
+		text += ", " + approver.Name
+	}
+	if t.flaw != nil {
+		text += "; NOT COUNTED: " + t.flaw.Error()
+	}
+	return text
 }
 
 func (c *console) printChange(column, before, proposed string) {
@@ -94,8 +117,11 @@ var eventPhrases = map[string]string{
 	eventCreated:        "proposed the change",
 	eventApproved:       "approved it",
 	eventRejected:       "rejected it",
+	eventCanceled:       "cancelled it",
+	eventCosigned:       "added an approval",
+	eventHumanAction:    "recorded what a person did",
 	eventJobIssued:      "exported it as a job",
-	eventStarted:        "passed every guard and began to commit",
+	eventStarted:        "began to write it",
 	eventNotApplied:     "found that nothing was written",
 	eventUnknown:        "could not tell whether it was written",
 	eventApplied:        "applied it",
@@ -110,7 +136,12 @@ func (c *console) printEvents(p *proposal) {
 		if e.Payload.Identity != "" {
 			line += " (" + e.Payload.Identity + ")"
 		}
-		if line += " " + eventPhrases[e.Kind]; e.Payload.Reason != "" {
+		if line += " " + eventPhrases[e.Kind]; e.Payload.Usage != nil {
+			line += " under the policy"
+		} else if e.Payload.Identity != "" && strings.HasPrefix(e.Kind, "writeback_") {
+			line = e.Actor + " (" + e.Payload.Identity + ") resolved it as " + strings.TrimPrefix(e.Kind, "writeback_")
+		}
+		if e.Payload.Reason != "" {
 			line += ": " + stringScalar(e.Payload.Reason).String()
 		}
 		if code := e.errorCode(); code != "" {
@@ -119,6 +150,9 @@ func (c *console) printEvents(p *proposal) {
 		c.say("%s  %s", shortTime(e.CreatedAt), line)
 		if r := e.Payload.Receipt; r != nil {
 			c.say("  %s; receipt %s", describeReceipt(r), r.ReceiptHash)
+		}
+		if e.Payload.Details != "" {
+			c.say("  details %s", e.Payload.Details)
 		}
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"time"
 )
 
-// This file holds the commands that list, decide on and apply proposals.
+// This file holds the commands that list, show and apply proposals.
 
 func (inv *invocation) proposalFilter() (filter proposalFilter, err error) {
 	states := []string{""}
@@ -67,7 +67,7 @@ func (inv *invocation) listProposals(filter proposalFilter) error {
 }
 
 func runProposalsShow(inv *invocation) error {
-	_, p, err := inv.openProposal(nil)
+	cfg, _, p, err := inv.openProposal()
 	if err != nil {
 		return err
 	}
@@ -75,7 +75,7 @@ func runProposalsShow(inv *invocation) error {
 		inv.printJSON(recordOf(p))
 		return nil
 	}
-	inv.printProposal(p)
+	inv.printProposal(cfg, p)
 	inv.printEvents(p)
 	inv.noteNext(p)
 	return nil
@@ -89,66 +89,8 @@ func (inv *invocation) noteNext(p *proposal) {
 	}
 }
 
-func (inv *invocation) actor() string {
-	return strings.TrimSpace(strings.ToValidUTF8(inv.value("actor", os.Getenv("USER"), "local_operator"), "?"))
-}
-
 func (inv *invocation) runner() string {
 	return strings.ToValidUTF8(inv.value("runner", os.Getenv("SYNAPSOR_RUNNER_ID"), "local_runner"), "?")
-}
-
-// showAndConfirm puts the proposal in front of the person, beside any data on stdout.
-func (inv *invocation) showAndConfirm(p *proposal, question string) error {
-	if !inv.has("yes") || !inv.has("json") {
-		aside := inv.asides()
-		aside.printProposal(p)
-		aside.out.Flush()
-	}
-	return inv.confirm(question)
-}
-
-func (inv *invocation) printDecision(p *proposal, err error) error {
-	if err != nil {
-		return err
-	} else if inv.has("json") {
-		inv.printJSON(p)
-		return nil
-	}
-	inv.say("%s is %s", p.ID, inv.paintState(p))
-	inv.noteNext(p)
-	return nil
-}
-
-func runApprove(inv *invocation) error {
-	store, p, err := inv.openProposal(nil)
-	if err != nil {
-		return err
-	}
-	v := verdict{p.ID, inv.value("hash", p.hash()), inv.actor(), inv.value("reason")}
-	if err := checkApprovable(p, v.actor); err != nil {
-		return err
-	}
-	if err := inv.showAndConfirm(p, "Approve this change as "+v.actor+"?"); err != nil {
-		return err
-	}
-	return inv.printDecision(approveProposal(store, v))
-}
-
-func runReject(inv *invocation) error {
-	if !inv.has("reason") {
-		return errUsage.saying("a rejection needs --reason")
-	}
-	store, p, err := inv.openProposal(nil)
-	if err != nil {
-		return err
-	}
-	if err := p.allows(eventRejected); err != nil {
-		return err
-	}
-	if err := inv.showAndConfirm(p, "Reject this change?"); err != nil {
-		return err
-	}
-	return inv.printDecision(rejectProposal(store, verdict{p.ID, p.hash(), inv.actor(), inv.value("reason")}))
 }
 
 func runWritebackJob(inv *invocation) error {
@@ -156,12 +98,12 @@ func runWritebackJob(inv *invocation) error {
 	if err != nil {
 		return errUsage.saying("--lease-seconds takes a whole number")
 	}
-	store, p, err := inv.openProposal(nil)
+	cfg, store, p, err := inv.openProposal()
 	if err != nil {
 		return err
 	}
 	return inv.export("writeback_job_id", func() ([]byte, error) {
-		job, err := issueJob(store, p.ID, inv.value("project", "local"), inv.runner(), time.Duration(min(max(seconds, 15), 3600))*time.Second)
+		job, err := cfg.issueJob(store, p.ID, inv.value("project", "local"), inv.runner(), time.Duration(min(max(seconds, 15), 3600))*time.Second)
 		return indentJSON(job), err
 	})
 }
@@ -197,7 +139,7 @@ func runApply(inv *invocation) error {
 	if err != nil {
 		return errUsage.saying("SYNAPSOR_DRY_RUN must be true or false")
 	}
-	outcome := inv.apply(&applier{runner: inv.runner(), dryRun: dryRun || inv.has("dry-run")})
+	outcome := inv.apply(&applier{runner: inv.runner(), dryRun: dryRun || inv.has("dry-run"), retry: inv.has("retry")})
 	if inv.has("json") {
 		inv.printJSON(outcome)
 	} else {
@@ -209,7 +151,7 @@ func runApply(inv *invocation) error {
 		}
 	}
 	if outcome.fault != nil {
-		return reported{outcome.fault}
+		return reported{outcome.fault.advising("%s", strings.ReplaceAll(outcome.fault.next, " ID", " "+cmp.Or(outcome.proposalID, "ID")))}
 	}
 	return nil
 }
@@ -244,14 +186,14 @@ func (inv *invocation) apply(a *applier) applyOutcome {
 }
 
 func runReplayShow(inv *invocation) error {
-	_, p, err := inv.openProposal(nil)
+	cfg, _, p, err := inv.openProposal()
 	if err != nil {
 		return err
 	} else if inv.has("json") {
 		inv.printJSON(replayOf(p))
 		return nil
 	}
-	inv.printProposal(p)
+	inv.printProposal(cfg, p)
 	inv.printEvidence(p.Evidence)
 	inv.printEvents(p)
 	return nil
@@ -261,7 +203,7 @@ func runReplayExport(inv *invocation) error {
 	if !inv.has("output") {
 		return errUsage.saying("replay export needs --output")
 	}
-	_, p, err := inv.openProposal(nil)
+	_, _, p, err := inv.openProposal()
 	if err != nil {
 		return err
 	}

@@ -81,3 +81,34 @@ func runStorePrune(inv *invocation) error {
 	}
 	return nil
 }
+
+func runLedgerVerify(inv *invocation) error {
+	var earlier *ledgerDigest
+	if digest, ok := parseDigest(inv.value("digest")); ok {
+		earlier = &digest
+	} else if inv.has("digest") {
+		return errUsage.saying("--digest takes what an earlier verify printed, such as 12:sha256:…")
+	}
+	store, err := inv.openStore(nil)
+	if err != nil {
+		return err
+	}
+	report, err := store.verify(earlier)
+	switch {
+	case err != nil:
+		return err
+	case inv.has("json"):
+		inv.printJSON(report)
+	case report.OK:
+		inv.say("%s  %s and %s verify\ndigest %s", inv.paint(green, "ok"), plural(report.Proposals, "proposal"), plural(report.Events, "event"), report.Digest)
+		inv.note("Keep the digest where the agent cannot write, and check it later with --digest.")
+	default:
+		for _, problem := range report.Problems {
+			inv.say("%s  %s", inv.mark(false), problem)
+		}
+	}
+	if !report.OK {
+		return reported{errTampered.because("%s", plural(len(report.Problems), "problem")).advising("Find out who edited the store, and compare it with a backup.")}
+	}
+	return nil
+}

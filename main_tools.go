@@ -95,13 +95,13 @@ func runToolsPreview(inv *invocation) error {
 		StorePath  string           `json:"store_path"`
 		Exposed    []string         `json:"exposed_to_mcp"`
 		Withheld   []string         `json:"not_exposed_to_mcp"`
-		Checks     []boundaryCheck  `json:"checks"`
+		Checks     []checkResult    `json:"checks"`
 		Tools      []toolDefinition `json:"tools"`
 	}{
 		ConfigPath: inv.configPath(), StorePath: inv.storePath(cfg), Exposed: []string{}, Checks: cfg.checkBoundary(), Tools: cfg.toolDefinitions(underscores),
 		Withheld: []string{"SQL", "approval", "apply", "database URLs", "write credentials", "the choice of tenant"},
 	}
-	preview.OK = !slices.ContainsFunc(preview.Checks, func(c boundaryCheck) bool { return !c.OK })
+	preview.OK = allPassed(preview.Checks)
 	for _, tool := range preview.Tools {
 		preview.Exposed = append(preview.Exposed, tool.Name)
 	}
@@ -112,9 +112,7 @@ func runToolsPreview(inv *invocation) error {
 			inv.printTool(preview.Exposed[i], tool, cfg.capability(tool.Name))
 		}
 		inv.say("Never offered: %s.\n", joinNames(preview.Withheld))
-		for _, check := range preview.Checks {
-			inv.say("%s  %s: %s", inv.mark(check.OK), check.Name, check.Detail)
-		}
+		inv.printChecks(preview.Checks)
 	}
 	if !preview.OK {
 		return reported{errCheckFailed.saying("the tool list fails a boundary check")}
@@ -230,4 +228,51 @@ func runValidate(inv *invocation) error {
 		inv.say("%s valid", kind)
 	}
 	return nil
+}
+
+func runHandlerTest(inv *invocation) error {
+	cfg, err := loadConfig(inv.configPath())
+	if err != nil {
+		return err
+	}
+	name := cmp.Or(inv.operands...)
+	at := slices.IndexFunc(cfg.Capabilities, func(c capability) bool {
+		return c.proposes() && cfg.executorFor(&c).Type != executorSQL && (name == "" || name == c.Name || name == c.Executor)
+	})
+	if at < 0 {
+		return errHandlerSetup.saying("no such capability uses a handler").advising("Declare it under executors, and name it as a proposal capability's executor.")
+	}
+	c := &cfg.Capabilities[at]
+	request := cfg.sampleRequest(c)
+	if inv.has("print-request") {
+		inv.printJSON(request)
+		return nil
+	} else if inv.has("request") {
+		if request, err = readHandlerRequest(inv.value("request")); err != nil {
+			return err
+		} else if !request.DryRun && cfg.Reviewers != nil {
+			return errNeedsSignature.because("a real test request would pass for an approved one").advising("Test with a config that lists no reviewers, against a development handler.")
+		}
+	}
+	h, err := openHandler(cfg.executorFor(c))
+	if err != nil {
+		return err
+	}
+	checks := h.check(inv.ctx, request)
+	if inv.has("json") {
+		inv.printJSON(map[string]any{"ok": allPassed(checks), "executor": c.Executor, "checks": checks})
+	} else {
+		inv.say("%s, as called for %s", inv.paint(bold, c.Executor), c.Name)
+		inv.printChecks(checks)
+	}
+	if !allPassed(checks) {
+		return reported{errCheckFailed.saying("the handler's reply is not right").advising("docs/handlers.md describes the reply.")}
+	}
+	return nil
+}
+
+func (c *console) printChecks(checks []checkResult) {
+	for _, check := range checks {
+		c.say("%s  %s: %s", c.mark(check.OK), check.Name, check.Detail)
+	}
 }

@@ -40,14 +40,25 @@ func (inv *invocation) openStore(cfg *config) (store *ledger, err error) {
 	return store, err
 }
 
-// openProposal opens the ledger, and loads the proposal that the first operand names.
-func (inv *invocation) openProposal(cfg *config) (*ledger, *proposal, error) {
-	store, err := inv.openStore(cfg)
-	if err != nil {
-		return nil, nil, err
+// openWorkspace opens the ledger, and the config if there is one.
+func (inv *invocation) openWorkspace() (cfg *config, store *ledger, err error) {
+	// A broken config that merely lies in this folder must not lock anyone out of a store that they name.
+	if cfg, err = inv.optionalConfig(); errors.Is(err, errConfigInvalid) && !inv.has("config") && inv.has("store") {
+		inv.note("Going on without the config, since %s.", asFault(err).message)
+		cfg, err = &config{dir: "."}, nil
 	}
-	p, err := store.findProposal(inv.operands[0])
-	return store, p, err
+	if err == nil {
+		store, err = inv.openStore(cfg)
+	}
+	return cfg, store, err
+}
+
+// openProposal also loads the proposal that the first operand names.
+func (inv *invocation) openProposal() (cfg *config, store *ledger, p *proposal, err error) {
+	if cfg, store, err = inv.openWorkspace(); err == nil {
+		p, err = store.findProposal(inv.operands[0])
+	}
+	return cfg, store, p, err
 }
 
 // again spells a follow-up command with the same config and store.

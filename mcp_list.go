@@ -72,17 +72,11 @@ func (c *capability) describe(mode string) string {
 	return "Propose new " + joinNames(sortedKeys(c.Patch)) + " for one " + object + ". " + outcome
 }
 
-type boundaryCheck struct {
-	Name   string `json:"name"`
-	OK     bool   `json:"ok"`
-	Detail string `json:"detail"`
-}
-
 // checkBoundary searches the tool list, as the model would get it, for what must not be there.
 // It reads the write variables' names, and never their values.
-func (cfg *config) checkBoundary() []boundaryCheck {
+func (cfg *config) checkBoundary() []checkResult {
 	tools := cfg.toolDefinitions(false)
-	check := func(name, clean string, offends func(toolDefinition) bool) boundaryCheck {
+	check := func(name, clean string, offends func(toolDefinition) bool) checkResult {
 		var found []string
 		for _, tool := range tools {
 			if offends(tool) {
@@ -90,9 +84,9 @@ func (cfg *config) checkBoundary() []boundaryCheck {
 			}
 		}
 		if found != nil {
-			return boundaryCheck{name, false, "look at " + joinNames(found)}
+			return checkResult{name, false, "look at " + joinNames(found)}
 		}
-		return boundaryCheck{name, true, clean}
+		return checkResult{name, true, clean}
 	}
 	action := func(pattern string) func(toolDefinition) bool {
 		matcher := regexp.MustCompile(pattern)
@@ -102,7 +96,7 @@ func (cfg *config) checkBoundary() []boundaryCheck {
 		}
 	}
 	databaseURL := regexp.MustCompile(`(?i)\b(postgres(ql)?|mysql|mariadb|sqlite)://`)
-	return []boundaryCheck{
+	return []checkResult{
 		{"semantic tools present", len(tools) > 0, plural(len(tools), "tool") + " listed"},
 		check("execute_sql absent", "no tool is named as if it ran SQL", action(`(^|_)sql($|_)|^(run|execute|exec)_query$|^query_database$`)),
 		check("approval tools absent", "no tool is named as if it approved", action(`^(approve|reject)($|_)`)),

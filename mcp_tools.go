@@ -73,7 +73,7 @@ func (b *toolbox) call(ctx context.Context, name string, given jsonValue, crowde
 	if err != nil {
 		return nil, err
 	}
-	made, err := b.propose(ctx, t, key, patch, crowded)
+	made, err := b.propose(ctx, t, draft{key: key, patch: patch}, crowded)
 	if err != nil {
 		return nil, err
 	}
@@ -137,20 +137,27 @@ func (b *toolbox) read(ctx context.Context, t *tool, key []scalar, crowded bool)
 	})
 }
 
+// draft is a change as it is asked for.
+type draft struct {
+	key    []scalar
+	patch  cells
+	undoes *changeSet // set for a revert
+}
+
 // propose reads the row, checks the patch against it, and records both. It writes nothing to the source.
-func (b *toolbox) propose(ctx context.Context, t *tool, key []scalar, patch cells, crowded bool) (*newProposal, error) {
-	if err := t.checkPatch(patch, nil); err != nil {
+func (b *toolbox) propose(ctx context.Context, t *tool, d draft, crowded bool) (*newProposal, error) {
+	if err := t.checkPatch(d.patch, nil); err != nil {
 		return nil, err
 	}
-	lookup, read := t.lookUp(ctx, key, crowded)
-	change, err := b.changeFor(ctx, t, lookup, patch)
+	lookup, read := t.lookUp(ctx, d.key, crowded)
+	change, err := b.changeFor(ctx, t, lookup, d)
 	if errors.Is(err, errValueMisfit) { // the column may have grown since its type was read
 		t.reader.forget(lookup.plan)
 		if err := b.keep(read, nil, nil, crowded); err != nil {
 			return nil, err
 		}
-		lookup, read = t.lookUp(ctx, key, crowded)
-		change, err = b.changeFor(ctx, t, lookup, patch)
+		lookup, read = t.lookUp(ctx, d.key, crowded)
+		change, err = b.changeFor(ctx, t, lookup, d)
 	}
 	if err == nil && ctx.Err() != nil {
 		err = errInterrupted
@@ -163,16 +170,21 @@ func (b *toolbox) propose(ctx context.Context, t *tool, key []scalar, patch cell
 }
 
 // changeFor builds the change set, all but its id, evidence and hash.
-func (b *toolbox) changeFor(ctx context.Context, t *tool, lookup *rowLookup, requested cells) (*changeSet, error) {
+func (b *toolbox) changeFor(ctx context.Context, t *tool, lookup *rowLookup, d draft) (*changeSet, error) {
 	if lookup.err != nil {
 		return nil, lookup.err
 	}
 	plan := lookup.plan
-	patch, err := t.reader.fitPatch(ctx, lookup, requested)
+	patch, err := t.reader.fitPatch(ctx, lookup, d.patch)
 	if err != nil {
 		return nil, err
 	}
 	before := plan.cells(lookup.row, t.guardedColumns(sortedKeys(patch)))
+	if d.undoes != nil {
+		if changed := plan.differences(d.undoes.Patch, before); changed != nil {
+			return nil, errVersionConflict.saying("a revert would overwrite a later change").because("changed: %s", joinNames(changed))
+		}
+	}
 	if err := t.checkPatch(patch, before); err != nil {
 		return nil, err
 	}
@@ -181,8 +193,11 @@ func (b *toolbox) changeFor(ctx context.Context, t *tool, lookup *rowLookup, req
 		key[i] = columnValue{name, lookup.row[plan.place[name]]}
 	}
 	change := b.cfg.changeSet(t.capability, t.who, key, before, patch)
-	change.Evidence.Requested = maps.Clone(requested)
+	change.Evidence.Requested = maps.Clone(d.patch)
 	maps.DeleteFunc(change.Evidence.Requested, func(column string, value scalar) bool { return patch[column] == value })
+	if d.undoes != nil {
+		change.Evidence.Reverts = d.undoes.ProposalID
+	}
 	return change, nil
 }
 
@@ -198,6 +213,8 @@ func (c *capability) modelDiff(change *changeSet, limit int) map[string]columnDi
 		entry := columnDiff{Proposed: proposed.cut(limit)}
 		if c.shows(name) {
 			entry.Before = new(change.Before[name].cut(limit))
+		} else if change.Evidence.Reverts != "" { // what it proposes is the hidden column's old value
+			continue
 		}
 		diff[name] = entry
 	}

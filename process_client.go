@@ -99,14 +99,16 @@ func readLine(in *bufio.Reader) (line []byte, tooLong bool, err error) {
 
 // cappedBuffer keeps the start of a child's output, and drops the rest so that the child never blocks.
 type cappedBuffer struct {
-	limit    int
-	kept     []byte
-	overflow bool
+	limit      int
+	kept       []byte
+	onOverflow func()
 }
 
 func (b *cappedBuffer) Write(data []byte) (int, error) {
 	room := min(len(data), b.limit-len(b.kept))
-	b.kept, b.overflow = append(b.kept, data[:room]...), b.overflow || room < len(data)
+	if b.kept = append(b.kept, data[:room]...); room < len(data) && b.onOverflow != nil {
+		b.onOverflow()
+	}
 	return len(data), nil
 }
 

@@ -8,6 +8,8 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"encoding/json"
+	"maps"
+	"slices"
 	"strings"
 )
 
@@ -19,11 +21,12 @@ const (
 	maxNesting      = 64
 	maxResultBytes  = 256 << 10
 
-	changeSetVersion    = "synapsor.change-set.v1"
-	jobVersion          = "synapsor.writeback-job.v1"
-	receiptVersion      = "synapsor.execution-receipt.v1"
-	registrationVersion = "synapsor.runner-registration.v1"
-	legacyVersion       = "1.0"
+	changeSetVersion      = "synapsor.change-set.v1"
+	jobVersion            = "synapsor.writeback-job.v1"
+	receiptVersion        = "synapsor.execution-receipt.v1"
+	registrationVersion   = "synapsor.runner-registration.v1"
+	handlerRequestVersion = "synapsor.handler-writeback.v1"
+	legacyVersion         = "1.0"
 
 	// The documents always name a tenant column and a version column. These stand in where a table has none.
 	noTenantColumn = "__single_tenant_dev"
@@ -140,7 +143,8 @@ type changeEvidence struct {
 	QueryFingerprint string         `json:"query_fingerprint"`
 	Items            []evidenceItem `json:"items"`
 	// Requested holds a patch value as the tool gave it, where the column's type spells it otherwise.
-	Requested cells `json:"requested,omitempty"`
+	Requested cells  `json:"requested,omitempty"`
+	Reverts   string `json:"reverts,omitempty"` // the applied proposal that this one undoes
 }
 
 // evidenceItem binds the proposal to the content of the evidence that it cites.
@@ -152,6 +156,35 @@ type evidenceItem struct {
 type changeApproval struct {
 	Status       string `json:"status"`
 	RequiredRole string `json:"required_role,omitempty"`
+	Signatures   int    `json:"required_signatures,omitempty"`
+	ExpiresAt    string `json:"expires_at,omitempty"`
+}
+
+// How far the name on a decision can be trusted.
+const identityUnverified, identitySigned = "unverified", "signed"
+
+func (c *changeSet) overdue() bool {
+	return c.Approval.ExpiresAt != "" && c.Approval.ExpiresAt <= nowInstant()
+}
+
+// requested is the patch as it was asked for.
+func (c *changeSet) requested() cells {
+	patch := maps.Clone(c.Patch)
+	for column := range patch {
+		if asked, respelt := c.Evidence.Requested[column]; respelt {
+			patch[column] = asked
+		}
+	}
+	return patch
+}
+
+// replaced is the old value of each patched column.
+func (c *changeSet) replaced() cells {
+	old := cells{}
+	for column := range c.Patch {
+		old[column] = c.Before[column]
+	}
+	return old
 }
 
 // proposalHash covers every field of a change set but the one that holds it.
@@ -187,6 +220,10 @@ type executionReceipt struct {
 	ReceiptHash           string `json:"receipt_hash"`
 }
 
+func (r *executionReceipt) tookEffect() bool {
+	return r.Status == statusApplied || r.Status == statusAlreadyApplied
+}
+
 // sealed completes a receipt whose outcome fields are set.
 func (r executionReceipt) sealed(job *writebackJob, runner string) *executionReceipt {
 	r.SchemaVersion, r.RunnerID, r.ExecutedAt = receiptVersion, runner, cmp.Or(r.ExecutedAt, nowInstant())
@@ -199,4 +236,15 @@ func randomHex(bytes int) string {
 	data := make([]byte, bytes)
 	rand.Read(data)
 	return hex.EncodeToString(data)
+}
+
+// checkResult is one line of a report on a set-up.
+type checkResult struct {
+	Name   string `json:"name"`
+	OK     bool   `json:"ok"`
+	Detail string `json:"detail"`
+}
+
+func allPassed(checks []checkResult) bool {
+	return !slices.ContainsFunc(checks, func(c checkResult) bool { return !c.OK })
 }

@@ -107,7 +107,7 @@ func (r *executionReceipt) legacy() legacyResult {
 // documentSchema names the schema of any protocol document, or returns "".
 func documentSchema(document jsonValue) string {
 	switch version := document.get("schema_version").text; {
-	case slices.Contains([]string{changeSetVersion, jobVersion, receiptVersion, registrationVersion}, version):
+	case slices.Contains([]string{changeSetVersion, jobVersion, receiptVersion, registrationVersion, handlerRequestVersion}, version):
 		return strings.TrimPrefix(version, "synapsor.")
 	case document.member("protocol_version") == nil:
 		return ""

@@ -44,8 +44,12 @@ func TestProtocolFixturesAndManifest(t *testing.T) {
 		return r.sealed(job, "local_runner")
 	}
 	applied := receipt(executionReceipt{Status: statusApplied, RowsAffected: 1, SourceDatabaseMutated: true})
+	change.Writeback.Executor = "billing_api"
+	request := newHandlerRequest(change, "", []approver{{"dana", identitySigned, false, "2027-01-15T10:04:00.000000Z"}}, "local_runner")
+	change.Writeback.Executor = executorSQL
 	for name, document := range map[string]any{
-		"change-set.v1": change, "writeback-job.v1": job, "execution-receipt.applied.v1": applied, "writeback-result.1.0": applied.legacy(),
+		"handler-writeback.v1": request,
+		"change-set.v1":        change, "writeback-job.v1": job, "execution-receipt.applied.v1": applied, "writeback-result.1.0": applied.legacy(),
 		"execution-receipt.conflict.v1": receipt(executionReceipt{Status: statusConflict, SafeErrorCode: errVersionConflict.code}),
 	} {
 		golden(t, "fixtures/protocol/"+name+".json", indentJSON(document))
@@ -53,7 +57,7 @@ func TestProtocolFixturesAndManifest(t *testing.T) {
 
 	schemas, _ := filepath.Glob("schemas/*.json")
 	fixtures, _ := filepath.Glob("fixtures/protocol/[a-z]*.json")
-	manifest, covered := map[string]string{}, map[string]bool{"config.v1": true}
+	manifest, covered := map[string]string{}, map[string]bool{"config.v1": true, "handler-reply.v1": true}
 	for _, path := range slices.Concat(schemas, fixtures) {
 		data, _ := os.ReadFile(path)
 		manifest[path] = hashBytes(data)

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"math/big"
 	"regexp"
 	"strconv"
 	"strings"
@@ -86,6 +87,30 @@ func allDigits(text string) bool {
 
 // decimal reads a number, or a string that spells one.
 func (s scalar) decimal() (decimal, bool) { return parseDecimal(s.text) }
+
+// quantity is decimal for a column's value, where a TINYINT(1) shows its 0 and 1 as booleans.
+func (s scalar) quantity() (decimal, bool) {
+	if s.kind == jsonBool {
+		return decimal{whole: map[string]string{"true": "1"}[s.text]}, true
+	}
+	return s.decimal()
+}
+
+// sameMeaning compares two values whose column is not at hand: 1.5 is "1.50", and a moment is the same in any zone.
+func sameMeaning(a, b scalar) bool {
+	x, xIsNumber := a.quantity()
+	y, yIsNumber := b.quantity()
+	s, sIsTime := parseTimestamp(a.text)
+	t, tIsTime := parseTimestamp(b.text)
+	return a == b || a.text == b.text && a.text != "" || xIsNumber && yIsNumber && x == y || sIsTime && tIsTime && s.Equal(t.Time)
+}
+
+func (d decimal) plus(other decimal) decimal {
+	x, _ := new(big.Rat).SetString(d.String())
+	y, _ := new(big.Rat).SetString(other.String())
+	sum, _ := parseDecimal(x.Add(x, y).FloatString(max(len(d.fraction), len(other.fraction))))
+	return sum
+}
 
 // format writes the number with at least this many decimal places.
 func (d decimal) format(places int) string {

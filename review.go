@@ -4,88 +4,189 @@
 package main
 
 import (
-	"strings"
+	"cmp"
+	"slices"
 	"time"
 )
 
-// unverifiedIdentity marks a decision whose actor is only a name that someone typed.
-const unverifiedIdentity = "unverified"
-
-// verdict is a person's decision on the proposal that they were shown.
+// verdict is a decision on the proposal that someone was shown.
 type verdict struct {
 	id, hash      string
 	actor, reason string
+	key           *reviewerKey // set when the config lists reviewers
 }
 
 func (v verdict) payload() eventPayload {
-	return eventPayload{ProposalHash: v.hash, Identity: unverifiedIdentity, Reason: v.reason}
+	return eventPayload{ProposalHash: v.hash, Identity: identityUnverified, Reason: v.reason}
 }
 
-// checkApprovable says why this actor could not approve the proposal.
-func checkApprovable(p *proposal, actor string) error {
+// approval is the payload of an approval, signed if there is a key. With usage, it is the policy's.
+func (v verdict) approval(usage *policyUsage) eventPayload {
+	payload := v.payload()
+	if payload.Usage = usage; v.key != nil {
+		payload.Identity, payload.Signature = identitySigned, v.key.sign(signedText(v.id, v.actor, payload))
+	}
+	return payload
+}
+
+// signedText ties a signature to one proposal, one name and one reason, as a person's or as the policy's.
+func signedText(id, actor string, payload eventPayload) string {
+	kind := "person"
+	if payload.Usage != nil {
+		kind = "policy"
+	}
+	return hashFields("countersign.approval.v1", id, payload.ProposalHash, kind, actor, payload.Reason)
+}
+
+// approvalRules are today's. A proposal that was made under signed review never falls back to unsigned.
+func (cfg *config) approvalRules(p *proposal) (approvalConfig, error) {
+	c := cfg.capability(p.Change.Action)
 	switch {
 	case p.Change.Mode != changeForReview:
-		return errShadow
-	case samePerson(actor, p.Change.Principal.ID):
+		return approvalConfig{}, errShadow
+	case cfg.Reviewers == nil && p.Change.Approval.Signatures > 0:
+		return approvalConfig{}, errNeedsSignature.because("the config that lists its reviewers was not given").advising("Name that config with --config.")
+	case c == nil && cfg.Reviewers != nil:
+		return approvalConfig{}, errConfigChanged.because("it has no capability %s", p.Change.Action)
+	case c == nil:
+		return approvalConfig{}, nil
+	}
+	return c.Approval, nil
+}
+
+// approvalFlaw says why an approval does not count. Everything in the event may have been forged.
+func (cfg *config) approvalFlaw(p *proposal, rules approvalConfig, e event) *fault {
+	role := rules.RequiredRole
+	switch {
+	case e.Payload.ProposalHash != p.hash():
+		return errHashChanged
+	case samePerson(e.Actor, p.Change.Principal.ID):
 		return errSelfApproval.because("%s made this proposal", p.Change.Principal.ID)
-	}
-	return p.allows(eventApproved)
-}
-
-func samePerson(a, b string) bool {
-	visible := func(name string) string {
-		return strings.TrimSpace(strings.Map(func(r rune) rune {
-			if unseen(r) {
-				return -1
-			}
-			return r
-		}, name))
-	}
-	return strings.EqualFold(visible(a), visible(b))
-}
-
-func approveProposal(store *ledger, v verdict) (*proposal, error) {
-	return store.decide(v.id, func(d *decision) error {
-		if d.hash() != v.hash {
-			return errHashChanged
+	case e.Payload.Usage != nil && cfg.Capabilities != nil:
+		if _, outside := rules.admits(&p.Change); outside != "" {
+			return errNotApproved.because("today's policy does not cover it: %s", outside)
 		}
-		if err := checkApprovable(d.proposal, v.actor); err != nil {
+		role = policyRole
+	}
+	if cfg.Reviewers == nil {
+		return nil
+	}
+	at := slices.IndexFunc(cfg.Reviewers, func(r reviewer) bool { return r.Name == e.Actor })
+	switch {
+	case e.Payload.Signature == "":
+		return errNeedsSignature.because("the approval by %s is not signed", e.Actor)
+	case at < 0:
+		return errNotReviewer.because("%s", e.Actor)
+	case !cfg.Reviewers[at].signed(signedText(p.ID, e.Actor, e.Payload), e.Payload.Signature):
+		return errBadSignature.because("the approval in the name of %s", e.Actor)
+	case !cfg.Reviewers[at].mayApproveAs(role):
+		return errWrongRole.because("%s cannot approve as %s", e.Actor, cmp.Or(role, "a person"))
+	}
+	return nil
+}
+
+// tally is the approvals that count, one for each person, and why the rest do not.
+type tally struct {
+	approvers []approver
+	needed    int
+	flaw      *fault
+}
+
+func (t tally) met() bool {
+	return len(t.approvers) >= t.needed || slices.ContainsFunc(t.approvers, func(a approver) bool { return a.ByPolicy })
+}
+
+func (t tally) includes(name string) bool {
+	return slices.ContainsFunc(t.approvers, func(a approver) bool { return samePerson(a.Name, name) })
+}
+
+func (cfg *config) tally(p *proposal, rules approvalConfig) tally {
+	t := tally{needed: max(rules.Quorum, 1)}
+	for _, e := range p.Events {
+		if e.Kind != eventApproved && e.Kind != eventCosigned {
+			continue
+		}
+		if flaw := cfg.approvalFlaw(p, rules, e); flaw != nil {
+			t.flaw = flaw
+		} else if !t.includes(e.Actor) {
+			identity := map[bool]string{true: identitySigned, false: identityUnverified}[cfg.Reviewers != nil]
+			t.approvers = append(t.approvers, approver{e.Actor, identity, e.Payload.Usage != nil, e.CreatedAt})
+		}
+	}
+	return t
+}
+
+// checkApproved returns the approvers. It trusts the state only to say no.
+func (cfg *config) checkApproved(p *proposal) ([]approver, error) {
+	rules, err := cfg.approvalRules(p)
+	if err != nil {
+		return nil, err
+	} else if err := p.allows(eventStarted); err != nil && p.State != statePending {
+		return nil, err
+	}
+	t := cfg.tally(p, rules)
+	switch {
+	case t.met() && p.State != statePending:
+		return t.approvers, nil
+	case t.flaw != nil:
+		return nil, t.flaw.advising("Have a reviewer run `countersign proposals approve %s`.", p.ID)
+	case len(t.approvers) > 0 && !t.met():
+		return nil, errQuorum.because("it has %d of %d", len(t.approvers), t.needed)
+	}
+	return nil, errNotApproved.advising("Review it with `countersign proposals approve %s`.", p.ID)
+}
+
+// nextApproval returns the event that a verdict would add, or why it cannot be given. Someone
+// may approve an approved proposal whose approvals no longer count, and so mend it.
+func (cfg *config) nextApproval(p *proposal, v verdict, usage *policyUsage) (event, error) {
+	e := event{Kind: eventCosigned, Actor: v.actor, Payload: v.approval(usage)}
+	rules, err := cfg.approvalRules(p)
+	if err = cmp.Or(err, p.allows(eventCosigned)); err != nil {
+		return e, err
+	} else if flaw := cfg.approvalFlaw(p, rules, e); flaw != nil {
+		return e, flaw
+	}
+	t := cfg.tally(p, rules)
+	if t.met() && p.State != statePending {
+		return e, p.allows(eventApproved)
+	} else if t.includes(v.actor) && !t.met() {
+		return e, errQuorum.because("%s has approved already", v.actor)
+	}
+	if p.State == statePending && (usage != nil || len(t.approvers)+1 >= t.needed) {
+		e.Kind = eventApproved
+	}
+	return e, nil
+}
+
+func (cfg *config) approve(store *ledger, v verdict) (*proposal, error) {
+	return store.decide(v.id, func(d *decision) error {
+		e, err := cfg.nextApproval(d.proposal, v, nil)
+		if err != nil {
 			return err
 		}
-		return d.add(eventApproved, v.actor, v.payload())
+		return d.add(e.Kind, e.Actor, e.Payload)
 	})
 }
 
-func rejectProposal(store *ledger, v verdict) (*proposal, error) {
-	return store.decide(v.id, func(d *decision) error { return d.add(eventRejected, v.actor, v.payload()) })
-}
-
-// checkApproved refuses a proposal that nobody but its proposer approved under its present hash.
-func checkApproved(p *proposal) error {
-	if p.Change.Mode != changeForReview {
-		return errShadow
-	}
-	if p.State == statePending {
-		return errNotApproved.advising("Review it with `countersign proposals approve %s`.", p.ID)
-	}
-	if err := p.allows(eventStarted); err != nil {
-		return err
-	}
-	for _, approval := range p.eventsOf(eventApproved) {
-		if approval.Payload.ProposalHash == p.hash() && !samePerson(approval.Actor, p.Change.Principal.ID) {
-			return nil
-		}
-	}
-	return errNotApproved.because("no approval by a second person names its hash")
+// declineProposal rejects or cancels. Saying no needs no signature.
+func declineProposal(store *ledger, v verdict, kind string) (*proposal, error) {
+	return store.decide(v.id, func(d *decision) error { return d.add(kind, v.actor, v.payload()) })
 }
 
 // issueJob hands out an approved change as a job, and records exactly what it handed out.
-func issueJob(store *ledger, id, project, runner string, lease time.Duration) (job *writebackJob, err error) {
+func (cfg *config) issueJob(store *ledger, id, project, runner string, lease time.Duration) (job *writebackJob, err error) {
 	_, err = store.decide(id, func(d *decision) error {
-		if err := checkApproved(d.proposal); err != nil {
+		if _, err := cfg.checkApproved(d.proposal); err != nil {
 			return err
+		} else if d.Change.overdue() {
+			return errExpired
 		}
-		job = d.Change.job(project, jobLease{"lease_" + id, len(d.eventsOf(eventJobIssued)) + 1, formatInstant(time.Now().Add(lease))})
+		if name := d.Change.Writeback.Executor; name != executorSQL && cfg.Executors[name].Type != executorSQL {
+			return errState.saying("the handler %s applies this change, so it has no job", name).advising("Run `countersign apply %s`.", id)
+		}
+		until := formatInstant(time.Now().Add(lease))
+		until = min(until, cmp.Or(d.Change.Approval.ExpiresAt, until))
+		job = d.Change.job(project, jobLease{"lease_" + id, len(d.eventsOf(eventJobIssued)) + 1, until})
 		return d.add(eventJobIssued, runner, eventPayload{Project: project, Lease: &job.Lease})
 	})
 	return job, err

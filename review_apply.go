@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 )
 
 // applier applies approved proposals. It keeps its connections between them.
@@ -13,6 +12,7 @@ type applier struct {
 	store    *ledger
 	runner   string
 	dryRun   bool
+	retry    bool   // may send a handler a request whose outcome is unknown again
 	receipts string // set by the benchmark, which keeps out of the real receipts table
 	writers  map[string]*writer
 }
@@ -30,6 +30,10 @@ type applyOutcome struct {
 	receipt    *executionReceipt
 	would      string // what a dry run found that a real apply would do
 	fault      *fault
+	code       string // a handler's fault, more exactly
+	details    jsonText
+	// settleable marks a lost COMMIT, which the receipt in the source can settle at once.
+	settleable bool
 }
 
 // MarshalJSON gives the receipt where there is one.
@@ -49,7 +53,7 @@ func (o applyOutcome) MarshalJSON() ([]byte, error) {
 		report.Mutated = new(false)
 	}
 	if o.fault != nil {
-		report.ErrorCode = o.fault.code
+		report.ErrorCode = cmp.Or(o.code, o.fault.code)
 	}
 	return marshal(report), nil
 }
@@ -73,11 +77,11 @@ func (a *applier) applyProposal(ctx context.Context, id string) applyOutcome {
 		}
 		outcome := a.attempt(ctx, p)
 		// A second attempt settles a lost COMMIT through its receipt, and sees what a rival did.
-		if outcome.fault == errRaced && attempt < 5 || outcome.status == statusUnknown && attempt == 1 {
+		if outcome.fault == errRaced && attempt < 5 || outcome.settleable && attempt == 1 {
 			continue
 		}
 		if outcome.status == statusNotApplied && p.State == stateUnknown && !a.dryRun && !a.settled(id) {
-			return notApplied(id, errOutcomeUnknown.because("an earlier apply got as far as COMMIT, and this one could not settle it: %v", outcome.fault))
+			return notApplied(id, errOutcomeUnknown.because("an earlier apply may have written it, and this one could not settle it: %v", outcome.fault))
 		}
 		return outcome
 	}
@@ -89,42 +93,52 @@ func (a *applier) settled(id string) bool {
 }
 
 func (a *applier) attempt(ctx context.Context, p *proposal) applyOutcome {
-	job := p.Change.job("", jobLease{})
-	if outcome, ended := a.recordedOutcome(p, job); ended {
+	if outcome, ended := a.recordedOutcome(p); ended {
 		return outcome
 	}
-	if err := checkApproved(p); err != nil {
-		return notApplied(p.ID, err)
-	}
-	capability, err := a.cfg.stillAllows(&p.Change)
+	capability, approvers, err := a.authorize(p)
 	if err != nil {
 		return notApplied(p.ID, err)
-	}
-	if a.cfg.executorFor(capability).Type != executorSQL {
-		return notApplied(p.ID, errConfigChanged.because("this version applies only through sql_update"))
+	} else if a.cfg.executorFor(capability).Type != executorSQL {
+		return a.dispatch(ctx, p, capability, approvers)
 	}
 	// starts counts the applies that got as far as COMMIT. While it stands still, no rival can have written.
 	starts, started := len(p.eventsOf(eventStarted)), false
 	outcome := a.write(ctx, rowChange{
-		job: job, before: p.Change.Before, hashed: sortedKeys(p.Change.Before), advance: capability.advancesVersion(),
+		job: p.Change.job("", jobLease{}), before: p.Change.Before, hashed: sortedKeys(p.Change.Before), advance: capability.advancesVersion(),
 		beforeCommit: func() error {
 			// A rejection that came in meanwhile fails this, and so rolls the change back.
 			_, err := a.store.decide(p.ID, func(d *decision) error {
-				starts = len(d.eventsOf(eventStarted)) + 1
+				if starts = len(d.eventsOf(eventStarted)) + 1; d.Change.overdue() {
+					return errExpired
+				}
 				return d.add(eventStarted, a.runner, eventPayload{})
 			})
 			started = err == nil
 			return err
 		},
 	})
-	if a.dryRun || outcome.receipt == nil && !started {
+	if outcome.settleable = outcome.status == statusUnknown; outcome.receipt == nil && !started {
 		return outcome
 	}
-	return a.record(p.ID, outcome, starts)
+	return a.finish(p.ID, outcome, starts)
+}
+
+// authorize is the one gate before any executor.
+func (a *applier) authorize(p *proposal) (*capability, []approver, error) {
+	approvers, err := a.cfg.checkApproved(p)
+	if err != nil {
+		return nil, nil, err
+	}
+	c, err := a.cfg.stillAllows(&p.Change)
+	if err == nil && p.Change.Evidence.Reverts != "" {
+		err = a.cfg.checkRevert(a.store, c, &p.Change)
+	}
+	return c, approvers, err
 }
 
 // recordedOutcome answers from the ledger for a proposal whose apply has ended.
-func (a *applier) recordedOutcome(p *proposal, job *writebackJob) (outcome applyOutcome, ended bool) {
+func (a *applier) recordedOutcome(p *proposal) (outcome applyOutcome, ended bool) {
 	receipts := p.receipts()
 	if len(receipts) == 0 {
 		return outcome, false
@@ -133,18 +147,22 @@ func (a *applier) recordedOutcome(p *proposal, job *writebackJob) (outcome apply
 	outcome = applyOutcome{status: last.Status, proposalID: p.ID, receipt: last}
 	if p.State == stateApplied {
 		again := executionReceipt{Status: statusAlreadyApplied, PreviousVersion: last.PreviousVersion, NewVersion: last.NewVersion}
-		outcome.status, outcome.receipt = statusAlreadyApplied, again.sealed(job, a.runner)
+		outcome.status, outcome.receipt = statusAlreadyApplied, again.sealed(p.receiptJob(), a.runner)
 	} else {
 		outcome.fault = receiptFault(last)
 	}
 	return a.reported(outcome), true
 }
 
+// receiptFault is nil for a change that took effect. A handler or an operator may have chosen the code.
 func receiptFault(receipt *executionReceipt) *fault {
-	if known := faultsByCode[receipt.SafeErrorCode]; known != nil {
+	general := map[string]*fault{statusConflict: errVersionConflict, statusFailed: errHandlerFailed}[receipt.Status]
+	if general == nil {
+		return nil
+	} else if known := faultsByCode[receipt.SafeErrorCode]; known != nil && known.exit == general.exit {
 		return known
 	}
-	return errDatabase
+	return general.saying("the change ended as %s", receipt.Status).because("%s", receipt.SafeErrorCode)
 }
 
 // reported withholds the receipt from a dry run, which has none.
@@ -188,14 +206,17 @@ func (a *applier) write(ctx context.Context, change rowChange) applyOutcome {
 	return a.reported(outcome)
 }
 
-// record puts an outcome in the ledger. That a change was written is always
+// finish puts an outcome in the ledger. That a change was written is always
 // recorded; that it was not, only if no rival has since got as far as COMMIT.
-func (a *applier) record(id string, outcome applyOutcome, starts int) applyOutcome {
-	written := slices.Contains([]string{statusApplied, statusAlreadyApplied}, outcome.status)
+func (a *applier) finish(id string, outcome applyOutcome, starts int) applyOutcome {
+	if a.dryRun {
+		return a.reported(outcome)
+	}
+	written := outcome.receipt != nil && outcome.receipt.tookEffect()
 	_, err := a.store.decide(id, func(d *decision) error {
-		kind, payload := "writeback_"+outcome.status, eventPayload{Receipt: outcome.receipt}
+		kind, payload := "writeback_"+outcome.status, eventPayload{Receipt: outcome.receipt, Details: outcome.details}
 		if outcome.receipt == nil {
-			payload.ErrorCode = outcome.fault.code
+			payload.ErrorCode = cmp.Or(outcome.code, outcome.fault.code)
 		}
 		switch {
 		case outcome.status == statusAlreadyApplied && d.State == stateApplied:

@@ -5,6 +5,23 @@ import "slices"
 // stillAllows checks a proposal against today's config, which may have been
 // tightened since, and returns the capability that it belongs to.
 func (cfg *config) stillAllows(change *changeSet) (*capability, error) {
+	c, err := cfg.stillTargets(change)
+	if err != nil {
+		return nil, err
+	}
+	for _, column := range c.guardedColumns(sortedKeys(change.Patch)) {
+		if _, ok := change.Before[column]; !ok {
+			return nil, errConfigChanged.because("%s now guards %s, whose old value the proposal lacks", c.Name, column)
+		}
+	}
+	if err := c.allowsPatch(change.Patch, change.Before); err != nil || change.Evidence.Reverts != "" { // see checkRevert
+		return c, err
+	}
+	return c, c.couldBind(change.requested())
+}
+
+// stillTargets checks that the capability still means the same row, guarded and written in the same way.
+func (cfg *config) stillTargets(change *changeSet) (*capability, error) {
 	refuse := errConfigChanged.because
 	c := cfg.capability(change.Action)
 	if cfg.Mode != modeReview {
@@ -25,15 +42,7 @@ func (cfg *config) stillAllows(change *changeSet) (*capability, error) {
 	case today.Writeback != change.Writeback:
 		return nil, refuse("%s has another executor", c.Name)
 	}
-	for _, column := range c.guardedColumns(sortedKeys(change.Patch)) {
-		if _, ok := change.Before[column]; !ok {
-			return nil, refuse("%s now guards %s, whose old value the proposal lacks", c.Name, column)
-		}
-	}
-	if err := c.allowsPatch(change.Patch, change.Before); err != nil {
-		return nil, err
-	}
-	return c, c.couldBind(change)
+	return c, nil
 }
 
 // allowsPatch checks the columns and the limits on their values.
@@ -50,12 +59,9 @@ func (c *capability) allowsPatch(patch, before cells) error {
 }
 
 // couldBind checks that a call to the tool could still ask for this patch.
-func (c *capability) couldBind(change *changeSet) error {
-	for _, column := range uniqueNames(sortedKeys(change.Patch), sortedKeys(c.Patch)) {
-		value, patched := change.Patch[column]
-		if asked, respelt := change.Evidence.Requested[column]; respelt {
-			value = asked
-		}
+func (c *capability) couldBind(patch cells) error {
+	for _, column := range uniqueNames(sortedKeys(patch), sortedKeys(c.Patch)) {
+		value, patched := patch[column]
 		binding, ok := c.Patch[column]
 		switch {
 		case !patched:

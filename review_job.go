@@ -14,6 +14,8 @@ func (a *applier) applyJob(ctx context.Context, job *writebackJob, trust bool) a
 		p, err = a.store.proposal(job.ProposalID)
 	}
 	switch {
+	case errors.Is(err, errProposalNotFound) && a.cfg.Reviewers != nil:
+		err = errJobUnknown.advising("Name the right store with --store. A config that lists reviewers takes no job on trust.")
 	case errors.Is(err, errProposalNotFound) && trust:
 		return a.applyTrustedJob(ctx, job)
 	case errors.Is(err, errProposalNotFound):

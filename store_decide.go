@@ -1,5 +1,7 @@
 package main
 
+import "encoding/json"
+
 // decision is an open transaction on one proposal. It is the only way in which a
 // proposal's state changes, and no MCP server can reach it.
 type decision struct {
@@ -30,6 +32,24 @@ func (d *decision) add(kind, actor string, payload eventPayload) error {
 	if err := e.insert(d.tx, d.ID); err != nil {
 		return err
 	}
+	ids, err := selectValues[int64](d.tx, sqlLastEventID, d.seq)
+	if err != nil {
+		return err
+	}
+	e.ID = ids[0]
 	d.State, d.head, d.UpdatedAt, d.Events = next, e.Hash, e.CreatedAt, append(d.Events, e)
 	return execute(d.tx, sqlUpdateProposal, string(d.State), d.head, d.UpdatedAt, d.seq)
+}
+
+// usage returns what the policy has approved under a key so far. No rival can add to it before this decision ends.
+func (d *decision) usage(key string) (policyUsage, error) {
+	payloads, err := selectValues[string](d.tx, sqlLastUsage, key)
+	if len(payloads) == 0 {
+		return policyUsage{Key: key}, err
+	}
+	var last eventPayload
+	if json.Unmarshal([]byte(payloads[0]), &last) != nil || last.usageKey() != key {
+		return policyUsage{}, errTampered.because("the policy's totals cannot be read")
+	}
+	return *last.Usage, nil
 }

@@ -1,6 +1,9 @@
 package main
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 type proposalState string
 
@@ -8,6 +11,8 @@ const (
 	statePending  proposalState = "pending_review"
 	stateApproved proposalState = "approved"
 	stateRejected proposalState = "rejected"
+	stateCanceled proposalState = "canceled"
+	stateExpired  proposalState = "expired"         // see expire
 	stateIssued   proposalState = "pending_worker"  // exported as a job
 	stateUnknown  proposalState = "outcome_unknown" // a write may have taken effect
 	stateApplied  proposalState = "applied"
@@ -15,12 +20,15 @@ const (
 	stateFailed   proposalState = "failed"
 )
 
-var proposalStates = []proposalState{statePending, stateApproved, stateRejected, stateIssued, stateUnknown, stateApplied, stateConflict, stateFailed}
+var proposalStates = []proposalState{statePending, stateApproved, stateRejected, stateCanceled, stateExpired, stateIssued, stateUnknown, stateApplied, stateConflict, stateFailed}
 
 const (
 	eventCreated        = "proposal_created"
 	eventApproved       = "proposal_approved"
 	eventRejected       = "proposal_rejected"
+	eventCanceled       = "proposal_canceled"
+	eventCosigned       = "approval_recorded" // an approval that changes no state, such as the first of two
+	eventHumanAction    = "human_action_recorded"
 	eventJobIssued      = "writeback_job_recorded"
 	eventStarted        = "writeback_started"
 	eventNotApplied     = "writeback_" + statusNotApplied
@@ -37,18 +45,21 @@ var appliable = []proposalState{stateApproved, stateIssued, stateUnknown}
 // transitions is the whole state machine. A proposal's state is the result of its events, and of nothing else.
 var transitions = map[string]struct {
 	from []proposalState
-	to   proposalState
+	to   proposalState // "" leaves it as it is
 }{
-	eventCreated:   {[]proposalState{""}, statePending},
-	eventApproved:  {[]proposalState{statePending}, stateApproved},
-	eventRejected:  {[]proposalState{statePending, stateApproved}, stateRejected},
-	eventJobIssued: {[]proposalState{stateApproved, stateIssued}, stateIssued},
+	eventCreated:     {[]proposalState{""}, statePending},
+	eventApproved:    {[]proposalState{statePending}, stateApproved},
+	eventRejected:    {[]proposalState{statePending, stateApproved}, stateRejected},
+	eventCanceled:    {[]proposalState{statePending, stateApproved}, stateCanceled},
+	eventCosigned:    {append([]proposalState{statePending}, appliable...), ""},
+	eventHumanAction: {[]proposalState{statePending, stateRejected, stateCanceled}, ""},
+	eventJobIssued:   {[]proposalState{stateApproved, stateIssued}, stateIssued},
 	// The intent is recorded before COMMIT, so a crash at any later point leaves the truth behind.
 	eventStarted:    {appliable, stateUnknown},
-	eventNotApplied: {[]proposalState{stateUnknown}, stateApproved},
+	eventNotApplied: {[]proposalState{stateUnknown, stateIssued}, stateApproved},
 	eventUnknown:    {[]proposalState{stateUnknown}, stateUnknown},
 	// A rival may find the writer's receipt in the source before the writer records its own.
-	eventApplied:        {[]proposalState{stateUnknown, stateApplied}, stateApplied},
+	eventApplied:        {[]proposalState{stateUnknown, stateIssued, stateApplied}, stateApplied},
 	eventAlreadyApplied: {appliable, stateApplied},
 	eventConflict:       {appliable, stateConflict},
 	eventFailed:         {appliable, stateFailed},
@@ -56,7 +67,7 @@ var transitions = map[string]struct {
 
 func (s proposalState) after(kind string) (proposalState, bool) {
 	rule := transitions[kind]
-	return rule.to, slices.Contains(rule.from, s)
+	return cmp.Or(rule.to, s), slices.Contains(rule.from, s)
 }
 
 type event struct {
@@ -68,7 +79,7 @@ type event struct {
 	CreatedAt  string       `json:"created_at"`
 	Hash       string       `json:"hash"`
 
-	payloadText string
+	payloadText, usageKey string
 }
 
 type eventPayload struct {
@@ -79,13 +90,39 @@ type eventPayload struct {
 	Lease        *jobLease         `json:"lease,omitempty"`
 	ErrorCode    string            `json:"safe_error_code,omitempty"`
 	Receipt      *executionReceipt `json:"receipt,omitempty"`
+	Signature    string            `json:"signature,omitempty"`
+	Usage        *policyUsage      `json:"policy_usage,omitempty"`
+	Dispatch     *dispatchClaim    `json:"dispatch,omitempty"`
+	Details      jsonText          `json:"details,omitempty"` // from a handler
+	Patch        cells             `json:"patch,omitzero"`    // what a person did, in shadow mode
+	Notes        string            `json:"notes,omitempty"`
+}
+
+// policyUsage is the running total of one capability, tenant and day. It lives in the approval that
+// reached it, so it is under the hash chain.
+type policyUsage struct {
+	Key   string `json:"key"`
+	Count int    `json:"count"`
+	Sums  cells  `json:"sums"`
+}
+
+func (p *eventPayload) usageKey() string {
+	if p.Usage == nil {
+		return ""
+	}
+	return p.Usage.Key
+}
+
+// dispatchClaim says who is waiting for a handler, and until when at the latest.
+type dispatchClaim struct {
+	Host  string `json:"host"`
+	PID   int    `json:"pid"`
+	Until string `json:"until"`
 }
 
 // link chains the event to the one before it. The first is chained to the proposal's hash.
 func (e *event) link(previous string) {
-	if e.payloadText = "{}"; e.Payload != (eventPayload{}) {
-		e.payloadText = string(marshal(e.Payload))
-	}
+	e.payloadText = string(marshal(e.Payload))
 	e.Hash = e.hashAfter(previous)
 }
 
@@ -94,11 +131,11 @@ func (e *event) hashAfter(previous string) string {
 }
 
 func (e *event) fields() []any {
-	return []any{&e.ID, &e.Kind, &e.Actor, &e.payloadText, &e.CreatedAt, &e.Hash}
+	return []any{&e.ID, &e.Kind, &e.Actor, &e.payloadText, &e.CreatedAt, &e.Hash, &e.usageKey}
 }
 
 func (e *event) insert(tx querier, proposalID string) error {
-	return execute(tx, sqlInsertEvent, proposalID, e.Kind, e.Actor, e.payloadText, e.CreatedAt, e.Hash)
+	return execute(tx, sqlInsertEvent, proposalID, e.Kind, e.Actor, e.payloadText, e.CreatedAt, e.Hash, e.Payload.usageKey())
 }
 
 func (e *event) errorCode() string {

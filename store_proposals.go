@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"errors"
+	"iter"
 	"slices"
 	"strings"
 )
@@ -19,12 +20,12 @@ type proposal struct {
 
 	seq        int64
 	head       string // the last event's hash
-	indexed    [5]string
+	indexed    [6]string
 	changeText string
 }
 
 func (p *proposal) fields() []any {
-	return []any{&p.seq, &p.ID, &p.State, &p.head, &p.indexed[0], &p.indexed[1], &p.indexed[2], &p.indexed[3], &p.indexed[4], &p.UpdatedAt, &p.changeText}
+	return []any{&p.seq, &p.ID, &p.State, &p.head, &p.indexed[0], &p.indexed[1], &p.indexed[2], &p.indexed[3], &p.indexed[4], &p.indexed[5], &p.UpdatedAt, &p.changeText}
 }
 
 func (p *proposal) hash() string { return p.Change.Integrity.ProposalHash }
@@ -52,17 +53,33 @@ func (p *proposal) MarshalJSON() ([]byte, error) {
 		c.Source.Kind, c.Source.SourceID, c.Source.Schema, c.Source.Table, p.State == stateApplied, c, c.CreatedAt, p.UpdatedAt}), nil
 }
 
+// expire ends a proposal whose time is up, unless a write may have happened.
+func (p *proposal) expire() {
+	if (p.State == statePending || p.State == stateApproved) && p.Change.overdue() {
+		p.State = stateExpired
+	}
+}
+
+// jobIsOut reports whether an exported job may still be applied elsewhere. Only an operator's word ends that.
+func (p *proposal) jobIsOut() (out bool) {
+	for _, e := range p.Events {
+		out = e.Kind == eventJobIssued || out && e.Payload.Receipt == nil && !(e.Kind == eventNotApplied && e.Payload.Identity != "")
+	}
+	return out
+}
+
 // allows says why an event of this kind cannot happen now.
 func (p *proposal) allows(kind string) error {
 	next, allowed := p.State.after(kind)
-	// A job file that is out may be applied elsewhere at any time, so its approval cannot be taken back.
-	issued := p.State == stateIssued || p.State == stateApproved && len(p.eventsOf(eventJobIssued)) > 0
-	if allowed && !(issued && next == stateRejected) {
+	switch {
+	case allowed && !(p.jobIsOut() && (next == stateRejected || next == stateCanceled)):
 		return nil
+	case p.State == stateExpired:
+		return errExpired.because("%s ran out at %s", p.ID, p.Change.Approval.ExpiresAt)
 	}
 	refusal := errState.saying("%s is %s, so that cannot be done", p.ID, p.State)
-	if issued || p.State == stateUnknown {
-		return refusal.advising("The change may have been written. Run `countersign apply %s` to settle it.", p.ID)
+	if p.jobIsOut() || p.State == stateUnknown {
+		return refusal.advising("The change may have been written. Settle it with `countersign apply %s`, or with `countersign proposals resolve`.", p.ID)
 	}
 	return refusal.advising("See its history with `countersign replay show %s`.", p.ID)
 }
@@ -109,6 +126,7 @@ func selectProposal(tx querier, id string) (*proposal, error) {
 	if flaw := p.verify(); flaw != "" {
 		return nil, errTampered.because("%s: %s", p.ID, flaw)
 	}
+	p.expire()
 	cited := p.Change.Evidence
 	p.Evidence, err = selectEvidence(tx, cited.BundleID)
 	if errors.Is(err, errRecordNotFound) || err == nil && !slices.Contains(cited.Items, evidenceItem{"row", p.Evidence.hash()}) {
@@ -125,7 +143,7 @@ func (p *proposal) verify() string {
 		return "its content does not match its hash"
 	}
 	c := &p.Change
-	if p.ID != c.ProposalID || p.indexed != [5]string{c.Mode, c.Scope.TenantID, c.Action, c.Scope.ObjectID, c.Evidence.BundleID} {
+	if p.ID != c.ProposalID || p.indexed != [6]string{c.Mode, c.Scope.TenantID, c.Action, c.Scope.ObjectID, c.Evidence.BundleID, c.Approval.ExpiresAt} {
 		return "its columns do not match its content"
 	}
 	if len(c.Source.PrimaryKey) == 0 || len(c.Patch) == 0 {
@@ -135,7 +153,7 @@ func (p *proposal) verify() string {
 	for i := range p.Events {
 		e, allowed := &p.Events[i], false
 		e.ProposalID = p.ID
-		if e.hashAfter(head) != e.Hash || json.Unmarshal([]byte(e.payloadText), &e.Payload) != nil {
+		if e.hashAfter(head) != e.Hash || json.Unmarshal([]byte(e.payloadText), &e.Payload) != nil || e.usageKey != e.Payload.usageKey() {
 			return "an event was edited, removed or moved"
 		}
 		if state, allowed = state.after(e.Kind); !allowed {
@@ -182,6 +200,7 @@ type proposalFilter struct {
 	state, mode, tenant, action, object, since string
 	after                                      string // the last id of the page before
 	limit                                      int
+	oldestFirst                                bool
 }
 
 type proposalPage struct {
@@ -201,7 +220,27 @@ func (l *ledger) listProposals(filter proposalFilter) (proposalPage, error) {
 		if json.Unmarshal([]byte(found[i].changeText), &found[i].Change) != nil {
 			found[i].Change = changeSet{} // one damaged record must not hide the queue; showing it says what is wrong
 		}
+		found[i].expire()
 		page.Proposals = append(page.Proposals, &found[i])
 	}
 	return page, err
+}
+
+// eachProposal lists all that match, oldest first, a page at a time.
+func (l *ledger) eachProposal(filter proposalFilter) iter.Seq2[*proposal, error] {
+	filter.oldestFirst, filter.limit = true, 200
+	return func(yield func(*proposal, error) bool) {
+		for more := true; more; more = filter.after != "" {
+			page, err := l.listProposals(filter)
+			if filter.after = page.Next; err != nil {
+				yield(nil, err)
+				return
+			}
+			for _, p := range page.Proposals {
+				if !yield(p, nil) {
+					return
+				}
+			}
+		}
+	}
 }

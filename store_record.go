@@ -39,6 +39,11 @@ func (t jsonText) MarshalJSON() ([]byte, error) {
 	return []byte(t), nil
 }
 
+func (t *jsonText) UnmarshalJSON(data []byte) error {
+	*t = jsonText(data)
+	return nil
+}
+
 func (e *evidence) fields() []any {
 	return []any{&e.ID, &e.CreatedAt, &e.Tenant, &e.Principal, &e.Action, &e.SourceID, &e.Table, &e.Fingerprint, &e.RowCount, &e.Data}
 }
@@ -82,7 +87,7 @@ type newProposal struct {
 // sealProposal gives a change set its id and hash, and binds it to its evidence.
 func sealProposal(change *changeSet, cited *evidence) *newProposal {
 	change.ProposalID, change.CreatedAt = "wrp_"+randomHex(10), cited.CreatedAt
-	change.Evidence = changeEvidence{cited.ID, cited.Fingerprint, []evidenceItem{{"row", cited.hash()}}, change.Evidence.Requested}
+	change.Evidence.BundleID, change.Evidence.QueryFingerprint, change.Evidence.Items = cited.ID, cited.Fingerprint, []evidenceItem{{"row", cited.hash()}}
 	document := toJSON(change).sorted()
 	change.Integrity.ProposalHash = proposalHash(document)
 	document.member("integrity").member("proposal_hash").text = change.Integrity.ProposalHash
@@ -91,7 +96,7 @@ func sealProposal(change *changeSet, cited *evidence) *newProposal {
 	created.link(change.Integrity.ProposalHash)
 	return &newProposal{
 		change: change, text: string(document.appendTo(make([]byte, 0, 2048), false)), created: created,
-		repeatKey: document.without("proposal_id", "evidence", "integrity", "created_at").canonicalHash()[len("sha256:"):][:32],
+		repeatKey: document.without("proposal_id", "evidence", "approval", "integrity", "created_at").canonicalHash()[len("sha256:"):][:32],
 		id:        change.ProposalID, evidenceID: cited.ID,
 	}
 }
@@ -130,12 +135,17 @@ func (l *ledger) commitRecords(records []*callRecord) {
 func (p *newProposal) insert(tx querier) error {
 	c := p.change
 	added, err := executeCounting(tx, sqlInsertProposal, p.id, string(statePending), p.created.Hash, c.Mode, c.Scope.TenantID,
-		c.Action, c.Scope.ObjectID, p.evidenceID, p.repeatKey, c.CreatedAt, c.CreatedAt, p.text)
+		c.Action, c.Scope.ObjectID, p.evidenceID, p.repeatKey, c.Approval.ExpiresAt, c.CreatedAt, c.CreatedAt, p.text)
 	if err != nil {
 		return err
 	}
 	if added == 1 {
 		return p.created.insert(tx, p.id)
+	}
+	if forgotten, err := executeCounting(tx, sqlForgetExpired, p.repeatKey, nowInstant()); err != nil {
+		return err
+	} else if forgotten > 0 {
+		return p.insert(tx)
 	}
 	_, err = selectRows(tx, func(*struct{}) []any { return []any{&p.id, &p.evidenceID} }, sqlSelectRepeat, p.repeatKey)
 	return err

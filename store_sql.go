@@ -26,6 +26,7 @@ CREATE TABLE proposals (
 	object_id   TEXT NOT NULL,
 	evidence_id TEXT NOT NULL,
 	repeat_key  TEXT,
+	expires_at  TEXT NOT NULL,
 	created_at  TEXT NOT NULL,
 	updated_at  TEXT NOT NULL,
 	change_set  TEXT NOT NULL
@@ -40,9 +41,11 @@ CREATE TABLE events (
 	actor      TEXT NOT NULL,
 	payload    TEXT NOT NULL,
 	created_at TEXT NOT NULL,
-	hash       TEXT NOT NULL
+	hash       TEXT NOT NULL,
+	usage_key  TEXT NOT NULL
 );
 CREATE INDEX events_by_proposal ON events (proposal, id);
+CREATE INDEX events_by_usage ON events (usage_key, id) WHERE usage_key <> '';
 `}
 
 const (
@@ -51,22 +54,31 @@ const (
 	sqlSelectEvidence = `SELECT ` + evidenceColumns + ` FROM evidence WHERE id = ?`
 
 	sqlInsertProposal = `INSERT INTO proposals
-		(id, state, head, mode, tenant_id, action, object_id, evidence_id, repeat_key, created_at, updated_at, change_set)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (repeat_key) WHERE repeat_key IS NOT NULL DO NOTHING`
-	sqlSelectRepeat = `SELECT id, evidence_id FROM proposals WHERE repeat_key = ?`
-	sqlInsertEvent  = `INSERT INTO events (proposal, kind, actor, payload, created_at, hash)
-		VALUES ((SELECT seq FROM proposals WHERE id = ?), ?, ?, ?, ?, ?)`
-	sqlSelectEvents = `SELECT id, kind, actor, payload, created_at, hash FROM events WHERE proposal = ? ORDER BY id`
+		(id, state, head, mode, tenant_id, action, object_id, evidence_id, repeat_key, expires_at, created_at, updated_at, change_set)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (repeat_key) WHERE repeat_key IS NOT NULL DO NOTHING`
+	sqlSelectRepeat  = `SELECT id, evidence_id FROM proposals WHERE repeat_key = ?`
+	sqlForgetExpired = `UPDATE proposals SET repeat_key = NULL WHERE repeat_key = ? AND expires_at <> '' AND expires_at <= ?`
+	sqlInsertEvent   = `INSERT INTO events (proposal, kind, actor, payload, created_at, hash, usage_key)
+		VALUES ((SELECT seq FROM proposals WHERE id = ?), ?, ?, ?, ?, ?, ?)`
+	sqlSelectEvents = `SELECT id, kind, actor, payload, created_at, hash, usage_key FROM events WHERE proposal = ? ORDER BY id`
+	sqlLastEventID  = `SELECT max(id) FROM events WHERE proposal = ?`
+	sqlLastUsage    = `SELECT payload FROM events WHERE usage_key = ? AND usage_key <> '' ORDER BY id DESC LIMIT 1`
 	// Only a proposal that awaits review can be repeated.
 	sqlUpdateProposal = `UPDATE proposals SET state = ?1, head = ?2, updated_at = ?3,
 		repeat_key = CASE WHEN ?1 = 'pending_review' THEN repeat_key END WHERE seq = ?4`
 
-	sqlSelectProposals = `SELECT seq, id, state, head, mode, tenant_id, action, object_id, evidence_id, updated_at, change_set FROM proposals`
+	sqlSelectProposals = `SELECT seq, id, state, head, mode, tenant_id, action, object_id, evidence_id, expires_at, updated_at, change_set FROM proposals`
 	sqlSelectProposal  = sqlSelectProposals + ` WHERE id = ?`
 	sqlSelectLatestID  = `SELECT id FROM proposals ORDER BY seq DESC LIMIT 1`
 	sqlSelectIDRange   = `SELECT id FROM proposals WHERE id >= ? AND id < ? ORDER BY id LIMIT 2`
 
-	sqlCountByState = `SELECT state, count(*) FROM proposals GROUP BY state`
+	sqlSelectAllIDs    = `SELECT id FROM proposals ORDER BY seq`
+	sqlSelectAllHashes = `SELECT hash FROM events ORDER BY id`
+	sqlCountOrphans    = `SELECT count(*) FROM events WHERE NOT EXISTS (SELECT 1 FROM proposals WHERE seq = events.proposal)`
+
+	// Expiry is a fact of the clock and no event, so that nothing has to run for it to happen.
+	isExpired       = `(state IN ('pending_review', 'approved') AND expires_at <> '' AND expires_at <= ?)`
+	sqlCountByState = `SELECT CASE WHEN ` + isExpired + ` THEN 'expired' ELSE state END, count(*) FROM proposals GROUP BY 1`
 	sqlCountRecords = `SELECT (SELECT count(*) FROM evidence),
 		coalesce((SELECT created_at FROM evidence ORDER BY id LIMIT 1), ''), (SELECT count(*) FROM events)`
 	// An evidence id starts with its time, so a range of ids is a span of time.
@@ -76,9 +88,18 @@ const (
 	sqlNextChunk     = `SELECT id FROM evidence WHERE id >= ? AND id < ? ORDER BY id LIMIT 1 OFFSET 2000`
 )
 
-// listQuery builds the query for one page of proposals, newest first.
+// listQuery builds the query for one page of proposals.
 func (f proposalFilter) listQuery() (query string, args []any) {
 	query = sqlSelectProposals + ` WHERE 1 = 1`
+	beyond, order := `<`, `DESC`
+	if f.oldestFirst {
+		beyond, order = `>`, `ASC`
+	}
+	if f.state == string(stateExpired) {
+		query, args, f.state = query+` AND `+isExpired, append(args, nowInstant()), ""
+	} else if f.state != "" {
+		query, args = query+` AND NOT `+isExpired, append(args, nowInstant())
+	}
 	for _, condition := range [][2]string{
 		{`state = ?`, f.state},
 		{`mode = ?`, f.mode},
@@ -86,11 +107,11 @@ func (f proposalFilter) listQuery() (query string, args []any) {
 		{`action = ?`, f.action},
 		{`object_id = ?`, f.object},
 		{`created_at >= ?`, f.since},
-		{`seq < (SELECT seq FROM proposals WHERE id = ?)`, f.after},
+		{`seq ` + beyond + ` (SELECT seq FROM proposals WHERE id = ?)`, f.after},
 	} {
 		if condition[1] != "" {
 			query, args = query+` AND `+condition[0], append(args, condition[1])
 		}
 	}
-	return query + ` ORDER BY seq DESC LIMIT ?`, append(args, f.limit+1)
+	return query + ` ORDER BY seq ` + order + ` LIMIT ?`, append(args, f.limit+1)
 }

@@ -48,7 +48,7 @@ func TestPromise8DurabilityOfEachKindOfCommit(t *testing.T) {
 	equal(t, "propose", store.record(cited, made, false), nil)
 	equal(t, "after a proposal", level(), full)
 	equal(t, "read", store.record(&evidence{ID: "ev_3"}, nil, false), nil)
-	_, err = rejectProposal(store, verdict{id: made.id})
+	_, err = declineProposal(store, verdict{id: made.id}, eventRejected)
 	equal(t, "reject", err, nil)
 	equal(t, "after a decision", level(), full)
 }

@@ -26,7 +26,7 @@ func (l *ledger) stats() (storeStats, error) {
 		count int
 	}
 	err := l.read(func(tx querier) error {
-		states, err := selectRows(tx, func(s *stateCount) []any { return []any{&s.state, &s.count} }, sqlCountByState)
+		states, err := selectRows(tx, func(s *stateCount) []any { return []any{&s.state, &s.count} }, sqlCountByState, nowInstant())
 		for _, s := range states {
 			stats.ByState[s.state], stats.Proposals = s.count, stats.Proposals+s.count
 		}

@@ -1,0 +1,70 @@
+package main
+
+import (
+	"context"
+	"strings"
+)
+
+// sampleMarker is the key and tenant of a sample request, so that it names no real row.
+const sampleMarker = "countersign-handler-test"
+
+// sampleRequest is shaped like the capability's real requests, and marked as a dry run.
+func (cfg *config) sampleRequest(c *capability) *handlerRequest {
+	var key rowKey
+	for _, column := range c.Target.PrimaryKey {
+		key = append(key, columnValue{column, stringScalar(sampleMarker)})
+	}
+	patch, _ := c.patchFrom(c.sampleArguments())
+	before := cells{}
+	for _, column := range c.guardedColumns(sortedKeys(patch)) {
+		before[column] = scalar{}
+	}
+	change := cfg.changeSet(c, identity{sampleMarker, sampleMarker, "static_dev"}, key, before, patch)
+	change.ProposalID, change.Integrity.ProposalHash = "wrp_test"+randomHex(8), hashBytes(nil)
+	change.Evidence = changeEvidence{BundleID: "ev_test", QueryFingerprint: hashBytes(nil), Items: []evidenceItem{}}
+	request := newHandlerRequest(change, c.Approval.RequiredRole, []approver{{sampleMarker, identityUnverified, false, nowInstant()}}, sampleMarker)
+	request.DryRun = true
+	return request
+}
+
+func readHandlerRequest(path string) (*handlerRequest, error) {
+	document, err := readJSONFile(path)
+	if err != nil {
+		return nil, errFile.because("%v", err)
+	}
+	request := new(handlerRequest)
+	if found := checkSchema("handler-writeback.v1", &document); found != nil {
+		return nil, errDocumentInvalid.because("%s", joinViolations(found))
+	} else if err := document.decodeInto(request); err != nil {
+		return nil, errDocumentInvalid.because("%v", err)
+	}
+	return request, nil
+}
+
+// check calls the handler and judges its replies. A real request is sent twice, as a retry would send it.
+func (h *handler) check(ctx context.Context, request *handlerRequest) (checks []checkResult) {
+	add := func(name string, ok bool, detail string) { checks = append(checks, checkResult{name, ok, detail}) }
+	call := func(name string) (handlerAnswer, bool) {
+		answer := h.call(ctx, request)
+		if answer.fault == nil {
+			add(name, true, "status "+answer.receipt.Status)
+		} else if add(name, false, answer.fault.detail); answer.stderr != "" {
+			add("stderr", false, strings.TrimSpace(answer.stderr))
+		}
+		for _, flaw := range answer.flaws {
+			add("reply fields", false, flaw)
+		}
+		return answer, answer.fault == nil
+	}
+	first, answered := call("reply")
+	switch {
+	case answered && request.DryRun && first.receipt.SourceDatabaseMutated:
+		add("dry run", false, `it claims to have written a sample that names no row; on "dry_run": true, write nothing and reply with "source_database_mutated": false`)
+	case answered && !request.DryRun && first.receipt.tookEffect():
+		if second, answered := call("second reply"); answered {
+			repeated := second.receipt.Status == statusAlreadyApplied
+			add("idempotency", repeated, "the same idempotency_key a second time must give already_applied, and gave "+second.receipt.Status)
+		}
+	}
+	return checks
+}

@@ -1,0 +1,55 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
+	"net/http"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+)
+
+func (h *handler) setEndpoint(address, token, secret string) (err error) {
+	if h.url, err = url.Parse(address); err != nil || h.url.Host == "" || h.url.Scheme != "http" && h.url.Scheme != "https" {
+		return errHandlerSetup.because("%s is not an http:// or https:// URL", h.URLEnv)
+	}
+	if h.token = token; strings.ContainsFunc(token, unicode.IsControl) {
+		return errHandlerSetup.because("%s holds a control character", h.Auth.TokenEnv)
+	}
+	h.signingKey, err = base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.TrimPrefix(secret, "whsec_"), "="))
+	if err != nil || secret != "" && len(h.signingKey) == 0 {
+		return errHandlerSetup.because("%s is not whsec_ and base64", h.SigningSecretEnv)
+	}
+	return nil
+}
+
+func (h *handler) post(ctx context.Context, request *handlerRequest) exchange {
+	body, header := marshal(request), http.Header{}
+	header.Set("Accept", "application/json")
+	header.Set("Content-Type", "application/json")
+	header.Set("User-Agent", productName+"/"+productVersion)
+	header.Set("Idempotency-Key", request.IdempotencyKey)
+	if h.token != "" {
+		header.Set("Authorization", "Bearer "+h.token)
+	}
+	if len(h.signingKey) > 0 {
+		sent := strconv.FormatInt(time.Now().Unix(), 10)
+		header.Set("Webhook-Id", request.WritebackJobID)
+		header.Set("Webhook-Timestamp", sent)
+		header.Set("Webhook-Signature", webhookSignature(h.signingKey, request.WritebackJobID, sent, body))
+	}
+	return callEndpoint(ctx, cmp.Or(h.Method, http.MethodPost), h.url, header, body, timeoutOf(h.TimeoutMS))
+}
+
+// webhookSignature follows the Standard Webhooks specification.
+func webhookSignature(key []byte, id, timestamp string, body []byte) string {
+	mac := hmac.New(sha256.New, key)
+	mac.Write([]byte(id + "." + timestamp + "."))
+	mac.Write(body)
+	return "v1," + base64.StdEncoding.EncodeToString(mac.Sum(nil))
+}

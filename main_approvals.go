@@ -1,0 +1,273 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+)
+
+// This file holds the commands that decide on proposals.
+
+func (inv *invocation) actor() string {
+	return strings.TrimSpace(strings.ToValidUTF8(inv.value("actor", os.Getenv("USER"), "local_operator"), "?"))
+}
+
+// signer says who is approving: the owner of the key where the config lists reviewers, and otherwise whoever is named.
+func (inv *invocation) signer(cfg *config, unsigned string) (v verdict, err error) {
+	if cfg.Reviewers == nil {
+		if inv.has("key") {
+			return v, errNotReviewer.because("the config lists none").advising("Add reviewers to the config, or name the right one with --config.")
+		}
+		return verdict{actor: unsigned}, nil
+	}
+	file, err := readKeyFile(inv.value("key", os.Getenv("COUNTERSIGN_REVIEWER_KEY"), defaultKeyPath()))
+	passphrase := ""
+	if err == nil && file.Salt != nil {
+		passphrase, err = inv.passphrase("Passphrase: ")
+	}
+	if err == nil {
+		v.key, err = file.open(passphrase)
+	}
+	if err == nil {
+		v.actor, err = cfg.reviewerWith(v.key)
+	}
+	if err == nil && inv.has("actor") && !samePerson(inv.actor(), v.actor) {
+		err = errKey.because("it belongs to %s, not to %s", v.actor, inv.actor())
+	}
+	return v, err
+}
+
+func (inv *invocation) passphrase(prompt string) (passphrase string, err error) {
+	if inv.has("passphrase-env") {
+		passphrase = os.Getenv(inv.value("passphrase-env"))
+	} else if isTerminal(os.Stdin) {
+		passphrase, err = inv.askUnseen(inv.ctx, prompt)
+	}
+	if err == nil && passphrase == "" {
+		err = errKey.because("no passphrase was given").advising("Type it at a terminal, or name a variable that holds it with --passphrase-env.")
+	}
+	return passphrase, err
+}
+
+func runKeygen(inv *invocation) (err error) {
+	entry := reviewer{Name: inv.value("name", append(inv.operands, inv.actor())...), Roles: append([]string{}, inv.values["role"]...)}
+	path, passphrase := inv.value("output", defaultKeyPath()), ""
+	if inv.has("passphrase") || inv.has("passphrase-env") {
+		if passphrase, err = inv.passphrase("New passphrase: "); err != nil {
+			return err
+		} else if again, _ := inv.passphrase("Once more: "); again != passphrase {
+			return errKey.because("the two passphrases differ").advising("Run the command again.")
+		}
+	}
+	if entry.PublicKey, err = createKeyFile(path, passphrase); err != nil {
+		return err
+	}
+	inv.note("The private key is in %s. Keep it where no agent can read it.\nAdd this to \"reviewers\" in the config:", path)
+	inv.printJSON(entry)
+	return nil
+}
+
+// present puts a proposal in front of the person who is to decide, beside any data on stdout.
+func (inv *invocation) present(cfg *config, p *proposal, checkRow bool) {
+	if inv.has("yes") && inv.has("json") {
+		return
+	}
+	aside := inv.asides()
+	defer aside.out.Flush()
+	if aside.printProposal(cfg, p); checkRow {
+		row := cfg.rowStatus(inv.ctx, p)
+		aside.say("  Row now: %s\n", inv.paint(map[bool]string{true: red, false: bold}[row.stale()], row.String()))
+	}
+}
+
+func (inv *invocation) printDecision(cfg *config, p *proposal) {
+	if inv.has("json") {
+		inv.printJSON(p)
+	} else if inv.say("%s is %s", p.ID, inv.paintState(p)); p.State == statePending {
+		inv.note("Approvals so far: %s", describeTally(cfg, p))
+	} else {
+		inv.noteNext(p)
+	}
+}
+
+func runApprove(inv *invocation) error {
+	cfg, store, p, err := inv.openProposal()
+	if err != nil {
+		return err
+	}
+	v, err := inv.signer(cfg, inv.actor())
+	if err != nil {
+		return err
+	}
+	v.id, v.hash, v.reason = p.ID, inv.value("hash", p.hash()), inv.value("reason")
+	if _, err := cfg.nextApproval(p, v, nil); err != nil {
+		return err
+	}
+	inv.present(cfg, p, true)
+	if err := inv.confirm("Approve this change as " + v.actor + "?"); err != nil {
+		return err
+	}
+	if p, err = cfg.approve(store, v); err == nil {
+		inv.printDecision(cfg, p)
+	}
+	return err
+}
+
+// decideWith shows a proposal, asks, and records an unsigned decision.
+func (inv *invocation) decideWith(kind, question string, record func(*ledger, verdict) (*proposal, error)) error {
+	cfg, store, p, err := inv.openProposal()
+	if err != nil {
+		return err
+	} else if err := p.allows(kind); err != nil {
+		return err
+	}
+	inv.present(cfg, p, kind == eventNotApplied)
+	if err := inv.confirm(question); err != nil {
+		return err
+	}
+	if p, err = record(store, verdict{id: p.ID, hash: p.hash(), actor: inv.actor(), reason: inv.value("reason")}); err == nil {
+		inv.printDecision(cfg, p)
+	}
+	return err
+}
+
+func runReject(inv *invocation) error {
+	if !inv.has("reason") {
+		return errUsage.saying("a rejection needs --reason")
+	}
+	return inv.decideWith(eventRejected, "Reject this change?", func(store *ledger, v verdict) (*proposal, error) { return declineProposal(store, v, eventRejected) })
+}
+
+func runCancel(inv *invocation) error {
+	return inv.decideWith(eventCanceled, "Cancel this proposal?", func(store *ledger, v verdict) (*proposal, error) { return declineProposal(store, v, eventCanceled) })
+}
+
+func runResolve(inv *invocation) error {
+	status, err := inv.choice("outcome", "", statusApplied, statusNotApplied, statusConflict, statusFailed)
+	if err != nil {
+		return err
+	} else if status == "" || !inv.has("reason") {
+		return errUsage.saying("resolve needs --outcome, and a --reason that says how you know")
+	}
+	return inv.decideWith(eventNotApplied, "Record this change as "+status+"?", func(store *ledger, v verdict) (*proposal, error) { return resolveProposal(store, v, status) })
+}
+
+// runReview steps through the queue, oldest first.
+func runReview(inv *invocation) error {
+	if !isTerminal(os.Stdin) {
+		return errNotConfirmed.saying("there is no terminal to review on").advising("In a script, use `proposals list --json` and `proposals approve --yes`.")
+	}
+	cfg, store, err := inv.openWorkspace()
+	if err != nil {
+		return err
+	}
+	signer, err := inv.signer(cfg, inv.actor())
+	if err != nil {
+		return err
+	}
+	counts := map[string]int{}
+	defer func() { inv.say("%d approved, %d rejected, %d skipped", counts["a"], counts["r"], counts["s"]) }()
+	for listed, err := range store.eachProposal(proposalFilter{state: string(statePending), mode: changeForReview, tenant: inv.value("tenant"), action: inv.value("capability")}) {
+		if err != nil {
+			return err
+		}
+		choice, err := inv.reviewOne(cfg, store, listed.ID, signer)
+		if choice == "q" || errors.Is(err, errInterrupted) {
+			break
+		} else if err != nil { // such as a proposal that someone else has decided meanwhile
+			inv.note("%s %s: %s\n", inv.paint(yellow, "skipped"), listed.ID, err)
+			choice = "s"
+		}
+		counts[choice]++
+	}
+	return nil
+}
+
+func (inv *invocation) reviewOne(cfg *config, store *ledger, id string, v verdict) (choice string, err error) {
+	p, err := store.proposal(id)
+	if err != nil {
+		return "", err
+	}
+	v.id, v.hash = p.ID, p.hash()
+	if _, err := cfg.nextApproval(p, v, nil); err != nil {
+		return "", err
+	}
+	inv.present(cfg, p, true)
+	choices := map[string]string{"a": "a", "approve": "a", "r": "r", "reject": "r", "s": "s", "skip": "s", "q": "q", "quit": "q"}
+	for choice == "" && err == nil {
+		choice, err = inv.ask(inv.ctx, fmt.Sprintf("As %s: [a]pprove, [r]eject, [s]kip or [q]uit? ", v.actor))
+		choice = choices[strings.ToLower(strings.TrimSpace(choice))]
+	}
+	for choice == "r" && v.reason == "" && err == nil {
+		v.reason, err = inv.ask(inv.ctx, "Reason, which the agent can read: ")
+		v.reason = strings.TrimSpace(strings.ToValidUTF8(v.reason, "?"))
+	}
+	if err == nil && choice == "a" {
+		p, err = cfg.approve(store, v)
+	} else if err == nil && choice == "r" {
+		p, err = declineProposal(store, v, eventRejected)
+	}
+	if err == nil && choice != "q" {
+		inv.say("%s is %s\n", p.ID, inv.paintState(p))
+	}
+	return choice, err
+}
+
+func runAutoApprove(inv *invocation) error {
+	cfg, err := loadConfig(inv.configPath())
+	if err != nil {
+		return err
+	}
+	store, err := inv.openStore(cfg)
+	if err != nil {
+		return err
+	}
+	signer, err := inv.signer(cfg, policyActor)
+	if err != nil {
+		return err
+	}
+	results := make([]policyResult, 1)
+	if len(inv.operands) == 0 {
+		results, err = cfg.evaluateQueue(store, signer)
+	} else if results[0].ID, err = store.resolveID(inv.operands[0]); err == nil {
+		results[0], err = cfg.evaluatePolicy(store, results[0].ID, signer)
+	}
+	if err != nil {
+		return err
+	} else if inv.has("json") {
+		inv.printJSON(map[string]any{"results": results})
+		return nil
+	}
+	for _, result := range results {
+		if result.Approved {
+			inv.say("%s  %s", result.ID, inv.paint(green, "approved"))
+		} else {
+			inv.say("%s  %s: %s", result.ID, inv.paint(yellow, "not approved"), result.Reason)
+		}
+	}
+	if len(results) == 0 {
+		inv.note("No proposal under a policy is waiting.")
+	}
+	return nil
+}
+
+func runRevert(inv *invocation) error {
+	if _, err := loadConfig(inv.configPath()); err != nil {
+		return err
+	}
+	cfg, store, original, err := inv.openProposal()
+	if err != nil {
+		return err
+	}
+	p, err := cfg.revert(inv.ctx, store, original, inv.actor())
+	if err != nil {
+		return err
+	} else if inv.has("json") {
+		inv.printJSON(p)
+		return nil
+	}
+	inv.printProposal(cfg, p)
+	inv.note("Nothing is written until someone else approves it: %s", inv.again("proposals approve "+p.ID))
+	return nil
+}

@@ -1,0 +1,109 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/url"
+	"os/exec"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	maxReplyBytes = 1 << 20
+	// stopGrace is how long a process has between being asked to end and being killed.
+	stopGrace = 500 * time.Millisecond
+)
+
+// exchange is what came of giving one input to a command or an endpoint.
+type exchange struct {
+	delivered bool // false only if the other side certainly never got the input
+	status    int  // the exit status (-1 after a signal), or the HTTP status
+	output    []byte
+	stderr    string
+	err       error // why there is no whole answer; it holds no URL or argument
+}
+
+var (
+	errTooSlow     = errors.New("did not answer in time")
+	errReplyTooBig = errors.New("sent a reply over the limit of 1 MiB")
+	errCutShort    = errors.New("was interrupted")
+)
+
+func whyEnded(ctx context.Context) error {
+	if cause := context.Cause(ctx); cause == errTooSlow || cause == errReplyTooBig {
+		return cause
+	}
+	return errCutShort
+}
+
+// runCommand runs a program without a shell, in a process group of its own. If it
+// runs too long or writes too much, the whole group is ended.
+func runCommand(ctx context.Context, argv, env []string, input []byte, timeout time.Duration) exchange {
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, errTooSlow)
+	defer cancel()
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	stdout := &cappedBuffer{limit: maxReplyBytes, onOverflow: func() { stop(errReplyTooBig) }}
+	stderr := &cappedBuffer{limit: 2000}
+	child := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	child.Env, child.Stdin, child.Stdout, child.Stderr = env, bytes.NewReader(input), stdout, stderr
+	child.SysProcAttr, child.WaitDelay = ownProcessGroup(), stopGrace
+	child.Cancel = func() error { return endProcessGroup(child.Process, false) }
+	if err := child.Start(); err != nil {
+		for errors.Unwrap(err) != nil { // the outer errors quote the command
+			err = errors.Unwrap(err)
+		}
+		return exchange{err: err}
+	}
+	child.Wait()
+	result := exchange{delivered: true, status: child.ProcessState.ExitCode(), output: stdout.kept, stderr: stderr.String()}
+	if ctx.Err() != nil {
+		endProcessGroup(child.Process, true)
+		result.err = whyEnded(ctx)
+	}
+	return result
+}
+
+// callEndpoint makes one attempt on a new connection, with no proxy, and follows no redirect.
+// On a reused connection, net/http would send a request that has an idempotency key again by itself.
+func callEndpoint(ctx context.Context, method string, to *url.URL, header http.Header, body []byte, timeout time.Duration) exchange {
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, errTooSlow)
+	defer cancel()
+	var connected atomic.Bool
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
+	request, err := http.NewRequestWithContext(ctx, method, to.String(), bytes.NewReader(body))
+	if err != nil {
+		return exchange{err: errors.New("has a URL that cannot be used")}
+	}
+	request.Header = header
+	client := http.Client{
+		Transport:     &http.Transport{DisableKeepAlives: true, DisableCompression: true},
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	var result exchange
+	response, err := client.Do(request)
+	if err == nil {
+		defer response.Body.Close()
+		result.status = response.StatusCode
+		result.output, err = io.ReadAll(io.LimitReader(response.Body, maxReplyBytes+1))
+	}
+	_, isNetwork := errors.AsType[*net.OpError](err)
+	switch result.delivered = connected.Load(); {
+	case err != nil && ctx.Err() != nil:
+		result.err = whyEnded(ctx)
+	case err != nil && (isNetwork || !result.delivered):
+		result.err = cmp.Or(errors.Unwrap(err), err) // the outer error quotes the URL
+	case err != nil: // which may quote what it sent
+		result.err = errors.New("broke off its answer")
+	case len(result.output) > maxReplyBytes:
+		result.err = errReplyTooBig
+	}
+	return result
+}

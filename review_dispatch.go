@@ -1,0 +1,115 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"time"
+)
+
+// dispatch hands a change to its handler. No transaction spans the two, so the
+// intent is on the disk first, and of several racing applies only one gets to record it.
+func (a *applier) dispatch(ctx context.Context, p *proposal, c *capability, approvers []approver) applyOutcome {
+	if underWay(p) && !a.dryRun {
+		return a.await(ctx, p)
+	} else if p.State == stateUnknown && !a.retry {
+		return notApplied(p.ID, errHandlerUnknown.because("an earlier call to the handler got no clear answer"))
+	}
+	h, err := openHandler(a.cfg.executorFor(c))
+	if err != nil {
+		return notApplied(p.ID, err)
+	}
+	job, starts, wasUnknown := p.Change.handlerJob(), len(p.eventsOf(eventStarted)), p.State == stateUnknown
+	// The handler checks the version under its own lock; this only spares it a request that is
+	// known to be stale. After an unknown outcome, a changed row may be the handler's own work.
+	if !wasUnknown {
+		if row := a.cfg.rowStatus(ctx, p); row.stale() {
+			receipt := executionReceipt{Status: statusConflict, SafeErrorCode: row.fault.code}.sealed(job, a.runner)
+			return a.finish(p.ID, applyOutcome{status: statusConflict, proposalID: p.ID, receipt: receipt, fault: row.fault}, starts)
+		}
+	}
+	if p.Change.overdue() && !wasUnknown { // a retry only finishes what began in time
+		return notApplied(p.ID, errExpired)
+	} else if a.dryRun {
+		return applyOutcome{status: statusDryRun, proposalID: p.ID, would: "sent to the handler"}
+	}
+	host, _ := os.Hostname()
+	claim := &dispatchClaim{host, os.Getpid(), formatInstant(time.Now().Add(timeoutOf(h.TimeoutMS) + 4*stopGrace))}
+	now, err := a.store.decide(p.ID, func(d *decision) error {
+		if d.head != p.head {
+			return errRaced
+		}
+		return d.add(eventStarted, a.runner, eventPayload{Dispatch: claim})
+	})
+	if errors.Is(err, errRaced) && len(now.eventsOf(eventStarted)) > starts {
+		return a.await(ctx, now)
+	} else if err != nil {
+		return notApplied(p.ID, err)
+	}
+
+	answer := h.call(ctx, newHandlerRequest(&p.Change, c.Approval.RequiredRole, approvers, a.runner))
+	outcome := applyOutcome{proposalID: p.ID, fault: answer.fault, code: answer.code, details: answer.details}
+	switch {
+	case answer.fault == nil:
+		outcome.status, outcome.receipt = answer.receipt.Status, answer.receipt.sealed(job, a.runner)
+		outcome.fault = receiptFault(outcome.receipt)
+	case answer.fault.Is(errOutcomeUnknown):
+		outcome.status = statusUnknown
+	case wasUnknown:
+		outcome.status, outcome.fault = statusUnknown, errHandlerUnknown.because("the earlier call is still in doubt, and now %v", answer.fault)
+	default:
+		outcome.status = statusNotApplied
+	}
+	return a.finish(p.ID, outcome, starts+1)
+}
+
+// underWay reports whether some apply is still waiting for this proposal's handler.
+func underWay(p *proposal) bool {
+	claim := p.Events[len(p.Events)-1].Payload.Dispatch
+	host, _ := os.Hostname()
+	return claim != nil && claim.Until > nowInstant() && (claim.Host != host || processExists(claim.PID))
+}
+
+// await reports the result of a rival's call, and never makes one of its own.
+func (a *applier) await(ctx context.Context, p *proposal) applyOutcome {
+	for id, err := p.ID, error(nil); underWay(p) && ctx.Err() == nil; {
+		time.Sleep(20 * time.Millisecond)
+		if p, err = a.store.proposal(id); err != nil {
+			return notApplied(id, err)
+		}
+	}
+	if outcome, ended := a.recordedOutcome(p); ended {
+		return outcome
+	} else if p.State == stateUnknown {
+		return notApplied(p.ID, errHandlerUnknown.because("another apply called the handler, and got no clear answer"))
+	}
+	return notApplied(p.ID, errHandlerUnreachable.because("another apply has just tried"))
+}
+
+// resolveProposal records what an operator found out about a write whose outcome the ledger cannot know.
+func resolveProposal(store *ledger, v verdict, status string) (*proposal, error) {
+	return store.decide(v.id, func(d *decision) error {
+		if d.State != stateUnknown && d.State != stateIssued {
+			return errState.saying("%s is %s, so there is nothing to resolve", d.ID, d.State)
+		} else if underWay(d.proposal) {
+			return errState.saying("an apply is still waiting for the handler").advising("Wait for it to end.")
+		}
+		payload := v.payload()
+		if status != statusNotApplied {
+			receipt := executionReceipt{Status: status, SafeErrorCode: "RESOLVED_BY_OPERATOR", SourceDatabaseMutated: status == statusApplied}
+			if status == statusApplied {
+				receipt.RowsAffected, receipt.SafeErrorCode = 1, ""
+			}
+			payload.Receipt = receipt.sealed(d.receiptJob(), v.actor)
+		}
+		return d.add("writeback_"+status, v.actor, payload)
+	})
+}
+
+// receiptJob is the job that the proposal's receipts name.
+func (p *proposal) receiptJob() *writebackJob {
+	if started := p.eventsOf(eventStarted); started != nil && started[0].Payload.Dispatch != nil {
+		return p.Change.handlerJob()
+	}
+	return p.Change.job("", jobLease{})
+}

@@ -1,0 +1,125 @@
+package main
+
+import (
+	"fmt"
+	"time"
+)
+
+// policyActor is the policy's name where no key gives it one.
+const policyActor = "policy"
+
+// admits checks a change against the bounds that need no history. It returns by how much each
+// counted column changes, or else why the change must wait for a person.
+func (a approvalConfig) admits(change *changeSet) (amounts map[string]decimal, outside string) {
+	if a.Mode != approvalByPolicy {
+		return nil, "its capability has no policy"
+	} else if change.Evidence.Reverts != "" {
+		return nil, "it is a revert"
+	}
+	amounts = map[string]decimal{}
+	for _, column := range sortedKeys(change.Patch) {
+		value, limits := change.Patch[column], a.Policy.Columns[column]
+		// The config's rules were checked against the requested value, and no person will compare the two.
+		if asked, respelt := change.Evidence.Requested[column]; respelt && !sameMeaning(asked, value) {
+			return nil, column + " would not be stored as it was asked for"
+		} else if err := limits.check(column, value, errPatchBelow, errPatchAbove); err != nil {
+			return nil, err.Error()
+		} else if limits.MaxChange.isNull() && limits.MaxSumPerDay.isNull() {
+			continue
+		}
+		before, hadNumber := change.Before[column].quantity()
+		after, hasNumber := value.quantity()
+		if !hadNumber || !hasNumber {
+			return nil, "the change to " + column + " cannot be measured"
+		}
+		before.negative = !before.negative
+		amount := after.plus(before)
+		amount.negative = false
+		if limit, bounded := limits.MaxChange.decimal(); bounded && amount.compare(limit) > 0 {
+			return nil, fmt.Sprintf("%s changes by more than %s", column, limit)
+		}
+		amounts[column] = amount
+	}
+	return amounts, ""
+}
+
+// spend adds one approval to the day's totals, or says which limit that would pass.
+func (p policyConfig) spend(used policyUsage, amounts map[string]decimal) (*policyUsage, string) {
+	next := &policyUsage{Key: used.Key, Count: used.Count + 1, Sums: cells{}}
+	if next.Count > p.MaxCountPerDay {
+		return nil, fmt.Sprintf("the tenant has had its %d for today", p.MaxCountPerDay)
+	}
+	for _, column := range sortedKeys(p.Columns) {
+		sum, _ := used.Sums[column].decimal()
+		sum = sum.plus(amounts[column])
+		if limit, bounded := p.Columns[column].MaxSumPerDay.decimal(); bounded && sum.compare(limit) > 0 {
+			return nil, fmt.Sprintf("the tenant's changes to %s would add up to more than %s today", column, limit)
+		}
+		next.Sums[column] = stringScalar(sum.String())
+	}
+	return next, ""
+}
+
+type policyResult struct {
+	ID       string `json:"proposal_id"`
+	Approved bool   `json:"approved"`
+	Reason   string `json:"reason,omitempty"` // why it waits for a person
+}
+
+// evaluatePolicy reads the day's totals and approves in one transaction, so racing evaluators cannot pass a limit together.
+func (cfg *config) evaluatePolicy(store *ledger, id string, signer verdict) (policyResult, error) {
+	result := policyResult{ID: id}
+	_, err := store.decide(id, func(d *decision) error {
+		if err := d.allows(eventApproved); err != nil {
+			return err
+		} else if d.Change.Mode != changeForReview {
+			return errShadow
+		}
+		c, err := cfg.stillAllows(&d.Change)
+		if err != nil {
+			return err
+		}
+		amounts, outside := c.Approval.admits(&d.Change)
+		if result.Reason = outside; outside != "" {
+			return nil
+		}
+		used, err := d.usage(hashFields(c.Name, d.Change.Scope.TenantID, time.Now().UTC().Format(time.DateOnly)))
+		if err != nil {
+			return err
+		}
+		usage, outside := c.Approval.Policy.spend(used, amounts)
+		if result.Reason = outside; outside != "" {
+			return nil
+		}
+		signer.id, signer.hash = id, d.hash()
+		e, err := cfg.nextApproval(d.proposal, signer, usage)
+		if err != nil {
+			return err
+		}
+		return d.add(e.Kind, e.Actor, e.Payload)
+	})
+	// What is wrong with one proposal must not stop the rest.
+	if isAny(err, errState, errExpired, errShadow, errConfigChanged, errTampered, errSelfApproval, errQuorum) {
+		result.Reason, err = err.Error(), nil
+	}
+	result.Approved = err == nil && result.Reason == ""
+	return result, err
+}
+
+// evaluateQueue offers the policy every waiting proposal of its capabilities, oldest first.
+func (cfg *config) evaluateQueue(store *ledger, signer verdict) ([]policyResult, error) {
+	results := []policyResult{}
+	for p, err := range store.eachProposal(proposalFilter{state: string(statePending), mode: changeForReview}) {
+		if err != nil {
+			return results, err
+		} else if c := cfg.capability(p.Change.Action); c == nil || c.Approval.Mode != approvalByPolicy {
+			continue
+		}
+		result, err := cfg.evaluatePolicy(store, p.ID, signer)
+		if err != nil {
+			return results, err
+		}
+		results = append(results, result)
+	}
+	return results, nil
+}

@@ -1,0 +1,67 @@
+package main
+
+import (
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// ledgerDigest commits to the first so many events, and through them to their proposals and cited
+// evidence. Events are only ever added, so a digest kept elsewhere stays true of an honest ledger.
+type ledgerDigest struct {
+	events int
+	hash   string
+}
+
+func (d ledgerDigest) String() string               { return fmt.Sprint(d.events, ":", d.hash) }
+func (d ledgerDigest) MarshalJSON() ([]byte, error) { return marshal(d.String()), nil }
+
+func parseDigest(text string) (d ledgerDigest, ok bool) {
+	count, hash, _ := strings.Cut(strings.TrimSpace(text), ":")
+	events, err := strconv.Atoi(count)
+	return ledgerDigest{events, hash}, err == nil && events >= 0 && len(hash) == len(hashBytes(nil)) && strings.HasPrefix(hash, "sha256:")
+}
+
+type ledgerReport struct {
+	OK        bool         `json:"ok"`
+	Proposals int          `json:"proposals"`
+	Events    int          `json:"events"`
+	Digest    ledgerDigest `json:"digest"`
+	Problems  []string     `json:"problems"`
+}
+
+// verify checks every proposal in one snapshot and, given an earlier digest, that all it covered is still there.
+func (l *ledger) verify(earlier *ledgerDigest) (ledgerReport, error) {
+	report := ledgerReport{Problems: []string{}}
+	err := l.read(func(tx querier) error {
+		ids, err := selectValues[string](tx, sqlSelectAllIDs)
+		for i := 0; i < len(ids) && err == nil; i++ {
+			if _, err = selectProposal(tx, ids[i]); errors.Is(err, errTampered) {
+				report.Problems, err = append(report.Problems, asFault(err).detail), nil
+			}
+		}
+		report.Proposals = len(ids)
+		var orphans int
+		if err = errors.Join(err, selectInto(tx, sqlCountOrphans, &orphans)); orphans > 0 {
+			report.Problems = append(report.Problems, "a proposal was removed, and left "+plural(orphans, "event")+" behind")
+		}
+		hashes, unread := selectValues[string](tx, sqlSelectAllHashes)
+		report.Events, report.Digest = len(hashes), digestOf(hashes)
+		if earlier != nil && digestOf(hashes[:min(earlier.events, len(hashes))]) != *earlier {
+			report.Problems = append(report.Problems, "the records that the earlier digest covers were changed or removed, or it is another ledger's")
+		}
+		return errors.Join(err, unread)
+	})
+	report.OK = err == nil && len(report.Problems) == 0
+	return report, err
+}
+
+func digestOf(hashes []string) ledgerDigest {
+	sum := sha256.New()
+	for _, hash := range hashes {
+		fmt.Fprintln(sum, hash)
+	}
+	return ledgerDigest{len(hashes), fmt.Sprintf("sha256:%x", sum.Sum(nil))}
+}
