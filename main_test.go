@@ -4,6 +4,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -129,4 +131,24 @@ func FuzzParseArguments(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestEveryPromiseTestIsInTheThreatModel(t *testing.T) {
+	model, _ := os.ReadFile("docs/security.md")
+	files, _ := filepath.Glob("*_test.go")
+	var inCode, inModel []string
+	for _, file := range files {
+		source, _ := os.ReadFile(file)
+		for _, match := range regexp.MustCompile(`func TestPromise(\d+\w+)`).FindAllStringSubmatch(string(source), -1) {
+			inCode = append(inCode, match[1])
+		}
+	}
+	for _, row := range regexp.MustCompile(`(?m)^\| (\d+) \|.*\| (.*) \|$`).FindAllStringSubmatch(string(model), -1) {
+		for _, name := range strings.Split(row[2], ", ") {
+			inModel = append(inModel, row[1]+strings.Trim(name, "`"))
+		}
+	}
+	slices.Sort(inCode)
+	slices.Sort(inModel)
+	equal(t, "tests", joinNames(inModel), joinNames(inCode))
 }
