@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"errors"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -53,16 +52,6 @@ type sourceConfig struct {
 	TimeoutMS   int    `json:"statement_timeout_ms"`
 }
 
-type contextConfig struct {
-	Provider string `json:"provider"`
-	Values   struct {
-		TenantEnv    string `json:"tenant_id_env"`
-		PrincipalEnv string `json:"principal_env"`
-		Tenant       string `json:"tenant_id"`
-		Principal    string `json:"principal"`
-	} `json:"values"`
-}
-
 type executorConfig struct {
 	Type   string `json:"type"`
 	URLEnv string `json:"url_env"`
@@ -86,15 +75,17 @@ type capability struct {
 	Context     string `json:"context"`
 	Executor    string `json:"executor"`
 	Target      struct {
-		Schema          string   `json:"schema"`
-		Table           string   `json:"table"`
-		PrimaryKey      nameList `json:"primary_key"`
-		TenantKey       string   `json:"tenant_key"`
-		SingleTenantDev bool     `json:"single_tenant_dev"`
+		Schema          string            `json:"schema"`
+		Table           string            `json:"table"`
+		PrimaryKey      nameList          `json:"primary_key"`
+		TenantKey       string            `json:"tenant_key"`
+		SingleTenantDev bool              `json:"single_tenant_dev"`
+		Scope           map[string]string `json:"scope"` // further columns, each with the trusted value that it must hold
 	} `json:"target"`
 	Args   map[string]argument `json:"args"`
 	Lookup struct {
-		IDFromArg nameList `json:"id_from_arg"`
+		IDFromArg     nameList `json:"id_from_arg"`
+		IDFromContext string   `json:"id_from_context"`
 	} `json:"lookup"`
 	VisibleColumns   []string                   `json:"visible_columns"`
 	Patch            map[string]patchBinding    `json:"patch"`
@@ -130,8 +121,9 @@ type bounds struct {
 }
 
 type patchBinding struct {
-	Fixed   scalar `json:"fixed"`
-	FromArg string `json:"from_arg"`
+	Fixed       scalar `json:"fixed"`
+	FromArg     string `json:"from_arg"`
+	FromContext string `json:"from_context"`
 }
 
 type transitionGuard struct {
@@ -202,7 +194,7 @@ func (c *capability) shows(column string) bool { return slices.Contains(c.Visibl
 // guardedColumns are those whose values must not change between a proposal and
 // its apply. With no version column, that is every column that was read.
 func (c *capability) guardedColumns(patched []string) []string {
-	columns := slices.Clone(patched)
+	columns := slices.Concat(patched, sortedKeys(c.Target.Scope))
 	for _, column := range patched {
 		if guard, ok := c.TransitionGuards[column]; ok {
 			columns = append(columns, cmp.Or(guard.FromColumn, column))
@@ -214,6 +206,14 @@ func (c *capability) guardedColumns(patched []string) []string {
 	return uniqueNames(columns, []string{c.ConflictGuard.Column})
 }
 
+// columnsRead starts with the visible columns.
+func (c *capability) columnsRead() []string {
+	if !c.proposes() {
+		return c.VisibleColumns
+	}
+	return uniqueNames(c.VisibleColumns, c.guardedColumns(sortedKeys(c.Patch)))
+}
+
 // uniqueNames joins lists, keeping each name's first place.
 func uniqueNames(lists ...[]string) (names []string) {
 	seen := map[string]bool{}
@@ -223,38 +223,4 @@ func uniqueNames(lists ...[]string) (names []string) {
 		}
 	}
 	return names
-}
-
-// identity is who a call is for. It comes from the operator, never from the model.
-type identity struct {
-	tenant, principal, provider string
-}
-
-func (c *config) identityFor(capability *capability) (identity, error) {
-	context := c.TrustedContext
-	if capability.Context != "" {
-		context = c.Contexts[capability.Context]
-	}
-	values := context.Values
-	switch context.Provider {
-	case "environment":
-		values.TenantEnv, values.Tenant = cmp.Or(values.TenantEnv, "SYNAPSOR_TENANT_ID"), ""
-		values.PrincipalEnv, values.Principal = cmp.Or(values.PrincipalEnv, "SYNAPSOR_PRINCIPAL"), ""
-	case "static_dev":
-	default:
-		return identity{}, errNoProvider.because("%s", context.Provider)
-	}
-	who := identity{
-		tenant:    cmp.Or(os.Getenv(values.TenantEnv), values.Tenant),
-		principal: cmp.Or(os.Getenv(values.PrincipalEnv), values.Principal),
-		provider:  context.Provider,
-	}
-	const unusable = "%s is unset, blank or an unexpanded placeholder"
-	if !usableBinding(who.tenant) {
-		return identity{}, errNoBinding.because(unusable, cmp.Or(values.TenantEnv, "values.tenant_id"))
-	}
-	if !usableBinding(who.principal) {
-		return identity{}, errNoBinding.because(unusable, cmp.Or(values.PrincipalEnv, "values.principal"))
-	}
-	return who, nil
 }

@@ -187,6 +187,7 @@ func (c *configCheck) capability(path string, capability *capability, written js
 	if c.cfg.Sources[capability.Source].Engine == engineSQLite && target.Schema != "main" {
 		c.fail(path+".target.schema", "INVALID_TARGET_IDENTIFIER", `must be "main" for SQLite`)
 	}
+	c.trustedValues(path, capability)
 	c.arguments(path, capability)
 	if capability.proposes() {
 		c.patch(path, capability, written)
@@ -208,13 +209,17 @@ func (c *configCheck) arguments(path string, capability *capability) {
 		used = append(used, binding.FromArg)
 	}
 	for _, name := range lookup {
-		if capability.Args != nil {
+		if len(capability.Args) == 0 {
+			c.fail(path+".args", "ARGS_REQUIRED", "must declare the lookup's argument")
+		} else {
 			checkDeclared(c, path+".lookup.id_from_arg", "LOOKUP_ARG_NOT_DECLARED", name, "args", capability.Args)
 		}
 	}
-	tenantFillsOne := len(lookup) == len(key)-1 && slices.Contains(key, capability.Target.TenantKey)
-	if key != nil && len(lookup) != len(key) && !tenantFillsOne {
-		c.fail(path+".lookup.id_from_arg", "LOOKUP_KEY_MISMATCH", "must name one argument for each column of primary_key, in order, leaving out the tenant column")
+	open := len(slices.DeleteFunc(slices.Clone(key), capability.isScope))
+	if at := path + ".lookup.id_from_arg"; lookup == nil && open > 0 && capability.Lookup.IDFromContext == "" {
+		c.fail(at, "LOOKUP_ARG_REQUIRED", "is required, unless id_from_context is given")
+	} else if key != nil && lookup != nil && len(lookup) != len(key) && len(lookup) != open {
+		c.fail(at, "LOOKUP_KEY_MISMATCH", "must name one argument for each column of primary_key, in order, leaving out the tenant and scope columns")
 	}
 	for _, name := range sortedKeys(capability.Args) {
 		at, rules := path+".args."+name, capability.Args[name]
@@ -260,6 +265,8 @@ func (c *configCheck) patch(path string, capability *capability, written jsonVal
 			c.fail(at, "PRIMARY_KEY_WRITABLE", "%s is part of the key, which is never writable", column)
 		case strings.EqualFold(capability.Target.TenantKey, column):
 			c.fail(at, "TENANT_KEY_WRITABLE", "%s is the tenant column, which is never writable", column)
+		case containsFold(sortedKeys(capability.Target.Scope), column):
+			c.fail(at, "SCOPE_COLUMN_WRITABLE", "%s is in target.scope, so it is never writable", column)
 		case strings.EqualFold(capability.ConflictGuard.Column, column) && capability.advancesVersion():
 			c.fail(at, "VERSION_COLUMN_WRITABLE", "%s is the version column, which apply advances; remove it, or set conflict_guard.advance to false", column)
 		}
@@ -269,8 +276,8 @@ func (c *configCheck) patch(path string, capability *capability, written jsonVal
 		if capability.AllowedColumns != nil && !slices.Contains(capability.AllowedColumns, member.name) {
 			c.fail(at, "PATCH_COLUMN_NOT_ALLOWED", "is not listed in allowed_columns%s", suggestion(member.name, capability.AllowedColumns))
 		}
-		if (member.member("fixed") == nil) == (member.member("from_arg") == nil) {
-			c.fail(at, "INVALID_PATCH_BINDING", "needs exactly one of fixed and from_arg")
+		if len(member.items)-len(member.without("fixed", "from_arg", "from_context").items) != 1 {
+			c.fail(at, "INVALID_PATCH_BINDING", "needs exactly one of fixed, from_arg and from_context")
 		} else if member.member("from_arg") != nil {
 			checkDeclared(c, at+".from_arg", "INVALID_PATCH_ARG", binding.FromArg, "args", capability.Args)
 		} else if err := capability.checkPatch(cells{member.name: binding.Fixed}, nil); err != nil {
@@ -286,8 +293,8 @@ func (c *configCheck) patchGuards(path string, capability *capability, written j
 		c.fail(path+".conflict_guard.column", "CONFLICT_GUARD_COLUMN_REQUIRED", "is required, unless weak_guard_ack is true")
 	} else if guard.Column == "" {
 		c.warn(path+".conflict_guard", "WEAK_CONFLICT_GUARD", "with no version column, only a change to a visible or patched column is noticed")
-	} else if containsFold(capability.Target.PrimaryKey, guard.Column) || strings.EqualFold(capability.Target.TenantKey, guard.Column) {
-		c.fail(path+".conflict_guard.column", "INVALID_CONFLICT_COLUMN", "cannot be the key or the tenant column")
+	} else if containsFold(capability.Target.PrimaryKey, guard.Column) || containsFold(append(sortedKeys(capability.Target.Scope), capability.Target.TenantKey), guard.Column) {
+		c.fail(path+".conflict_guard.column", "INVALID_CONFLICT_COLUMN", "cannot be a key, tenant or scope column")
 	}
 	for _, column := range sortedKeys(capability.NumericBounds) {
 		at := path + ".numeric_bounds." + column
@@ -304,7 +311,7 @@ func (c *configCheck) patchGuards(path string, capability *capability, written j
 			c.fail(at, "TRANSITION_FROM_COLUMN_NOT_VISIBLE", "needs %s in visible_columns, since a refusal would give its value away", from)
 		}
 		binding, patched := capability.Patch[column]
-		reachable := !patched || binding.FromArg != "" || guard.Allowed == nil
+		reachable := !patched || binding.FromArg+binding.FromContext != "" || guard.Allowed == nil
 		for _, states := range guard.Allowed {
 			reachable = reachable || !binding.Fixed.isNull() && slices.Contains(states, binding.Fixed.text)
 		}
@@ -331,8 +338,8 @@ func redactConfig(document jsonValue, identities bool) jsonValue {
 	for _, context := range append(slices.Clip(document.get("contexts").items), document.get("trusted_context")) {
 		values := context.get("values").items
 		for i, value := range values {
-			isIdentity := value.name == "tenant_id" || value.name == "principal"
-			if isIdentity && identities || !isIdentity && !strings.HasSuffix(value.name, "_env") {
+			isIdentity := value.name == tenantValue || value.name == principalValue
+			if (identities || !isIdentity) && !strings.HasSuffix(value.name, "_env") {
 				hide(&values[i])
 			}
 		}

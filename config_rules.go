@@ -12,9 +12,11 @@ func reservedArgument(name string) bool {
 	return slices.Contains(reservedArguments, snakeCase(name))
 }
 
-var reservedArguments = strings.Fields(`tenant_id principal principal_id project_id source_id allowed_columns
-	row_version current_version expected_version approval_identity table table_name schema schema_name
-	column columns column_name database database_name`)
+var (
+	authorityArguments  = strings.Fields("tenant_id principal principal_id project_id source_id allowed_columns row_version current_version expected_version approval_identity")
+	identifierArguments = strings.Fields("table table_name schema schema_name column columns column_name database database_name")
+	reservedArguments   = slices.Concat(authorityArguments, identifierArguments)
+)
 
 // snakeCase turns tenantId into tenant_id.
 func snakeCase(name string) string {
@@ -43,10 +45,10 @@ func (c *capability) checkArguments(given jsonValue) (cells, error) {
 	for _, member := range given.items {
 		rules, declared := c.Args[member.name]
 		switch {
-		case !declared && reservedArgument(member.name):
+		case !declared && (reservedArgument(member.name) || slices.Contains(c.boundNames(), member.name)):
 			return nil, errBindingForged.saying("%s is set by the server; leave it out", member.name)
 		case !declared:
-			return nil, errArgUnknown.saying("there is no argument %s; this tool takes %s", quoteName(member.name), strings.Join(sortedKeys(c.Args), ", "))
+			return nil, errArgUnknown.saying("there is no argument %s; this tool takes %s", quoteName(member.name), cmp.Or(joinNames(sortedKeys(c.Args)), "none"))
 		case member.isNull():
 			continue
 		}
@@ -122,23 +124,26 @@ func (b bounds) check(name string, value scalar, below, above *fault) error {
 	return nil
 }
 
-// keyFrom returns a value for each key column. The tenant's part of a composite key comes from the trusted context.
-func (c *capability) keyFrom(arguments cells, tenant string) []scalar {
-	key := make([]scalar, 0, len(c.Target.PrimaryKey))
-	for _, name := range c.Lookup.IDFromArg {
-		key = append(key, arguments[name])
-	}
-	if len(key) < len(c.Target.PrimaryKey) {
-		key = slices.Insert(key, slices.Index(c.Target.PrimaryKey, c.Target.TenantKey), stringScalar(tenant))
+// keyFrom returns a value for each key column. Those that no argument gives come from the trusted context.
+func (c *capability) keyFrom(arguments cells, who identity) []scalar {
+	key, given := make([]scalar, len(c.Target.PrimaryKey)), c.Lookup.IDFromArg
+	for i, column := range c.Target.PrimaryKey {
+		if len(c.Lookup.IDFromArg) < len(key) && c.isScope(column) {
+			key[i] = who.value(cmp.Or(c.Target.Scope[column], tenantValue))
+		} else {
+			key[i], given = arguments[given[0]], given[1:]
+		}
 	}
 	return key
 }
 
 // patchFrom leaves out a column whose argument is absent.
-func (c *capability) patchFrom(arguments cells) (cells, error) {
+func (c *capability) patchFrom(arguments cells, who identity) (cells, error) {
 	patch := make(cells, len(c.Patch))
 	for column, binding := range c.Patch {
-		if binding.FromArg == "" {
+		if binding.FromContext != "" {
+			patch[column] = who.value(binding.FromContext)
+		} else if binding.FromArg == "" {
 			patch[column] = binding.Fixed
 		} else if value, ok := arguments[binding.FromArg]; ok {
 			patch[column] = value

@@ -151,7 +151,7 @@ func FuzzCheckConfig(f *testing.F) {
 		}
 		marshal(cfg.toolDefinitions(false))
 		for _, c := range cfg.Capabilities {
-			equal(t, "key length", len(c.keyFrom(c.sampleArguments(), "tenant")), len(c.Target.PrimaryKey))
+			equal(t, "key length", len(c.keyFrom(c.sampleArguments(), identity{})), len(c.Target.PrimaryKey))
 			for column := range c.Patch {
 				equal(t, "scope is writable", containsFold(c.Target.PrimaryKey, column) || column == c.Target.TenantKey, false)
 			}

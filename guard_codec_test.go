@@ -179,7 +179,7 @@ func TestFitPredictsWhatIsStored(t *testing.T) {
 		l, err := openLink(ctx, at, defaultTimeout, true)
 		equal(w, "open", err, nil)
 		defer l.close()
-		plan, err := l.planRow(ctx, w.schema, "sample", list("id"), "", names)
+		plan, err := l.planRow(ctx, w.schema, "sample", list("id"), names)
 		equal(w, "plan", err, nil)
 		scope, stored := []scalar{numberScalar("1")}, map[string]int{}
 		for range 1500 {

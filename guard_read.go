@@ -15,7 +15,8 @@ import (
 type rowReader struct {
 	pool       *readPool
 	capability *capability
-	tenant     string
+	scope      []string // the tenant column and others that must match
+	bound      []scalar // their values
 	plan       atomic.Pointer[readPlan]
 	lookups    batcher[*rowLookup]
 }
@@ -41,8 +42,9 @@ type rowLookup struct {
 	done  bool
 }
 
-func newRowReader(pool *readPool, capability *capability, tenant string) *rowReader {
-	r := &rowReader{pool: pool, capability: capability, tenant: tenant}
+func newRowReader(pool *readPool, capability *capability, scope rowKey) *rowReader {
+	r := &rowReader{pool: pool, capability: capability}
+	r.scope, r.bound = scope.split()
 	r.lookups.run = r.readTogether
 	return r
 }
@@ -65,19 +67,15 @@ func (r *rowReader) currentPlan(ctx context.Context) (*readPlan, error) {
 		return plan, nil
 	}
 	c, plan := r.capability, &readPlan{loaded: time.Now()}
-	columns := c.VisibleColumns
-	if c.proposes() {
-		columns = uniqueNames(columns, c.guardedColumns(sortedKeys(c.Patch)))
-	}
 	err := r.pool.with(ctx, func(l *link) (err error) {
-		plan.rowPlan, err = l.planRow(ctx, c.Target.Schema, c.Target.Table, c.Target.PrimaryKey, c.Target.TenantKey, columns)
+		plan.rowPlan, err = l.planRow(ctx, c.Target.Schema, c.Target.Table, slices.Concat(c.Target.PrimaryKey, r.scope), c.columnsRead())
 		return err
 	})
 	if err != nil {
 		return nil, err
 	}
 	key := plan.columns[plan.scope[0]]
-	plan.shareable = len(c.Target.PrimaryKey) == 1 && plan.table.isUniqueBy(key.name, c.Target.TenantKey) && slices.Contains([]columnKind{kindText, kindInteger, kindUUID}, key.kind)
+	plan.shareable = len(c.Target.PrimaryKey) == 1 && plan.table.isUniqueBy(append([]string{key.name}, r.scope...)...) && slices.Contains([]columnKind{kindText, kindInteger, kindUUID}, key.kind)
 	plan.fingerprint = hashBytes([]byte(plan.selectRow(make([]scalar, len(plan.scope))).text.String()))
 	r.plan.Store(plan)
 	return plan, nil
@@ -110,7 +108,7 @@ func (r *rowReader) readAlone(lookup *rowLookup) {
 		}
 		var rows [][]scalar
 		plan := lookup.plan
-		if lookup.scope, lookup.err = plan.fitScope(lookup.key, r.tenant); lookup.err == nil {
+		if lookup.scope, lookup.err = plan.fitScope(lookup.key, r.bound); lookup.err == nil {
 			rows, lookup.err = r.fetch(lookup.ctx, plan, plan.selectRow(lookup.scope))
 		}
 		switch {
@@ -144,7 +142,7 @@ func (r *rowReader) readTogether(lookups []*rowLookup) {
 	var rows [][]scalar
 	if err == nil {
 		lookups = slices.DeleteFunc(lookups, func(lookup *rowLookup) bool {
-			lookup.scope, lookup.err = plan.fitScope(lookup.key, r.tenant)
+			lookup.scope, lookup.err = plan.fitScope(lookup.key, r.bound)
 			return lookup.err != nil
 		})
 		if len(lookups) == 0 {
@@ -177,9 +175,9 @@ func (p *readPlan) selectRows(lookups []*rowLookup) (s *sqlText, limit int) {
 	s.write(p.prefix, " WHERE ", p.name(p.names[p.scope[0]]), " IN (")
 	s.bindAll("?", keys)
 	s.write(")")
-	if len(p.scope) > 1 {
-		tenant := p.columns[p.scope[1]]
-		s.bind(" AND "+p.exact(tenant, p.name(p.names[p.scope[1]])), tenant.bind(lookups[0].scope[1]))
+	for i := 1; i < len(p.scope); i++ {
+		c := p.columns[p.scope[i]]
+		s.bind(" AND "+p.exact(c, p.name(p.names[p.scope[i]])), c.bind(lookups[0].scope[i]))
 	}
 	s.write(fmt.Sprintf(" LIMIT %d", size+1))
 	return s, size + 1
@@ -187,12 +185,12 @@ func (p *readPlan) selectRows(lookups []*rowLookup) (s *sqlText, limit int) {
 
 // compareRow returns errVersionConflict or errRowNotFound if a proposal's row is no longer as it was read.
 func (l *link) compareRow(ctx context.Context, change *changeSet) error {
-	columns, key := change.Source.PrimaryKey.split()
-	plan, err := l.planRow(ctx, change.Source.Schema, change.Source.Table, columns, change.Guards.Tenant.Column, sortedKeys(change.Before))
+	columns, values := change.Source.PrimaryKey.within(change.Guards.Tenant).split()
+	plan, err := l.planRow(ctx, change.Source.Schema, change.Source.Table, columns, sortedKeys(change.Before))
 	if err != nil {
 		return err
 	}
-	scope, err := plan.fitScope(key, change.Guards.Tenant.Value.text)
+	scope, err := plan.fitScope(values, nil)
 	if err != nil {
 		return err
 	}

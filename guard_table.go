@@ -17,19 +17,15 @@ type rowPlan struct {
 	names   []string  // as the config spells them
 	columns []*column // in the order of names
 	place   map[string]int
-	scope   []int // the places of the key's columns, then of the tenant's if there is one
+	scope   []int // the places of the key's columns, then of the tenant's and any others that must match
 	prefix  string
 }
 
 // planRow checks the names against the catalog. The given columns come first in a row.
-func (l *link) planRow(ctx context.Context, schema, name string, key []string, tenant string, columns []string) (*rowPlan, error) {
+func (l *link) planRow(ctx context.Context, schema, name string, scope, columns []string) (*rowPlan, error) {
 	t, err := l.describeTable(ctx, schema, name)
 	if err != nil {
 		return nil, err
-	}
-	scope := slices.Clone(key)
-	if tenant != "" && tenant != noTenantColumn {
-		scope = append(scope, tenant)
 	}
 	p := &rowPlan{dialect: l.dialect, table: t, names: uniqueNames(columns, scope), place: map[string]int{}}
 	var selections, types []string
@@ -53,8 +49,8 @@ func (p *rowPlan) column(name string) *column { return p.columns[p.place[name]] 
 
 // fitScope gives the key and tenant their columns' types. A value that a column
 // cannot hold matches no row, so the database never gets the chance to coerce it.
-func (p *rowPlan) fitScope(key []scalar, tenant string) ([]scalar, error) {
-	scope := append(slices.Clip(key), stringScalar(tenant))[:len(p.scope)]
+func (p *rowPlan) fitScope(key, bound []scalar) ([]scalar, error) {
+	scope := slices.Concat(key, bound)
 	for i, place := range p.scope {
 		value, flaw := p.columns[place].fit(scope[i])
 		if flaw != "" || value.isNull() {

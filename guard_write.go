@@ -175,12 +175,12 @@ func (w *rowWrite) commit(ctx context.Context) error {
 
 func (w *rowWrite) planWrite(ctx context.Context) (err error) {
 	job := w.job
-	key, _ := job.Target.PrimaryKey.split()
-	tenant, columns := job.TenantGuard.Column, uniqueNames(sortedKeys(job.Patch), sortedKeys(w.before), w.hashed)
+	scope, _ := job.Target.PrimaryKey.within(job.TenantGuard).split()
+	columns := uniqueNames(sortedKeys(job.Patch), sortedKeys(w.before), w.hashed)
 	if job.ConflictGuard.Kind == guardByColumn {
 		columns = append(columns, job.ConflictGuard.Column)
 	}
-	if w.plan, err = w.planRow(ctx, job.Target.Schema, job.Target.Table, key, tenant, columns); err != nil {
+	if w.plan, err = w.planRow(ctx, job.Target.Schema, job.Target.Table, scope, columns); err != nil {
 		return err
 	}
 	if !w.plan.table.canRollBack {
@@ -213,8 +213,8 @@ func (w *rowWrite) lockRow(ctx context.Context) ([]driver.Value, cells, error) {
 
 // changeRow locks, compares, writes and reads back.
 func (w *rowWrite) changeRow(ctx context.Context) (err error) {
-	_, key := w.job.Target.PrimaryKey.split()
-	if w.scope, err = w.plan.fitScope(key, w.job.TenantGuard.Value.text); err != nil {
+	_, scope := w.job.Target.PrimaryKey.within(w.job.TenantGuard).split()
+	if w.scope, err = w.plan.fitScope(scope, nil); err != nil {
 		return err
 	}
 	raw, old, err := w.lockRow(ctx)

@@ -14,12 +14,16 @@ func (cfg *config) sampleRequest(c *capability) *handlerRequest {
 	for _, column := range c.Target.PrimaryKey {
 		key = append(key, columnValue{column, stringScalar(sampleMarker)})
 	}
-	patch, _ := c.patchFrom(c.sampleArguments())
+	who := identity{sampleMarker, sampleMarker, "static_dev", cells{}}
+	for _, name := range c.boundNames() {
+		who.bound[name] = stringScalar(sampleMarker)
+	}
+	patch, _ := c.patchFrom(c.sampleArguments(), who)
 	before := cells{}
 	for _, column := range c.guardedColumns(sortedKeys(patch)) {
 		before[column] = scalar{}
 	}
-	change := cfg.changeSet(c, identity{sampleMarker, sampleMarker, "static_dev"}, key, before, patch)
+	change := cfg.changeSet(c, who, key, before, patch)
 	change.ProposalID, change.Integrity.ProposalHash = "wrp_test"+randomHex(8), hashBytes(nil)
 	change.Evidence = changeEvidence{BundleID: "ev_test", QueryFingerprint: hashBytes(nil), Items: []evidenceItem{}}
 	request := newHandlerRequest(change, c.Approval.RequiredRole, []approver{{sampleMarker, identityUnverified, false, nowInstant()}}, sampleMarker)

@@ -13,7 +13,7 @@ type toolDefinition struct {
 	InputSchema struct {
 		Type       string                    `json:"type"`
 		Properties map[string]argumentSchema `json:"properties"`
-		Required   []string                  `json:"required"`
+		Required   []string                  `json:"required,omitempty"`
 		Others     bool                      `json:"additionalProperties"`
 	} `json:"inputSchema"`
 	Annotations struct {

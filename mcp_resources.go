@@ -67,11 +67,11 @@ func (b *toolbox) resource(uri string) ([]byte, error) {
 	return nil, errRecordNotFound
 }
 
-// owner returns the tool that made a record, if this server's tenant may see it.
+// owner returns the tool that made a record, if this server has the same tenant and trusted values.
 // A store can be shared by configs that use one tool name for different tables.
-func (b *toolbox) owner(action, tenant, source, table string) *tool {
-	t := b.tools[action]
-	if t == nil || t.whoErr != nil || t.who.tenant != tenant || t.Source != source || t.Target.Schema+"."+t.Target.Table != table {
+func (b *toolbox) owner(e *evidence) *tool {
+	t := b.tools[e.Action]
+	if t == nil || t.whoErr != nil || t.who.tenant != e.Tenant || t.bindings != e.Bindings || t.Source != e.SourceID || t.Target.Schema+"."+t.Target.Table != e.Table {
 		return nil
 	}
 	return t
@@ -96,7 +96,7 @@ func (b *toolbox) evidenceResource(id string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := b.owner(e.Action, e.Tenant, e.SourceID, e.Table)
+	t := b.owner(e)
 	if t == nil {
 		return nil, errRecordNotFound
 	}
@@ -118,7 +118,7 @@ func (b *toolbox) proposalResource(id string, withEvents bool) ([]byte, error) {
 		return nil, err
 	}
 	c := &p.Change
-	t := b.owner(c.Action, c.Scope.TenantID, c.Source.SourceID, c.Source.Schema+"."+c.Source.Table)
+	t := b.owner(p.Evidence)
 	if t == nil {
 		return nil, errRecordNotFound
 	}

@@ -282,3 +282,48 @@ func FuzzServeMCP(f *testing.F) {
 		lacks(t, strings.ReplaceAll(out.String(), input, ""), `"memo":"`+hiddenMarker)
 	})
 }
+
+func TestPromise2TrustedValuesNarrowTheScope(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(`CREATE TABLE tickets (id integer PRIMARY KEY, tenant_id varchar(9), customer varchar(9), closed_by varchar(9), note varchar(9), version integer);
+			INSERT INTO tickets VALUES (1, 'acme', 'c1', NULL, NULL, 0), (2, 'acme', 'C1', NULL, NULL, 0), (3, 'acme', 'c1', NULL, NULL, 0)`)
+		w.config["trusted_context"] = object{"provider": "environment", "values": object{"customer_env": "CUSTOMER", "ticket_env": "TICKET"}}
+		w.env["CUSTOMER"], w.env["TICKET"] = "c1", "3"
+		closing := w.add("app.close", "tickets", "id note", "note")
+		closing["target"].(object)["scope"], closing["allowed_columns"] = object{"customer": "customer"}, list("note", "closed_by")
+		closing["patch"].(object)["closed_by"] = object{"from_context": "principal"}
+		current := w.add("app.current", "tickets", "id", "")
+		current["lookup"], current["args"] = object{"id_from_context": "ticket"}, object{}
+
+		s := w.serve()
+		equal(w, "its own ticket", text(s.call("app.current", nil).get("data")), `{"id":3}`)
+		s.refuses(errBindingForged, "app.current", object{"ticket": 1})
+		for range 20 {
+			s.sendCall("app.close", object{"id": 2, "value": "x"})
+		}
+		for range 20 {
+			contains(w, text(s.receive()), errRowNotFound.code)
+		}
+		made := s.call("app.close", object{"id": 1, "value": "done"})
+		equal(w, "diff", text(made.get("diff")), `{"note":{"before":null,"proposed":"done"}}`)
+		stranger := w.serve("CUSTOMER=C1", "TICKET=")
+		stranger.refuses(errNoBinding, "app.current", nil)
+		for _, link := range list("evidence_resource", "replay_resource") {
+			s.resource(made.get(link).text)
+			contains(w, text(stranger.request("resources/read", object{"uri": made.get(link).text})), "-32002")
+		}
+
+		moved := w.approved("app.close", 3, "done")
+		w.sql("UPDATE tickets SET customer = 'c2' WHERE id = 3")
+		w.env["CUSTOMER"] = "" // apply needs none of the agent's context
+		w.fails(errVersionConflict, "apply", moved)
+		id := w.approve(made.get("proposal_id").text)
+		w.applies(id, statusApplied)
+		w.wantRows("SELECT closed_by, note FROM tickets ORDER BY id", "agent done; NULL NULL; NULL NULL")
+		w.ok("revert", id)
+		w.applies(w.approve("latest"), statusApplied)
+
+		closing["allowed_columns"], current["lookup"] = list("note", "closed_by", "customer"), object{"id_from_context": "order"}
+		contains(w, w.fails(errConfigInvalid, "config", "validate").out, "SCOPE_COLUMN_WRITABLE", "TRUSTED_VALUE_NOT_BOUND")
+	})
+}

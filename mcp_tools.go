@@ -20,9 +20,10 @@ type toolbox struct {
 
 type tool struct {
 	*capability
-	who    identity
-	whoErr error // a server with no tenant still lists its tools, and refuses every call
-	reader *rowReader
+	who      identity
+	whoErr   error // a server with no tenant still lists its tools, and refuses every call
+	reader   *rowReader
+	bindings jsonText
 }
 
 func newToolbox(cfg *config, store *ledger) *toolbox {
@@ -41,7 +42,11 @@ func newToolbox(cfg *config, store *ledger) *toolbox {
 }
 
 func (b *toolbox) toolFor(c *capability, who identity) *tool {
-	return &tool{capability: c, who: who, reader: newRowReader(b.pools[c.Source], c, who.tenant)}
+	t := &tool{capability: c, who: who, reader: newRowReader(b.pools[c.Source], c, c.scopeFor(who))}
+	if who.bound != nil {
+		t.bindings = jsonText(marshal(who.bound))
+	}
+	return t
 }
 
 func (b *toolbox) close() {
@@ -65,11 +70,11 @@ func (b *toolbox) call(ctx context.Context, name string, given jsonValue, crowde
 	if err != nil {
 		return nil, err
 	}
-	key := t.keyFrom(arguments, t.who.tenant)
+	key := t.keyFrom(arguments, t.who)
 	if !t.proposes() {
 		return b.read(ctx, t, key, crowded)
 	}
-	patch, err := t.patchFrom(arguments)
+	patch, err := t.patchFrom(arguments, t.who)
 	if err != nil {
 		return nil, err
 	}
@@ -88,7 +93,7 @@ func (t *tool) lookUp(ctx context.Context, key []scalar, crowded bool) (*rowLook
 	}
 	now := time.Now()
 	read := &evidence{
-		ID: newEvidenceID(now), CreatedAt: formatInstant(now), Tenant: t.who.tenant, Principal: t.who.principal, Action: t.Name,
+		ID: newEvidenceID(now), CreatedAt: formatInstant(now), Tenant: t.who.tenant, Principal: t.who.principal, Action: t.Name, Bindings: t.bindings,
 		queryAudit: queryAudit{SourceID: t.Source, Table: t.Target.Schema + "." + t.Target.Table, Fingerprint: lookup.plan.fingerprint},
 		Data:       "null",
 	}
@@ -213,7 +218,7 @@ func (c *capability) modelDiff(change *changeSet, limit int) map[string]columnDi
 		entry := columnDiff{Proposed: proposed.cut(limit)}
 		if c.shows(name) {
 			entry.Before = new(change.Before[name].cut(limit))
-		} else if change.Evidence.Reverts != "" { // what it proposes is the hidden column's old value
+		} else if change.Evidence.Reverts != "" || c.Patch[name].FromContext != "" { // a value that the model did not choose, and may not see
 			continue
 		}
 		diff[name] = entry

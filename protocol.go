@@ -70,6 +70,14 @@ func (k rowKey) split() (columns []string, values []scalar) {
 	return columns, values
 }
 
+// within adds the tenant to a key, where the table has one.
+func (k rowKey) within(tenant columnValue) rowKey {
+	if tenant.Column == noTenantColumn {
+		return k
+	}
+	return append(slices.Clip(k), tenant)
+}
+
 // objectID names the row in one string: its key, or a JSON list when that would be unclear.
 func (k rowKey) objectID() string {
 	_, values := k.split()
@@ -144,7 +152,8 @@ type changeEvidence struct {
 	Items            []evidenceItem `json:"items"`
 	// Requested holds a patch value as the tool gave it, where the column's type spells it otherwise.
 	Requested cells  `json:"requested,omitempty"`
-	Reverts   string `json:"reverts,omitempty"` // the applied proposal that this one undoes
+	Bindings  cells  `json:"bindings,omitempty"` // the trusted values that the capability used
+	Reverts   string `json:"reverts,omitempty"`  // the applied proposal that this one undoes
 }
 
 // evidenceItem binds the proposal to the content of the evidence that it cites.

@@ -44,7 +44,7 @@ var (
 	errConfigMissing = define("CONFIG_NOT_FOUND", exitFailed, final, "there is no config", "Name one with --config, or run `countersign demo` to get a working example.")
 	errConfigInvalid = define("CONFIG_INVALID", exitFailed, final, "the config is not valid", "Run `countersign config validate` and correct what it lists.")
 	errConfigChanged = define("CONFIG_MISMATCH", exitFailed, final, "today's config does not allow this change", "Restore the config, or have the change proposed again.")
-	errNoBinding     = define("TRUSTED_BINDING_MISSING", exitFailed, final, "the server was started without a usable tenant or principal", "Set the variable to a real value in the server's environment.")
+	errNoBinding     = define("TRUSTED_BINDING_MISSING", exitFailed, final, "the server was started without a usable tenant, principal or other trusted value", "Set the variable to a real value in the server's environment.")
 	errNoProvider    = define("TRUSTED_CONTEXT_UNSUPPORTED", exitFailed, final, "this context provider does not work over stdio", "Use the environment provider.")
 
 	errToolNotFound   = define("MCP_TOOL_NOT_FOUND", exitFailed, final, "there is no such tool", "List the tools with `countersign tools preview`.")

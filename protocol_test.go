@@ -32,7 +32,7 @@ func TestProtocolFixturesAndManifest(t *testing.T) {
 	cfg, _ := checkConfig(mustParse(t, demoConfig()))
 	cfg.Sources["app"], cfg.Capabilities[1].Target.Schema = sourceConfig{Engine: enginePostgres}, "public"
 	version := stringScalar("2027-01-15T09:30:00.000125Z")
-	change := cfg.changeSet(&cfg.Capabilities[1], identity{"acme", "billing_agent", "environment"}, rowKey{{"id", stringScalar("INV-3001")}},
+	change := cfg.changeSet(&cfg.Capabilities[1], identity{"acme", "billing_agent", "environment", nil}, rowKey{{"id", stringScalar("INV-3001")}},
 		cells{"late_fee_cents": numberScalar("5500"), "waiver_reason": {}, "updated_at": version},
 		cells{"late_fee_cents": numberScalar("0"), "waiver_reason": stringScalar("first late payment")})
 	change.ProposalID, change.CreatedAt = "wrp_00000000000000000001", "2027-01-15T10:00:00.000000Z"

@@ -17,7 +17,7 @@ func (cfg *config) stillAllows(change *changeSet) (*capability, error) {
 	if err := c.allowsPatch(change.Patch, change.Before); err != nil || change.Evidence.Reverts != "" { // see checkRevert
 		return c, err
 	}
-	return c, c.couldBind(change.requested())
+	return c, c.couldBind(change.requested(), change.proposer())
 }
 
 // stillTargets checks that the capability still means the same row, guarded and written in the same way.
@@ -29,8 +29,7 @@ func (cfg *config) stillTargets(change *changeSet) (*capability, error) {
 	} else if c == nil || !c.proposes() {
 		return nil, refuse("it has no proposal capability %s", change.Action)
 	}
-	who := identity{change.Scope.TenantID, change.Principal.ID, change.Principal.Source}
-	today := cfg.changeSet(c, who, change.Source.PrimaryKey, change.Before, change.Patch)
+	today := cfg.changeSet(c, change.proposer(), change.Source.PrimaryKey, change.Before, change.Patch)
 	key, _ := change.Source.PrimaryKey.split()
 	switch {
 	case !sameJSON(toJSON(today.Source), toJSON(change.Source)) || !slices.Equal(key, c.Target.PrimaryKey) || today.Scope.ObjectID != change.Scope.ObjectID:
@@ -39,6 +38,8 @@ func (cfg *config) stillTargets(change *changeSet) (*capability, error) {
 		return nil, refuse("%s has another tenant column", c.Name)
 	case today.Guards.ExpectedVersion != change.Guards.ExpectedVersion:
 		return nil, refuse("%s has another conflict guard", c.Name)
+	case !slices.Equal(c.boundNames(), sortedKeys(change.Evidence.Bindings)):
+		return nil, refuse("%s uses other trusted values", c.Name)
 	case today.Writeback != change.Writeback:
 		return nil, refuse("%s has another executor", c.Name)
 	}
@@ -59,13 +60,15 @@ func (c *capability) allowsPatch(patch, before cells) error {
 }
 
 // couldBind checks that a call to the tool could still ask for this patch.
-func (c *capability) couldBind(patch cells) error {
+func (c *capability) couldBind(patch cells, who identity) error {
 	for _, column := range uniqueNames(sortedKeys(patch), sortedKeys(c.Patch)) {
 		value, patched := patch[column]
 		binding, ok := c.Patch[column]
 		switch {
 		case !patched:
 			ok = binding.FromArg != "" && !c.requires(binding.FromArg)
+		case binding.FromContext != "":
+			ok = value == who.value(binding.FromContext)
 		case binding.FromArg == "":
 			ok = ok && sameJSON(jsonValue{scalar: binding.Fixed}, jsonValue{scalar: value})
 		default:

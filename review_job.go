@@ -86,7 +86,7 @@ func (cfg *config) capabilityForJob(job *writebackJob) (*capability, error) {
 		if cfg.Mode != modeReview || !c.proposes() || cfg.executorFor(c).Type != executorSQL ||
 			sourceKnown && c.Source != job.RunnerScope.SourceID || cfg.Sources[c.Source].Engine != job.Engine ||
 			c.Target.Schema != job.Target.Schema || c.Target.Table != job.Target.Table || !slices.Equal(key, c.Target.PrimaryKey) ||
-			c.tenantColumn() != job.TenantGuard.Column || c.ConflictGuard.Column != job.ConflictGuard.Column {
+			c.Target.Scope != nil || c.tenantColumn() != job.TenantGuard.Column || c.ConflictGuard.Column != job.ConflictGuard.Column {
 			continue
 		}
 		if err = c.allowsPatch(job.Patch, nil); err == nil {

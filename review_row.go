@@ -55,7 +55,7 @@ func (cfg *config) revert(ctx context.Context, store *ledger, original *proposal
 	box := newToolbox(cfg, store)
 	defer box.close()
 	_, key := change.Source.PrimaryKey.split()
-	t := box.toolFor(c, identity{change.Scope.TenantID, actor, "environment"})
+	t := box.toolFor(c, identity{change.Scope.TenantID, actor, "environment", change.Evidence.Bindings})
 	made, err := box.propose(ctx, t, draft{key: key, patch: change.replaced(), undoes: change}, false)
 	if err != nil {
 		return nil, err

@@ -12,11 +12,12 @@ import (
 
 // evidence is what one read returned, together with the audit of its query.
 type evidence struct {
-	ID        string `json:"bundle_id"`
-	CreatedAt string `json:"created_at"`
-	Tenant    string `json:"tenant_id"`
-	Principal string `json:"principal"`
-	Action    string `json:"action"`
+	ID        string   `json:"bundle_id"`
+	CreatedAt string   `json:"created_at"`
+	Tenant    string   `json:"tenant_id"`
+	Principal string   `json:"principal"`
+	Action    string   `json:"action"`
+	Bindings  jsonText `json:"bindings,omitempty"`
 	queryAudit
 	Data jsonText `json:"data"` // the visible columns, uncut; null when no row matched
 }
@@ -45,11 +46,11 @@ func (t *jsonText) UnmarshalJSON(data []byte) error {
 }
 
 func (e *evidence) fields() []any {
-	return []any{&e.ID, &e.CreatedAt, &e.Tenant, &e.Principal, &e.Action, &e.SourceID, &e.Table, &e.Fingerprint, &e.RowCount, &e.Data}
+	return []any{&e.ID, &e.CreatedAt, &e.Tenant, &e.Principal, &e.Action, &e.SourceID, &e.Table, &e.Fingerprint, &e.RowCount, &e.Data, &e.Bindings}
 }
 
 func (e *evidence) hash() string {
-	return hashFields(e.ID, e.CreatedAt, e.Tenant, e.Principal, e.Action, e.SourceID, e.Table, e.Fingerprint, strconv.Itoa(e.RowCount), string(e.Data))
+	return hashFields(e.ID, e.CreatedAt, e.Tenant, e.Principal, e.Action, e.SourceID, e.Table, e.Fingerprint, strconv.Itoa(e.RowCount), string(e.Data), string(e.Bindings))
 }
 
 // hashFields is the canonical hash of a JSON list of strings.
@@ -96,7 +97,7 @@ func sealProposal(change *changeSet, cited *evidence) *newProposal {
 	created.link(change.Integrity.ProposalHash)
 	return &newProposal{
 		change: change, text: string(document.appendTo(make([]byte, 0, 2048), false)), created: created,
-		repeatKey: document.without("proposal_id", "evidence", "approval", "integrity", "created_at").canonicalHash()[len("sha256:"):][:32],
+		repeatKey: hashFields(document.without("proposal_id", "evidence", "approval", "integrity", "created_at").canonicalHash(), string(cited.Bindings), change.Evidence.Reverts)[len("sha256:"):][:32],
 		id:        change.ProposalID, evidenceID: cited.ID,
 	}
 }
@@ -117,7 +118,7 @@ func (l *ledger) commitRecords(records []*callRecord) {
 	err := write(durable, func(tx querier) error {
 		for _, record := range records {
 			e := record.evidence
-			err := execute(tx, sqlInsertEvidence, e.ID, e.CreatedAt, e.Tenant, e.Principal, e.Action, e.SourceID, e.Table, e.Fingerprint, int64(e.RowCount), string(e.Data))
+			err := execute(tx, sqlInsertEvidence, e.ID, e.CreatedAt, e.Tenant, e.Principal, e.Action, e.SourceID, e.Table, e.Fingerprint, int64(e.RowCount), string(e.Data), string(e.Bindings))
 			if err == nil && record.proposal != nil {
 				err = record.proposal.insert(tx)
 			}

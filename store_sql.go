@@ -13,7 +13,8 @@ CREATE TABLE evidence (
 	source_table TEXT NOT NULL,
 	fingerprint TEXT NOT NULL,
 	row_count   INTEGER NOT NULL,
-	data        TEXT NOT NULL
+	data        TEXT NOT NULL,
+	bindings    TEXT NOT NULL
 );
 CREATE TABLE proposals (
 	seq         {serial},
@@ -49,8 +50,8 @@ CREATE INDEX events_by_usage ON events (usage_key, id) WHERE usage_key <> '';
 `}
 
 const (
-	evidenceColumns   = `id, created_at, tenant_id, principal, action, source_id, source_table, fingerprint, row_count, data`
-	sqlInsertEvidence = `INSERT INTO evidence (` + evidenceColumns + `) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`
+	evidenceColumns   = `id, created_at, tenant_id, principal, action, source_id, source_table, fingerprint, row_count, data, bindings`
+	sqlInsertEvidence = `INSERT INTO evidence (` + evidenceColumns + `) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`
 	sqlSelectEvidence = `SELECT ` + evidenceColumns + ` FROM evidence WHERE id = ?`
 
 	sqlInsertProposal = `INSERT INTO proposals

@@ -1,0 +1,145 @@
+package main
+
+import (
+	"cmp"
+	"maps"
+	"os"
+	"slices"
+)
+
+const tenantValue, principalValue = "tenant_id", "principal"
+
+// contextConfig binds named values. The key NAME_env names the variable that holds NAME, and under static_dev the key NAME holds it outright.
+type contextConfig struct {
+	Provider string `json:"provider"`
+	Values   cells  `json:"values"`
+}
+
+// identity is who and what a call is for. It comes from the operator, never from the model.
+type identity struct {
+	tenant, principal, provider string
+	bound                       cells // the further trusted values that one capability uses
+}
+
+func (who identity) value(name string) scalar {
+	if name == tenantValue {
+		return stringScalar(who.tenant)
+	}
+	return who.bound[name]
+}
+
+func (c *changeSet) proposer() identity {
+	return identity{c.Scope.TenantID, c.Principal.ID, c.Principal.Source, c.Evidence.Bindings}
+}
+
+func (cfg *config) contextFor(c *capability) contextConfig {
+	if c.Context != "" {
+		return cfg.Contexts[c.Context]
+	}
+	return cfg.TrustedContext
+}
+
+// source says where a value comes from: a variable, and failing that a literal.
+func (c contextConfig) source(name string) (variable, literal string) {
+	if variable = c.Values[name+"_env"].text; c.Provider == "static_dev" {
+		return variable, c.Values[name].text
+	}
+	return cmp.Or(variable, map[string]string{tenantValue: "SYNAPSOR_TENANT_ID", principalValue: "SYNAPSOR_PRINCIPAL"}[name]), ""
+}
+
+// boundNames lists the trusted values that shape what the capability reads or writes, apart from the tenant.
+func (c *capability) boundNames() []string {
+	names := slices.Collect(maps.Values(c.Target.Scope))
+	for _, binding := range c.Patch {
+		if binding.FromContext != "" {
+			names = append(names, binding.FromContext)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func (c *capability) trustedNames() []string {
+	return uniqueNames([]string{tenantValue, principalValue}, c.boundNames())
+}
+
+func (cfg *config) identityFor(c *capability) (identity, error) {
+	context, values := cfg.contextFor(c), cells{}
+	if context.Provider != "environment" && context.Provider != "static_dev" {
+		return identity{}, errNoProvider.because("%s", context.Provider)
+	}
+	for _, name := range c.trustedNames() {
+		variable, literal := context.source(name)
+		if values[name] = stringScalar(cmp.Or(os.Getenv(variable), literal)); !usableBinding(values[name].text) {
+			return identity{}, errNoBinding.because("%s is unset, blank or an unexpanded placeholder", cmp.Or(variable, "values."+name))
+		}
+	}
+	who := identity{tenant: values[tenantValue].text, principal: values[principalValue].text, provider: context.Provider}
+	for _, name := range c.boundNames() {
+		if who.bound == nil {
+			who.bound = cells{}
+		}
+		who.bound[name] = values[name]
+	}
+	return who, nil
+}
+
+// scopeFor gives the columns that every read must match besides the key, with their values.
+func (c *capability) scopeFor(who identity) (scope rowKey) {
+	if c.Target.TenantKey != "" {
+		scope = append(scope, columnValue{c.Target.TenantKey, stringScalar(who.tenant)})
+	}
+	for _, column := range sortedKeys(c.Target.Scope) {
+		scope = append(scope, columnValue{column, who.value(c.Target.Scope[column])})
+	}
+	return scope
+}
+
+// isScope reports whether the trusted context gives a column's value.
+func (c *capability) isScope(column string) bool {
+	return column == c.Target.TenantKey || c.Target.Scope[column] != ""
+}
+
+// serverVariables are all that the MCP server reads from its environment.
+func (cfg *config) serverVariables() (variables []string) {
+	for _, name := range sortedKeys(cfg.Sources) {
+		variables = append(variables, cfg.Sources[name].ReadURLEnv)
+	}
+	for i := range cfg.Capabilities {
+		for _, name := range cfg.Capabilities[i].trustedNames() {
+			if variable, _ := cfg.contextFor(&cfg.Capabilities[i]).source(name); variable != "" {
+				variables = append(variables, variable)
+			}
+		}
+	}
+	return uniqueNames(variables)
+}
+
+// trustedValues checks what a capability takes from its context. It turns id_from_context into a scope on the key.
+func (c *configCheck) trustedValues(path string, capability *capability) {
+	target, context := &capability.Target, c.cfg.contextFor(capability)
+	bound := func(at, name string) {
+		if variable, literal := context.source(name); variable == "" && literal == "" && context.Provider != "" {
+			c.fail(at, "TRUSTED_VALUE_NOT_BOUND", "%s is not bound by the context; add %s_env to its values", quoteName(name), name)
+		} else if _, clash := capability.Args[name]; clash {
+			c.fail(path+".args."+name, "MODEL_CONTROLLED_RESERVED_ARG", "is the name of a trusted value, which the model never sends")
+		}
+	}
+	for _, column := range sortedKeys(target.Scope) {
+		bound(path+".target.scope."+column, target.Scope[column])
+	}
+	for _, column := range sortedKeys(capability.Patch) {
+		if name := capability.Patch[column].FromContext; name != "" {
+			bound(path+".patch."+column+".from_context", name)
+		}
+	}
+	if at, name := path+".lookup.id_from_context", capability.Lookup.IDFromContext; name != "" {
+		open := slices.DeleteFunc(slices.Clone(target.PrimaryKey), capability.isScope)
+		if bound(at, name); capability.Lookup.IDFromArg != nil || len(open) > 1 {
+			c.fail(at, "LOOKUP_KEY_MISMATCH", "gives the whole key; for part of one, put that column in target.scope")
+		} else if len(open) == 1 {
+			target.Scope = maps.Collect(maps.All(target.Scope))
+			target.Scope[open[0]] = name
+		}
+	}
+}
