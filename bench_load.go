@@ -25,7 +25,7 @@ func (c *mcpClient) drive(calls []benchCall, inFlight int) (latencies []float64,
 	}
 	first := c.nextID + 1
 	c.nextID += len(calls)
-	defer time.AfterFunc(stallLimit, func() { c.child.Process.Kill() }).Stop()
+	defer time.AfterFunc(stallLimit, func() { c.kill() }).Stop()
 
 	sentAt, started := make([]time.Time, len(calls)), time.Now()
 	for sent := 0; len(latencies) < len(calls); {

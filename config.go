@@ -31,73 +31,73 @@ const (
 )
 
 type config struct {
-	Mode    string `json:"mode"`
+	Mode    string `json:"mode,omitzero"`
 	Storage struct {
-		SQLitePath string `json:"sqlite_path"`
-	} `json:"storage"`
-	Sources        map[string]sourceConfig   `json:"sources"`
-	TrustedContext contextConfig             `json:"trusted_context"`
-	Contexts       map[string]contextConfig  `json:"contexts"`
-	Executors      map[string]executorConfig `json:"executors"`
-	Capabilities   []capability              `json:"capabilities"`
-	Reviewers      []reviewer                `json:"reviewers"`
+		SQLitePath string `json:"sqlite_path,omitzero"`
+	} `json:"storage,omitzero"`
+	Sources        map[string]sourceConfig   `json:"sources,omitzero"`
+	TrustedContext contextConfig             `json:"trusted_context,omitzero"`
+	Contexts       map[string]contextConfig  `json:"contexts,omitzero"`
+	Executors      map[string]executorConfig `json:"executors,omitzero"`
+	Capabilities   []capability              `json:"capabilities,omitzero"`
+	Reviewers      []reviewer                `json:"reviewers,omitzero"`
 
 	dir string // relative paths resolve against it
 }
 
 type sourceConfig struct {
-	Engine      string `json:"engine"`
-	ReadURLEnv  string `json:"read_url_env"`
-	WriteURLEnv string `json:"write_url_env"`
-	TimeoutMS   int    `json:"statement_timeout_ms"`
+	Engine      string `json:"engine,omitzero"`
+	ReadURLEnv  string `json:"read_url_env,omitzero"`
+	WriteURLEnv string `json:"write_url_env,omitzero"`
+	TimeoutMS   int    `json:"statement_timeout_ms,omitzero"`
 }
 
 type executorConfig struct {
-	Type   string `json:"type"`
-	URLEnv string `json:"url_env"`
-	Method string `json:"method"`
+	Type   string `json:"type,omitzero"`
+	URLEnv string `json:"url_env,omitzero"`
+	Method string `json:"method,omitzero"`
 	Auth   struct {
-		TokenEnv string `json:"token_env"`
-	} `json:"auth"`
-	SigningSecretEnv string   `json:"signing_secret_env"`
-	PassEnv          []string `json:"pass_env"`
-	AcceptsReverts   bool     `json:"accepts_reverts"`
-	CommandEnv       string   `json:"command_env"`
-	TimeoutMS        int      `json:"timeout_ms"`
+		TokenEnv string `json:"token_env,omitzero"`
+	} `json:"auth,omitzero"`
+	SigningSecretEnv string   `json:"signing_secret_env,omitzero"`
+	PassEnv          []string `json:"pass_env,omitzero"`
+	AcceptsReverts   bool     `json:"accepts_reverts,omitzero"`
+	CommandEnv       string   `json:"command_env,omitzero"`
+	TimeoutMS        int      `json:"timeout_ms,omitzero"`
 }
 
 // capability is one reviewed tool.
 type capability struct {
-	Name        string `json:"name"`
-	Kind        string `json:"kind"`
-	Description string `json:"description"`
-	Source      string `json:"source"`
-	Context     string `json:"context"`
-	Executor    string `json:"executor"`
+	Name        string `json:"name,omitzero"`
+	Kind        string `json:"kind,omitzero"`
+	Description string `json:"description,omitzero"`
+	Source      string `json:"source,omitzero"`
+	Context     string `json:"context,omitzero"`
+	Executor    string `json:"executor,omitzero"`
 	Target      struct {
-		Schema          string            `json:"schema"`
-		Table           string            `json:"table"`
-		PrimaryKey      nameList          `json:"primary_key"`
-		TenantKey       string            `json:"tenant_key"`
-		SingleTenantDev bool              `json:"single_tenant_dev"`
-		Scope           map[string]string `json:"scope"` // further columns, each with the trusted value that it must hold
-	} `json:"target"`
-	Args   map[string]argument `json:"args"`
+		Schema          string            `json:"schema,omitzero"`
+		Table           string            `json:"table,omitzero"`
+		PrimaryKey      nameList          `json:"primary_key,omitzero"`
+		TenantKey       string            `json:"tenant_key,omitzero"`
+		SingleTenantDev bool              `json:"single_tenant_dev,omitzero"`
+		Scope           map[string]string `json:"scope,omitzero"` // further columns, each with the trusted value that it must hold
+	} `json:"target,omitzero"`
+	Args   map[string]argument `json:"args,omitzero"`
 	Lookup struct {
-		IDFromArg     nameList `json:"id_from_arg"`
-		IDFromContext string   `json:"id_from_context"`
-	} `json:"lookup"`
-	VisibleColumns   []string                   `json:"visible_columns"`
-	Patch            map[string]patchBinding    `json:"patch"`
-	AllowedColumns   []string                   `json:"allowed_columns"`
-	NumericBounds    map[string]bounds          `json:"numeric_bounds"`
-	TransitionGuards map[string]transitionGuard `json:"transition_guards"`
+		IDFromArg     nameList `json:"id_from_arg,omitzero"`
+		IDFromContext string   `json:"id_from_context,omitzero"`
+	} `json:"lookup,omitzero"`
+	VisibleColumns   []string                   `json:"visible_columns,omitzero"`
+	Patch            map[string]patchBinding    `json:"patch,omitzero"`
+	AllowedColumns   []string                   `json:"allowed_columns,omitzero"`
+	NumericBounds    map[string]bounds          `json:"numeric_bounds,omitzero"`
+	TransitionGuards map[string]transitionGuard `json:"transition_guards,omitzero"`
 	ConflictGuard    struct {
-		Column       string `json:"column"`
-		Advance      *bool  `json:"advance"`
-		WeakGuardAck bool   `json:"weak_guard_ack"`
-	} `json:"conflict_guard"`
-	Approval approvalConfig `json:"approval"`
+		Column       string `json:"column,omitzero"`
+		Advance      *bool  `json:"advance,omitzero"`
+		WeakGuardAck bool   `json:"weak_guard_ack,omitzero"`
+	} `json:"conflict_guard,omitzero"`
+	Approval approvalConfig `json:"approval,omitzero"`
 }
 
 // nameList is one name or a list of them.
@@ -105,30 +105,42 @@ type nameList []string
 
 func (n *nameList) UnmarshalJSON(data []byte) error { return unmarshalOneOrMany(data, (*[]string)(n)) }
 
+func (n nameList) MarshalJSON() ([]byte, error) { return marshalOneOrMany(n), nil }
+
 type argument struct {
-	Type        string   `json:"type"`
-	Description string   `json:"description"`
-	Required    *bool    `json:"required"`
-	MaxLength   int      `json:"max_length"`
-	Enum        []scalar `json:"enum"`
+	Type        string   `json:"type,omitzero"`
+	Description string   `json:"description,omitzero"`
+	Required    *bool    `json:"required,omitzero"`
+	MaxLength   int      `json:"max_length,omitzero"`
+	Enum        []scalar `json:"enum,omitzero"`
 	bounds
 }
 
 // bounds are inclusive; null means none.
 type bounds struct {
-	Minimum scalar `json:"minimum"`
-	Maximum scalar `json:"maximum"`
+	Minimum scalar `json:"minimum,omitzero"`
+	Maximum scalar `json:"maximum,omitzero"`
 }
 
 type patchBinding struct {
-	Fixed       scalar `json:"fixed"`
-	FromArg     string `json:"from_arg"`
-	FromContext string `json:"from_context"`
+	Fixed       scalar `json:"fixed,omitzero"`
+	FromArg     string `json:"from_arg,omitzero"`
+	FromContext string `json:"from_context,omitzero"`
+}
+
+// MarshalJSON writes a fixed null too.
+func (b patchBinding) MarshalJSON() ([]byte, error) {
+	if b.FromArg != "" {
+		return marshal(map[string]string{"from_arg": b.FromArg}), nil
+	} else if b.FromContext != "" {
+		return marshal(map[string]string{"from_context": b.FromContext}), nil
+	}
+	return marshal(cells{"fixed": b.Fixed}), nil
 }
 
 type transitionGuard struct {
-	FromColumn string              `json:"from_column"`
-	Allowed    map[string][]string `json:"allowed"`
+	FromColumn string              `json:"from_column,omitzero"`
+	Allowed    map[string][]string `json:"allowed,omitzero"`
 }
 
 func readConfigDocument(path string) (jsonValue, error) {

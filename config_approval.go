@@ -17,29 +17,29 @@ const (
 )
 
 type approvalConfig struct {
-	Mode         string       `json:"mode"`
-	RequiredRole string       `json:"required_role"`
-	Quorum       int          `json:"quorum"`
-	ExpiresAfter string       `json:"expires_after"`
-	Policy       policyConfig `json:"policy"`
+	Mode         string       `json:"mode,omitzero"`
+	RequiredRole string       `json:"required_role,omitzero"`
+	Quorum       int          `json:"quorum,omitzero"`
+	ExpiresAfter string       `json:"expires_after,omitzero"`
+	Policy       policyConfig `json:"policy,omitzero"`
 }
 
 // policyConfig is the green lane: what may be approved without a person.
 type policyConfig struct {
-	MaxCountPerDay int                     `json:"max_count_per_day"`
-	Columns        map[string]policyLimits `json:"columns"`
+	MaxCountPerDay int                     `json:"max_count_per_day,omitzero"`
+	Columns        map[string]policyLimits `json:"columns,omitzero"`
 }
 
 type policyLimits struct {
 	bounds
-	MaxChange    scalar `json:"max_change"`
-	MaxSumPerDay scalar `json:"max_sum_per_day"`
+	MaxChange    scalar `json:"max_change,omitzero"`
+	MaxSumPerDay scalar `json:"max_sum_per_day,omitzero"`
 }
 
 type reviewer struct {
-	Name      string   `json:"name"`
+	Name      string   `json:"name,omitzero"`
 	Roles     []string `json:"roles"`
-	PublicKey string   `json:"public_key"`
+	PublicKey string   `json:"public_key,omitzero"`
 }
 
 // key has the right length, since the schema has checked its text.

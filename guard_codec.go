@@ -53,6 +53,7 @@ type column struct {
 	padded           bool // fills up to its length
 	zoned            bool
 	loose            bool // PostgreSQL text whose = is not byte for byte
+	mayBeJSON        bool // MariaDB's longtext, until markMariaDBJSON has looked
 	labels           []string
 	// probe is a query that takes a value and returns it as the column would store it,
 	// then again without the column's limits. It is empty when fit needs no help.

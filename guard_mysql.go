@@ -113,7 +113,7 @@ const (
 	mysqlTables = `SELECT table_schema, table_name, table_type, (SELECT e.transactions FROM information_schema.engines e WHERE e.engine = t.engine)
 		FROM information_schema.tables t WHERE {tables} ORDER BY table_name`
 	mysqlColumns = `SELECT table_schema, table_name, column_name, data_type, column_type, is_nullable, extra, character_set_name,
-		character_maximum_length, character_octet_length, numeric_precision, numeric_scale, datetime_precision
+		character_maximum_length, character_octet_length, numeric_precision, numeric_scale, datetime_precision, collation_name
 		FROM information_schema.columns WHERE {tables} ORDER BY ordinal_position`
 	mysqlIndexes = `SELECT table_schema, table_name, index_name, column_name, non_unique = 0, index_name = 'PRIMARY'
 		FROM information_schema.statistics WHERE {tables} ORDER BY index_name, seq_in_index`
@@ -148,12 +148,13 @@ func readMySQLCatalog(ctx context.Context, l *link, schema, name string) (*catal
 			return number
 		}
 		c.setMySQLType(row[3], row[7], size(8), size(9), size(10), size(11), size(12))
+		c.mayBeJSON = l.mariadb && c.typeName == "longtext" && row[13] == "utf8mb4_bin"
 		t := found.table(row[0], row[1])
 		t.columns = append(t.columns, c)
 	}
 	rows, err = queryMySQLTables(ctx, l, mysqlIndexes, schema, name)
 	found.addIndexes(rows)
-	if t := found.tables[0]; err == nil && name != "" && l.mariadb && slices.ContainsFunc(t.columns, func(c *column) bool { return c.typeName == "longtext" }) {
+	if t := found.tables[0]; err == nil && name != "" && slices.ContainsFunc(t.columns, func(c *column) bool { return c.mayBeJSON }) {
 		err = markMariaDBJSON(ctx, l, t)
 	}
 	return found, err

@@ -162,7 +162,8 @@ WHERE {tables} ORDER BY i.indexrelid, place`
 func queryPostgresTables(ctx context.Context, l *link, query, schema, name string) ([][]string, error) {
 	condition, argument := "r.oid = pg_catalog.to_regclass($1)", strings.TrimPrefix(l.name(schema)+"."+l.name(name), `"".`)
 	if name == "" {
-		condition, argument = "(n.nspname = $1 OR $1 = '' AND n.nspname !~ '^(pg_|information_schema$)') AND NOT r.relispartition", schema
+		condition, argument = "(n.nspname = $1::text OR $1 = '' AND n.nspname !~ '^(pg_|information_schema$)') AND NOT r.relispartition "+
+			"AND pg_catalog.has_schema_privilege(n.oid, 'USAGE') AND pg_catalog.has_any_column_privilege(r.oid, 'SELECT')", schema
 	}
 	return l.queryTexts(ctx, strings.ReplaceAll(query, "{tables}", condition), argument)
 }

@@ -42,19 +42,43 @@ var (
 	leaseFlag   = flag{"lease-seconds", "N", "how long an exported job stays valid, 15 to 3600 (default 300)"}
 	keyFlag     = flag{"key", "FILE", "your reviewer key (default $COUNTERSIGN_REVIEWER_KEY, or where keygen puts it)"}
 	secretFlag  = flag{"passphrase-env", "NAME", "a variable that holds the key's passphrase"}
+	envFileFlag = flag{"env-file", "FILE", "take unset variables from this file"}
 	namesFlag   = flag{"tool-names", "STYLE", "dot (default), or underscore for clients that reject dots"}
 )
 
-func ledgerFlags(more ...flag) []flag { return append(more, configFlag, storeFlag, jsonFlag) }
+func ledgerFlags(more ...flag) []flag {
+	return append(more, configFlag, storeFlag, envFileFlag, jsonFlag)
+}
 
 func commandTable() []command {
 	listFlags := ledgerFlags(flag{"state", "STATE", "only this state"}, flag{"tenant", "ID", "only this tenant"}, flag{"capability", "NAME", "only this capability"},
 		flag{"object", "KEY", "only this row"}, flag{"since", "WHEN", "only from this date or age on, such as 2027-01-15 or 12h"},
 		flag{"limit", "N", "proposals on a page, up to 10000 (default 50)"}, flag{"after", "ID", "the page after this proposal"})
+	clientFlags := []flag{{"client", "CLIENT", "claude-desktop (default), claude-code, cursor, vscode, codex, generic or generic-stdio"},
+		{"write", "", "merge it into a file, keeping a backup"}, {"destination", "FILE", "that file"}, {"name", "NAME", "the entry's name (default synapsor)"},
+		{"env-file", "FILE", "where the server gets its variables (default: a .env beside the config)"}, {"absolute-paths", "", "paths are always absolute"}, yesFlag, configFlag, storeFlag, jsonFlag}
+	auditFlags := []flag{{"url", "URL", "a Streamable HTTP server"}, {"stdio", "COMMAND", "a server to start"}, {"mcp-config", "FILE", "start every server in a client's JSON config"},
+		{"example", "NAME", "dangerous-db-mcp"}, {"bearer-env", "NAME", "a variable with the URL's token (default SYNAPSOR_MCP_AUDIT_BEARER)"},
+		{"pass-env", "NAME...", "a variable to pass to a server that is started"}, {"timeout-ms", "N", "how long to wait (default 5000)"}, jsonFlag}
+	sqlFlags := []flag{{"source", "NAME", "only this source"}, configFlag, envFileFlag, jsonFlag}
 	return []command{
 		{"demo", "", "Run the whole loop on an embedded database", "demo", writesLocally,
 			[]flag{{"dir", "DIR", "where to make the workspace (default .synapsor/demo)"}, {"force", "", "replace an earlier demo's workspace (also --reset)"},
 				{"quick", "", "print only the result of each step"}}, runDemo},
+
+		{"onboard db", "", "Go from a database to checked tools: inspect, init, doctor and preview", "onboard db --from-env DATABASE_URL", writesLocally, initFlags, runOnboard},
+		{"inspect", "[URL]", "List a database's tables, keys and fields to review, reading no row", "inspect --from-env DATABASE_URL", readsOnly, databaseFlags, runInspect},
+		{"init", "", "Make the tools for a table, or add them to a config", "init --from-env DATABASE_URL --table invoices --mode review --patch-fixed late_fee_cents=0", writesLocally, initFlags, runInit},
+		{"recipes list", "", "List the built-in recipes and read-only starters", "recipes list", readsOnly, []flag{jsonFlag}, runRecipesList},
+		{"recipes show", "RECIPE", "Show a recipe, by its id or its file", "recipes show billing.late_fee_waiver", readsOnly, []flag{jsonFlag}, runRecipesShow},
+		{"recipes init", "RECIPE", "Run init from a recipe", "recipes init billing.late_fee_waiver --from-env DATABASE_URL", writesLocally, specFlags, runRecipesInit},
+		{"doctor", "", "Check all that a first read, proposal and apply will need", "doctor --env-file .env", readsOnly,
+			ledgerFlags(flag{"allow-write-credential", "", "accept a reader that can write"}, flag{"allow-shared-credential", "", "accept one user for reading and writing"},
+				flag{"verbose", "", "list every column"}), runDoctor},
+		{"writeback migration", "", "Print the SQL that creates the receipts table", "writeback migration", readsOnly,
+			append([]flag{{"engine", "ENGINE", "for this engine, with no config"}, {"schema", "NAME", "and this schema"}}, sqlFlags...), runWritebackMigration},
+		{"writeback grants", "", "Print the least grants for the reader and the writer", "writeback grants --create-users", readsOnly,
+			append([]flag{{"reader", "USER", "default: the user in the read URL"}, {"writer", "USER", "default: the user in the write URL"}, {"create-users", "", "create them too"}}, sqlFlags...), runWritebackGrants},
 
 		{"config validate", "", "Report every error in the config", "config validate --config synapsor.runner.json", readsOnly,
 			[]flag{configFlag, jsonFlag}, runConfigValidate},
@@ -64,12 +88,16 @@ func commandTable() []command {
 			[]flag{jsonFlag}, runConfigSchema},
 
 		{"mcp serve", "", "Serve the reviewed tools to an MCP client on stdio", "mcp serve --config synapsor.runner.json", writesLocally,
-			[]flag{{"read-only", "", "hide the proposal tools"}, namesFlag, configFlag, storeFlag}, runServe},
+			[]flag{{"read-only", "", "hide the proposal tools"}, namesFlag, {"env-file", "FILE", "take the read URL and the trusted values, and nothing else, from this file"}, configFlag, storeFlag}, runServe},
+		{"mcp config", "[CLIENT]", "Print or install the entry for an MCP client", "mcp config cursor --write --destination .cursor/mcp.json", writesLocally, clientFlags, runClientConfig},
+		{"mcp configure", "", "The same, with --client", "mcp configure --client vscode", writesLocally, clientFlags, runClientConfig},
+		{"mcp audit", "[TARGET]", "The same as audit", "mcp audit tools.json", readsOnly, auditFlags, runAudit},
+		{"audit", "[TARGET]", "Find risky tools in a tools list, a config, a URL or stdio:COMMAND, without calling any", "audit synapsor.runner.json", readsOnly, auditFlags, runAudit},
 		{"tools preview", "", "Show what the model sees, and check the boundary", "tools preview", readsOnly,
 			ledgerFlags(namesFlag), runToolsPreview},
 		{"propose", "CAPABILITY", "Call a tool as the model would", `propose billing.propose_late_fee_waiver --json '{"invoice_id": "INV-3001", "reason": "goodwill"}'`, writesLocally,
 			[]flag{{"json", "OBJECT", "the arguments; also prints the result as JSON"}, {"input", "FILE", "a file that holds the arguments"},
-				{"sample", "", "use made-up arguments"}, configFlag, storeFlag}, runPropose},
+				{"sample", "", "use made-up arguments"}, configFlag, storeFlag, envFileFlag}, runPropose},
 
 		{"proposals list", "", "List proposals, newest first", "proposals list --state pending_review", readsOnly,
 			listFlags, runProposalsList},
@@ -79,7 +107,7 @@ func commandTable() []command {
 		{"proposals reject", "ID", "Reject a proposal", `proposals reject latest --reason "fee is correct"`, writesLocally,
 			ledgerFlags(actorFlag, flag{"reason", "TEXT", "why (required); the agent can read it"}, yesFlag), runReject},
 		{"proposals review", "", "Step through the queue in a terminal", "proposals review", writesLocally,
-			[]flag{actorFlag, keyFlag, secretFlag, {"tenant", "ID", "only this tenant"}, {"capability", "NAME", "only this capability"}, configFlag, storeFlag}, runReview},
+			[]flag{actorFlag, keyFlag, secretFlag, {"tenant", "ID", "only this tenant"}, {"capability", "NAME", "only this capability"}, configFlag, storeFlag, envFileFlag}, runReview},
 		{"proposals cancel", "ID", "Withdraw a proposal that has not been applied", "proposals cancel latest", writesLocally,
 			ledgerFlags(actorFlag, flag{"reason", "TEXT", "why; the agent can read it"}, yesFlag), runCancel},
 		{"proposals auto-approve", "[ID]", "Approve what a capability's policy allows", "proposals auto-approve", writesLocally,
@@ -98,7 +126,7 @@ func commandTable() []command {
 		{"revert", "ID", "Propose to restore the values that an applied change replaced", "revert latest --actor sam", writesLocally,
 			ledgerFlags(actorFlag), runRevert},
 		{"handler test", "[NAME]", "Call a capability's or an executor's handler, and say what is wrong with its reply", "handler test", writesToSource,
-			[]flag{{"request", "FILE", "send this in place of the dry-run sample; a real one is sent twice"}, {"print-request", "", "only print the sample"}, configFlag, jsonFlag}, runHandlerTest},
+			[]flag{{"request", "FILE", "send this in place of the dry-run sample; a real one is sent twice"}, {"print-request", "", "only print the sample"}, configFlag, envFileFlag, jsonFlag}, runHandlerTest},
 		{"reviewers keygen", "[NAME]", "Make a reviewer's signing key", "reviewers keygen dana --role billing_lead --passphrase", writesLocally,
 			[]flag{{"name", "NAME", "the reviewer (default $USER)"}, {"role", "ROLE...", "a role that they hold"}, {"output", "FILE", "where the private key goes (default: your config folder)"},
 				{"passphrase", "", "ask for a passphrase"}, secretFlag, jsonFlag}, runKeygen},

@@ -14,7 +14,7 @@ import (
 // flag takes a value when it has a placeholder. One that ends in "..." may be repeated.
 type flag struct{ name, placeholder, help string }
 
-var flagAliases = map[string]string{"out": "output", "reset": "force", "h": "help", "y": "yes"}
+var flagAliases = map[string]string{"out": "output", "reset": "force", "database-url-env": "from-env", "h": "help", "y": "yes"}
 
 // invocation is one run of a command.
 type invocation struct {
@@ -157,7 +157,10 @@ func runCommandLine(ctx context.Context, args []string) int {
 	case inv.has("help"):
 		err = inv.commandHelp()
 	case err == nil:
-		if err = inv.checkOperands(); err == nil {
+		if err = inv.checkOperands(); err == nil && inv.has("env-file") && slices.Contains(inv.command.flags, envFileFlag) {
+			err = loadEnvFile(inv.value("env-file"), nil)
+		}
+		if err == nil {
 			err = inv.command.run(inv)
 		}
 	}

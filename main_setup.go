@@ -3,8 +3,6 @@ package main
 import (
 	"fmt"
 	"os"
-	"path/filepath"
-	"strings"
 )
 
 func runDemo(inv *invocation) error {
@@ -27,7 +25,7 @@ func runDemo(inv *invocation) error {
 		}
 	}
 	program := shellWord(os.Args[0])
-	if strings.Contains(program, "go-build") && filepath.Base(program) == productName { // a binary that `go run` made, and may delete
+	if isTemporaryBuild(os.Args[0]) {
 		program = "go run ."
 	}
 	inv.say("\nThe workspace is in %s. Try these next:\n", dir)

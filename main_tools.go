@@ -73,6 +73,12 @@ func runServe(inv *invocation) error {
 	if err != nil {
 		return err
 	}
+	// The file may be shared with apply, so only the server's own variables are taken from it.
+	if inv.has("env-file") {
+		if err := loadEnvFile(inv.value("env-file"), cfg.serverVariables()); err != nil {
+			return err
+		}
+	}
 	if inv.has("read-only") {
 		cfg.Mode = modeReadOnly
 	}
@@ -108,9 +114,7 @@ func runToolsPreview(inv *invocation) error {
 	if inv.has("json") {
 		inv.printJSON(preview)
 	} else {
-		for i, tool := range cfg.toolDefinitions(false) {
-			inv.printTool(preview.Exposed[i], tool, cfg.capability(tool.Name))
-		}
+		inv.printTools(cfg, preview.Exposed)
 		inv.say("Never offered: %s.\n", joinNames(preview.Withheld))
 		inv.printChecks(preview.Checks)
 	}
@@ -125,6 +129,15 @@ func (c *console) mark(ok bool) painted {
 		return c.paint(green, "ok  ")
 	}
 	return c.paint(red, "FAIL")
+}
+
+// printTools shows the tools that have these names, in either spelling.
+func (c *console) printTools(cfg *config, names []string) {
+	for _, tool := range cfg.toolDefinitions(false) {
+		if at := slices.IndexFunc(names, func(name string) bool { return name == tool.Name || name == underscoreName(tool.Name) }); at >= 0 {
+			c.printTool(names[at], tool, cfg.capability(tool.Name))
+		}
+	}
 }
 
 func (c *console) printTool(name string, tool toolDefinition, capability *capability) {

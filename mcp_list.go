@@ -16,12 +16,14 @@ type toolDefinition struct {
 		Required   []string                  `json:"required,omitempty"`
 		Others     bool                      `json:"additionalProperties"`
 	} `json:"inputSchema"`
-	Annotations struct {
+	OutputSchema argumentSchema `json:"outputSchema"`
+	Annotations  struct {
 		ReadOnly    bool `json:"readOnlyHint"`
 		Destructive bool `json:"destructiveHint"`
 		Idempotent  bool `json:"idempotentHint"`
 		OpenWorld   bool `json:"openWorldHint"`
 	} `json:"annotations"`
+	Example cells `json:"example,omitempty"` // for reviewers and test tools
 }
 
 type argumentSchema struct {
@@ -46,6 +48,7 @@ func (cfg *config) toolDefinitions(underscores bool) []toolDefinition {
 			tool.Name = underscoreName(c.Name)
 		}
 		tool.Annotations.ReadOnly, tool.Annotations.Idempotent = !c.proposes(), true
+		tool.OutputSchema.Type, tool.Example = "object", c.sampleArguments()
 		schema := &tool.InputSchema
 		schema.Type, schema.Properties = "object", map[string]argumentSchema{}
 		for _, name := range uniqueNames(c.Lookup.IDFromArg, sortedKeys(c.Args)) {
@@ -65,11 +68,11 @@ func (c *capability) describe(mode string) string {
 	if !c.proposes() {
 		return "Read one " + object + "."
 	}
-	outcome := "Nothing changes until it is reviewed and approved."
+	outcome := ", for review."
 	if mode == modeShadow {
-		outcome = "The proposal is recorded and never applied."
+		outcome = ". It is never applied."
 	}
-	return "Propose new " + joinNames(sortedKeys(c.Patch)) + " for one " + object + ". " + outcome
+	return "Propose new " + joinNames(sortedKeys(c.Patch)) + " for one " + object + outcome
 }
 
 // checkBoundary searches the tool list, as the model would get it, for what must not be there.

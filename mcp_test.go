@@ -44,8 +44,8 @@ func TestToolList(t *testing.T) {
 		w.fee["args"].(object)["value"] = object{"type": "number", "description": "In cents.", "minimum": 0, "enum": []int{0, 5}, "required": false}
 		tools := w.session("READ_URL=", "SYNAPSOR_TENANT_ID=", "mcp", "serve", "--tool-names", "underscore").request("tools/list", nil).get("result").get("tools")
 		equal(w, "tool", text(tools.items[1]), `{"name":"app_fee","description":"Set the fee.","inputSchema":{"type":"object","properties":{"id":{"type":"string"},`+
-			`"value":{"type":"number","description":"In cents.","enum":[0,5],"minimum":0}},"required":["id"],"additionalProperties":false},`+
-			`"annotations":{"readOnlyHint":false,"destructiveHint":false,"idempotentHint":true,"openWorldHint":false}}`)
+			`"value":{"type":"number","description":"In cents.","enum":[0,5],"minimum":0}},"required":["id"],"additionalProperties":false},"outputSchema":{"type":"object"},`+
+			`"annotations":{"readOnlyHint":false,"destructiveHint":false,"idempotentHint":true,"openWorldHint":false},"example":{"id":"1","value":0}}`)
 
 		s := w.session("mcp", "serve", "--read-only")
 		equal(w, "read-only tools", len(s.request("tools/list", nil).get("result").get("tools").items), 1)

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os/exec"
@@ -20,23 +21,44 @@ type mcpClient struct {
 	nextID int
 }
 
-// startMCPClient starts the server and completes the handshake. Ending ctx kills it.
-func startMCPClient(ctx context.Context, argv, env []string) (*mcpClient, error) {
+const (
+	clientInfo      = `{"name":"` + productName + `","version":"` + productVersion + `"}`
+	handshakeParams = `{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":` + clientInfo + `}`
+)
+
+// spawnMCPClient starts the server. Ending ctx kills it, and whatever it has started.
+func spawnMCPClient(ctx context.Context, argv, env []string) (*mcpClient, error) {
 	c := &mcpClient{child: exec.CommandContext(ctx, argv[0], argv[1:]...), stderr: cappedBuffer{limit: 2000}}
-	c.child.Env, c.child.Stderr, c.child.WaitDelay = env, &c.stderr, time.Second
+	c.child.Env, c.child.Stderr, c.child.WaitDelay, c.child.SysProcAttr = env, &c.stderr, time.Second, ownProcessGroup()
+	c.child.Cancel = c.kill
 	stdin, _ := c.child.StdinPipe() // these fail only when Start does too
 	stdout, _ := c.child.StdoutPipe()
 	if err := c.child.Start(); err != nil {
 		return nil, errServer.because("%v", err)
 	}
 	c.stdin, c.stdout = stdin, bufio.NewReaderSize(stdout, 256<<10)
-	_, err := c.request("initialize", `{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"`+productName+`","version":"`+productVersion+`"}}`)
+	context.AfterFunc(ctx, func() { stdout.Close() }) // a process that left the group may still hold the pipe
+	return c, nil
+}
+
+func (c *mcpClient) kill() error { return endProcessGroup(c.child.Process, true) }
+
+func (c *mcpClient) handshake() error {
+	_, err := c.request("initialize", handshakeParams)
 	if err == nil {
-		_, err = io.WriteString(stdin, `{"jsonrpc":"2.0","method":"notifications/initialized"}`+"\n")
+		io.WriteString(c.stdin, `{"jsonrpc":"2.0","method":"notifications/initialized"}`+"\n") // a server that has gone shows in the next request
 	}
+	return err
+}
+
+// startMCPClient also completes the handshake, and on failure says what the server said.
+func startMCPClient(ctx context.Context, argv, env []string) (*mcpClient, error) {
+	c, err := spawnMCPClient(ctx, argv, env)
 	if err != nil {
+		return nil, err
+	} else if err := c.handshake(); err != nil {
 		c.close()
-		return nil, errServer.because("%s %s", asFault(err).detail, strings.TrimSpace(c.stderr.String()))
+		return nil, errServer.because("%s. %s", asFault(err).detail, strings.TrimSpace(c.stderr.String()))
 	}
 	return c, nil
 }
@@ -44,26 +66,32 @@ func startMCPClient(ctx context.Context, argv, env []string) (*mcpClient, error)
 // request sends one request, and returns its result.
 func (c *mcpClient) request(method, params string) (jsonValue, error) {
 	c.nextID++
-	if _, err := fmt.Fprintf(c.stdin, `{"jsonrpc":"2.0","id":%d,"method":%q,"params":%s}`+"\n", c.nextID, method, params); err != nil {
-		return jsonValue{}, errServer.because("it has stopped.")
-	}
+	fmt.Fprintf(c.stdin, `{"jsonrpc":"2.0","id":%d,"method":%q,"params":%s}`+"\n", c.nextID, method, params)
 	for {
 		line, tooLong, err := readLine(c.stdout)
 		if tooLong {
-			return jsonValue{}, errServer.because("its reply is over the size limit of 4 MiB.")
+			return jsonValue{}, errServer.because("its reply is over the size limit of 4 MiB")
 		} else if err != nil {
-			return jsonValue{}, errServer.because("it stopped before answering %s.", method)
+			return jsonValue{}, errServer.because("it stopped before answering %s", method)
+		} else if result, err := resultOf(method, c.nextID, line); !errors.Is(err, errNotTheReply) {
+			return result, err
 		}
-		// Anything else is a notification, or a line of a careless server's log.
-		reply, _ := parseJSON(line)
-		if reply.get("id").text != fmt.Sprint(c.nextID) || reply.member("method") != nil {
-			continue
-		}
-		if refusal := reply.member("error"); refusal != nil {
-			return jsonValue{}, errServer.because("it refused %s: %s.", method, refusal.get("message").text)
-		}
-		return reply.get("result"), nil
 	}
+}
+
+// errNotTheReply marks a notification, or a line of a careless server's log.
+var errNotTheReply = errors.New("not the reply")
+
+func resultOf(method string, id int, message []byte) (jsonValue, error) {
+	reply, err := parseJSON(message)
+	if reply.get("id").text != fmt.Sprint(id) || reply.member("method") != nil {
+		return jsonValue{}, errNotTheReply
+	} else if err != nil {
+		return jsonValue{}, errServer.because("its answer to %s is unclear: %v", method, err)
+	} else if refusal := reply.member("error"); refusal != nil {
+		return jsonValue{}, errServer.because("it refused %s with error %s", method, quoteName(refusal.get("code").text))
+	}
+	return reply.get("result"), nil
 }
 
 // callTool returns a tool's structured result, which says so if the call was refused.
@@ -75,7 +103,7 @@ func (c *mcpClient) callTool(name, arguments string) (jsonValue, error) {
 // close ends the server's input, and the server too if it does not then leave.
 func (c *mcpClient) close() error {
 	c.stdin.Close()
-	defer time.AfterFunc(5*time.Second, func() { c.child.Process.Kill() }).Stop()
+	defer time.AfterFunc(2*time.Second, func() { c.kill() }).Stop()
 	return c.child.Wait()
 }
 

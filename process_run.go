@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -25,6 +26,7 @@ const (
 type exchange struct {
 	delivered bool // false only if the other side certainly never got the input
 	status    int  // the exit status (-1 after a signal), or the HTTP status
+	header    http.Header
 	output    []byte
 	stderr    string
 	err       error // why there is no whole answer; it holds no URL or argument
@@ -73,7 +75,7 @@ func runCommand(ctx context.Context, argv, env []string, input []byte, timeout t
 
 // callEndpoint makes one attempt on a new connection, with no proxy, and follows no redirect.
 // On a reused connection, net/http would send a request that has an idempotency key again by itself.
-func callEndpoint(ctx context.Context, method string, to *url.URL, header http.Header, body []byte, timeout time.Duration) exchange {
+func callEndpoint(ctx context.Context, method string, to *url.URL, header http.Header, body []byte, timeout time.Duration, limit int) exchange {
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, errTooSlow)
 	defer cancel()
 	var connected atomic.Bool
@@ -91,8 +93,8 @@ func callEndpoint(ctx context.Context, method string, to *url.URL, header http.H
 	response, err := client.Do(request)
 	if err == nil {
 		defer response.Body.Close()
-		result.status = response.StatusCode
-		result.output, err = io.ReadAll(io.LimitReader(response.Body, maxReplyBytes+1))
+		result.status, result.header = response.StatusCode, response.Header
+		result.output, err = io.ReadAll(io.LimitReader(response.Body, int64(limit)+1))
 	}
 	_, isNetwork := errors.AsType[*net.OpError](err)
 	switch result.delivered = connected.Load(); {
@@ -102,8 +104,8 @@ func callEndpoint(ctx context.Context, method string, to *url.URL, header http.H
 		result.err = cmp.Or(errors.Unwrap(err), err) // the outer error quotes the URL
 	case err != nil: // which may quote what it sent
 		result.err = errors.New("broke off its answer")
-	case len(result.output) > maxReplyBytes:
-		result.err = errReplyTooBig
+	case len(result.output) > limit:
+		result.err = fmt.Errorf("sent a reply over the limit of %d MiB", limit>>20)
 	}
 	return result
 }

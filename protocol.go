@@ -44,11 +44,13 @@ type columnValue struct {
 // rowKey is a primary key: one object in JSON, or a list of them when it is composite.
 type rowKey []columnValue
 
-func (k rowKey) MarshalJSON() ([]byte, error) {
-	if len(k) == 1 {
-		return marshal(k[0]), nil
+func (k rowKey) MarshalJSON() ([]byte, error) { return marshalOneOrMany(k), nil }
+
+func marshalOneOrMany[T any](list []T) []byte {
+	if len(list) == 1 {
+		return marshal(list[0])
 	}
-	return marshal([]columnValue(k)), nil
+	return marshal(list)
 }
 
 func (k *rowKey) UnmarshalJSON(data []byte) error {

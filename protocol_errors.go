@@ -41,11 +41,14 @@ var (
 	errServer       = define("MCP_SERVER_FAILED", exitFailed, final, "the MCP server did not answer as it should", "Run the server's command by itself to see why.")
 	errCheckFailed  = define("CHECK_FAILED", exitFailed, final, "a check failed", "Correct what the report names, and run the command again.")
 
-	errConfigMissing = define("CONFIG_NOT_FOUND", exitFailed, final, "there is no config", "Name one with --config, or run `countersign demo` to get a working example.")
+	errConfigMissing = define("CONFIG_NOT_FOUND", exitFailed, final, "there is no config", "Name one with --config, make one with `countersign onboard db`, or try `countersign demo`.")
 	errConfigInvalid = define("CONFIG_INVALID", exitFailed, final, "the config is not valid", "Run `countersign config validate` and correct what it lists.")
 	errConfigChanged = define("CONFIG_MISMATCH", exitFailed, final, "today's config does not allow this change", "Restore the config, or have the change proposed again.")
 	errNoBinding     = define("TRUSTED_BINDING_MISSING", exitFailed, final, "the server was started without a usable tenant, principal or other trusted value", "Set the variable to a real value in the server's environment.")
 	errNoProvider    = define("TRUSTED_CONTEXT_UNSUPPORTED", exitFailed, final, "this context provider does not work over stdio", "Use the environment provider.")
+	errSetup         = define("SETUP_INVALID", exitFailed, final, "those choices do not make a config", "Correct them; --help lists the flags, and docs/onboarding.md describes the files.")
+	errCanWrite      = define("READ_CREDENTIAL_CAN_WRITE", exitFailed, final, "the agent's credential is not read-only, so nothing was saved", "Run this again with the reader's URL, or add --allow-write-credential for a disposable database.")
+	errUnmergeable   = define("CLIENT_CONFIG_UNREADABLE", exitFailed, final, "the client's file could not be parsed, so it was left as it is", "Correct it, or paste in what this command prints without --write.")
 
 	errToolNotFound   = define("MCP_TOOL_NOT_FOUND", exitFailed, final, "there is no such tool", "List the tools with `countersign tools preview`.")
 	errProposalsOff   = define("PROPOSALS_DISABLED", exitFailed, final, "this server is read-only and takes no proposals", `Set "mode" to "review" or "shadow", and drop --read-only.`)
@@ -165,6 +168,13 @@ func asFault(err error) *fault {
 		return f
 	}
 	return errInternal.because("%v", err)
+}
+
+func fileFault(err error) error {
+	if err == nil {
+		return nil
+	}
+	return errFile.because("%v", err)
 }
 
 func isAny(err error, kinds ...*fault) bool {

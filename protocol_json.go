@@ -59,6 +59,20 @@ func (v jsonValue) get(name string) jsonValue {
 	return jsonValue{}
 }
 
+// ensure returns an object's member, adding an empty one of that kind if need be.
+func (v *jsonValue) ensure(name string, kind jsonKind) *jsonValue {
+	if v.member(name) == nil {
+		v.items = append(v.items, jsonValue{scalar: scalar{kind: kind}, name: name})
+	}
+	return v.member(name)
+}
+
+// set keeps a member's place.
+func (v *jsonValue) set(name string, value jsonValue) {
+	value.name = name
+	*v.ensure(name, jsonNull) = value
+}
+
 // without returns a copy of an object that lacks the named members.
 func (v jsonValue) without(names ...string) jsonValue {
 	v.items = slices.DeleteFunc(slices.Clone(v.items), func(m jsonValue) bool { return slices.Contains(names, m.name) })

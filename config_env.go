@@ -1,0 +1,50 @@
+package main
+
+import (
+	"os"
+	"regexp"
+	"strings"
+)
+
+// envEntry is NAME=value, NAME='as written' or NAME="with \" and \\", with an optional export before it and a comment after it.
+var envEntry = regexp.MustCompile(`^(?:export[ \t]+)?([A-Za-z_][\w.-]*)[ \t]*=[ \t]*(?:'([^']*)'|"((?s:\\.|[^"\\])*)"|([^\s'"#](?:[^\n]*?[^\s])??)?)(?:[ \t]+#[^\n]*)?[ \t]*(?:\n|$)`)
+
+// parseEnvFile expands nothing. On an error it gives the line's number, and never the line.
+func parseEnvFile(text string) (values map[string]string, badLine int) {
+	values, text = map[string]string{}, strings.ReplaceAll(text, "\r\n", "\n")
+	unescape := strings.NewReplacer(`\"`, `"`, `\\`, `\`, `\n`, "\n", `\$`, "$")
+	for rest := text; ; {
+		if rest = strings.TrimLeft(rest, " \t\n"); rest == "" {
+			return values, 0
+		} else if rest[0] == '#' {
+			_, rest, _ = strings.Cut(rest, "\n")
+			continue
+		}
+		entry := envEntry.FindStringSubmatch(rest)
+		if entry == nil || strings.ContainsAny(entry[0], "\x00\r") {
+			return nil, 1 + strings.Count(text[:len(text)-len(rest)], "\n")
+		}
+		values[entry[1]], rest = entry[2]+unescape.Replace(entry[3])+entry[4], rest[len(entry[0]):]
+	}
+}
+
+// loadEnvFile sets the wanted variables, or with nil all of them. A usable value in the environment wins.
+func loadEnvFile(path string, wanted []string) error {
+	data, err := readFile(path)
+	if err != nil {
+		return errFile.because("%v", err)
+	}
+	values, badLine := parseEnvFile(string(data))
+	if badLine > 0 {
+		return errFile.because("line %d of %s is not NAME=value in UTF-8, or has an open quote", badLine, path)
+	}
+	if wanted == nil {
+		wanted = sortedKeys(values)
+	}
+	for _, name := range wanted {
+		if value, listed := values[name]; listed && !usableBinding(os.Getenv(name)) {
+			os.Setenv(name, value)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,176 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+)
+
+// This file tries out a writer without changing anything, and writes the SQL that sets one up.
+
+// rehearse runs work in a transaction that is always rolled back, on a connection of its own.
+func (w *writer) rehearse(ctx context.Context, schema string, before, work func(*rowWrite) error) error {
+	l, err := openLink(ctx, w.at, w.timeout, true)
+	if err != nil {
+		return err
+	}
+	defer l.close()
+	id := "doctor_" + randomHex(8)
+	job := &writebackJob{WritebackJobID: id, ProposalID: id, IdempotencyKey: id, Target: rowTarget{Schema: schema}}
+	tx := &rowWrite{link: l, writeDialect: writeDialects[l.engine], rowChange: rowChange{job: job, dryRun: true, receipts: receiptsTableName}}
+	if err := before(tx); err != nil {
+		return err
+	} else if err := tx.beginTransaction(ctx); err != nil {
+		return err
+	}
+	defer tx.exec(context.WithoutCancel(ctx), "ROLLBACK")
+	return work(tx)
+}
+
+// tryReceipt inserts a receipt. It returns the table's name, or "" if the first apply will create it.
+func (w *writer) tryReceipt(ctx context.Context, schema string) (name string, err error) {
+	err = w.rehearse(ctx, schema, func(tx *rowWrite) error {
+		name, err = tx.receiptsTable(ctx)
+		return err
+	}, func(tx *rowWrite) error {
+		if name == "" && tx.engine == engineMySQL {
+			// Creating a table gives no rights on it here. MySQL checks the grant before it looks for the table.
+			name = tx.name(schema) + "." + receiptsTableName
+			defer func() { name = "" }()
+			if _, err := tx.query(ctx, "SELECT 1 FROM "+name); errors.Is(err, errDenied) {
+				return errDenied.because("SELECT and INSERT on %s", name)
+			} else if _, err := tx.claimReceipt(ctx, name); !errors.Is(err, errNoReceipts) {
+				return err
+			}
+			return nil
+		}
+		if _, err := tx.claimReceipt(ctx, name); err != nil || name == "" {
+			return err
+		}
+		_, err := tx.claimReceipt(ctx, name) // a repeat has to read the receipt too
+		return err
+	})
+	return name, err
+}
+
+// tryUpdate runs the statements of an apply on no row, and checks the version column on one.
+func (w *writer) tryUpdate(ctx context.Context, c *capability) error {
+	return w.rehearse(ctx, c.Target.Schema, func(tx *rowWrite) (err error) {
+		if tx.plan, err = tx.planRow(ctx, c.Target.Schema, c.Target.Table, nil, c.columnsLocked()); err == nil && !tx.plan.table.canRollBack {
+			return errNoRollback
+		}
+		return err
+	}, func(tx *rowWrite) error {
+		plan, target := tx.plan, tx.tableName(tx.plan.table)
+		if _, err := tx.query(ctx, plan.prefix+" WHERE 1 = 0"+tx.lock); err != nil {
+			return asFault(err).because("SELECT, and UPDATE of some column, on %s", target)
+		}
+		for _, name := range c.columnsWritten() {
+			if plan.column(name).generated {
+				continue
+			} else if _, err := tx.exec(ctx, fmt.Sprintf("UPDATE %s SET %s = %[2]s WHERE 1 = 0", target, tx.name(name))); err != nil {
+				return asFault(err).because("UPDATE of %s on %s (%s)", name, target, asFault(err).detail)
+			}
+		}
+		return cmp.Or(tx.tryPolicies(ctx), tx.tryVersion(ctx, c))
+	})
+}
+
+func (w *rowWrite) tryPolicies(ctx context.Context) error {
+	if !w.plan.table.rowSecurity {
+		return nil
+	}
+	commands, err := w.queryTexts(ctx, `SELECT pg_catalog.string_agg(p.polcmd::text, '') FROM pg_catalog.pg_policy p
+		WHERE p.polrelid = pg_catalog.to_regclass($1) AND p.polpermissive
+		AND EXISTS (SELECT FROM pg_catalog.unnest(p.polroles) role WHERE role = 0 OR pg_catalog.pg_has_role(role, 'USAGE'))`, w.tableName(w.plan.table))
+	if err == nil && !(strings.ContainsAny(commands[0][0], "r*") && strings.ContainsAny(commands[0][0], "w*")) {
+		return errHiddenByPolicy.because("row security is on, and the writer lacks a SELECT or an UPDATE policy")
+	}
+	return err
+}
+
+// tryVersion looks at one stored version, since a text column may hold times, counters or neither.
+func (w *rowWrite) tryVersion(ctx context.Context, c *capability) error {
+	name := c.ConflictGuard.Column
+	if name == "" || !c.advancesVersion() || w.plan.column(name).generated {
+		return nil
+	}
+	version := w.plan.column(name)
+	sample, err := w.query(ctx, fmt.Sprintf("SELECT %s FROM %s WHERE %s IS NOT NULL LIMIT 1", w.selection(version, w.name(name)), w.tableName(w.plan.table), w.name(name)))
+	if err != nil || len(sample.rows) == 0 && version.kind == kindText {
+		return err
+	}
+	if version.nextVersion(append(sample.rows, []driver.Value{nil})[0][0], time.Now()) == nil {
+		return errVersionStuck.because("%s is a %s, whose values have no order", name, version.typeName)
+	}
+	return nil
+}
+
+// columnsLocked are those that the writer reads.
+func (c *capability) columnsLocked() []string {
+	scope, _ := c.scopeFor(identity{}).split()
+	return uniqueNames(c.Target.PrimaryKey, scope, c.guardedColumns(sortedKeys(c.Patch)))
+}
+
+func (c *capability) columnsWritten() []string {
+	if c.ConflictGuard.Column == "" || !c.advancesVersion() {
+		return sortedKeys(c.Patch)
+	}
+	return uniqueNames(sortedKeys(c.Patch), []string{c.ConflictGuard.Column})
+}
+
+// writtenSchemas lists the schemas in which a source's SQL capabilities write, each of which gets its receipts beside it.
+func (cfg *config) writtenSchemas(source string) (schemas []string) {
+	for i := range cfg.Capabilities {
+		if c := &cfg.Capabilities[i]; c.Source == source && c.proposes() && cfg.executorFor(c).Type == executorSQL {
+			schemas = append(schemas, c.Target.Schema)
+		}
+	}
+	return uniqueNames(schemas)
+}
+
+func receiptsDDL(engine, schema string) string {
+	return "CREATE TABLE IF NOT EXISTS " + strings.TrimPrefix(dialectFor(engine).name(schema)+".", dialectFor(engine).name("")+".") + receiptsTableName + " " + writeDialects[engine].receiptColumns + ";"
+}
+
+// grantsSQL gives a reader and a writer just the columns that the source's capabilities use.
+func (cfg *config) grantsSQL(source, reader, writer string, createUsers bool) (statements []string) {
+	engine := cfg.Sources[source].Engine
+	d, schemas := dialectFor(engine), cfg.writtenSchemas(source)
+	if engine == engineSQLite {
+		return []string{"-- SQLite has no users. Let the MCP server's account read the file, and only the account that runs apply write it and its folder."}
+	}
+	users := []string{d.name(reader), d.name(writer)}[:1+min(len(schemas), 1)]
+	if createUsers {
+		statements = append(statements, "-- Replace each CHANGE_ME with a password of its own.")
+		for _, user := range users {
+			statements = append(statements, fmt.Sprintf(map[string]string{enginePostgres: "CREATE ROLE %s LOGIN PASSWORD 'CHANGE_ME';", engineMySQL: "CREATE USER %s IDENTIFIED BY 'CHANGE_ME';"}[engine], user))
+		}
+	}
+	columns := func(names []string) string {
+		return "(" + d.quote + strings.Join(names, d.quote+", "+d.quote) + d.quote + ")" // these are plain identifiers
+	}
+	for i := range cfg.Capabilities {
+		c := &cfg.Capabilities[i]
+		if c.Source != source {
+			continue
+		}
+		target := d.name(c.Target.Schema) + "." + d.name(c.Target.Table)
+		scope, _ := c.scopeFor(identity{}).split()
+		if engine == enginePostgres {
+			statements = append(statements, fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s;", d.name(c.Target.Schema), joinNames(users)))
+		}
+		statements = append(statements, fmt.Sprintf("GRANT SELECT %s ON %s TO %s;", columns(uniqueNames(c.columnsRead(), c.Target.PrimaryKey, scope)), target, users[0]))
+		if c.proposes() && cfg.executorFor(c).Type == executorSQL {
+			statements = append(statements, fmt.Sprintf("GRANT SELECT %s, UPDATE %s ON %s TO %s;", columns(c.columnsLocked()), columns(c.columnsWritten()), target, users[1]))
+		}
+	}
+	for _, schema := range schemas {
+		statements = append(statements, receiptsDDL(engine, schema), fmt.Sprintf("GRANT SELECT, INSERT ON %s.%s TO %s;", d.name(schema), receiptsTableName, users[1]))
+	}
+	return uniqueNames(statements)
+}

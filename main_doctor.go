@@ -1,0 +1,234 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"io/fs"
+	"net/url"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+// This file holds the commands that check a set-up, or print what it still needs.
+
+const defaultReader, defaultWriter = "countersign_reader", "countersign_writer"
+
+func (inv *invocation) examine(configPath string) *doctor {
+	d := &doctor{ctx: inv.ctx, allowShared: inv.has("allow-shared-credential"), allowWrite: inv.has("allow-write-credential")}
+	d.allowShared = d.allowShared || d.allowWrite && inv.command.name != "doctor" // onboarding was told that the database is disposable
+	d.ConfigPath = configPath
+	d.examine(inv.storePath)
+	return d
+}
+
+// printDoctor sums up the columns that pass, unless asked for all.
+func (inv *invocation) printDoctor(d *doctor) {
+	columns := 0
+	for _, check := range d.Checks {
+		if check.Level == levelPass && strings.Contains(check.Name, ":column:") && !inv.has("verbose") {
+			columns++
+			continue
+		}
+		mark := inv.mark(check.OK)
+		if check.Level == levelWarn {
+			mark = inv.paint(yellow, "warn")
+		}
+		if inv.say("%s  %s: %s", mark, check.Name, check.Message); check.Fix != "" {
+			inv.say("      %s", check.Fix)
+		}
+	}
+	if columns > 0 {
+		inv.say("%s  %s", inv.mark(true), plural(columns, "column check"))
+	}
+	inv.say("")
+	for _, source := range d.Sources {
+		inv.say("%s is %s", source.Name, inv.paint(bold, source.State))
+	}
+}
+
+func runDoctor(inv *invocation) error {
+	d := inv.examine(inv.configPath())
+	if inv.has("json") {
+		inv.printJSON(d.doctorReport)
+	} else {
+		inv.printDoctor(d)
+	}
+	if !d.OK {
+		return reported{errCheckFailed.saying("%s failed", plural(d.failures, "check")).advising("Follow the fix under each, and run doctor again.")}
+	}
+	return nil
+}
+
+// printSQL prints statements for each of the config's sources, or for the one that --source names.
+func (inv *invocation) printSQL(statementsFor func(cfg *config, source string) []string) error {
+	cfg, err := loadConfig(inv.configPath())
+	if err != nil {
+		return err
+	}
+	sources, all := sortedKeys(cfg.Sources), map[string][]string{}
+	if inv.has("source") {
+		if sources[0], err = inv.choice("source", sources...); err != nil {
+			return err
+		}
+		sources = sources[:1]
+	}
+	for _, source := range sources {
+		if all[source] = append([]string{}, statementsFor(cfg, source)...); !inv.has("json") {
+			inv.say("-- For the source %s", source)
+			for _, statement := range all[source] {
+				inv.say("%s", statement)
+			}
+		}
+	}
+	if inv.has("json") {
+		inv.printJSON(map[string]any{"sql": all})
+	}
+	return nil
+}
+
+func runWritebackMigration(inv *invocation) error {
+	if engine, err := inv.engine(); err != nil {
+		return err
+	} else if statement := receiptsDDL(engine, inv.value("schema")); engine != "" && inv.has("json") {
+		inv.printJSON(map[string]any{"sql": map[string][]string{engine: {statement}}})
+		return nil
+	} else if engine != "" {
+		inv.say("%s", statement)
+		return nil
+	}
+	return inv.printSQL(func(cfg *config, source string) (statements []string) {
+		for _, schema := range cfg.writtenSchemas(source) {
+			statements = append(statements, receiptsDDL(cfg.Sources[source].Engine, schema))
+		}
+		return statements
+	})
+}
+
+func runWritebackGrants(inv *invocation) error {
+	return inv.printSQL(func(cfg *config, source string) []string {
+		user := func(variable string) string {
+			if at, err := addressFromEnv(variable, "", cfg.dir); err == nil && !inv.has("create-users") {
+				return at.user
+			}
+			return ""
+		}
+		return cfg.grantsSQL(source, inv.value("reader", user(cfg.Sources[source].ReadURLEnv), defaultReader),
+			inv.value("writer", user(cfg.Sources[source].WriteURLEnv), defaultWriter), inv.has("create-users"))
+	})
+}
+
+func runClientConfig(inv *invocation) error {
+	var names []string
+	for _, client := range mcpClients {
+		names = append(names, client.name)
+	}
+	wanted, name := inv.value("client", append(inv.operands, "claude-desktop")...), inv.value("name", serverEntryName)
+	switch {
+	case !slices.Contains(names, wanted):
+		return errUsage.saying("the client must be one of %s%s", joinNames(names), suggestion(wanted, names))
+	case inv.has("write") != inv.has("destination"):
+		return errUsage.saying("--write and --destination go together")
+	case !isIdentifier(strings.ReplaceAll(name, "-", "_")):
+		return errUsage.saying("--name takes letters, digits, _ and -")
+	}
+	cfg, err := loadConfig(inv.configPath())
+	if err != nil {
+		return err
+	}
+	client, destination := mcpClients[slices.Index(names, wanted)], inv.value("destination")
+	entry := client.entry(inv.configPath(), inv.storePath(cfg), inv.value("env-file"))
+	if !slices.Contains(entry.Args, "--env-file") {
+		inv.note("A desktop client passes on none of your shell's variables. Put %s in a .env beside the config, or name a file with --env-file, and run this again.", joinNames(cfg.serverVariables()))
+	}
+	if !filepath.IsAbs(entry.Command) {
+		inv.note("This binary is a temporary one. Run `go install .`, and then this command again, to get a path that lasts.")
+	}
+	var existing []byte
+	if destination != "" {
+		if existing, err = readFile(destination); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return fileFault(err)
+		}
+	}
+	merged, err := client.merge(existing, name, entry)
+	switch {
+	case err != nil:
+		return err
+	case destination == "":
+		if inv.out.Write(merged); client.usualPlace != "" {
+			inv.note("This belongs in %s. To merge it in, add --write --destination FILE.", client.usualPlace)
+		}
+		return nil
+	case existing != nil:
+		if err := inv.confirm("Change " + destination + ", keeping a backup?"); err != nil {
+			return err
+		}
+	}
+	written, err := saveFiles([]plannedFile{{destination, merged, true}})
+	if err == nil && inv.has("json") {
+		inv.printJSON(map[string]any{"ok": true, "written": append([]string{}, written...)})
+	} else if err == nil {
+		inv.say("%s", cmp.Or(strings.TrimSuffix("wrote "+joinNames(written), "wrote "), destination+" is up to date"))
+	}
+	return err
+}
+
+// auditTarget gets the tools, and a name for the target that holds no secret.
+func (inv *invocation) auditTarget() (label string, tools []jsonValue, err error) {
+	milliseconds, err := inv.number("timeout-ms", 5000, 1, 600_000)
+	timeout, target := time.Duration(milliseconds)*time.Millisecond, inv.value("url", inv.operands...)
+	command, isCommand := strings.CutPrefix(target, "stdio:")
+	switch given := len(inv.operands) + len(slices.Concat(inv.values["url"], inv.values["stdio"], inv.values["example"], inv.values["mcp-config"])); {
+	case err != nil:
+		return "", nil, err
+	case given != 1:
+		return "", nil, errUsage.saying("give one target: a file, a URL, stdio:COMMAND, --mcp-config or --example")
+	case inv.has("example"):
+		label, err = inv.choice("example", "dangerous-db-mcp")
+		example, _ := parseJSON(fixture("audit/dangerous-db-mcp.json"))
+		return "example:" + label, example.get("tools").items, err
+	case inv.has("mcp-config"):
+		tools, err = listClientTools(inv.ctx, inv.value("mcp-config"), inv.list("pass-env"), timeout)
+		return inv.value("mcp-config"), tools, err
+	case isCommand || inv.has("stdio"):
+		argv, err := splitCommand(inv.value("stdio", command))
+		if err != nil {
+			return "", nil, errUsage.saying("the command %v", err)
+		}
+		tools, err = listStdioTools(inv.ctx, argv, childEnvironment(inv.list("pass-env")...), timeout)
+		return "stdio:" + argv[0], tools, err
+	case inv.has("url") || strings.Contains(target, "://"):
+		at, err := url.Parse(target)
+		if err != nil || at.Scheme != "http" && at.Scheme != "https" {
+			return "", nil, errUsage.saying("a URL to audit starts with http:// or https://")
+		}
+		tools, err = listHTTPTools(inv.ctx, target, os.Getenv(inv.value("bearer-env", "SYNAPSOR_MCP_AUDIT_BEARER")), timeout)
+		return at.Scheme + "://" + at.Host, tools, err
+	}
+	tools, err = readToolsFile(target)
+	return target, tools, err
+}
+
+func runAudit(inv *invocation) error {
+	label, tools, err := inv.auditTarget()
+	if err != nil {
+		return err
+	}
+	report := auditTools(label, tools)
+	if s := report.Summary; inv.has("json") {
+		inv.printJSON(report)
+	} else {
+		for _, f := range report.Findings {
+			color := map[string]string{severityHigh: red, severityMedium: yellow, severityLow: bold}[f.Severity]
+			inv.say("%s  %s  %s (%s)\n        %s %s", inv.paint(color, (f.Severity + "   ")[:6]), f.Tool, f.Code, joinNames(f.Evidence), f.Message, f.Recommendation)
+		}
+		inv.say("%s in %s: %d high, %d medium, %d low", plural(s.Tools, "tool"), label, s.High, s.Medium, s.Low)
+		inv.note("%s", report.Disclaimer)
+	}
+	if report.Summary.High > 0 {
+		return reported{errCheckFailed.saying("the audit has %s", plural(report.Summary.High, "high finding")).advising("Follow the recommendation under each.")}
+	}
+	return nil
+}

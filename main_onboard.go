@@ -1,0 +1,391 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// This file holds the commands that lead from a database to a config.
+
+var databaseFlags = []flag{
+	{"from-env", "NAME", "the variable that holds the read URL (also --database-url-env)"},
+	{"from", "URL", "the URL itself, which your shell's history will keep"},
+	{"engine", "ENGINE", "auto (default), postgres, mysql or sqlite"}, {"schema", "NAME", "only this schema"}, {"table", "NAME", "a table, or schema.table"},
+	{"marker", "WORD...", "a further word that marks a column for review"}, envFileFlag, jsonFlag,
+}
+
+var specFlags = append([]flag{
+	{"mode", "MODE", "read_only, shadow or review (default: shadow with a patch, else read_only)"},
+	{"primary-key", "COLUMNS", "the key"}, {"tenant-key", "COLUMN", "the tenant column"}, {"single-tenant-dev", "", "accept a table with no tenant column"},
+	{"scope", "COLUMN=NAME...", "a column that must hold a trusted value"}, {"conflict-column", "COLUMN", "the version column"},
+	{"visible-columns", "COLUMNS", "all that the model sees (default: those not flagged)"}, {"allow-field", "COLUMNS...", "flagged columns to show as well"},
+	{"patch-fixed", "COLUMN=VALUE...", "a proposal sets this value"}, {"patch-from-arg", "COLUMN=ARG...", "the model chooses this value"},
+	{"patch-from-context", "COLUMN=NAME...", "a trusted value gives it"}, {"allowed-columns", "COLUMNS", "the writable columns (default: the patched ones)"},
+	{"numeric-bound", "COLUMN=MIN:MAX...", "limits on a new value"}, {"transition-guard", "COLUMN=A:B|C;B:C...", "the states that each state may become"},
+	{"namespace", "NAME", "the start of the tools' names (default source)"}, {"object-name", "NAME", "what a row is called"}, {"lookup-arg", "NAMES", "the key's argument"},
+	{"source-name", "NAME", "the source's name in the config"}, {"write-url-env", "NAME", "the writer's variable (default " + defaultWriteURLEnv + ")"},
+	{"tenant-env", "NAME", "the tenant's variable"}, {"principal-env", "NAME", "the principal's variable"}, {"approval-role", "ROLE", "who should approve"},
+	{"allow-write-credential", "", "accept a read credential that can write, on a disposable database"},
+	{"output", "FILE", "the config to make or add to (default synapsor.runner.json)"}, {"force", "", "replace tools of the same name"}, storeFlag,
+}, databaseFlags...)
+
+var initFlags = append([]flag{
+	{"wizard", "", "ask questions (the default on a terminal, without --table)"}, {"spec", "FILE", "take the choices from a file"}, {"non-interactive", "", "never ask"},
+	{"inspection-json", "FILE", "use saved `inspect --json` output in place of the database"}, {"starter", "", "write an example to edit"},
+}, specFlags...)
+
+// readVariable names the variable of the read URL. A URL on the command line is put into the default one, for this process only.
+func (inv *invocation) readVariable(fallback string) (string, error) {
+	variable, url := inv.value("from-env", fallback), inv.value("from")
+	if inv.command.name == "inspect" {
+		url = inv.value("from", inv.operands...)
+	}
+	if variable != "" && !isIdentifier(variable) {
+		return "", errUsage.saying("--from-env takes the name of a variable, not its value")
+	} else if url != "" && inv.has("from-env") {
+		return "", errUsage.saying("give a URL or --from-env, not both")
+	} else if url != "" {
+		variable = cmp.Or(variable, defaultReadURLEnv)
+		os.Setenv(variable, url)
+	}
+	return variable, nil
+}
+
+func (inv *invocation) engine() (string, error) {
+	engine, err := inv.choice("engine", "auto", enginePostgres, engineMySQL, engineSQLite, "mariadb")
+	return map[string]string{"mariadb": engineMySQL, enginePostgres: engine, engineMySQL: engine, engineSQLite: engine}[engine], err
+}
+
+func (inv *invocation) inspect(variable string) (*inspection, error) {
+	engine, err := inv.engine()
+	if err != nil {
+		return nil, err
+	}
+	at, err := addressFromEnv(variable, engine, filepath.Dir(inv.value("output", defaultConfigPath)))
+	if err != nil {
+		return nil, err
+	}
+	return inspectDatabase(inv.ctx, at, inv.value("schema"), inv.list("marker"))
+}
+
+func runInspect(inv *invocation) error {
+	variable, err := inv.readVariable(defaultReadURLEnv)
+	if err != nil {
+		return err
+	} else if !inv.has("from-env") && os.Getenv(variable) == "" {
+		return errUsage.saying("name the database with --from-env NAME, or give its URL")
+	}
+	found, err := inv.inspect(variable)
+	if err != nil {
+		return err
+	} else if inv.has("table") {
+		t, err := found.table("", inv.value("table"))
+		if err != nil {
+			return err
+		}
+		found.Tables = []inspectedTable{*t}
+	}
+	if inv.has("json") {
+		inv.printJSON(found)
+		return nil
+	}
+	inv.printInspection(found)
+	inv.note("Next: %s onboard db --from-env %s", productName, variable)
+	return nil
+}
+
+func (c *console) printInspection(found *inspection) {
+	c.say("%s %s, as %s: %s\n", found.Engine, found.ServerVersion, cmp.Or(found.CurrentUser, "the file's reader"), plural(len(found.Tables), "table"))
+	rows := [][]string{{"TABLE", "KEY", "TENANT?", "VERSION?", "TO REVIEW"}}
+	for _, t := range found.Tables {
+		s := t.Suggestions
+		review := slices.DeleteFunc(t.columnNames(), func(name string) bool { return slices.Contains(s.Visible, name) })
+		row := []string{t.Schema + "." + t.Name + strings.TrimSuffix(" ("+t.Type+")", " (table)")}
+		for _, names := range [][]string{t.PrimaryKey, s.Tenant, s.Conflict, review} {
+			row = append(row, cmp.Or(joinNames(names), "-"))
+		}
+		if rows = append(rows, row); len(s.Unsupported) > 0 {
+			row[4] += "; not supported: " + joinNames(s.Unsupported)
+		}
+	}
+	if len(found.Tables) > 0 {
+		c.table(rows)
+		c.say("")
+	}
+	for _, warning := range found.Warnings {
+		c.note("%s %s", c.paint(yellow, "warning:"), warning)
+	}
+}
+
+// list joins a flag's comma-separated values.
+func (inv *invocation) list(name string) []string {
+	return splitList(strings.Join(inv.values[name], ","), ",")
+}
+
+// applyFlags lays the command line's choices over a spec.
+func (inv *invocation) applyFlags(s *spec) (err error) {
+	for name, field := range map[string]*string{"schema": &s.Schema, "table": &s.Table, "tenant-key": &s.TenantKey, "conflict-column": &s.ConflictColumn, "namespace": &s.Namespace,
+		"object-name": &s.ObjectName, "source-name": &s.SourceName, "write-url-env": &s.WriteURLEnv, "approval-role": &s.Approval.RequiredRole} {
+		*field = inv.value(name, *field)
+	}
+	for name, field := range map[string]*[]string{"primary-key": (*[]string)(&s.PrimaryKey), "lookup-arg": (*[]string)(&s.LookupArg),
+		"visible-columns": &s.VisibleColumns, "allowed-columns": &s.AllowedColumns, "allow-field": &s.allowedFields} {
+		if inv.has(name) {
+			*field = inv.list(name)
+		}
+	}
+	if inv.has("namespace") || inv.has("object-name") {
+		s.ReadTool, s.ProposalTool = "", ""
+	}
+	if inv.has("single-tenant-dev") {
+		s.SingleTenantDev, s.TenantKey = true, inv.value("tenant-key")
+	}
+	put(&s.TrustedContext, "tenant_id_env", inv.value("tenant-env", s.TrustedContext["tenant_id_env"]))
+	put(&s.TrustedContext, "principal_env", inv.value("principal-env", s.TrustedContext["principal_env"]))
+	for _, name := range []string{"patch-fixed", "patch-from-arg", "patch-from-context", "numeric-bound", "transition-guard", "scope"} {
+		for _, given := range inv.values[name] {
+			column, text, ok := strings.Cut(given, "=")
+			if !ok || !s.choose(name, strings.TrimSpace(column), text) {
+				at := slices.IndexFunc(specFlags, func(f flag) bool { return f.name == name })
+				return errUsage.saying("--%s takes %s", name, strings.TrimSuffix(specFlags[at].placeholder, "..."))
+			}
+		}
+	}
+	mode, err := inv.choice("mode", "", modeReadOnly, modeShadow, modeReview)
+	s.Mode = cmp.Or(mode, s.Mode, map[bool]string{true: modeShadow, false: modeReadOnly}[len(s.Patch) > 0])
+	return err
+}
+
+func put[V any](m *map[string]V, key string, value V) {
+	*m = maps.Collect(maps.All(*m))
+	(*m)[key] = value
+}
+
+// choose records one COLUMN=TEXT choice, of a flag or of the wizard.
+func (s *spec) choose(kind, column, text string) (ok bool) {
+	switch ok = text != ""; kind {
+	case "patch-fixed":
+		put(&s.Patch, column, patchBinding{Fixed: parseFixed(text)})
+		return true
+	case "patch-from-arg":
+		put(&s.Patch, column, patchBinding{FromArg: text})
+	case "patch-from-context":
+		put(&s.Patch, column, patchBinding{FromContext: text})
+	case "scope":
+		put(&s.Scope, column, text)
+	case "numeric-bound":
+		var limits bounds
+		limits, ok = parseBounds(text)
+		put(&s.NumericBounds, column, limits)
+	default:
+		var guard transitionGuard
+		guard, ok = parseTransitions(text)
+		put(&s.TransitionGuards, column, guard)
+	}
+	return ok
+}
+
+// initResult is what init did.
+type initResult struct {
+	OK       bool        `json:"ok"`
+	Config   string      `json:"config_path"`
+	Mode     string      `json:"mode"`
+	Tools    []string    `json:"tools"`
+	Withheld []string    `json:"withheld_columns"`
+	Written  []string    `json:"written"`
+	Warnings []violation `json:"warnings"`
+
+	variables []string
+}
+
+// initialize gathers the choices, from a recipe if one is given, and saves the config.
+func (inv *invocation) initialize(from *recipe, showInspection bool) (*initResult, error) {
+	s, found, asks, err := inv.startingPoint(from)
+	if err != nil {
+		return nil, err
+	} else if found != nil && (showInspection || asks) && !inv.has("json") {
+		inv.printInspection(found)
+	}
+	var t *inspectedTable
+	if from != nil && found != nil {
+		if t, err = found.table(inv.value("schema"), inv.value("table", s.Table)); err != nil {
+			return nil, err
+		}
+		s.adaptTo(t)
+	}
+	if err = inv.applyFlags(s); err == nil && asks {
+		t, err = (&wizard{invocation: inv, spec: s}).run(found)
+	} else if err == nil && found != nil && t == nil {
+		t, err = found.table(s.Schema, s.Table)
+	}
+	if err == nil && t != nil {
+		err = s.fitTo(t)
+	}
+	if err != nil {
+		return nil, err
+	}
+	draft, err := draftConfig(inv.value("output", defaultConfigPath), s, inv.has("force"))
+	if err != nil {
+		return nil, err
+	} else if found != nil && found.WriteAccess != "" && !inv.has("allow-write-credential") {
+		inv.note("An administrator can make the two credentials with this:\n")
+		for _, statement := range draft.cfg.grantsSQL(draft.source, defaultReader, defaultWriter, true) {
+			inv.note("%s", statement)
+		}
+		inv.note("")
+		return nil, errCanWrite.because("%s", found.WriteAccess)
+	}
+	result := &initResult{OK: true, Config: draft.path, Mode: draft.cfg.Mode, Tools: draft.tools, Withheld: []string{}, Warnings: draft.warnings, variables: draft.cfg.serverVariables()}
+	if t != nil {
+		result.Withheld = slices.DeleteFunc(t.columnNames(), func(name string) bool { return slices.Contains(s.VisibleColumns, name) })
+	}
+	if asks {
+		inv.printTools(draft.cfg, draft.tools)
+		if err := inv.confirm("Write " + draft.path + "?"); err != nil {
+			return nil, err
+		}
+	}
+	files, err := draft.files(inv.storePath(draft.cfg))
+	if err == nil {
+		result.Written, err = saveFiles(files)
+	}
+	return result, err
+}
+
+// startingPoint finds the spec to start from, the database to check it against if there is one, and whether to ask.
+func (inv *invocation) startingPoint(from *recipe) (s *spec, found *inspection, asks bool, err error) {
+	live := inv.has("from") || inv.has("from-env")
+	asks = from == nil && (inv.has("wizard") || isTerminal(os.Stdin) && !slices.ContainsFunc([]string{"table", "spec", "starter", "non-interactive", "json"}, inv.has))
+	switch s = new(spec); {
+	case from != nil:
+		s = from.spec
+	case inv.has("spec"):
+		document, unread := readJSONFile(inv.value("spec"))
+		if s, err = parseSpec(document); unread != nil || err != nil {
+			return nil, nil, false, cmp.Or(fileFault(unread), err)
+		}
+		live = live || os.Getenv(cmp.Or(s.ReadURLEnv, defaultReadURLEnv)) != ""
+	case asks || inv.has("table"):
+		live = !inv.has("inspection-json")
+	case live || inv.has("inspection-json"):
+		return nil, nil, false, errUsage.saying("name a table with --table, or add --wizard")
+	case inv.command.name != "init":
+		return nil, nil, false, errUsage.saying("name the database with --from-env NAME, and a table with --table")
+	default:
+		starter, _ := findRecipe("billing.late_fee_waiver")
+		s = starter.spec
+	}
+	if s.ReadURLEnv, err = inv.readVariable(s.ReadURLEnv); err == nil && asks && live && s.ReadURLEnv == "" {
+		s.ReadURLEnv, err = (&wizard{invocation: inv}).askVariable()
+	}
+	if err == nil && inv.has("inspection-json") {
+		found = new(inspection)
+		document, unread := readJSONFile(inv.value("inspection-json"))
+		if err = fileFault(unread); err == nil && (document.decodeInto(found) != nil || found.Tables == nil) {
+			err = errFile.because("%s is not the output of `inspect --json`", inv.value("inspection-json"))
+		}
+	} else if err == nil && live {
+		found, err = inv.inspect(cmp.Or(s.ReadURLEnv, defaultReadURLEnv))
+	}
+	engine, unknown := inv.engine()
+	if found != nil {
+		s.Engine = found.Engine
+	} else if engine != "" && engine != s.Engine { // the old engine's schema would mean nothing
+		s.Engine, s.Schema = engine, map[string]string{enginePostgres: "public", engineMySQL: "app", engineSQLite: "main"}[engine]
+	}
+	return s, found, asks, cmp.Or(err, unknown)
+}
+
+func (inv *invocation) printInit(result *initResult) {
+	for _, path := range result.Written {
+		inv.say("wrote %s", path)
+	}
+	inv.say("\n%s, in %s mode: %s", result.Config, result.Mode, joinNames(result.Tools))
+	if len(result.Withheld) > 0 {
+		inv.say("Kept from the model: %s. Show one with --allow-field NAME --force.", joinNames(result.Withheld))
+	}
+	for _, v := range result.Warnings {
+		inv.note("%s %s", inv.paint(yellow, "warning:"), v)
+	}
+}
+
+func (inv *invocation) finishInit(result *initResult, err error) error {
+	if err == nil && inv.has("json") {
+		inv.printJSON(result)
+	} else if err == nil {
+		inv.printInit(result)
+		config := map[bool]string{true: " --config " + shellWord(result.Config)}[inv.has("output")]
+		inv.note("\nNext: put the values of %s in .env, as in .env.example, and run\n  %s doctor%s --env-file .env\n  %[2]s mcp config claude-desktop%[3]s", joinNames(result.variables), productName, config)
+	}
+	return err
+}
+
+func runInit(inv *invocation) error { return inv.finishInit(inv.initialize(nil, false)) }
+
+func runOnboard(inv *invocation) error {
+	result, err := inv.initialize(nil, true)
+	if err != nil {
+		return err
+	}
+	report := inv.examine(result.Config)
+	if inv.has("json") {
+		inv.printJSON(map[string]any{"ok": report.OK, "init": result, "doctor": report.doctorReport, "tools": report.cfg.toolDefinitions(false)})
+	} else {
+		inv.printInit(result)
+		inv.say("")
+		inv.printTools(report.cfg, result.Tools)
+		inv.printDoctor(report)
+	}
+	if !report.OK {
+		return reported{errCheckFailed.saying("the config is saved, but %s", plural(report.failures, "check")+" failed").advising("Follow each fix, and run `%s doctor`.", productName)}
+	}
+	inv.note("Next: put %s in .env, and run `%s mcp config claude-desktop`, or name another client.", joinNames(result.variables), productName)
+	return nil
+}
+
+func runRecipesList(inv *invocation) error {
+	recipes := builtInRecipes()
+	if inv.has("json") {
+		inv.printJSON(map[string]any{"recipes": recipes})
+		return nil
+	}
+	var rows [][]string
+	for _, r := range recipes {
+		rows = append(rows, []string{r.ID, r.spec.Mode, r.Summary})
+	}
+	inv.table(rows)
+	return nil
+}
+
+func runRecipesShow(inv *invocation) error {
+	r, err := findRecipe(inv.operands[0])
+	if err != nil {
+		return err
+	} else if inv.has("json") {
+		inv.printJSON(r.document)
+		return nil
+	}
+	inv.say("%s  %s\n%s\n", inv.paint(bold, r.ID), r.Title, r.Summary)
+	var rows [][]string
+	for _, field := range r.document.without("id", "title", "summary", "notes", "spec").items {
+		rows = append(rows, []string{"", strings.ReplaceAll(field.name, "_", " "), cmp.Or(field.text, joinNames(field.texts()), "-")})
+	}
+	inv.table(rows)
+	for _, note := range r.document.get("notes").texts() {
+		inv.say("%s", fmt.Sprint("- ", note))
+	}
+	return nil
+}
+
+func runRecipesInit(inv *invocation) error {
+	r, err := findRecipe(inv.operands[0])
+	if err != nil {
+		return err
+	}
+	return inv.finishInit(inv.initialize(r, false))
+}

@@ -1,0 +1,172 @@
+package main
+
+import (
+	"cmp"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// wizard asks for a spec on the terminal. Enter takes the suggestion, and no suggestion ever allows a write or shows a flagged column.
+type wizard struct {
+	*invocation
+	*spec
+	err error // once set, every further question takes its suggestion
+}
+
+// question asks until check, which returns what is wrong, is satisfied.
+func (w *wizard) question(prompt, suggested string, check func(answer string) string) string {
+	if suggested != "" {
+		prompt += " [" + suggested + "]"
+	}
+	for w.err == nil {
+		var answer string
+		answer, w.err = w.ask(w.ctx, prompt+": ")
+		answer = cmp.Or(strings.TrimSpace(strings.ToValidUTF8(answer, "?")), suggested)
+		if w.err != nil {
+			break
+		} else if flaw := check(answer); flaw != "" {
+			w.note("  %s", w.paint(red, flaw))
+		} else {
+			return answer
+		}
+	}
+	return suggested
+}
+
+func (w *wizard) name(prompt, suggested string) string {
+	return w.question(prompt, suggested, func(answer string) string { return flawUnless(isIdentifier(answer), "Use letters, digits and _.") })
+}
+
+func (w *wizard) variable(prompt, suggested string) string {
+	return w.question(prompt, suggested, func(answer string) string {
+		return flawUnless(isIdentifier(answer) && answer == strings.ToUpper(answer), "Give the variable's name, in capitals, and not its value.")
+	})
+}
+
+// some asks for between least and most of the options, separated by commas. "none" is an empty list.
+func (w *wizard) some(prompt string, suggested, options []string, least, most int) []string {
+	parse := func(answer string) []string {
+		return uniqueNames(splitList(map[bool]string{false: answer}[answer == "none"], ","))
+	}
+	return parse(w.question(prompt, cmp.Or(joinNames(suggested), map[int]string{0: "none"}[least]), func(answer string) string {
+		for _, name := range parse(answer) {
+			if !slices.Contains(options, name) {
+				return quoteName(name) + " is not among " + joinNames(options) + suggestion(name, options)
+			}
+		}
+		return cmp.Or(flawUnless(len(parse(answer)) >= least, "Choose from "+joinNames(options)+"."), flawUnless(len(parse(answer)) <= most, "Choose one."))
+	}))
+}
+
+func (w *wizard) one(prompt, suggested string, options ...string) string {
+	return cmp.Or(w.some(prompt, splitList(suggested, ","), options, 1, 1)...)
+}
+
+func (w *wizard) agrees(prompt string) bool {
+	return strings.HasPrefix(w.one(prompt, "no", "yes", "no", "y", "n"), "y")
+}
+
+func (w *wizard) askVariable() (string, error) {
+	suggested := map[bool]string{true: "DATABASE_URL", false: defaultReadURLEnv}[os.Getenv("DATABASE_URL") != "" && os.Getenv(defaultReadURLEnv) == ""]
+	variable := w.variable("Which environment variable holds the read-only database URL?", suggested)
+	return variable, w.err
+}
+
+func (w *wizard) run(found *inspection) (t *inspectedTable, err error) {
+	if len(found.Tables) == 0 {
+		return nil, errSetup.saying("the credential can read no table")
+	} else if found.WriteAccess != "" && !w.has("allow-write-credential") {
+		w.note("So nothing will be saved. Answer anyway, and you get the SQL for a reader and a writer with just the rights that your tools need.\n")
+	}
+	w.question("Table or view", cmp.Or(w.Table, map[int]string{1: found.Tables[0].Name}[len(found.Tables)]), func(answer string) string {
+		if t, err = found.table(w.Schema, answer); err != nil {
+			return err.Error()
+		}
+		return ""
+	})
+	if w.err != nil {
+		return nil, w.err
+	}
+	w.suggestFrom(t)
+	w.askScope(t)
+	w.askVisible(t)
+	w.note("read_only only reads. shadow records proposals that are never applied. review applies what a person approves.")
+	if w.Mode = w.one("Mode", w.Mode, modeReadOnly, modeShadow, modeReview); w.Mode != modeReadOnly {
+		w.askPatch(t)
+	}
+	w.Namespace = w.name("Namespace of the tools", cmp.Or(w.Namespace, "source"))
+	w.ObjectName = w.name("What one row is called", cmp.Or(w.ObjectName, plainName(singular(t.Name))))
+	for _, name := range []string{tenantValue, principalValue} {
+		w.TrustedContext[name+"_env"] = w.variable("Variable that holds the "+strings.TrimSuffix(name, "_id"), cmp.Or(w.TrustedContext[name+"_env"], trustedVariable(name)))
+	}
+	if w.Mode == modeReview {
+		w.WriteURLEnv = w.variable("Variable that holds the write URL", cmp.Or(w.WriteURLEnv, defaultWriteURLEnv))
+		w.Approval.RequiredRole = w.name("Role that approves", cmp.Or(w.Approval.RequiredRole, "local_reviewer"))
+	}
+	w.note("")
+	return t, w.err
+}
+
+func (w *wizard) askScope(t *inspectedTable) {
+	columns := t.columnNames()
+	w.note("Its columns: %s", joinNames(columns))
+	w.PrimaryKey = w.some("Key", w.PrimaryKey, columns, 1, len(columns))
+	for w.err == nil {
+		w.TenantKey = cmp.Or(w.some("Tenant column, which limits the agent to one tenant's rows", splitList(w.TenantKey, ","), columns, 0, 1)...)
+		if w.SingleTenantDev = w.TenantKey == "" && w.agrees("Then the agent can reach every row. Is that right?"); w.TenantKey != "" || w.SingleTenantDev {
+			return
+		}
+	}
+}
+
+func (w *wizard) askVisible(t *inspectedTable) {
+	w.VisibleColumns = w.some("Columns that the model sees", w.VisibleColumns, t.columnNames(), 1, len(t.Columns))
+	for _, name := range t.columnNames() {
+		flagged := !slices.Contains(t.Suggestions.Visible, name) && !slices.Contains(t.Suggestions.Unsupported, name)
+		if flagged && !slices.Contains(w.VisibleColumns, name) && w.agrees(name+" is flagged for review. Show it too?") {
+			w.VisibleColumns = append(slices.Clip(w.VisibleColumns), name)
+		}
+	}
+}
+
+func (w *wizard) askPatch(t *inspectedTable) {
+	open := slices.DeleteFunc(t.columnNames(), func(name string) bool {
+		return name == w.TenantKey || slices.Contains(w.PrimaryKey, name) || slices.Contains(t.Suggestions.Unsupported, name)
+	})
+	w.ConflictColumn = cmp.Or(w.some("Version column, which changes on every update", splitList(w.ConflictColumn, ","), open, 0, 1)...)
+	w.noVersion = w.ConflictColumn == ""
+	open = slices.DeleteFunc(open, func(name string) bool { return name == w.ConflictColumn || t.column(name).Generated })
+	chosen, earlier := w.some("Columns that a proposal changes", sortedKeys(w.Patch), open, 1, len(open)), w.Patch
+	w.Patch = nil
+	for _, name := range chosen {
+		if binding, fromFlag := earlier[name]; fromFlag {
+			put(&w.Patch, name, binding)
+		} else if w.one("Who chooses the new "+name+": model or fixed?", "model", "model", "fixed") == "fixed" {
+			w.choose("patch-fixed", name, w.question("  Its value", "", func(answer string) string { return flawUnless(answer != "", "Give a value, or null.") }))
+		} else {
+			w.askLimits(t.column(name))
+		}
+	}
+}
+
+func (w *wizard) askLimits(c *inspectedColumn) {
+	argument := plainName(c.Name)
+	if code, _ := forbiddenKey(argument); code != "" || reservedArgument(argument) {
+		argument = "new_" + argument
+	}
+	w.choose("patch-from-arg", c.Name, argument)
+	kind, example := "transition-guard", "open:paid|void;paid:refunded"
+	if isNumber := regexp.MustCompile(`(?i)^(\w*int|numeric|decimal|real|float|double)(eger)?\b`).MatchString(c.DataType); isNumber {
+		kind, example = "numeric-bound", "0:10000"
+	} else if !slices.Contains(w.VisibleColumns, c.Name) || !slices.ContainsFunc(nameWords(c.Name), func(word string) bool { return word == "status" || word == "state" }) {
+		return
+	}
+	if answer := w.question("  Limits, such as "+example, "none", func(answer string) string {
+		return flawUnless(answer == "none" || new(spec).choose(kind, c.Name, answer), "Write them as "+strconv.Quote(example)+", or none.")
+	}); answer != "none" {
+		w.choose(kind, c.Name, answer)
+	}
+}

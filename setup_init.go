@@ -1,0 +1,192 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// configDraft is a config with a spec added, which has been checked and not yet saved.
+type configDraft struct {
+	path     string
+	document jsonValue
+	cfg      *config
+	source   string
+	tools    []string
+	warnings []violation
+}
+
+// draftConfig adds a spec to the config at path, or starts one. All that is there stays as it
+// is, but for a capability of the same name when replace is set.
+func draftConfig(path string, s *spec, replace bool) (*configDraft, error) {
+	tools, context, err := s.capabilities()
+	if err != nil {
+		return nil, err
+	}
+	d := &configDraft{path: path, document: toJSON(struct {
+		Version int    `json:"version"`
+		Mode    string `json:"mode"`
+	}{1, s.Mode})}
+	old, err := loadConfig(path)
+	if err == nil {
+		d.document, err = readConfigDocument(path)
+	} else if errors.Is(err, errConfigMissing) {
+		old, err = &config{Mode: s.Mode}, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	kept := slices.DeleteFunc(slices.Clone(old.Capabilities), func(c capability) bool {
+		return replace && slices.ContainsFunc(tools, func(tool capability) bool { return tool.Name == c.Name })
+	})
+	// The mode is the whole config's, so it may change only if no other proposal tool depends on it.
+	if s.Mode != modeReadOnly && s.Mode != old.Mode {
+		if slices.ContainsFunc(kept, func(c capability) bool { return c.proposes() }) {
+			return nil, errSetup.saying("%s is in %s mode, and these tools are for %s", path, old.Mode, s.Mode).advising("Add --mode %s, or change the mode in that file yourself.", old.Mode)
+		}
+		d.document.set("mode", toJSON(s.Mode))
+	}
+	if d.source, err = d.addSource(old, s); err != nil {
+		return nil, err
+	}
+	contextName := d.addContext(old, context)
+	list := d.document.ensure("capabilities", jsonArray)
+	for _, tool := range tools {
+		tool.Source, tool.Context = d.source, contextName
+		if old.Reviewers != nil && s.Approval.RequiredRole == "" {
+			tool.Approval.RequiredRole = ""
+		}
+		at := slices.IndexFunc(list.items, func(c jsonValue) bool { return c.get("name").text == tool.Name })
+		if d.tools = append(d.tools, tool.Name); at < 0 {
+			list.items = append(list.items, toJSON(tool))
+		} else if replace {
+			list.items[at] = toJSON(tool)
+		} else if !sameJSON(list.items[at], toJSON(tool)) {
+			return nil, errSetup.saying("%s has a different %s already", path, tool.Name).advising("Choose another --namespace or --object-name, or add --force to replace that one tool.")
+		}
+	}
+	var report configReport
+	if d.cfg, report = checkConfig(toJSON(d.document)); !report.OK {
+		return nil, errSetup.saying("those choices would not make a valid config").because("%s", joinViolations(report.Errors))
+	}
+	d.warnings = report.Warnings
+	d.cfg.dir, err = filepath.Abs(filepath.Dir(path))
+	return d, err
+}
+
+// addSource reuses the source that reads the same variable.
+func (d *configDraft) addSource(old *config, s *spec) (string, error) {
+	wanted, name := s.source(), cmp.Or(s.SourceName, "local_"+s.Engine)
+	for _, existing := range sortedKeys(old.Sources) {
+		if s.SourceName == "" && old.Sources[existing].ReadURLEnv == wanted.ReadURLEnv {
+			name = existing
+		}
+	}
+	sources := d.document.ensure("sources", jsonObject)
+	switch existing, taken := old.Sources[name]; {
+	case !taken && slices.ContainsFunc(slices.Collect(maps.Values(old.Sources)), func(other sourceConfig) bool {
+		return wanted.WriteURLEnv != "" && other.WriteURLEnv == wanted.WriteURLEnv
+	}):
+		return "", errSetup.saying("another source already writes with %s", wanted.WriteURLEnv).advising("Give this one its own --write-url-env.")
+	case !taken:
+		sources.set(name, toJSON(wanted))
+	case existing.Engine != wanted.Engine || existing.ReadURLEnv != wanted.ReadURLEnv || s.WriteURLEnv != "" && cmp.Or(existing.WriteURLEnv, s.WriteURLEnv) != s.WriteURLEnv:
+		return "", errSetup.saying("%s has a different source called %s", d.path, name).advising("Choose another --source-name.")
+	case existing.WriteURLEnv == "" && wanted.WriteURLEnv != "":
+		sources.member(name).set("write_url_env", toJSON(wanted.WriteURLEnv))
+	}
+	return name, nil
+}
+
+// addContext reuses a generated context only where that changes none of its values.
+func (d *configDraft) addContext(old *config, wanted contextConfig) string {
+	name := generatedContext
+	for n := 2; ; n++ {
+		existing, taken := old.Contexts[name]
+		merged := maps.Clone(wanted.Values)
+		maps.Copy(merged, existing.Values)
+		agrees := !slices.ContainsFunc(sortedKeys(wanted.Values), func(key string) bool {
+			variable, _ := existing.source(strings.TrimSuffix(key, "_env"))
+			return variable != "" && variable != wanted.Values[key].text
+		})
+		if !taken || agrees && existing.Provider == wanted.Provider {
+			d.document.ensure("contexts", jsonObject).set(name, toJSON(contextConfig{wanted.Provider, merged}))
+			return name
+		}
+		name = fmt.Sprint(generatedContext, "_", n)
+	}
+}
+
+// files are the config, the names of its variables, and a snippet for each client.
+func (d *configDraft) files(storePath string) ([]plannedFile, error) {
+	examplePath := filepath.Join(filepath.Dir(d.path), ".env.example")
+	example, err := os.ReadFile(examplePath)
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, errFile.because("%v", err)
+	}
+	files := []plannedFile{{path: d.path, data: readableJSON(d.document), backUp: true}, {path: examplePath, data: d.cfg.extendEnvExample(string(example))}}
+	for _, client := range mcpClients {
+		if client.snippetFile != "" {
+			snippet, _ := client.merge(nil, serverEntryName, client.entry(d.path, storePath, ""))
+			files = append(files, plannedFile{path: filepath.Join(filepath.Dir(d.path), ".synapsor", "mcp", client.snippetFile), data: snippet})
+		}
+	}
+	return files, nil
+}
+
+// extendEnvExample appends the variables that the text does not set yet, with no values.
+func (cfg *config) extendEnvExample(text string) []byte {
+	var writers []string
+	for _, name := range sortedKeys(cfg.Sources) {
+		writers = append(writers, cfg.Sources[name].WriteURLEnv)
+	}
+	added := ""
+	for _, group := range []struct {
+		comment   string
+		variables []string
+	}{{"For the MCP server: a read-only database URL, and whom the agent acts for.", cfg.serverVariables()}, {"For apply only. Keep it where the agent cannot read it.", writers}} {
+		missing := slices.DeleteFunc(uniqueNames(group.variables), func(name string) bool {
+			return name == "" || slices.ContainsFunc(strings.Split(text, "\n"), func(line string) bool {
+				set, _, _ := strings.Cut(strings.TrimPrefix(strings.Trim(line, "\uFEFF \t"), "export "), "=")
+				return strings.TrimSpace(set) == name
+			})
+		})
+		if len(missing) > 0 {
+			added += "\n# " + group.comment + "\n" + strings.Join(missing, "=\n") + "=\n"
+		}
+	}
+	if text == "" {
+		added = strings.TrimPrefix(added, "\n")
+	} else if strings.Contains(text, "\r\n") {
+		added = strings.ReplaceAll(added, "\n", "\r\n")
+	}
+	return []byte(text + added)
+}
+
+// readableJSON keeps on one line whatever fits there, as a person would write it.
+func readableJSON(v jsonValue) []byte {
+	var write func(v jsonValue, indent string, room int) string
+	write = func(v jsonValue, indent string, room int) string {
+		if v.kind < jsonArray || len(v.items) == 0 {
+			return escapeUnseen(string(v.appendTo(nil, false)))
+		}
+		parts, brackets := make([]string, len(v.items)), map[jsonKind][2]string{jsonArray: {"[", "]"}, jsonObject: {"{ ", " }"}}[v.kind]
+		for i, item := range v.items {
+			if v.kind == jsonObject {
+				parts[i] = stringScalar(item.name).String() + ": "
+			}
+			parts[i] += write(item, indent+"  ", 116-len(indent)-len(parts[i]))
+		}
+		if line := brackets[0] + joinNames(parts) + brackets[1]; len(line) <= room && !strings.Contains(line, "\n") {
+			return line
+		}
+		return brackets[0][:1] + "\n  " + indent + strings.Join(parts, ",\n  "+indent) + "\n" + indent + strings.TrimSpace(brackets[1])
+	}
+	return []byte(write(v, "", 0) + "\n")
+}

@@ -1,0 +1,232 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+)
+
+type inspection struct {
+	Engine        string           `json:"engine"`
+	ServerVersion string           `json:"server_version"`
+	CurrentUser   string           `json:"current_user"`
+	InspectedAt   string           `json:"inspected_at"`
+	WriteAccess   string           `json:"credential_can_write,omitempty"`
+	Schemas       []string         `json:"schemas"`
+	Tables        []inspectedTable `json:"tables"`
+	Warnings      []string         `json:"warnings"`
+}
+
+type inspectedTable struct {
+	Schema      string            `json:"schema"`
+	Name        string            `json:"name"`
+	Type        string            `json:"type"`
+	Writable    bool              `json:"writable"` // whether a guarded write is possible, given the grants
+	Columns     []inspectedColumn `json:"columns"`
+	PrimaryKey  []string          `json:"primary_key"`
+	Uniques     []inspectedIndex  `json:"unique_constraints"`
+	ForeignKeys []foreignKey      `json:"foreign_keys"`
+	Indexes     []inspectedIndex  `json:"indexes"`
+	Suggestions struct {
+		Tenant      []string `json:"tenant_columns"`
+		Conflict    []string `json:"conflict_columns"`
+		Sensitive   []string `json:"sensitive_columns"`
+		Unsupported []string `json:"unsupported_columns"`
+		Visible     []string `json:"default_visible_columns"`
+	} `json:"suggestions"`
+}
+
+type inspectedIndex struct {
+	Name    string   `json:"name"`
+	Columns []string `json:"columns"`
+	Unique  bool     `json:"unique"`
+}
+
+type inspectedColumn struct {
+	Name        string    `json:"name"`
+	DataType    string    `json:"data_type"`
+	Nullable    bool      `json:"nullable"`
+	Default     string    `json:"default,omitempty"`
+	Generated   bool      `json:"generated"`
+	Position    int       `json:"ordinal_position"`
+	Argument    *argument `json:"argument,omitempty"` // how a tool would take a value for it
+	Suggestions struct {
+		Tenant        bool `json:"tenant"`
+		Conflict      bool `json:"conflict"`
+		Sensitive     bool `json:"sensitive"`
+		Immutable     bool `json:"immutable"`
+		LargeOrBinary bool `json:"large_or_binary"`
+	} `json:"suggestions"`
+}
+
+// These are in the order of preference. A counter beats a time, since the application's own optimistic locking checks it.
+var (
+	tenantNames   = strings.Fields("tenant_id account_id organization_id organisation_id org_id workspace_id company_id team_id shop_id customer_id")
+	conflictNames = strings.Fields("lock_version row_version version updated_at modified_at updated_on last_modified date_modified modified updated etag")
+	// A marker matches at the start of a word, so that phone finds phone_number and phoneNumber, and not microphone.
+	defaultMarkers = strings.Fields(`passw pwd pass_hash secret token api_key apikey access_key private credential cookie session salt digest otp totp mfa recovery_code pin_
+		encrypted ssn social_security tax_id passport national_id license_number licence_number card cc_ cvv cvc iban routing_number account_number bank payment_method payment_detail
+		email e_mail phone mobile address street postal zip ip_ birth dob_ salary internal_note internal_memo medical`)
+)
+
+// nameWords reads tenant_id, tenantId and TenantID alike.
+func nameWords(name string) []string {
+	var words []string
+	for start, i := 0, 0; i <= len(name); i++ {
+		isUpper := func(at int) bool { return at < len(name) && 'A' <= name[at] && name[at] <= 'Z' }
+		isLower := func(at int) bool { return at < len(name) && 'a' <= name[at] && name[at] <= 'z' }
+		isBreak := i == len(name) || !isUpper(i) && !isLower(i) && !allDigits(name[i:i+1])
+		if i > start && (isBreak || isUpper(i) && (!isUpper(i-1) || isLower(i+1))) {
+			words, start = append(words, strings.ToLower(name[start:i])), i
+		}
+		if isBreak {
+			start = i + 1
+		}
+	}
+	return words
+}
+
+func plainName(name string) string { return strings.Join(nameWords(name), "_") }
+
+func isMarked(name string, markers []string) bool {
+	words := "_" + plainName(name) + "_"
+	return slices.ContainsFunc(markers, func(marker string) bool { return strings.Contains(words, "_"+marker) })
+}
+
+// inspectDatabase reads the catalog and no row. Markers add to the default ones.
+func inspectDatabase(ctx context.Context, at *address, schema string, markers []string) (*inspection, error) {
+	l, err := openLink(ctx, at, time.Minute, false)
+	if err != nil {
+		return nil, err
+	}
+	defer l.close()
+	found, err := l.survey(ctx, schema)
+	if err != nil {
+		return nil, err
+	}
+	report := &inspection{at.engine, found.version, found.user, nowInstant(), found.writeAccess, []string{}, []inspectedTable{}, []string{}}
+	allMarkers := slices.Clone(defaultMarkers)
+	for _, marker := range markers {
+		allMarkers = append(allMarkers, cmp.Or(plainName(marker), marker))
+	}
+	for _, t := range found.tables {
+		if t.name != receiptsTableName {
+			report.Tables = append(report.Tables, inspectTable(t, found, allMarkers))
+		}
+		if !slices.Contains(report.Schemas, t.schema) {
+			report.Schemas = append(report.Schemas, t.schema)
+		}
+	}
+	if found.writeAccess != "" {
+		report.Warnings = append(report.Warnings, "This credential is not read-only: "+found.writeAccess+".")
+	}
+	if len(report.Tables) == 0 {
+		report.Warnings = append(report.Warnings, "It can read no table. Check the database in the URL, --schema, and its SELECT grants.")
+	}
+	return report, nil
+}
+
+func inspectTable(t *table, found *survey, markers []string) inspectedTable {
+	it := inspectedTable{Schema: t.schema, Name: t.name, Type: "table", Writable: t.canRollBack, PrimaryKey: []string{},
+		Uniques: []inspectedIndex{}, Indexes: []inspectedIndex{}, ForeignKeys: append([]foreignKey{}, found.foreignKeys[[2]string{t.schema, t.name}]...)}
+	if t.isView {
+		it.Type = "view"
+	}
+	for _, i := range t.indexes {
+		if it.Indexes = append(it.Indexes, inspectedIndex{i.name, i.columns, i.unique}); i.primary {
+			it.PrimaryKey = i.columns
+		} else if i.unique {
+			it.Uniques = append(it.Uniques, inspectedIndex{i.name, i.columns, true})
+		}
+	}
+	s := &it.Suggestions
+	s.Tenant, s.Conflict, s.Sensitive, s.Unsupported, s.Visible = []string{}, []string{}, []string{}, []string{}, []string{}
+	listIf := func(list *[]string, name string, belongs bool) bool {
+		if belongs {
+			*list = append(*list, name)
+		}
+		return belongs
+	}
+	for position, c := range t.columns {
+		ic := inspectedColumn{Name: c.name, DataType: c.typeName, Nullable: c.nullable, Generated: c.generated, Position: position + 1,
+			Default: found.defaults[[3]string{t.schema, t.name, c.name}], Argument: argumentFor(c)}
+		name, kind, flags := plainName(c.name), strings.ToLower(c.typeName), &ic.Suggestions
+		unsupported := listIf(&s.Unsupported, c.name, c.opaque || !isIdentifier(c.name) || strings.HasPrefix(kind, "geo") || strings.HasPrefix(kind, "vector"))
+		flags.Tenant = listIf(&s.Tenant, c.name, slices.Contains(tenantNames, name))
+		flags.Conflict = listIf(&s.Conflict, c.name, slices.Contains(conflictNames, name) && c.mayBeVersion(name))
+		flags.Sensitive = listIf(&s.Sensitive, c.name, isMarked(c.name, markers))
+		flags.Immutable = c.generated || flags.Tenant || slices.Contains(it.PrimaryKey, c.name) || name == "created_at"
+		flags.LargeOrBinary = c.kind == kindBinary || strings.Contains(kind, "json") || strings.Contains(kind, "vector") || kind == "xml" || kind == "hstore" || c.mayBeJSON
+		listIf(&s.Visible, c.name, !flags.Sensitive && !flags.LargeOrBinary && !unsupported)
+		it.Columns = append(it.Columns, ic)
+	}
+	for list, order := range map[*[]string][]string{&s.Tenant: tenantNames, &s.Conflict: conflictNames} {
+		slices.SortFunc(*list, func(a, b string) int { return slices.Index(order, plainName(a)) - slices.Index(order, plainName(b)) })
+	}
+	return it
+}
+
+// mayBeVersion keeps out a text column called version, which is more often a product's, and a flag called updated.
+func (c *column) mayBeVersion(name string) bool {
+	return c.kind == kindTimestamp || c.kind == kindInteger && !c.flag || c.kind == kindText && (name == "etag" || strings.HasSuffix(name, "_at"))
+}
+
+// argumentFor takes exact numbers as text, since a client may round a JSON number.
+func argumentFor(c *column) *argument {
+	switch {
+	case c.kind == kindBool || c.flag:
+		return &argument{Type: "boolean"}
+	case c.kind == kindFloat || c.kind == kindInteger && (!c.wide || c.engine == engineSQLite):
+		return &argument{Type: "number"}
+	case c.kind == kindEnum:
+		labels := make([]scalar, len(c.labels))
+		for i, label := range c.labels {
+			labels[i] = stringScalar(label)
+		}
+		return &argument{Type: "string", Enum: labels}
+	}
+	return &argument{Type: "string", MaxLength: min(cmp.Or(c.maxChars, 500), 500)}
+}
+
+// table finds name or schema.name. It forgives case, when that leaves one table.
+func (i *inspection) table(schema, name string) (*inspectedTable, error) {
+	if before, after, qualified := strings.Cut(name, "."); qualified {
+		schema, name = before, after
+	}
+	var names []string
+	var exact, loose []*inspectedTable
+	for n := range i.Tables {
+		if t := &i.Tables[n]; schema == "" || t.Schema == schema {
+			if names = append(names, t.Name); t.Name == name {
+				exact = append(exact, t)
+			} else if strings.EqualFold(t.Name, name) {
+				loose = append(loose, t)
+			}
+		}
+	}
+	if exact == nil {
+		exact = loose
+	}
+	if len(exact) == 0 {
+		return nil, errSetup.saying("the credential can read no table %s%s", quoteName(name), suggestion(name, names)).advising("List them with `countersign inspect`.")
+	} else if len(exact) > 1 {
+		return nil, errSetup.saying("%s could be %s.%s or %s.%s", name, exact[0].Schema, exact[0].Name, exact[1].Schema, exact[1].Name).advising("Give it as schema.table.")
+	}
+	return exact[0], nil
+}
+
+func (t *inspectedTable) columnNames() (names []string) {
+	for _, c := range t.Columns {
+		names = append(names, c.Name)
+	}
+	return names
+}
+
+func (t *inspectedTable) column(name string) *inspectedColumn {
+	if at := slices.Index(t.columnNames(), name); at >= 0 {
+		return &t.Columns[at]
+	}
+	return nil
+}

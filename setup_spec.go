@@ -1,0 +1,232 @@
+package main
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+)
+
+const (
+	defaultReadURLEnv  = "SYNAPSOR_DATABASE_READ_URL"
+	defaultWriteURLEnv = "SYNAPSOR_DATABASE_WRITE_URL"
+	generatedContext   = "local_operator"
+)
+
+// spec is the choices for one table. Flags, the wizard, a file and a recipe all give one, and it becomes a config in one way.
+type spec struct {
+	Engine           string                     `json:"engine"`
+	Mode             string                     `json:"mode"`
+	SourceName       string                     `json:"source_name"`
+	ReadURLEnv       string                     `json:"read_url_env"`
+	DatabaseURLEnv   string                     `json:"database_url_env"` // the same
+	WriteURLEnv      string                     `json:"write_url_env"`
+	TimeoutMS        int                        `json:"statement_timeout_ms"`
+	Schema           string                     `json:"schema"`
+	Table            string                     `json:"table"`
+	PrimaryKey       nameList                   `json:"primary_key"`
+	TenantKey        string                     `json:"tenant_key"`
+	SingleTenantDev  bool                       `json:"single_tenant_dev"`
+	Scope            map[string]string          `json:"scope"`
+	ConflictColumn   string                     `json:"conflict_column"`
+	Namespace        string                     `json:"namespace"`
+	ObjectName       string                     `json:"object_name"`
+	ReadTool         string                     `json:"inspect_tool_name"`
+	ProposalTool     string                     `json:"proposal_tool_name"`
+	LookupArg        nameList                   `json:"lookup_arg"`
+	VisibleColumns   []string                   `json:"visible_columns"`
+	AllowedColumns   []string                   `json:"allowed_columns"`
+	Patch            map[string]patchBinding    `json:"patch"`
+	PatchArgs        map[string]argument        `json:"patch_args"`
+	NumericBounds    map[string]bounds          `json:"numeric_bounds"`
+	TransitionGuards map[string]transitionGuard `json:"transition_guards"`
+	TrustedContext   map[string]string          `json:"trusted_context"`
+	Approval         approvalConfig             `json:"approval"`
+
+	allowedFields []string // flagged columns that a person has named
+	noVersion     bool     // a person has declined every suggested version column
+}
+
+func parseSpec(document jsonValue) (*spec, error) {
+	s := new(spec)
+	if found := checkSchema("onboarding-spec.v1", &document); found != nil {
+		return nil, errSetup.saying("the spec is not valid").because("%s", joinViolations(found))
+	} else if err := document.decodeInto(s); err != nil {
+		return nil, errSetup.saying("the spec is not valid").because("%v", err)
+	}
+	s.ReadURLEnv = cmp.Or(s.ReadURLEnv, s.DatabaseURLEnv)
+	return s, nil
+}
+
+// suggestFrom fills in what was not chosen from the table itself. It never adds a patch.
+func (s *spec) suggestFrom(t *inspectedTable) {
+	s.Schema, s.Table = t.Schema, t.Name
+	if s.PrimaryKey == nil && len(t.PrimaryKey) > 0 {
+		s.PrimaryKey = t.PrimaryKey
+	}
+	for _, likely := range []string{"id", plainName(singular(t.Name)) + "_id", plainName(t.Name) + "_id"} {
+		if at := slices.IndexFunc(t.Columns, func(c inspectedColumn) bool { return plainName(c.Name) == likely }); s.PrimaryKey == nil && at >= 0 {
+			s.PrimaryKey = nameList{t.Columns[at].Name}
+		}
+	}
+	if s.TenantKey == "" && !s.SingleTenantDev {
+		s.TenantKey = cmp.Or(t.Suggestions.Tenant...)
+	}
+	if s.ConflictColumn == "" && !s.noVersion {
+		s.ConflictColumn = cmp.Or(t.Suggestions.Conflict...)
+	}
+	if s.VisibleColumns == nil {
+		s.VisibleColumns = t.Suggestions.Visible
+	}
+}
+
+// fitTo checks every name against the table, and gives each argument its column's type.
+func (s *spec) fitTo(t *inspectedTable) error {
+	s.suggestFrom(t)
+	s.VisibleColumns = uniqueNames(s.VisibleColumns, s.allowedFields)
+	for _, name := range slices.Concat(s.PrimaryKey, []string{s.TenantKey, s.ConflictColumn}, s.VisibleColumns, s.AllowedColumns, sortedKeys(s.Patch), sortedKeys(s.Scope)) {
+		if name != "" && t.column(name) == nil {
+			return errSetup.saying("%s has no column %s%s", t.Name, quoteName(name), suggestion(name, t.columnNames())).advising("Its columns are %s.", joinNames(t.columnNames()))
+		}
+	}
+	s.PatchArgs = maps.Collect(maps.All(s.PatchArgs))
+	for name, binding := range s.Patch {
+		c := t.column(name)
+		if c.Generated || slices.Contains(t.Suggestions.Unsupported, name) {
+			return errSetup.saying("%s is generated, or of a type that cannot be written", name)
+		} else if _, chosen := s.PatchArgs[binding.FromArg]; !chosen && c.Argument != nil {
+			s.PatchArgs[binding.FromArg] = *c.Argument
+		}
+	}
+	if s.Mode == modeReview && !t.Writable {
+		return errNoRollback.because("%s", t.Name)
+	}
+	return nil
+}
+
+// trustedVariable is where a generated context looks for a value.
+func trustedVariable(name string) string { return "SYNAPSOR_" + strings.ToUpper(name) }
+
+func (s *spec) source() sourceConfig {
+	source := sourceConfig{Engine: s.Engine, ReadURLEnv: cmp.Or(s.ReadURLEnv, defaultReadURLEnv), TimeoutMS: cmp.Or(s.TimeoutMS, 3000)}
+	if s.Mode == modeReview {
+		source.WriteURLEnv = cmp.Or(s.WriteURLEnv, defaultWriteURLEnv)
+	}
+	return source
+}
+
+// capabilities returns a read tool and, unless the mode is read_only, a proposal tool, with the context that they need.
+func (s *spec) capabilities() ([]capability, contextConfig, error) {
+	switch {
+	case s.PrimaryKey == nil:
+		return nil, contextConfig{}, errSetup.saying("%s has no primary key", s.Table).advising("Name its unique columns with --primary-key.")
+	case s.TenantKey == "" && !s.SingleTenantDev:
+		return nil, contextConfig{}, errSetup.saying("no column of %s looks like a tenant", s.Table).advising("Name one with --tenant-key, or add --single-tenant-dev to let the agent reach every row.")
+	case s.Mode != modeReadOnly && len(s.Patch) == 0:
+		return nil, contextConfig{}, errSetup.saying("%s mode needs a change to propose, and none is ever guessed", s.Mode).advising("Add --patch-fixed COLUMN=VALUE or --patch-from-arg COLUMN=ARGUMENT, or use --mode read_only.")
+	}
+	namespace, object := cmp.Or(s.Namespace, "source"), cmp.Or(s.ObjectName, plainName(singular(s.Table)))
+	read := capability{Name: cmp.Or(s.ReadTool, namespace+".inspect_"+object), Kind: "read", VisibleColumns: s.VisibleColumns, Args: map[string]argument{}}
+	target := &read.Target
+	target.Schema, target.Table, target.PrimaryKey, target.TenantKey, target.Scope = s.Schema, s.Table, s.PrimaryKey, s.TenantKey, s.Scope
+	target.SingleTenantDev = s.TenantKey == ""
+	open := slices.DeleteFunc(slices.Clone(s.PrimaryKey), read.isScope)
+	for i, column := range open {
+		name := plainName(column)
+		if len(open) == 1 {
+			name = object + "_id"
+		}
+		if i < len(s.LookupArg) {
+			name = s.LookupArg[i]
+		} else if reservedArgument(name) || name == "user_id" { // it would read as if the model chose whom it acts for
+			name = map[bool]string{true: "id", false: name + "_key"}[len(open) == 1]
+		}
+		read.Lookup.IDFromArg, read.Args[name] = append(read.Lookup.IDFromArg, name), argument{Type: "string", MaxLength: 128}
+	}
+	tools := []capability{read}
+	if s.Mode != modeReadOnly {
+		tools = append(tools, s.proposalTool(read, cmp.Or(s.ProposalTool, namespace+".propose_"+object+"_update")))
+	}
+	context := contextConfig{"environment", cells{}}
+	for _, name := range tools[len(tools)-1].trustedNames() {
+		context.Values[name+"_env"] = stringScalar(cmp.Or(s.TrustedContext[name+"_env"], trustedVariable(name)))
+	}
+	return tools, context, nil
+}
+
+func (s *spec) proposalTool(c capability, name string) capability {
+	c.Name, c.Kind, c.Args, c.Patch, c.AllowedColumns = name, "proposal", maps.Clone(c.Args), s.Patch, s.AllowedColumns
+	c.NumericBounds, c.TransitionGuards = s.NumericBounds, s.TransitionGuards
+	c.ConflictGuard.Column, c.ConflictGuard.WeakGuardAck = s.ConflictColumn, s.ConflictColumn == ""
+	c.Approval = approvalConfig{Mode: "human", RequiredRole: cmp.Or(s.Approval.RequiredRole, "local_reviewer")}
+	if c.AllowedColumns == nil {
+		c.AllowedColumns = sortedKeys(s.Patch)
+	}
+	for column, binding := range s.Patch {
+		if _, declared := c.Args[binding.FromArg]; declared || binding.FromArg == "" {
+			continue
+		}
+		rules := s.PatchArgs[binding.FromArg]
+		if rules.Type == "" {
+			rules.Type, rules.MaxLength = "string", cmp.Or(rules.MaxLength, 500)
+		}
+		// The model is told the guards as its argument's limits, so that it need not find them by trying.
+		if limits, bounded := s.NumericBounds[column]; bounded {
+			rules = argument{Type: "number", Description: rules.Description, Required: rules.Required, bounds: limits}
+		} else if guard, guarded := s.TransitionGuards[column]; guarded {
+			rules = argument{Type: "string", Description: rules.Description, Required: rules.Required}
+			for _, state := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(slices.Collect(maps.Values(guard.Allowed))...)))) {
+				rules.Enum = append(rules.Enum, stringScalar(state))
+			}
+		}
+		c.Args[binding.FromArg] = rules
+	}
+	return c
+}
+
+// parseFixed types a value from the command line: null, true, false and plain numbers are what they say.
+func parseFixed(text string) scalar {
+	if _, isNumber := parseDecimal(text); isNumber && !strings.ContainsAny(text, "eE") {
+		return numberScalar(text)
+	} else if text == "true" || text == "false" {
+		return boolScalar(text == "true")
+	} else if text == "null" {
+		return scalar{}
+	}
+	return stringScalar(text)
+}
+
+// parseBounds reads MIN:MAX, where either may be left out.
+func parseBounds(text string) (b bounds, ok bool) {
+	low, high, ok := strings.Cut(text, ":")
+	for limit, text := range map[*scalar]string{&b.Minimum: strings.TrimSpace(low), &b.Maximum: strings.TrimSpace(high)} {
+		if _, isNumber := parseDecimal(text); isNumber {
+			*limit = numberScalar(text)
+		} else if text != "" {
+			return b, false
+		}
+	}
+	return b, ok && b != bounds{}
+}
+
+// parseTransitions reads FROM:TO|TO;FROM:TO.
+func parseTransitions(text string) (transitionGuard, bool) {
+	guard := transitionGuard{Allowed: map[string][]string{}}
+	for _, rule := range splitList(text, ";") {
+		from, to, _ := strings.Cut(rule, ":")
+		if from = strings.TrimSpace(from); from == "" || splitList(to, "|") == nil {
+			return guard, false
+		}
+		guard.Allowed[from] = uniqueNames(guard.Allowed[from], splitList(to, "|"))
+	}
+	return guard, len(guard.Allowed) > 0
+}
+
+func splitList(text, separator string) (items []string) {
+	for item := range strings.SplitSeq(text, separator) {
+		if item = strings.TrimSpace(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
+}
