@@ -37,9 +37,9 @@ var speedFigures = []struct{ key, label string }{
 	{"startup_ms", "start-up to tools/list, ms"},
 	{"read_p50_us", "read p50, µs"}, {"read_p99_us", "read p99, µs"}, {"reads_per_second", "reads/s, 32 in flight"},
 	{"propose_p50_us", "propose p50, µs"}, {"propose_p99_us", "propose p99, µs"}, {"proposals_per_second", "proposals/s, 32 in flight"},
-	{"applies_per_second", "applies/s, one at a time"}, {"peak_memory_mb", "peak memory, MB"},
+	{"applies_per_second", "applies/s, in one process"}, {"peak_memory_mb", "peak memory, MB"},
 	{"list_ms", "proposals list, ms"}, {"show_ms", "proposals show, ms"}, {"replay_ms", "replay show, ms"},
-	{"approve_ms", "proposals approve, ms"},
+	{"approve_ms", "proposals approve, ms"}, {"dry_run_ms", "apply --dry-run, ms"},
 }
 
 type speedReport struct {
@@ -169,7 +169,10 @@ func (r *speedRun) measure(s *benchServer, round uint64) error {
 		os.RemoveAll(filepath.Dir(s.store))
 	}
 	started := time.Now()
-	client, err := startMCPClient(r.ctx, s.argv, s.env)
+	ctx, cancel := context.WithCancel(r.ctx)
+	defer cancel()
+	tooSlow := time.AfterFunc(30*time.Second, cancel)
+	client, err := startMCPClient(ctx, s.argv, s.env)
 	if err != nil {
 		return err
 	}
@@ -177,6 +180,7 @@ func (r *speedRun) measure(s *benchServer, round uint64) error {
 	if _, err := client.request("tools/list", "{}"); err != nil {
 		return err
 	}
+	tooSlow.Stop()
 	s.add("startup_ms", time.Since(started).Seconds()*1000)
 	if s.store != "" {
 		if err := r.measureCommands(s, client); err != nil {
@@ -245,6 +249,7 @@ func (r *speedRun) measureCommands(s *benchServer, client *mcpClient) error {
 	}{
 		{"list_ms", 5, []string{"proposals", "list"}}, {"show_ms", 5, []string{"proposals", "show", id}}, {"replay_ms", 5, []string{"replay", "show", id}},
 		{"approve_ms", 1, []string{"proposals", "approve", id, "--yes", "--actor", demoReviewer}},
+		{"dry_run_ms", 3, []string{"apply", id, "--dry-run"}}, // a real one would leave its receipt in the real table
 	} {
 		argv := selfCommand(slices.Concat(c.args, []string{"--config", r.configPath, "--store", s.store})...)
 		var times []float64
@@ -253,7 +258,7 @@ func (r *speedRun) measureCommands(s *benchServer, client *mcpClient) error {
 				return err
 			}
 			command, started := exec.CommandContext(r.ctx, argv[0], argv[1:]...), time.Now()
-			command.Env = childEnvironment()
+			command.Env = childEnvironment(benchWriteEnv)
 			if output, failed := command.CombinedOutput(); failed != nil {
 				err = errServer.because("%s: %.300s", c.args[0], output)
 			}

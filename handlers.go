@@ -64,14 +64,16 @@ func (c *changeSet) handlerJob() *writebackJob {
 	return job
 }
 
-func newHandlerRequest(c *changeSet, role string, approvers []approver, runner string) *handlerRequest {
+func newHandlerRequest(c *changeSet, today *capability, approvers []approver, runner string) *handlerRequest {
 	job, last := c.handlerJob(), approvers[len(approvers)-1]
+	guards := c.Guards
+	guards.AllowedColumns = today.AllowedColumns
 	return &handlerRequest{
 		SchemaVersion: handlerRequestVersion, WritebackJobID: job.WritebackJobID, ProposalID: c.ProposalID, ProposalVersion: c.ProposalVersion,
 		ProposalHash: job.ProposalHash, Action: c.Action, RunnerHint: runner, IdempotencyKey: job.IdempotencyKey,
-		Source: c.Source, Target: job.Target, TenantGuard: job.TenantGuard, AllowedColumns: job.AllowedColumns,
-		Before: c.Before, Patch: c.Patch, After: c.After, Guards: c.Guards, Evidence: c.Evidence,
-		Approval: handlerApproval{"approved", role, last.Name, last.ApprovedAt, approvers}, Executor: c.Writeback.Executor,
+		Source: c.Source, Target: job.Target, TenantGuard: job.TenantGuard, AllowedColumns: guards.AllowedColumns,
+		Before: c.Before, Patch: c.Patch, After: c.After, Guards: guards, Evidence: c.Evidence,
+		Approval: handlerApproval{"approved", today.Approval.RequiredRole, last.Name, last.ApprovedAt, approvers}, Executor: c.Writeback.Executor,
 	}
 }
 
@@ -174,7 +176,8 @@ func (h *handler) interpret(result exchange) handlerAnswer {
 		return unknown("HANDLER_EXIT_UNKNOWN", "was ended by a signal")
 	case !isHTTP && status > 0:
 		return unknown("HANDLER_EXIT_"+strconv.Itoa(status), "exited with status %d", status)
-	case isHTTP && status/100 == 4 && unreadable == "" && !answer.receipt.tookEffect():
+	// Another 4xx may come from a gateway, whatever its body says.
+	case isHTTP && slices.Contains([]int{400, 409, 412, 422}, status) && unreadable == "" && !answer.receipt.tookEffect():
 		return answer
 	case isHTTP && turnedAway(status) && !answer.receipt.tookEffect():
 		return handlerAnswer{code: httpCode, fault: errHandlerUnreachable.because("it answered HTTP %d", status)}
@@ -210,12 +213,15 @@ func (h *handler) readReply(output []byte) (answer handlerAnswer, unreadable str
 	}
 	r := &answer.receipt
 	r.Status, r.SafeErrorCode = reply.get("status").text, reply.get("safe_error_code").text
-	r.PreviousVersion, r.NewVersion = reply.get("previous_version").scalar, reply.get("new_version").scalar
+	r.PreviousVersion, r.NewVersion = h.redact(reply.get("previous_version"), false).scalar, h.redact(reply.get("new_version"), false).scalar
 	r.SourceDatabaseMutated = r.tookEffect() && reply.get("source_database_mutated").text != "false"
 	if rows, given := reply.get("rows_affected").decimal(); given {
 		r.RowsAffected, _ = strconv.Atoi(rows.String())
 	} else if r.Status == statusApplied {
 		r.RowsAffected = 1
+	}
+	if !r.tookEffect() && (r.RowsAffected > 0 || reply.get("source_database_mutated").text == "true") {
+		return handlerAnswer{}, "replied " + r.Status + ", and also that it wrote"
 	}
 	if h.scrub(r.SafeErrorCode) != r.SafeErrorCode || r.SafeErrorCode == "" {
 		r.SafeErrorCode = map[string]string{statusConflict: errVersionConflict.code, statusFailed: errHandlerFailed.code}[r.Status]
@@ -236,6 +242,7 @@ func (h *handler) redact(v jsonValue, hide bool) jsonValue {
 	} else if v.kind == jsonString {
 		v.text = h.scrub(v.text)
 	}
+	v.items = slices.DeleteFunc(v.items, func(member jsonValue) bool { return h.scrub(member.name) != member.name })
 	for i := range v.items {
 		v.items[i] = h.redact(v.items[i], hide)
 	}

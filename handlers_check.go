@@ -26,7 +26,7 @@ func (cfg *config) sampleRequest(c *capability) *handlerRequest {
 	change := cfg.changeSet(c, who, key, before, patch)
 	change.ProposalID, change.Integrity.ProposalHash = "wrp_test"+randomHex(8), hashBytes(nil)
 	change.Evidence = changeEvidence{BundleID: "ev_test", QueryFingerprint: hashBytes(nil), Items: []evidenceItem{}}
-	request := newHandlerRequest(change, c.Approval.RequiredRole, []approver{{sampleMarker, identityUnverified, false, nowInstant()}}, sampleMarker)
+	request := newHandlerRequest(change, c, []approver{{sampleMarker, identityUnverified, false, nowInstant()}}, sampleMarker)
 	request.DryRun = true
 	return request
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"fmt"
 	"io"
+	"log"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -44,7 +45,7 @@ const saysApplied = `echo '{"status": "applied"}'`
 func TestPromise10HandlerGetsTheApprovalAndNoSecret(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.commandHandler(`env > seen; echo "$OWN_TOKEN" >&2
-			echo '{"status": "applied", "new_version": 8, "details": {"note": "used '$OWN_TOKEN'", "api_key": ["Sup3rKey"], "ticket": 7}}'`)["pass_env"] = list("OWN_TOKEN")
+			echo '{"status": "applied", "new_version": 8, "previous_version": "'$OWN_TOKEN'", "details": {"'$OWN_TOKEN'": 1, "note": "used '$OWN_TOKEN'", "api_key": ["Sup3rKey"], "ticket": 7}}'`)["pass_env"] = list("OWN_TOKEN")
 		w.env["HANDLER"] += " '; touch escaped' $(touch escaped)"
 		id := w.approved("app.fee", "A", 0)
 		w.fails(errHandlerSetup, "apply", id)
@@ -87,6 +88,8 @@ func TestPromise7CommandOutcomes(t *testing.T) {
 			{"true", "HANDLER_INVALID_JSON", stateUnknown, exitUnknown},
 			{"echo Sup3r; " + saysApplied, "HANDLER_INVALID_JSON", stateUnknown, exitUnknown},
 			{`echo '{"status": "Sup3r"}'`, "HANDLER_INVALID_JSON", stateUnknown, exitUnknown},
+			{`echo '{"status": "failed", "rows_affected": 1}'`, "HANDLER_INVALID_JSON", stateUnknown, exitUnknown},
+			{"kill -HUP $PPID; sleep 600", "HANDLER_REQUEST_FAILED", stateUnknown, exitUnknown},
 			{"yes", "HANDLER_REQUEST_FAILED", stateUnknown, exitUnknown},
 		} {
 			w.commandHandler(c.script)
@@ -126,10 +129,14 @@ func TestPromise7TimeoutEndsTheGroupAndRetrySendsTheSameKey(t *testing.T) {
 		w.fails(errOutcomeUnknown, "HANDLER="+w.save("not-a-program", "text"), "apply", id, "--retry")
 		w.wantState(id, stateUnknown)
 
+		w.commandHandler(`echo '{"status": "failed"}'`)
+		w.fails(errOutcomeUnknown, "apply", id, "--retry")
+		w.wantState(id, stateUnknown)
+
 		w.sql("UPDATE invoices SET fee = 0 WHERE id = 'A'") // the first call had done its work after all
 		w.commandHandler(`echo '{"status": "already_applied"}'`)
 		equal(w, "retry", w.ok("apply", id, "--retry", "--json").json().get("status").text, statusAlreadyApplied)
-		equal(w, "the same request", w.calls()[1], w.calls()[0])
+		equal(w, "the same request", w.calls()[2], w.calls()[0])
 		w.wantState(id, stateApplied)
 	}, "sqlite")
 }
@@ -148,7 +155,8 @@ func TestPromise6RacingAppliesDispatchOnce(t *testing.T) {
 
 func TestKilledDispatchCanBeResolved(t *testing.T) {
 	onEngines(t, func(w *workspace) {
-		w.commandHandler("kill -9 $PPID")["timeout_ms"] = 600_000
+		executor := w.commandHandler("kill -9 $PPID")
+		executor["timeout_ms"] = 1500
 		id := w.approved("app.fee", "A", 0)
 		resolve := func(outcome string) []string {
 			return list("proposals", "resolve", id, "--outcome", outcome, "--reason", "checked the app", "--actor", "ops", "--yes")
@@ -157,8 +165,10 @@ func TestKilledDispatchCanBeResolved(t *testing.T) {
 		w.run("apply", id)
 		w.wantState(id, stateUnknown)
 		w.fails(errState, "proposals", "cancel", id, "--yes")
-		w.ok(resolve("not_applied")...)
+		w.fails(errState, resolve("not_applied")...) // the handler's time is not up
+		eventually(w, "it can be resolved", func() bool { return w.run(resolve("not_applied")...).exit == 0 })
 		w.wantState(id, stateApproved)
+		executor["timeout_ms"] = 600_000
 		w.run("apply", id)
 		w.run("apply", id, "--retry") // at once, since the apply that was waiting is dead
 		w.ok(resolve("applied")...)
@@ -219,7 +229,7 @@ func TestPromise7HTTPOutcomes(t *testing.T) {
 		fee := 0
 		for reply, want := range map[string]proposalState{
 			`201 {"status": "applied"}`: stateApplied, `409 {"status": "conflict"}`: stateConflict, `422 {"status": "failed"}`: stateFailed,
-			"401 Sup3rToken is wrong": stateApproved, "404": stateApproved, "429": stateApproved, "307": stateApproved,
+			"401 Sup3rToken is wrong": stateApproved, "404": stateApproved, `429 {"status": "failed"}`: stateApproved, "307": stateApproved,
 			`500 {"status": "failed"}`: stateUnknown, "503": stateUnknown, "302": stateUnknown, "409": stateUnknown, "204": stateUnknown, `400 {"status": "applied"}`: stateUnknown,
 			"hang": stateUnknown, "drop": stateUnknown, `200 {"status": "applied"}` + strings.Repeat(" ", maxReplyBytes): stateUnknown,
 		} {
@@ -233,7 +243,9 @@ func TestPromise7HTTPOutcomes(t *testing.T) {
 		}
 		equal(w, "requests sent elsewhere", elsewhere.Load(), 0)
 
-		untrusted := httptest.NewTLSServer(nil)
+		untrusted := httptest.NewUnstartedServer(nil)
+		untrusted.Config.ErrorLog = log.New(io.Discard, "", 0)
+		untrusted.StartTLS()
 		defer untrusted.Close()
 		other.Close()
 		id := w.approved("app.fee", "A", 0)

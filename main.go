@@ -124,7 +124,7 @@ func commandTable() []command {
 				flag{"trust-job", "", "apply a job that this ledger does not know, with no check of its approval"},
 				flag{"result", "FILE", `also save the receipt as a "1.0" result`}, runnerFlag, projectFlag, leaseFlag), runApply},
 		{"revert", "ID", "Propose to restore the values that an applied change replaced", "revert latest --actor sam", writesLocally,
-			ledgerFlags(actorFlag), runRevert},
+			ledgerFlags(actorFlag, keyFlag, secretFlag), runRevert},
 		{"handler test", "[NAME]", "Call a capability's or an executor's handler, and say what is wrong with its reply", "handler test", writesToSource,
 			[]flag{{"request", "FILE", "send this in place of the dry-run sample; a real one is sent twice"}, {"print-request", "", "only print the sample"}, configFlag, envFileFlag, jsonFlag}, runHandlerTest},
 		{"reviewers keygen", "[NAME]", "Make a reviewer's signing key", "reviewers keygen dana --role billing_lead --passphrase", writesLocally,
@@ -167,7 +167,7 @@ func commandTable() []command {
 }
 
 func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	os.Exit(runCommandLine(ctx, os.Args[1:]))
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 )
 
@@ -53,10 +54,17 @@ func (inv *invocation) passphrase(prompt string) (passphrase string, err error) 
 func runKeygen(inv *invocation) (err error) {
 	entry := reviewer{Name: inv.value("name", append(inv.operands, inv.actor())...), Roles: append([]string{}, inv.values["role"]...)}
 	path, passphrase := inv.value("output", defaultKeyPath()), ""
+	if path == "" {
+		return errUsage.saying("there is no home folder to keep the key in; name a file with --output")
+	} else if slices.Contains(entry.Roles, policyRole) && len(entry.Roles) > 1 {
+		return errUsage.saying("the policy's key can have no other role")
+	}
 	if inv.has("passphrase") || inv.has("passphrase-env") {
 		if passphrase, err = inv.passphrase("New passphrase: "); err != nil {
 			return err
-		} else if again, _ := inv.passphrase("Once more: "); again != passphrase {
+		} else if again, err := inv.passphrase("Once more: "); err != nil {
+			return err
+		} else if again != passphrase {
 			return errKey.because("the two passphrases differ").advising("Run the command again.")
 		}
 	}
@@ -260,7 +268,11 @@ func runRevert(inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	p, err := cfg.revert(inv.ctx, store, original, inv.actor())
+	proposer, err := inv.signer(cfg, inv.actor()) // under any other name, a reviewer could approve their own revert
+	if err != nil {
+		return err
+	}
+	p, err := cfg.revert(inv.ctx, store, original, proposer.actor)
 	if err != nil {
 		return err
 	} else if inv.has("json") {

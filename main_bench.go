@@ -46,6 +46,9 @@ func (inv *invocation) speedOptions() (*speedOptions, error) {
 	if size := int64(options.RowBytes) * int64(options.Rows+3*options.Calls); size > 4e9 {
 		return nil, errUsage.saying("the table and the ledger would take %s, over the limit of 4 GB; lower --rows and --calls", megabytes(size))
 	}
+	if options.Columns*options.Capabilities > 100_000 {
+		return nil, errUsage.saying("--columns times --capabilities is over the limit of 100000")
+	}
 	if !isIdentifier(options.table) || len(options.table) > 50 {
 		return nil, errUsage.saying("--table takes a plain name of at most 50 characters")
 	}

@@ -168,7 +168,7 @@ func runClientConfig(inv *invocation) error {
 	}
 	written, err := saveFiles([]plannedFile{{destination, merged, true}})
 	if err == nil && inv.has("json") {
-		inv.printJSON(map[string]any{"ok": true, "written": append([]string{}, written...)})
+		inv.printJSON(map[string]any{"ok": true, "written": written})
 	} else if err == nil {
 		inv.say("%s", cmp.Or(strings.TrimSuffix("wrote "+joinNames(written), "wrote "), destination+" is up to date"))
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -47,17 +48,16 @@ func (c *console) printProposal(cfg *config, p *proposal) {
 	for _, part := range change.Source.PrimaryKey {
 		key = append(key, part.Column+" = "+part.Value.String())
 	}
-	version := change.Guards.ExpectedVersion
-	guard := version.Column + " is still " + version.Value.String()
-	if version.Column == rowHashColumn {
-		guard = "every column that was read is unchanged"
-	}
 	rows := [][]string{
 		{"", "Capability", change.Action},
 		{"", "Row", fmt.Sprintf("%s.%s in %s, %s", change.Source.Schema, change.Source.Table, change.Source.SourceID, joinNames(key))},
 		{"", "Tenant", change.Scope.TenantID},
 		{"", "Proposed", shortTime(change.CreatedAt) + " by " + change.Principal.ID},
-		{"", "Only if", guard},
+	}
+	for _, column := range sortedKeys(change.Before) {
+		if _, patched := change.Patch[column]; !patched {
+			rows = append(rows, []string{"", "Only if", column + " is still " + change.Before[column].String()})
+		}
 	}
 	for _, row := range [][]string{
 		{"", "Reverts", change.Evidence.Reverts}, {"", "Executor", strings.TrimPrefix(change.Writeback.Executor, executorSQL)},
@@ -130,10 +130,14 @@ var eventPhrases = map[string]string{
 	eventFailed:         "could not apply it",
 }
 
-func (c *console) printEvents(p *proposal) {
+func (c *console) printEvents(cfg *config, p *proposal) {
 	for _, e := range p.Events {
 		line := e.Actor
-		if e.Payload.Identity != "" {
+		if cfg.isForged(p, e) {
+			line += " (SIGNATURE DOES NOT VERIFY)"
+		} else if e.Payload.Identity == identitySigned && !slices.ContainsFunc(cfg.Reviewers, func(r reviewer) bool { return r.Name == e.Actor }) {
+			line += " (signature not checked)"
+		} else if e.Payload.Identity != "" {
 			line += " (" + e.Payload.Identity + ")"
 		}
 		if line += " " + eventPhrases[e.Kind]; e.Payload.Usage != nil {

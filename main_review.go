@@ -72,11 +72,11 @@ func runProposalsShow(inv *invocation) error {
 		return err
 	}
 	if inv.has("json") {
-		inv.printJSON(recordOf(p))
+		inv.printJSON(cfg.recordOf(p))
 		return nil
 	}
 	inv.printProposal(cfg, p)
-	inv.printEvents(p)
+	inv.printEvents(cfg, p)
 	inv.noteNext(p)
 	return nil
 }
@@ -84,6 +84,8 @@ func runProposalsShow(inv *invocation) error {
 func (inv *invocation) noteNext(p *proposal) {
 	if p.State == statePending && p.Change.Mode == changeForReview {
 		inv.note("Next: %s", inv.again("proposals approve "+p.ID))
+	} else if p.State == stateUnknown && p.receiptJob().WritebackJobID == p.Change.handlerJob().WritebackJobID {
+		inv.note("Next: %s, or %s", inv.again("apply "+p.ID+" --retry"), inv.again("proposals resolve "+p.ID+" --outcome STATUS --reason TEXT"))
 	} else if p.allows(eventStarted) == nil {
 		inv.note("Next: %s", inv.again("apply "+p.ID))
 	}
@@ -190,12 +192,12 @@ func runReplayShow(inv *invocation) error {
 	if err != nil {
 		return err
 	} else if inv.has("json") {
-		inv.printJSON(replayOf(p))
+		inv.printJSON(cfg.replayOf(p))
 		return nil
 	}
 	inv.printProposal(cfg, p)
 	inv.printEvidence(p.Evidence)
-	inv.printEvents(p)
+	inv.printEvents(cfg, p)
 	return nil
 }
 
@@ -203,9 +205,9 @@ func runReplayExport(inv *invocation) error {
 	if !inv.has("output") {
 		return errUsage.saying("replay export needs --output")
 	}
-	_, _, p, err := inv.openProposal()
+	cfg, _, p, err := inv.openProposal()
 	if err != nil {
 		return err
 	}
-	return inv.export("replay_id", func() ([]byte, error) { return indentJSON(replayOf(p)), nil })
+	return inv.export("replay_id", func() ([]byte, error) { return indentJSON(cfg.replayOf(p)), nil })
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"time"
 )
 
 // This file holds the commands that look after the ledger.
@@ -57,6 +58,8 @@ func runStorePrune(inv *invocation) error {
 	before, err := inv.moment("older-than")
 	if err != nil {
 		return err
+	} else if before.After(time.Now()) {
+		return errUsage.saying("--older-than is in the future, which would remove everything")
 	}
 	store, err := inv.openStore(nil)
 	if err != nil {
@@ -89,11 +92,11 @@ func runLedgerVerify(inv *invocation) error {
 	} else if inv.has("digest") {
 		return errUsage.saying("--digest takes what an earlier verify printed, such as 12:sha256:…")
 	}
-	store, err := inv.openStore(nil)
+	cfg, store, err := inv.openWorkspace()
 	if err != nil {
 		return err
 	}
-	report, err := store.verify(earlier)
+	report, err := store.verify(earlier, cfg.forgeries)
 	switch {
 	case err != nil:
 		return err

@@ -122,11 +122,8 @@ var (
 	errLeaseExpired     = define("JOB_LEASE_EXPIRED", exitFailed, final, "the job's lease has run out", "Export it again, or run `countersign apply ID`.")
 )
 
-var faultsByCode = map[string]*fault{}
-
 func define(code string, exit int, retryable bool, message, next string) *fault {
-	faultsByCode[code] = &fault{code: code, exit: exit, retryable: retryable, message: message, next: next}
-	return faultsByCode[code]
+	return &fault{code: code, exit: exit, retryable: retryable, message: message, next: next}
 }
 
 func (f *fault) Error() string {

@@ -45,7 +45,7 @@ func TestProtocolFixturesAndManifest(t *testing.T) {
 	}
 	applied := receipt(executionReceipt{Status: statusApplied, RowsAffected: 1, SourceDatabaseMutated: true})
 	change.Writeback.Executor = "billing_api"
-	request := newHandlerRequest(change, "", []approver{{"dana", identitySigned, false, "2027-01-15T10:04:00.000000Z"}}, "local_runner")
+	request := newHandlerRequest(change, &cfg.Capabilities[1], []approver{{"dana", identitySigned, false, "2027-01-15T10:04:00.000000Z"}}, "local_runner")
 	change.Writeback.Executor = executorSQL
 	for name, document := range map[string]any{
 		"handler-writeback.v1": request,

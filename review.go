@@ -85,6 +85,22 @@ func (cfg *config) approvalFlaw(p *proposal, rules approvalConfig, e event) *fau
 	return nil
 }
 
+// isForged reports whether an event claims the signature of a listed reviewer, and does not have it.
+func (cfg *config) isForged(p *proposal, e event) bool {
+	return (e.Payload.Signature != "" || e.Payload.Identity == identitySigned) && slices.ContainsFunc(cfg.Reviewers, func(r reviewer) bool {
+		return r.Name == e.Actor && !r.signed(signedText(p.ID, e.Actor, e.Payload), e.Payload.Signature)
+	})
+}
+
+func (cfg *config) forgeries(p *proposal) (problems []string) {
+	for _, e := range p.Events {
+		if cfg.isForged(p, e) {
+			problems = append(problems, p.ID+": an approval in the name of "+e.Actor+" is not signed with their listed key")
+		}
+	}
+	return problems
+}
+
 // tally is the approvals that count, one for each person, and why the rest do not.
 type tally struct {
 	approvers []approver
@@ -141,7 +157,7 @@ func (cfg *config) checkApproved(p *proposal) ([]approver, error) {
 func (cfg *config) nextApproval(p *proposal, v verdict, usage *policyUsage) (event, error) {
 	e := event{Kind: eventCosigned, Actor: v.actor, Payload: v.approval(usage)}
 	rules, err := cfg.approvalRules(p)
-	if err = cmp.Or(err, p.allows(eventCosigned)); err != nil {
+	if err = cmp.Or(err, p.allows(eventCosigned), cfg.checkInTime(&p.Change)); err != nil {
 		return e, err
 	} else if flaw := cfg.approvalFlaw(p, rules, e); flaw != nil {
 		return e, flaw
@@ -178,8 +194,8 @@ func (cfg *config) issueJob(store *ledger, id, project, runner string, lease tim
 	_, err = store.decide(id, func(d *decision) error {
 		if _, err := cfg.checkApproved(d.proposal); err != nil {
 			return err
-		} else if d.Change.overdue() {
-			return errExpired
+		} else if err := cfg.checkInTime(&d.Change); err != nil {
+			return err
 		}
 		if name := d.Change.Writeback.Executor; name != executorSQL && cfg.Executors[name].Type != executorSQL {
 			return errState.saying("the handler %s applies this change, so it has no job", name).advising("Run `countersign apply %s`.", id)

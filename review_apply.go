@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 )
 
 // applier applies approved proposals. It keeps its connections between them.
@@ -109,9 +110,10 @@ func (a *applier) attempt(ctx context.Context, p *proposal) applyOutcome {
 		beforeCommit: func() error {
 			// A rejection that came in meanwhile fails this, and so rolls the change back.
 			_, err := a.store.decide(p.ID, func(d *decision) error {
-				if starts = len(d.eventsOf(eventStarted)) + 1; d.Change.overdue() {
-					return errExpired
+				if err := a.cfg.checkInTime(&d.Change); err != nil {
+					return err
 				}
+				starts = len(d.eventsOf(eventStarted)) + 1
 				return d.add(eventStarted, a.runner, eventPayload{})
 			})
 			started = err == nil
@@ -154,13 +156,22 @@ func (a *applier) recordedOutcome(p *proposal) (outcome applyOutcome, ended bool
 	return a.reported(outcome), true
 }
 
+// These are the verdicts on a change itself, which end its proposal.
+var (
+	conflictFaults = []*fault{errVersionConflict, errRowNotFound}
+	refusalFaults  = []*fault{errRefusedValue, errValueMisfit, errReadBack, errManyRows}
+)
+
 // receiptFault is nil for a change that took effect. A handler or an operator may have chosen the code.
 func receiptFault(receipt *executionReceipt) *fault {
 	general := map[string]*fault{statusConflict: errVersionConflict, statusFailed: errHandlerFailed}[receipt.Status]
 	if general == nil {
 		return nil
-	} else if known := faultsByCode[receipt.SafeErrorCode]; known != nil && known.exit == general.exit {
-		return known
+	}
+	for _, known := range slices.Concat(conflictFaults, refusalFaults) {
+		if known.code == receipt.SafeErrorCode && known.exit == general.exit {
+			return known
+		}
 	}
 	return general.saying("the change ended as %s", receipt.Status).because("%s", receipt.SafeErrorCode)
 }
@@ -191,9 +202,9 @@ func (a *applier) write(ctx context.Context, change rowChange) applyOutcome {
 	receipt, err := a.writers[source].apply(ctx, change)
 	outcome := applyOutcome{proposalID: job.ProposalID}
 	switch {
-	case isAny(err, errVersionConflict, errRowNotFound):
+	case isAny(err, conflictFaults...):
 		receipt.Status = statusConflict
-	case isAny(err, errRefusedValue, errValueMisfit, errReadBack, errManyRows):
+	case isAny(err, refusalFaults...):
 		receipt.Status, receipt.NewVersion = statusFailed, scalar{}
 	case err != nil:
 		return notApplied(job.ProposalID, err)

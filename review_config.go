@@ -1,6 +1,9 @@
 package main
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // stillAllows checks a proposal against today's config, which may have been
 // tightened since, and returns the capability that it belongs to.
@@ -9,10 +12,8 @@ func (cfg *config) stillAllows(change *changeSet) (*capability, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, column := range c.guardedColumns(sortedKeys(change.Patch)) {
-		if _, ok := change.Before[column]; !ok {
-			return nil, errConfigChanged.because("%s now guards %s, whose old value the proposal lacks", c.Name, column)
-		}
+	if guarded := slices.Sorted(slices.Values(c.guardedColumns(sortedKeys(change.Patch)))); !slices.Equal(guarded, sortedKeys(change.Before)) {
+		return nil, errConfigChanged.because("%s now guards %s", c.Name, joinNames(guarded))
 	}
 	if err := c.allowsPatch(change.Patch, change.Before); err != nil || change.Evidence.Reverts != "" { // see checkRevert
 		return c, err
@@ -42,8 +43,31 @@ func (cfg *config) stillTargets(change *changeSet) (*capability, error) {
 		return nil, refuse("%s uses other trusted values", c.Name)
 	case today.Writeback != change.Writeback:
 		return nil, refuse("%s has another executor", c.Name)
+	case !sameJSON(derivedFields(today), derivedFields(change)):
+		return nil, errTampered.because("%s holds fields that do not follow from its patch", change.ProposalID)
 	}
 	return c, nil
+}
+
+// derivedFields are all of a change set but what is its own. A handler gets them, and a reviewer
+// sees only the patch, so they must be exactly what that patch gives.
+func derivedFields(change *changeSet) jsonValue {
+	fields := toJSON(change).without("proposal_id", "evidence", "approval", "integrity", "created_at")
+	fields.set("guards", fields.get("guards").without("allowed_columns")) // a handler gets today's
+	return fields
+}
+
+// checkInTime also holds a proposal to today's expires_after, which its record may have been edited to leave out.
+func (cfg *config) checkInTime(change *changeSet) error {
+	if change.overdue() {
+		return errExpired
+	} else if c := cfg.capability(change.Action); c != nil && c.Approval.ExpiresAfter != "" {
+		life, _ := parseAge(c.Approval.ExpiresAfter)
+		if made, _ := parseTimestamp(change.CreatedAt); time.Since(made.Time) > life || time.Until(made.Time) > time.Minute {
+			return errExpired.because("it was not proposed within the last %s", c.Approval.ExpiresAfter)
+		}
+	}
+	return nil
 }
 
 // allowsPatch checks the columns and the limits on their values.

@@ -28,8 +28,10 @@ func (a *applier) dispatch(ctx context.Context, p *proposal, c *capability, appr
 			return a.finish(p.ID, applyOutcome{status: statusConflict, proposalID: p.ID, receipt: receipt, fault: row.fault}, starts)
 		}
 	}
-	if p.Change.overdue() && !wasUnknown { // a retry only finishes what began in time
-		return notApplied(p.ID, errExpired)
+	if err := a.cfg.checkInTime(&p.Change); err != nil && wasUnknown {
+		return notApplied(p.ID, errOutcomeUnknown.because("it has expired, so it cannot be sent again").advising("Find out what happened, and record it with `countersign proposals resolve ID`."))
+	} else if err != nil {
+		return notApplied(p.ID, err)
 	} else if a.dryRun {
 		return applyOutcome{status: statusDryRun, proposalID: p.ID, would: "sent to the handler"}
 	}
@@ -47,9 +49,12 @@ func (a *applier) dispatch(ctx context.Context, p *proposal, c *capability, appr
 		return notApplied(p.ID, err)
 	}
 
-	answer := h.call(ctx, newHandlerRequest(&p.Change, c.Approval.RequiredRole, approvers, a.runner))
+	answer := h.call(ctx, newHandlerRequest(&p.Change, c, approvers, a.runner))
 	outcome := applyOutcome{proposalID: p.ID, fault: answer.fault, code: answer.code, details: answer.details}
 	switch {
+	case wasUnknown && answer.receipt.Status == statusFailed: // which speaks only for this call
+		outcome.status, outcome.code = statusUnknown, answer.receipt.SafeErrorCode
+		outcome.fault = errHandlerUnknown.because("the earlier call is still in doubt, and this one failed (%s)", outcome.code)
 	case answer.fault == nil:
 		outcome.status, outcome.receipt = answer.receipt.Status, answer.receipt.sealed(job, a.runner)
 		outcome.fault = receiptFault(outcome.receipt)
@@ -91,8 +96,9 @@ func resolveProposal(store *ledger, v verdict, status string) (*proposal, error)
 	return store.decide(v.id, func(d *decision) error {
 		if d.State != stateUnknown && d.State != stateIssued {
 			return errState.saying("%s is %s, so there is nothing to resolve", d.ID, d.State)
-		} else if underWay(d.proposal) {
-			return errState.saying("an apply is still waiting for the handler").advising("Wait for it to end.")
+		} else if claim := d.Events[len(d.Events)-1].Payload.Dispatch; claim != nil && claim.Until > nowInstant() && (status != statusApplied || underWay(d.proposal)) {
+			// The handler may be at work even though the apply that called it has been killed.
+			return errState.saying("the handler may still be at work").advising("Wait until %s.", claim.Until)
 		}
 		payload := v.payload()
 		if status != statusNotApplied {

@@ -54,7 +54,10 @@ func (f *keyFile) sealer(passphrase string) (cipher.AEAD, error) {
 
 // defaultKeyPath is outside any project, where an agent's tools are less likely to look.
 func defaultKeyPath() string {
-	dir, _ := os.UserConfigDir()
+	dir, err := os.UserConfigDir()
+	if err != nil {
+		return ""
+	}
 	return filepath.Join(dir, productName, "reviewer.key")
 }
 

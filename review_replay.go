@@ -5,6 +5,8 @@ type proposalRecord struct {
 	Proposal *proposal       `json:"proposal"`
 	Events   []event         `json:"events"`
 	Receipts []storedReceipt `json:"receipts"`
+	// Verified is there when the config lists reviewers. An event alone shows only what the store claims.
+	Verified []approver `json:"verified_approvers,omitzero"`
 }
 
 type storedReceipt struct {
@@ -18,8 +20,11 @@ type storedReceipt struct {
 	CreatedAt      string            `json:"created_at"`
 }
 
-func recordOf(p *proposal) proposalRecord {
-	record := proposalRecord{p, p.Events, []storedReceipt{}}
+func (cfg *config) recordOf(p *proposal) proposalRecord {
+	record := proposalRecord{Proposal: p, Events: p.Events, Receipts: []storedReceipt{}}
+	if rules, err := cfg.approvalRules(p); err == nil && cfg.Reviewers != nil {
+		record.Verified = append([]approver{}, cfg.tally(p, rules).approvers...)
+	}
 	for _, r := range p.receipts() {
 		record.Receipts = append(record.Receipts, storedReceipt{r.WritebackJobID, r.ProposalID, r.RunnerID, r.Status, r.IdempotencyKey, r.SourceDatabaseMutated, r, r.ExecutedAt})
 	}
@@ -35,6 +40,6 @@ type replay struct {
 	GeneratedAt string       `json:"generated_at"`
 }
 
-func replayOf(p *proposal) *replay {
-	return &replay{"replay_" + p.ID, recordOf(p), []queryAudit{p.Evidence.queryAudit}, []*evidence{p.Evidence}, nowInstant()}
+func (cfg *config) replayOf(p *proposal) *replay {
+	return &replay{"replay_" + p.ID, cfg.recordOf(p), []queryAudit{p.Evidence.queryAudit}, []*evidence{p.Evidence}, nowInstant()}
 }

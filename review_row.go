@@ -49,7 +49,7 @@ func (cfg *config) revert(ctx context.Context, store *ledger, original *proposal
 	c, err := cfg.stillTargets(change)
 	if err != nil {
 		return nil, err
-	} else if err := cfg.checkRevertible(c); err != nil {
+	} else if err := cfg.checkRevertible(c, original); err != nil {
 		return nil, err
 	}
 	box := newToolbox(cfg, store)
@@ -64,7 +64,11 @@ func (cfg *config) revert(ctx context.Context, store *ledger, original *proposal
 }
 
 // checkRevertible keeps a revert from a handler that may take it for the original action, and do that twice.
-func (cfg *config) checkRevertible(c *capability) error {
+// Where approvals are signed, the original's must be, or its old values could have been made up.
+func (cfg *config) checkRevertible(c *capability, original *proposal) error {
+	if t := cfg.tally(original, c.Approval); cfg.Reviewers != nil && len(t.approvers) == 0 {
+		return errNeedsSignature.saying("no approval of %s verifies today, so it cannot be reverted", original.ID).advising("Have the old values proposed through a tool.")
+	}
 	if executor := cfg.executorFor(c); executor.Type != executorSQL && !executor.AcceptsReverts {
 		return errConfigChanged.because("the handler %s has not declared accepts_reverts", c.Executor).advising("Set it once the handler writes whatever patch it is given.")
 	}
@@ -78,9 +82,9 @@ func (cfg *config) checkRevert(store *ledger, c *capability, change *changeSet) 
 		return err
 	}
 	was := &original.Change
-	if original.State != stateApplied || !sameJSON(toJSON([]any{was.Action, was.Source, was.Scope, was.replaced()}),
-		toJSON([]any{change.Action, change.Source, change.Scope, change.requested()})) {
+	if original.State != stateApplied || !sameJSON(toJSON([]any{was.Action, was.Source, was.Scope, was.replaced(), was.Patch}),
+		toJSON([]any{change.Action, change.Source, change.Scope, change.requested(), change.replaced()})) {
 		return errTampered.because("it does not restore what %s replaced", original.ID)
 	}
-	return cfg.checkRevertible(c)
+	return cfg.checkRevertible(c, original)
 }

@@ -75,6 +75,9 @@ func TestPromise4ForgedApprovalsAreRefused(t *testing.T) {
 			w.fails(c.want, "proposals", "writeback-job", id)
 			contains(w, w.ok("proposals", "show", id).out, "0 of 1 verified; NOT COUNTED")
 		}
+		contains(w, w.ok("replay", id).out, "dana (SIGNATURE DOES NOT VERIFY)")
+		equal(w, "verified", text(w.ok("replay", id, "--json").json().get("verified_approvers")), "[]")
+		contains(w, w.fails(errTampered, "ledger", "verify").out, id+": an approval in the name of dana")
 		w.wantFees("55; 42; 99")
 
 		reviewers := w.config["reviewers"]
@@ -89,6 +92,8 @@ func TestPromise4ForgedApprovalsAreRefused(t *testing.T) {
 		w.fails(errJobUnknown, "apply", "--job", "job.json", "--trust-job", "--store", "none.db")
 		w.applies(genuine, statusApplied)
 		w.wantFees("7; 1; 99")
+		w.ok("USER=dsmith", "revert", genuine, "--key", "dana.key")
+		w.fails(errSelfApproval, signAs("dana", "latest")...)
 	}, "sqlite", "postgres")
 }
 
@@ -341,13 +346,9 @@ func TestRevertIsCheckedAgainstItsOriginal(t *testing.T) {
 		contains(w, w.fails(errConfigChanged, "revert", id).err, "accepts_reverts")
 
 		// A record that only calls itself a revert must not escape the tool's fixed value.
-		store, _ := openLedger(w.path(defaultStorePath))
-		defer store.close()
-		p, _ := store.proposal(id)
-		p.Change.Patch["fee"], p.Change.Evidence.Reverts, p.Evidence.ID = numberScalar("9999"), id, "ev_forged"
-		made := sealProposal(&p.Change, p.Evidence)
-		equal(w, "record", store.record(p.Evidence, made, false), nil)
-		w.fails(errTampered, "apply", w.approve(made.id))
+		w.fails(errTampered, "apply", w.approve(w.forgeProposal(id, func(c *changeSet) {
+			c.Patch["fee"], c.After["fee"], c.Evidence.Reverts = numberScalar("9999"), numberScalar("9999"), id
+		})))
 	}, "sqlite")
 }
 
@@ -374,11 +375,13 @@ func TestPromise8LedgerVerifyFindsTampering(t *testing.T) {
 			{"UPDATE proposals SET tenant_id = 'other' WHERE seq = 1", false},
 			{"UPDATE proposals SET change_set = '{' WHERE seq = 1", false},
 			{"UPDATE proposals SET expires_at = '2020' WHERE seq = 3", false},
+			{"UPDATE proposals SET updated_at = created_at", false},
+			{"UPDATE proposals SET created_at = '2000'", false},
 			{"UPDATE evidence SET data = '{}'", false},
 			{"DELETE FROM evidence", false},
 			{"DELETE FROM proposals WHERE seq = 1", false},
 			{"DELETE FROM proposals WHERE seq = 1; DELETE FROM events WHERE proposal = 1", true},
-			{"DELETE FROM events WHERE id = 7; UPDATE proposals SET state = 'approved', head = (SELECT hash FROM events WHERE id = 6) WHERE seq = 2", true},
+			{"DELETE FROM events WHERE id = 7; UPDATE proposals SET state = 'approved', (head, updated_at) = (SELECT hash, created_at FROM events WHERE id = 6) WHERE seq = 2", true},
 			{"UPDATE events SET id = id - 100 WHERE proposal = 2", true},
 		} {
 			name := fmt.Sprint("copy", i)
@@ -424,5 +427,37 @@ func TestShadowComparison(t *testing.T) {
 		w.forge(w.propose("app.fee", "B", 1), eventApproved, "dana", func(p *proposal) eventPayload { return eventPayload{ProposalHash: p.hash()} })
 		w.config["mode"] = "review"
 		w.fails(errShadow, "apply", "latest")
+	}, "sqlite")
+}
+
+// forgeProposal records an edited copy of a proposal, with hashes that hold.
+func (w *workspace) forgeProposal(id string, edit func(*changeSet)) string {
+	store, _ := openLedger(w.path(defaultStorePath))
+	defer store.close()
+	p, _ := store.proposal(id)
+	p.Evidence.ID, p.Change.Principal.ID = "ev_"+randomHex(8), randomHex(4)
+	edit(&p.Change)
+	made := sealProposal(&p.Change, p.Evidence)
+	equal(w, "record", store.record(p.Evidence, made, false), nil)
+	return made.id
+}
+
+func TestPromise4HandlerGetsNothingThatWasNotReviewed(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.commandHandler(saysApplied)
+		w.fee["approval"] = object{"expires_after": "1h"}
+		id := w.propose("app.fee", "A", 0)
+		w.fails(errTampered, "apply", w.approve(w.forgeProposal(id, func(c *changeSet) { c.After["fee"] = numberScalar("-9") })))
+		w.fails(errConfigChanged, "apply", w.approve(w.forgeProposal(id, func(c *changeSet) { c.Before["status"], c.After["status"] = stringScalar("paid"), stringScalar("paid") })))
+		w.applies(w.approve(w.forgeProposal(id, func(c *changeSet) { c.Guards.AllowedColumns = list("fee", "status") })), statusApplied)
+		lacks(w, strings.Join(w.calls(), ""), `"status"]`, "-9", "paid")
+
+		// Neither removing the deadline nor claiming that a call began in time keeps an approval alive.
+		endless := w.approve(w.forgeProposal(id, func(c *changeSet) { c.Approval.ExpiresAt = "" }))
+		w.fee["approval"] = object{"expires_after": "1s"}
+		eventually(w, "it is too old", func() bool { return strings.Contains(w.run("apply", endless, "--dry-run").err, errExpired.code) })
+		w.forge(endless, eventStarted, "runner", func(*proposal) eventPayload { return eventPayload{} })
+		contains(w, w.fails(errOutcomeUnknown, "apply", endless, "--retry").err, "has expired")
+		equal(w, "calls", len(w.calls()), 1)
 	}, "sqlite")
 }

@@ -20,12 +20,12 @@ type proposal struct {
 
 	seq        int64
 	head       string // the last event's hash
-	indexed    [6]string
+	indexed    [7]string
 	changeText string
 }
 
 func (p *proposal) fields() []any {
-	return []any{&p.seq, &p.ID, &p.State, &p.head, &p.indexed[0], &p.indexed[1], &p.indexed[2], &p.indexed[3], &p.indexed[4], &p.indexed[5], &p.UpdatedAt, &p.changeText}
+	return []any{&p.seq, &p.ID, &p.State, &p.head, &p.indexed[0], &p.indexed[1], &p.indexed[2], &p.indexed[3], &p.indexed[4], &p.indexed[5], &p.indexed[6], &p.UpdatedAt, &p.changeText}
 }
 
 func (p *proposal) hash() string { return p.Change.Integrity.ProposalHash }
@@ -143,7 +143,7 @@ func (p *proposal) verify() string {
 		return "its content does not match its hash"
 	}
 	c := &p.Change
-	if p.ID != c.ProposalID || p.indexed != [6]string{c.Mode, c.Scope.TenantID, c.Action, c.Scope.ObjectID, c.Evidence.BundleID, c.Approval.ExpiresAt} {
+	if p.ID != c.ProposalID || p.indexed != [7]string{c.Mode, c.Scope.TenantID, c.Action, c.Scope.ObjectID, c.Evidence.BundleID, c.Approval.ExpiresAt, c.CreatedAt} {
 		return "its columns do not match its content"
 	}
 	if len(c.Source.PrimaryKey) == 0 || len(c.Patch) == 0 {
@@ -161,7 +161,7 @@ func (p *proposal) verify() string {
 		}
 		head = e.Hash
 	}
-	if state != p.State || head != p.head {
+	if state != p.State || head != p.head || len(p.Events) == 0 || p.UpdatedAt != p.Events[len(p.Events)-1].CreatedAt {
 		return "its state does not follow from its events"
 	}
 	return ""

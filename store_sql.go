@@ -68,7 +68,7 @@ const (
 	sqlUpdateProposal = `UPDATE proposals SET state = ?1, head = ?2, updated_at = ?3,
 		repeat_key = CASE WHEN ?1 = 'pending_review' THEN repeat_key END WHERE seq = ?4`
 
-	sqlSelectProposals = `SELECT seq, id, state, head, mode, tenant_id, action, object_id, evidence_id, expires_at, updated_at, change_set FROM proposals`
+	sqlSelectProposals = `SELECT seq, id, state, head, mode, tenant_id, action, object_id, evidence_id, expires_at, created_at, updated_at, change_set FROM proposals`
 	sqlSelectProposal  = sqlSelectProposals + ` WHERE id = ?`
 	sqlSelectLatestID  = `SELECT id FROM proposals ORDER BY seq DESC LIMIT 1`
 	sqlSelectIDRange   = `SELECT id FROM proposals WHERE id >= ? AND id < ? ORDER BY id LIMIT 2`

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"os"
+	"regexp"
 	"time"
 )
 
@@ -40,6 +41,9 @@ func (l *ledger) stats() (storeStats, error) {
 func (l *ledger) backup(ctx context.Context, path string) error {
 	if _, err := os.Lstat(path); err == nil {
 		return errFile.because("%s exists already", path).advising("Choose a new name for the backup.")
+	}
+	if owner, err := os.Stat(regexp.MustCompile(`-(wal|shm|journal)$`).ReplaceAllString(path, "")); err == nil && os.SameFile(owner, l.opened) {
+		return errFile.because("SQLite keeps that name for the store's own use").advising("Choose another name for the backup.")
 	}
 	return replaceFile(path, func(draft *os.File) error {
 		_, err := l.db.ExecContext(ctx, sqlSnapshot, sqliteDSN(draft.Name(), ""))

@@ -33,13 +33,17 @@ type ledgerReport struct {
 }
 
 // verify checks every proposal in one snapshot and, given an earlier digest, that all it covered is still there.
-func (l *ledger) verify(earlier *ledgerDigest) (ledgerReport, error) {
+// also says what else is wrong with a proposal whose hashes hold.
+func (l *ledger) verify(earlier *ledgerDigest, also func(*proposal) []string) (ledgerReport, error) {
 	report := ledgerReport{Problems: []string{}}
 	err := l.read(func(tx querier) error {
 		ids, err := selectValues[string](tx, sqlSelectAllIDs)
 		for i := 0; i < len(ids) && err == nil; i++ {
-			if _, err = selectProposal(tx, ids[i]); errors.Is(err, errTampered) {
+			var p *proposal
+			if p, err = selectProposal(tx, ids[i]); errors.Is(err, errTampered) {
 				report.Problems, err = append(report.Problems, asFault(err).detail), nil
+			} else if err == nil {
+				report.Problems = append(report.Problems, also(p)...)
 			}
 		}
 		report.Proposals = len(ids)
