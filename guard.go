@@ -54,6 +54,7 @@ type link struct {
 	socket   net.Conn    // nil for SQLite
 	file     watchedFile // SQLite's
 	timeout  time.Duration
+	deadline time.Time // the socket's; the MySQL driver reports passing it as a lost connection
 	writable bool
 	mariadb  bool
 	// statements holds prepared statements. It is nil where a pooler may hand
@@ -97,8 +98,8 @@ func (l *link) dial(ctx context.Context, network, address string) (net.Conn, err
 	if err != nil {
 		return nil, err
 	}
-	deadline, _ := ctx.Deadline()
-	socket.SetDeadline(deadline)
+	l.deadline, _ = ctx.Deadline()
+	socket.SetDeadline(l.deadline)
 	if l.socket != nil { // the driver is trying again without TLS
 		l.socket.Close()
 	}
@@ -188,7 +189,8 @@ func (l *link) run(ctx context.Context, sql string, args []driver.Value, send fu
 	if ctx.Err() != nil {
 		return errInterrupted
 	} else if l.socket != nil {
-		l.socket.SetDeadline(time.Now().Add(l.timeout + stallGrace))
+		l.deadline = time.Now().Add(l.timeout + stallGrace)
+		l.socket.SetDeadline(l.deadline)
 	} else if l.file.replaced() {
 		return errUnavailable.because("%s was removed or replaced", l.file.path)
 	}
@@ -269,7 +271,7 @@ func (l *link) fault(ctx context.Context, err error) error {
 	switch {
 	case errors.Is(ctx.Err(), context.Canceled):
 		return errInterrupted
-	case ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) || isNetwork && network.Timeout():
+	case ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) || isNetwork && network.Timeout() || l.socket != nil && time.Now().After(l.deadline):
 		return errTimeout
 	}
 	if known := l.classify(err); known != nil {

@@ -105,7 +105,8 @@ func mergeCodex(text, name string, entry serverEntry) ([]byte, error) {
 		if out.WriteString(gap); s.at == len(text) {
 			break
 		}
-		start, path, ok, isHeader := s.at, "", false, s.takeText("[")
+		start, path, ok := s.at, "", false
+		isHeader := s.takeText("[")
 		if isHeader {
 			isList := s.takeText("[")
 			table, ok = s.key()

@@ -19,6 +19,7 @@ type plannedFile struct {
 // A file keeps its mode, and a backup is private, since the file may hold someone's secrets.
 func saveFiles(files []plannedFile) (written []string, err error) {
 	var undo []func()
+	written = []string{}
 	defer func() {
 		for i := len(undo) - 1; i >= 0 && err != nil; i-- {
 			undo[i]()

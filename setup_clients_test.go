@@ -1,0 +1,212 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+)
+
+// readTOML uses Python's parser, which is not ours.
+func readTOML(t testing.TB, document string) jsonValue {
+	if exec.Command("python3", "-c", "import tomllib").Run() != nil {
+		skipOutsideCI(t, "Python 3.11 is not installed")
+	}
+	python := exec.Command("python3", "-c", "import json, sys, tomllib; print(json.dumps(tomllib.load(sys.stdin.buffer), default=str))")
+	python.Stdin = strings.NewReader(document)
+	output, err := python.CombinedOutput()
+	equal(t, document+string(output), err, nil)
+	return mustParse(t, string(output))
+}
+
+// Each entry is started as a desktop client would: in /, with none of the shell's variables.
+func TestClientEntriesStartTheServer(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.save(".env", fmt.Sprintf("\uFEFFREAD_URL='%s'\r\nWRITE_URL=Sup3r\r\nexport SYNAPSOR_TENANT_ID=acme # ours\r\nSYNAPSOR_PRINCIPAL=agent\r\n", w.env["READ_URL"]))
+		for _, client := range mcpClients {
+			printed := w.ok("mcp", "config", client.name).out
+			equal(w, "the older form", w.ok("mcp", "configure", "--client", client.name).out, printed)
+			lacks(w, printed, readerPassword, "Sup3r")
+			entry, _ := parseJSON([]byte(printed))
+			if client.name == "codex" {
+				entry = readTOML(w, printed)
+			}
+			if client.section != "" {
+				entry = entry.get(client.section).get("synapsor")
+			}
+			equal(w, "type", entry.get("type").text == "stdio", client.name == "vscode" || client.name == "claude-code")
+			argv := append(list("sh", "-c", `cd / && exec "$@"`, "sh", entry.get("command").text), entry.get("args").texts()...)
+			server, err := startMCPClient(w.Context(), argv, list("SYNAPSOR_TENANT_ID=${TENANT}", "GORACE=atexit_sleep_ms=0"))
+			equal(w, client.name, err, nil)
+			tools, _ := server.request("tools/list", "{}")
+			name := tools.get("tools").items[0].get("name").text
+			equal(w, "name", name, map[bool]string{true: "app.read", false: "app_read"}[client.section == ""])
+			row, _ := server.callTool(name, `{"id": "A"}`)
+			equal(w, "fee", row.get("data").get("fee").text, "55")
+			server.close()
+		}
+		w.ok("WRITE_URL=", "READ_URL=", "propose", "app.fee", "--env-file", ".env", "--json", `{"id": "A", "value": 0}`)
+		w.fails(errFile, "mcp", "serve", "--env-file", "missing")
+	}, "sqlite", "postgres")
+}
+
+func TestServerTakesOnlyItsOwnVariablesFromAnEnvFile(t *testing.T) {
+	w := newWorkspace(t, "sqlite")
+	cfg, _ := checkConfig(toJSON(w.config))
+	t.Setenv("READ_URL", "")
+	t.Setenv("WRITE_URL", "")
+	equal(t, "load", loadEnvFile(w.save(".env", "READ_URL=r\nWRITE_URL=w"), cfg.serverVariables()), nil)
+	equal(t, "variables", os.Getenv("READ_URL")+os.Getenv("WRITE_URL"), "r")
+}
+
+func TestClientFilesAreMergedOrLeftAlone(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		const theirs = "\uFEFF{\"theme\": 1.50,\r\n\"mcpServers\": {\"other\": {\"env\": {\"K\": \"Sup3r\"}}, \"synapsor\": {\"command\": \"npx\", \"env\": {\"A\": \"b\"}}}}"
+		write := list("mcp", "config", "cursor", "--write", "--destination", w.save("client.json", theirs))
+		w.fails(errNotConfirmed, write...)
+		write = append(write, "--yes")
+		lacks(w, w.ok(write...).out, "Sup3r")
+		merged := text(mustParse(w, w.load("client.json")))
+		contains(w, merged, `{"theme":1.50,"mcpServers":{"other":{"env":{"K":"Sup3r"}},"synapsor":{"command":"/`, `"env":{"A":"b"},"args":["mcp","serve"`)
+		contains(w, w.ok(write...).out, "up to date")
+		backups, _ := filepath.Glob(w.path("client.json.bak.*"))
+		equal(w, "backups", len(backups), 1)
+		equal(w, "backup", w.load(filepath.Base(backups[0])), theirs)
+		for _, broken := range list("{ // a comment\n}", `{"a": 1,}`, `[]`, `{"mcpServers": []}`, `{"mcpServers": {"synapsor": {"url": "x"}}}`) {
+			w.save("client.json", broken)
+			w.fails(errUnmergeable, write...)
+			equal(w, "file", w.load("client.json"), broken)
+		}
+		w.ok("mcp", "config", "vscode", "--write", "--destination", ".vscode/mcp.json")
+		contains(w, w.ok("audit", "--mcp-config", ".vscode/mcp.json").out, "3 tools")
+	}, "sqlite")
+}
+
+const codexFile = `model = "x" # mine
+notes = """
+[mcp_servers.synapsor]
+command = "inside a string\""""
+when = 1979-05-27 07:32:00
+[projects."/a b"]
+list = [ 1, [2, 'x]'], # why
+  { a.b = true }, ]
+[[skills]]
+[mcp_servers.other]
+args = ["kept"]
+`
+
+func TestCodexFileIsMerged(t *testing.T) {
+	entry := serverEntry{Command: `C:\bin\"x`, Args: list("é", "\x7f")}
+	for _, existing := range list("", codexFile, strings.ReplaceAll(codexFile, "\n", "\r\n"), "a = 1",
+		codexFile+"[mcp_servers.'synapsor'] # old\nargs = [\n 'x',\n]\nenv = { A = 'b' }\ncommand = 'npx'\n[mcp_servers.synapsor.tools]\nargs = 1") {
+		merged, err := mergeCodex(existing, "synapsor", entry)
+		equal(t, existing, err, nil)
+		want := readTOML(t, existing)
+		ours := want.ensure(codexSection, jsonObject).ensure("synapsor", jsonObject)
+		ours.set("command", toJSON(entry.Command))
+		ours.set("args", toJSON(entry.Args))
+		equal(t, string(merged), sameJSON(readTOML(t, string(merged)), want), true)
+	}
+	for _, refused := range list("{}", "a = ", "a = [1", "a = 'x", "a = 1 2", "a = [1 2]", "[a", "mcp_servers = {}", "[mcp_servers]\nsynapsor = {}",
+		"mcp_servers.synapsor.command = 'x'", "[[mcp_servers]]", "[mcp_servers.synapsor]\nurl = 'x'", "a = "+strings.Repeat("[", 100000)) {
+		if _, err := mergeCodex(refused, "synapsor", entry); err == nil {
+			t.Errorf("%.40q was merged", refused)
+		}
+	}
+}
+
+func FuzzMergeCodex(f *testing.F) {
+	f.Add(codexFile)
+	f.Fuzz(func(t *testing.T, existing string) {
+		entry := serverEntry{Command: "x", Args: list("y")}
+		if once, err := mergeCodex(existing, "synapsor", entry); err == nil {
+			twice, err := mergeCodex(string(once), "synapsor", entry)
+			equal(t, "merging again", fmt.Sprint(err, strings.ReplaceAll(string(twice), "\r", "")), fmt.Sprint(nil, strings.ReplaceAll(string(once), "\r", "")))
+		}
+	})
+}
+
+func TestAuditFindings(t *testing.T) {
+	const clean = `"outputSchema": {"type": "object"}, "example": {"a": 1}, "annotations": {"openWorldHint": false}`
+	for tool, want := range map[string]string{
+		`"name": "db", "description": "Executes a raw SQL statement.", "inputSchema": {"properties": {"rawSQL": {}}}`:                                    "GENERIC_SQL_TOOL WRITE_TOOL_ACCEPTS_ARBITRARY_SQL WRITE_WITHOUT_PROPOSAL_BOUNDARY NO_IDEMPOTENCY_FIELD NO_CONFLICT_GUARD",
+		`"name": "find", "description": "Finds.", "inputSchema": {"properties": {"f": {"properties": {"Table-Name": {}, "tenantID": {}, "query": {}}}}}`: "ARBITRARY_IDENTIFIER_INPUT MODEL_CONTROLLED_TRUST_SCOPE",
+		`"name": "applyProposal", "description": "Finishes a proposal."`:                                                                                 "MODEL_CALLABLE_COMMIT_OR_APPROVAL",
+		`"name": "touch", "description": "Gets and updates a row, without any review.", "inputSchema": {"properties": {"etag": {}, "request_id": {}}}`:   "WRITE_WITHOUT_PROPOSAL_BOUNDARY AMBIGUOUS_READ_WRITE_TOOL",
+		`"name": "propose_refund", "description": "Proposes a refund that a person approves."`:                                                           "",
+		`"name": "weather"`: "MISSING_BUSINESS_DESCRIPTION",
+	} {
+		var codes []string
+		for _, finding := range auditTools("", []jsonValue{mustParse(t, "{"+tool+", "+clean+"}")}).Findings {
+			codes = append(codes, finding.Code)
+		}
+		equal(t, tool, strings.Join(codes, " "), want)
+	}
+	equal(t, "no tools", auditTools("", nil).Findings[0].Code, "NO_TOOLS_FOUND")
+}
+
+func TestAuditTargets(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		const counts = `{"tools_inspected":6,"high":15,"medium":12,"low":12,"total_findings":39}`
+		risky := mustParse(w, string(fixture("audit/dangerous-db-mcp.json"))).get("tools")
+		for _, target := range []string{"--example=dangerous-db-mcp", w.save("list.json", text(risky)), w.save("reply.json", "\uFEFF"+`{"result": {"tools": `+text(risky)+`}}`)} {
+			equal(w, target, text(w.fails(errCheckFailed, "audit", target, "--json").json().get("summary")), counts)
+		}
+		contains(w, w.ok("mcp", "audit", "stdio:"+shellWord(os.Args[0])+" mcp serve").out, "3 tools", "0 high, 0 medium, 0 low")
+		w.fails(errFile, "audit", w.save("other.json", `{"a": 1}`))
+		contains(w, w.fails(errServer, "audit", "--stdio", "sh -c 'sleep 600 & sleep 600'", "--timeout-ms", "200").err, "did not answer within")
+
+		for _, era := range list("session", "stateless") {
+			var mu sync.Mutex
+			var methods []string
+			server := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, in *http.Request) {
+				body, _ := io.ReadAll(in.Body)
+				request := mustParse(w, string(body))
+				method, id, page := request.get("method").text, request.get("id").text, request.get("params").get("cursor").text
+				mu.Lock()
+				methods = append(methods, method)
+				mu.Unlock()
+				switch {
+				case in.Header.Get("Authorization") != "Bearer Sup3r":
+					out.WriteHeader(http.StatusUnauthorized)
+				case method == "initialize" && era == "session":
+					out.Header().Set("Mcp-Session-Id", "s1")
+					fmt.Fprintf(out, `{"id":%s,"result":{"protocolVersion":"2025-06-18"}}`, id)
+				case method != "tools/list" || in.Header.Get("Mcp-Session-Id") != "s1" && !strings.Contains(string(body), statelessEra):
+					out.WriteHeader(http.StatusBadRequest)
+				case page == "":
+					fmt.Fprintf(out, `{"id":%s,"result":{"tools":%s,"nextCursor":"2"}}`, id, marshal(risky.items[:2]))
+				default:
+					out.Header().Set("Content-Type", "text/event-stream")
+					fmt.Fprintf(out, ": hello\r\n\r\ndata: {\"method\":\"x\"}\r\n\r\nevent: message\r\ndata: {\"id\":%s,\r\ndata: \"result\":{\"tools\":%s}}\r\n\r\n", id, marshal(risky.items[2:]))
+				}
+			}))
+			defer server.Close()
+			done := w.fails(errCheckFailed, "SYNAPSOR_MCP_AUDIT_BEARER=Sup3r", "audit", server.URL+"/Sup3r?k=Sup3r", "--json")
+			equal(w, era, text(done.json().get("summary")), counts)
+			refused := w.fails(errServer, "audit", "--url", server.URL+"/Sup3r")
+			contains(w, refused.err, "HTTP 401")
+			mu.Lock()
+			lacks(w, done.out+refused.err+joinNames(methods), "Sup3r", "tools/call")
+			mu.Unlock()
+		}
+	}, "sqlite")
+}
+
+func FuzzAudit(f *testing.F) {
+	f.Add("data: " + `{"tools":[{"name":"a.runSQL","inputSchema":{"properties":{"table":1}},"annotations":[]}]}`)
+	f.Fuzz(func(t *testing.T, stream string) {
+		for _, message := range eventData(stream) {
+			if document, err := parseJSON([]byte(message)); err == nil {
+				s := auditTools("", document.get("tools").items).Summary
+				equal(t, "findings", s.High+s.Medium+s.Low, s.Total)
+			}
+		}
+	})
+}
