@@ -11,7 +11,7 @@ var envEntry = regexp.MustCompile(`^(?:export[ \t]+)?([A-Za-z_][\w.-]*)[ \t]*=[ 
 
 // parseEnvFile expands nothing. On an error it gives the line's number, and never the line.
 func parseEnvFile(text string) (values map[string]string, badLine int) {
-	values, text = map[string]string{}, strings.ReplaceAll(text, "\r\n", "\n")
+	values, text = map[string]string{}, strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
 	unescape := strings.NewReplacer(`\"`, `"`, `\\`, `\`, `\n`, "\n", `\$`, "$")
 	for rest := text; ; {
 		if rest = strings.TrimLeft(rest, " \t\n"); rest == "" {
@@ -21,7 +21,7 @@ func parseEnvFile(text string) (values map[string]string, badLine int) {
 			continue
 		}
 		entry := envEntry.FindStringSubmatch(rest)
-		if entry == nil || strings.ContainsAny(entry[0], "\x00\r") {
+		if entry == nil || strings.Contains(entry[0], "\x00") {
 			return nil, 1 + strings.Count(text[:len(text)-len(rest)], "\n")
 		}
 		values[entry[1]], rest = entry[2]+unescape.Replace(entry[3])+entry[4], rest[len(entry[0]):]

@@ -96,6 +96,8 @@ func TestConfigFilesAsPeopleSaveThem(t *testing.T) {
 		want := w.ok("config", "show").out
 		w.save(defaultConfigPath, "\uFEFF\r\n"+strings.ReplaceAll(demoConfig(), "\n", "\r\n\r\n"))
 		equal(w, "config", w.ok("config", "show").out, want)
+		w.save(defaultConfigPath, strings.ReplaceAll(demoConfig(), "500", "500.0"))
+		contains(w, w.ok("tools", "preview").out, "maxLength 500\n")
 		for content, cause := range map[string]string{
 			"{\n  \"mode\": \"review\",\n}":           "line 3, column 1",
 			`{"mode": "read_only", "mode": "review"}`: `"mode" appears twice`,

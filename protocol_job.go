@@ -136,7 +136,7 @@ func parseJob(document jsonValue) (*writebackJob, error) {
 	}
 	job, legacy := new(writebackJob), new(legacyJob)
 	if document.decodeInto(job) != nil || document.decodeInto(legacy) != nil {
-		return nil, errJobInvalid.because("proposal_version and lease.attempt must be plain whole numbers")
+		return nil, errJobInvalid.because("proposal_version and lease.attempt are too large")
 	}
 	if isLegacy {
 		job.WritebackJobID, job.RunnerScope.SourceID = legacy.JobID, legacy.SourceID

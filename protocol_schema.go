@@ -115,7 +115,9 @@ func (c *schemaCheck) keyword(schema, rule jsonValue, v *jsonValue, path, code s
 		}
 		number, isNumber := v.decimal()
 		isInteger := v.kind == jsonNumber && isNumber && number.fraction == ""
-		if !slices.Contains(types, v.kind.String()) && !(isInteger && slices.Contains(types, "integer")) {
+		if isInteger && slices.Contains(types, "integer") {
+			v.text = number.String() // so that 500.0 can go into an int
+		} else if !slices.Contains(types, v.kind.String()) {
 			return "must be of type " + strings.Join(types, " or ") + ", not " + v.kind.String()
 		}
 	case "const":
