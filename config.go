@@ -14,6 +14,7 @@ import (
 
 const (
 	defaultConfigPath   = "synapsor.runner.json"
+	defaultWriteURLEnv  = "SYNAPSOR_DATABASE_WRITE_URL"
 	fallbackWriteURLEnv = "SYNAPSOR_DATABASE_URL"
 	defaultTimeout      = 5 * time.Second
 

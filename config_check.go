@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -132,11 +133,25 @@ func (c *configCheck) sources(written jsonValue) {
 }
 
 func (c *configCheck) context(path string, context contextConfig) {
+	c.contextVariables(path, context)
 	switch context.Provider {
 	case "static_dev":
 		c.warn(path+".provider", "STATIC_DEV_CONTEXT", "static_dev fixes the tenant in this file; use environment in production")
 	case "http_claims", "cloud_session":
 		c.warn(path+".provider", "TRUSTED_CONTEXT_UNSUPPORTED", "does not work over stdio, so every call will be refused")
+	}
+}
+
+// contextVariables keeps a pasted secret out of the config, and a credential out of the trusted values.
+func (c *configCheck) contextVariables(path string, context contextConfig) {
+	for _, key := range sortedKeys(context.Values) {
+		if variable := context.Values[key].text; !strings.HasSuffix(key, "_env") {
+			continue
+		} else if !isIdentifier(variable) {
+			c.fail(path+".values."+key, "INVALID_CONTEXT_VALUES", "must be the name of a variable, not its value")
+		} else if slices.ContainsFunc(slices.Collect(maps.Values(c.cfg.Sources)), func(s sourceConfig) bool { return variable == s.ReadURLEnv || variable == s.WriteURLEnv }) || variable == defaultWriteURLEnv {
+			c.fail(path+".values."+key, "INVALID_CONTEXT_VALUES", "names a database credential, which is no trusted value")
+		}
 	}
 }
 

@@ -64,17 +64,25 @@ func (c *capability) trustedNames() []string {
 }
 
 func (cfg *config) identityFor(c *capability) (identity, error) {
-	context, values := cfg.contextFor(c), cells{}
+	context := cfg.contextFor(c)
 	if context.Provider != "environment" && context.Provider != "static_dev" {
 		return identity{}, errNoProvider.because("%s", context.Provider)
 	}
-	for _, name := range c.trustedNames() {
+	return c.identityFrom(context.Provider, func(name string) (value, origin string) {
 		variable, literal := context.source(name)
-		if values[name] = stringScalar(cmp.Or(os.Getenv(variable), literal)); !usableBinding(values[name].text) {
-			return identity{}, errNoBinding.because("%s is unset, blank or an unexpanded placeholder", cmp.Or(variable, "values."+name))
+		return cmp.Or(os.Getenv(variable), literal), cmp.Or(variable, "values."+name)
+	})
+}
+
+func (c *capability) identityFrom(provider string, find func(name string) (value, origin string)) (identity, error) {
+	values := cells{}
+	for _, name := range c.trustedNames() {
+		value, origin := find(name)
+		if values[name] = stringScalar(value); !usableBinding(value) {
+			return identity{}, errNoBinding.because("%s is unset, blank or an unexpanded placeholder", origin)
 		}
 	}
-	who := identity{tenant: values[tenantValue].text, principal: values[principalValue].text, provider: context.Provider}
+	who := identity{tenant: values[tenantValue].text, principal: values[principalValue].text, provider: provider}
 	for _, name := range c.boundNames() {
 		if who.bound == nil {
 			who.bound = cells{}

@@ -6,6 +6,8 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"os"
+	"slices"
 	"strings"
 	"time"
 )
@@ -108,6 +110,35 @@ func (w *rowWrite) tryVersion(ctx context.Context, c *capability) error {
 		return errVersionStuck.because("%s is a %s, whose values have no order", name, version.typeName)
 	}
 	return nil
+}
+
+// sharesDatabase asks the servers, since a pooler may give one database two names. In MySQL the config names it.
+func (l *link) sharesDatabase(ctx context.Context, other *link) bool {
+	if l.engine == engineSQLite {
+		ours, _ := os.Stat(l.at.path)
+		theirs, _ := os.Stat(other.at.path)
+		return os.SameFile(ours, theirs)
+	} else if l.engine == engineMySQL {
+		return true
+	}
+	ours, _ := l.queryTexts(ctx, "SELECT pg_catalog.current_database()")
+	theirs, _ := other.queryTexts(ctx, "SELECT pg_catalog.current_database()")
+	return slices.EqualFunc(ours, theirs, slices.Equal)
+}
+
+func (l *link) forbiddenChecks(ctx context.Context, table string) [][]string {
+	functions, _ := l.queryTexts(ctx, `SELECT d.refobjid::pg_catalog.regproc::text FROM pg_catalog.pg_constraint k
+		JOIN pg_catalog.pg_depend d ON d.classid = k.tableoid AND d.objid = k.oid AND d.refclassid = 'pg_catalog.pg_proc'::pg_catalog.regclass
+		WHERE k.conrelid = pg_catalog.to_regclass($1) AND NOT pg_catalog.has_function_privilege(d.refobjid, 'EXECUTE')`, table)
+	return functions
+}
+
+// invokerTriggers leaves out those that only set a field. Bit 16 of tgtype is UPDATE.
+func (l *link) invokerTriggers(ctx context.Context, table string) [][]string {
+	triggers, _ := l.queryTexts(ctx, `SELECT t.tgname FROM pg_catalog.pg_trigger t JOIN pg_catalog.pg_proc p ON p.oid = t.tgfoid
+		WHERE t.tgrelid = pg_catalog.to_regclass($1) AND NOT t.tgisinternal AND t.tgenabled <> 'D' AND t.tgtype & 16 <> 0
+		AND NOT p.prosecdef AND p.prosrc ~* '\m(insert|update|delete|select|perform|execute)\M'`, table)
+	return triggers
 }
 
 // columnsLocked are those that the writer reads.

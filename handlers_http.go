@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"crypto/tls"
 	"encoding/base64"
+	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -45,7 +46,7 @@ func (h *handler) post(ctx context.Context, request *handlerRequest) exchange {
 		header.Set("Webhook-Timestamp", sent)
 		header.Set("Webhook-Signature", webhookSignature(h.signingKey, request.WritebackJobID, sent, body))
 	}
-	return callEndpoint(ctx, cmp.Or(h.Method, http.MethodPost), h.url, header, body, timeoutOf(h.TimeoutMS), maxReplyBytes)
+	return callEndpoint(ctx, cmp.Or(h.Method, http.MethodPost), h.url, header, body, timeoutOf(h.TimeoutMS), maxReplyBytes, io.ReadAll)
 }
 
 // reach connects, and checks the certificate if there is one. It sends no request.

@@ -52,7 +52,7 @@ func ledgerFlags(more ...flag) []flag {
 
 func commandTable() []command {
 	listFlags := ledgerFlags(flag{"state", "STATE", "only this state"}, flag{"tenant", "ID", "only this tenant"}, flag{"capability", "NAME", "only this capability"},
-		flag{"object", "KEY", "only this row"}, flag{"since", "WHEN", "only from this date or age on, such as 2027-01-15 or 12h"},
+		flag{"object", "KEY", "only this row"}, flag{"search", "TEXT", "only with this in the row's key, the tenant or the capability"}, flag{"since", "WHEN", "only from this date or age on, such as 2027-01-15 or 12h"},
 		flag{"limit", "N", "proposals on a page, up to 10000 (default 50)"}, flag{"after", "ID", "the page after this proposal"})
 	clientFlags := []flag{{"client", "CLIENT", "claude-desktop (default), claude-code, cursor, vscode, codex, generic or generic-stdio"},
 		{"write", "", "merge it into a file, keeping a backup"}, {"destination", "FILE", "that file"}, {"name", "NAME", "the entry's name (default synapsor)"},
@@ -66,6 +66,11 @@ func commandTable() []command {
 			[]flag{{"dir", "DIR", "where to make the workspace (default .synapsor/demo)"}, {"force", "", "replace an earlier demo's workspace (also --reset)"},
 				{"quick", "", "print only the result of each step"}}, runDemo},
 
+		{"ui", "", "Review proposals and connect sources in a browser", "ui --tour", writesLocally,
+			[]flag{{"tour", "", "open with a short tour"}, {"port", "N", "default: a random one"}, {"host", "ADDRESS", "default 127.0.0.1"},
+				{"allow-remote-bind", "", "allow an address that other machines can reach, with no TLS"},
+				{"applied-elsewhere", "", "allow approval although this machine cannot check the writer"},
+				{"allow-write-credential", "", "let the wizard use a read credential that can write"}, actorFlag, keyFlag, secretFlag, configFlag, storeFlag, envFileFlag}, runUI},
 		{"onboard db", "", "Go from a database to checked tools: inspect, init, doctor and preview", "onboard db --from-env DATABASE_URL", writesLocally, initFlags, runOnboard},
 		{"inspect", "[URL]", "List a database's tables, keys and fields to review, reading no row", "inspect --from-env DATABASE_URL", readsOnly, databaseFlags, runInspect},
 		{"init", "", "Make the tools for a table, or add them to a config", "init --from-env DATABASE_URL --table invoices --mode review --patch-fixed late_fee_cents=0", writesLocally, initFlags, runInit},
@@ -105,7 +110,7 @@ func commandTable() []command {
 		{"proposals approve", "ID", "Approve exactly the change that is shown", "proposals approve latest --actor dana", writesLocally,
 			ledgerFlags(actorFlag, flag{"reason", "TEXT", "why"}, flag{"hash", "HASH", "refuse unless the proposal has this hash"}, keyFlag, secretFlag, yesFlag), runApprove},
 		{"proposals reject", "ID", "Reject a proposal", `proposals reject latest --reason "fee is correct"`, writesLocally,
-			ledgerFlags(actorFlag, flag{"reason", "TEXT", "why (required); the agent can read it"}, yesFlag), runReject},
+			ledgerFlags(actorFlag, flag{"reason", "TEXT", "why (required); the agent can read it"}, flag{"request-changes", "", "invite a new proposal"}, yesFlag), runReject},
 		{"proposals review", "", "Step through the queue in a terminal", "proposals review", writesLocally,
 			[]flag{actorFlag, keyFlag, secretFlag, {"tenant", "ID", "only this tenant"}, {"capability", "NAME", "only this capability"}, configFlag, storeFlag, envFileFlag}, runReview},
 		{"proposals cancel", "ID", "Withdraw a proposal that has not been applied", "proposals cancel latest", writesLocally,

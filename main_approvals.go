@@ -144,7 +144,8 @@ func runReject(inv *invocation) error {
 	if !inv.has("reason") {
 		return errUsage.saying("a rejection needs --reason")
 	}
-	return inv.decideWith(eventRejected, "Reject this change?", func(store *ledger, v verdict) (*proposal, error) { return declineProposal(store, v, eventRejected) })
+	kind := map[bool]string{true: eventChangesAsked, false: eventRejected}[inv.has("request-changes")]
+	return inv.decideWith(kind, "Reject this change?", func(store *ledger, v verdict) (*proposal, error) { return declineProposal(store, v, kind) })
 }
 
 func runCancel(inv *invocation) error {

@@ -126,7 +126,11 @@ func (inv *invocation) confirm(question string) error {
 	} else if !isTerminal(os.Stdin) {
 		return errNotConfirmed.because("there is no terminal to ask on")
 	}
-	if answer, _ := inv.ask(inv.ctx, question+" Type yes to confirm: "); strings.TrimSpace(answer) != "yes" {
+	answer, _ := inv.ask(inv.ctx, question+" Type yes to confirm: ")
+	if strings.EqualFold(strings.TrimSpace(answer), "y") {
+		answer, _ = inv.ask(inv.ctx, "Type the whole word: ")
+	}
+	if strings.TrimSpace(answer) != "yes" {
 		return errNotConfirmed
 	}
 	return nil

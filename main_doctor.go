@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"io/fs"
@@ -13,8 +14,6 @@ import (
 )
 
 // This file holds the commands that check a set-up, or print what it still needs.
-
-const defaultReader, defaultWriter = "countersign_reader", "countersign_writer"
 
 func (inv *invocation) examine(configPath string) *doctor {
 	d := &doctor{ctx: inv.ctx, allowShared: inv.has("allow-shared-credential"), allowWrite: inv.has("allow-write-credential")}
@@ -138,6 +137,9 @@ func runClientConfig(inv *invocation) error {
 	if err != nil {
 		return err
 	}
+	if _, err := readFile(inv.value("env-file", inv.configPath())); err != nil {
+		return fileFault(err)
+	}
 	client, destination := mcpClients[slices.Index(names, wanted)], inv.value("destination")
 	entry := client.entry(inv.configPath(), inv.storePath(cfg), inv.value("env-file"))
 	if !slices.Contains(entry.Args, "--env-file") {
@@ -151,6 +153,9 @@ func runClientConfig(inv *invocation) error {
 		if existing, err = readFile(destination); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return fileFault(err)
 		}
+	}
+	if ours, _ := readFile(inv.configPath()); bytes.Equal(existing, ours) {
+		return errUsage.saying("--destination is the client's file, not our own config")
 	}
 	merged, err := client.merge(existing, name, entry)
 	switch {
@@ -204,7 +209,11 @@ func (inv *invocation) auditTarget() (label string, tools []jsonValue, err error
 		if err != nil || at.Scheme != "http" && at.Scheme != "https" {
 			return "", nil, errUsage.saying("a URL to audit starts with http:// or https://")
 		}
-		tools, err = listHTTPTools(inv.ctx, target, os.Getenv(inv.value("bearer-env", "SYNAPSOR_MCP_AUDIT_BEARER")), timeout)
+		var headers []jsonValue
+		if bearer := strings.TrimSpace(os.Getenv(inv.value("bearer-env", "SYNAPSOR_MCP_AUDIT_BEARER"))); bearer != "" {
+			headers = toJSON(map[string]string{"Authorization": "Bearer " + bearer}).items
+		}
+		tools, err = listHTTPTools(inv.ctx, target, headers, timeout)
 		return at.Scheme + "://" + at.Host, tools, err
 	}
 	tools, err = readToolsFile(target)

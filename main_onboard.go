@@ -31,11 +31,11 @@ var specFlags = append([]flag{
 	{"source-name", "NAME", "the source's name in the config"}, {"write-url-env", "NAME", "the writer's variable (default " + defaultWriteURLEnv + ")"},
 	{"tenant-env", "NAME", "the tenant's variable"}, {"principal-env", "NAME", "the principal's variable"}, {"approval-role", "ROLE", "who should approve"},
 	{"allow-write-credential", "", "accept a read credential that can write, on a disposable database"},
-	{"output", "FILE", "the config to make or add to (default synapsor.runner.json)"}, {"force", "", "replace tools of the same name"}, storeFlag,
+	{"output", "FILE", "the config to make or add to (default synapsor.runner.json)"}, {"force", "", "replace tools of the same name, unless a limit would be lost"}, storeFlag,
 }, databaseFlags...)
 
 var initFlags = append([]flag{
-	{"wizard", "", "ask questions (the default on a terminal, without --table)"}, {"spec", "FILE", "take the choices from a file"}, {"non-interactive", "", "never ask"},
+	{"wizard", "", "ask questions (the default on a terminal, without --table)"}, {"spec", "FILE", "take the choices from a file"}, {"non-interactive", "", "never ask"}, {"yes", "", "save the wizard's answers without confirming"},
 	{"inspection-json", "FILE", "use saved `inspect --json` output in place of the database"}, {"starter", "", "write an example to edit"},
 }, specFlags...)
 
@@ -157,6 +157,7 @@ func (inv *invocation) applyFlags(s *spec) (err error) {
 		}
 	}
 	mode, err := inv.choice("mode", "", modeReadOnly, modeShadow, modeReview)
+	s.modeGuessed = mode+s.Mode == ""
 	s.Mode = cmp.Or(mode, s.Mode, map[bool]string{true: modeShadow, false: modeReadOnly}[len(s.Patch) > 0])
 	return err
 }
@@ -229,7 +230,10 @@ func (inv *invocation) initialize(from *recipe, showInspection bool) (*initResul
 	if err != nil {
 		return nil, err
 	}
-	draft, err := draftConfig(inv.value("output", defaultConfigPath), s, inv.has("force"))
+	draft, err := openDraft(inv.value("output", defaultConfigPath))
+	if err == nil {
+		err = draft.add(s, inv.has("force"))
+	}
 	if err != nil {
 		return nil, err
 	} else if found != nil && found.WriteAccess != "" && !inv.has("allow-write-credential") {
@@ -242,7 +246,11 @@ func (inv *invocation) initialize(from *recipe, showInspection bool) (*initResul
 	}
 	result := &initResult{OK: true, Config: draft.path, Mode: draft.cfg.Mode, Tools: draft.tools, Withheld: []string{}, Warnings: draft.warnings, variables: draft.cfg.serverVariables()}
 	if t != nil {
-		result.Withheld = slices.DeleteFunc(t.columnNames(), func(name string) bool { return slices.Contains(s.VisibleColumns, name) })
+		result.Withheld = slices.DeleteFunc(t.columnNames(), func(name string) bool {
+			return slices.ContainsFunc(draft.cfg.Capabilities, func(c capability) bool {
+				return c.Source == draft.source && c.Target.Schema == t.Schema && c.Target.Table == t.Name && slices.Contains(c.VisibleColumns, name)
+			})
+		})
 	}
 	if asks {
 		inv.printTools(draft.cfg, draft.tools)
@@ -250,10 +258,7 @@ func (inv *invocation) initialize(from *recipe, showInspection bool) (*initResul
 			return nil, err
 		}
 	}
-	files, err := draft.files(inv.storePath(draft.cfg))
-	if err == nil {
-		result.Written, err = saveFiles(files)
-	}
+	result.Written, err = draft.save(inv.storePath(draft.cfg))
 	return result, err
 }
 
@@ -277,6 +282,7 @@ func (inv *invocation) startingPoint(from *recipe) (s *spec, found *inspection, 
 	case inv.command.name != "init":
 		return nil, nil, false, errUsage.saying("name the database with --from-env NAME, and a table with --table")
 	default:
+		inv.note("No table is named, so this is an example to edit. To start from your own, add --from-env NAME --table TABLE.")
 		starter, _ := findRecipe("billing.late_fee_waiver")
 		s = starter.spec
 	}
@@ -307,7 +313,7 @@ func (inv *invocation) printInit(result *initResult) {
 	}
 	inv.say("\n%s, in %s mode: %s", result.Config, result.Mode, joinNames(result.Tools))
 	if len(result.Withheld) > 0 {
-		inv.say("Kept from the model: %s. Show one with --allow-field NAME --force.", joinNames(result.Withheld))
+		inv.say("Kept from the model: %s. To show one, repeat the command with --allow-field NAME --force.", joinNames(result.Withheld))
 	}
 	for _, v := range result.Warnings {
 		inv.note("%s %s", inv.paint(yellow, "warning:"), v)

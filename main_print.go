@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -76,25 +75,6 @@ func (c *console) printProposal(cfg *config, p *proposal) {
 	c.say("")
 }
 
-// describeTally counts only signatures that verify today. Without reviewers there is nothing to verify.
-func describeTally(cfg *config, p *proposal) string {
-	rules, err := cfg.approvalRules(p)
-	if err != nil && p.Change.Approval.Signatures > 0 {
-		return "not checked: " + err.Error()
-	} else if err != nil || cfg.Reviewers == nil {
-		return ""
-	}
-	t := cfg.tally(p, rules)
-	text := fmt.Sprintf("%d of %d verified", len(t.approvers), t.needed)
-	for _, approver := range t.approvers {
-		text += ", " + approver.Name
-	}
-	if t.flaw != nil {
-		text += "; NOT COUNTED: " + t.flaw.Error()
-	}
-	return text
-}
-
 func (c *console) printChange(column, before, proposed string) {
 	if before == proposed {
 		c.say("  %s\n      %s (unchanged)", column, before)
@@ -113,45 +93,9 @@ func (c *console) printEvidence(e *evidence) {
 	c.table(rows)
 }
 
-var eventPhrases = map[string]string{
-	eventCreated:        "proposed the change",
-	eventApproved:       "approved it",
-	eventRejected:       "rejected it",
-	eventCanceled:       "cancelled it",
-	eventCosigned:       "added an approval",
-	eventHumanAction:    "recorded what a person did",
-	eventJobIssued:      "exported it as a job",
-	eventStarted:        "began to write it",
-	eventNotApplied:     "found that nothing was written",
-	eventUnknown:        "could not tell whether it was written",
-	eventApplied:        "applied it",
-	eventAlreadyApplied: "found it already applied",
-	eventConflict:       "refused it: the row had changed",
-	eventFailed:         "could not apply it",
-}
-
 func (c *console) printEvents(cfg *config, p *proposal) {
 	for _, e := range p.Events {
-		line := e.Actor
-		if cfg.isForged(p, e) {
-			line += " (SIGNATURE DOES NOT VERIFY)"
-		} else if e.Payload.Identity == identitySigned && !slices.ContainsFunc(cfg.Reviewers, func(r reviewer) bool { return r.Name == e.Actor }) {
-			line += " (signature not checked)"
-		} else if e.Payload.Identity != "" {
-			line += " (" + e.Payload.Identity + ")"
-		}
-		if line += " " + eventPhrases[e.Kind]; e.Payload.Usage != nil {
-			line += " under the policy"
-		} else if e.Payload.Identity != "" && strings.HasPrefix(e.Kind, "writeback_") {
-			line = e.Actor + " (" + e.Payload.Identity + ") resolved it as " + strings.TrimPrefix(e.Kind, "writeback_")
-		}
-		if e.Payload.Reason != "" {
-			line += ": " + stringScalar(e.Payload.Reason).String()
-		}
-		if code := e.errorCode(); code != "" {
-			line += " [" + code + "]"
-		}
-		c.say("%s  %s", shortTime(e.CreatedAt), line)
+		c.say("%s  %s", shortTime(e.CreatedAt), cfg.describeEvent(p, e))
 		if r := e.Payload.Receipt; r != nil {
 			c.say("  %s; receipt %s", describeReceipt(r), r.ReceiptHash)
 		}

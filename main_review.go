@@ -16,7 +16,7 @@ func (inv *invocation) proposalFilter() (filter proposalFilter, err error) {
 	for _, state := range proposalStates {
 		states = append(states, string(state))
 	}
-	filter = proposalFilter{tenant: inv.value("tenant"), action: inv.value("capability"), object: inv.value("object")}
+	filter = proposalFilter{tenant: inv.value("tenant"), action: inv.value("capability"), object: inv.value("object"), search: inv.value("search")}
 	if filter.state, err = inv.choice("state", states...); err != nil {
 		return filter, err
 	}

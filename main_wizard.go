@@ -97,6 +97,7 @@ func (w *wizard) run(found *inspection) (t *inspectedTable, err error) {
 	if w.Mode = w.one("Mode", w.Mode, modeReadOnly, modeShadow, modeReview); w.Mode != modeReadOnly {
 		w.askPatch(t)
 	}
+	w.modeGuessed = false
 	w.Namespace = w.name("Namespace of the tools", cmp.Or(w.Namespace, "source"))
 	w.ObjectName = w.name("What one row is called", cmp.Or(w.ObjectName, plainName(singular(t.Name))))
 	for _, name := range []string{tenantValue, principalValue} {

@@ -75,7 +75,7 @@ func runCommand(ctx context.Context, argv, env []string, input []byte, timeout t
 
 // callEndpoint makes one attempt on a new connection, with no proxy, and follows no redirect.
 // On a reused connection, net/http would send a request that has an idempotency key again by itself.
-func callEndpoint(ctx context.Context, method string, to *url.URL, header http.Header, body []byte, timeout time.Duration, limit int) exchange {
+func callEndpoint(ctx context.Context, method string, to *url.URL, header http.Header, body []byte, timeout time.Duration, limit int, read func(io.Reader) ([]byte, error)) exchange {
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, errTooSlow)
 	defer cancel()
 	var connected atomic.Bool
@@ -94,7 +94,7 @@ func callEndpoint(ctx context.Context, method string, to *url.URL, header http.H
 	if err == nil {
 		defer response.Body.Close()
 		result.status, result.header = response.StatusCode, response.Header
-		result.output, err = io.ReadAll(io.LimitReader(response.Body, int64(limit)+1))
+		result.output, err = read(io.LimitReader(response.Body, int64(limit)+1))
 	}
 	_, isNetwork := errors.AsType[*net.OpError](err)
 	switch result.delivered = connected.Load(); {

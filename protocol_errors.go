@@ -49,6 +49,10 @@ var (
 	errSetup         = define("SETUP_INVALID", exitFailed, final, "those choices do not make a config", "Correct them; --help lists the flags, and docs/onboarding.md describes the files.")
 	errCanWrite      = define("READ_CREDENTIAL_CAN_WRITE", exitFailed, final, "the agent's credential is not read-only, so nothing was saved", "Run this again with the reader's URL, or add --allow-write-credential for a disposable database.")
 	errUnmergeable   = define("CLIENT_CONFIG_UNREADABLE", exitFailed, final, "the client's file could not be parsed, so it was left as it is", "Correct it, or paste in what this command prints without --write.")
+	errNotReady      = define("WRITEBACK_NOT_READY", exitFailed, passing, "writeback is not ready", "Run `countersign doctor`. If another machine applies, start the UI with --applied-elsewhere.")
+	errRateLimited   = define("RATE_LIMITED", exitFailed, passing, "there have been too many connection tests", "Wait a minute, and try again.")
+	errWorkflow      = define("WORKFLOW_INVALID", exitFailed, final, "the workflow is not valid", "Correct the graph, or start again from a preset.")
+	errSession       = define("UI_SESSION_REFUSED", exitFailed, final, "this request is not from the page that countersign opened", "Open the URL that `countersign ui` printed.")
 
 	errToolNotFound   = define("MCP_TOOL_NOT_FOUND", exitFailed, final, "there is no such tool", "List the tools with `countersign tools preview`.")
 	errProposalsOff   = define("PROPOSALS_DISABLED", exitFailed, final, "this server is read-only and takes no proposals", `Set "mode" to "review" or "shadow", and drop --read-only.`)

@@ -1,5 +1,11 @@
 package main
 
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
 // proposalRecord is a proposal with all that has happened to it.
 type proposalRecord struct {
 	Proposal *proposal       `json:"proposal"`
@@ -42,4 +48,66 @@ type replay struct {
 
 func (cfg *config) replayOf(p *proposal) *replay {
 	return &replay{"replay_" + p.ID, cfg.recordOf(p), []queryAudit{p.Evidence.queryAudit}, []*evidence{p.Evidence}, nowInstant()}
+}
+
+var eventPhrases = map[string]string{
+	eventCreated:        "proposed the change",
+	eventApproved:       "approved it",
+	eventRejected:       "rejected it",
+	eventChangesAsked:   "asked for changes",
+	eventCanceled:       "cancelled it",
+	eventCosigned:       "added an approval",
+	eventHumanAction:    "recorded what a person did",
+	eventJobIssued:      "exported it as a job",
+	eventStarted:        "began to write it",
+	eventNotApplied:     "found that nothing was written",
+	eventUnknown:        "could not tell whether it was written",
+	eventApplied:        "applied it",
+	eventAlreadyApplied: "found it already applied",
+	eventConflict:       "refused it: the row had changed",
+	eventFailed:         "could not apply it",
+}
+
+// describeEvent says in one line who did what and why, and how far their name can be trusted.
+func (cfg *config) describeEvent(p *proposal, e event) string {
+	line, identity := e.Actor, e.Payload.Identity
+	if cfg.isForged(p, e) {
+		identity = "SIGNATURE DOES NOT VERIFY"
+	} else if identity == identitySigned && !slices.ContainsFunc(cfg.Reviewers, func(r reviewer) bool { return r.Name == e.Actor }) {
+		identity = "signature not checked"
+	}
+	if identity != "" {
+		line += " (" + identity + ")"
+	}
+	if outcome, isOutcome := strings.CutPrefix(e.Kind, "writeback_"); isOutcome && identity != "" {
+		line += " resolved it as " + outcome
+	} else if line += " " + eventPhrases[e.Kind]; e.Payload.Usage != nil {
+		line += " under the policy"
+	}
+	if e.Payload.Reason != "" {
+		line += ": " + stringScalar(e.Payload.Reason).String()
+	}
+	if code := e.errorCode(); code != "" {
+		line += " [" + code + "]"
+	}
+	return line
+}
+
+// describeTally counts only signatures that verify today. Without reviewers there is nothing to verify.
+func describeTally(cfg *config, p *proposal) string {
+	rules, err := cfg.approvalRules(p)
+	if err != nil && p.Change.Approval.Signatures > 0 {
+		return "not checked: " + err.Error()
+	} else if err != nil || cfg.Reviewers == nil {
+		return ""
+	}
+	t := cfg.tally(p, rules)
+	text := fmt.Sprintf("%d of %d verified", len(t.approvers), t.needed)
+	for _, approver := range t.approvers {
+		text += ", " + approver.Name
+	}
+	if t.flaw != nil {
+		text += "; NOT COUNTED: " + t.flaw.Error()
+	}
+	return text
 }

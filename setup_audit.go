@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
 	"strings"
@@ -68,10 +69,11 @@ func newAuditWords() auditWords {
 	for name, pattern := range map[string]string{
 		"sql name":  `sql|(run|execute|exec|raw|read|write) query|query (database|db)|^query$`,
 		"sql text":  `(run|execute|perform)s? (\w+ ){0,3}(sql|query|queries|statements?)|(arbitrary|raw) (sql|query|queries|tables?)`,
-		"writes":    `(execute|exec|write|update|delete|insert|upsert|create|drop|alter|truncate|modify|remove|set|refund|cancel|transfer|approve|commit|apply|settle|merge)s?`,
+		"writes":    `(execute|exec|write|update|delete|insert|upsert|create|drop|alter|truncate|modify|remove|set|send|pay|refund|cancel|transfer|approve|commit|apply|settle|merge)s?`,
 		"reads":     `(read|get|list|fetch|select|search|inspect|return|retrieve)s?`,
-		"boundary":  `propos\w+|approv\w+|review\w*`,
-		"denial":    `(without|no|skips?|bypass\w*) (\w+ )?(propos\w+|approv\w+|review\w*)`,
+		"boundary":  `propos\w+|approval|(person|human|someone|reviewer) (\w+ )?(approv|review)\w+|(approved|reviewed) by|(for|after|until|pending|human) review`,
+		"nouns":     `(result|data|a|the|one) sets?|sets? of`,
+		"denial":    `(without|no|not|never|skips?|bypass\w*) (\w+ ){0,2}(propos\w+|approv\w+|review\w*)`,
 		"proposal":  `propos\w+`,
 		"finalizes": `(approve|commit|settle|merge)s?|appl(y|ies)`,
 		"pairs":     `(approve|commit|apply|settle|merge) (\w+ )?(proposal|write|change|writeback)s?|(proposal|write|change|writeback)s? (approve|commit|apply|settle|merge)`,
@@ -126,13 +128,14 @@ func (w auditWords) judge(t auditedTool) (findings []auditFinding) {
 	hints := t.get("annotations")
 	// A word such as refund is often a noun. In a tool that says it only reads, it counts only as the name's verb.
 	action := t.get("name").text[strings.LastIndexAny(t.get("name").text, "./")+1:]
-	verbs := t.text
+	verb, verbs := cmp.Or(nameWords(action)...), w["nouns"].ReplaceAllString(t.text, "")
 	if hints.get("readOnlyHint").text == "true" {
-		verbs, _, _ = strings.Cut(strings.Join(nameWords(action), " "), " ")
+		verbs = verb
 	}
-	writes := slices.Concat(when(hints.get("destructiveHint").text == "true", "destructiveHint is true"), when(hints.get("readOnlyHint").text == "false", "readOnlyHint is false"), w.says("writes", verbs))
-	unreviewed := when(w.says("boundary", w["denial"].ReplaceAllString(t.text, "")) == nil, writes...)
-	generic := slices.Concat(w.says("sql name", t.name), w.says("sql text", t.text))
+	destructive, approves := hints.get("destructiveHint").text == "true", verb == "approve" || verb == "commit" // no wording excuses these
+	writes := slices.Concat(when(destructive, "destructiveHint is true"), when(hints.get("readOnlyHint").text == "false", "readOnlyHint is false"), w.says("writes", verbs))
+	unreviewed := when(destructive || w.says("boundary", w["denial"].ReplaceAllString(t.text, "")) == nil, writes...)
+	generic := slices.Concat(w.says("sql name", t.name), w.says("sql text", t.text), t.takes("sql", "raw_sql"))
 
 	report(severityHigh, "GENERIC_SQL_TOOL", generic, "It runs SQL or queries of the model's choosing.", "Replace it with tools for single business actions.")
 	report(severityHigh, "WRITE_TOOL_ACCEPTS_ARBITRARY_SQL", when(generic != nil, t.takes("sql", "query", "statement", "raw_sql")...),
@@ -140,7 +143,7 @@ func (w auditWords) judge(t auditedTool) (findings []auditFinding) {
 	report(severityHigh, "ARBITRARY_IDENTIFIER_INPUT", t.takes(append(identifierArguments, "tables")...), "The model chooses a table, schema, column or database.", "Fix them in the server's config.")
 	report(severityHigh, "MODEL_CONTROLLED_TRUST_SCOPE", t.takes(slices.DeleteFunc(append(authorityArguments, "user_id", "database_id"), func(name string) bool { return strings.HasSuffix(name, "_version") })...),
 		"The model chooses whom it acts for.", "Take the tenant and user from the server's own context.")
-	report(severityHigh, "MODEL_CALLABLE_COMMIT_OR_APPROVAL", slices.Concat(when(w.says("proposal", t.text) == nil, w.says("finalizes", verbs)...), when(!strings.HasPrefix(action, "propose"), w.says("pairs", t.name)...)),
+	report(severityHigh, "MODEL_CALLABLE_COMMIT_OR_APPROVAL", slices.Concat(when(approves || w.says("proposal", t.text) == nil, w.says("finalizes", verbs)...), when(!strings.HasPrefix(action, "propose"), w.says("pairs", t.name)...)),
 		"The model can approve or commit.", "Move that step to a person, outside MCP.")
 	report(severityHigh, "WRITE_WITHOUT_PROPOSAL_BOUNDARY", unreviewed, "It writes with no review in between.", "Have it return a proposal that someone approves.")
 	report(severityMedium, "NO_IDEMPOTENCY_FIELD", when(t.takes("idempotency_key", "request_id", "request_key", "dedupe_key") == nil, unreviewed...),

@@ -1,10 +1,13 @@
 package main
 
 import (
+	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"slices"
@@ -58,7 +61,7 @@ type httpSession struct {
 	lastID  int
 }
 
-func listHTTPTools(ctx context.Context, address, bearer string, timeout time.Duration) ([]jsonValue, error) {
+func listHTTPTools(ctx context.Context, address string, headers []jsonValue, timeout time.Duration) ([]jsonValue, error) {
 	at, err := url.Parse(address)
 	if err != nil || at.Host == "" {
 		return nil, errUsage.saying("that is not a well-formed URL")
@@ -66,8 +69,8 @@ func listHTTPTools(ctx context.Context, address, bearer string, timeout time.Dur
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, errTooSlow)
 	defer cancel()
 	s := &httpSession{ctx: ctx, url: at, timeout: timeout, header: http.Header{"Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"}}}
-	if bearer = strings.TrimSpace(bearer); bearer != "" {
-		s.header.Set("Authorization", "Bearer "+bearer)
+	for _, header := range headers {
+		s.header.Set(header.name, header.text)
 	}
 	return listTools(s.handshake, s.request)
 }
@@ -82,11 +85,26 @@ func (s *httpSession) handshake() error {
 
 func (s *httpSession) post(method, message string) exchange {
 	s.header.Set("Mcp-Method", method)
-	answer := callEndpoint(s.ctx, http.MethodPost, s.url, s.header.Clone(), []byte(message), s.timeout, maxMessageBytes)
+	answer := callEndpoint(s.ctx, http.MethodPost, s.url, s.header.Clone(), []byte(message), s.timeout, maxMessageBytes, s.readUntilReply)
 	if session := answer.header.Get("Mcp-Session-Id"); session != "" {
 		s.header.Set("Mcp-Session-Id", session)
 	}
 	return answer
+}
+
+// readUntilReply stops at the event that answers, since a server may keep its stream open.
+func (s *httpSession) readUntilReply(body io.Reader) (all []byte, err error) {
+	for lines, event := bufio.NewReader(body), 0; ; {
+		line, err := lines.ReadBytes('\n')
+		if all = append(all, line...); err != nil {
+			return all, map[bool]error{false: err}[err == io.EOF]
+		} else if len(bytes.TrimSpace(line)) == 0 {
+			if _, err := resultOf("", s.lastID, []byte(eventData(string(all[event:]))[0])); !errors.Is(err, errNotTheReply) {
+				return all, nil
+			}
+			event = len(all)
+		}
+	}
 }
 
 func (s *httpSession) request(method, params string) (jsonValue, error) {
@@ -104,7 +122,7 @@ func (s *httpSession) request(method, params string) (jsonValue, error) {
 	if answer.err != nil {
 		return jsonValue{}, errServer.because("%v", answer.err).advising("Check the URL, and that the server is running.")
 	}
-	return jsonValue{}, errServer.because("it answered %s with HTTP %d and no result", method, answer.status).advising("Check the URL, and the token in --bearer-env. Redirects are not followed.")
+	return jsonValue{}, errServer.because("it answered %s with HTTP %d and no result", method, answer.status).advising("Check the URL, and the token in --bearer-env or the client's headers. Redirects are not followed.")
 }
 
 // eventData returns the data of each server-sent event.
@@ -150,11 +168,13 @@ func listClientTools(ctx context.Context, path string, passEnv []string, timeout
 	servers := slices.Concat(document.get("mcpServers").items, document.get("servers").items)
 	if document.member("command") != nil {
 		servers = append(servers, document)
+	} else if len(servers) == 0 {
+		return nil, errFile.because("%s lists no server under mcpServers or servers", path)
 	}
 	for _, server := range servers {
 		var tools []jsonValue
 		if address := server.get("url").text; address != "" {
-			tools, err = listHTTPTools(ctx, address, strings.TrimPrefix(server.get("headers").get("Authorization").text, "Bearer "), timeout)
+			tools, err = listHTTPTools(ctx, address, server.get("headers").items, timeout)
 		} else {
 			env := childEnvironment(passEnv...)
 			for _, variable := range server.get("env").items {

@@ -134,12 +134,19 @@ func FuzzMergeCodex(f *testing.F) {
 
 func TestAuditFindings(t *testing.T) {
 	const clean = `"outputSchema": {"type": "object"}, "example": {"a": 1}, "annotations": {"openWorldHint": false}`
+	const unreviewed = "WRITE_WITHOUT_PROPOSAL_BOUNDARY NO_IDEMPOTENCY_FIELD NO_CONFLICT_GUARD"
 	for tool, want := range map[string]string{
 		`"name": "db", "description": "Executes a raw SQL statement.", "inputSchema": {"properties": {"rawSQL": {}}}`:                                    "GENERIC_SQL_TOOL WRITE_TOOL_ACCEPTS_ARBITRARY_SQL WRITE_WITHOUT_PROPOSAL_BOUNDARY NO_IDEMPOTENCY_FIELD NO_CONFLICT_GUARD",
 		`"name": "find", "description": "Finds.", "inputSchema": {"properties": {"f": {"properties": {"Table-Name": {}, "tenantID": {}, "query": {}}}}}`: "ARBITRARY_IDENTIFIER_INPUT MODEL_CONTROLLED_TRUST_SCOPE",
 		`"name": "applyProposal", "description": "Finishes a proposal."`:                                                                                 "MODEL_CALLABLE_COMMIT_OR_APPROVAL",
 		`"name": "touch", "description": "Gets and updates a row, without any review.", "inputSchema": {"properties": {"etag": {}, "request_id": {}}}`:   "WRITE_WITHOUT_PROPOSAL_BOUNDARY AMBIGUOUS_READ_WRITE_TOOL",
 		`"name": "propose_refund", "description": "Proposes a refund that a person approves."`:                                                           "",
+		`"name": "pg_query", "description": "Query Postgres.", "inputSchema": {"properties": {"sql": {}}}`:                                               "GENERIC_SQL_TOOL WRITE_TOOL_ACCEPTS_ARBITRARY_SQL",
+		`"name": "delete_review", "description": "Deletes a product review."`:                                                                            unreviewed,
+		`"name": "delete_customer", "description": "Does not require approval."`:                                                                         unreviewed,
+		`"name": "send_payment", "description": "Sends money."`:                                                                                          unreviewed,
+		`"name": "approve_refund", "description": "Approves a proposed refund."`:                                                                         "MODEL_CALLABLE_COMMIT_OR_APPROVAL",
+		`"name": "get_order", "description": "Returns the result set for one order."`:                                                                    "",
 		`"name": "weather"`: "MISSING_BUSINESS_DESCRIPTION",
 	} {
 		var codes []string
@@ -153,13 +160,16 @@ func TestAuditFindings(t *testing.T) {
 
 func TestAuditTargets(t *testing.T) {
 	onEngines(t, func(w *workspace) {
-		const counts = `{"tools_inspected":6,"high":15,"medium":12,"low":12,"total_findings":39}`
+		const counts = `{"tools_inspected":6,"high":16,"medium":14,"low":12,"total_findings":42}`
 		risky := mustParse(w, string(fixture("audit/dangerous-db-mcp.json"))).get("tools")
 		for _, target := range []string{"--example=dangerous-db-mcp", w.save("list.json", text(risky)), w.save("reply.json", "\uFEFF"+`{"result": {"tools": `+text(risky)+`}}`)} {
 			equal(w, target, text(w.fails(errCheckFailed, "audit", target, "--json").json().get("summary")), counts)
 		}
 		contains(w, w.ok("mcp", "audit", "stdio:"+shellWord(os.Args[0])+" mcp serve").out, "3 tools", "0 high, 0 medium, 0 low")
 		w.fails(errFile, "audit", w.save("other.json", `{"a": 1}`))
+		w.fails(errFile, "audit", "--mcp-config", defaultConfigPath)
+		w.fails(errFile, "mcp", "config", "--env-file", "nope.env")
+		w.fails(errUsage, "mcp", "config", "generic", "--write", "--destination", defaultConfigPath, "--yes")
 		contains(w, w.fails(errServer, "audit", "--stdio", "sh -c 'sleep 600 & sleep 600'", "--timeout-ms", "200").err, "did not answer within")
 
 		for _, era := range list("session", "stateless") {
@@ -185,11 +195,14 @@ func TestAuditTargets(t *testing.T) {
 				default:
 					out.Header().Set("Content-Type", "text/event-stream")
 					fmt.Fprintf(out, ": hello\r\n\r\ndata: {\"method\":\"x\"}\r\n\r\nevent: message\r\ndata: {\"id\":%s,\r\ndata: \"result\":{\"tools\":%s}}\r\n\r\n", id, marshal(risky.items[2:]))
+					out.(http.Flusher).Flush()
+					<-in.Context().Done() // the stream stays open
 				}
 			}))
 			defer server.Close()
 			done := w.fails(errCheckFailed, "SYNAPSOR_MCP_AUDIT_BEARER=Sup3r", "audit", server.URL+"/Sup3r?k=Sup3r", "--json")
 			equal(w, era, text(done.json().get("summary")), counts)
+			w.fails(errCheckFailed, "audit", "--mcp-config", w.save("client.json", `{"servers": {"a": {"url": "`+server.URL+`", "headers": {"authorization": "Bearer Sup3r"}}}}`))
 			refused := w.fails(errServer, "audit", "--url", server.URL+"/Sup3r")
 			contains(w, refused.err, "HTTP 401")
 			mu.Lock()

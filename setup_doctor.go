@@ -111,7 +111,7 @@ func (d *doctor) trustedValues() {
 				seen[label] = true
 				var err error
 				if !usableBinding(cmp.Or(os.Getenv(variable), literal)) {
-					err = errNoBinding.saying("it is unset, blank or a placeholder").advising("Set %s to the %s that the agent acts for.", label, strings.ReplaceAll(strings.TrimSuffix(name, "_id"), "_", " "))
+					err = errNoBinding.saying("it is unset, blank or a placeholder").advising("Set %s to the %s that the agent acts for, or add --env-file.", label, strings.ReplaceAll(strings.TrimSuffix(name, "_id"), "_", " "))
 				}
 				d.expect("env:"+label, "it is set", err)
 			}
@@ -320,9 +320,9 @@ func (d *doctor) writeback(name string, reader *link, capabilities []*capability
 	if !d.expect(prefix+"write-connectivity", "the writer connects", err) {
 		return configured
 	}
+	defer l.close()
 	_, writerName, _ := l.whoami(d.ctx)
 	_, readerName, _ := reader.whoami(d.ctx)
-	l.close()
 	d.transport(prefix+"write-tls", at)
 	if at.engine != engineSQLite && writerName == readerName {
 		d.failUnless(d.allowShared, prefix+"credential-separation", "the reader and the writer are the same user, "+readerName,
@@ -330,17 +330,36 @@ func (d *doctor) writeback(name string, reader *link, capabilities []*capability
 	} else {
 		d.add(prefix+"credential-separation", levelPass, "the MCP server does not hold the writer's login", "")
 	}
-	if at.path != reader.at.path || at.engine == enginePostgres && at.database != reader.at.database {
-		d.add(prefix+"same-database", levelWarn, "the two URLs name different databases", "Unless the reader's is a replica or an alias of the writer's, correct one of them.")
+	if !l.sharesDatabase(d.ctx, reader) {
+		d.add(prefix+"same-database", levelFail, "the two URLs lead to different databases", "Correct one of them.")
 	}
 	for _, c := range bySQL {
 		d.expect("capability:"+c.Name+":writable-target", "the writer can lock the row, and update its patched and version columns", grantAdvice(w.tryUpdate(d.ctx, c)))
+		if l.engine == enginePostgres {
+			d.postgresHazards(reader, l, c)
+		}
 	}
 	for _, schema := range d.cfg.writtenSchemas(name) {
 		table, err := w.tryReceipt(d.ctx, schema)
 		d.expect(prefix+"receipts:"+schema, map[bool]string{true: "the first apply will create the table", false: "a receipt was inserted into " + table + ", and rolled back"}[table == ""], grantAdvice(err))
 	}
 	return configured
+}
+
+// postgresHazards looks for what stops an update only once it touches a row.
+func (d *doctor) postgresHazards(reader, writer *link, c *capability) {
+	prefix, table := "capability:"+c.Name+":", writer.name(c.Target.Schema)+"."+writer.name(c.Target.Table)
+	seen, _ := reader.queryTexts(d.ctx, "SELECT 1 FROM "+table+" LIMIT 1")
+	if rows, err := writer.queryTexts(d.ctx, "SELECT 1 FROM "+table+" LIMIT 1"); err == nil && len(rows) < len(seen) {
+		d.add(prefix+"writer-sees-rows", levelFail, "the reader sees rows, and the writer sees none", "Give the writer a row policy that needs no session setting.")
+	}
+	for _, name := range writer.forbiddenChecks(d.ctx, table) {
+		d.add(prefix+"constraints", levelFail, "a constraint calls "+name[0]+", which the writer may not run", "GRANT EXECUTE on that function to the writer.")
+	}
+	for _, name := range writer.invokerTriggers(d.ctx, table) {
+		d.add(prefix+"triggers", levelWarn, "the trigger "+name[0]+" runs statements with the writer's rights, so an apply may be denied",
+			"Grant the writer what it uses, or make its function SECURITY DEFINER. `countersign apply --dry-run` tries it.")
+	}
 }
 
 // runtime starts the real server, on a ledger that is thrown away.
@@ -360,4 +379,22 @@ func (d *doctor) runtime() {
 		err = errCheckFailed.saying("the tool list fails a boundary check").advising("See which with `countersign tools preview`.")
 	}
 	d.expect("mcp-tool-boundary", "no tool offers SQL, approval, commit or a credential", err)
+}
+
+// writebackReady runs doctor's checks of one capability's executor.
+func (cfg *config) writebackReady(ctx context.Context, c *capability) error {
+	if executor := cfg.executorFor(c); executor.Type != executorSQL {
+		_, err := openHandler(executor)
+		return err
+	}
+	source := cfg.Sources[c.Source]
+	at, err := cfg.writeAddress(c.Source, source.Engine)
+	if err != nil {
+		return err
+	}
+	w := &writer{at: at, timeout: timeoutOf(source.TimeoutMS)}
+	if err = w.tryUpdate(ctx, c); err == nil {
+		_, err = w.tryReceipt(ctx, c.Target.Schema)
+	}
+	return grantAdvice(err)
 }

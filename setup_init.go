@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -12,9 +13,10 @@ import (
 	"strings"
 )
 
-// configDraft is a config with a spec added, which has been checked and not yet saved.
+// configDraft is a config with changes that have been checked and not yet saved.
 type configDraft struct {
 	path     string
+	opened   []byte // the file as it was
 	document jsonValue
 	cfg      *config
 	source   string
@@ -22,38 +24,40 @@ type configDraft struct {
 	warnings []violation
 }
 
-// draftConfig adds a spec to the config at path, or starts one. All that is there stays as it
-// is, but for a capability of the same name when replace is set.
-func draftConfig(path string, s *spec, replace bool) (*configDraft, error) {
+// openDraft starts from the config at path, or from nothing.
+func openDraft(path string) (d *configDraft, err error) {
+	d = &configDraft{path: path, document: toJSON(map[string]int{"version": 1})}
+	d.opened, _ = readFile(path)
+	if d.cfg, err = loadConfig(path); errors.Is(err, errConfigMissing) {
+		d.cfg, err = new(config), nil
+	} else if err == nil {
+		d.document, err = readConfigDocument(path)
+	}
+	return d, err
+}
+
+// add puts a spec's tools into the draft. All that is there stays as it is, but for a capability of the same name when replace is set.
+func (d *configDraft) add(s *spec, replace bool) error {
 	tools, context, err := s.capabilities()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	d := &configDraft{path: path, document: toJSON(struct {
-		Version int    `json:"version"`
-		Mode    string `json:"mode"`
-	}{1, s.Mode})}
-	old, err := loadConfig(path)
-	if err == nil {
-		d.document, err = readConfigDocument(path)
-	} else if errors.Is(err, errConfigMissing) {
-		old, err = &config{Mode: s.Mode}, nil
-	}
-	if err != nil {
-		return nil, err
-	}
+	old, path := d.cfg, d.path
 	kept := slices.DeleteFunc(slices.Clone(old.Capabilities), func(c capability) bool {
-		return replace && slices.ContainsFunc(tools, func(tool capability) bool { return tool.Name == c.Name })
+		return replace && !s.modeGuessed && slices.ContainsFunc(tools, func(tool capability) bool { return tool.Name == c.Name })
 	})
 	// The mode is the whole config's, so it may change only if no other proposal tool depends on it.
-	if s.Mode != modeReadOnly && s.Mode != old.Mode {
+	if s.Mode != old.Mode && (s.Mode != modeReadOnly || old.Mode == "") {
 		if slices.ContainsFunc(kept, func(c capability) bool { return c.proposes() }) {
-			return nil, errSetup.saying("%s is in %s mode, and these tools are for %s", path, old.Mode, s.Mode).advising("Add --mode %s, or change the mode in that file yourself.", old.Mode)
+			return errSetup.saying("%s is in %s mode, and these tools are for %s", path, old.Mode, s.Mode).advising("Add --mode %s, or change the mode in that file yourself.", old.Mode)
 		}
 		d.document.set("mode", toJSON(s.Mode))
 	}
+	if other := old.capability(s.proposalName()); replace && len(tools) == 1 && other != nil {
+		return errSetup.saying("%s would stay as it is, and go on showing its own columns", other.Name).advising("Repeat its mode and patch to replace both tools, or remove it from %s first.", path)
+	}
 	if d.source, err = d.addSource(old, s); err != nil {
-		return nil, err
+		return err
 	}
 	contextName := d.addContext(old, context)
 	list := d.document.ensure("capabilities", jsonArray)
@@ -65,19 +69,44 @@ func draftConfig(path string, s *spec, replace bool) (*configDraft, error) {
 		at := slices.IndexFunc(list.items, func(c jsonValue) bool { return c.get("name").text == tool.Name })
 		if d.tools = append(d.tools, tool.Name); at < 0 {
 			list.items = append(list.items, toJSON(tool))
+		} else if lost := limitsLost(list.items[at], toJSON(tool)); replace && lost != nil {
+			return errSetup.saying("replacing %s would drop its %s", tool.Name, joinNames(lost)).advising("Repeat the choices that it was made with. To drop a limit, edit %s.", path)
 		} else if replace {
 			list.items[at] = toJSON(tool)
 		} else if !sameJSON(list.items[at], toJSON(tool)) {
-			return nil, errSetup.saying("%s has a different %s already", path, tool.Name).advising("Choose another --namespace or --object-name, or add --force to replace that one tool.")
+			return errSetup.saying("%s has a different %s already", path, tool.Name).advising("Choose another --namespace or --object-name, or add --force to replace that one tool.")
 		}
 	}
+	return d.check()
+}
+
+// limitsLost names what confines the old tool and is absent from its replacement.
+func limitsLost(old, replacement jsonValue) (lost []string) {
+	for _, path := range strings.Fields("target.tenant_key target.scope lookup.id_from_context conflict_guard.column numeric_bounds transition_guards approval.quorum executor") {
+		was, is := old, replacement
+		for key := range strings.SplitSeq(path, ".") {
+			was, is = was.get(key), is.get(key)
+		}
+		if was.text != "" && is.text == "" {
+			lost = append(lost, path)
+		}
+		for _, limit := range was.items {
+			if is.member(limit.name) == nil {
+				lost = append(lost, path+"."+limit.name)
+			}
+		}
+	}
+	return lost
+}
+
+func (d *configDraft) check() (err error) {
 	var report configReport
 	if d.cfg, report = checkConfig(toJSON(d.document)); !report.OK {
-		return nil, errSetup.saying("those choices would not make a valid config").because("%s", joinViolations(report.Errors))
+		return errSetup.saying("those choices would not make a valid config").because("%s", joinViolations(report.Errors))
 	}
 	d.warnings = report.Warnings
-	d.cfg.dir, err = filepath.Abs(filepath.Dir(path))
-	return d, err
+	d.cfg.dir, err = filepath.Abs(filepath.Dir(d.path))
+	return err
 }
 
 // addSource reuses the source that reads the same variable.
@@ -123,8 +152,16 @@ func (d *configDraft) addContext(old *config, wanted contextConfig) string {
 	}
 }
 
-// files are the config, the names of its variables, and a snippet for each client.
-func (d *configDraft) files(storePath string) ([]plannedFile, error) {
+// save writes the config, the names of its variables, and a snippet for each client.
+func (d *configDraft) save(storePath string) (written []string, err error) {
+	folder, err := lockFolder(filepath.Dir(d.path))
+	if err != nil {
+		return nil, errFile.because("%v", err)
+	}
+	defer folder.Close()
+	if now, _ := readFile(d.path); !bytes.Equal(now, d.opened) {
+		return nil, errSetup.saying("something else changed %s meanwhile, so nothing was written", d.path).advising("Run this again.")
+	}
 	examplePath := filepath.Join(filepath.Dir(d.path), ".env.example")
 	example, err := os.ReadFile(examplePath)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -137,7 +174,7 @@ func (d *configDraft) files(storePath string) ([]plannedFile, error) {
 			files = append(files, plannedFile{path: filepath.Join(filepath.Dir(d.path), ".synapsor", "mcp", client.snippetFile), data: snippet})
 		}
 	}
-	return files, nil
+	return saveFiles(files)
 }
 
 // extendEnvExample appends the variables that the text does not set yet, with no values.

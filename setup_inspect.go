@@ -65,10 +65,11 @@ type inspectedColumn struct {
 var (
 	tenantNames   = strings.Fields("tenant_id account_id organization_id organisation_id org_id workspace_id company_id team_id shop_id customer_id")
 	conflictNames = strings.Fields("lock_version row_version version updated_at modified_at updated_on last_modified date_modified modified updated etag")
-	// A marker matches at the start of a word, so that phone finds phone_number and phoneNumber, and not microphone.
-	defaultMarkers = strings.Fields(`passw pwd pass_hash secret token api_key apikey access_key private credential cookie session salt digest otp totp mfa recovery_code pin_
+	// A marker matches at the start of a word, so that phone finds phone_number and phoneNumber, and not microphone. After a *, it matches anywhere.
+	defaultMarkers = strings.Fields(`*passw pwd pass_ passphrase passcode *secret *token key_ keys_ *apikey private *credential cookie session salt digest hash_ signature jwt auth_
+		otp totp mfa recovery_code backup_code verification_code confirmation_code reset_code security_ pin_ *creditcard *birth diagnos
 		encrypted ssn social_security tax_id passport national_id license_number licence_number card cc_ cvv cvc iban routing_number account_number bank payment_method payment_detail
-		email e_mail phone mobile address street postal zip ip_ birth dob_ salary internal_note internal_memo medical`)
+		email e_mail phone mobile address street postal zip ip_ dob_ salary internal_note internal_memo medical`)
 )
 
 // nameWords reads tenant_id, tenantId and TenantID alike.
@@ -92,7 +93,7 @@ func plainName(name string) string { return strings.Join(nameWords(name), "_") }
 
 func isMarked(name string, markers []string) bool {
 	words := "_" + plainName(name) + "_"
-	return slices.ContainsFunc(markers, func(marker string) bool { return strings.Contains(words, "_"+marker) })
+	return slices.ContainsFunc(markers, func(marker string) bool { return strings.Contains(words, strings.TrimPrefix("_"+marker, "_*")) })
 }
 
 // inspectDatabase reads the catalog and no row. Markers add to the default ones.
@@ -156,7 +157,9 @@ func inspectTable(t *table, found *survey, markers []string) inspectedTable {
 		unsupported := listIf(&s.Unsupported, c.name, c.opaque || !isIdentifier(c.name) || strings.HasPrefix(kind, "geo") || strings.HasPrefix(kind, "vector"))
 		flags.Tenant = listIf(&s.Tenant, c.name, slices.Contains(tenantNames, name))
 		flags.Conflict = listIf(&s.Conflict, c.name, slices.Contains(conflictNames, name) && c.mayBeVersion(name))
-		flags.Sensitive = listIf(&s.Sensitive, c.name, isMarked(c.name, markers))
+		if flags.Sensitive = listIf(&s.Sensitive, c.name, isMarked(c.name, markers)); flags.Sensitive {
+			ic.Default = "" // it may be a secret itself
+		}
 		flags.Immutable = c.generated || flags.Tenant || slices.Contains(it.PrimaryKey, c.name) || name == "created_at"
 		flags.LargeOrBinary = c.kind == kindBinary || strings.Contains(kind, "json") || strings.Contains(kind, "vector") || kind == "xml" || kind == "hstore" || c.mayBeJSON
 		listIf(&s.Visible, c.name, !flags.Sensitive && !flags.LargeOrBinary && !unsupported)
@@ -210,7 +213,7 @@ func (i *inspection) table(schema, name string) (*inspectedTable, error) {
 		exact = loose
 	}
 	if len(exact) == 0 {
-		return nil, errSetup.saying("the credential can read no table %s%s", quoteName(name), suggestion(name, names)).advising("List them with `countersign inspect`.")
+		return nil, errSetup.saying("the credential can read no table %s%s", quoteName(name), suggestion(name, names)).advising("List them with `countersign inspect`. %s", lacksGrant)
 	} else if len(exact) > 1 {
 		return nil, errSetup.saying("%s could be %s.%s or %s.%s", name, exact[0].Schema, exact[0].Name, exact[1].Schema, exact[1].Name).advising("Give it as schema.table.")
 	}

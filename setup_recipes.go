@@ -59,7 +59,7 @@ func findRecipe(name string) (*recipe, error) {
 }
 
 // adaptTo drops what a recipe only guessed and the real table lacks, so that the table's own
-// suggestions take its place. A recipe's word does not let a flagged column through, and its patch is never adapted.
+// suggestions take its place. Its visible columns are only ever narrowed, and its patch is never adapted.
 func (s *spec) adaptTo(t *inspectedTable) {
 	lacks := func(name string) bool { return t.column(name) == nil }
 	if slices.ContainsFunc(s.PrimaryKey, lacks) {
@@ -71,7 +71,4 @@ func (s *spec) adaptTo(t *inspectedTable) {
 		}
 	}
 	s.VisibleColumns = slices.DeleteFunc(s.VisibleColumns, func(name string) bool { return !slices.Contains(t.Suggestions.Visible, name) })
-	if len(s.VisibleColumns) <= 2 { // only a key and a tenant matched, so the list says nothing about this table
-		s.VisibleColumns = nil
-	}
 }

@@ -8,9 +8,10 @@ import (
 )
 
 const (
-	defaultReadURLEnv  = "SYNAPSOR_DATABASE_READ_URL"
-	defaultWriteURLEnv = "SYNAPSOR_DATABASE_WRITE_URL"
-	generatedContext   = "local_operator"
+	defaultReadURLEnv            = "SYNAPSOR_DATABASE_READ_URL"
+	defaultReader, defaultWriter = "countersign_reader", "countersign_writer"
+	generatedContext             = "local_operator"
+	lacksGrant                   = "If it only lacks the grant, run this with an administrator's URL and --allow-write-credential, then `countersign writeback grants`."
 )
 
 // spec is the choices for one table. Flags, the wizard, a file and a recipe all give one, and it becomes a config in one way.
@@ -44,6 +45,7 @@ type spec struct {
 	Approval         approvalConfig             `json:"approval"`
 
 	allowedFields []string // flagged columns that a person has named
+	modeGuessed   bool     // nobody has named the mode
 	noVersion     bool     // a person has declined every suggested version column
 }
 
@@ -86,14 +88,17 @@ func (s *spec) fitTo(t *inspectedTable) error {
 	s.VisibleColumns = uniqueNames(s.VisibleColumns, s.allowedFields)
 	for _, name := range slices.Concat(s.PrimaryKey, []string{s.TenantKey, s.ConflictColumn}, s.VisibleColumns, s.AllowedColumns, sortedKeys(s.Patch), sortedKeys(s.Scope)) {
 		if name != "" && t.column(name) == nil {
-			return errSetup.saying("%s has no column %s%s", t.Name, quoteName(name), suggestion(name, t.columnNames())).advising("Its columns are %s.", joinNames(t.columnNames()))
+			return errSetup.saying("the credential sees no column %s in %s%s", quoteName(name), t.Name, suggestion(name, t.columnNames())).advising("It sees %s. %s", joinNames(t.columnNames()), lacksGrant)
 		}
 	}
 	s.PatchArgs = maps.Collect(maps.All(s.PatchArgs))
+	_, object := s.names()
 	for name, binding := range s.Patch {
 		c := t.column(name)
 		if c.Generated || slices.Contains(t.Suggestions.Unsupported, name) {
 			return errSetup.saying("%s is generated, or of a type that cannot be written", name)
+		} else if slices.Contains(s.LookupArg, binding.FromArg) || binding.FromArg == object+"_id" && s.LookupArg == nil {
+			return errSetup.saying("the argument %s is the row's key already", binding.FromArg).advising("Give %s an argument of its own.", name)
 		} else if _, chosen := s.PatchArgs[binding.FromArg]; !chosen && c.Argument != nil {
 			s.PatchArgs[binding.FromArg] = *c.Argument
 		}
@@ -125,7 +130,10 @@ func (s *spec) capabilities() ([]capability, contextConfig, error) {
 	case s.Mode != modeReadOnly && len(s.Patch) == 0:
 		return nil, contextConfig{}, errSetup.saying("%s mode needs a change to propose, and none is ever guessed", s.Mode).advising("Add --patch-fixed COLUMN=VALUE or --patch-from-arg COLUMN=ARGUMENT, or use --mode read_only.")
 	}
-	namespace, object := cmp.Or(s.Namespace, "source"), cmp.Or(s.ObjectName, plainName(singular(s.Table)))
+	namespace, object := s.names()
+	if len(s.VisibleColumns) == 0 {
+		s.VisibleColumns = s.PrimaryKey
+	}
 	read := capability{Name: cmp.Or(s.ReadTool, namespace+".inspect_"+object), Kind: "read", VisibleColumns: s.VisibleColumns, Args: map[string]argument{}}
 	target := &read.Target
 	target.Schema, target.Table, target.PrimaryKey, target.TenantKey, target.Scope = s.Schema, s.Table, s.PrimaryKey, s.TenantKey, s.Scope
@@ -143,15 +151,30 @@ func (s *spec) capabilities() ([]capability, contextConfig, error) {
 		}
 		read.Lookup.IDFromArg, read.Args[name] = append(read.Lookup.IDFromArg, name), argument{Type: "string", MaxLength: 128}
 	}
+	if key := s.PrimaryKey[0]; len(open) == 0 {
+		read.Lookup.IDFromContext, target.Scope = cmp.Or(s.Scope[key], tenantValue), maps.Clone(s.Scope)
+		if delete(target.Scope, key); len(target.Scope) == 0 {
+			target.Scope = nil
+		}
+	}
 	tools := []capability{read}
 	if s.Mode != modeReadOnly {
-		tools = append(tools, s.proposalTool(read, cmp.Or(s.ProposalTool, namespace+".propose_"+object+"_update")))
+		tools = append(tools, s.proposalTool(read, s.proposalName()))
 	}
 	context := contextConfig{"environment", cells{}}
-	for _, name := range tools[len(tools)-1].trustedNames() {
+	for _, name := range uniqueNames(tools[len(tools)-1].trustedNames(), slices.Collect(maps.Values(s.Scope))) {
 		context.Values[name+"_env"] = stringScalar(cmp.Or(s.TrustedContext[name+"_env"], trustedVariable(name)))
 	}
 	return tools, context, nil
+}
+
+func (s *spec) names() (namespace, object string) {
+	return cmp.Or(s.Namespace, "source"), cmp.Or(s.ObjectName, plainName(singular(s.Table)))
+}
+
+func (s *spec) proposalName() string {
+	namespace, object := s.names()
+	return cmp.Or(s.ProposalTool, namespace+".propose_"+object+"_update")
 }
 
 func (s *spec) proposalTool(c capability, name string) capability {

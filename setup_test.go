@@ -4,7 +4,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
+	"sync"
 	"testing"
 )
 
@@ -132,6 +134,57 @@ func TestInitAddsAndNeverGuesses(t *testing.T) {
 		files, _ = filepath.Glob(w.path("*.bak.*"))
 		equal(w, "first backup", w.load(filepath.Base(files[0])), before)
 	}, "sqlite")
+}
+
+func TestInitNeverLoosensSilently(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(w.bare("ALTER TABLE invoices ADD email text"))
+		run := func(flags string) []string {
+			return strings.Fields("init --from-env READ_URL --table invoices " + flags)
+		}
+		const patch, scope = " --patch-from-arg fee=fee --numeric-bound fee=0:9 ", " --scope memo=desk "
+		w.ok(run("--mode review --allow-field email" + patch + scope)...)
+		before := w.load(defaultConfigPath)
+		for flags, want := range map[string]string{
+			"--force --mode review" + patch: "drop its target.scope.memo", "--force" + patch + scope: "is in review mode",
+			"--force --mode review --patch-fixed fee=0" + scope: "drop its numeric_bounds.fee", "--force --mode read_only" + scope: "would stay as it is",
+			"--namespace b --tenant-env postgres://a:Sup3r@x/y": "not its value", "--namespace b --tenant-env READ_URL": "database credential",
+			"--namespace b --mode review --patch-from-arg fee=invoice_id": "the row's key already",
+		} {
+			refusal := w.fails(errSetup, run(flags)...).err
+			contains(w, refusal, want)
+			lacks(w, refusal, "Sup3r")
+		}
+		equal(w, "the config", w.load(defaultConfigPath), before)
+		lacks(w, w.ok(run("--namespace narrow")...).out, "email") // the first tools still show it
+
+		w.ok(run("--namespace mine --scope id=invoice")...)
+		contains(w, w.ok("SYNAPSOR_INVOICE=A", "propose", "mine.inspect_invoice", "--json", "{}").out, `"id": "A"`)
+		recipe := strings.Replace(w.ok("recipes", "show", "starter.read_only", "--json").out, `"namespace"`, `"visible_columns": ["id", "gone"], "namespace"`, 1)
+		w.ok("recipes", "init", w.save("r.json", recipe), "--from-env", "READ_URL", "--table", "invoices", "--output", "r/config.json")
+		contains(w, w.load("r/config.json"), `"visible_columns": ["id"]`)
+
+		var racers sync.WaitGroup
+		saved := make([]bool, 6)
+		for i := range saved {
+			racers.Go(func() { saved[i] = w.run(run(fmt.Sprint("--namespace racer", i))...).exit == 0 })
+		}
+		racers.Wait()
+		for i, ok := range saved {
+			equal(w, "saved if it said so", strings.Contains(w.load(defaultConfigPath), fmt.Sprint("racer", i)), ok)
+		}
+	}, "sqlite")
+}
+
+func TestFlaggedNames(t *testing.T) {
+	for want, names := range map[bool]string{
+		true:  "encryption_key signingKey key jwt pass backup_codes verification_code userpassword accesstoken creditcard dateofbirth",
+		false: "keyword passenger_count microphone author hashtag status",
+	} {
+		for _, name := range strings.Fields(names) {
+			equal(t, name, isMarked(name, defaultMarkers), want)
+		}
+	}
 }
 
 // paths saves the config as the next command would.
@@ -266,6 +319,15 @@ func TestDoctorFindsWhatWouldStopAFirstApply(t *testing.T) {
 			w.sql("ALTER TABLE invoices ENABLE ROW LEVEL SECURITY; CREATE POLICY reading ON invoices FOR SELECT USING (true)")
 			w.doctorFails("writable-target", "")
 			w.sql("CREATE POLICY writing ON invoices FOR UPDATE TO " + writerName + " USING (true)")
+			w.sql("CREATE POLICY hiding ON invoices AS RESTRICTIVE TO " + writerName + " USING (tenant_id = current_setting('app.tenant', true))")
+			w.doctorFails("writer-sees-rows", "")
+			w.sql(`DROP POLICY hiding ON invoices; CREATE FUNCTION fine(int) RETURNS bool LANGUAGE plpgsql AS 'BEGIN RETURN true; END';
+				REVOKE ALL ON FUNCTION fine FROM PUBLIC; ALTER TABLE invoices ADD CHECK (fine(fee::int))`)
+			w.doctorFails("constraints", "")
+			w.sql(`GRANT ALL ON FUNCTION fine TO PUBLIC; CREATE FUNCTION noted() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM 1; RETURN NEW; END';
+				CREATE TRIGGER noting AFTER UPDATE ON invoices FOR EACH ROW EXECUTE FUNCTION noted()`)
+			contains(w, w.ok("doctor").out, "the trigger noting")
+			w.doctorFails("same-database", "", "WRITE_URL="+regexp.MustCompile(`/\w+(\?|$)`).ReplaceAllString(w.env["WRITE_URL"], "/postgres$1"))
 		}
 		w.ok("doctor")
 		w.applies(w.approved("app.fee", "A", 0), statusApplied)

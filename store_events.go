@@ -26,6 +26,7 @@ const (
 	eventCreated        = "proposal_created"
 	eventApproved       = "proposal_approved"
 	eventRejected       = "proposal_rejected"
+	eventChangesAsked   = "changes_requested" // a rejection that invites a new proposal
 	eventCanceled       = "proposal_canceled"
 	eventCosigned       = "approval_recorded" // an approval that changes no state, such as the first of two
 	eventHumanAction    = "human_action_recorded"
@@ -47,13 +48,14 @@ var transitions = map[string]struct {
 	from []proposalState
 	to   proposalState // "" leaves it as it is
 }{
-	eventCreated:     {[]proposalState{""}, statePending},
-	eventApproved:    {[]proposalState{statePending}, stateApproved},
-	eventRejected:    {[]proposalState{statePending, stateApproved}, stateRejected},
-	eventCanceled:    {[]proposalState{statePending, stateApproved}, stateCanceled},
-	eventCosigned:    {append([]proposalState{statePending}, appliable...), ""},
-	eventHumanAction: {[]proposalState{statePending, stateRejected, stateCanceled}, ""},
-	eventJobIssued:   {[]proposalState{stateApproved, stateIssued}, stateIssued},
+	eventCreated:      {[]proposalState{""}, statePending},
+	eventApproved:     {[]proposalState{statePending}, stateApproved},
+	eventRejected:     {[]proposalState{statePending, stateApproved}, stateRejected},
+	eventChangesAsked: {[]proposalState{statePending, stateApproved}, stateRejected},
+	eventCanceled:     {[]proposalState{statePending, stateApproved}, stateCanceled},
+	eventCosigned:     {append([]proposalState{statePending}, appliable...), ""},
+	eventHumanAction:  {[]proposalState{statePending, stateRejected, stateCanceled}, ""},
+	eventJobIssued:    {[]proposalState{stateApproved, stateIssued}, stateIssued},
 	// The intent is recorded before COMMIT, so a crash at any later point leaves the truth behind.
 	eventStarted:    {appliable, stateUnknown},
 	eventNotApplied: {[]proposalState{stateUnknown, stateIssued}, stateApproved},

@@ -197,10 +197,10 @@ func (l *ledger) findProposal(given string) (*proposal, error) {
 
 // proposalFilter selects proposals; an empty field selects all.
 type proposalFilter struct {
-	state, mode, tenant, action, object, since string
-	after                                      string // the last id of the page before
-	limit                                      int
-	oldestFirst                                bool
+	state, mode, tenant, action, object, since, search string
+	after                                              string // the last id of the page before
+	limit                                              int
+	oldestFirst                                        bool
 }
 
 type proposalPage struct {

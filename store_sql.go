@@ -1,5 +1,7 @@
 package main
 
+import "strings"
+
 // migrations[n] takes a store from format n to n+1. A released entry never changes.
 // Times are UTC text of fixed width. {serial} is the engine's self-numbering key.
 var migrations = []string{`
@@ -80,6 +82,9 @@ const (
 	// Expiry is a fact of the clock and no event, so that nothing has to run for it to happen.
 	isExpired       = `(state IN ('pending_review', 'approved') AND expires_at <> '' AND expires_at <= ?)`
 	sqlCountByState = `SELECT CASE WHEN ` + isExpired + ` THEN 'expired' ELSE state END, count(*) FROM proposals GROUP BY 1`
+	sqlCountByDay   = `SELECT substr(created_at, 1, 10), CASE WHEN ` + isExpired + ` THEN 'expired' ELSE state END, count(*)
+		FROM proposals WHERE evidence_id >= ? AND mode = 'review_required' GROUP BY 1, 2`
+	sqlLatestEvent  = `SELECT coalesce(max(id), 0) FROM events`
 	sqlCountRecords = `SELECT (SELECT count(*) FROM evidence),
 		coalesce((SELECT created_at FROM evidence ORDER BY id LIMIT 1), ''), (SELECT count(*) FROM events)`
 	// An evidence id starts with its time, so a range of ids is a span of time.
@@ -101,7 +106,15 @@ func (f proposalFilter) listQuery() (query string, args []any) {
 	} else if f.state != "" {
 		query, args = query+` AND NOT `+isExpired, append(args, nowInstant())
 	}
+	searched := `lower(object_id || ' ' || tenant_id || ' ' || action)`
+	if strings.HasPrefix(f.search, "wrp_") { // a row's number would otherwise match random ids
+		searched = `id`
+	}
+	if f.search != "" {
+		f.search = "%" + strings.NewReplacer(`\`, `\\`, "%", `\%`, "_", `\_`).Replace(f.search) + "%"
+	}
 	for _, condition := range [][2]string{
+		{searched + ` LIKE lower(?) ESCAPE '\'`, f.search},
 		{`state = ?`, f.state},
 		{`mode = ?`, f.mode},
 		{`tenant_id = ?`, f.tenant},

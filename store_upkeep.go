@@ -83,3 +83,20 @@ func (l *ledger) prune(ctx context.Context, before time.Time) (removed int64, er
 	}
 	return removed, err
 }
+
+// revision grows whenever any proposal is made or changes.
+func (l *ledger) revision() (latest int64, err error) {
+	err = selectInto(l.db, sqlLatestEvent, &latest)
+	return latest, err
+}
+
+type dayCount struct {
+	Day   string `json:"day"`
+	State string `json:"state"`
+	Count int    `json:"count"`
+}
+
+// countByDay groups proposals by the UTC day on which they were made, and their state now.
+func (l *ledger) countByDay(since time.Time) ([]dayCount, error) {
+	return selectRows(l.db, func(c *dayCount) []any { return []any{&c.Day, &c.State, &c.Count} }, sqlCountByDay, nowInstant(), evidencePrefix(since))
+}

@@ -1,0 +1,153 @@
+// Drives the web app in headless Chromium:  node browser.mjs FLOW URL BINARY
+// It finds every control by its role and label, so one without a label fails here.
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import { createRequire } from "node:module";
+
+const [flow, url, binary] = process.argv.slice(2);
+const { chromium } = createRequire(`${process.env.COUNTERSIGN_TEST_CLIENTS}/`)("playwright-core");
+const browser = await chromium.launch({ executablePath: process.env.CHROMIUM });
+const page = await browser.newPage({ viewport: { width: 1280, height: 860 } });
+page.setDefaultTimeout(30000);
+const faults = [];
+page.on("pageerror", (error) => faults.push(error.message));
+page.on("console", (line) => line.type() === "error" && !line.text().includes("Failed to load resource") && faults.push(line.text()));
+page.on("request", (request) => new URL(request.url()).origin === new URL(url).origin || faults.push(`outside request: ${request.url()}`));
+page.on("response", async (response) => /postgres:\/\//.test(await response.text().catch(() => "")) && faults.push(`a database URL in ${response.url()}`));
+
+const run = (...args) => execFileSync(binary, args, { encoding: "utf8", stdio: ["ignore", "pipe", "pipe"] });
+const role = (kind, name) => page.getByRole(kind, { name, exact: typeof name === "string" });
+const sees = (text) => page.getByText(text).filter({ visible: true }).first().waitFor();
+const press = (key) => page.keyboard.press(key);
+
+// inspect checks the page as it stands, wide and narrow, and saves pictures if a folder is named.
+async function inspect(name) {
+  const unlabelled = await page.$$eval("input, select, textarea, button", (all) =>
+    all.filter((control) => !control.labels?.length && !control.ariaLabel && !(control.matches("button") && control.textContent)).map((control) => control.outerHTML));
+  assert.deepEqual(unlabelled, [], name);
+  for (const [size, width] of [["narrow", 390], ["wide", 1280]]) {
+    await page.setViewportSize({ width, height: 860 });
+    await page.waitForFunction(() => document.documentElement.scrollWidth <= innerWidth).catch(() => assert.fail(`${name} overflows when ${size}`));
+    for (const colorScheme of process.env.COUNTERSIGN_TEST_SCREENSHOTS ? ["dark", "light"] : []) {
+      await page.emulateMedia({ colorScheme });
+      await page.screenshot({ path: `${process.env.COUNTERSIGN_TEST_SCREENSHOTS}/${name}-${size}-${colorScheme}.png`, fullPage: true });
+    }
+  }
+}
+
+async function decideByKeys(key, confirmation, reason) {
+  await press(key);
+  await role("button", confirmation).waitFor();
+  await page.keyboard.type(reason);
+  await inspect(`dialog-${key}`);
+  await press("Control+Enter");
+  await page.getByRole("dialog").waitFor({ state: "detached" });
+}
+
+const flows = {
+  // The queue starts with, newest first: markup for A, a stale change to B, and a fee for A.
+  async review() {
+    await sees("Row now: unchanged");
+    await sees("<img src=x onerror=alert(1)>\\u202e");
+    assert.equal(await page.locator("main img").count(), 0);
+    assert.equal(new URL(page.url()).search, "");
+    await inspect("review");
+    await decideByKeys("c", "Request changes as dana", "no markup");
+    await sees("Row now: STALE");
+    await inspect("review-stale");
+    await decideByKeys("r", "Reject as dana", "stale");
+
+    run("propose", "app.fee", "--json", '{"id": "B", "value": 7}');
+    await role("link", /fee → 7/).waitFor(); // with no reload
+    await press("/");
+    await page.keyboard.type("no-such-row");
+    await sees("Nothing matches");
+    await role("searchbox", "Search proposals").fill("");
+    await press("Escape");
+    await role("link", /fee → 7/).waitFor();
+    for (const key of ["x", "k", "x"]) await press(key);
+    await decideByKeys("a", "Approve 2 as dana", "fine");
+    await sees("Nothing is waiting");
+    await sees("Approved, and not yet written");
+    assert.ok(await role("button", "Approve").isDisabled());
+
+    await page.reload();
+    await role("combobox", "State").selectOption("Rejected");
+    await role("link", /Rejected/i).first().click();
+    await sees("Approval is off");
+    await role("link", "Insights").click();
+    await sees("by outcome");
+    await inspect("insights");
+  },
+
+  // There is no config yet, and the tour is on.
+  async wizard() {
+    await inspect("tour");
+    for (const label of ["Next", "Next", "Next", "Next", "Done"]) await role("button", label).click();
+    await sees("No tools yet");
+    await inspect("empty");
+    await role("link", "Connect a source").click();
+    const next = () => role("button", "Continue").click();
+    for (const [variable, answer] of [["UNSET_URL", "credentials_missing"], ["WRITE_URL", "not read-only"], ["READ_URL", "mapping_required"]]) {
+      await page.getByLabel("Variable that holds the read URL").fill(variable);
+      await role("button", "Test and inspect").click();
+      await sees(answer);
+    }
+    await inspect("wizard-source");
+    await next();
+    await role("checkbox", "public.invoices").check();
+    await role("checkbox", "Show memo").uncheck();
+    assert.ok(await role("button", "Continue").isDisabled(), "a flagged column is undecided");
+    await role("radio", "Keep out email").check();
+    await role("radio", "Allow phone").check();
+    await inspect("wizard-tables");
+    await next();
+    await inspect("wizard-bind");
+    await next();
+    await page.getByLabel("Let the agent propose a change to").selectOption("fee");
+    await page.getByLabel("Maximum of fee").fill("100");
+    await role("combobox", /^Mode/).selectOption("review");
+    await page.getByLabel("Variable that holds the write URL").fill("WRITE_URL");
+    await inspect("wizard-template");
+    await next();
+    await sees("Nothing is written until a person approves");
+    await inspect("wizard-contract");
+    await role("button", "Save, and keep a backup").click();
+    await sees("writeback_enabled");
+    await inspect("sources");
+
+    await role("link", "Try it in the playground").click();
+    await page.getByLabel("invoice_id").fill("Z");
+    await role("button", "Run").click();
+    await sees("ROW_NOT_FOUND");
+    await role("combobox", /^Tool/).selectOption("source.propose_invoice_update");
+    await page.getByLabel("invoice_id").fill("A");
+    await page.getByLabel("new_fee").fill("12");
+    await role("button", "Run").click();
+    await sees("The database is unchanged");
+    assert.ok(!(await page.content()).includes("HIDDEN-MARKER"));
+    await inspect("playground");
+
+    await role("link", "Workflow").click();
+    await sees("Every path to the write passes");
+    await inspect("workflow");
+    await role("button", "approval").click();
+    await sees("A path reaches a write without approval");
+    await role("button", "approval").click();
+    await role("button", "capability step").click();
+    await page.getByLabel("description").fill("Sets a fee.");
+    await press("Tab");
+    await role("button", "Review the change to the config").click();
+    await role("button", "Save, and keep a backup").click();
+    await sees("Wrote");
+  },
+};
+
+try {
+  await page.goto(url);
+  await flows[flow]();
+} catch (error) {
+  faults.push(error.stack, await page.innerText("body"));
+}
+await browser.close();
+console.log(faults.join("\n") || "passed");

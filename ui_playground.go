@@ -1,0 +1,69 @@
+package main
+
+import (
+	"cmp"
+	"os"
+	"strings"
+)
+
+func (r *uiRequest) tools() (any, error) {
+	type entry struct {
+		toolDefinition
+		Trusted map[string]string `json:"trusted"` // the values that this process would use, to start the form with
+	}
+	tools := []entry{}
+	for _, tool := range r.cfg.toolDefinitions(false) {
+		c, trusted := r.cfg.capability(tool.Name), map[string]string{}
+		for _, name := range c.trustedNames() {
+			variable, literal := r.cfg.contextFor(c).source(name)
+			if value := cmp.Or(os.Getenv(variable), literal); name != principalValue {
+				trusted[name] = map[bool]string{false: value}[strings.Contains(value, "://")]
+			}
+		}
+		tools = append(tools, entry{tool, trusted})
+	}
+	return map[string]any{"tools": tools}, nil
+}
+
+// playground sends a tool call through the MCP server's own code. The person at the page is its
+// principal, so they cannot approve what they propose here.
+func (r *uiRequest) playground() (any, error) {
+	c := r.cfg.capability(r.body.get("tool").text)
+	if c == nil {
+		return nil, cmp.Or(r.configErr, error(errToolNotFound))
+	}
+	v, err := r.reviewer()
+	if err != nil && c.proposes() {
+		return nil, err
+	}
+	who, err := c.identityFrom("environment", func(name string) (string, string) {
+		return map[bool]string{true: cmp.Or(v.actor, r.actor), false: r.body.get("trusted").get(name).text}[name == principalValue], name
+	})
+	if err != nil {
+		return nil, errUsage.saying("%s", asFault(err).detail).advising("Fill in every trusted value.")
+	}
+	store, err := r.ledger(createLedger)
+	if err != nil {
+		return nil, err
+	}
+	box := newToolbox(r.cfg, store)
+	defer box.close()
+	box.tools[c.Name] = box.toolFor(c, who)
+	params := toJSON(map[string]string{"name": c.Name})
+	params.set("arguments", r.body.get("arguments"))
+	server := &mcpServer{toolbox: box}
+	result := struct {
+		Envelope jsonValue `json:"envelope"`
+		Evidence *evidence `json:"evidence"`
+		Proposal *proposal `json:"proposal"`
+	}{}
+	result.Envelope, _ = parseJSON(server.answer(r.Context(), &rpcRequest{id: numberScalar("1"), method: "tools/call", params: params}))
+	payload := result.Envelope.get("result").get("structuredContent")
+	if id, found := strings.CutPrefix(payload.get("evidence_resource").text, evidenceURI); found {
+		result.Evidence, err = store.evidence(id)
+	}
+	if id := payload.get("proposal_id").text; id != "" && err == nil {
+		result.Proposal, err = store.proposal(id)
+	}
+	return result, err
+}

@@ -1,0 +1,186 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// withLedger answers with the empty result until there is a store. Reading never creates one.
+func (r *uiRequest) withLedger(empty any, answer func(*ledger) (any, error)) (any, error) {
+	store, err := r.ledger(openLedger)
+	if errors.Is(err, errNoStore) {
+		return empty, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return answer(store)
+}
+
+// revision lets the page find out cheaply whether anything has changed.
+func (r *uiRequest) revision() (any, error) {
+	return r.withLedger(0, func(store *ledger) (any, error) { return store.revision() })
+}
+
+func (r *uiRequest) queue() (any, error) {
+	query := r.URL.Query()
+	filter := proposalFilter{state: query.Get("state"), mode: query.Get("mode"), tenant: query.Get("tenant"), action: query.Get("capability"),
+		search: strings.TrimSpace(query.Get("search")), after: query.Get("after")}
+	if filter.limit, _ = strconv.Atoi(cmp.Or(query.Get("limit"), "50")); filter.limit < 1 || filter.limit > 200 {
+		return nil, errUsage.saying("limit takes a whole number from 1 to 200")
+	} else if filter.state != "" && !slices.Contains(proposalStates, proposalState(filter.state)) {
+		return nil, errUsage.saying("there is no state %s", quoteName(filter.state))
+	}
+	return r.withLedger(proposalPage{Proposals: []*proposal{}}, func(store *ledger) (any, error) { return store.listProposals(filter) })
+}
+
+func (r *uiRequest) proposal() (*ledger, *proposal, error) {
+	store, err := r.ledger(openLedger)
+	if err != nil {
+		return nil, nil, err
+	}
+	p, err := store.findProposal(r.PathValue("id"))
+	return store, p, err
+}
+
+func (r *uiRequest) detail() (any, error) {
+	_, p, err := r.proposal()
+	if err != nil {
+		return nil, err
+	}
+	var timeline []string
+	for _, e := range p.Events {
+		timeline = append(timeline, r.cfg.describeEvent(p, e))
+	}
+	return struct {
+		proposalRecord
+		Evidence      *evidence `json:"evidence"`
+		Timeline      []string  `json:"timeline"` // one line for each event
+		Approvals     string    `json:"approvals,omitempty"`
+		CannotDecline error     `json:"cannot_reject"`
+	}{r.cfg.recordOf(p), p.Evidence, timeline, describeTally(r.cfg, p), p.allows(eventRejected)}, nil
+}
+
+// checks are apart from detail because they go to the source, which may be slow.
+func (r *uiRequest) checks() (any, error) {
+	_, p, err := r.proposal()
+	if err != nil {
+		return nil, err
+	}
+	result := struct {
+		Row           string `json:"row,omitempty"`
+		Stale         bool   `json:"stale"`
+		Unchanged     bool   `json:"unchanged"`
+		CannotApprove error  `json:"cannot_approve"`
+	}{}
+	if p.allows(eventCosigned) == nil {
+		row := r.cfg.rowStatus(r.Context(), p)
+		result.Row, result.Stale, result.Unchanged = row.String(), row.stale(), row.fault == nil
+	}
+	_, result.CannotApprove = r.approval(p, p.hash())
+	return result, nil
+}
+
+// approval returns the verdict that would approve, or why there can be none. The button and the request share it.
+func (r *uiRequest) approval(p *proposal, hash string) (verdict, error) {
+	v, err := r.reviewer()
+	v.id, v.hash, v.reason = p.ID, hash, strings.TrimSpace(r.body.get("reason").text)
+	if err = cmp.Or(p.allows(eventCosigned), r.configErr, err); err != nil {
+		return v, err
+	} else if _, err := r.cfg.nextApproval(p, v, nil); err != nil {
+		return v, err
+	}
+	c, err := r.cfg.stillAllows(&p.Change)
+	if err != nil || r.appliedElsewhere {
+		return v, err
+	}
+	return v, r.ready(c)
+}
+
+type readiness struct {
+	err     error
+	checked time.Time
+}
+
+// ready remembers its answer briefly, so that walking through a queue does not hammer the source.
+func (r *uiRequest) ready(c *capability) error {
+	key := toJSON([]any{c, r.cfg.Sources[c.Source], r.cfg.executorFor(c)}).canonicalHash()
+	r.mu.Lock()
+	known := r.readiness[key]
+	r.mu.Unlock()
+	if time.Since(known.checked) > 10*time.Second {
+		known = readiness{r.cfg.writebackReady(context.WithoutCancel(r.Context()), c), time.Now()}
+		r.mu.Lock()
+		r.readiness[key] = known
+		r.mu.Unlock()
+	}
+	if known.err != nil {
+		return errNotReady.because("%v", known.err)
+	}
+	return nil
+}
+
+func (r *uiRequest) decide() (any, error) {
+	which := r.PathValue("which")
+	kind := map[string]string{"approve": eventApproved, "reject": eventRejected, "request-changes": eventChangesAsked}[which]
+	if kind == "" || r.body.get("confirm").text != which {
+		return nil, errUsage.saying("confirm must repeat the decision: approve, reject or request-changes")
+	}
+	store, p, err := r.proposal()
+	if err != nil {
+		return nil, err
+	}
+	hash := cmp.Or(r.body.get("proposal_hash").text, p.hash())
+	if kind == eventApproved {
+		v, err := r.approval(p, hash)
+		if err != nil {
+			return nil, err
+		}
+		return r.cfg.approve(store, v)
+	}
+	v, _ := r.reviewer() // saying no needs no key
+	if v.id, v.hash, v.actor, v.reason = p.ID, hash, cmp.Or(v.actor, r.actor), strings.TrimSpace(r.body.get("reason").text); v.reason == "" {
+		return nil, errUsage.saying("give a reason, which the agent can read")
+	}
+	return declineProposal(store, v, kind)
+}
+
+func (r *uiRequest) replay() (any, error) {
+	_, p, err := r.proposal()
+	if err != nil {
+		return nil, err
+	}
+	return r.cfg.replayOf(p), nil
+}
+
+func (r *uiRequest) outcomes() (any, error) {
+	const days = 14
+	first := time.Now().UTC().Truncate(24*time.Hour).AddDate(0, 0, 1-days)
+	result := struct {
+		Days   []string   `json:"days"`
+		Counts []dayCount `json:"counts"`
+	}{Counts: []dayCount{}}
+	for i := range days {
+		result.Days = append(result.Days, first.AddDate(0, 0, i).Format(time.DateOnly))
+	}
+	return r.withLedger(result, func(store *ledger) (any, error) {
+		counts, err := store.countByDay(first)
+		result.Counts = append(result.Counts, counts...)
+		return result, err
+	})
+}
+
+// shadow counts every comparison, and lists the newest.
+func (r *uiRequest) shadow() (any, error) {
+	report := shadowReport{Comparisons: []shadowComparison{}}
+	return r.withLedger(report, func(store *ledger) (any, error) {
+		err := report.fill(store)
+		report.Comparisons = report.Comparisons[max(len(report.Comparisons)-200, 0):]
+		slices.Reverse(report.Comparisons)
+		return report, err
+	})
+}

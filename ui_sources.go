@@ -1,0 +1,231 @@
+package main
+
+import (
+	"cmp"
+	"os"
+	"slices"
+	"strings"
+	"time"
+)
+
+const testsPerMinute = 10
+
+// countTest keeps a broken credential, or an impatient hand, from hammering a database.
+func (r *uiRequest) countTest() error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.tests = slices.DeleteFunc(r.tests, func(at time.Time) bool { return time.Since(at) > time.Minute }); len(r.tests) >= testsPerMinute {
+		return errRateLimited
+	}
+	r.tests = append(r.tests, time.Now())
+	return nil
+}
+
+// sources names the variables that hold a database URL. No part of a URL leaves but its engine.
+func (r *uiRequest) sources() (any, error) {
+	variables := map[string]string{}
+	for _, entry := range os.Environ() {
+		name, value, _ := strings.Cut(entry, "=")
+		if at, flaw := parseAddress(value, r.cfg.dir); flaw == "" && isIdentifier(name) && name == strings.ToUpper(name) {
+			variables[name] = at.engine
+		}
+	}
+	var templates []jsonValue
+	for _, recipe := range builtInRecipes() {
+		templates = append(templates, recipe.document)
+	}
+	return map[string]any{"variables": variables, "sources": r.cfg.Sources, "templates": templates, "has_proposal_tools": len(r.cfg.proposalTools()) > 0}, nil
+}
+
+func (r *uiRequest) doctor() (any, error) {
+	if err := r.countTest(); err != nil {
+		return nil, err
+	}
+	d := &doctor{ctx: r.Context(), allowWrite: r.allowWrite, allowShared: r.allowWrite}
+	d.ConfigPath = r.configPath
+	d.examine(r.storeFor)
+	return d.doctorReport, nil
+}
+
+// testSource connects and inspects. A failure is an answer too, with its setup state.
+func (r *uiRequest) testSource() (any, error) {
+	variable := r.body.get("variable").text
+	if !isIdentifier(variable) || variable != strings.ToUpper(variable) {
+		return nil, errUsage.saying("give the variable's name, in capitals, and not its value")
+	} else if err := r.countTest(); err != nil {
+		return nil, err
+	}
+	var found *inspection
+	at, err := addressFromEnv(variable, "", r.cfg.dir)
+	if err == nil {
+		found, err = inspectDatabase(r.Context(), at, "", splitList(r.body.get("markers").text, ","))
+	}
+	r.mu.Lock()
+	r.inspections[variable] = found
+	r.mu.Unlock()
+	state := "mapping_required"
+	switch err = cmp.Or(err, r.checkReadOnly(found)); {
+	case isAny(err, errNoCredential):
+		state, err = "credentials_missing", asFault(err).advising("Set it where `countersign ui` runs, or name a file with --env-file, and start it again.")
+	case isAny(err, errCanWrite, errDenied):
+		state = "permission_error"
+	case err != nil:
+		state = "connection_failed"
+	}
+	return map[string]any{"state": state, "problem": err, "inspection": found}, nil
+}
+
+func (r *uiRequest) checkReadOnly(found *inspection) error {
+	if found != nil && found.WriteAccess != "" && !r.allowWrite {
+		return errCanWrite.saying("this credential is not read-only, so nothing can be imported with it").because("%s", found.WriteAccess).
+			advising("Go on to the last step to get the SQL for a reader and a writer with just the rights that your tools need.")
+	}
+	return nil
+}
+
+// importTables turns the wizard's specs into a draft, checked against the last test of their source.
+func (r *uiRequest) importTables() (any, error) {
+	r.saving.Lock()
+	defer r.saving.Unlock()
+	specs := r.body.get("specs").items
+	draft, err := openDraft(r.configPath)
+	if err != nil {
+		return nil, err
+	} else if len(specs) == 0 || len(specs) > 200 {
+		return nil, errUsage.saying("choose from 1 to 200 tables")
+	}
+	before, blocked := toJSON(draft.document), error(nil)
+	for _, document := range specs {
+		s, err := parseSpec(document)
+		if err != nil {
+			return nil, err
+		}
+		r.mu.Lock()
+		found := r.inspections[s.ReadURLEnv]
+		r.mu.Unlock()
+		if found == nil {
+			return nil, errSetup.saying("that source has not passed a test").advising("Test it first.")
+		}
+		s.Engine, s.Mode, s.noVersion, blocked = found.Engine, cmp.Or(s.Mode, modeReadOnly), true, cmp.Or(blocked, r.checkReadOnly(found))
+		t, err := found.table(s.Schema, s.Table)
+		if err == nil {
+			err = s.fitTo(t)
+		}
+		if err == nil {
+			err = draft.add(s, r.body.get("replace").text == "true")
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return r.previewOrSave(draft, before, blocked)
+}
+
+// configPreview shows a draft. Saving it takes its hash, so what is saved is what was on screen.
+type configPreview struct {
+	Hash     string            `json:"hash"`
+	Path     string            `json:"path"`
+	Summary  []string          `json:"summary"`
+	Warnings []violation       `json:"warnings"`
+	Config   string            `json:"config"`
+	Diff     []string          `json:"diff"`
+	Clients  map[string]string `json:"clients"`
+	Grants   string            `json:"grants"`
+	Blocked  error             `json:"blocked"`
+	Written  []string          `json:"written,omitzero"`
+}
+
+func (r *uiRequest) previewOrSave(draft *configDraft, before jsonValue, blocked error) (any, error) {
+	shown := func(document jsonValue) string {
+		if len(document.items) < 2 {
+			return ""
+		}
+		return string(readableJSON(redactConfig(toJSON(document), false)))
+	}
+	preview := configPreview{Hash: toJSON([]jsonValue{before, draft.document}).canonicalHash(), Path: draft.path, Warnings: draft.warnings, Config: shown(draft.document),
+		Clients: map[string]string{}, Grants: strings.Join(draft.cfg.grantsSQL(draft.source, defaultReader, defaultWriter, true), "\n"), Blocked: blocked}
+	preview.Diff = lineDiff(slices.Collect(strings.Lines(shown(before))), slices.Collect(strings.Lines(preview.Config)))
+	for _, name := range draft.tools {
+		preview.Summary = append(preview.Summary, draft.cfg.summarize(draft.cfg.capability(name)))
+	}
+	for _, client := range mcpClients {
+		snippet, _ := client.merge(nil, serverEntryName, client.entry(draft.path, r.storeFor(draft.cfg), ""))
+		preview.Clients[client.name] = string(snippet)
+	}
+	if r.body.member("save") == nil {
+		return preview, nil
+	} else if blocked != nil {
+		return nil, blocked
+	} else if r.body.get("save").text != preview.Hash {
+		return nil, errConfigChanged.saying("the config or the choices have changed since the preview").advising("Preview it again.")
+	}
+	var err error
+	preview.Written, err = draft.save(r.storeFor(draft.cfg))
+	return preview, err
+}
+
+// summarize says in plain words what a capability lets the agent do.
+func (cfg *config) summarize(c *capability) string {
+	rows := "any row of " + c.Target.Table
+	if scope, _ := c.scopeFor(identity{}).split(); scope != nil {
+		rows = "a row of " + c.Target.Table + " that has the session's " + strings.Join(scope, " and ")
+	}
+	if !c.proposes() {
+		return c.Name + " reads " + rows + ", and shows " + joinNames(c.VisibleColumns) + "."
+	}
+	var changes []string
+	for _, column := range sortedKeys(c.Patch) {
+		value := c.Patch[column].Fixed.String()
+		if binding := c.Patch[column]; binding.FromArg != "" {
+			value = "a value that the agent chooses"
+		} else if binding.FromContext != "" {
+			value = "the session's " + binding.FromContext
+		}
+		changes = append(changes, column+" to "+value)
+	}
+	outcome := "Nothing is written until a person approves."
+	if cfg.Mode != modeReview {
+		outcome = "In " + cfg.Mode + " mode it is never applied."
+	} else if c.Approval.Mode == approvalByPolicy {
+		outcome = "Within the policy's bounds it can be approved without a person."
+	}
+	return c.Name + " proposes, for " + rows + ", to set " + strings.Join(changes, " and ") + ". " + outcome
+}
+
+// lineDiff marks each line with +, - or a space. Where the changed middle is very long, it is shown as replaced whole.
+func lineDiff(a, b []string) (diff []string) {
+	mark := func(sign string, lines ...string) {
+		for _, line := range lines {
+			diff = append(diff, sign+strings.TrimSuffix(line, "\n"))
+		}
+	}
+	for ; len(a) > 0 && len(b) > 0 && a[0] == b[0]; a, b = a[1:], b[1:] {
+		mark(" ", a[0])
+	}
+	if len(a)*len(b) <= 1<<24 {
+		common := make([][]uint16, len(a)+1) // the longest common subsequence of a[i:] and b[j:]
+		for i := len(a); i >= 0; i-- {
+			common[i] = make([]uint16, len(b)+1)
+			for j := len(b) - 1; j >= 0 && i < len(a); j-- {
+				if common[i][j] = max(common[i+1][j], common[i][j+1]); a[i] == b[j] {
+					common[i][j] = common[i+1][j+1] + 1
+				}
+			}
+		}
+		for i, j := 0, 0; len(a) > 0 && len(b) > 0; {
+			if a[0] == b[0] {
+				mark(" ", a[0])
+				a, b, i, j = a[1:], b[1:], i+1, j+1
+			} else if common[i+1][j] >= common[i][j+1] {
+				mark("-", a[0])
+				a, i = a[1:], i+1
+			} else {
+				mark("+", b[0])
+				b, j = b[1:], j+1
+			}
+		}
+	}
+	mark("-", a...)
+	mark("+", b...)
+	return diff
+}

@@ -1,0 +1,258 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"net/url"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// webApp is a running `ui`, and a client of its API.
+type webApp struct {
+	*workspace
+	url         *url.URL
+	token, csrf string
+}
+
+func (w *workspace) ui(args ...string) *webApp {
+	s := w.session(append(list("ui", "--actor", "dana"), args...)...)
+	address, err := url.Parse(strings.TrimSpace(<-s.lines))
+	if err != nil || address.Host == "" {
+		s.close()
+		w.Fatalf("ui printed no URL: %s", s.stderr.String())
+	}
+	app := &webApp{workspace: w, url: address, token: address.Query().Get("token")}
+	app.csrf = app.api(200, "summary", nil).get("csrf_token").text
+	return app
+}
+
+// send takes headers as name and value in turn, which replace the good ones.
+func (a *webApp) send(path string, body any, headers ...string) (*http.Response, string) {
+	a.Helper()
+	request, _ := http.NewRequest(http.MethodGet, "http://"+a.url.Host+path, nil)
+	if body != nil {
+		request, _ = http.NewRequest(http.MethodPost, request.URL.String(), strings.NewReader(string(marshal(body))))
+	}
+	for headers = append(list("X-Synapsor-Ui-Token", a.token, "X-Synapsor-Csrf", a.csrf), headers...); len(headers) > 0; headers = headers[2:] {
+		request.Header.Set(headers[0], headers[1])
+	}
+	request.Host = request.Header.Get("Host")
+	response, err := http.DefaultClient.Do(request)
+	equal(a, path, err, nil)
+	defer response.Body.Close()
+	answer, _ := io.ReadAll(response.Body)
+	lacks(a, string(answer), readerPassword, writerPassword, hiddenMarker, a.family()+"://")
+	return response, string(answer)
+}
+
+func (a *webApp) api(status int, path string, body any) jsonValue {
+	a.Helper()
+	response, answer := a.send("/api/"+path, body)
+	equal(a, path+" "+answer, response.StatusCode, status)
+	return mustParse(a, answer)
+}
+
+func (a *webApp) refuses(want *fault, path string, body any) {
+	a.Helper()
+	_, answer := a.send("/api/"+path, body)
+	contains(a, answer, `"ok":false`, `"code":"`+want.code+`"`)
+}
+
+func TestUIAnswersOnlyItsOwnPage(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		id := w.propose("app.fee", "A", 0)
+		app, approve := w.ui(), object{"confirm": "approve"}
+		equal(w, "host", app.url.Hostname(), "127.0.0.1")
+		for headers, want := range map[[2]string]int{
+			{"X-Synapsor-Ui-Token", ""}: 401, {"X-Synapsor-Ui-Token", app.csrf}: 401, {"X-Synapsor-Csrf", app.token}: 403, {"Host", "example.com:" + app.url.Port()}: 421,
+			{"Origin", "http://127.0.0.1:1"}: 403, {"Origin", "null"}: 403, {"Sec-Fetch-Site", "same-site"}: 403,
+		} {
+			response, _ := app.send("/api/proposals/"+id+"/approve", approve, headers[:]...)
+			equal(w, fmt.Sprint(headers), response.StatusCode, want)
+		}
+		app.refuses(errUsage, "proposals/"+id+"/approve", object{})
+		app.refuses(errUsage, "proposals/"+id+"/approve", object{"confirm": "approve", "reason": strings.Repeat("x", maxMessageBytes)})
+		w.wantState(id, statePending)
+		response, _ := app.send("/", nil)
+		contains(w, response.Header.Get("Content-Security-Policy"), "default-src 'none'", "frame-ancestors 'none'")
+		equal(w, "cookies", len(response.Cookies()), 0)
+		w.fails(errUsage, "ui", "--host", "0.0.0.0")
+	}, "sqlite")
+}
+
+func TestUIApprovesWhatWasShownAndNeverApplies(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		id, other := w.propose("app.fee", "A", 0), w.propose("app.fee", "B", 0)
+		path, approve := "proposals/"+id+"/", object{"confirm": "approve"}
+		writeURL := w.env["WRITE_URL"]
+		w.env["WRITE_URL"] = ""
+		unready := w.ui()
+		contains(w, text(unready.api(200, path+"checks", nil).get("cannot_approve")), "WRITE_URL")
+		unready.refuses(errNotReady, path+"approve", approve)
+		equal(w, "with the writer elsewhere", text(w.ui("--applied-elsewhere").api(200, path+"checks", nil).get("cannot_approve")), "null")
+
+		w.env["WRITE_URL"] = writeURL
+		app := w.ui()
+		hashOf := func(id string) string {
+			return app.api(200, "proposals/"+id, nil).get("proposal").get("proposal_hash").text
+		}
+		app.api(409, path+"approve", object{"confirm": "approve", "proposal_hash": hashOf(other)})
+		app.api(200, path+"approve", object{"confirm": "approve", "proposal_hash": hashOf(id)})
+		w.wantFees("55; 42; 99")
+		w.applies(id, statusApplied)
+		app.api(409, path+"approve", approve)
+		contains(w, text(app.api(200, "replay/"+id, nil)), "dana", "receipt_hash")
+
+		w.sql("UPDATE invoices SET fee = 1 WHERE id = 'B'")
+		equal(w, "stale", app.api(200, "proposals/"+other+"/checks", nil).get("stale").text, "true")
+		app.refuses(errUsage, "proposals/"+other+"/request-changes", object{"confirm": "request-changes"})
+		app.api(200, "proposals/"+other+"/request-changes", object{"confirm": "request-changes", "reason": "use 5"})
+		contains(w, text(w.serve().resource(replayURI+other)), "use 5")
+		for query, want := range map[string]int{"": 2, "state=applied": 1, "search=B": 1, "search=" + id[:12]: 1, "search=%25": 0, "capability=app.note": 0, "limit=1": 1} {
+			equal(w, query, len(app.api(200, "proposals?"+query, nil).get("proposals").items), want)
+		}
+	})
+}
+
+func TestUISignsWithTheReviewersKey(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addReviewers("dana:ops")
+		id := w.propose("app.fee", "A", 0)
+		w.ui().refuses(errNeedsSignature, "proposals/"+id+"/approve", object{"confirm": "approve"})
+		w.ui("--key", "dana.key").api(200, "proposals/"+id+"/approve", object{"confirm": "approve", "actor": "mallory"})
+		lacks(w, w.ok("proposals", "show", id).out, "mallory")
+		w.applies(id, statusApplied)
+	}, "sqlite")
+}
+
+func TestUIImportSavesOnlyWhatWasPreviewed(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.env["STRONG_URL"] = w.env["WRITE_URL"]
+		app := w.ui()
+		request := func(variable string) object {
+			return object{"specs": []object{{"engine": w.family(), "read_url_env": variable, "schema": w.schema, "table": "invoices", "primary_key": "id", "namespace": "new", "visible_columns": list("id")}}}
+		}
+		app.refuses(errSetup, "sources/import", request("READ_URL"))
+		app.refuses(errUsage, "sources/test", object{"variable": w.env["READ_URL"]})
+		for variable, want := range map[string]*fault{"STRONG_URL": errCanWrite, "READ_URL": errConfigChanged} {
+			app.api(200, "sources/test", object{"variable": variable})
+			wanted := request(variable)
+			wanted["save"] = "another hash"
+			wanted["specs"].([]object)[0]["source_name"] = "second"
+			app.refuses(want, "sources/import", wanted)
+		}
+		before, wanted := w.load(defaultConfigPath), request("READ_URL")
+		wanted["save"] = app.api(200, "sources/import", wanted).get("hash").text
+		equal(w, "after a preview", w.load(defaultConfigPath), before)
+		app.api(200, "sources/import", wanted)
+		backups, _ := filepath.Glob(w.path("*.bak.*"))
+		equal(w, "backup", w.load(filepath.Base(backups[0])), before)
+		contains(w, text(app.api(200, "tools", nil)), "new.inspect_invoice", "app.fee")
+		for range testsPerMinute - 2 {
+			app.api(200, "sources/test", object{"variable": "UNSET"})
+		}
+		app.refuses(errRateLimited, "sources/test", object{"variable": "READ_URL"})
+	}, "postgres", "mysql")
+}
+
+// Whatever graph passes, every path in it that reaches the write has met each guard.
+func TestAcceptedWorkflowsGuardTheWrite(t *testing.T) {
+	random, accepted := rand.New(rand.NewPCG(6, 1)), 0
+	for range 5000 {
+		w := workflow{Steps: workflowSteps}
+		for i, from := range workflowSteps {
+			for j, to := range workflowSteps {
+				if j == i+1 && random.IntN(12) > 0 || random.IntN(60) == 0 {
+					w.Edges = append(w.Edges, [2]string{from, to})
+				}
+			}
+		}
+		var walkBack func(step, path string)
+		walkBack = func(step, path string) {
+			isStart := true
+			for _, edge := range w.Edges {
+				if edge[1] == step {
+					isStart = false
+					walkBack(edge[0], edge[0]+" "+path)
+				}
+			}
+			if isStart {
+				contains(t, path, "binding", "evidence", "approval")
+			}
+		}
+		if w.problems(modeReview) == nil {
+			accepted++
+			walkBack("writeback", "")
+		}
+	}
+	equal(t, "some pass and some fail", accepted > 500 && accepted < 4500, true)
+}
+
+func TestLineDiffHoldsBothSides(t *testing.T) {
+	random := rand.New(rand.NewPCG(6, 2))
+	for range 500 {
+		var sides [2][]string
+		for range random.IntN(30) {
+			side := random.IntN(2)
+			sides[side] = append(sides[side], fmt.Sprint(random.IntN(4)))
+		}
+		var got [2][]string
+		for _, line := range lineDiff(sides[0], sides[1]) {
+			for side, absent := range []byte("+-") {
+				if line[0] != absent {
+					got[side] = append(got[side], line[1:])
+				}
+			}
+		}
+		equal(t, "sides", fmt.Sprint(got), fmt.Sprint(sides))
+	}
+	equal(t, "diff", fmt.Sprintf("%q", lineDiff(list("a", "b", "c"), list("x", "a", "c"))), `["+x" " a" "-b" " c"]`)
+}
+
+func (w *workspace) browse(flow string, args ...string) {
+	chromium, err := exec.LookPath("chromium")
+	if err != nil || os.Getenv("COUNTERSIGN_TEST_CLIENTS") == "" {
+		skipOutsideCI(w, "Chromium or its driver is not installed; docs/testing.md says how to add them")
+	}
+	script, _ := filepath.Abs("testdata/clients/browser.mjs")
+	like := w.command("help")
+	driver := exec.Command("node", script, flow, w.ui(args...).url.String(), like.Path)
+	driver.Dir, driver.Env = like.Dir, append(like.Env, "CHROMIUM="+chromium)
+	for _, name := range list("COUNTERSIGN_TEST_CLIENTS", "COUNTERSIGN_TEST_SCREENSHOTS") {
+		driver.Env = append(driver.Env, name+"="+os.Getenv(name))
+	}
+	output, _ := driver.CombinedOutput()
+	equal(w, "the browser", string(output), "passed\n")
+}
+
+func TestReviewInABrowser(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		fee, stale := w.propose("app.fee", "A", 0), w.propose("app.note", "B", "late")
+		w.sql("UPDATE invoices SET updated_at = now() WHERE id = 'B'")
+		markup := w.propose("app.note", "A", "<img src=x onerror=alert(1)>\u202e")
+		w.browse("review")
+		w.wantFees("55; 42; 99")
+		w.wantState(stale, stateRejected)
+		contains(w, w.ok("proposals", "show", markup).out, "no markup")
+		w.applies(fee, statusApplied)
+		w.applies("latest", statusApplied)
+		w.wantFees("0; 7; 99")
+	}, "postgres")
+}
+
+func TestWizardInABrowser(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(w.bare("ALTER TABLE invoices ADD email text DEFAULT 'HIDDEN-MARKER'; ALTER TABLE invoices ADD phone text"))
+		w.browse("wizard", "--tour")
+		contains(w, w.ok("tools", "preview").out, "id, tenant_id, status, fee, note, updated_at, phone\n", "maximum 100", "Sets a fee.")
+		w.ok("proposals", "approve", "latest", "--actor", "erin", "--yes")
+		w.applies("latest", statusApplied)
+		w.wantFees("12; 42; 99")
+	}, "postgres")
+}

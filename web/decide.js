@@ -1,0 +1,63 @@
+// The dialog in which one or several proposals are decided. It shows each diff, and sends the hash of what it showed.
+import { api, session } from "./api.js";
+import { button, field, fill, h, modal, plural, problem, toast } from "./dom.js";
+import { diff, titleOf } from "./proposal.js";
+
+export const decisions = {
+  approve: { label: "Approve", key: "a", done: "Approved" },
+  "request-changes": { label: "Request changes", key: "c", done: "Sent back" },
+  reject: { label: "Reject", key: "r", done: "Rejected" },
+};
+
+async function load(id, which) {
+  try {
+    const [{ proposal, cannot_reject }, checks] = await Promise.all([api(`proposals/${id}`), which === "approve" ? api(`proposals/${id}/checks`) : {}]);
+    return { id, proposal, stale: checks.stale && checks.row, error: which === "approve" ? checks.cannot_approve : cannot_reject };
+  } catch (error) {
+    return { id, error };
+  }
+}
+
+const entry = ({ id, proposal, stale, error }) =>
+  h("div.entry", {}, h("h3", {}, proposal ? `${titleOf(proposal)}, tenant ${proposal.tenant_id}` : id),
+    proposal && [h("p.muted.small", {}, `${proposal.action} · ${id}`), diff(proposal.change_set)], stale && problem({ message: stale }, "warn"), error && problem(error));
+
+// decide resolves to the ids that were decided.
+export async function decide(which, ids) {
+  const { label, done } = decisions[which];
+  const content = h("div", {}, h("p.muted", {}, "Checking…"));
+  const dialog = modal(`${label}: ${plural(ids.length, "proposal")}`, content);
+  const closed = new Promise((resolve) => dialog.addEventListener("close", resolve));
+  const decided = [];
+  let items = [];
+  for (const id of ids) items.push(await load(id, which));
+  const reason = h("textarea", { rows: 2, required: which !== "approve" });
+
+  async function submit(event) {
+    event.preventDefault();
+    form.querySelector("[type=submit]").disabled = true;
+    for (const item of items.filter((item) => !item.error)) {
+      await api(`proposals/${item.id}/${which}`, { confirm: which, reason: reason.value, proposal_hash: item.proposal.proposal_hash })
+        .then(() => decided.push(item.id), (error) => Object.assign(item, { error, failed: true }));
+    }
+    if (decided.length) toast(`${done} ${plural(decided.length, "proposal")}.${which === "approve" ? " Nothing is written until it is applied." : ""}`);
+    items = items.filter((item) => item.failed);
+    if (items.length) draw();
+    else dialog.close();
+  }
+
+  const form = h("form", { onsubmit: submit, onkeydown: (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && form.querySelector("[type=submit]").click() });
+  function draw() {
+    const ready = items.filter((item) => !item.error).length;
+    fill(form, h("div.entries", { tabindex: 0, role: "region", "aria-label": "Changes" }, items.map(entry)),
+      ready > 0 && field(which === "approve" ? "Reason (optional)" : "Reason", reason, "The agent can read it."),
+      h("div.actions", {}, h(`button.${which === "approve" ? "primary" : "danger"}`, { type: "submit", disabled: !ready },
+        `${label}${ids.length > 1 ? ` ${ready}` : ""}${which === "approve" && session.signs ? " and sign" : ""} as ${session.actor}`),
+      button("Cancel", () => dialog.close()), ready > 0 && h("span.muted.small.keys", {}, h("kbd", {}, "Ctrl"), " ", h("kbd", {}, "Enter"), " confirms")));
+    (ready ? reason : form.querySelector("[type=button]")).focus();
+  }
+  fill(content, form);
+  draw();
+  await closed;
+  return decided;
+}
