@@ -82,7 +82,7 @@ func (d *configDraft) add(s *spec, replace bool) error {
 
 // limitsLost names what confines the old tool and is absent from its replacement.
 func limitsLost(old, replacement jsonValue) (lost []string) {
-	for _, path := range strings.Fields("target.tenant_key target.scope lookup.id_from_context conflict_guard.column numeric_bounds transition_guards approval.quorum executor") {
+	for _, path := range strings.Fields("target.tenant_key target.scope lookup.id_from_context conflict_guard.column numeric_bounds transition_guards approval.quorum approval.required_role approval.expires_after executor") {
 		was, is := old, replacement
 		for key := range strings.SplitSeq(path, ".") {
 			was, is = was.get(key), is.get(key)

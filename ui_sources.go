@@ -181,6 +181,9 @@ func (cfg *config) summarize(c *capability) string {
 		} else if binding.FromContext != "" {
 			value = "the session's " + binding.FromContext
 		}
+		if limits := c.NumericBounds[column]; !limits.Minimum.isNull() || !limits.Maximum.isNull() {
+			value += " (from " + cmp.Or(limits.Minimum.text, "any") + " to " + cmp.Or(limits.Maximum.text, "any") + ")"
+		}
 		changes = append(changes, column+" to "+value)
 	}
 	outcome := "Nothing is written until a person approves."

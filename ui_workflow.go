@@ -27,6 +27,8 @@ type workflow struct {
 	Edges [][2]string `json:"edges"`
 	// Settings holds each key's JSON as text, so that a browser rounds no number in it.
 	Settings map[string]string `json:"settings"`
+	// Base is the hash of the capability that it was drawn from, so that an old page cannot undo a later edit.
+	Base string `json:"base"`
 }
 
 func (cfg *config) workflowOf(c *capability, written jsonValue) workflow {
@@ -115,9 +117,11 @@ func (r *uiRequest) workflows() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	for i, written := range redactConfig(draft.document, false).get("capabilities").items {
+	for i, written := range redactConfig(toJSON(draft.document), false).get("capabilities").items {
 		c := &draft.cfg.Capabilities[i]
-		flows[c.Name] = draft.cfg.workflowOf(c, written)
+		flow := draft.cfg.workflowOf(c, written)
+		flow.Base = draft.document.get("capabilities").items[i].canonicalHash()
+		flows[c.Name] = flow
 	}
 	return map[string]any{"workflows": flows, "steps": workflowSteps, "keys": stepKeys, "choices": map[string][]string{
 		"context": sortedKeys(r.cfg.Contexts), "source": sortedKeys(r.cfg.Sources), "executor": uniqueNames([]string{executorSQL}, sortedKeys(r.cfg.Executors))}}, nil
@@ -143,7 +147,10 @@ func (r *uiRequest) saveWorkflow() (any, error) {
 	from := place(r.body.get("capability").text)
 	if from < 0 {
 		return nil, errToolNotFound
+	} else if w.Base != list.items[from].canonicalHash() {
+		return nil, errConfigChanged.saying("that tool has changed in the config since this page drew it").advising("Reload the page.")
 	}
+	original := list.items[from]
 	written, err := w.applyTo(toJSON(list.items[from]))
 	if err != nil {
 		return nil, err
@@ -155,6 +162,9 @@ func (r *uiRequest) saveWorkflow() (any, error) {
 	draft.tools, draft.source = []string{written.get("name").text}, written.get("source").text
 	if err := draft.check(); err != nil {
 		return nil, err
+	}
+	for _, limit := range limitsLost(original, written) {
+		draft.warnings = append(draft.warnings, violation{Path: limit, Code: "LIMIT_DROPPED", Message: "this change drops that limit"})
 	}
 	return r.previewOrSave(draft, before, nil)
 }

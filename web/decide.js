@@ -25,22 +25,23 @@ const entry = ({ id, proposal, stale, error }) =>
 // decide resolves to the ids that were decided.
 export async function decide(which, ids) {
   const { label, done } = decisions[which];
-  const content = h("div", {}, h("p.muted", {}, "Checking…"));
+  const reason = h("textarea", { rows: 2, required: which !== "approve", autofocus: true }); // there at once, so that no typing is lost
+  const content = h("div.stack", {}, h("p.muted", {}, "Checking…"), field("Reason", reason));
   const dialog = modal(`${label}: ${plural(ids.length, "proposal")}`, content);
   const closed = new Promise((resolve) => dialog.addEventListener("close", resolve));
   const decided = [];
   let items = [];
+  let short = 0; // of a quorum
   for (const id of ids) items.push(await load(id, which));
-  const reason = h("textarea", { rows: 2, required: which !== "approve" });
 
   async function submit(event) {
     event.preventDefault();
     form.querySelector("[type=submit]").disabled = true;
     for (const item of items.filter((item) => !item.error)) {
       await api(`proposals/${item.id}/${which}`, { confirm: which, reason: reason.value, proposal_hash: item.proposal.proposal_hash })
-        .then(() => decided.push(item.id), (error) => Object.assign(item, { error, failed: true }));
+        .then(({ state }) => (decided.push(item.id), (short += state === "pending_review")), (error) => Object.assign(item, { error, failed: true }));
     }
-    if (decided.length) toast(`${done} ${plural(decided.length, "proposal")}.${which === "approve" ? " Nothing is written until it is applied." : ""}`);
+    if (decided.length) toast(`${done} ${plural(decided.length, "proposal")}.${short ? ` ${short} still ${short > 1 ? "need" : "needs"} another reviewer.` : which === "approve" ? " Nothing is written until it is applied." : ""}`);
     items = items.filter((item) => item.failed);
     if (items.length) draw();
     else dialog.close();

@@ -154,13 +154,15 @@ export async function review(page, signal, firstID) {
   // The revision moves with every event. Expiry and a stale row are not events, so now and then all is loaded anyway.
   let revision = await api("revision");
   let ticks = 0;
+  let outdated = false; // the detail waits while someone is selecting its text
   const timer = setInterval(async () => {
     if (document.hidden) return;
     const now = await api("revision").catch(() => -1);
-    if (now === revision && ++ticks % 20) return;
-    revision = now;
-    await loadList();
-    if (openID && getSelection().isCollapsed) await loadDetail();
+    if (now !== revision || ++ticks % 20 === 0) {
+      [revision, outdated] = [now, true];
+      await loadList();
+    }
+    if (outdated && openID && getSelection().isCollapsed) (outdated = false), await loadDetail();
   }, 1500);
   signal.addEventListener("abort", () => clearInterval(timer));
   if (signal.aborted) clearInterval(timer);

@@ -1,4 +1,5 @@
 // The wizard's choices for each table, and the specs that they become. The server checks every one of them again.
+import { session } from "./api.js";
 import { badge, button, check, field, fill, h, plural, problem, select, table, words } from "./dom.js";
 
 const nameOf = (t) => `${t.schema}.${t.name}`;
@@ -28,6 +29,7 @@ export function missing(state, step) {
     () => (!state.tables.size && "choose a table") || first((c) => undecided(c).length, (c) => `allow or keep out ${undecided(c).join(", ")} in ${c.table.name}`) ||
       first((c) => !visible(c).length, (c) => `show a column of ${c.table.name}`) || first((c) => !c.key.length, (c) => `choose the key of ${c.table.name}`),
     () => first((c) => !c.tenant, (c) => `choose the tenant column of ${c.table.name}`),
+    () => proposes(state) && state.has_proposal_tools && session.mode === "read_only" && "the config's read_only mode hides its other proposal tools, so change that in the file first, or remove the changes here",
   ][step]?.();
 }
 
@@ -103,9 +105,10 @@ function changeChoices(c, redraw) {
         change.guard && h("span.muted.small", {}, Object.entries(change.guard.allowed).map(([from, to]) => `${from} → ${to.join(" or ")}`).join("; "))],
       button("Remove", () => (c.changes.delete(name), redraw()), { class: "quiet", "aria-label": `Remove ${name}` })];
   });
-  const addChange = (event) => (c.changes.set(event.target.value, { how: "agent", value: "", minimum: "", maximum: "" }), redraw());
+  const column = select([["", "Choose a column…"], ...open.map(({ name }) => name).filter((name) => !c.changes.has(name) && name !== c.version)], { id: `add-${nameOf(t)}` });
+  const addChange = () => column.value && (c.changes.set(column.value, { how: "agent", value: "", minimum: "", maximum: "" }), redraw());
   return h("fieldset", {}, h("legend", {}, nameOf(t)), rows.length ? table(["Column", "New value", "Limits or value", "Remove"], rows) : h("p.muted", {}, "Read-only."),
-    h("div.fields", {}, field("Let the agent propose a change to", select([["", "Choose a column…"], ...open.map((column) => column.name).filter((name) => !c.changes.has(name) && name !== c.version)], { id: `add-${nameOf(t)}`, onchange: addChange })),
+    h("div.fields", {}, h("div.actions.pair.adder", {}, field("Let the agent propose a change to", column), button("Add", addChange, { id: `add-button-${nameOf(t)}` })),
       rows.length > 0 && field("Version column", select([["", "None: compare the whole row"], ...open.map((column) => column.name)], bound(c, "version", `version-${nameOf(t)}`, redraw)))));
 }
 
@@ -113,16 +116,19 @@ export function templateStep(state, redraw) {
   const option = (template) => {
     const usable = chosen(state).some((c) => fits(template, c));
     return h("label.option", {}, h("input", { type: "radio", name: "template", id: template.id, checked: state.template === template.id, disabled: !usable, onchange: () => (useTemplate(state, template), redraw()) }),
-      h("span", {}, h("strong", {}, template.title), h("small", {}, usable ? template.summary : `Needs the columns ${needs(template).join(", ")}.`)));
+      h("span", {}, h("strong", {}, template.title), h("small", {}, usable ? template.summary : `Needs a table with ${needs(template).join(", ")}.`)));
   };
   const group = (legend, mode) => h("fieldset", {}, h("legend", {}, legend), h("div.options", {}, state.templates.filter(({ spec }) => spec.mode === mode).map(option)));
   return h("div.stack", {}, h("p.muted", {}, "Start read-only unless you mean to allow a change. A template only fills in what follows it."),
     group("Read-only templates", "read_only"), group("Templates with a proposal", "review"), chosen(state).map((c) => changeChoices(c, redraw)),
     h("div.fields", {}, field("Namespace of the tools", h("input", bound(state, "namespace", "namespace"))),
       proposes(state) && field("Mode", select([["shadow", "Shadow: record, and never apply"], ["review", "Review: apply what a person approves"]], bound(state, "mode", "mode", redraw, { disabled: state.has_proposal_tools })),
-        state.has_proposal_tools && `The config's other proposal tools are in ${words(state.mode)} mode.`),
+        state.has_proposal_tools && `The config's other proposal tools are in ${words(session.mode)} mode.`),
       proposes(state) && state.mode === "review" && field("Variable that holds the write URL", h("input", bound(state, "writeEnv", "write-env")))));
 }
+
+// exactNumber goes into JSON as it was typed. The server refuses text that is no JSON number.
+const exactNumber = (text) => (String(Number(text)) === text ? Number(text) : /^-?(0|[1-9]\d*)(\.\d+)?$/.test(text) && JSON.rawJSON ? JSON.rawJSON(text) : text);
 
 // A number that JavaScript would change stays text, which the column's type reads exactly.
 const typed = (text) => (["null", "true", "false"].includes(text) || (text !== "" && String(Number(text)) === text && Number.isFinite(Number(text))) ? JSON.parse(text) : text);
@@ -133,7 +139,7 @@ export const specsOf = (state) => chosen(state).map((c) => {
     ...(c.tenant === everyRow ? { single_tenant_dev: true } : { tenant_key: c.tenant }), ...(c.scope && { scope: { [c.scope]: snakeCase(c.scope) } }) };
   if (!c.changes.size) return spec;
   const each = (value) => Object.fromEntries([...c.changes].map(([name, change]) => [name, value(name, change)]).filter((entry) => entry[1]));
-  const limits = (change) => Object.fromEntries(["minimum", "maximum"].filter((key) => change[key] !== "").map((key) => [key, Number(change[key])]));
+  const limits = (change) => Object.fromEntries(["minimum", "maximum"].filter((key) => change[key] !== "").map((key) => [key, exactNumber(change[key])]));
   return { ...spec, mode: state.mode, conflict_column: c.version || undefined, write_url_env: state.mode === "review" ? state.writeEnv : undefined,
     proposal_tool_name: c.toolName && `${state.namespace}.${c.toolName}`, transition_guards: each((_, change) => change.guard),
     patch: each((name, change) => (change.how === "fixed" ? { fixed: typed(change.value) } : { from_arg: change.argument ?? `new_${snakeCase(name)}` })),

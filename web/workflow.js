@@ -36,12 +36,14 @@ export async function workflow(page, signal) {
   const hasEdge = (from, to) => graph.edges.some((edge) => edge[0] === from && edge[1] === to);
 
   function chain(steps, settings = {}) {
-    graph = { nodes: steps, edges: steps.slice(1).map((step, i) => [steps[i], step]), settings: { ...graph.settings, ...settings } };
+    graph = { ...graph, nodes: steps, edges: steps.slice(1).map((step, i) => [steps[i], step]), settings: { ...graph.settings, ...settings } };
     places = {};
     changed();
   }
   const without = (...dropped) => server.steps.filter((step) => !dropped.includes(step));
-  const greenLane = () => JSON.stringify({ mode: "policy", policy: { max_count_per_day: 10, columns: {} } });
+  // It starts with no bounds, which the server refuses until each column that the model chooses has been thought about.
+  const greenLane = () => (parse(graph.settings.approval)?.policy ? graph.settings.approval
+    : JSON.stringify({ ...parse(graph.settings.approval), mode: "policy", policy: { max_count_per_day: 10, columns: {} } }));
   const presets = {
     "As in the config": () => load(capability),
     "Read only": () => chain(without("proposal", "approval", "writeback")),
@@ -88,7 +90,12 @@ export async function workflow(page, signal) {
   function validate() {
     fill(preview);
     const request = { capability, workflow: graph };
-    const saved = async () => (server = await api("workflows"));
+    async function saved() {
+      server = await api("workflows");
+      const outcome = [...preview.children];
+      load(parse(graph.settings.name));
+      fill(preview, outcome);
+    }
     latest(api("workflows", request), ({ diff }) => fill(verdict, h("div.notice.good", {}, h("strong", {}, "Valid."), h("span", {}, graph.nodes.includes("writeback") ? "Every path to the write passes binding, evidence and approval." : "No path reaches a write.")),
       diff.some((line) => line[0] !== " ") && h("div.actions", {}, button("Review the change to the config", () => contract(preview, "workflows", request, { saved }).then(() => preview.scrollIntoView()), { class: "primary" }))),
     (error) => fill(verdict, problem(error)));

@@ -37,8 +37,8 @@ async function inspect(name) {
 
 async function decideByKeys(key, confirmation, reason) {
   await press(key);
+  await page.keyboard.type(reason); // without waiting for the checks
   await role("button", confirmation).waitFor();
-  await page.keyboard.type(reason);
   await inspect(`dialog-${key}`);
   await press("Control+Enter");
   await page.getByRole("dialog").waitFor({ state: "detached" });
@@ -105,12 +105,14 @@ const flows = {
     await inspect("wizard-bind");
     await next();
     await page.getByLabel("Let the agent propose a change to").selectOption("fee");
+    await role("button", "Add").click();
+    await page.getByLabel("Minimum of fee").fill("0.10000000000000000001");
     await page.getByLabel("Maximum of fee").fill("100");
     await role("combobox", /^Mode/).selectOption("review");
     await page.getByLabel("Variable that holds the write URL").fill("WRITE_URL");
     await inspect("wizard-template");
     await next();
-    await sees("Nothing is written until a person approves");
+    await sees("(from 0.10000000000000000001 to 100). Nothing is written until a person approves");
     await inspect("wizard-contract");
     await role("button", "Save, and keep a backup").click();
     await sees("writeback_enabled");
