@@ -34,7 +34,8 @@ const (
 type config struct {
 	Mode    string `json:"mode,omitzero"`
 	Storage struct {
-		SQLitePath string `json:"sqlite_path,omitzero"`
+		SQLitePath     string `json:"sqlite_path,omitzero"`
+		PostgresURLEnv string `json:"postgres_url_env,omitzero"`
 	} `json:"storage,omitzero"`
 	Sources        map[string]sourceConfig   `json:"sources,omitzero"`
 	TrustedContext contextConfig             `json:"trusted_context,omitzero"`
@@ -42,8 +43,17 @@ type config struct {
 	Executors      map[string]executorConfig `json:"executors,omitzero"`
 	Capabilities   []capability              `json:"capabilities,omitzero"`
 	Reviewers      []reviewer                `json:"reviewers,omitzero"`
+	Runners        []runnerConfig            `json:"runners,omitzero"`
+	Notify         executorConfig            `json:"notify,omitzero"`
 
 	dir string // relative paths resolve against it
+}
+
+// runnerConfig admits one runner to the control plane.
+type runnerConfig struct {
+	Name      string `json:"name"`
+	Source    string `json:"source"`
+	TokenHash string `json:"token_hash"`
 }
 
 type sourceConfig struct {
@@ -63,6 +73,7 @@ type executorConfig struct {
 	SigningSecretEnv string   `json:"signing_secret_env,omitzero"`
 	PassEnv          []string `json:"pass_env,omitzero"`
 	AcceptsReverts   bool     `json:"accepts_reverts,omitzero"`
+	Idempotent       bool     `json:"idempotent,omitzero"`
 	CommandEnv       string   `json:"command_env,omitzero"`
 	TimeoutMS        int      `json:"timeout_ms,omitzero"`
 }

@@ -57,6 +57,7 @@ func checkConfig(document jsonValue) (*config, configReport) {
 	}
 	c.executors()
 	c.reviewers()
+	c.fleet()
 	taken := map[string]bool{}
 	for i := range c.cfg.Capabilities {
 		path, capability := fmt.Sprintf("$.capabilities[%d]", i), &c.cfg.Capabilities[i]
@@ -155,9 +156,33 @@ func (c *configCheck) contextVariables(path string, context contextConfig) {
 	}
 }
 
+func (c *configCheck) fleet() {
+	if ledger := c.cfg.Storage.PostgresURLEnv; ledger != "" && c.cfg.Storage.SQLitePath != "" {
+		c.fail("$.storage", "INVALID_STORAGE", "takes sqlite_path or postgres_url_env, not both")
+	} else if ledger != "" && slices.ContainsFunc(slices.Collect(maps.Values(c.cfg.Sources)), func(s sourceConfig) bool { return ledger == cmp.Or(s.WriteURLEnv, fallbackWriteURLEnv) }) {
+		c.fail("$.storage.postgres_url_env", "INVALID_STORAGE", "is also a variable that apply writes with, and the MCP server must never hold a write credential")
+	}
+	for i, runner := range c.cfg.Runners {
+		path := fmt.Sprintf("$.runners[%d]", i)
+		checkDeclared(c, path+".source", "UNKNOWN_SOURCE", runner.Source, "sources", c.cfg.Sources)
+		if slices.ContainsFunc(c.cfg.Runners[:i], func(other runnerConfig) bool { return other.Name == runner.Name || other.TokenHash == runner.TokenHash }) {
+			c.fail(path, "INVALID_RUNNER", "has the name or the token of an earlier runner")
+		}
+	}
+}
+
 func (c *configCheck) executors() {
-	for _, name := range sortedKeys(c.cfg.Executors) {
-		path, executor := "$.executors."+name, c.cfg.Executors[name]
+	executors := map[string]executorConfig{}
+	for name, executor := range c.cfg.Executors {
+		executors["$.executors."+name] = executor
+	}
+	if notify := c.cfg.Notify; notify.Type == executorSQL || notify.Type == executorHTTP && notify.SigningSecretEnv == "" {
+		c.fail("$.notify", "INVALID_NOTIFY", "is a command_handler, or an http_handler with signing_secret_env")
+	} else if notify.Type != "" {
+		executors["$.notify"] = notify
+	}
+	for _, path := range sortedKeys(executors) {
+		executor := executors[path]
 		if executor.Type == executorHTTP && executor.URLEnv == "" {
 			c.fail(path+".url_env", "HANDLER_URL_ENV_REQUIRED", "is required for an http_handler")
 		}

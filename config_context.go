@@ -5,6 +5,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 )
 
 const tenantValue, principalValue = "tenant_id", "principal"
@@ -110,6 +111,7 @@ func (c *capability) isScope(column string) bool {
 
 // serverVariables are all that the MCP server reads from its environment.
 func (cfg *config) serverVariables() (variables []string) {
+	variables = strings.Fields(cfg.Storage.PostgresURLEnv)
 	for _, name := range sortedKeys(cfg.Sources) {
 		variables = append(variables, cfg.Sources[name].ReadURLEnv)
 	}

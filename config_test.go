@@ -119,7 +119,7 @@ func TestRelativePathsFollowTheConfig(t *testing.T) {
 		equal(w, "propose from elsewhere", command.Run(), nil)
 		w.load("kept/ledger ?#%.db")
 		contains(w, w.ok("proposals", "list").out, "app.fee")
-	}, "sqlite")
+	}, fileLedger)
 }
 
 func TestEveryConfigKeyIsDocumented(t *testing.T) {

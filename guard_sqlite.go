@@ -5,6 +5,8 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"net/url"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -127,4 +129,11 @@ func classifySQLite(err error) *fault {
 		kind = errSchema
 	}
 	return kind.because("SQLite error %d, %s", cause.ExtendedCode, cause.Code.Error())
+}
+
+var sqliteDriver = &sqlite3.SQLiteDriver{}
+
+// sqliteDSN never creates a file. Without the file: prefix the driver would ignore the mode.
+func sqliteDSN(path, options string) string {
+	return "file:" + (&url.URL{Path: filepath.ToSlash(filepath.Clean(path))}).EscapedPath() + "?" + options
 }

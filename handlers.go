@@ -148,15 +148,17 @@ type handlerAnswer struct {
 }
 
 func (h *handler) call(ctx context.Context, request *handlerRequest) handlerAnswer {
-	var result exchange
-	if h.Type == executorHTTP {
-		result = h.post(ctx, request)
-	} else {
-		result = runCommand(ctx, h.argv, childEnvironment(h.PassEnv...), append(marshal(request), '\n'), timeoutOf(h.TimeoutMS))
-	}
+	result := h.send(ctx, request.WritebackJobID, request.IdempotencyKey, request)
 	answer := h.interpret(result)
 	answer.stderr = h.scrub(result.stderr)
 	return answer
+}
+
+func (h *handler) send(ctx context.Context, id, idempotencyKey string, message any) exchange {
+	if h.Type == executorHTTP {
+		return h.post(ctx, id, idempotencyKey, marshal(message))
+	}
+	return runCommand(ctx, h.argv, childEnvironment(h.PassEnv...), append(marshal(message), '\n'), timeoutOf(h.TimeoutMS))
 }
 
 func (h *handler) interpret(result exchange) handlerAnswer {

@@ -31,20 +31,20 @@ func (h *handler) setEndpoint(address, token, secret string) (err error) {
 	return nil
 }
 
-func (h *handler) post(ctx context.Context, request *handlerRequest) exchange {
-	body, header := marshal(request), http.Header{}
+func (h *handler) post(ctx context.Context, id, idempotencyKey string, body []byte) exchange {
+	header := http.Header{}
 	header.Set("Accept", "application/json")
 	header.Set("Content-Type", "application/json")
 	header.Set("User-Agent", productName+"/"+productVersion)
-	header.Set("Idempotency-Key", request.IdempotencyKey)
+	header.Set("Idempotency-Key", idempotencyKey)
 	if h.token != "" {
 		header.Set("Authorization", "Bearer "+h.token)
 	}
 	if len(h.signingKey) > 0 {
 		sent := strconv.FormatInt(time.Now().Unix(), 10)
-		header.Set("Webhook-Id", request.WritebackJobID)
+		header.Set("Webhook-Id", id)
 		header.Set("Webhook-Timestamp", sent)
-		header.Set("Webhook-Signature", webhookSignature(h.signingKey, request.WritebackJobID, sent, body))
+		header.Set("Webhook-Signature", webhookSignature(h.signingKey, id, sent, body))
 	}
 	return callEndpoint(ctx, cmp.Or(h.Method, http.MethodPost), h.url, header, body, timeoutOf(h.TimeoutMS), maxReplyBytes, io.ReadAll)
 }

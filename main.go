@@ -32,7 +32,7 @@ type command struct {
 
 var (
 	configFlag  = flag{"config", "FILE", "the config (default synapsor.runner.json)"}
-	storeFlag   = flag{"store", "FILE", "the ledger (default $SYNAPSOR_LOCAL_STORE, storage.sqlite_path, .synapsor/local.db)"}
+	storeFlag   = flag{"store", "FILE", "the ledger, or env:NAME for one in PostgreSQL (default $SYNAPSOR_LOCAL_STORE, the config's storage, .synapsor/local.db)"}
 	jsonFlag    = flag{"json", "", "print JSON, errors included"}
 	yesFlag     = flag{"yes", "", "do not ask for confirmation"}
 	actorFlag   = flag{"actor", "NAME", "who is deciding (default $USER)"}
@@ -128,6 +128,15 @@ func commandTable() []command {
 				flag{"retry", "", "send a handler the same request again, after an unknown outcome"},
 				flag{"trust-job", "", "apply a job that this ledger does not know, with no check of its approval"},
 				flag{"result", "FILE", `also save the receipt as a "1.0" result`}, runnerFlag, projectFlag, leaseFlag), runApply},
+		{"worker", "", "Evaluate the green lane, apply approved changes and notify, unattended", "worker --once", writesToSource,
+			append([]flag{unsignedFlag, {"no-apply", "", "only evaluate and notify"}, {"key", "FILE", "the policy's key, when the config lists reviewers"}, secretFlag, storeFlag}, workerFlags...), runWorker},
+		{"start", "", "Apply jobs from a control plane", "start --env-file runner.env", writesToSource, workerFlags, runStart},
+		{"runner start", "", "The same as start", "runner start", writesToSource, workerFlags, runStart},
+		{"control-plane serve", "", "Hand the ledger's approved changes to runners, over HTTP", "control-plane serve --listen 8470", writesLocally,
+			[]flag{{"listen", "[HOST:]PORT", "default: a random port on loopback"}, {"tls-cert", "FILE", "required off loopback"}, {"tls-key", "FILE", "its key"},
+				unsignedFlag, {"metrics", "HOST:PORT", "serve /healthz and /metrics"}, configFlag, storeFlag, envFileFlag}, runPlaneServe},
+		{"control-plane token", "NAME", "Make a runner's token, and its entry for the config", "control-plane token billing_runner --source app", readsOnly,
+			[]flag{{"source", "NAME", "the one source whose jobs it may take"}, configFlag, jsonFlag}, runPlaneToken},
 		{"revert", "ID", "Propose to restore the values that an applied change replaced", "revert latest --actor sam", writesLocally,
 			ledgerFlags(actorFlag, keyFlag, secretFlag), runRevert},
 		{"handler test", "[NAME]", "Call a capability's or an executor's handler, and say what is wrong with its reply", "handler test", writesToSource,
@@ -151,6 +160,9 @@ func commandTable() []command {
 		{"ledger verify", "", "Find edited, removed or reordered records, and print a digest", "ledger verify", readsOnly,
 			ledgerFlags(flag{"digest", "DIGEST", "an earlier digest, whose records must all still be there"}), runLedgerVerify},
 		{"store stats", "", "Show the ledger's size and what it holds", "store stats", readsOnly, ledgerFlags(), runStoreStats},
+		{"store init", "", "Make an empty ledger, or bring one up to this version", "store init --store env:LEDGER_URL", writesLocally, ledgerFlags(), runStoreInit},
+		{"store copy", "[STORE]", "Copy the whole ledger into an empty one, and verify it there", "store copy --to env:LEDGER_URL", writesLocally,
+			ledgerFlags(flag{"to", "STORE", "env:NAME, or a file"}, flag{"from", "STORE", "the same as --store"}), runStoreCopy},
 		{"store backup", "[FILE]", "Copy the ledger, even while it is in use", "store backup --output backup.db", writesLocally,
 			ledgerFlags(outputFlag), runStoreBackup},
 		{"store prune", "", "Remove old evidence that no proposal cites", "store prune --older-than 90d", writesLocally,

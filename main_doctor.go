@@ -49,7 +49,14 @@ func (inv *invocation) printDoctor(d *doctor) {
 }
 
 func runDoctor(inv *invocation) error {
-	d := inv.examine(inv.configPath())
+	d := &doctor{ctx: inv.ctx}
+	if os.Getenv(planeURLEnv) == "" {
+		d = inv.examine(inv.configPath())
+	} else if cfg, err := inv.optionalConfig(); err != nil {
+		return err
+	} else {
+		d.examineRunner(new(worker), cfg)
+	}
 	if inv.has("json") {
 		inv.printJSON(d.doctorReport)
 	} else {

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -160,11 +159,6 @@ func (inv *invocation) applyFlags(s *spec) (err error) {
 	s.modeGuessed = mode+s.Mode == ""
 	s.Mode = cmp.Or(mode, s.Mode, map[bool]string{true: modeShadow, false: modeReadOnly}[len(s.Patch) > 0])
 	return err
-}
-
-func put[V any](m *map[string]V, key string, value V) {
-	*m = maps.Collect(maps.All(*m))
-	(*m)[key] = value
 }
 
 // choose records one COLUMN=TEXT choice, of a flag or of the wizard.

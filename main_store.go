@@ -38,6 +38,39 @@ func runStoreStats(inv *invocation) error {
 	return nil
 }
 
+func runStoreInit(inv *invocation) error {
+	cfg, err := inv.optionalConfig()
+	if err != nil {
+		return err
+	}
+	store, err := createLedger(inv.storePath(cfg))
+	if err != nil {
+		return err
+	}
+	store.close()
+	return runStoreStats(inv)
+}
+
+func runStoreCopy(inv *invocation) error {
+	if inv.has("to") == (len(inv.operands) == 1) {
+		return errUsage.saying("give either a STORE or --to STORE")
+	} else if inv.has("from") {
+		inv.values["store"] = inv.values["from"]
+	}
+	store, err := inv.openStore(nil)
+	if err != nil {
+		return err
+	}
+	report, err := store.copyTo(inv.ctx, inv.value("to", inv.operands...))
+	if err == nil && inv.has("json") {
+		inv.printJSON(report)
+	} else if err == nil {
+		inv.say("copied %s and %s, which verify\ndigest %s", plural(report.Proposals, "proposal"), plural(report.Events, "event"), report.Digest)
+		inv.note("Point everything at the new ledger. What is written to the old one from now on is not copied.")
+	}
+	return err
+}
+
 func runStoreBackup(inv *invocation) error {
 	if inv.has("output") == (len(inv.operands) == 1) {
 		return errUsage.saying("give either a FILE or --output FILE")

@@ -75,7 +75,7 @@ func runServe(inv *invocation) error {
 	}
 	// The file may be shared with apply, so only the server's own variables are taken from it.
 	if inv.has("env-file") {
-		if err := loadEnvFile(inv.value("env-file"), cfg.serverVariables()); err != nil {
+		if err := loadEnvFile(inv.value("env-file"), append(cfg.serverVariables(), sharedVariable(inv.storePath(cfg)))); err != nil {
 			return err
 		}
 	}

@@ -25,9 +25,9 @@ func runUI(inv *invocation) error {
 			return err
 		}
 	}
-	listener, err := net.Listen("tcp", net.JoinHostPort(host, strconv.Itoa(port)))
+	listener, err := listen(net.JoinHostPort(host, strconv.Itoa(port)))
 	if err != nil {
-		return errUsage.saying("%v", err).advising("Choose another --port, or leave it out.")
+		return err
 	}
 	server := newUIServer(options)
 	inv.say("http://%s/?token=%s", listener.Addr(), server.token)

@@ -22,7 +22,11 @@ func (inv *invocation) optionalConfig() (*config, error) {
 }
 
 func (inv *invocation) storePath(cfg *config) string {
-	return inv.value("store", os.Getenv("SYNAPSOR_LOCAL_STORE"), resolvePath(cfg.dir, cmp.Or(cfg.Storage.SQLitePath, defaultStorePath)))
+	configured := resolvePath(cfg.dir, cmp.Or(cfg.Storage.SQLitePath, defaultStorePath))
+	if cfg.Storage.PostgresURLEnv != "" {
+		configured = sharedStorePrefix + cfg.Storage.PostgresURLEnv
+	}
+	return inv.value("store", os.Getenv("SYNAPSOR_LOCAL_STORE"), configured)
 }
 
 // openStore opens an existing ledger until the command ends. Given no config, it reads one only if it needs it to find the store.

@@ -109,3 +109,19 @@ func callEndpoint(ctx context.Context, method string, to *url.URL, header http.H
 	}
 	return result
 }
+
+// serveHTTP returns when ctx ends, once the requests under way have been answered.
+func serveHTTP(ctx context.Context, listener net.Listener, handler http.Handler) error {
+	server := &http.Server{Handler: handler, ReadTimeout: 30 * time.Second, MaxHeaderBytes: 64 << 10}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	grace, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+	defer cancel()
+	server.Shutdown(grace)
+	return nil
+}

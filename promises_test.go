@@ -334,7 +334,7 @@ func TestPromise8AcknowledgedRecordsSurviveAKill(t *testing.T) {
 		}
 		for _, suffix := range []string{"", "-wal", "-shm"} {
 			info, err := os.Stat(w.path(defaultStorePath + suffix))
-			equal(w, "mode of the store"+suffix, err == nil && info.Mode() == 0o600, true)
+			equal(w, "mode of the store"+suffix, err == nil && info.Mode() == 0o600, w.shared == nil)
 		}
 		later := w.serve()
 		for i, link := range links {
@@ -342,7 +342,7 @@ func TestPromise8AcknowledgedRecordsSurviveAKill(t *testing.T) {
 				later.resource(link)
 			}
 		}
-		equal(w, "repeats", queryText(w, w.ledgerDB(), "SELECT count(*) = count(DISTINCT object_id) FROM proposals"), "1")
+		equal(w, "repeats", queryText(w, w.ledgerDB(), "SELECT CAST(count(*) = count(DISTINCT object_id) AS INTEGER) FROM proposals"), "1")
 	})
 }
 
@@ -428,7 +428,7 @@ func TestPromise11ConcurrentReadsGetTheirOwnRows(t *testing.T) {
 				equal(w, text(reply), payload.get("data").get("id").text+" "+payload.get("data").get("n").text+payload.get("code").text, want)
 			}
 		}
-		equal(w, "reads on record", queryText(w, w.ledgerDB(), "SELECT count(*) >= 1800 FROM evidence"), "1")
+		equal(w, "reads on record", queryText(w, w.ledgerDB(), "SELECT CAST(count(*) >= 1800 AS INTEGER) FROM evidence"), "1")
 	})
 }
 

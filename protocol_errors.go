@@ -123,6 +123,10 @@ var (
 	errJobInvalid       = define("JOB_INVALID", exitFailed, final, "the job is not valid", "Export it again with `countersign proposals writeback-job ID`.")
 	errJobEdited        = define("JOB_MISMATCH", exitFailed, final, "the job differs from the one that the ledger issued", "Export it again, or run `countersign apply ID`.")
 	errJobUnknown       = define("JOB_NOT_IN_LEDGER", exitFailed, final, "this ledger holds no approval for the job", "Name the right store with --store, or add --trust-job if you vouch for the file yourself.")
+	errLeaseLost        = define("LEASE_LOST", exitFailed, passing, "another worker has taken over this proposal", "Nothing was written by this one. If it recurs, raise --lease-seconds.")
+	errUnsigned         = define("APPROVAL_UNSIGNED", exitFailed, final, "a worker takes only signed or policy approvals", "List reviewers in the config, or add --allow-unsigned.")
+	errControlPlane     = define("CONTROL_PLANE_UNAVAILABLE", exitFailed, passing, "the control plane did not answer as it should", "Check SYNAPSOR_CONTROL_PLANE_URL, and run `countersign doctor`.")
+	errRunnerToken      = define("RUNNER_TOKEN_REFUSED", exitFailed, final, "the runner's token is not one for that source", "Check SYNAPSOR_RUNNER_TOKEN and SYNAPSOR_SOURCE_ID; `countersign control-plane token` makes a token.")
 	errLeaseExpired     = define("JOB_LEASE_EXPIRED", exitFailed, final, "the job's lease has run out", "Export it again, or run `countersign apply ID`.")
 )
 

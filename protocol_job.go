@@ -183,6 +183,12 @@ func containsFold(names []string, name string) bool {
 	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
 }
 
+// put sets a key in a copy of the map, which may be nil or shared.
+func put[V any](m *map[string]V, key string, value V) {
+	*m = maps.Collect(maps.All(*m))
+	(*m)[key] = value
+}
+
 func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
 
 func joinViolations(found []violation) string {

@@ -344,3 +344,12 @@ func toJSON(value any) jsonValue {
 	}
 	return tree
 }
+
+// hashFields is the canonical hash of a JSON list of strings.
+func hashFields(fields ...string) string {
+	list := jsonValue{scalar: scalar{kind: jsonArray}, items: make([]jsonValue, len(fields))}
+	for i, field := range fields {
+		list.items[i].scalar = stringScalar(field)
+	}
+	return list.canonicalHash()
+}

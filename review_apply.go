@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync"
 )
 
 // applier applies approved proposals. It keeps its connections between them.
@@ -15,13 +16,47 @@ type applier struct {
 	dryRun   bool
 	retry    bool   // may send a handler a request whose outcome is unknown again
 	receipts string // set by the benchmark, which keeps out of the real receipts table
-	writers  map[string]*writer
+	writers  *writerPool
+
+	signedOnly bool  // refuses an approval that is neither signed nor the policy's
+	fence      int64 // the number of a worker's lease
+}
+
+// writerPool lends so many connections to each source.
+type writerPool struct {
+	size int
+	mu   sync.Mutex
+	idle map[string]chan *writer
+}
+
+func (a *applier) writersFor(source, engine string) (chan *writer, error) {
+	if a.writers == nil {
+		a.writers = &writerPool{size: 1}
+	}
+	pool := a.writers
+	pool.mu.Lock()
+	defer pool.mu.Unlock()
+	if pool.idle[source] == nil {
+		at, err := a.cfg.writeAddress(source, engine)
+		if err != nil {
+			return nil, err
+		}
+		idle := make(chan *writer, pool.size)
+		for len(idle) < pool.size && (len(idle) == 0 || engine != engineSQLite) { // SQLite has one writer at a time
+			idle <- &writer{at: at, timeout: timeoutOf(a.cfg.Sources[source].TimeoutMS)}
+		}
+		put(&pool.idle, source, idle)
+	}
+	return pool.idle[source], nil
 }
 
 func (a *applier) close() {
-	for _, w := range a.writers {
-		w.close()
+	for _, idle := range cmp.Or(a.writers, new(writerPool)).idle {
+		for len(idle) > 0 {
+			(<-idle).close()
+		}
 	}
+	a.writers = nil
 }
 
 // applyOutcome is how an apply ended. It has a receipt, a fault, or both.
@@ -71,14 +106,23 @@ var errRaced = errState.saying("another apply is at work on this proposal").advi
 
 // applyProposal applies a proposal once, however often it is called.
 func (a *applier) applyProposal(ctx context.Context, id string) applyOutcome {
-	for attempt := 1; ; attempt++ {
-		p, err := a.store.proposal(id)
-		if err != nil {
-			return notApplied(id, err)
-		}
+	p, err := a.store.proposal(id)
+	if err != nil {
+		return notApplied(id, err)
+	}
+	return a.applyLoaded(ctx, p)
+}
+
+func (a *applier) applyLoaded(ctx context.Context, p *proposal) applyOutcome {
+	for id, attempt, err := p.ID, 1, error(nil); ; attempt++ {
 		outcome := a.attempt(ctx, p)
 		// A second attempt settles a lost COMMIT through its receipt, and sees what a rival did.
 		if outcome.fault == errRaced && attempt < 5 || outcome.settleable && attempt == 1 {
+			if p, err = a.store.proposal(id); err != nil && outcome.settleable {
+				return outcome
+			} else if err != nil {
+				return notApplied(id, err)
+			}
 			continue
 		}
 		if outcome.status == statusNotApplied && p.State == stateUnknown && !a.dryRun && !a.settled(id) {
@@ -105,25 +149,29 @@ func (a *applier) attempt(ctx context.Context, p *proposal) applyOutcome {
 	}
 	// starts counts the applies that got as far as COMMIT. While it stands still, no rival can have written.
 	starts, started := len(p.eventsOf(eventStarted)), false
-	outcome := a.write(ctx, rowChange{
-		job: p.Change.job("", jobLease{}), before: p.Change.Before, hashed: sortedKeys(p.Change.Before), advance: capability.advancesVersion(),
-		beforeCommit: func() error {
-			// A rejection that came in meanwhile fails this, and so rolls the change back.
-			_, err := a.store.decide(p.ID, func(d *decision) error {
-				if err := a.cfg.checkInTime(&d.Change); err != nil {
-					return err
-				}
-				starts = len(d.eventsOf(eventStarted)) + 1
-				return d.add(eventStarted, a.runner, eventPayload{})
-			})
-			started = err == nil
-			return err
-		},
-	})
+	change := p.Change.rowChange(capability.advancesVersion())
+	change.beforeCommit = func() error {
+		// A rejection that came in meanwhile fails this, and so rolls the change back. So does a lost lease.
+		now, err := a.store.decideFrom(p, a.fence, func(d *decision) error {
+			if err := a.cfg.checkInTime(&d.Change); err != nil {
+				return err
+			}
+			return d.add(eventStarted, a.runner, eventPayload{})
+		})
+		if started = err == nil; started {
+			p, starts = now, len(now.eventsOf(eventStarted))
+		}
+		return err
+	}
+	outcome := a.write(ctx, change)
 	if outcome.settleable = outcome.status == statusUnknown; outcome.receipt == nil && !started {
 		return outcome
 	}
-	return a.finish(p.ID, outcome, starts)
+	return a.finish(p, outcome, starts)
+}
+
+func (c *changeSet) rowChange(advance bool) rowChange {
+	return rowChange{job: c.job("", jobLease{}), before: c.Before, hashed: sortedKeys(c.Before), advance: advance}
 }
 
 // authorize is the one gate before any executor.
@@ -131,6 +179,8 @@ func (a *applier) authorize(p *proposal) (*capability, []approver, error) {
 	approvers, err := a.cfg.checkApproved(p)
 	if err != nil {
 		return nil, nil, err
+	} else if a.signedOnly && !slices.ContainsFunc(approvers, func(by approver) bool { return by.Identity == identitySigned || by.ByPolicy }) {
+		return nil, nil, errUnsigned
 	}
 	c, err := a.cfg.stillAllows(&p.Change)
 	if err == nil && p.Change.Evidence.Reverts != "" {
@@ -187,19 +237,15 @@ func (a *applier) reported(outcome applyOutcome) applyOutcome {
 // write runs the guarded write. Only a verdict on the change itself gets a receipt:
 // any other fault says nothing about the change, and leaves its approval standing.
 func (a *applier) write(ctx context.Context, change rowChange) applyOutcome {
-	job, source := change.job, change.job.RunnerScope.SourceID
-	if a.writers[source] == nil {
-		at, err := a.cfg.writeAddress(source, job.Engine)
-		if err != nil {
-			return notApplied(job.ProposalID, err)
-		}
-		if a.writers == nil {
-			a.writers = map[string]*writer{}
-		}
-		a.writers[source] = &writer{at: at, timeout: timeoutOf(a.cfg.Sources[source].TimeoutMS)}
+	job := change.job
+	idle, err := a.writersFor(job.RunnerScope.SourceID, job.Engine)
+	if err != nil {
+		return notApplied(job.ProposalID, err)
 	}
 	change.dryRun, change.receipts = a.dryRun, cmp.Or(a.receipts, receiptsTableName)
-	receipt, err := a.writers[source].apply(ctx, change)
+	writer := <-idle
+	receipt, err := writer.apply(ctx, change)
+	idle <- writer
 	outcome := applyOutcome{proposalID: job.ProposalID}
 	switch {
 	case isAny(err, conflictFaults...):
@@ -219,12 +265,12 @@ func (a *applier) write(ctx context.Context, change rowChange) applyOutcome {
 
 // finish puts an outcome in the ledger. That a change was written is always
 // recorded; that it was not, only if no rival has since got as far as COMMIT.
-func (a *applier) finish(id string, outcome applyOutcome, starts int) applyOutcome {
+func (a *applier) finish(p *proposal, outcome applyOutcome, starts int) applyOutcome {
 	if a.dryRun {
 		return a.reported(outcome)
 	}
-	written := outcome.receipt != nil && outcome.receipt.tookEffect()
-	_, err := a.store.decide(id, func(d *decision) error {
+	id, written := p.ID, outcome.receipt != nil && outcome.receipt.tookEffect()
+	_, err := a.store.decideFrom(p, 0, func(d *decision) error {
 		kind, payload := "writeback_"+outcome.status, eventPayload{Receipt: outcome.receipt, Details: outcome.details}
 		if outcome.receipt == nil {
 			payload.ErrorCode = cmp.Or(outcome.code, outcome.fault.code)

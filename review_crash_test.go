@@ -152,7 +152,7 @@ func TestPromise6KilledAtEachPacket(t *testing.T) {
 func TestPromise6KilledAtEachLocalWrite(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.killAtEachStep("outcome_unknown true", func(id string, step int) finished { return w.run(fmt.Sprint("TEST_CRASH_AT=", step), "apply", id) })
-	})
+	}, append(list(fileLedger), serverEngines...)...)
 }
 
 func TestPromise7LostCommit(t *testing.T) {

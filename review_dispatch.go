@@ -25,7 +25,7 @@ func (a *applier) dispatch(ctx context.Context, p *proposal, c *capability, appr
 	if !wasUnknown {
 		if row := a.cfg.rowStatus(ctx, p); row.stale() {
 			receipt := executionReceipt{Status: statusConflict, SafeErrorCode: row.fault.code}.sealed(job, a.runner)
-			return a.finish(p.ID, applyOutcome{status: statusConflict, proposalID: p.ID, receipt: receipt, fault: row.fault}, starts)
+			return a.finish(p, applyOutcome{status: statusConflict, proposalID: p.ID, receipt: receipt, fault: row.fault}, starts)
 		}
 	}
 	if err := a.cfg.checkInTime(&p.Change); err != nil && wasUnknown {
@@ -37,7 +37,7 @@ func (a *applier) dispatch(ctx context.Context, p *proposal, c *capability, appr
 	}
 	host, _ := os.Hostname()
 	claim := &dispatchClaim{host, os.Getpid(), formatInstant(time.Now().Add(timeoutOf(h.TimeoutMS) + 4*stopGrace))}
-	now, err := a.store.decide(p.ID, func(d *decision) error {
+	now, err := a.store.decideFenced(p.ID, a.fence, func(d *decision) error {
 		if d.head != p.head {
 			return errRaced
 		}
@@ -65,7 +65,7 @@ func (a *applier) dispatch(ctx context.Context, p *proposal, c *capability, appr
 	default:
 		outcome.status = statusNotApplied
 	}
-	return a.finish(p.ID, outcome, starts+1)
+	return a.finish(now, outcome, starts+1)
 }
 
 // underWay reports whether some apply is still waiting for this proposal's handler.

@@ -56,17 +56,32 @@ func checkIssued(p *proposal, job *writebackJob) error {
 
 // applyTrustedJob applies a job on the operator's word. The receipt in the source is its only record.
 func (a *applier) applyTrustedJob(ctx context.Context, job *writebackJob) applyOutcome {
-	change := rowChange{job: job, advance: true, beforeCommit: func() error { return nil }}
-	if a.cfg.Capabilities != nil {
-		c, err := a.cfg.capabilityForJob(job)
+	change, err := a.cfg.trustedChange(job)
+	if err != nil {
+		return notApplied(job.ProposalID, err)
+	}
+	change.beforeCommit = func() error { return nil }
+	return a.writeSettled(ctx, change)
+}
+
+// trustedChange holds a job that comes with no record to the config, if there is one.
+func (cfg *config) trustedChange(job *writebackJob) (rowChange, error) {
+	change := rowChange{job: job, advance: true}
+	if cfg.Capabilities != nil {
+		c, err := cfg.capabilityForJob(job)
 		if err != nil {
-			return notApplied(job.ProposalID, err)
+			return change, err
 		}
 		change.advance, change.hashed = c.advancesVersion(), c.guardedColumns(sortedKeys(job.Patch))
 		change.checkRow = func(row cells) error { return c.allowsPatch(job.Patch, row) }
 	} else if job.ConflictGuard.Kind == guardByHash {
-		return notApplied(job.ProposalID, errConfigMissing.saying("only the config says which columns a row_hash covers, and there is none"))
+		return change, errConfigMissing.saying("only the config says which columns a row_hash covers, and there is none")
 	}
+	return change, nil
+}
+
+// writeSettled settles a lost COMMIT through its receipt.
+func (a *applier) writeSettled(ctx context.Context, change rowChange) applyOutcome {
 	outcome := a.write(ctx, change)
 	if outcome.status == statusUnknown {
 		if again := a.write(ctx, change); again.receipt != nil {

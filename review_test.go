@@ -24,10 +24,7 @@ func signAs(name, id string) []string {
 // forge does what an agent with a shell could: it writes an event with a perfect hash chain.
 func (w *workspace) forge(id, kind, actor string, edit func(p *proposal) eventPayload) {
 	w.Helper()
-	store, err := openLedger(w.path(defaultStorePath))
-	equal(w, "open", err, nil)
-	defer store.close()
-	_, err = store.decide(id, func(d *decision) error { return d.add(kind, actor, edit(d.proposal)) })
+	_, err := w.store().decide(id, func(d *decision) error { return d.add(kind, actor, edit(d.proposal)) })
 	equal(w, "forge", err, nil)
 }
 
@@ -432,7 +429,7 @@ func TestShadowComparison(t *testing.T) {
 
 // forgeProposal records an edited copy of a proposal, with hashes that hold.
 func (w *workspace) forgeProposal(id string, edit func(*changeSet)) string {
-	store, _ := openLedger(w.path(defaultStorePath))
+	store := w.store()
 	defer store.close()
 	p, _ := store.proposal(id)
 	p.Evidence.ID, p.Change.Principal.ID = "ev_"+randomHex(8), randomHex(4)

@@ -50,10 +50,13 @@ var (
 	errNotInstalled = errors.New("is not installed")
 	postgresServer  = sync.OnceValues(startPostgres)
 	testServers     = map[string]func() (*testServer, error){
-		"postgres":  postgresServer,
-		"pgbouncer": sync.OnceValues(startPgBouncer),
-		"mysql":     sync.OnceValues(func() (*testServer, error) { return startMySQL("mysql") }),
-		"mariadb":   sync.OnceValues(func() (*testServer, error) { return startMySQL("mariadb") }),
+		"postgres": postgresServer,
+		// These two are always the suite's own, since a test crashes them.
+		"postgres-source": sync.OnceValues(func() (*testServer, error) { return preparePostgres(nil) }),
+		"postgres-ledger": sync.OnceValues(func() (*testServer, error) { return preparePostgres(nil) }),
+		"pgbouncer":       sync.OnceValues(startPgBouncer),
+		"mysql":           sync.OnceValues(func() (*testServer, error) { return startMySQL("mysql") }),
+		"mariadb":         sync.OnceValues(func() (*testServer, error) { return startMySQL("mariadb") }),
 	}
 	stopsMutex sync.Mutex
 	stops      []func()
@@ -111,11 +114,15 @@ type serverHome struct {
 	owner     *syscall.Credential
 }
 
-func newServerHome(unprivileged bool) *serverHome {
-	dir, _ := os.MkdirTemp("", "countersign-server-")
+func freePort() string {
 	listener, _ := net.Listen("tcp", "127.0.0.1:0")
 	defer listener.Close()
-	home := &serverHome{dir: dir, port: strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)}
+	return strconv.Itoa(listener.Addr().(*net.TCPAddr).Port)
+}
+
+func newServerHome(unprivileged bool) *serverHome {
+	dir, _ := os.MkdirTemp("", "countersign-server-")
+	home := &serverHome{dir: dir, port: freePort()}
 	if nobody, err := user.Lookup("nobody"); err == nil && unprivileged && os.Geteuid() == 0 {
 		uid, _ := strconv.Atoi(nobody.Uid)
 		gid, _ := strconv.Atoi(nobody.Gid)
@@ -215,8 +222,9 @@ func (s *testServer) addUsers(statement string) (*testServer, error) {
 	return s, err
 }
 
-func startPostgres() (*testServer, error) {
-	server := serverFromEnv("postgres")
+func startPostgres() (*testServer, error) { return preparePostgres(serverFromEnv("postgres")) }
+
+func preparePostgres(server *testServer) (*testServer, error) {
 	if server == nil {
 		initdb, err := findProgram("/usr/lib/postgresql/*/bin/initdb", "initdb")
 		if err != nil {

@@ -43,7 +43,10 @@ func (c clientFormat) entry(configPath, storePath, envPath string) serverEntry {
 		path, _ = filepath.Abs(path)
 		return path
 	}
-	argv := selfCommand("mcp", "serve", "--config", absolute(configPath), "--store", absolute(storePath))
+	if sharedVariable(storePath) == "" {
+		storePath = absolute(storePath)
+	}
+	argv := selfCommand("mcp", "serve", "--config", absolute(configPath), "--store", storePath)
 	if beside := filepath.Join(filepath.Dir(configPath), ".env"); envPath == "" {
 		if _, err := os.Stat(beside); err == nil {
 			envPath = beside

@@ -53,7 +53,7 @@ func TestClientEntriesStartTheServer(t *testing.T) {
 		}
 		w.ok("WRITE_URL=", "READ_URL=", "propose", "app.fee", "--env-file", ".env", "--json", `{"id": "A", "value": 0}`)
 		w.fails(errFile, "mcp", "serve", "--env-file", "missing")
-	}, "sqlite", "postgres")
+	}, fileLedger, "postgres")
 }
 
 func TestServerTakesOnlyItsOwnVariablesFromAnEnvFile(t *testing.T) {
@@ -85,7 +85,7 @@ func TestClientFilesAreMergedOrLeftAlone(t *testing.T) {
 		}
 		w.ok("mcp", "config", "vscode", "--write", "--destination", ".vscode/mcp.json")
 		contains(w, w.ok("audit", "--mcp-config", ".vscode/mcp.json").out, "3 tools")
-	}, "sqlite")
+	}, fileLedger)
 }
 
 const codexFile = `model = "x" # mine

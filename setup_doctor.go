@@ -122,7 +122,10 @@ func (d *doctor) trustedValues() {
 // store returns the sources that have a proposal waiting. It creates no ledger.
 func (d *doctor) store() (waiting map[string]bool) {
 	store, err := openLedger(d.storePath)
-	if errors.Is(err, errNoStore) {
+	if errors.Is(err, errNoStore) && sharedVariable(d.storePath) != "" {
+		d.add("store", levelWarn, "its database answers, and holds no ledger yet", "Make the tables with `countersign store init`, as their owner.")
+		return nil
+	} else if errors.Is(err, errNoStore) {
 		folder, _ := filepath.Abs(d.storePath)
 		for _, missing := os.Stat(folder); errors.Is(missing, os.ErrNotExist); _, missing = os.Stat(folder) {
 			folder = filepath.Dir(folder)
@@ -334,16 +337,23 @@ func (d *doctor) writeback(name string, reader *link, capabilities []*capability
 		d.add(prefix+"same-database", levelFail, "the two URLs lead to different databases", "Correct one of them.")
 	}
 	for _, c := range bySQL {
-		d.expect("capability:"+c.Name+":writable-target", "the writer can lock the row, and update its patched and version columns", grantAdvice(w.tryUpdate(d.ctx, c)))
-		if l.engine == enginePostgres {
+		if d.writable(w, c); l.engine == enginePostgres {
 			d.postgresHazards(reader, l, c)
 		}
 	}
-	for _, schema := range d.cfg.writtenSchemas(name) {
+	d.receipts(prefix, w, d.cfg.writtenSchemas(name))
+	return configured
+}
+
+func (d *doctor) writable(w *writer, c *capability) {
+	d.expect("capability:"+c.Name+":writable-target", "the writer can lock the row, and update its patched and version columns", grantAdvice(w.tryUpdate(d.ctx, c)))
+}
+
+func (d *doctor) receipts(prefix string, w *writer, schemas []string) {
+	for _, schema := range schemas {
 		table, err := w.tryReceipt(d.ctx, schema)
 		d.expect(prefix+"receipts:"+schema, map[bool]string{true: "the first apply will create the table", false: "a receipt was inserted into " + table + ", and rolled back"}[table == ""], grantAdvice(err))
 	}
-	return configured
 }
 
 // postgresHazards looks for what stops an update only once it touches a row.

@@ -1,21 +1,26 @@
 // The store family is the ledger: evidence, proposals and the events that decide
 // them. It touches its own database and never a source. All of its SQL is in
-// store_sql.go, and all that is particular to SQLite is in store_sqlite.go.
+// store_sql.go, but for what is particular to an engine, in store_sqlite.go and store_postgres.go.
 
 package main
 
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 )
 
 type ledger struct {
 	watchedFile
+	*ledgerDialect
 	db *sql.DB // for reads, which never wait for a writer
 
+	// These are for a SQLite file, which has one writer.
 	writing   sync.Mutex
 	writer    *sql.Conn
 	durable   bool        // whether the writer now syncs each commit
@@ -24,7 +29,53 @@ type ledger struct {
 	syncing   sync.WaitGroup
 
 	records batcher[*callRecord]
+	// The type and the code of a decision are named only where they are used, so that an MCP server reaches neither.
+	decisions     batcher[any]
+	makeCommitter sync.Once
 }
+
+// ledgerDialect is what differs between the engines.
+type ledgerDialect struct {
+	beginWrite, beginRead, size, eraseFreed string
+	words                                   *strings.Replacer
+}
+
+func (d *ledgerDialect) sql(statement string) string { return d.words.Replace(statement) }
+
+func (l *ledger) shared() bool { return l.ledgerDialect == &postgresLedger }
+
+func newLedger(file watchedFile, dialect *ledgerDialect, connector driver.Connector) *ledger {
+	l := &ledger{watchedFile: file, ledgerDialect: dialect, db: sql.OpenDB(connector), durable: true}
+	l.db.SetMaxOpenConns(5)
+	l.db.SetMaxIdleConns(5)
+	l.records.run = l.commitRecords
+	return l
+}
+
+// openLedger opens an existing store.
+func openLedger(path string) (*ledger, error) { return openStore(path, false) }
+
+// createLedger opens a store, and makes it first if need be.
+func createLedger(path string) (*ledger, error) { return openStore(path, true) }
+
+func openStore(path string, create bool) (*ledger, error) {
+	if strings.HasPrefix(path, sharedStorePrefix) {
+		return openSharedLedger(path, create)
+	} else if strings.Contains(path, "://") {
+		return nil, errUsage.saying("a store is a file, or env:NAME for a variable that holds a PostgreSQL URL")
+	} else if create {
+		if err := makeLedgerFile(path); err != nil {
+			return nil, storeFault(err)
+		}
+	}
+	return openLedgerFile(path)
+}
+
+// jsonRows is the parameter of {rows}, by which one prepared statement takes any number of rows.
+func jsonRows[T any](rows [][]T) string { return string(marshal(append([][]T{}, rows...))) }
+
+// jsonColumn is jsonRows for rows of one value.
+func jsonColumn[T any](values []T) string { return jsonRows(slices.Collect(slices.Chunk(values, 1))) }
 
 // querier is a pool or a connection in a transaction.
 type querier interface {
@@ -85,11 +136,17 @@ func storeFault(err error) error {
 // write runs work in one transaction, and alone owns its commit and rollback.
 // A durable commit is on the disk when write returns; any other is within a second.
 func (l *ledger) write(durable bool, work func(querier) error) error {
-	return l.writeStatement(durable, func(querier) error { return transact(l.writer, sqlBeginWrite, work) })
+	if l.shared() {
+		return l.transactPooled(l.beginWrite, work)
+	}
+	return l.writeStatement(durable, func(querier) error { return transact(l.writer, l.beginWrite, work) })
 }
 
 // writeStatement is write for work that is a single statement, and so its own transaction.
 func (l *ledger) writeStatement(durable bool, work func(querier) error) error {
+	if l.shared() {
+		return storeFault(work(l.db))
+	}
 	l.writing.Lock()
 	defer l.writing.Unlock()
 	if err := l.prepareWrite(durable); err != nil {
@@ -99,13 +156,15 @@ func (l *ledger) writeStatement(durable bool, work func(querier) error) error {
 }
 
 // read runs work on one snapshot.
-func (l *ledger) read(work func(querier) error) error {
+func (l *ledger) read(work func(querier) error) error { return l.transactPooled(l.beginRead, work) }
+
+func (l *ledger) transactPooled(begin string, work func(querier) error) error {
 	conn, err := l.db.Conn(context.Background())
 	if err != nil {
 		return storeFault(err)
 	}
 	defer conn.Close()
-	return transact(conn, "BEGIN", work)
+	return transact(conn, begin, work)
 }
 
 func transact(conn *sql.Conn, begin string, work func(querier) error) error {

@@ -1,24 +1,103 @@
 package main
 
-import "encoding/json"
+import (
+	"cmp"
+	"encoding/json"
+	"slices"
+)
 
-// decision is an open transaction on one proposal. It is the only way in which a
+// decision is a change to one proposal. It is the only way in which a
 // proposal's state changes, and no MCP server can reach it.
 type decision struct {
 	*proposal
-	tx querier
+	store  *ledger
+	tx     querier // nil when the proposal is not locked
+	loaded int     // how many of its events the ledger has already
+	fence  int64   // a lease's number, which must still be the latest
+	saved  bool
+	err    error
 }
 
 // decide gives work the proposal as it is now, verified and locked. What work adds
 // is on the disk when decide returns; if work fails, nothing is added.
-func (l *ledger) decide(id string, work func(*decision) error) (p *proposal, err error) {
+func (l *ledger) decide(id string, work func(*decision) error) (*proposal, error) {
+	return l.decideFenced(id, 0, work)
+}
+
+func (l *ledger) decideFenced(id string, fence int64, work func(*decision) error) (p *proposal, err error) {
 	err = l.write(true, func(tx querier) error {
-		if p, err = selectProposal(tx, id); err != nil {
+		if l.shared() {
+			err = execute(tx, sqlLockProposal, id)
+		}
+		if err == nil {
+			p, err = l.selectProposal(tx, id)
+		}
+		if err != nil {
 			return err
 		}
-		return work(&decision{p, tx})
+		d := &decision{proposal: p, store: l, tx: tx, loaded: len(p.Events), fence: fence}
+		if err := work(d); err != nil || len(p.Events) == d.loaded {
+			return err
+		} else if err := l.saveDecisions(tx, []*decision{d}); err != nil || d.saved {
+			return err
+		}
+		return errLeaseLost
 	})
 	return p, err
+}
+
+// decideFrom is decide for a caller that has read the proposal lately. While nothing has changed
+// it, it is not read again, and decisions that wait at the same time share one commit.
+func (l *ledger) decideFrom(known *proposal, fence int64, work func(*decision) error) (*proposal, error) {
+	p := *known
+	p.Events = slices.Clip(p.Events)
+	p.expire()
+	if d := (&decision{proposal: &p, loaded: len(p.Events), fence: fence}); work(d) == nil && len(p.Events) > d.loaded {
+		l.makeCommitter.Do(func() { l.decisions.run = l.commitDecisions })
+		l.decisions.do(d, true)
+		if d.err != nil || d.saved {
+			return &p, d.err
+		}
+	}
+	return l.decideFenced(known.ID, fence, work)
+}
+
+func (l *ledger) commitDecisions(waiting []any) {
+	decisions := make([]*decision, len(waiting))
+	for i := range waiting {
+		decisions[i] = waiting[i].(*decision)
+	}
+	err := l.write(true, func(tx querier) error { return l.saveDecisions(tx, decisions) })
+	for _, d := range decisions {
+		d.err = err
+	}
+}
+
+// saveDecisions appends the new events of each proposal whose head is still the one that they follow.
+func (l *ledger) saveDecisions(tx querier, decisions []*decision) error {
+	slices.SortFunc(decisions, func(a, b *decision) int { return cmp.Compare(a.seq, b.seq) }) // one order of locks for all
+	var moves, events [][]any
+	byHead, byHash := map[string]*decision{}, map[string]*event{}
+	for _, d := range decisions {
+		byHead[d.head], moves = d, append(moves, []any{d.seq, d.Events[d.loaded-1].Hash, d.State, d.head, d.UpdatedAt, d.fence})
+	}
+	moved, err := selectValues[string](tx, l.sql(sqlUpdateProposal), jsonRows(moves))
+	if len(moved) == 0 {
+		return err
+	}
+	for _, head := range moved {
+		d := byHead[head]
+		d.saved = true
+		for i := d.loaded; i < len(d.Events); i++ {
+			e := &d.Events[i]
+			byHash[e.Hash], events = e, append(events, []any{d.seq, e.Kind, e.Actor, e.payloadText, e.CreatedAt, e.Hash, e.usageKey})
+		}
+	}
+	numbered, err := selectRows(tx, func(e *event) []any { return []any{&e.ID, &e.Hash} }, l.sql(sqlAppendEvents), jsonRows(events))
+	for _, e := range numbered {
+		byHash[e.Hash].ID = e.ID
+	}
+	return err
 }
 
 // add appends an event, if the state machine allows it.
@@ -27,22 +106,17 @@ func (d *decision) add(kind, actor string, payload eventPayload) error {
 		return err
 	}
 	next, _ := d.State.after(kind)
-	e := event{ProposalID: d.ID, Kind: kind, Actor: actor, Payload: payload, CreatedAt: nowInstant()}
+	e := event{ProposalID: d.ID, Kind: kind, Actor: actor, Payload: payload, CreatedAt: nowInstant(), usageKey: payload.usageKey()}
 	e.link(d.head)
-	if err := e.insert(d.tx, d.ID); err != nil {
-		return err
-	}
-	ids, err := selectValues[int64](d.tx, sqlLastEventID, d.seq)
-	if err != nil {
-		return err
-	}
-	e.ID = ids[0]
 	d.State, d.head, d.UpdatedAt, d.Events = next, e.Hash, e.CreatedAt, append(d.Events, e)
-	return execute(d.tx, sqlUpdateProposal, string(d.State), d.head, d.UpdatedAt, d.seq)
+	return nil
 }
 
 // usage returns what the policy has approved under a key so far. No rival can add to it before this decision ends.
 func (d *decision) usage(key string) (policyUsage, error) {
+	if err := d.store.lockName(d.tx, key); err != nil {
+		return policyUsage{}, err
+	}
 	payloads, err := selectValues[string](d.tx, sqlLastUsage, key)
 	if len(payloads) == 0 {
 		return policyUsage{Key: key}, err

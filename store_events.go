@@ -82,6 +82,7 @@ type event struct {
 	Hash       string       `json:"hash"`
 
 	payloadText, usageKey string
+	proposalSeq           int64
 }
 
 type eventPayload struct {
@@ -133,7 +134,7 @@ func (e *event) hashAfter(previous string) string {
 }
 
 func (e *event) fields() []any {
-	return []any{&e.ID, &e.Kind, &e.Actor, &e.payloadText, &e.CreatedAt, &e.Hash, &e.usageKey}
+	return []any{&e.proposalSeq, &e.ID, &e.Kind, &e.Actor, &e.payloadText, &e.CreatedAt, &e.Hash, &e.usageKey}
 }
 
 func (e *event) insert(tx querier, proposalID string) error {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"encoding/json"
-	"errors"
 	"iter"
 	"slices"
 	"strings"
@@ -22,6 +21,7 @@ type proposal struct {
 	head       string // the last event's hash
 	indexed    [7]string
 	changeText string
+	flaw       error // set when it was loaded among others, and does not verify
 }
 
 func (p *proposal) fields() []any {
@@ -106,33 +106,60 @@ func (p *proposal) receipts() (found []*executionReceipt) {
 // proposal loads one proposal by its full id, and refuses it unless its record verifies.
 func (l *ledger) proposal(id string) (p *proposal, err error) {
 	err = l.read(func(tx querier) error {
-		p, err = selectProposal(tx, id)
+		p, err = l.selectProposal(tx, id)
 		return err
 	})
 	return p, err
 }
 
-func selectProposal(tx querier, id string) (*proposal, error) {
-	found, err := selectRows(tx, (*proposal).fields, sqlSelectProposal, id)
+func (l *ledger) selectProposal(tx querier, id string) (*proposal, error) {
+	found, err := l.selectWhole(tx, sqlSelectProposal, id)
 	if err != nil {
 		return nil, err
 	} else if len(found) == 0 {
 		return nil, errProposalNotFound
+	} else if found[0].flaw != nil {
+		return nil, found[0].flaw
 	}
-	p := &found[0]
-	if p.Events, err = selectRows(tx, (*event).fields, sqlSelectEvents, p.seq); err != nil {
+	return found[0], nil
+}
+
+// selectWhole loads a query's proposals with their events and evidence, and verifies each.
+func (l *ledger) selectWhole(tx querier, query string, arg any) (whole []*proposal, err error) {
+	found, err := selectRows(tx, (*proposal).fields, l.sql(query), arg)
+	if len(found) == 0 {
 		return nil, err
 	}
-	if flaw := p.verify(); flaw != "" {
-		return nil, errTampered.because("%s: %s", p.ID, flaw)
+	var seqs []int64
+	var citedIDs []string
+	bySeq, byID := map[int64]*proposal{}, map[string]*evidence{}
+	for i := range found {
+		p := &found[i]
+		whole, bySeq[p.seq], seqs, citedIDs = append(whole, p), p, append(seqs, p.seq), append(citedIDs, p.indexed[4])
 	}
-	p.expire()
-	cited := p.Change.Evidence
-	p.Evidence, err = selectEvidence(tx, cited.BundleID)
-	if errors.Is(err, errRecordNotFound) || err == nil && !slices.Contains(cited.Items, evidenceItem{"row", p.Evidence.hash()}) {
-		return nil, errTampered.because("%s: its evidence was edited or removed", p.ID)
+	events, err := selectRows(tx, (*event).fields, l.sql(sqlSelectEvents), jsonColumn(seqs))
+	if err != nil {
+		return nil, err
 	}
-	return p, err
+	cited, err := selectRows(tx, (*evidence).fields, l.sql(sqlSelectCited), jsonColumn(citedIDs))
+	if err != nil {
+		return nil, err
+	}
+	for _, e := range events {
+		bySeq[e.proposalSeq].Events = append(bySeq[e.proposalSeq].Events, e)
+	}
+	for i := range cited {
+		byID[cited[i].ID] = &cited[i]
+	}
+	for _, p := range whole {
+		if flaw := p.verify(); flaw != "" {
+			p.flaw = errTampered.because("%s: %s", p.ID, flaw)
+		} else if p.Evidence = byID[p.Change.Evidence.BundleID]; p.Evidence == nil || !slices.Contains(p.Change.Evidence.Items, evidenceItem{"row", p.Evidence.hash()}) {
+			p.flaw = errTampered.because("%s: its evidence was edited or removed", p.ID)
+		}
+		p.expire()
+	}
+	return whole, nil
 }
 
 // verify decodes the stored text, recomputes every hash from it, replays the

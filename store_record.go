@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -51,15 +52,6 @@ func (e *evidence) fields() []any {
 
 func (e *evidence) hash() string {
 	return hashFields(e.ID, e.CreatedAt, e.Tenant, e.Principal, e.Action, e.SourceID, e.Table, e.Fingerprint, strconv.Itoa(e.RowCount), string(e.Data), string(e.Bindings))
-}
-
-// hashFields is the canonical hash of a JSON list of strings.
-func hashFields(fields ...string) string {
-	list := jsonValue{scalar: scalar{kind: jsonArray}, items: make([]jsonValue, len(fields))}
-	for i, field := range fields {
-		list.items[i].scalar = stringScalar(field)
-	}
-	return list.canonicalHash()
 }
 
 // evidencePrefix is how an evidence id made at that moment starts. With the time
@@ -111,6 +103,7 @@ func (l *ledger) record(read *evidence, proposal *newProposal, crowded bool) err
 
 func (l *ledger) commitRecords(records []*callRecord) {
 	durable := slices.ContainsFunc(records, func(r *callRecord) bool { return r.proposal != nil })
+	slices.SortStableFunc(records, func(a, b *callRecord) int { return strings.Compare(a.lockOrder(l), b.lockOrder(l)) })
 	write := l.write
 	if len(records) == 1 && !durable {
 		write = l.writeStatement
@@ -133,6 +126,14 @@ func (l *ledger) commitRecords(records []*callRecord) {
 	}
 }
 
+// lockOrder keeps two servers that repeat each other's proposals from waiting on each other.
+func (r *callRecord) lockOrder(l *ledger) string {
+	if r.proposal == nil || !l.shared() {
+		return ""
+	}
+	return r.proposal.repeatKey
+}
+
 func (p *newProposal) insert(tx querier) error {
 	c := p.change
 	added, err := executeCounting(tx, sqlInsertProposal, p.id, string(statePending), p.created.Hash, c.Mode, c.Scope.TenantID,
@@ -148,14 +149,15 @@ func (p *newProposal) insert(tx querier) error {
 	} else if forgotten > 0 {
 		return p.insert(tx)
 	}
-	_, err = selectRows(tx, func(*struct{}) []any { return []any{&p.id, &p.evidenceID} }, sqlSelectRepeat, p.repeatKey)
+	repeats, err := selectRows(tx, func(*struct{}) []any { return []any{&p.id, &p.evidenceID} }, sqlSelectRepeat, p.repeatKey)
+	if len(repeats) == 0 && err == nil { // it has just been decided
+		return p.insert(tx)
+	}
 	return err
 }
 
-func (l *ledger) evidence(id string) (*evidence, error) { return selectEvidence(l.db, id) }
-
-func selectEvidence(q querier, id string) (*evidence, error) {
-	found, err := selectRows(q, (*evidence).fields, sqlSelectEvidence, id)
+func (l *ledger) evidence(id string) (*evidence, error) {
+	found, err := selectRows(l.db, (*evidence).fields, sqlSelectEvidence, id)
 	if err != nil {
 		return nil, err
 	} else if len(found) == 0 {

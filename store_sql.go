@@ -3,7 +3,8 @@ package main
 import "strings"
 
 // migrations[n] takes a store from format n to n+1. A released entry never changes.
-// Times are UTC text of fixed width. {serial} is the engine's self-numbering key.
+// Times are UTC text of fixed width. {serial} is the engine's self-numbering key,
+// {now} its clock in milliseconds, and {rows} a table of one column, value, made from a JSON list.
 var migrations = []string{`
 CREATE TABLE evidence (
 	id          TEXT PRIMARY KEY,
@@ -49,6 +50,13 @@ CREATE TABLE events (
 );
 CREATE INDEX events_by_proposal ON events (proposal, id);
 CREATE INDEX events_by_usage ON events (usage_key, id) WHERE usage_key <> '';
+CREATE TABLE leases (
+	queue    TEXT NOT NULL,
+	proposal BIGINT NOT NULL,
+	number   BIGINT NOT NULL,
+	due      BIGINT NOT NULL,
+	PRIMARY KEY (proposal, queue)
+);
 `}
 
 const (
@@ -63,20 +71,36 @@ const (
 	sqlForgetExpired = `UPDATE proposals SET repeat_key = NULL WHERE repeat_key = ? AND expires_at <> '' AND expires_at <= ?`
 	sqlInsertEvent   = `INSERT INTO events (proposal, kind, actor, payload, created_at, hash, usage_key)
 		VALUES ((SELECT seq FROM proposals WHERE id = ?), ?, ?, ?, ?, ?, ?)`
-	sqlSelectEvents = `SELECT id, kind, actor, payload, created_at, hash, usage_key FROM events WHERE proposal = ? ORDER BY id`
-	sqlLastEventID  = `SELECT max(id) FROM events WHERE proposal = ?`
-	sqlLastUsage    = `SELECT payload FROM events WHERE usage_key = ? AND usage_key <> '' ORDER BY id DESC LIMIT 1`
+	sqlSelectEvents = `SELECT proposal, id, kind, actor, payload, created_at, hash, usage_key FROM events
+		WHERE proposal` + amongNumbers + ` ORDER BY proposal, id`
+	sqlSelectCited = `SELECT ` + evidenceColumns + ` FROM evidence WHERE id` + amongTexts
+	amongNumbers   = ` IN (SELECT CAST(value ->> 0 AS BIGINT) FROM {rows})`
+	amongTexts     = ` IN (SELECT value ->> 0 FROM {rows})`
+	sqlLastUsage   = `SELECT payload FROM events WHERE usage_key = ? AND usage_key <> '' ORDER BY id DESC LIMIT 1`
 	// Only a proposal that awaits review can be repeated.
-	sqlUpdateProposal = `UPDATE proposals SET state = ?1, head = ?2, updated_at = ?3,
-		repeat_key = CASE WHEN ?1 = 'pending_review' THEN repeat_key END WHERE seq = ?4`
+	sqlUpdateProposal = `UPDATE proposals SET state = value ->> 2, head = value ->> 3, updated_at = value ->> 4,
+		repeat_key = CASE WHEN value ->> 2 = 'pending_review' THEN repeat_key END
+		FROM {rows} WHERE seq = CAST(value ->> 0 AS BIGINT) AND head = value ->> 1
+		AND (CAST(value ->> 5 AS BIGINT) = 0 OR CAST(value ->> 5 AS BIGINT) = (SELECT number FROM leases WHERE queue = '` + applyQueueName + `' AND proposal = seq))
+		RETURNING head`
+	sqlAppendEvents = `INSERT INTO events (proposal, kind, actor, payload, created_at, hash, usage_key)
+		SELECT CAST(value ->> 0 AS BIGINT), value ->> 1, value ->> 2, value ->> 3, value ->> 4, value ->> 5, value ->> 6 FROM {rows} RETURNING id, hash`
+
+	sqlUnclaimed = `SELECT seq, head FROM proposals WHERE state = ? AND seq > ? AND mode = 'review_required' AND action` + amongTexts + ` AND NOT ` + isExpired + `
+		AND coalesce((SELECT due FROM leases WHERE queue = ? AND proposal = seq), 0) <= {now} ORDER BY seq LIMIT ?`
+	sqlClaim = `INSERT INTO leases SELECT ?, CAST(value ->> 0 AS BIGINT), 1, {now} + ? FROM {rows} WHERE true
+		ON CONFLICT (proposal, queue) DO UPDATE SET number = leases.number + 1, due = excluded.due WHERE leases.due <= {now} RETURNING proposal, number`
+	sqlReschedule   = `UPDATE leases SET due = {now} + ? FROM {rows} WHERE queue = ? AND proposal = CAST(value ->> 0 AS BIGINT) AND CAST(value ->> 1 AS BIGINT) IN (0, number)`
+	sqlForgetLeases = `DELETE FROM leases WHERE queue = ? AND NOT (SELECT state FROM proposals WHERE seq = proposal)` + amongTexts
 
 	sqlSelectProposals = `SELECT seq, id, state, head, mode, tenant_id, action, object_id, evidence_id, expires_at, created_at, updated_at, change_set FROM proposals`
 	sqlSelectProposal  = sqlSelectProposals + ` WHERE id = ?`
+	sqlProposalsAt     = sqlSelectProposals + ` WHERE seq` + amongNumbers + ` ORDER BY seq`
+	sqlProposalsAfter  = sqlSelectProposals + ` WHERE seq > ? ORDER BY seq LIMIT 200`
 	sqlSelectLatestID  = `SELECT id FROM proposals ORDER BY seq DESC LIMIT 1`
 	sqlSelectIDRange   = `SELECT id FROM proposals WHERE id >= ? AND id < ? ORDER BY id LIMIT 2`
 
-	sqlSelectAllIDs    = `SELECT id FROM proposals ORDER BY seq`
-	sqlSelectAllHashes = `SELECT hash FROM events ORDER BY id`
+	sqlSelectAllHashes = `SELECT hash FROM events WHERE id <= ? ORDER BY id`
 	sqlCountOrphans    = `SELECT count(*) FROM events WHERE NOT EXISTS (SELECT 1 FROM proposals WHERE seq = events.proposal)`
 
 	// Expiry is a fact of the clock and no event, so that nothing has to run for it to happen.
@@ -127,5 +151,5 @@ func (f proposalFilter) listQuery() (query string, args []any) {
 			query, args = query+` AND `+condition[0], append(args, condition[1])
 		}
 	}
-	return query + ` ORDER BY seq ` + order + ` LIMIT ?`, append(args, f.limit+1)
+	return query + ` ORDER BY seq ` + order + ` LIMIT ?`, append(args, int64(f.limit+1))
 }

@@ -3,18 +3,14 @@ package main
 import (
 	"cmp"
 	"context"
-	"database/sql"
 	"database/sql/driver"
 	"errors"
 	"fmt"
 	"io/fs"
-	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
 	"time"
-
-	"github.com/mattn/go-sqlite3"
 )
 
 const (
@@ -23,17 +19,13 @@ const (
 	ledgerBusyWait   = 15 * time.Second
 	ledgerSyncDelay  = 250 * time.Millisecond
 
-	sqlBeginWrite      = "BEGIN IMMEDIATE"
-	sqlSnapshot        = "VACUUM INTO ?"
-	sqlEraseFreedPages = "PRAGMA secure_delete = ON; "
-	sqlFileSize        = "SELECT page_count * page_size, freelist_count * page_size FROM pragma_page_count, pragma_page_size, pragma_freelist_count"
+	sqlSnapshot = "VACUUM INTO ?"
 )
 
-var sqliteDriver = &sqlite3.SQLiteDriver{}
-
-// sqliteDSN never creates a file. Without the file: prefix the driver would ignore the mode.
-func sqliteDSN(path, options string) string {
-	return "file:" + (&url.URL{Path: filepath.ToSlash(filepath.Clean(path))}).EscapedPath() + "?" + options
+var sqliteLedger = ledgerDialect{
+	beginWrite: "BEGIN IMMEDIATE", beginRead: "BEGIN", eraseFreed: "PRAGMA secure_delete = ON; ",
+	size:  "SELECT page_count * page_size, freelist_count * page_size FROM pragma_page_count, pragma_page_size, pragma_freelist_count",
+	words: strings.NewReplacer("{serial}", "INTEGER PRIMARY KEY", "{rows}", "json_each(?)", "{now}", "CAST(unixepoch('subsec') * 1000 AS INTEGER)"),
 }
 
 type sqliteConnector string
@@ -43,16 +35,13 @@ func (dsn sqliteConnector) Connect(context.Context) (driver.Conn, error) {
 	return sqliteDriver.Open(string(dsn))
 }
 
-// openLedger opens an existing store.
-func openLedger(path string) (*ledger, error) {
+func openLedgerFile(path string) (*ledger, error) {
 	file, err := watchFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, errNoStore.saying("there is no store at %s", path)
 	}
 	options := fmt.Sprintf("mode=rw&_synchronous=FULL&_mutex=no&_stmt_cache_size=32&_busy_timeout=%d", ledgerBusyWait.Milliseconds())
-	l := &ledger{watchedFile: file, db: sql.OpenDB(sqliteConnector(sqliteDSN(path, options))), durable: true}
-	l.db.SetMaxOpenConns(5)
-	l.records.run = l.commitRecords
+	l := newLedger(file, &sqliteLedger, sqliteConnector(sqliteDSN(path, options)))
 	err = l.setUp()
 	// When processes first open one file together, SQLite can report BUSY without waiting.
 	for deadline := time.Now().Add(ledgerBusyWait); errors.Is(err, errStore) && strings.Contains(err.Error(), "locked") && time.Now().Before(deadline); err = l.setUp() {
@@ -65,20 +54,18 @@ func openLedger(path string) (*ledger, error) {
 	return l, nil
 }
 
-// createLedger opens a store, and makes it first if need be. The file must be
-// private before SQLite sees it, since the log beside it copies its mode.
-func createLedger(path string) (*ledger, error) {
+// makeLedgerFile makes the file private before SQLite sees it, since the log beside it copies its mode.
+func makeLedgerFile(path string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return nil, storeFault(err)
+		return err
 	}
 	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
-	if err == nil {
-		err = file.Close()
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	} else if err != nil {
+		return err
 	}
-	if err != nil && !errors.Is(err, fs.ErrExist) {
-		return nil, storeFault(err)
-	}
-	return openLedger(path)
+	return file.Close()
 }
 
 func (l *ledger) setUp() (err error) {
@@ -107,7 +94,7 @@ func (l *ledger) setUp() (err error) {
 		if err != nil {
 			return err
 		}
-		script := strings.ReplaceAll(strings.Join(migrations[format:], ""), "{serial}", "INTEGER PRIMARY KEY")
+		script := l.sql(strings.Join(migrations[format:], ""))
 		return execute(tx, fmt.Sprintf("%s PRAGMA application_id = %d; PRAGMA user_version = %d", script, ledgerMagic, len(migrations)))
 	})
 }

@@ -19,7 +19,7 @@ func TestPromise8StoreRefusesOtherFormats(t *testing.T) {
 		w.fails(errStoreFormat, "mcp", "serve", "--store", "app.db")
 		equal(w, "the other database is untouched", w.load("app.db") == before, true)
 		w.fails(errStore, "mcp", "serve", "--store", defaultConfigPath)
-	}, "sqlite")
+	}, fileLedger)
 }
 
 // The connection's own setting says whether its last commit was synced.
@@ -57,10 +57,10 @@ func TestNoReplyWithoutEvidence(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		s := w.serve()
 		s.call("app.read", object{"id": "A"})
-		w.ledgerDB().Exec("CREATE TRIGGER full BEFORE INSERT ON evidence BEGIN SELECT RAISE(ABORT, 'disk full'); END")
+		w.ledgerDB().Exec("ALTER TABLE evidence RENAME TO gone")
 		s.refuses(errStore, "app.read", object{"id": "A"})
 		s.refuses(errStore, "app.fee", object{"id": "A", "value": 0})
-		w.ledgerDB().Exec("DROP TRIGGER full")
+		w.ledgerDB().Exec("ALTER TABLE gone RENAME TO evidence")
 		s.call("app.fee", object{"id": "A", "value": 0})
 	}, "sqlite")
 }
@@ -157,5 +157,5 @@ func TestPromise8ReplacedFilesAreNoticed(t *testing.T) {
 		os.RemoveAll(w.path(".synapsor"))
 		w.propose("app.fee", "A", 1)
 		s.refuses(errStore, "app.fee", object{"id": "A", "value": 0})
-	}, "sqlite")
+	}, fileLedger)
 }

@@ -32,7 +32,7 @@ func (l *ledger) stats() (storeStats, error) {
 			stats.ByState[s.state], stats.Proposals = s.count, stats.Proposals+s.count
 		}
 		return errors.Join(err, selectInto(tx, sqlCountRecords, &stats.Evidence, &stats.OldestEvidence, &stats.Events),
-			selectInto(tx, sqlFileSize, &stats.Bytes, &stats.FreeBytes))
+			selectInto(tx, l.size, &stats.Bytes, &stats.FreeBytes))
 	})
 	return stats, err
 }
@@ -42,10 +42,14 @@ func (l *ledger) backup(ctx context.Context, path string) error {
 	if _, err := os.Lstat(path); err == nil {
 		return errFile.because("%s exists already", path).advising("Choose a new name for the backup.")
 	}
-	if owner, err := os.Stat(regexp.MustCompile(`-(wal|shm|journal)$`).ReplaceAllString(path, "")); err == nil && os.SameFile(owner, l.opened) {
+	if owner, err := os.Stat(regexp.MustCompile(`-(wal|shm|journal)$`).ReplaceAllString(path, "")); err == nil && !l.shared() && os.SameFile(owner, l.opened) {
 		return errFile.because("SQLite keeps that name for the store's own use").advising("Choose another name for the backup.")
 	}
 	return replaceFile(path, func(draft *os.File) error {
+		if l.shared() {
+			_, err := l.copyTo(ctx, draft.Name())
+			return err
+		}
 		_, err := l.db.ExecContext(ctx, sqlSnapshot, sqliteDSN(draft.Name(), ""))
 		return storeFault(err)
 	})
@@ -71,7 +75,7 @@ func (l *ledger) prune(ctx context.Context, before time.Time) (removed int64, er
 				return err
 			}
 			to := append(next, end)[0]
-			count, err := executeCounting(tx, sqlEraseFreedPages+sqlPruneEvidence, from, to)
+			count, err := executeCounting(tx, l.eraseFreed+sqlPruneEvidence, from, to)
 			removed, from = removed+count, to
 			return err
 		})

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 )
@@ -36,22 +37,26 @@ type ledgerReport struct {
 // also says what else is wrong with a proposal whose hashes hold.
 func (l *ledger) verify(earlier *ledgerDigest, also func(*proposal) []string) (ledgerReport, error) {
 	report := ledgerReport{Problems: []string{}}
-	err := l.read(func(tx querier) error {
-		ids, err := selectValues[string](tx, sqlSelectAllIDs)
-		for i := 0; i < len(ids) && err == nil; i++ {
-			var p *proposal
-			if p, err = selectProposal(tx, ids[i]); errors.Is(err, errTampered) {
-				report.Problems, err = append(report.Problems, asFault(err).detail), nil
-			} else if err == nil {
-				report.Problems = append(report.Problems, also(p)...)
+	settled, err := l.settledEvents()
+	if err != nil {
+		return report, err
+	}
+	err = l.read(func(tx querier) error {
+		page, err := l.selectWhole(tx, sqlProposalsAfter, int64(math.MinInt64))
+		for ; len(page) > 0; page, err = l.selectWhole(tx, sqlProposalsAfter, page[len(page)-1].seq) {
+			for _, p := range page {
+				if report.Proposals++; p.flaw != nil {
+					report.Problems = append(report.Problems, asFault(p.flaw).detail)
+				} else {
+					report.Problems = append(report.Problems, also(p)...)
+				}
 			}
 		}
-		report.Proposals = len(ids)
 		var orphans int
 		if err = errors.Join(err, selectInto(tx, sqlCountOrphans, &orphans)); orphans > 0 {
 			report.Problems = append(report.Problems, "a proposal was removed, and left "+plural(orphans, "event")+" behind")
 		}
-		hashes, unread := selectValues[string](tx, sqlSelectAllHashes)
+		hashes, unread := selectValues[string](tx, sqlSelectAllHashes, settled)
 		report.Events, report.Digest = len(hashes), digestOf(hashes)
 		if earlier != nil && digestOf(hashes[:min(earlier.events, len(hashes))]) != *earlier {
 			report.Problems = append(report.Problems, "the records that the earlier digest covers were changed or removed, or it is another ledger's")

@@ -52,19 +52,10 @@ func newUIServer(options uiOptions) *uiServer {
 	return &uiServer{uiOptions: options, token: randomHex(24), csrf: randomHex(24), readiness: map[string]readiness{}, inspections: map[string]*inspection{}}
 }
 
-// serve returns when ctx ends, once the requests under way have been answered.
 func (s *uiServer) serve(ctx context.Context, listener net.Listener) error {
-	server := &http.Server{Handler: s.guard(s.routes()), ReadTimeout: 30 * time.Second, MaxHeaderBytes: 64 << 10}
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
-	select {
-	case err := <-failed:
+	if err := serveHTTP(ctx, listener, s.guard(s.routes())); err != nil {
 		return err
-	case <-ctx.Done():
 	}
-	grace, cancel := context.WithTimeout(context.Background(), 3*time.Second)
-	defer cancel()
-	server.Shutdown(grace)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.store != nil {
@@ -198,7 +189,7 @@ func (r *uiRequest) ledger(open func(path string) (*ledger, error)) (*ledger, er
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	path := r.storeFor(r.cfg)
-	if r.store == nil || (watchedFile{path, r.store.opened}).replaced() {
+	if r.store == nil || r.store.shared() && path != r.store.path || !r.store.shared() && (watchedFile{path, r.store.opened}).replaced() {
 		store, err := open(path)
 		if err != nil {
 			return nil, err

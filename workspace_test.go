@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -26,16 +27,23 @@ type workspace struct {
 	engine, dir, schema string
 	server              *testServer
 	db                  *sql.DB
+	shared              *workspace // the ledger's database, if it is not a file
 	env                 map[string]string
 	config              object
 	fee, note           object // two of the capabilities
 }
 
-// onEngines runs one test on each of the engines, or on all.
+// These two have a SQLite source. One has its ledger in PostgreSQL, and the other is for tests of the ledger as a file.
+const sharedLedger, fileLedger = "shared-ledger", "file-ledger"
+
+// onEngines runs one test on each of the engines, or on all. A test on SQLite runs with each kind of ledger.
 func onEngines(t *testing.T, test func(w *workspace), engines ...string) {
 	t.Parallel()
 	if engines == nil {
 		engines = allEngines
+	}
+	if slices.Contains(engines, "sqlite") {
+		engines = append(slices.Clip(engines), sharedLedger)
 	}
 	for _, engine := range engines {
 		t.Run(engine, func(t *testing.T) {
@@ -46,7 +54,7 @@ func onEngines(t *testing.T, test func(w *workspace), engines ...string) {
 }
 
 func (w *workspace) family() string {
-	return map[string]string{"sqlite": "sqlite", "postgres": "postgres", "pgbouncer": "postgres", "mysql": "mysql", "mariadb": "mysql"}[w.engine]
+	return map[string]string{"sqlite": "sqlite", "postgres": "postgres", "pgbouncer": "postgres", "mysql": "mysql", "mariadb": "mysql"}[strings.Split(w.engine, "-")[0]]
 }
 
 // pick chooses by family of engine.
@@ -56,7 +64,12 @@ func (w *workspace) pick(postgres, mysql, sqlite string) string {
 
 func newWorkspace(t testing.TB, engine string) *workspace {
 	w := &workspace{TB: t, engine: engine, dir: t.TempDir(), env: map[string]string{"SYNAPSOR_TENANT_ID": "acme", "SYNAPSOR_PRINCIPAL": "agent"}}
-	w.createDatabase()
+	if engine == sharedLedger || engine == fileLedger {
+		w.engine = "sqlite"
+	}
+	if w.createDatabase(); engine == sharedLedger {
+		w.shareLedger("postgres")
+	}
 	w.sql(`CREATE TABLE invoices (id varchar(64) PRIMARY KEY, tenant_id varchar(64) NOT NULL, status varchar(20) NOT NULL,
 			fee integer NOT NULL, note varchar(500), memo varchar(64), updated_at ` + w.pick("timestamptz", "datetime(6)", "DATETIME") + ` NOT NULL);
 		INSERT INTO invoices VALUES ('A', 'acme', 'open', 55, NULL, 'HIDDEN-MARKER', '2026-06-20 14:31:08.920997'),
@@ -96,6 +109,26 @@ func (w *workspace) createDatabase() {
 		"GRANT SELECT ON NAME.* TO READER; GRANT SELECT, INSERT, UPDATE, CREATE ON NAME.* TO WRITER", "")))
 	w.env["READ_URL"] = fmt.Sprintf("%s://%s:%s@%s/%s", w.family(), readerName, readerPassword, w.server.host, name)
 	w.env["WRITE_URL"] = fmt.Sprintf("%s://%s:%s@%s/%s", w.family(), writerName, writerPassword, w.server.host, name)
+}
+
+// shareLedger puts the ledger in a new PostgreSQL database, whose writer owns it.
+func (w *workspace) shareLedger(engine string) {
+	w.shared = &workspace{TB: w.TB, engine: engine, env: map[string]string{}}
+	w.shared.createDatabase()
+	w.env["LEDGER_URL"], w.env["SYNAPSOR_LOCAL_STORE"] = w.shared.env["WRITE_URL"], "env:LEDGER_URL"
+}
+
+// store opens the ledger in this process.
+func (w *workspace) store() *ledger {
+	path := w.path(defaultStorePath)
+	if w.shared != nil {
+		path = "env:LEDGER_" + randomHex(6)
+		os.Setenv(sharedVariable(path), w.env["LEDGER_URL"])
+	}
+	store, err := createLedger(path)
+	equal(w, "opening the ledger", err, nil)
+	w.Cleanup(func() { store.close() })
+	return store
 }
 
 // add declares a capability that takes `id` and, given a column, proposes `value` for it.
@@ -192,6 +225,9 @@ func (w *workspace) load(name string) string {
 
 // ledgerDB opens the store behind the product's back.
 func (w *workspace) ledgerDB() *sql.DB {
+	if w.shared != nil {
+		return w.store().db
+	}
 	db, _ := sql.Open("sqlite3", w.path(defaultStorePath))
 	w.Cleanup(func() { db.Close() })
 	return db

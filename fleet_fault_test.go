@@ -1,0 +1,146 @@
+package main
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os/exec"
+	"regexp"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// crash kills one of the server's own processes, after which PostgreSQL drops every session and recovers from its log.
+func (w *workspace) crash() {
+	pid, _ := strconv.Atoi(w.rows("SELECT pid FROM pg_stat_activity WHERE backend_type = 'checkpointer'"))
+	equal(w, "killing the checkpointer", pid > 1 && syscall.Kill(pid, syscall.SIGKILL) == nil, true)
+	eventually(w, "the server is back", func() bool {
+		var now int
+		return w.db.QueryRow("SELECT pid FROM pg_stat_activity WHERE backend_type = 'checkpointer'").Scan(&now) == nil && now != pid
+	})
+}
+
+// proposeMany has each server propose its share. Once every row has had one, they start on the same rows again.
+func (w *workspace) proposeMany(servers, proposals, rows int, made *atomic.Int64) (wait func()) {
+	var agents sync.WaitGroup
+	for first := range servers {
+		s := w.serve()
+		agents.Go(func() {
+			defer s.close()
+			for i := first; i < proposals; i += servers {
+				row := i * rows / proposals // so that neighbours share a row
+				for s.try("app.count", object{"id": fmt.Sprint(row), "value": fmt.Sprint(1000000 + i)}).member("code") != nil {
+					time.Sleep(50 * time.Millisecond)
+				}
+				made.Add(1)
+			}
+		})
+	}
+	return agents.Wait
+}
+
+func (w *workspace) addGreenCounters(rows int) {
+	w.addCounters(rows)["approval"] = object{"mode": "policy", "policy": object{"max_count_per_day": 1000000, "columns": object{"n": object{}}}}
+	w.sql("ANALYZE counters")
+}
+
+// It runs alone, so that the load slows no other test.
+func TestPromise6FleetSurvivesKillsAndRestarts(t *testing.T) {
+	const proposals, rows = 10000, 8000
+	w := newWorkspace(t, "postgres-source")
+	w.shareLedger("postgres-ledger")
+	w.addGreenCounters(rows)
+	w.ok("store", "init")
+	var made atomic.Int64
+	proposed := w.proposeMany(8, proposals, rows, &made)
+
+	workers, waits := make([]*exec.Cmd, 4), make([]func() finished, 4)
+	launch := func(i int) {
+		workers[i], waits[i] = w.start("worker", "--lease-seconds", "2", "--poll-ms", "100", "--concurrency", "4")
+	}
+	for i := range workers {
+		launch(i)
+	}
+	count := func(condition string) int {
+		n, _ := strconv.Atoi(w.shared.rows("SELECT count(*) FROM proposals WHERE state " + condition))
+		return n
+	}
+	random, kills, crashes := rand.New(rand.NewPCG(7, 1)), 0, []*workspace{w.shared, w}
+	for deadline := time.Now().Add(8 * time.Minute); made.Load() < proposals || count("NOT IN ('applied', 'conflict')") > 0; kills++ {
+		equal(t, "in time", time.Now().Before(deadline), true)
+		time.Sleep(time.Duration(300+random.IntN(900)) * time.Millisecond)
+		victim := random.IntN(len(workers))
+		workers[victim].Process.Kill()
+		waits[victim]()
+		launch(victim)
+		if len(crashes) > 0 && count("= 'applied'") > (3-len(crashes))*proposals/5 {
+			crashes[0].crash()
+			crashes = crashes[1:]
+		}
+	}
+	proposed()
+	for i := range workers {
+		workers[i].Process.Kill()
+		waits[i]()
+	}
+	equal(t, "crashes to go", len(crashes), 0)
+	equal(t, "some conflict", count("= 'conflict'") > 0, true)
+	equal(t, "all are there", count("<> ''") >= proposals, true)
+	// Each row's version counts its writes.
+	w.wantRows("SELECT id, version FROM counters ORDER BY id", w.shared.rows("SELECT object_id::int, count(*) FROM proposals WHERE state = 'applied' GROUP BY 1 ORDER BY 1"))
+	w.wantRows("SELECT proposal_id FROM "+receiptsTableName+" ORDER BY 1", w.shared.rows("SELECT id FROM proposals WHERE state = 'applied' ORDER BY 1"))
+	w.ok("ledger", "verify")
+	t.Logf("%d applied, %d in conflict, %d workers killed", count("= 'applied'"), count("= 'conflict'"), kills)
+}
+
+// guardedTransaction is what a worker sends for one change, less the two timeouts that it sets.
+const guardedTransaction = `\set id :client_id * :each + :done
+\set done :done + 1
+BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE;
+INSERT INTO synapsor_writeback_receipts VALUES (gen_random_uuid(), gen_random_uuid(), 'wrp_00000000000000000000', 'applied', repeat('0', 71), now(), now()) ON CONFLICT DO NOTHING;
+SELECT id, tenant_id, n, version FROM counters WHERE id = :id AND tenant_id = 'acme' FOR UPDATE;
+SAVEPOINT versioned;
+UPDATE counters SET n = :done, version = version + 1 WHERE id = :id AND tenant_id = 'acme';
+SET CONSTRAINTS ALL IMMEDIATE;
+SELECT id, tenant_id, n, version FROM counters WHERE id = :id AND tenant_id = 'acme' FOR UPDATE;
+COMMIT;
+`
+
+// Each round drains a queue of approved proposals with one worker, and then runs pgbench with as many connections.
+func BenchmarkWorkerBesidePgbench(b *testing.B) {
+	const rows, connections = 8000, 8
+	pgbench, err := findProgram("/usr/lib/postgresql/*/bin/pgbench", "pgbench")
+	if err != nil {
+		b.Skip(err)
+	}
+	for _, ledger := range list("postgres", "sqlite") {
+		b.Run("ledger="+ledger, func(b *testing.B) {
+			var ours, theirs, ratios []float64
+			for b.Loop() {
+				w := newWorkspace(b, "postgres")
+				if w.addGreenCounters(rows); ledger == "postgres" {
+					w.shareLedger(ledger)
+				}
+				w.proposeMany(4, rows, rows, new(atomic.Int64))()
+				w.ok("worker", "--once", "--no-apply")
+				started := time.Now()
+				w.ok("worker", "--once", "--concurrency", fmt.Sprint(connections))
+				rate := rows / time.Since(started).Seconds()
+				w.wantRows("SELECT sum(version) FROM counters", fmt.Sprint(rows))
+
+				output, err := exec.Command(pgbench, "-n", "-M", "prepared", "-j", "2", "-c", fmt.Sprint(connections), "-t", fmt.Sprint(rows/connections),
+					"-D", "done=0", "-D", fmt.Sprint("each=", rows/connections), "-f", w.save("guarded.sql", guardedTransaction), w.env["WRITE_URL"]+"?sslmode=disable").CombinedOutput()
+				equal(b, string(output), err, nil)
+				w.wantRows("SELECT sum(version) FROM counters", fmt.Sprint(2*rows))
+				tps, _ := strconv.ParseFloat(regexp.MustCompile(`tps = ([\d.]+)`).FindStringSubmatch(string(output))[1], 64)
+				ours, theirs, ratios = append(ours, rate), append(theirs, tps), append(ratios, rate/tps)
+			}
+			b.ReportMetric(percentile(ours, 0.5), "applies/s")
+			b.ReportMetric(percentile(theirs, 0.5), "pgbench/s")
+			b.ReportMetric(percentile(ratios, 0.5), "ratio")
+		})
+	}
+}

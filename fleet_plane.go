@@ -1,0 +1,265 @@
+package main
+
+import (
+	"cmp"
+	"crypto/subtle"
+	"errors"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// controlPlane hands out the ledger's approved SQL changes as jobs. It holds no credential of a source.
+type controlPlane struct {
+	*worker
+	configPath string
+	store      *ledger
+	signedOnly bool
+
+	claiming sync.Mutex
+	sweeps   map[string]*sweep // by source
+}
+
+// planeRequest is one call, from a runner whose token today's config lists.
+type planeRequest struct {
+	*controlPlane
+	cfg   *config
+	from  runnerConfig
+	jobID string
+	body  jsonValue
+}
+
+// claimReply adds to the protocol's jobs the records that they come from, by job id.
+type claimReply struct {
+	OK      bool                   `json:"ok"`
+	Jobs    []jsonValue            `json:"jobs"`
+	Records map[string]shippedWork `json:"records,omitempty"`
+}
+
+type shippedWork struct {
+	portableRecord
+	Advance bool `json:"advance_version"`
+}
+
+func (c *controlPlane) routes() http.Handler {
+	mux := http.NewServeMux()
+	for pattern, answer := range map[string]func(*planeRequest) (any, error){
+		"GET /v1/writeback/runner/doctor":        (*planeRequest).greet,
+		"POST /v1/runner/register":               (*planeRequest).register,
+		"POST /v1/runner/heartbeat":              (*planeRequest).greet,
+		"POST /v1/writeback/jobs/claim":          (*planeRequest).claim,
+		"POST /v1/writeback/jobs/{id}/heartbeat": (*planeRequest).heartbeat,
+		"POST /v1/writeback/jobs/{id}/result":    (*planeRequest).result,
+	} {
+		mux.HandleFunc(pattern, func(out http.ResponseWriter, in *http.Request) {
+			r, err := c.admit(out, in)
+			var reply any
+			if err == nil {
+				reply, err = answer(r)
+			}
+			if out.Header().Set("Content-Type", "application/json"); err != nil {
+				c.warn("request refused", err, "route", pattern, "runner", r.from.Name)
+				out.WriteHeader(planeStatus(err))
+				reply = map[string]any{"ok": false, "error": asFault(err).code, "message": asFault(err).message}
+			}
+			out.Write(marshal(reply))
+		})
+	}
+	return mux
+}
+
+func planeStatus(err error) int {
+	switch {
+	case errors.Is(err, errRunnerToken):
+		return http.StatusUnauthorized
+	case errors.Is(err, errProposalNotFound):
+		return http.StatusNotFound
+	case errors.Is(err, errDocumentInvalid):
+		return http.StatusBadRequest
+	case isAny(err, errStore, errConfigInvalid, errConfigMissing):
+		return http.StatusServiceUnavailable
+	}
+	return http.StatusConflict
+}
+
+func (c *controlPlane) admit(out http.ResponseWriter, in *http.Request) (r *planeRequest, err error) {
+	r = &planeRequest{controlPlane: c, jobID: in.PathValue("id")}
+	if r.cfg, err = loadConfig(c.configPath); err != nil {
+		return r, errConfigInvalid.because("%v", err)
+	}
+	given := hashBytes([]byte(strings.TrimPrefix(in.Header.Get("Authorization"), "Bearer ")))
+	for _, runner := range r.cfg.Runners {
+		if subtle.ConstantTimeCompare([]byte(runner.TokenHash), []byte(given)) == 1 {
+			r.from = runner
+		}
+	}
+	if r.from.Name == "" {
+		return r, errRunnerToken
+	} else if in.Method == http.MethodGet {
+		return r, nil
+	}
+	data, err := io.ReadAll(http.MaxBytesReader(out, in.Body, 64<<10))
+	if err == nil {
+		r.body, err = parseJSON(data)
+	}
+	if err != nil || r.body.kind != jsonObject {
+		return r, errDocumentInvalid.saying("the request must be a JSON object of at most 64 KiB")
+	}
+	for _, source := range slices.Concat(r.body.get("source_ids").texts(), r.body.get("scope").get("source_ids").texts(), []string{cmp.Or(r.body.get("source_id").text, r.from.Source)}) {
+		if source != r.from.Source {
+			return r, errRunnerToken
+		}
+	}
+	return r, nil
+}
+
+func (r *planeRequest) greet() (any, error) {
+	return map[string]any{"ok": true, "source_id": r.from.Source, "engine": r.cfg.Sources[r.from.Source].Engine}, nil
+}
+
+func (r *planeRequest) register() (any, error) {
+	if found := checkSchema("runner-registration.v1", &r.body); found != nil {
+		return nil, errDocumentInvalid.saying("%s", joinViolations(found))
+	}
+	r.log.Info("registered", "runner", r.from.Name, "source_id", r.from.Source, "runner_version", r.body.get("runner_version").text)
+	return r.greet()
+}
+
+// limits reads how many jobs are wanted, and for how long.
+func (r *planeRequest) limits() (limit int, term time.Duration, err error) {
+	asked := struct {
+		Limit   int `json:"limit"`
+		Seconds int `json:"lease_seconds"`
+	}{1, 60}
+	if r.body.decodeInto(&asked) != nil || asked.Limit < 1 || asked.Seconds < 1 {
+		return 0, 0, errDocumentInvalid.saying("limit and lease_seconds are positive whole numbers")
+	}
+	return min(asked.Limit, 64), time.Duration(min(asked.Seconds, 3600)) * time.Second, nil
+}
+
+func (r *planeRequest) claim() (any, error) {
+	limit, term, err := r.limits()
+	if err != nil {
+		return nil, err
+	}
+	r.claiming.Lock()
+	defer r.claiming.Unlock()
+	s := r.sweeps[r.from.Source]
+	if s == nil {
+		s = &sweep{store: r.store, name: applyQueueName, states: []proposalState{stateApproved, stateIssued}, resting: map[int64]rest{}}
+		r.sweeps[r.from.Source] = s
+	}
+	s.term, s.capabilities = term, r.cfg.proposing(func(c *capability) bool { return c.Source == r.from.Source && r.cfg.executorFor(c).Type == executorSQL })
+	reply := claimReply{OK: true, Jobs: []jsonValue{}, Records: map[string]shippedWork{}}
+	// The sweep may have stopped halfway, so "no jobs" takes the rest of that one and a whole one.
+	for ends := 0; len(reply.Jobs) == 0 && ends < 2; {
+		claimed, more, err := s.claim(limit)
+		if err != nil {
+			return nil, err
+		} else if !more {
+			ends++
+		}
+		for _, l := range claimed {
+			started := time.Now()
+			if job, record, err := r.issue(l, term); err != nil {
+				r.report("issue", &writebackJob{ProposalID: l.ID}, started, statusNotApplied, "", err)
+				s.putOff(l, asFault(err).retryable, longestRest)
+			} else {
+				r.report("issue", job, started, string(stateIssued), "", nil)
+				reply.Jobs, reply.Records[job.WritebackJobID] = append(reply.Jobs, toJSON(job)), record
+			}
+		}
+	}
+	return reply, nil
+}
+
+func (r *planeRequest) issue(l *leased, term time.Duration) (job *writebackJob, record shippedWork, err error) {
+	if l.flaw != nil {
+		return nil, record, l.flaw
+	}
+	c, _, err := (&applier{cfg: r.cfg, store: r.store, signedOnly: r.signedOnly}).authorize(l.proposal)
+	if err != nil {
+		return nil, record, err
+	}
+	p, err := r.store.decideFrom(l.proposal, l.number, func(d *decision) (err error) {
+		job, err = r.cfg.addJob(d, "local", r.from.Name, term)
+		return err
+	})
+	if err != nil {
+		return nil, record, err
+	}
+	return job, shippedWork{p.portable(), c.advancesVersion()}, nil
+}
+
+// job loads a job that this runner was given, and says whether it is still theirs.
+func (r *planeRequest) job() (p *proposal, held bool, err error) {
+	if p, err = r.store.proposal(strings.TrimPrefix(r.jobID, "wbj_")); err != nil {
+		return nil, false, err
+	} else if p.Change.Source.SourceID != r.from.Source || !slices.ContainsFunc(p.eventsOf(eventJobIssued), func(e event) bool { return e.Actor == r.from.Name }) {
+		return nil, false, errProposalNotFound
+	}
+	return p, r.holds(p), nil
+}
+
+// holds also compares the attempt, which our own runner sends, since several may share a token.
+func (r *planeRequest) holds(p *proposal) bool {
+	issued, attempt := p.eventsOf(eventJobIssued), r.body.get("lease_attempt").text
+	return p.State == stateIssued && issued[len(issued)-1].Actor == r.from.Name && (attempt == "" || attempt == toJSON(len(issued)).text)
+}
+
+// heartbeat is also a runner's last question before it commits.
+func (r *planeRequest) heartbeat() (any, error) {
+	_, term, err := r.limits()
+	if err != nil {
+		return nil, err
+	}
+	p, held, err := r.job()
+	if err != nil {
+		return nil, err
+	} else if !held {
+		return nil, errLeaseLost
+	} else if err := cmp.Or(r.cfg.checkInTime(&p.Change), r.store.reschedule(applyQueueName, []lease{{seq: p.seq}}, term)); err != nil {
+		return nil, err
+	}
+	return r.greet()
+}
+
+// result records a write whoever holds the lease now, and any other verdict only from its holder.
+func (r *planeRequest) result() (any, error) {
+	var result legacyResult
+	if found := checkSchema("writeback-result.1.0", &r.body); found != nil || r.body.decodeInto(&result) != nil || result.JobID != r.jobID {
+		return nil, errDocumentInvalid.saying("the result is not valid, or is another job's").because("%s", joinViolations(found))
+	}
+	p, held, err := r.job()
+	if err != nil {
+		return nil, err
+	}
+	started, job, receipt := time.Now(), p.receiptJob(), executionReceipt{Status: result.Status}
+	known := slices.IndexFunc(slices.Concat(conflictFaults, refusalFaults), func(f *fault) bool { return f.code == result.ErrorCode })
+	switch {
+	case result.Status == statusApplied && r.body.get("affected_rows").text == "0":
+		receipt.Status = statusAlreadyApplied
+	case result.Status == statusApplied:
+		receipt.RowsAffected, receipt.SourceDatabaseMutated = 1, true
+	case known >= 0:
+		receipt.SafeErrorCode = result.ErrorCode
+	case result.Status == statusConflict:
+		receipt.SafeErrorCode = errVersionConflict.code
+	case held: // a runner's own trouble says nothing about the change, so the job is offered again later
+		r.report("result", job, started, statusNotApplied, "", errControlPlane.saying("the runner %s could not apply it", r.from.Name).because("%.64s", result.ErrorCode))
+		return map[string]bool{"ok": true}, r.store.reschedule(applyQueueName, []lease{{seq: p.seq}}, 15*backoff(len(p.eventsOf(eventJobIssued)), 4*time.Minute))
+	}
+	_, err = r.store.decideFrom(p, 0, func(d *decision) error {
+		if d.State == stateApplied && receipt.tookEffect() || string(d.State) == receipt.Status {
+			return nil // a repeat
+		} else if !receipt.tookEffect() && !r.holds(d.proposal) {
+			return errLeaseLost
+		}
+		return d.add("writeback_"+receipt.Status, r.from.Name, eventPayload{Receipt: receipt.sealed(job, r.from.Name)})
+	})
+	r.report("result", job, started, receipt.Status, receipt.SafeErrorCode, err)
+	return map[string]bool{"ok": true}, err
+}

@@ -1,0 +1,243 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+const planeURLEnv = "SYNAPSOR_CONTROL_PLANE_URL"
+
+// remoteRunner is a worker whose jobs come from a control plane. It has the write credential, and no ledger.
+type remoteRunner struct {
+	*worker
+	applier
+	plane         *url.URL
+	token, source string
+	database      *address
+}
+
+type remoteJob struct {
+	*writebackJob
+	record *shippedWork
+	flaw   error
+}
+
+// configureRunner reads the runner's variables. cfg may be empty.
+func configureRunner(w *worker, cfg *config) (r *remoteRunner, err error) {
+	read := func(name string) string { return strings.TrimSpace(os.Getenv(name)) }
+	required := []string{planeURLEnv, "SYNAPSOR_RUNNER_TOKEN", "SYNAPSOR_SOURCE_ID"}
+	if unset := slices.DeleteFunc(required, func(name string) bool { return usableBinding(read(name)) }); len(unset) > 0 {
+		return nil, errSetup.saying("a runner needs %s", joinNames(unset)).advising("docs/teams.md lists its variables.")
+	}
+	r = &remoteRunner{worker: w, applier: applier{cfg: cfg, runner: w.runner}, token: read("SYNAPSOR_RUNNER_TOKEN"), source: read("SYNAPSOR_SOURCE_ID")}
+	if r.plane, err = url.Parse(read(planeURLEnv)); err != nil || r.plane.Host == "" || r.plane.Scheme != "https" && !(r.plane.Scheme == "http" && isLocalHost(r.plane.Hostname())) {
+		return nil, errSetup.saying("%s must be an https:// URL, or an http:// one on this machine", planeURLEnv).advising("For your own certificate authority, set SSL_CERT_FILE.")
+	}
+	r.database, err = cfg.writeAddress(r.source, read("SYNAPSOR_ENGINE"))
+	return r, err
+}
+
+// call tries again after a fault that may pass.
+func (r *remoteRunner) call(ctx context.Context, path string, request any, tries int) (reply jsonValue, err error) {
+	method, body := http.MethodGet, []byte(nil)
+	if request != nil {
+		method, body = http.MethodPost, marshal(request)
+	}
+	for try := 1; ; try++ {
+		header := http.Header{"Authorization": {"Bearer " + r.token}, "Content-Type": {"application/json"}}
+		answer := callEndpoint(ctx, method, r.plane.JoinPath("v1", path), header, body, 15*time.Second, 256<<20, io.ReadAll)
+		reply, _ = parseJSON(answer.output)
+		switch code := reply.get("error").text; {
+		case answer.err != nil:
+			err = errControlPlane.because("%v", answer.err)
+		case answer.status/100 == 2 && reply.get("ok").text == "true":
+			return reply, nil
+		case answer.status == http.StatusUnauthorized || answer.status == http.StatusForbidden:
+			return reply, errRunnerToken
+		case code == errLeaseLost.code:
+			return reply, errLeaseLost
+		default:
+			err = errControlPlane.because("HTTP %d %s", answer.status, map[bool]string{true: code}[isIdentifier(code) && !strings.Contains(code, r.token)])
+			if !slices.Contains([]int{408, 429, 500, 502, 503, 504}, answer.status) {
+				return reply, err
+			}
+		}
+		if try == tries || ctx.Err() != nil {
+			return reply, err
+		}
+		sleep(ctx, backoff(try, 8*time.Second)/4)
+	}
+}
+
+func (r *remoteRunner) callAbout(ctx context.Context, job *remoteJob, what string, request jsonValue, tries int) error {
+	if job.record != nil && what == "heartbeat" {
+		request.set("lease_attempt", toJSON(job.Lease.Attempt))
+	}
+	_, err := r.call(ctx, "writeback/jobs/"+url.PathEscape(job.WritebackJobID)+"/"+what, request, tries)
+	return err
+}
+
+func (r *remoteRunner) renew(ctx context.Context, job *remoteJob, term time.Duration) error {
+	return r.callAbout(ctx, job, "heartbeat", toJSON(map[string]int{"lease_seconds": int(term.Seconds())}), 3)
+}
+
+func (r *remoteRunner) run(ctx context.Context) error {
+	r.writers = &writerPool{size: r.connections}
+	defer r.applier.close()
+	about := map[string]any{"runner_id": r.worker.runner, "runner_version": productVersion, "engines": []string{r.database.engine}}
+	registration := toJSON(about)
+	for key, value := range map[string]any{"schema_version": registrationVersion, "registered_at": nowInstant(), "scope": map[string]any{"project_id": "local", "source_ids": []string{r.source}},
+		"capabilities": []string{"single_row_update", "version_conflict_guard", "idempotency_receipts"}} {
+		registration.set(key, toJSON(value))
+	}
+	about["source_ids"], about["status"] = []string{r.source}, "online"
+	// A runner may well start before its control plane does.
+	for _, err := r.call(ctx, "runner/register", registration, 3); r.polled("register", err != nil); _, err = r.call(ctx, "runner/register", registration, 3) {
+		if r.once || errors.Is(err, errRunnerToken) {
+			return err
+		}
+		r.warn("registration failed", err)
+		if sleep(ctx, r.poll); ctx.Err() != nil {
+			return nil
+		}
+	}
+	r.call(ctx, "runner/heartbeat", about, 1)
+	seen := map[string]bool{}
+	pump(ctx, r.worker, r.connections, feed[*remoteJob]{name: applyQueueName, handle: r.handle,
+		claim: func(ctx context.Context) (jobs []*remoteJob, more bool, err error) {
+			// A job that comes straight back is no reason to ask again without a pause.
+			jobs, err = r.claim(ctx)
+			more = slices.ContainsFunc(jobs, func(job *remoteJob) bool { return !seen[job.WritebackJobID] })
+			clear(seen)
+			for _, job := range jobs {
+				seen[job.WritebackJobID] = true
+			}
+			return jobs, more, err
+		},
+		giveBack: func(job *remoteJob) { r.renew(context.WithoutCancel(ctx), job, time.Second) },
+		extend: func(held []*remoteJob) error {
+			var renewals sync.WaitGroup
+			for _, job := range held {
+				renewals.Go(func() { r.renew(context.WithoutCancel(ctx), job, r.term) }) // one that fails is noticed before its commit
+			}
+			renewals.Wait()
+			_, err := r.call(context.WithoutCancel(ctx), "runner/heartbeat", about, 1)
+			return err
+		}})
+	return nil
+}
+
+func (r *remoteRunner) claim(ctx context.Context) (jobs []*remoteJob, err error) {
+	var claimed struct {
+		Records map[string]*shippedWork `json:"records"`
+	}
+	reply, err := r.call(ctx, "writeback/jobs/claim", map[string]any{"source_id": r.source, "limit": r.connections, "lease_seconds": int(r.term.Seconds())}, 3)
+	if err != nil {
+		return nil, err
+	} else if reply.without("jobs").decodeInto(&claimed) != nil {
+		return nil, errControlPlane.because("its records cannot be read")
+	}
+	for _, document := range reply.get("jobs").items {
+		id := cmp.Or(document.get("writeback_job_id").text, document.get("job_id").text)
+		job, flaw := parseJob(document)
+		if flaw != nil { // the reason could quote a value
+			job, flaw = &writebackJob{WritebackJobID: id}, errJobInvalid
+		}
+		jobs = append(jobs, &remoteJob{job, claimed.Records[id], flaw})
+	}
+	return jobs, nil
+}
+
+// change checks a job as far as this runner's config lets it. Given reviewers, it takes the control plane's word for nothing.
+func (r *remoteRunner) change(job *remoteJob) (change rowChange, err error) {
+	switch {
+	case job.flaw != nil:
+		return change, job.flaw
+	case job.RunnerScope.SourceID != r.source || job.Engine != r.database.engine:
+		return change, errConfigChanged.because("the job is for another source or engine")
+	case job.record == nil && r.cfg.Reviewers != nil:
+		return change, errNeedsSignature.because("the control plane sent no approval with the job")
+	case job.record == nil:
+		return r.cfg.trustedChange(job.writebackJob)
+	}
+	p, err := job.record.verified()
+	if err != nil {
+		return change, err
+	} else if err := checkIssued(p, job.writebackJob); err != nil && !errors.Is(err, errLeaseExpired) { // the heartbeat decides that
+		return change, err
+	} else if r.cfg.Capabilities == nil {
+		return p.Change.rowChange(job.record.Advance), nil
+	} else if _, err := r.cfg.checkApproved(p); err != nil {
+		return change, err
+	}
+	c, err := r.cfg.stillAllows(&p.Change)
+	if err = cmp.Or(err, r.cfg.checkInTime(&p.Change)); err != nil {
+		return change, err
+	} else if r.cfg.executorFor(c).Type != executorSQL {
+		return change, errConfigChanged.because("a handler applies %s", c.Name)
+	}
+	return p.Change.rowChange(c.advancesVersion()), nil
+}
+
+// handle reports verdicts and refusals. After a fault that may pass it reports nothing, and the job is offered again.
+func (r *remoteRunner) handle(ctx context.Context, job *remoteJob) {
+	started := time.Now()
+	change, refusal := r.change(job)
+	outcome, receipt := applyOutcome{}, (*executionReceipt)(nil)
+	if refusal != nil {
+		outcome = notApplied(job.ProposalID, refusal)
+		receipt = executionReceipt{Status: statusFailed, SafeErrorCode: outcome.fault.code}.sealed(job.writebackJob, r.worker.runner)
+	} else {
+		change.beforeCommit = func() error { return r.renew(ctx, job, r.term) }
+		outcome = r.writeSettled(ctx, change)
+		receipt = outcome.receipt
+	}
+	r.reportOutcome(job.writebackJob, started, outcome)
+	if receipt == nil || job.WritebackJobID == "" {
+		return
+	} else if err := r.callAbout(ctx, job, "result", toJSON(receipt.legacy()), 6); err != nil {
+		r.report("result", job.writebackJob, started, "not_reported", "", err)
+	}
+}
+
+// examineRunner is doctor for `start`.
+func (d *doctor) examineRunner(w *worker, cfg *config) {
+	d.Sources, d.Tools, d.Mode = []sourceState{}, []string{}, "runner"
+	defer func() { d.OK = d.failures == 0 }()
+	r, err := configureRunner(w, cfg)
+	if !d.expect("runner-variables", "they are set", err) {
+		return
+	}
+	reply, err := r.call(d.ctx, "writeback/runner/doctor", nil, 2)
+	if err == nil && cmp.Or(reply.get("source_id").text, r.source) != r.source {
+		err = errRunnerToken
+	}
+	d.expect("control-plane", "it accepts the token for "+r.source, err)
+	l, err := openLink(d.ctx, r.database, defaultTimeout, false)
+	version := ""
+	if err == nil {
+		version, _, err = l.whoami(d.ctx)
+		l.close()
+	}
+	if !d.expect("write-connectivity", r.database.engine+" "+version, err) {
+		return
+	}
+	d.transport("write-tls", r.database)
+	writer, schemas := &writer{at: r.database, timeout: defaultTimeout}, cfg.writtenSchemas(r.source)
+	for _, name := range cfg.proposing(func(c *capability) bool { return c.Source == r.source && cfg.executorFor(c).Type == executorSQL }) {
+		d.writable(writer, cfg.capability(name))
+	}
+	if schemas == nil {
+		schemas = []string{map[string]string{enginePostgres: "public", engineMySQL: r.database.database, engineSQLite: "main"}[r.database.engine]}
+	}
+	d.receipts("", writer, schemas)
+}

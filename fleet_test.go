@@ -1,0 +1,334 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"regexp"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+)
+
+// daemon starts a command, and stops it with SIGTERM when the test ends or the result is asked for.
+func (w *workspace) daemon(args ...string) (stop func() finished) {
+	command, wait := w.start(args...)
+	stop = sync.OnceValue(func() finished { command.Process.Signal(syscall.SIGTERM); return wait() })
+	w.Cleanup(func() { stop() })
+	return stop
+}
+
+func (w *workspace) becomes(id string, want proposalState) {
+	w.Helper()
+	eventually(w, id+" is "+string(want), func() bool { return w.state(id) == want })
+}
+
+func TestWorkerTakesOnlyWhatItMay(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.fee["approval"] = object{"mode": "policy", "policy": object{"max_count_per_day": 9, "columns": object{"fee": object{"maximum": 10}}}}
+		green, large, unsigned := w.propose("app.fee", "A", 7), w.propose("app.fee", "A", 500), w.approved("app.note", "B", "ROW-VALUE")
+		contains(w, w.fails(errCheckFailed, "WRITE_URL=", "worker", "--once").err, errNoCredential.code)
+		w.wantState(green, stateApproved)
+		log := w.ok("worker", "--once", "--runner", "w1").err
+		contains(w, log, `"runner_id":"w1","job_id":"wbj_`+green, `"table":"invoices","patch_columns":["fee"],"status":"applied"`, errUnsigned.code)
+		w.wantFees("7; 42; 99")
+		w.wantState(large, statePending)
+		w.wantState(unsigned, stateApproved)
+
+		w.approve(large)
+		log += w.ok("worker", "--once", "--allow-unsigned").err
+		w.wantState(unsigned, stateApplied)
+		w.wantState(large, stateConflict)
+		lacks(w, log, "ROW-VALUE", "acme", writerPassword)
+		w.ok("ledger", "verify")
+		w.fails(errUsage, "SYNAPSOR_DRY_RUN=true", "worker", "--once")
+	})
+}
+
+func TestWorkerRepeatsOnlyAnIdempotentHandler(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		executor := w.commandHandler(`[ -e seen ] || { touch seen; exit 9; }; ` + saysApplied)
+		w.env["NOTIFY"] = "sh " + w.save("notify.sh", `[ -e up ] || exit 1; cat >> notices; echo '{"status": "approved"}'`)
+		w.config["notify"] = object{"type": "command_handler", "command_env": "NOTIFY"}
+		id, waiting := w.approved("app.fee", "A", 0), w.propose("app.note", "B", "ROW-VALUE")
+		for i := range 3 {
+			w.fails(errCheckFailed, "worker", "--once", "--allow-unsigned")
+			w.save("up", fmt.Sprint(i))
+		}
+		equal(w, "calls", len(w.calls()), 1)
+		notices := w.load("notices")
+		equal(w, notices, strings.Count(notices, "\n"), 2)
+		contains(w, notices, `"needs_review:`+waiting, `"outcome_unknown:`+id)
+		lacks(w, notices, "ROW-VALUE", "acme")
+		w.wantState(waiting, statePending)
+
+		executor["idempotent"] = true
+		w.ok("worker", "--once", "--allow-unsigned")
+		w.wantState(id, stateApplied)
+		equal(w, "the same request", w.calls()[1], w.calls()[0])
+	}, "sqlite")
+}
+
+func TestWorkerKeepsItsLeaseAndFinishesOnASignal(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.commandHandler("while [ ! -e go ]; do sleep 0.05; done; " + saysApplied)
+		signed := make(chan string, 9)
+		hook := httptest.NewServer(http.HandlerFunc(func(_ http.ResponseWriter, in *http.Request) { signed <- in.Header.Get("Webhook-Signature") }))
+		defer hook.Close()
+		w.env["HOOK"], w.env["SECRET"] = hook.URL, "whsec_c2VjcmV0LXNlY3JldA=="
+		id, address := w.approved("app.fee", "A", 0), "127.0.0.1:"+freePort()
+		stop := w.daemon("worker", "--allow-unsigned", "--lease-seconds", "1", "--poll-ms", "20", "--metrics", address)
+		eventually(w, "the handler is called", func() bool { return len(w.calls()) == 1 })
+		due := func() string { return queryText(w, w.ledgerDB(), "SELECT due FROM leases WHERE queue = 'apply'") }
+		first := due()
+		eventually(w, "the lease is renewed", func() bool { return due() > first })
+		response, err := http.Get("http://" + address + "/healthz")
+		equal(w, "health", err == nil && response.StatusCode == 200, true)
+		time.AfterFunc(300*time.Millisecond, func() { os.WriteFile(w.path("go"), nil, 0o600) })
+		equal(w, "exit", stop().exit, 0)
+		w.wantState(id, stateApplied)
+
+		// A running worker follows its config.
+		w.daemon("worker", "--poll-ms", "20", "--metrics", address)
+		eventually(w, "it listens", func() bool { _, err := http.Get("http://" + address); return err == nil })
+		w.config["notify"] = object{"type": "http_handler", "url_env": "HOOK", "signing_secret_env": "SECRET"}
+		w.propose("app.note", "B", "x")
+		contains(w, <-signed, "v1,")
+		eventually(w, "it is counted", func() bool {
+			response, _ := http.Get("http://" + address + "/metrics")
+			metrics, _ := io.ReadAll(response.Body)
+			return strings.Contains(string(metrics), `countersign_jobs_total{queue="needs_review",status="notified"} 1`)
+		})
+	}, "sqlite")
+}
+
+func TestPromise6LostLeaseCannotCommit(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		id, store := w.approved("app.fee", "A", 0), w.store()
+		cfg, _ := loadConfig(w.path(defaultConfigPath))
+		variable := "WRITE_" + randomHex(6)
+		os.Setenv(variable, w.env["WRITE_URL"])
+		cfg.Sources["app"] = sourceConfig{Engine: w.family(), WriteURLEnv: variable}
+		claim := func(term time.Duration) []*leased {
+			claimed, err := store.claimProposals(applyQueueName, []int64{1}, term)
+			equal(w, "claiming", err, nil)
+			return claimed
+		}
+		old, current := claim(0)[0], claim(time.Hour)[0]
+		equal(w, "an old holder's release", store.reschedule(applyQueueName, []lease{old.lease}, 0), nil)
+		equal(w, "further claims", len(claim(time.Hour)), 0)
+		for _, c := range []struct {
+			held *leased
+			fees string
+		}{{old, "55; 42; 99"}, {current, "0; 42; 99"}} {
+			a := &applier{cfg: cfg, store: store, runner: "test", fence: c.held.number}
+			outcome := a.applyLoaded(w.Context(), c.held.proposal)
+			a.close()
+			equal(w, "refused", outcome.fault == errLeaseLost, c.held == old)
+			w.wantFees(c.fees)
+		}
+		w.wantState(id, stateApplied)
+	})
+}
+
+// plane starts a control plane, and returns the variables of a runner that has nothing else.
+func (w *workspace) plane(flags ...string) []string {
+	made := w.ok("control-plane", "token", "r1", "--json").json()
+	w.config["runners"] = []any{made.get("runner")}
+	url := strings.TrimSpace(<-w.session(append(list("WRITE_URL=", "READ_URL=", "control-plane", "serve"), flags...)...).lines)
+	return list("SYNAPSOR_LOCAL_STORE=/none", planeURLEnv+"="+url, "SYNAPSOR_RUNNER_TOKEN="+made.get("token").text, "SYNAPSOR_SOURCE_ID=app", "SYNAPSOR_ENGINE="+w.family())
+}
+
+func TestRunnerAppliesFromTheControlPlane(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addReviewers("dana:ops")
+		certificate, key := selfSignedCertificate()
+		runner := append(w.plane("--tls-cert", w.save("plane.crt", certificate), "--tls-key", w.save("plane.key", key)), "SSL_CERT_FILE="+w.path("plane.crt"))
+		with := func(args ...string) []string { return append(runner[:len(runner):len(runner)], args...) }
+		contains(w, w.ok(with("doctor")...).out, "accepts the token", "writable-target")
+		w.fails(errCheckFailed, with("SSL_CERT_FILE=/none", "doctor")...)
+		w.fails(errCheckFailed, with("SYNAPSOR_SOURCE_ID=other", "doctor")...)
+		w.fails(errRunnerToken, with("SYNAPSOR_RUNNER_TOKEN=wrong", "start", "--once")...)
+		w.fails(errRunnerToken, with("SYNAPSOR_SOURCE_ID=other", "SYNAPSOR_DATABASE_URL="+w.env["WRITE_URL"], "start", "--once")...)
+		w.fails(errUsage, "control-plane", "serve", "--listen", "0.0.0.0:0")
+
+		id, stale, waiting := w.propose("app.fee", "A", 0), w.propose("app.fee", "B", 1), w.propose("app.note", "A", "x")
+		w.ok(signAs("dana", id)...)
+		w.ok(signAs("dana", stale)...)
+		w.sql("UPDATE invoices SET fee = 2, updated_at = updated_at WHERE id = 'B'") // only the shipped record can show this
+		w.ok(with("start", "--once")...)
+		w.wantFees("0; 2; 99")
+		w.wantState(id, stateApplied)
+		w.wantState(stale, stateConflict)
+		w.wantState(waiting, statePending)
+
+		// This runner does not know the reviewer whom the control plane trusts.
+		other := w.propose("app.fee", "B", 3)
+		w.ok(signAs("dana", other)...)
+		stranger := w.ok("reviewers", "keygen", "dana", "--role", "ops", "--output", "other.key").json()
+		strict := mustParse(w, w.load(defaultConfigPath))
+		strict.set("reviewers", toJSON([]any{stranger}))
+		contains(w, w.fails(errCheckFailed, with("start", "--once", "--config", w.save("strict.json", text(strict)))...).err, errBadSignature.code)
+		w.wantFees("0; 2; 99")
+		w.wantState(other, stateIssued)
+		w.ok("ledger", "verify")
+
+		delete(w.config, "runners")
+		w.fails(errRunnerToken, with("start", "--once")...)
+	})
+}
+
+func TestControlPlaneFencesAndSurvivesALostResult(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		runner, id := w.plane("--allow-unsigned"), w.approved("app.fee", "A", 0)
+		_, base, _ := strings.Cut(runner[1], "=")
+		_, token, _ := strings.Cut(runner[2], "=")
+		call := func(status int, path string, body object) jsonValue {
+			request, _ := http.NewRequest(http.MethodPost, base+"/v1/writeback/jobs/"+path, strings.NewReader(string(marshal(body))))
+			request.Header.Set("Authorization", "Bearer "+token)
+			response, err := http.DefaultClient.Do(request)
+			equal(w, path, err, nil)
+			answer, _ := io.ReadAll(response.Body)
+			equal(w, path+string(answer), response.StatusCode, status)
+			return mustParse(w, string(answer))
+		}
+		claim := func(seconds int) []jsonValue {
+			return call(200, "claim", object{"source_id": "app", "limit": 5, "lease_seconds": seconds}).get("jobs").items
+		}
+		call(401, "claim", object{"source_id": "other"})
+		call(400, "claim", object{"limit": "many"})
+		call(404, "wbj_"+id+"/heartbeat", object{})
+		job := claim(3600)[0]
+		equal(w, "while it is leased", len(claim(3600)), 0)
+		w.ok("apply", "--job", w.save("job.json", text(job)), "--store", "none.db", "--trust-job") // and its result is lost
+		call(200, "wbj_"+id+"/heartbeat", object{"lease_seconds": 1, "lease_attempt": 1})
+		eventually(w, "it is offered again", func() bool { return len(claim(1)) == 1 })
+		call(409, "wbj_"+id+"/heartbeat", object{"lease_attempt": 1})
+		w.daemon(append(runner, "start", "--poll-ms", "50")...)
+		w.becomes(id, stateApplied)
+		contains(w, w.ok("replay", id, "--json").out, statusAlreadyApplied)
+		call(409, "wbj_"+id+"/result", object{"protocol_version": "1.0", "job_id": "wbj_" + id, "runner_id": "r", "status": "conflict", "completed_at": nowInstant()})
+	}, "sqlite")
+}
+
+func TestRunnerTakesBothShapesFromAnyControlPlane(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		modern := w.ok("proposals", "writeback-job", w.approved("app.fee", "A", 0)).json()
+		legacy := func(id, column string) object {
+			return object{"protocol_version": "1.0", "job_id": id, "proposal_id": id, "approval_id": "a", "source_id": "app", "engine": w.family(),
+				"target":          object{"schema": w.schema, "table": "invoices", "primary_key": object{"column": "id", "value": "B"}, "tenant_guard": object{"column": "tenant_id", "value": "acme"}},
+				"allowed_columns": list(column), "patch": object{column: 5}, "conflict_guard": object{"kind": "version_column", "column": "updated_at", "expected_value": "2026-06-20T14:31:08Z"},
+				"idempotency_key": id, "lease_expires_at": nowInstant()}
+		}
+		var claims atomic.Int32
+		results := make(chan string, 9)
+		plane := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, in *http.Request) {
+			body, _ := io.ReadAll(in.Body)
+			request, reply := mustParse(w, string(body)), object{"ok": true}
+			switch path := in.URL.Path; {
+			case strings.HasSuffix(path, "/register"):
+				equal(w, "registration", len(checkSchema("runner-registration.v1", &request)), 0)
+			case strings.HasSuffix(path, "/claim") && claims.Add(1) == 1:
+				out.WriteHeader(http.StatusServiceUnavailable)
+			case strings.HasSuffix(path, "/claim") && claims.Load() == 2:
+				reply["jobs"] = []any{modern, legacy("old", "fee"), legacy("outside", "memo"), object{"job_id": "broken"}}
+			case strings.HasSuffix(path, "/result"):
+				results <- fmt.Sprintln(request.get("job_id").text, request.get("status").text, request.get("error_code").text)
+			}
+			out.Write(marshal(reply))
+		}))
+		defer plane.Close()
+		w.fails(errCheckFailed, planeURLEnv+"="+plane.URL, "SYNAPSOR_RUNNER_TOKEN=t", "SYNAPSOR_SOURCE_ID=app", "start", "--once")
+		equal(w, "results", len(results), 4)
+		contains(w, <-results+<-results+<-results+<-results, modern.get("writeback_job_id").text+" applied", "old applied", "outside failed CONFIG_MISMATCH", "broken failed JOB_INVALID")
+		w.wantFees("0; 5; 99")
+	}, "postgres", "mysql")
+}
+
+func TestStoreCopyKeepsEveryChain(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.applies(w.approved("app.note", "A", "é \"\\u0000\" 😀\n"), statusApplied)
+		pending := w.propose("app.fee", "B", 0)
+		before, counts := w.ok("ledger", "verify").out, w.counts()
+		w.shareLedger("pgbouncer")
+		w.fails(errNoStore, "store", "stats")
+		w.ok("store", "copy", "--store", defaultStorePath, "--to", "env:LEDGER_URL")
+		equal(w, "the copy", w.ok("ledger", "verify").out+w.counts(), before+counts)
+		w.fails(errFile, "store", "copy", "--store", defaultStorePath, "--to", "env:LEDGER_URL")
+		equal(w, "a repeat", w.propose("app.fee", "B", 0), pending)
+		w.approved("app.fee", "B", 1)
+		w.ok("worker", "--once", "--allow-unsigned")
+		w.wantFees("55; 1; 99")
+		w.ok("store", "backup", "back.db")
+		equal(w, "the backup", w.ok("ledger", "verify", "--store", "back.db").out, w.ok("ledger", "verify").out)
+		for _, pasted := range list(w.env["LEDGER_URL"], "env:"+w.env["LEDGER_URL"]) {
+			lacks(w, w.fails(errUsage, "mcp", "serve", "--store", pasted).err, writerPassword)
+		}
+	}, fileLedger)
+}
+
+func TestSharedLedgerMigratesOnceAndItsDigestHolds(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.paths()
+		var starters sync.WaitGroup
+		for range 8 {
+			starters.Go(func() { equal(w, "init", w.run("store", "init").err, "") })
+		}
+		starters.Wait()
+		slow, quick, store := w.propose("app.fee", "A", 0), w.propose("app.fee", "B", 0), w.store()
+
+		// One decision has its event's number and no commit, while a later one is done: there is no global lock.
+		var verified func() finished
+		_, err := store.decide(slow, func(d *decision) error {
+			d.add(eventRejected, "dana", eventPayload{})
+			err := store.saveDecisions(d.tx, []*decision{d})
+			w.approve(quick)
+			_, verified = w.start("ledger", "verify", "--json")
+			time.Sleep(500 * time.Millisecond)
+			d.loaded = len(d.Events)
+			return err
+		})
+		equal(w, "the slow decision", err, nil)
+		w.ok("ledger", "verify", "--digest", verified().json().get("digest").text)
+		w.editLedger("UPDATE countersign_format SET format = 99")
+		w.fails(errStoreFormat, "mcp", "serve")
+	}, sharedLedger)
+}
+
+func TestPromise1DocumentedGrantsKeepHostsFromDeciding(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.ok("store", "init")
+		manual, _ := os.ReadFile("docs/teams.md")
+		host, reviewer := "h_"+randomHex(6), "r_"+randomHex(6)
+		grants := regexp.MustCompile("(?s)```sql(.*?)```").FindStringSubmatch(string(manual))[1]
+		w.shared.sql(strings.NewReplacer("mcp_host", host, "reviewer", reviewer).Replace("CREATE USER mcp_host PASSWORD 'p'; CREATE USER reviewer PASSWORD 'p';" + grants))
+		defer w.shared.sql(fmt.Sprintf("DROP OWNED BY %s, %s; DROP ROLE %[1]s, %[2]s", host, reviewer))
+		owner := w.env["LEDGER_URL"]
+		become := func(role string) {
+			w.env["LEDGER_URL"] = strings.Replace(owner, writerName+":"+writerPassword, role+":p", 1)
+		}
+
+		become(host)
+		s := w.serve()
+		id := s.call("app.fee", object{"id": "A", "value": 0}).get("proposal_id").text
+		equal(w, "a repeat", s.call("app.fee", object{"id": "A", "value": 0}).get("proposal_id").text, id)
+		s.resource(replayURI + id)
+		w.fails(errStore, "proposals", "approve", id, "--actor", "dana", "--yes")
+		const event = "INSERT INTO events (proposal, kind, actor, payload, created_at, hash, usage_key) SELECT seq, '%s', '', '', '', %s, '%s' FROM proposals"
+		for _, statement := range list("UPDATE proposals SET state = 'approved'", "DELETE FROM events", "UPDATE evidence SET data = ''",
+			fmt.Sprintf(event, eventApproved, "head", ""), fmt.Sprintf(event, eventCreated, "head", "key"), fmt.Sprintf(event, eventCreated, "'x'", "")) {
+			contains(w, fmt.Sprint(execute(w.ledgerDB(), statement)), "lacks a grant")
+		}
+		become(reviewer)
+		w.approve(id)
+		w.ok("worker", "--once", "--allow-unsigned")
+		w.wantState(id, stateApplied)
+		w.ok("ledger", "verify")
+		contains(w, fmt.Sprint(execute(w.ledgerDB(), "DELETE FROM events")), "lacks a grant")
+	}, sharedLedger)
+}

@@ -1,0 +1,91 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+)
+
+// copiedTables gives each table's columns, its key first. Leases are not part of the record.
+var copiedTables = []struct {
+	name, columns string
+	start         any
+	numbers       []string
+}{
+	{"evidence", evidenceColumns, "", []string{"row_count"}},
+	{"proposals", "seq, id, state, head, mode, tenant_id, action, object_id, evidence_id, repeat_key, expires_at, created_at, updated_at, change_set", int64(math.MinInt64), []string{"seq"}},
+	{"events", "id, proposal, kind, actor, payload, created_at, hash, usage_key", int64(math.MinInt64), []string{"id", "proposal"}},
+}
+
+// copyTo copies one snapshot into an empty ledger, in one transaction, and then verifies the copy.
+func (l *ledger) copyTo(ctx context.Context, path string) (report ledgerReport, err error) {
+	to, err := createLedger(path)
+	if err != nil {
+		return report, err
+	}
+	defer to.close()
+	var hashes []string
+	err = l.read(func(from querier) error {
+		return to.write(true, func(into querier) (err error) {
+			if to.shared() {
+				err = execute(into, "LOCK evidence, proposals, events IN EXCLUSIVE MODE")
+			}
+			var evidence, events int
+			if err == nil {
+				err = selectInto(into, sqlCountRecords, &evidence, new(string), &events)
+			}
+			if err != nil {
+				return err
+			} else if evidence+events > 0 {
+				return errFile.saying("%s is not empty, so nothing was copied", path).advising("Name a new file, or a new database.")
+			} else if err := to.copyRows(ctx, from, into); err != nil {
+				return err
+			} else if hashes, err = selectValues[string](from, sqlSelectAllHashes, int64(math.MaxInt64)); err != nil || !to.shared() {
+				return err
+			}
+			return execute(into, sqlRestartSerials)
+		})
+	})
+	if err == nil {
+		report, err = to.verify(new(digestOf(hashes)), func(*proposal) []string { return nil })
+	}
+	if err == nil && !report.OK {
+		err = errTampered.saying("the ledger was copied, and does not verify").because("%s", report.Problems[0]).advising("Run `countersign ledger verify` on the original.")
+	}
+	return report, err
+}
+
+func (l *ledger) copyRows(ctx context.Context, from, into querier) error {
+	for _, table := range copiedTables {
+		columns := strings.Split(table.columns, ", ")
+		values := make([]string, len(columns))
+		for i, column := range columns {
+			if values[i] = fmt.Sprint("value ->> ", i); slices.Contains(table.numbers, column) {
+				values[i] = "CAST(" + values[i] + " AS BIGINT)"
+			}
+		}
+		scan := func(row *[]any) (fields []any) {
+			*row = make([]any, len(columns))
+			for i := range *row {
+				fields = append(fields, &(*row)[i])
+			}
+			return fields
+		}
+		page := fmt.Sprintf("SELECT %s FROM %s WHERE %s > ? ORDER BY %[3]s LIMIT 200", table.columns, table.name, columns[0])
+		insert := l.sql(fmt.Sprintf("INSERT INTO %s (%s) SELECT %s FROM {rows}", table.name, table.columns, joinNames(values)))
+		rows, err := selectRows(from, scan, page, table.start)
+		for ; len(rows) > 0; rows, err = selectRows(from, scan, page, rows[len(rows)-1][0]) {
+			if ctx.Err() != nil {
+				return errInterrupted
+			} else if err := execute(into, insert, jsonRows(rows)); err != nil {
+				return err
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,60 @@
+package main
+
+import (
+	"time"
+)
+
+// A queue is the proposals in certain states. A lease keeps others off one of them until it
+// is due, by the ledger's clock. Its number grows with each claim, which fences off an earlier holder.
+
+const applyQueueName = "apply"
+
+type lease struct {
+	seq, number int64
+}
+
+// candidate is a proposal that nobody holds.
+type candidate struct {
+	seq  int64
+	head string
+}
+
+// unclaimed lists a page of the queue's proposals that belong to one of the capabilities.
+func (l *ledger) unclaimed(q string, state proposalState, capabilities []string, after int64, limit int) ([]candidate, error) {
+	return selectRows(l.db, func(c *candidate) []any { return []any{&c.seq, &c.head} }, l.sql(sqlUnclaimed), string(state), after, jsonColumn(capabilities), nowInstant(), q, int64(limit))
+}
+
+// claim leases those of the proposals that nobody has leased meanwhile.
+func (l *ledger) claim(q string, seqs []int64, term time.Duration) (leases []lease, err error) {
+	err = l.writeStatement(false, func(tx querier) error {
+		leases, err = selectRows(tx, func(l *lease) []any { return []any{&l.seq, &l.number} }, l.sql(sqlClaim), q, term.Milliseconds(), jsonColumn(seqs))
+		return err
+	})
+	return leases, err
+}
+
+// reschedule makes leases due after a term: a heartbeat, a backoff or, with none, a release.
+// The number 0 stands for whichever lease is the latest.
+func (l *ledger) reschedule(q string, leases []lease, term time.Duration) error {
+	rows := make([][]int64, len(leases))
+	for i, held := range leases {
+		rows[i] = []int64{held.seq, held.number}
+	}
+	return l.writeStatement(false, func(tx querier) error {
+		return execute(tx, l.sql(sqlReschedule), term.Milliseconds(), jsonRows(rows), q)
+	})
+}
+
+// forgetLeases removes those of proposals that are in none of the states.
+func (l *ledger) forgetLeases(q string, states []proposalState) error {
+	return l.writeStatement(false, func(tx querier) error { return execute(tx, l.sql(sqlForgetLeases), q, jsonColumn(states)) })
+}
+
+// proposalsAt loads many proposals in three queries. One that does not verify has a flaw.
+func (l *ledger) proposalsAt(seqs []int64) (loaded []*proposal, err error) {
+	err = l.read(func(tx querier) error {
+		loaded, err = l.selectWhole(tx, sqlProposalsAt, jsonColumn(seqs))
+		return err
+	})
+	return loaded, err
+}
