@@ -111,13 +111,17 @@ COMMIT;
 
 // Each round drains a queue of approved proposals with one worker, and then runs pgbench with as many connections.
 func BenchmarkWorkerBesidePgbench(b *testing.B) {
-	const rows, connections = 8000, 8
+	const rows = 8000
 	pgbench, err := findProgram("/usr/lib/postgresql/*/bin/pgbench", "pgbench")
 	if err != nil {
 		b.Skip(err)
 	}
-	for _, ledger := range list("postgres", "sqlite") {
-		b.Run("ledger="+ledger, func(b *testing.B) {
+	for _, c := range []struct {
+		ledger      string
+		connections int
+	}{{"postgres", 8}, {"postgres", 32}, {"sqlite", 8}, {"sqlite", 32}} {
+		b.Run(fmt.Sprint(c.ledger, "/", c.connections), func(b *testing.B) {
+			ledger, connections := c.ledger, c.connections
 			var ours, theirs, ratios []float64
 			for b.Loop() {
 				w := newWorkspace(b, "postgres")

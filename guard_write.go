@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"database/sql/driver"
 	"errors"
@@ -91,8 +92,13 @@ func (w *writer) apply(ctx context.Context, change rowChange) (receipt execution
 			}
 			w.link.recent = map[[2]string]*table{}
 		}
-		tx := &rowWrite{link: w.link, writeDialect: writeDialects[w.at.engine], rowChange: change}
-		if err = tx.run(ctx); err != nil {
+		tx, remembered := &rowWrite{link: w.link, writeDialect: writeDialects[w.at.engine], rowChange: change}, len(w.link.recent) > 0
+		if err = tx.run(ctx); tx.rolledBack && isAny(err, errVersionConflict) {
+			// Conflicts are common, so the connection is kept, and only what it remembers is dropped.
+			if clear(w.link.recent); !remembered {
+				return tx.receipt, err
+			}
+		} else if err != nil {
 			w.close()
 		}
 		// A used connection may be dead, or remember a table as it no longer is, so only a new one's "no" counts.
@@ -108,10 +114,10 @@ type rowWrite struct {
 	*link
 	writeDialect
 	rowChange
-	plan       *rowPlan
-	scope      []scalar
-	receipt    executionReceipt
-	committing bool
+	plan                   *rowPlan
+	scope                  []scalar
+	receipt                executionReceipt
+	committing, rolledBack bool
 }
 
 // run alone owns the transaction. It stops at the first error, since after some
@@ -138,10 +144,9 @@ func (w *rowWrite) run(ctx context.Context) error {
 			return w.commit(context.WithoutCancel(ctx))
 		}
 	}
-	if _, lost := w.exec(context.WithoutCancel(ctx), "ROLLBACK"); lost != nil && err == nil {
-		return lost
-	}
-	return err
+	_, lost := w.exec(context.WithoutCancel(ctx), "ROLLBACK")
+	w.rolledBack = lost == nil
+	return cmp.Or(err, lost)
 }
 
 // checkingSQLiteKeys lets a dry run see a broken deferred foreign key, which SQLite checks only at COMMIT.

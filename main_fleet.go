@@ -7,6 +7,7 @@ import (
 	"errors"
 	"net"
 	"os"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"time"
@@ -30,6 +31,7 @@ func (inv *invocation) worker(usualPoll int) (*worker, error) {
 	} else if dryRun, unclear := strconv.ParseBool(cmp.Or(os.Getenv("SYNAPSOR_DRY_RUN"), "false")); (dryRun || unclear != nil) && inv.command.risk == writesToSource {
 		return nil, errUsage.saying("SYNAPSOR_DRY_RUN is set, and a worker has no dry run").advising("Unset it, or use `countersign apply ID --dry-run`.")
 	}
+	debug.SetGCPercent(400) // the heap is a few megabytes, and all but that is garbage
 	w := newWorker(workerOptions{inv.runner(), connections, time.Duration(poll) * time.Millisecond, time.Duration(seconds) * time.Second, inv.has("once")}, os.Stderr)
 	if inv.has("metrics") {
 		listener, err := listen(inv.value("metrics"))

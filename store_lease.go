@@ -21,7 +21,7 @@ type candidate struct {
 
 // unclaimed lists a page of the queue's proposals that belong to one of the capabilities.
 func (l *ledger) unclaimed(q string, state proposalState, capabilities []string, after int64, limit int) ([]candidate, error) {
-	return selectRows(l.db, func(c *candidate) []any { return []any{&c.seq, &c.head} }, l.sql(sqlUnclaimed), string(state), after, jsonColumn(capabilities), nowInstant(), q, int64(limit))
+	return selectRows(l.db, func(c *candidate) []any { return []any{&c.seq, &c.head} }, l.sql(sqlUnclaimed), string(state), after, string(state), jsonColumn(capabilities), nowInstant(), q, int64(limit))
 }
 
 // claim leases those of the proposals that nobody has leased meanwhile.

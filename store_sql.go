@@ -5,6 +5,7 @@ import "strings"
 // migrations[n] takes a store from format n to n+1. A released entry never changes.
 // Times are UTC text of fixed width. {serial} is the engine's self-numbering key,
 // {now} its clock in milliseconds, and {rows} a table of one column, value, made from a JSON list.
+// {in} and {end} spell IN so that each value is looked up by its key.
 var migrations = []string{`
 CREATE TABLE evidence (
 	id          TEXT PRIMARY KEY,
@@ -74,8 +75,8 @@ const (
 	sqlSelectEvents = `SELECT proposal, id, kind, actor, payload, created_at, hash, usage_key FROM events
 		WHERE proposal` + amongNumbers + ` ORDER BY proposal, id`
 	sqlSelectCited = `SELECT ` + evidenceColumns + ` FROM evidence WHERE id` + amongTexts
-	amongNumbers   = ` IN (SELECT CAST(value ->> 0 AS BIGINT) FROM {rows})`
-	amongTexts     = ` IN (SELECT value ->> 0 FROM {rows})`
+	amongNumbers   = ` {in}(SELECT CAST(value ->> 0 AS BIGINT) FROM {rows}){end}`
+	amongTexts     = ` {in}(SELECT value ->> 0 FROM {rows}){end}`
 	sqlLastUsage   = `SELECT payload FROM events WHERE usage_key = ? AND usage_key <> '' ORDER BY id DESC LIMIT 1`
 	// Only a proposal that awaits review can be repeated.
 	sqlUpdateProposal = `UPDATE proposals SET state = value ->> 2, head = value ->> 3, updated_at = value ->> 4,
@@ -86,8 +87,10 @@ const (
 	sqlAppendEvents = `INSERT INTO events (proposal, kind, actor, payload, created_at, hash, usage_key)
 		SELECT CAST(value ->> 0 AS BIGINT), value ->> 1, value ->> 2, value ->> 3, value ->> 4, value ->> 5, value ->> 6 FROM {rows} RETURNING id, hash`
 
-	sqlUnclaimed = `SELECT seq, head FROM proposals WHERE state = ? AND seq > ? AND mode = 'review_required' AND action` + amongTexts + ` AND NOT ` + isExpired + `
-		AND coalesce((SELECT due FROM leases WHERE queue = ? AND proposal = seq), 0) <= {now} ORDER BY seq LIMIT ?`
+	// The range and the coalesce leave a planner one way to do this: a walk along proposals_by_state.
+	sqlUnclaimed = `SELECT seq, head FROM proposals WHERE (state, seq) > (?, ?) AND state <= ? AND mode = 'review_required'
+		AND coalesce(action` + amongTexts + `, false) AND NOT ` + isExpired + `
+		AND coalesce((SELECT due FROM leases WHERE queue = ? AND proposal = seq), 0) <= {now} ORDER BY state, seq LIMIT ?`
 	sqlClaim = `INSERT INTO leases SELECT ?, CAST(value ->> 0 AS BIGINT), 1, {now} + ? FROM {rows} WHERE true
 		ON CONFLICT (proposal, queue) DO UPDATE SET number = leases.number + 1, due = excluded.due WHERE leases.due <= {now} RETURNING proposal, number`
 	sqlReschedule   = `UPDATE leases SET due = {now} + ? FROM {rows} WHERE queue = ? AND proposal = CAST(value ->> 0 AS BIGINT) AND CAST(value ->> 1 AS BIGINT) IN (0, number)`

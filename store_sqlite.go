@@ -25,7 +25,7 @@ const (
 var sqliteLedger = ledgerDialect{
 	beginWrite: "BEGIN IMMEDIATE", beginRead: "BEGIN", eraseFreed: "PRAGMA secure_delete = ON; ",
 	size:  "SELECT page_count * page_size, freelist_count * page_size FROM pragma_page_count, pragma_page_size, pragma_freelist_count",
-	words: strings.NewReplacer("{serial}", "INTEGER PRIMARY KEY", "{rows}", "json_each(?)", "{now}", "CAST(unixepoch('subsec') * 1000 AS INTEGER)"),
+	words: strings.NewReplacer("{serial}", "INTEGER PRIMARY KEY", "{in}", "IN ", "{end}", "", "{rows}", "json_each(?)", "{now}", "CAST(unixepoch('subsec') * 1000 AS INTEGER)"),
 }
 
 type sqliteConnector string
