@@ -3,8 +3,8 @@ package main
 import (
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"os/exec"
-	"regexp"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -96,7 +96,7 @@ func TestPromise6FleetSurvivesKillsAndRestarts(t *testing.T) {
 	t.Logf("%d applied, %d in conflict, %d workers killed", count("= 'applied'"), count("= 'conflict'"), kills)
 }
 
-// guardedTransaction is what a worker sends for one change, less the two timeouts that it sets.
+// guardedTransaction is what a worker sends for one change. pgbench gets the two timeouts with its connection.
 const guardedTransaction = `\set id :client_id * :each + :done
 \set done :done + 1
 BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE;
@@ -109,9 +109,9 @@ SELECT id, tenant_id, n, version FROM counters WHERE id = :id AND tenant_id = 'a
 COMMIT;
 `
 
-// Each round drains a queue of approved proposals with one worker, and then runs pgbench with as many connections.
+// Each round drains a queue of approved proposals with one worker, and then runs pgbench with as many connections. Both are timed as whole processes.
 func BenchmarkWorkerBesidePgbench(b *testing.B) {
-	const rows = 8000
+	const rows = 16000
 	pgbench, err := findProgram("/usr/lib/postgresql/*/bin/pgbench", "pgbench")
 	if err != nil {
 		b.Skip(err)
@@ -130,16 +130,19 @@ func BenchmarkWorkerBesidePgbench(b *testing.B) {
 				}
 				w.proposeMany(4, rows, rows, new(atomic.Int64))()
 				w.ok("worker", "--once", "--no-apply")
-				started := time.Now()
-				w.ok("worker", "--once", "--concurrency", fmt.Sprint(connections))
+				worker, started := w.command("worker", "--once", "--concurrency", fmt.Sprint(connections)), time.Now()
+				worker.Stderr, _ = os.Create(w.path("worker.log"))
+				equal(b, "the worker", worker.Run(), nil)
 				rate := rows / time.Since(started).Seconds()
 				w.wantRows("SELECT sum(version) FROM counters", fmt.Sprint(rows))
 
-				output, err := exec.Command(pgbench, "-n", "-M", "prepared", "-j", "2", "-c", fmt.Sprint(connections), "-t", fmt.Sprint(rows/connections),
-					"-D", "done=0", "-D", fmt.Sprint("each=", rows/connections), "-f", w.save("guarded.sql", guardedTransaction), w.env["WRITE_URL"]+"?sslmode=disable").CombinedOutput()
+				peer := exec.Command(pgbench, "-n", "-M", "prepared", "-j", "2", "-c", fmt.Sprint(connections), "-t", fmt.Sprint(rows/connections),
+					"-D", "done=0", "-D", fmt.Sprint("each=", rows/connections), "-f", w.save("guarded.sql", guardedTransaction), w.env["WRITE_URL"])
+				peer.Env, started = append(os.Environ(), "PGOPTIONS=-c statement_timeout=20000 -c idle_in_transaction_session_timeout=60000"), time.Now()
+				output, err := peer.CombinedOutput()
+				tps := rows / time.Since(started).Seconds()
 				equal(b, string(output), err, nil)
 				w.wantRows("SELECT sum(version) FROM counters", fmt.Sprint(2*rows))
-				tps, _ := strconv.ParseFloat(regexp.MustCompile(`tps = ([\d.]+)`).FindStringSubmatch(string(output))[1], 64)
 				ours, theirs, ratios = append(ours, rate), append(theirs, tps), append(ratios, rate/tps)
 			}
 			b.ReportMetric(percentile(ours, 0.5), "applies/s")

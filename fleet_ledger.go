@@ -184,7 +184,7 @@ func (w *ledgerWorker) run(ctx context.Context) {
 	// Twice as many as there are connections, so that none is idle while an outcome is recorded.
 	start(applyQueueName, 2*w.connections, w.apply, func(*capability) bool { return !w.noApply }, stateApproved, stateUnknown)
 	start(noticeReview, 4, w.announce, func(*capability) bool { return w.notify != nil }, statePending)
-	start(noticeUnknown, 4, w.announce, func(*capability) bool { return w.notify != nil }, stateUnknown)
+	start(noticeUnknown, 4, w.announce, func(*capability) bool { return w.notify != nil }, stateUnknown, stateIssued)
 	if queues.Wait(); !w.once {
 		<-ctx.Done()
 	}
@@ -213,12 +213,13 @@ func (w *ledgerWorker) evaluate(_ context.Context, s *sweep, l *leased) {
 }
 
 func (w *ledgerWorker) apply(ctx context.Context, s *sweep, l *leased) {
-	started, a := time.Now(), w.applier
-	a.fence, a.retry = l.number, w.cfg.executorFor(w.cfg.capability(l.Change.Action)).Idempotent
+	started, a, executor := time.Now(), w.applier, w.cfg.executorFor(w.cfg.capability(l.Change.Action))
+	a.fence, a.retry = l.number, executor.Idempotent
 	if underWay(l.proposal) {
 		s.putOff(l, true, longestRest)
 	} else if err := w.reportOutcome(l.receiptJob(), started, a.applyLoaded(ctx, l.proposal)); err != nil {
-		s.putOff(l, asFault(err).retryable, longestRest)
+		needsOperator := isAny(err, errOutcomeUnknown) && executor.Type != executorSQL && !a.retry
+		s.putOff(l, asFault(err).retryable && !needsOperator, longestRest)
 		if isAny(err, errUnavailable) && !w.once {
 			time.Sleep(250 * time.Millisecond) // or an outage would be met by the whole queue at once
 		}
@@ -230,7 +231,9 @@ func (w *ledgerWorker) announce(ctx context.Context, s *sweep, l *leased) {
 	const settling = time.Minute
 	started, last := time.Now(), l.Events[len(l.Events)-1]
 	// Every apply passes through outcome_unknown, so only one that says so, or stays there, is news.
-	if s.name == noticeUnknown && l.eventsOf(eventUnknown) == nil && (underWay(l.proposal) || last.CreatedAt > formatInstant(started.Add(-settling))) {
+	// So is a job that expired while it was out, since it will not be offered again.
+	passing := last.Kind != eventUnknown && (underWay(l.proposal) || last.CreatedAt > formatInstant(started.Add(-settling)))
+	if l.State == stateUnknown && passing || l.State == stateIssued && w.cfg.checkInTime(&l.Change) == nil {
 		s.putOff(l, false, settling)
 		return
 	} else if s.name == noticeReview && w.evaluates(w.cfg.capability(l.Change.Action)) {
@@ -239,7 +242,7 @@ func (w *ledgerWorker) announce(ctx context.Context, s *sweep, l *leased) {
 			return
 		}
 	}
-	err := w.notify.notify(ctx, s.name, &l.Change)
+	err := w.notify.notify(ctx, s.name, &l.Change, len(l.eventsOf(eventNotApplied))+1)
 	if w.report(s.name, l.receiptJob(), started, map[bool]string{true: "notified", false: "not_notified"}[err == nil], "", err); err != nil {
 		s.putOff(l, true, longestRest)
 	} else {

@@ -41,7 +41,8 @@ type claimReply struct {
 
 type shippedWork struct {
 	portableRecord
-	Advance bool `json:"advance_version"`
+	Advance  bool           `json:"advance_version"`
+	Original portableRecord `json:"reverts,omitzero"`
 }
 
 func (c *controlPlane) routes() http.Handler {
@@ -164,7 +165,9 @@ func (r *planeRequest) claim() (any, error) {
 		}
 		for _, l := range claimed {
 			started := time.Now()
-			if job, record, err := r.issue(l, term); err != nil {
+			if wait := reissueIn(l.proposal); wait > 0 {
+				s.putOff(l, false, wait)
+			} else if job, record, err := r.issue(l, term); err != nil {
 				r.report("issue", &writebackJob{ProposalID: l.ID}, started, statusNotApplied, "", err)
 				s.putOff(l, asFault(err).retryable, longestRest)
 			} else {
@@ -184,6 +187,13 @@ func (r *planeRequest) issue(l *leased, term time.Duration) (job *writebackJob, 
 	if err != nil {
 		return nil, record, err
 	}
+	if record.Advance = c.advancesVersion(); l.Change.Evidence.Reverts != "" {
+		original, err := r.store.proposal(l.Change.Evidence.Reverts)
+		if err != nil {
+			return nil, record, err
+		}
+		record.Original = original.portable()
+	}
 	p, err := r.store.decideFrom(l.proposal, l.number, func(d *decision) (err error) {
 		job, err = r.cfg.addJob(d, "local", r.from.Name, term)
 		return err
@@ -191,7 +201,18 @@ func (r *planeRequest) issue(l *leased, term time.Duration) (job *writebackJob, 
 	if err != nil {
 		return nil, record, err
 	}
-	return job, shippedWork{p.portable(), c.advancesVersion()}, nil
+	record.portableRecord = p.portable()
+	return job, record, nil
+}
+
+// reissueIn backs off from a job that keeps coming back, since each issue is an event for good.
+func reissueIn(p *proposal) time.Duration {
+	issued := p.eventsOf(eventJobIssued)
+	if p.State != stateIssued || len(issued) < 2 {
+		return 0
+	}
+	last, _ := parseTimestamp(issued[len(issued)-1].CreatedAt)
+	return time.Until(last.Add(backoff(len(issued)-1, time.Hour)))
 }
 
 // job loads a job that this runner was given, and says whether it is still theirs.
@@ -216,15 +237,17 @@ func (r *planeRequest) heartbeat() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	p, held, err := r.job()
+	p, _, err := r.job()
 	if err != nil {
 		return nil, err
-	} else if !held {
-		return nil, errLeaseLost
-	} else if err := cmp.Or(r.cfg.checkInTime(&p.Change), r.store.reschedule(applyQueueName, []lease{{seq: p.seq}}, term)); err != nil {
-		return nil, err
 	}
-	return r.greet()
+	_, err = r.store.decide(p.ID, func(d *decision) error { // under the lock that taking a job back needs too
+		if !r.holds(d.proposal) {
+			return errLeaseLost
+		}
+		return cmp.Or(r.cfg.checkInTime(&d.Change), d.reschedule(applyQueueName, term))
+	})
+	return map[string]bool{"ok": true}, err
 }
 
 // result records a write whoever holds the lease now, and any other verdict only from its holder.
@@ -250,13 +273,18 @@ func (r *planeRequest) result() (any, error) {
 		receipt.SafeErrorCode = errVersionConflict.code
 	case held: // a runner's own trouble says nothing about the change, so the job is offered again later
 		r.report("result", job, started, statusNotApplied, "", errControlPlane.saying("the runner %s could not apply it", r.from.Name).because("%.64s", result.ErrorCode))
-		return map[string]bool{"ok": true}, r.store.reschedule(applyQueueName, []lease{{seq: p.seq}}, 15*backoff(len(p.eventsOf(eventJobIssued)), 4*time.Minute))
+		return map[string]bool{"ok": true}, r.store.reschedule(applyQueueName, []lease{{seq: p.seq}}, 0)
 	}
 	_, err = r.store.decideFrom(p, 0, func(d *decision) error {
 		if d.State == stateApplied && receipt.tookEffect() || string(d.State) == receipt.Status {
 			return nil // a repeat
 		} else if !receipt.tookEffect() && !r.holds(d.proposal) {
 			return errLeaseLost
+		} else if d.State == stateApproved { // it was taken back, and the runner was only slow
+			receipt = executionReceipt{Status: statusAlreadyApplied}
+		} else if d.allows("writeback_"+receipt.Status) != nil {
+			r.log.Error("a runner wrote a change after it was taken back", "proposal_id", d.ID, "runner", r.from.Name)
+			return d.add(eventLateWrite, r.from.Name, eventPayload{})
 		}
 		return d.add("writeback_"+receipt.Status, r.from.Name, eventPayload{Receipt: receipt.sealed(job, r.from.Name)})
 	})

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -23,6 +24,7 @@ type remoteRunner struct {
 	plane         *url.URL
 	token, source string
 	database      *address
+	reachable     atomic.Bool // the source, when it was last tried
 }
 
 type remoteJob struct {
@@ -140,6 +142,14 @@ func (r *remoteRunner) claim(ctx context.Context) (jobs []*remoteJob, err error)
 	var claimed struct {
 		Records map[string]*shippedWork `json:"records"`
 	}
+	if !r.reachable.Load() { // a job that is out cannot be rejected, so none is taken in vain
+		l, err := openLink(ctx, r.database, defaultTimeout, true)
+		if err != nil {
+			return nil, err
+		}
+		l.close()
+		r.reachable.Store(true)
+	}
 	reply, err := r.call(ctx, "writeback/jobs/claim", map[string]any{"source_id": r.source, "limit": r.connections, "lease_seconds": int(r.term.Seconds())}, 3)
 	if err != nil {
 		return nil, err
@@ -184,8 +194,10 @@ func (r *remoteRunner) change(job *remoteJob) (change rowChange, err error) {
 		return change, err
 	} else if r.cfg.executorFor(c).Type != executorSQL {
 		return change, errConfigChanged.because("a handler applies %s", c.Name)
+	} else if p.Change.Evidence.Reverts != "" {
+		err = r.cfg.checkRevert(func(string) (*proposal, error) { return job.record.Original.verified() }, c, &p.Change)
 	}
-	return p.Change.rowChange(c.advancesVersion()), nil
+	return p.Change.rowChange(c.advancesVersion()), err
 }
 
 // handle reports verdicts and refusals. After a fault that may pass it reports nothing, and the job is offered again.
@@ -199,7 +211,9 @@ func (r *remoteRunner) handle(ctx context.Context, job *remoteJob) {
 	} else {
 		change.beforeCommit = func() error { return r.renew(ctx, job, r.term) }
 		outcome = r.writeSettled(ctx, change)
-		receipt = outcome.receipt
+		if receipt = outcome.receipt; receipt == nil {
+			r.reachable.Store(false)
+		}
 	}
 	r.reportOutcome(job.writebackJob, started, outcome)
 	if receipt == nil || job.WritebackJobID == "" {

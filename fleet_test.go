@@ -67,10 +67,30 @@ func TestWorkerRepeatsOnlyAnIdempotentHandler(t *testing.T) {
 		lacks(w, notices, "ROW-VALUE", "acme")
 		w.wantState(waiting, statePending)
 
+		os.Remove(w.path("seen"))
+		w.ok("proposals", "resolve", id, "--outcome", "not_applied", "--reason", "checked", "--yes")
+		w.fails(errCheckFailed, "worker", "--once", "--allow-unsigned")
+		contains(w, w.load("notices"), id+`:2"`)
+
 		executor["idempotent"] = true
 		w.ok("worker", "--once", "--allow-unsigned")
 		w.wantState(id, stateApplied)
-		equal(w, "the same request", w.calls()[1], w.calls()[0])
+		equal(w, "the same request", w.calls()[2], w.calls()[1])
+	}, "sqlite")
+}
+
+func TestJobThatExpiresWhileOutIsAnnounced(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.env["NOTIFY"] = "sh " + w.save("notify.sh", "cat >> calls")
+		w.config["notify"] = object{"type": "command_handler", "command_env": "NOTIFY"}
+		id := w.approved("app.fee", "A", 0)
+		w.ok("proposals", "writeback-job", id)
+		w.ok("worker", "--once")
+		equal(w, "notices in time", len(w.calls()), 0)
+		w.fee["approval"] = object{"expires_after": "1s"}
+		time.Sleep(time.Second)
+		w.ok("worker", "--once")
+		contains(w, joinNames(w.calls()), "outcome_unknown:"+id)
 	}, "sqlite")
 }
 
@@ -146,7 +166,7 @@ func (w *workspace) plane(flags ...string) []string {
 
 func TestRunnerAppliesFromTheControlPlane(t *testing.T) {
 	onEngines(t, func(w *workspace) {
-		w.addReviewers("dana:ops")
+		w.addReviewers("dana:ops", "erin:ops")
 		certificate, key := selfSignedCertificate()
 		runner := append(w.plane("--tls-cert", w.save("plane.crt", certificate), "--tls-key", w.save("plane.key", key)), "SSL_CERT_FILE="+w.path("plane.crt"))
 		with := func(args ...string) []string { return append(runner[:len(runner):len(runner)], args...) }
@@ -167,6 +187,10 @@ func TestRunnerAppliesFromTheControlPlane(t *testing.T) {
 		w.wantState(stale, stateConflict)
 		w.wantState(waiting, statePending)
 
+		w.ok("revert", id, "--key", "erin.key")
+		w.ok(signAs("dana", "latest")...)
+		w.ok(with("start", "--once")...)
+
 		// This runner does not know the reviewer whom the control plane trusts.
 		other := w.propose("app.fee", "B", 3)
 		w.ok(signAs("dana", other)...)
@@ -174,7 +198,7 @@ func TestRunnerAppliesFromTheControlPlane(t *testing.T) {
 		strict := mustParse(w, w.load(defaultConfigPath))
 		strict.set("reviewers", toJSON([]any{stranger}))
 		contains(w, w.fails(errCheckFailed, with("start", "--once", "--config", w.save("strict.json", text(strict)))...).err, errBadSignature.code)
-		w.wantFees("0; 2; 99")
+		w.wantFees("55; 2; 99")
 		w.wantState(other, stateIssued)
 		w.ok("ledger", "verify")
 
@@ -205,14 +229,29 @@ func TestControlPlaneFencesAndSurvivesALostResult(t *testing.T) {
 		call(404, "wbj_"+id+"/heartbeat", object{})
 		job := claim(3600)[0]
 		equal(w, "while it is leased", len(claim(3600)), 0)
+		w.fails(errState, "proposals", "resolve", id, "--outcome", "not_applied", "--reason", "checked", "--yes")
 		w.ok("apply", "--job", w.save("job.json", text(job)), "--store", "none.db", "--trust-job") // and its result is lost
 		call(200, "wbj_"+id+"/heartbeat", object{"lease_seconds": 1, "lease_attempt": 1})
 		eventually(w, "it is offered again", func() bool { return len(claim(1)) == 1 })
 		call(409, "wbj_"+id+"/heartbeat", object{"lease_attempt": 1})
-		w.daemon(append(runner, "start", "--poll-ms", "50")...)
+		stop := w.daemon(append(runner, "start", "--poll-ms", "50")...)
 		w.becomes(id, stateApplied)
+		stop()
 		contains(w, w.ok("replay", id, "--json").out, statusAlreadyApplied)
-		call(409, "wbj_"+id+"/result", object{"protocol_version": "1.0", "job_id": "wbj_" + id, "runner_id": "r", "status": "conflict", "completed_at": nowInstant()})
+		report := func(answer int, id, status string) {
+			call(answer, "wbj_"+id+"/result", object{"protocol_version": "1.0", "job_id": "wbj_" + id, "runner_id": "r", "status": status, "completed_at": nowInstant()})
+		}
+		report(409, id, statusConflict)
+
+		late := w.approved("app.fee", "B", 0)
+		w.fails(errCheckFailed, append(runner, "WRITE_URL=sqlite://missing.db", "start", "--once")...)
+		w.wantState(late, stateApproved)
+		claim(3600)
+		report(200, late, statusFailed)
+		w.ok("proposals", "resolve", late, "--outcome", "not_applied", "--reason", "checked", "--yes")
+		w.ok("proposals", "reject", late, "--reason", "no", "--yes")
+		report(200, late, statusApplied)
+		contains(w, w.ok("replay", late).out, "wrote it after it was taken back")
 	}, "sqlite")
 }
 
@@ -225,6 +264,7 @@ func TestRunnerTakesBothShapesFromAnyControlPlane(t *testing.T) {
 				"allowed_columns": list(column), "patch": object{column: 5}, "conflict_guard": object{"kind": "version_column", "column": "updated_at", "expected_value": "2026-06-20T14:31:08Z"},
 				"idempotency_key": id, "lease_expires_at": nowInstant()}
 		}
+		w.note["patch"], w.note["args"] = object{"note": object{"fixed": "waived"}}, object{"id": object{"type": "string"}}
 		var claims atomic.Int32
 		results := make(chan string, 9)
 		plane := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, in *http.Request) {
@@ -236,7 +276,7 @@ func TestRunnerTakesBothShapesFromAnyControlPlane(t *testing.T) {
 			case strings.HasSuffix(path, "/claim") && claims.Add(1) == 1:
 				out.WriteHeader(http.StatusServiceUnavailable)
 			case strings.HasSuffix(path, "/claim") && claims.Load() == 2:
-				reply["jobs"] = []any{modern, legacy("old", "fee"), legacy("outside", "memo"), object{"job_id": "broken"}}
+				reply["jobs"] = []any{modern, legacy("old", "fee"), legacy("outside", "note"), object{"job_id": "broken"}}
 			case strings.HasSuffix(path, "/result"):
 				results <- fmt.Sprintln(request.get("job_id").text, request.get("status").text, request.get("error_code").text)
 			}
@@ -321,9 +361,10 @@ func TestPromise1DocumentedGrantsKeepHostsFromDeciding(t *testing.T) {
 		w.fails(errStore, "proposals", "approve", id, "--actor", "dana", "--yes")
 		const event = "INSERT INTO events (proposal, kind, actor, payload, created_at, hash, usage_key) SELECT seq, '%s', '', '', '', %s, '%s' FROM proposals"
 		for _, statement := range list("UPDATE proposals SET state = 'approved'", "DELETE FROM events", "UPDATE evidence SET data = ''",
-			fmt.Sprintf(event, eventApproved, "head", ""), fmt.Sprintf(event, eventCreated, "head", "key"), fmt.Sprintf(event, eventCreated, "'x'", "")) {
+			fmt.Sprintf(event, eventApproved, "head", ""), fmt.Sprintf(event, eventCreated, "head", "key")) {
 			contains(w, fmt.Sprint(execute(w.ledgerDB(), statement)), "lacks a grant")
 		}
+		equal(w, "a second first event is refused", execute(w.ledgerDB(), fmt.Sprintf(event, eventCreated, "head", "")) != nil, true)
 		become(reviewer)
 		w.approve(id)
 		w.ok("worker", "--once", "--allow-unsigned")

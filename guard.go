@@ -65,7 +65,7 @@ type link struct {
 	kill string
 	at   *address
 	// recent, where it is set, spares a run of applies from asking the catalog each time.
-	recent map[[2]string]*table
+	recent *sync.Map
 
 	cancelling sync.Mutex // held while a request to cancel is on its way to the server
 	closed     bool

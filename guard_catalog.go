@@ -63,15 +63,17 @@ func isTrue(cell string) bool { return cell == "true" || cell == "1" }
 
 // findTable returns nil when there is no such table.
 func (l *link) findTable(ctx context.Context, schema, name string) (*table, error) {
-	if t := l.recent[[2]string{schema, name}]; t != nil && time.Since(t.described) < time.Second {
-		return t, nil
+	if l.recent != nil {
+		if t, ok := l.recent.Load([2]string{schema, name}); ok && time.Since(t.(*table).described) < time.Second {
+			return t.(*table), nil
+		}
 	}
 	found, err := l.catalog(ctx, l, schema, name)
 	if err != nil || len(found.tables) == 0 || len(found.tables[0].columns) == 0 {
 		return nil, err
 	}
 	if l.recent != nil {
-		l.recent[[2]string{schema, name}] = found.tables[0]
+		l.recent.Store([2]string{schema, name}, found.tables[0])
 	}
 	return found.tables[0], nil
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -72,6 +73,7 @@ type writer struct {
 	at      *address
 	timeout time.Duration
 	link    *link
+	tables  *sync.Map // the link's recent, which the writers of one source share
 }
 
 func (w *writer) close() {
@@ -85,25 +87,25 @@ func (w *writer) close() {
 // errOutcomeUnknown, it is certain that this call wrote nothing.
 func (w *writer) apply(ctx context.Context, change rowChange) (receipt executionReceipt, err error) {
 	for attempt := 1; ; attempt++ {
-		reused := w.link != nil
+		reused, started := w.link != nil, time.Now()
 		if !reused {
 			if w.link, err = openLink(ctx, w.at, w.timeout, true); err != nil {
 				return receipt, err
 			}
-			w.link.recent = map[[2]string]*table{}
+			w.link.recent = w.tables
 		}
-		tx, remembered := &rowWrite{link: w.link, writeDialect: writeDialects[w.at.engine], rowChange: change}, len(w.link.recent) > 0
-		if err = tx.run(ctx); tx.rolledBack && isAny(err, errVersionConflict) {
-			// Conflicts are common, so the connection is kept, and only what it remembers is dropped.
-			if clear(w.link.recent); !remembered {
-				return tx.receipt, err
-			}
-		} else if err != nil {
-			w.close()
+		tx := &rowWrite{link: w.link, writeDialect: writeDialects[w.at.engine], rowChange: change}
+		if err = tx.run(ctx); err == nil {
+			return tx.receipt, nil
 		}
-		// A used connection may be dead, or remember a table as it no longer is, so only a new one's "no" counts.
+		// A remembered table may have changed, and a used connection may be dead, so a "no" from either is asked again.
 		// When rivals wait for one receipt and its writer rolls back, MySQL ends one of them as a deadlock.
-		if err == nil || tx.committing || !reused && !errors.Is(err, errDeadlock) || attempt == 3 {
+		doubtful := attempt == 1 && (errors.Is(err, errSchema) || tx.plan != nil && tx.plan.table.described.Before(started)) || errors.Is(err, errDeadlock)
+		if w.tables.Clear(); !tx.rolledBack || !errors.Is(err, errVersionConflict) { // conflicts are common, and harm no connection
+			w.close()
+			doubtful = doubtful || reused
+		}
+		if !doubtful || tx.committing || attempt == 3 {
 			return tx.receipt, err
 		}
 	}

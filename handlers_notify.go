@@ -1,12 +1,15 @@
 package main
 
-import "context"
+import (
+	"context"
+	"fmt"
+)
 
 const noticeReview, noticeUnknown = "needs_review", "outcome_unknown"
 
 // notify sends names and ids only. Of the reply it reads nothing but whether there was one.
-func (h *handler) notify(ctx context.Context, event string, change *changeSet) error {
-	id := event + ":" + change.ProposalID
+func (h *handler) notify(ctx context.Context, event string, change *changeSet, round int) error {
+	id := fmt.Sprint(event, ":", change.ProposalID, ":", round)
 	result := h.send(ctx, id, id, map[string]string{"schema_version": "countersign.notification.v1", "id": id, "event": event,
 		"proposal_id": change.ProposalID, "action": change.Action, "source_id": change.Source.SourceID, "created_at": change.CreatedAt})
 	refusal := errHandlerUnreachable.saying("the notification was not delivered")

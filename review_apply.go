@@ -41,9 +41,9 @@ func (a *applier) writersFor(source, engine string) (chan *writer, error) {
 		if err != nil {
 			return nil, err
 		}
-		idle := make(chan *writer, pool.size)
+		idle, tables := make(chan *writer, pool.size), new(sync.Map)
 		for len(idle) < pool.size && (len(idle) == 0 || engine != engineSQLite) { // SQLite has one writer at a time
-			idle <- &writer{at: at, timeout: timeoutOf(a.cfg.Sources[source].TimeoutMS)}
+			idle <- &writer{at: at, timeout: timeoutOf(a.cfg.Sources[source].TimeoutMS), tables: tables}
 		}
 		put(&pool.idle, source, idle)
 	}
@@ -184,7 +184,7 @@ func (a *applier) authorize(p *proposal) (*capability, []approver, error) {
 	}
 	c, err := a.cfg.stillAllows(&p.Change)
 	if err == nil && p.Change.Evidence.Reverts != "" {
-		err = a.cfg.checkRevert(a.store, c, &p.Change)
+		err = a.cfg.checkRevert(a.store.proposal, c, &p.Change)
 	}
 	return c, approvers, err
 }

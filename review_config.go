@@ -1,6 +1,7 @@
 package main
 
 import (
+	"reflect"
 	"slices"
 	"time"
 )
@@ -33,7 +34,7 @@ func (cfg *config) stillTargets(change *changeSet) (*capability, error) {
 	today := cfg.changeSet(c, change.proposer(), change.Source.PrimaryKey, change.Before, change.Patch)
 	key, _ := change.Source.PrimaryKey.split()
 	switch {
-	case !sameJSON(toJSON(today.Source), toJSON(change.Source)) || !slices.Equal(key, c.Target.PrimaryKey) || today.Scope.ObjectID != change.Scope.ObjectID:
+	case !reflect.DeepEqual(today.Source, change.Source) || !slices.Equal(key, c.Target.PrimaryKey) || today.Scope.ObjectID != change.Scope.ObjectID:
 		return nil, refuse("%s has another source, table or key", c.Name)
 	case today.Guards.Tenant != change.Guards.Tenant:
 		return nil, refuse("%s has another tenant column", c.Name)
@@ -43,7 +44,7 @@ func (cfg *config) stillTargets(change *changeSet) (*capability, error) {
 		return nil, refuse("%s uses other trusted values", c.Name)
 	case today.Writeback != change.Writeback:
 		return nil, refuse("%s has another executor", c.Name)
-	case !sameJSON(derivedFields(today), derivedFields(change)):
+	case !reflect.DeepEqual(derivedFields(*today), derivedFields(*change)):
 		return nil, errTampered.because("%s holds fields that do not follow from its patch", change.ProposalID)
 	}
 	return c, nil
@@ -51,10 +52,10 @@ func (cfg *config) stillTargets(change *changeSet) (*capability, error) {
 
 // derivedFields are all of a change set but what is its own. A handler gets them, and a reviewer
 // sees only the patch, so they must be exactly what that patch gives.
-func derivedFields(change *changeSet) jsonValue {
-	fields := toJSON(change).without("proposal_id", "evidence", "approval", "integrity", "created_at")
-	fields.set("guards", fields.get("guards").without("allowed_columns")) // a handler gets today's
-	return fields
+func derivedFields(c changeSet) *changeSet {
+	c.ProposalID, c.Evidence, c.Approval, c.Integrity.ProposalHash, c.CreatedAt = "", changeEvidence{}, changeApproval{}, "", ""
+	c.Guards.AllowedColumns = nil // a handler gets today's
+	return &c
 }
 
 // checkInTime also holds a proposal to today's expires_after, which its record may have been edited to leave out.

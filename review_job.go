@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"slices"
 )
 
@@ -104,9 +106,22 @@ func (cfg *config) capabilityForJob(job *writebackJob) (*capability, error) {
 			c.Target.Scope != nil || c.tenantColumn() != job.TenantGuard.Column || c.ConflictGuard.Column != job.ConflictGuard.Column {
 			continue
 		}
-		if err = c.allowsPatch(job.Patch, nil); err == nil {
+		if err = cmp.Or(c.allowsPatch(job.Patch, nil), c.couldBind(c.asRequested(job.Patch), identity{})); err == nil {
 			return c, nil
 		}
 	}
 	return nil, err
+}
+
+// asRequested undoes what a column's type did to a fixed value. A job does not say whose trusted values it holds, so those pass.
+func (c *capability) asRequested(patch cells) cells {
+	patch = maps.Clone(patch)
+	for column, value := range patch {
+		if binding := c.Patch[column]; binding.FromContext != "" {
+			patch[column] = identity{}.value(binding.FromContext)
+		} else if binding.FromArg == "" && sameMeaning(binding.Fixed, value) {
+			patch[column] = binding.Fixed
+		}
+	}
+	return patch
 }

@@ -51,6 +51,7 @@ func (cfg *config) replayOf(p *proposal) *replay {
 }
 
 var eventPhrases = map[string]string{
+	eventLateWrite:      "reported that it wrote it after it was taken back; check the row",
 	eventCreated:        "proposed the change",
 	eventApproved:       "approved it",
 	eventRejected:       "rejected it",

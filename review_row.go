@@ -76,8 +76,8 @@ func (cfg *config) checkRevertible(c *capability, original *proposal) error {
 }
 
 // checkRevert makes sure that a revert, which no tool's arguments bound, restores just what its original replaced.
-func (cfg *config) checkRevert(store *ledger, c *capability, change *changeSet) error {
-	original, err := store.proposal(change.Evidence.Reverts)
+func (cfg *config) checkRevert(find func(id string) (*proposal, error), c *capability, change *changeSet) error {
+	original, err := find(change.Evidence.Reverts)
 	if err != nil {
 		return err
 	}

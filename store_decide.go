@@ -105,6 +105,9 @@ func (d *decision) add(kind, actor string, payload eventPayload) error {
 	if err := d.allows(kind); err != nil {
 		return err
 	}
+	if d.State == stateExpired { // which is never stored
+		d.State = stateApproved
+	}
 	next, _ := d.State.after(kind)
 	e := event{ProposalID: d.ID, Kind: kind, Actor: actor, Payload: payload, CreatedAt: nowInstant(), usageKey: payload.usageKey()}
 	e.link(d.head)

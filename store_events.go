@@ -31,6 +31,7 @@ const (
 	eventCosigned       = "approval_recorded" // an approval that changes no state, such as the first of two
 	eventHumanAction    = "human_action_recorded"
 	eventJobIssued      = "writeback_job_recorded"
+	eventLateWrite      = "late_write_reported" // by a runner, after an operator said that it had not written
 	eventStarted        = "writeback_started"
 	eventNotApplied     = "writeback_" + statusNotApplied
 	eventUnknown        = "writeback_" + statusUnknown
@@ -56,6 +57,7 @@ var transitions = map[string]struct {
 	eventCosigned:     {append([]proposalState{statePending}, appliable...), ""},
 	eventHumanAction:  {[]proposalState{statePending, stateRejected, stateCanceled}, ""},
 	eventJobIssued:    {[]proposalState{stateApproved, stateIssued}, stateIssued},
+	eventLateWrite:    {[]proposalState{stateApproved, stateExpired, stateRejected, stateCanceled, stateConflict, stateFailed}, ""},
 	// The intent is recorded before COMMIT, so a crash at any later point leaves the truth behind.
 	eventStarted:    {appliable, stateUnknown},
 	eventNotApplied: {[]proposalState{stateUnknown, stateIssued}, stateApproved},

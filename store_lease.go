@@ -36,13 +36,25 @@ func (l *ledger) claim(q string, seqs []int64, term time.Duration) (leases []lea
 // reschedule makes leases due after a term: a heartbeat, a backoff or, with none, a release.
 // The number 0 stands for whichever lease is the latest.
 func (l *ledger) reschedule(q string, leases []lease, term time.Duration) error {
+	return l.writeStatement(false, func(tx querier) error { return l.rescheduleIn(tx, q, leases, term) })
+}
+
+func (d *decision) reschedule(q string, term time.Duration) error {
+	return d.store.rescheduleIn(d.tx, q, []lease{{seq: d.seq}}, term)
+}
+
+// isLeased reports whether someone may be applying the proposal now.
+func (d *decision) isLeased() (bool, error) {
+	live, err := selectValues[int](d.tx, d.store.sql(sqlLiveLease), d.seq)
+	return len(live) > 0, err
+}
+
+func (l *ledger) rescheduleIn(tx querier, q string, leases []lease, term time.Duration) error {
 	rows := make([][]int64, len(leases))
 	for i, held := range leases {
 		rows[i] = []int64{held.seq, held.number}
 	}
-	return l.writeStatement(false, func(tx querier) error {
-		return execute(tx, l.sql(sqlReschedule), term.Milliseconds(), jsonRows(rows), q)
-	})
+	return execute(tx, l.sql(sqlReschedule), term.Milliseconds(), jsonRows(rows), q)
 }
 
 // forgetLeases removes those of proposals that are in none of the states.

@@ -86,7 +86,9 @@ func sharedFormat(q querier) (format int, err error) {
 		return 0, errStore.because("synchronous_commit is off, so a crash could lose what was acknowledged").advising("Turn it on for the ledger's database.")
 	} else if !exists {
 		return 0, nil
-	} else if err = selectInto(q, `SELECT format FROM countersign_format`, &format); format > len(migrations) {
+	}
+	err = selectInto(q, `SELECT format FROM countersign_format`, &format)
+	if format > len(migrations) {
 		return 0, errStoreFormat.because("its format %d is newer than format %d", format, len(migrations))
 	}
 	return format, err

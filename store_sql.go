@@ -94,6 +94,7 @@ const (
 	sqlClaim = `INSERT INTO leases SELECT ?, CAST(value ->> 0 AS BIGINT), 1, {now} + ? FROM {rows} WHERE true
 		ON CONFLICT (proposal, queue) DO UPDATE SET number = leases.number + 1, due = excluded.due WHERE leases.due <= {now} RETURNING proposal, number`
 	sqlReschedule   = `UPDATE leases SET due = {now} + ? FROM {rows} WHERE queue = ? AND proposal = CAST(value ->> 0 AS BIGINT) AND CAST(value ->> 1 AS BIGINT) IN (0, number)`
+	sqlLiveLease    = `SELECT 1 FROM leases WHERE queue = '` + applyQueueName + `' AND proposal = ? AND due > {now}`
 	sqlForgetLeases = `DELETE FROM leases WHERE queue = ? AND NOT (SELECT state FROM proposals WHERE seq = proposal)` + amongTexts
 
 	sqlSelectProposals = `SELECT seq, id, state, head, mode, tenant_id, action, object_id, evidence_id, expires_at, created_at, updated_at, change_set FROM proposals`
