@@ -207,6 +207,21 @@ func (c *config) executorFor(capability *capability) executorConfig {
 	return executorConfig{Type: executorSQL}
 }
 
+// proposing names the chosen proposal capabilities.
+func (cfg *config) proposing(chosen func(*capability) bool) (names []string) {
+	for i := range cfg.Capabilities {
+		if c := &cfg.Capabilities[i]; c.proposes() && chosen(c) {
+			names = append(names, c.Name)
+		}
+	}
+	return names
+}
+
+// writtenBySQL names the capabilities whose changes the guarded writer makes in a source.
+func (cfg *config) writtenBySQL(source string) []string {
+	return cfg.proposing(func(c *capability) bool { return c.Source == source && cfg.executorFor(c).Type == executorSQL })
+}
+
 func (c *capability) proposes() bool { return c.Kind == "proposal" }
 
 func (c *capability) advancesVersion() bool {

@@ -255,7 +255,7 @@ func (c *configCheck) arguments(path string, capability *capability) {
 			checkDeclared(c, path+".lookup.id_from_arg", "LOOKUP_ARG_NOT_DECLARED", name, "args", capability.Args)
 		}
 	}
-	open := len(slices.DeleteFunc(slices.Clone(key), capability.isScope))
+	open := len(capability.openKey())
 	if at := path + ".lookup.id_from_arg"; lookup == nil && open > 0 && capability.Lookup.IDFromContext == "" {
 		c.fail(at, "LOOKUP_ARG_REQUIRED", "is required, unless id_from_context is given")
 	} else if key != nil && lookup != nil && len(lookup) != len(key) && len(lookup) != open {

@@ -109,6 +109,11 @@ func (c *capability) isScope(column string) bool {
 	return column == c.Target.TenantKey || c.Target.Scope[column] != ""
 }
 
+// openKey is the key's columns that the trusted context does not give.
+func (c *capability) openKey() []string {
+	return slices.DeleteFunc(slices.Clone(c.Target.PrimaryKey), c.isScope)
+}
+
 // serverVariables are all that the MCP server reads from its environment.
 func (cfg *config) serverVariables() (variables []string) {
 	variables = strings.Fields(cfg.Storage.PostgresURLEnv)
@@ -144,7 +149,7 @@ func (c *configCheck) trustedValues(path string, capability *capability) {
 		}
 	}
 	if at, name := path+".lookup.id_from_context", capability.Lookup.IDFromContext; name != "" {
-		open := slices.DeleteFunc(slices.Clone(target.PrimaryKey), capability.isScope)
+		open := capability.openKey()
 		if bound(at, name); capability.Lookup.IDFromArg != nil || len(open) > 1 {
 			c.fail(at, "LOOKUP_KEY_MISMATCH", "gives the whole key; for part of one, put that column in target.scope")
 		} else if len(open) == 1 {

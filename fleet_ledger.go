@@ -190,15 +190,6 @@ func (w *ledgerWorker) run(ctx context.Context) {
 	}
 }
 
-func (cfg *config) proposing(chosen func(*capability) bool) (names []string) {
-	for i := range cfg.Capabilities {
-		if c := &cfg.Capabilities[i]; c.proposes() && chosen(c) {
-			names = append(names, c.Name)
-		}
-	}
-	return names
-}
-
 func (w *ledgerWorker) evaluates(c *capability) bool {
 	return w.signer != nil && c.Approval.Mode == approvalByPolicy
 }

@@ -153,7 +153,7 @@ func (r *planeRequest) claim() (any, error) {
 		s = &sweep{store: r.store, name: applyQueueName, states: []proposalState{stateApproved, stateIssued}, resting: map[int64]rest{}}
 		r.sweeps[r.from.Source] = s
 	}
-	s.term, s.capabilities = term, r.cfg.proposing(func(c *capability) bool { return c.Source == r.from.Source && r.cfg.executorFor(c).Type == executorSQL })
+	s.term, s.capabilities = term, r.cfg.writtenBySQL(r.from.Source)
 	reply := claimReply{OK: true, Jobs: []jsonValue{}, Records: map[string]shippedWork{}}
 	// The sweep may have stopped halfway, so "no jobs" takes the rest of that one and a whole one.
 	for ends := 0; len(reply.Jobs) == 0 && ends < 2; {
@@ -183,7 +183,7 @@ func (r *planeRequest) issue(l *leased, term time.Duration) (job *writebackJob, 
 	if l.flaw != nil {
 		return nil, record, l.flaw
 	}
-	c, _, err := (&applier{cfg: r.cfg, store: r.store, signedOnly: r.signedOnly}).authorize(l.proposal)
+	c, _, err := (&applier{cfg: r.cfg, signedOnly: r.signedOnly}).authorize(l.proposal, r.store.proposal)
 	if err != nil {
 		return nil, record, err
 	}

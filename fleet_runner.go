@@ -80,16 +80,17 @@ func (r *remoteRunner) call(ctx context.Context, path string, request any, tries
 	}
 }
 
-func (r *remoteRunner) callAbout(ctx context.Context, job *remoteJob, what string, request jsonValue, tries int) error {
-	if job.record != nil && what == "heartbeat" {
-		request.set("lease_attempt", toJSON(job.Lease.Attempt))
-	}
+func (r *remoteRunner) callAbout(ctx context.Context, job *remoteJob, what string, request any, tries int) error {
 	_, err := r.call(ctx, "writeback/jobs/"+url.PathEscape(job.WritebackJobID)+"/"+what, request, tries)
 	return err
 }
 
 func (r *remoteRunner) renew(ctx context.Context, job *remoteJob, term time.Duration) error {
-	return r.callAbout(ctx, job, "heartbeat", toJSON(map[string]int{"lease_seconds": int(term.Seconds())}), 3)
+	request := map[string]int{"lease_seconds": int(term.Seconds())}
+	if job.record != nil {
+		request["lease_attempt"] = job.Lease.Attempt
+	}
+	return r.callAbout(ctx, job, "heartbeat", request, 3)
 }
 
 func (r *remoteRunner) run(ctx context.Context) error {
@@ -186,18 +187,14 @@ func (r *remoteRunner) change(job *remoteJob) (change rowChange, err error) {
 		return change, err
 	} else if r.cfg.Capabilities == nil {
 		return p.Change.rowChange(job.record.Advance), nil
-	} else if _, err := r.cfg.checkApproved(p); err != nil {
-		return change, err
 	}
-	c, err := r.cfg.stillAllows(&p.Change)
+	c, _, err := r.authorize(p, func(string) (*proposal, error) { return job.record.Original.verified() })
 	if err = cmp.Or(err, r.cfg.checkInTime(&p.Change)); err != nil {
 		return change, err
 	} else if r.cfg.executorFor(c).Type != executorSQL {
 		return change, errConfigChanged.because("a handler applies %s", c.Name)
-	} else if p.Change.Evidence.Reverts != "" {
-		err = r.cfg.checkRevert(func(string) (*proposal, error) { return job.record.Original.verified() }, c, &p.Change)
 	}
-	return p.Change.rowChange(c.advancesVersion()), err
+	return p.Change.rowChange(c.advancesVersion()), nil
 }
 
 // handle reports verdicts and refusals. After a fault that may pass it reports nothing, and the job is offered again.
@@ -218,7 +215,7 @@ func (r *remoteRunner) handle(ctx context.Context, job *remoteJob) {
 	r.reportOutcome(job.writebackJob, started, outcome)
 	if receipt == nil || job.WritebackJobID == "" {
 		return
-	} else if err := r.callAbout(ctx, job, "result", toJSON(receipt.legacy()), 6); err != nil {
+	} else if err := r.callAbout(ctx, job, "result", receipt.legacy(), 6); err != nil {
 		r.report("result", job.writebackJob, started, "not_reported", "", err)
 	}
 }
@@ -247,7 +244,7 @@ func (d *doctor) examineRunner(w *worker, cfg *config) {
 	}
 	d.transport("write-tls", r.database)
 	writer, schemas := &writer{at: r.database, timeout: defaultTimeout}, cfg.writtenSchemas(r.source)
-	for _, name := range cfg.proposing(func(c *capability) bool { return c.Source == r.source && cfg.executorFor(c).Type == executorSQL }) {
+	for _, name := range cfg.writtenBySQL(r.source) {
 		d.writable(writer, cfg.capability(name))
 	}
 	if schemas == nil {

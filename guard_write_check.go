@@ -156,10 +156,8 @@ func (c *capability) columnsWritten() []string {
 
 // writtenSchemas lists the schemas in which a source's SQL capabilities write, each of which gets its receipts beside it.
 func (cfg *config) writtenSchemas(source string) (schemas []string) {
-	for i := range cfg.Capabilities {
-		if c := &cfg.Capabilities[i]; c.Source == source && c.proposes() && cfg.executorFor(c).Type == executorSQL {
-			schemas = append(schemas, c.Target.Schema)
-		}
+	for _, name := range cfg.writtenBySQL(source) {
+		schemas = append(schemas, cfg.capability(name).Target.Schema)
 	}
 	return uniqueNames(schemas)
 }

@@ -93,7 +93,7 @@ func commandTable() []command {
 			[]flag{jsonFlag}, runConfigSchema},
 
 		{"mcp serve", "", "Serve the reviewed tools to an MCP client on stdio", "mcp serve --config synapsor.runner.json", writesLocally,
-			[]flag{{"read-only", "", "hide the proposal tools"}, namesFlag, {"env-file", "FILE", "take the read URL and the trusted values, and nothing else, from this file"}, configFlag, storeFlag}, runServe},
+			[]flag{{"read-only", "", "hide the proposal tools"}, namesFlag, {"env-file", "FILE", "take the read URL, the trusted values and a shared ledger's URL, and nothing else, from this file"}, configFlag, storeFlag}, runServe},
 		{"mcp config", "[CLIENT]", "Print or install the entry for an MCP client", "mcp config cursor --write --destination .cursor/mcp.json", writesLocally, clientFlags, runClientConfig},
 		{"mcp configure", "", "The same, with --client", "mcp configure --client vscode", writesLocally, clientFlags, runClientConfig},
 		{"mcp audit", "[TARGET]", "The same as audit", "mcp audit tools.json", readsOnly, auditFlags, runAudit},

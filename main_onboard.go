@@ -242,7 +242,7 @@ func (inv *invocation) initialize(from *recipe, showInspection bool) (*initResul
 	if t != nil {
 		result.Withheld = slices.DeleteFunc(t.columnNames(), func(name string) bool {
 			return slices.ContainsFunc(draft.cfg.Capabilities, func(c capability) bool {
-				return c.Source == draft.source && c.Target.Schema == t.Schema && c.Target.Table == t.Name && slices.Contains(c.VisibleColumns, name)
+				return c.Source == draft.source && c.Target.Schema == t.Schema && c.Target.Table == t.Name && c.shows(name)
 			})
 		})
 	}

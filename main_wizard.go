@@ -98,8 +98,9 @@ func (w *wizard) run(found *inspection) (t *inspectedTable, err error) {
 		w.askPatch(t)
 	}
 	w.modeGuessed = false
-	w.Namespace = w.name("Namespace of the tools", cmp.Or(w.Namespace, "source"))
-	w.ObjectName = w.name("What one row is called", cmp.Or(w.ObjectName, plainName(singular(t.Name))))
+	namespace, object := w.names()
+	w.Namespace = w.name("Namespace of the tools", namespace)
+	w.ObjectName = w.name("What one row is called", object)
 	for _, name := range []string{tenantValue, principalValue} {
 		w.TrustedContext[name+"_env"] = w.variable("Variable that holds the "+strings.TrimSuffix(name, "_id"), cmp.Or(w.TrustedContext[name+"_env"], trustedVariable(name)))
 	}

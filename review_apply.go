@@ -141,7 +141,7 @@ func (a *applier) attempt(ctx context.Context, p *proposal) applyOutcome {
 	if outcome, ended := a.recordedOutcome(p); ended {
 		return outcome
 	}
-	capability, approvers, err := a.authorize(p)
+	capability, approvers, err := a.authorize(p, a.store.proposal)
 	if err != nil {
 		return notApplied(p.ID, err)
 	} else if a.cfg.executorFor(capability).Type != executorSQL {
@@ -174,8 +174,8 @@ func (c *changeSet) rowChange(advance bool) rowChange {
 	return rowChange{job: c.job("", jobLease{}), before: c.Before, hashed: sortedKeys(c.Before), advance: advance}
 }
 
-// authorize is the one gate before any executor.
-func (a *applier) authorize(p *proposal) (*capability, []approver, error) {
+// authorize is the one gate before any executor. find gives the proposal that a revert undoes.
+func (a *applier) authorize(p *proposal, find func(id string) (*proposal, error)) (*capability, []approver, error) {
 	approvers, err := a.cfg.checkApproved(p)
 	if err != nil {
 		return nil, nil, err
@@ -184,7 +184,7 @@ func (a *applier) authorize(p *proposal) (*capability, []approver, error) {
 	}
 	c, err := a.cfg.stillAllows(&p.Change)
 	if err == nil && p.Change.Evidence.Reverts != "" {
-		err = a.cfg.checkRevert(a.store.proposal, c, &p.Change)
+		err = a.cfg.checkRevert(find, c, &p.Change)
 	}
 	return c, approvers, err
 }

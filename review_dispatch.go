@@ -71,8 +71,11 @@ func (a *applier) dispatch(ctx context.Context, p *proposal, c *capability, appr
 // underWay reports whether some apply is still waiting for this proposal's handler.
 func underWay(p *proposal) bool {
 	claim := p.Events[len(p.Events)-1].Payload.Dispatch
+	if claim == nil {
+		return false
+	}
 	host, _ := os.Hostname()
-	return claim != nil && claim.Until > nowInstant() && (claim.Host != host || processExists(claim.PID))
+	return claim.Until > nowInstant() && (claim.Host != host || processExists(claim.PID))
 }
 
 // await reports the result of a rival's call, and never makes one of its own.

@@ -138,7 +138,7 @@ func (s *spec) capabilities() ([]capability, contextConfig, error) {
 	target := &read.Target
 	target.Schema, target.Table, target.PrimaryKey, target.TenantKey, target.Scope = s.Schema, s.Table, s.PrimaryKey, s.TenantKey, s.Scope
 	target.SingleTenantDev = s.TenantKey == ""
-	open := slices.DeleteFunc(slices.Clone(s.PrimaryKey), read.isScope)
+	open := read.openKey()
 	for i, column := range open {
 		name := plainName(column)
 		if len(open) == 1 {

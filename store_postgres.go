@@ -6,10 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
-	"strconv"
+	"slices"
 	"strings"
-	"sync"
 	"time"
 )
 
@@ -110,7 +108,8 @@ func (l *ledger) settledEvents() (int64, error) {
 		return latest, err
 	}
 	first, err := selectValues[string](l.db, sqlEventWriters)
-	for writers, deadline := first, time.Now().Add(time.Minute); err == nil && len(uniqueNames(first, writers)) < len(uniqueNames(first))+len(uniqueNames(writers)); {
+	wasWriting := func(writer string) bool { return slices.Contains(first, writer) }
+	for writers, deadline := first, time.Now().Add(time.Minute); err == nil && slices.ContainsFunc(writers, wasWriting); {
 		if time.Sleep(5 * time.Millisecond); time.Now().After(deadline) {
 			return 0, errStore.because("a transaction on the events table has been open for a minute")
 		}
@@ -131,17 +130,16 @@ func sharedFault(err error) error {
 // TLS, deadlines and pooler safety of a source.
 type ledgerConnector struct {
 	driver.Connector
-	at       *address
-	numbered sync.Map // each statement, with $1 for its first ?
+	at *address
 }
 
 func (c *ledgerConnector) Connect(context.Context) (driver.Conn, error) {
-	return &ledgerConn{from: c}, nil
+	return &ledgerConn{at: c.at}, nil
 }
 
 type ledgerConn struct {
 	driver.Conn // database/sql calls only what is defined below
-	from        *ledgerConnector
+	at          *address
 	link        *link
 	inTx        bool
 }
@@ -179,6 +177,8 @@ func (c *ledgerConn) send(query string, args []driver.NamedValue, run func(strin
 	for i, arg := range args {
 		values[i] = arg.Value
 	}
+	numbered := &sqlText{dialect: &postgresDialect}
+	numbered.bind(query, nil) // only for its $1, $2
 	wasInTx := c.inTx
 	c.inTx = strings.HasPrefix(query, "BEGIN") || wasInTx && query != "COMMIT" && query != "ROLLBACK"
 	for reused := c.link != nil; ; reused = false {
@@ -188,7 +188,7 @@ func (c *ledgerConn) send(query string, args []driver.NamedValue, run func(strin
 			err = c.connect()
 		}
 		if err == nil {
-			if err = run(c.from.number(query), values); err == nil {
+			if err = run(numbered.text.String(), values); err == nil {
 				return nil
 			}
 		}
@@ -200,20 +200,10 @@ func (c *ledgerConn) send(query string, args []driver.NamedValue, run func(strin
 }
 
 func (c *ledgerConn) connect() (err error) {
-	if c.link, err = openLink(context.Background(), c.from.at, time.Minute, true); err == nil && c.link.statements != nil {
+	if c.link, err = openLink(context.Background(), c.at, time.Minute, true); err == nil && c.link.statements != nil {
 		_, err = c.link.exec(context.Background(), sqlPreferKeys) // behind a pooler, nothing is prepared and nothing may be set
 	}
 	return err
-}
-
-func (c *ledgerConnector) number(query string) string {
-	if known, ok := c.numbered.Load(query); ok {
-		return known.(string)
-	}
-	count := 0
-	numbered := regexp.MustCompile(`\?`).ReplaceAllStringFunc(query, func(string) string { count++; return "$" + strconv.Itoa(count) })
-	c.numbered.Store(query, numbered)
-	return numbered
 }
 
 type ledgerRows resultSet

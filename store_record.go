@@ -103,7 +103,9 @@ func (l *ledger) record(read *evidence, proposal *newProposal, crowded bool) err
 
 func (l *ledger) commitRecords(records []*callRecord) {
 	durable := slices.ContainsFunc(records, func(r *callRecord) bool { return r.proposal != nil })
-	slices.SortStableFunc(records, func(a, b *callRecord) int { return strings.Compare(a.lockOrder(l), b.lockOrder(l)) })
+	if l.shared() {
+		slices.SortStableFunc(records, func(a, b *callRecord) int { return strings.Compare(a.lockOrder(), b.lockOrder()) })
+	}
 	write := l.write
 	if len(records) == 1 && !durable {
 		write = l.writeStatement
@@ -127,8 +129,8 @@ func (l *ledger) commitRecords(records []*callRecord) {
 }
 
 // lockOrder keeps two servers that repeat each other's proposals from waiting on each other.
-func (r *callRecord) lockOrder(l *ledger) string {
-	if r.proposal == nil || !l.shared() {
+func (r *callRecord) lockOrder() string {
+	if r.proposal == nil {
 		return ""
 	}
 	return r.proposal.repeatKey

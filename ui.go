@@ -229,11 +229,5 @@ func (r *uiRequest) summary() (any, error) {
 }
 
 func (cfg *config) proposalTools() []string {
-	names := []string{}
-	for _, c := range cfg.Capabilities {
-		if c.proposes() {
-			names = append(names, c.Name)
-		}
-	}
-	return names
+	return append([]string{}, cfg.proposing(func(*capability) bool { return true })...)
 }
