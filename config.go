@@ -112,13 +112,6 @@ type capability struct {
 	Approval approvalConfig `json:"approval,omitzero"`
 }
 
-// nameList is one name or a list of them.
-type nameList []string
-
-func (n *nameList) UnmarshalJSON(data []byte) error { return unmarshalOneOrMany(data, (*[]string)(n)) }
-
-func (n nameList) MarshalJSON() ([]byte, error) { return marshalOneOrMany(n), nil }
-
 type argument struct {
 	Type        string   `json:"type,omitzero"`
 	Description string   `json:"description,omitzero"`

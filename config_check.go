@@ -37,7 +37,7 @@ func checkConfig(document jsonValue) (*config, configReport) {
 		} else if !c.misshapen[found.Path] {
 			c.Errors, c.misshapen[found.Path] = append(c.Errors, found), true
 		}
-		// What is left decodes cleanly, and a key that differs only in case cannot stand in for a real one.
+		// What is left decodes cleanly.
 		if found.Code == codeUnknownField {
 			*found.node = jsonValue{}
 		} else if found.node != nil {
@@ -45,7 +45,7 @@ func checkConfig(document jsonValue) (*config, configReport) {
 		}
 	}
 	if err := document.decodeInto(c.cfg); err != nil {
-		c.fail("$", "INVALID_VALUE", "%s", strings.TrimPrefix(err.Error(), "json: "))
+		c.fail("$", "INVALID_VALUE", "%s", err)
 	}
 	if document.member("cloud") != nil {
 		c.fail("$.cloud", "CLOUD_CONFIG_ONLY_FOR_CLOUD_MODE", "belongs to cloud mode; remove it")

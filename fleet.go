@@ -40,7 +40,7 @@ type worker struct {
 type safeLog struct{ out io.Writer }
 
 func (s safeLog) Write(line []byte) (int, error) {
-	_, err := fmt.Fprintln(s.out, escapeUnseen(strings.TrimSuffix(string(line), "\n")))
+	_, err := io.WriteString(s.out, escapeUnseen(string(line[:len(line)-1]))+"\n")
 	return len(line), err
 }
 

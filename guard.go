@@ -62,10 +62,9 @@ type link struct {
 	statements map[string]driver.Stmt
 	// kill is the statement that ends this session's query from another. It is set only where the
 	// server also enforces the timeout, and then the driver need not watch each call with a goroutine.
-	kill string
-	at   *address
-	// recent, where it is set, spares a run of applies from asking the catalog each time.
-	recent *sync.Map
+	kill   string
+	at     *address
+	recent *recentTables // a writer's
 
 	cancelling sync.Mutex // held while a request to cancel is on its way to the server
 	closed     bool

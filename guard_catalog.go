@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -61,11 +62,25 @@ func (c *catalog) addIndexes(rows [][]string) {
 
 func isTrue(cell string) bool { return cell == "true" || cell == "1" }
 
+// recentTables spares a run of applies from asking the catalog each time. While one writer asks, the others wait for its answer.
+type recentTables struct {
+	sync.Mutex
+	byName map[[2]string]*table
+}
+
+func (r *recentTables) clear() {
+	r.Lock()
+	defer r.Unlock()
+	clear(r.byName)
+}
+
 // findTable returns nil when there is no such table.
 func (l *link) findTable(ctx context.Context, schema, name string) (*table, error) {
 	if l.recent != nil {
-		if t, ok := l.recent.Load([2]string{schema, name}); ok && time.Since(t.(*table).described) < time.Second {
-			return t.(*table), nil
+		l.recent.Lock()
+		defer l.recent.Unlock()
+		if t := l.recent.byName[[2]string{schema, name}]; t != nil && time.Since(t.described) < time.Second {
+			return t, nil
 		}
 	}
 	found, err := l.catalog(ctx, l, schema, name)
@@ -73,7 +88,7 @@ func (l *link) findTable(ctx context.Context, schema, name string) (*table, erro
 		return nil, err
 	}
 	if l.recent != nil {
-		l.recent.Store([2]string{schema, name}, found.tables[0])
+		l.recent.byName[[2]string{schema, name}] = found.tables[0]
 	}
 	return found.tables[0], nil
 }

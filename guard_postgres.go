@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"database/sql/driver"
-	"encoding/json"
 	"errors"
 	"net"
 	"os"
@@ -99,14 +98,15 @@ func connectPostgres(ctx context.Context, l *link, at *address) error {
 	return l.claimSession(ctx)
 }
 
-// claimSession prepares statements and sets a timeout only with proof that the session is ours
+// claimSession prepares statements and sets timeouts only with proof that the session is ours
 // alone: the server sees our own address and port, where behind a pooler it would see the pooler's.
 func (l *link) claimSession(ctx context.Context) error {
 	local, isTCP := l.socket.LocalAddr().(*net.TCPAddr)
 	if !isTCP {
 		return nil
 	}
-	own, err := l.queryTexts(ctx, `SELECT pg_catalog.pg_backend_pid(), pg_catalog.set_config('statement_timeout', $1, false)
+	own, err := l.queryTexts(ctx, `SELECT pg_catalog.pg_backend_pid(), pg_catalog.set_config('statement_timeout', $1, false),
+		pg_catalog.set_config('idle_in_transaction_session_timeout', '60000', false)
 		WHERE pg_catalog.inet_client_addr() = $2 AND pg_catalog.inet_client_port() = $3`, l.timeout.Milliseconds(), local.IP.String(), int64(local.Port))
 	if len(own) == 1 {
 		l.statements, l.kill = map[string]driver.Stmt{}, "SELECT pg_catalog.pg_cancel_backend("+own[0][0]+")"
@@ -181,7 +181,7 @@ func readPostgresCatalog(ctx context.Context, l *link, schema, name string) (*ca
 		c := &column{name: row[4], engine: enginePostgres, typeName: row[10], nullable: !isTrue(row[7]),
 			generated: isTrue(row[8]), loose: isTrue(row[13]), precision: -1, scale: -1}
 		modifier, _ := strconv.Atoi(row[6])
-		if c.setPostgresType(row[5], modifier); row[14] != "" && json.Unmarshal([]byte(row[14]), &c.labels) == nil {
+		if c.setPostgresType(row[5], modifier); row[14] != "" && decodeJSON(row[14], &c.labels) == nil {
 			c.kind = kindEnum
 		}
 		if isDomain := isTrue(row[9]); isDomain || c.kind == kindOther {

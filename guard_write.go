@@ -7,14 +7,15 @@ import (
 	"errors"
 	"os"
 	"strings"
-	"sync"
 	"time"
 )
 
 // writeDialect is what differs between engines in the guarded write.
 type writeDialect struct {
-	begin string // {ms} is the timeout
-	lock  string
+	begin string
+	// limits follows begin in a session that may be shared, and so has no timeouts of its own. {ms} is the timeout.
+	limits string
+	lock   string
 	// checkDeferred runs deferred constraints and triggers now, where the read-back and a dry run see them.
 	checkDeferred string
 	// ignoreDuplicate makes an INSERT wait for a rival's receipt and then add no row. MySQL gives errDuplicate.
@@ -24,9 +25,8 @@ type writeDialect struct {
 
 var writeDialects = map[string]writeDialect{
 	enginePostgres: {
-		// SET LOCAL is safe behind a pooler.
-		begin: "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE; SET LOCAL statement_timeout = {ms}; " +
-			"SET LOCAL idle_in_transaction_session_timeout = 60000",
+		begin:         "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE",
+		limits:        "; SET LOCAL statement_timeout = {ms}; SET LOCAL idle_in_transaction_session_timeout = 60000",
 		checkDeferred: "SET CONSTRAINTS ALL IMMEDIATE",
 		lock:          " FOR UPDATE", ignoreDuplicate: " ON CONFLICT DO NOTHING",
 		receiptColumns: "(idempotency_key text PRIMARY KEY, job_id text NOT NULL UNIQUE, proposal_id text NOT NULL, " +
@@ -73,7 +73,7 @@ type writer struct {
 	at      *address
 	timeout time.Duration
 	link    *link
-	tables  *sync.Map // the link's recent, which the writers of one source share
+	tables  *recentTables // shared by the writers of one source
 }
 
 func (w *writer) close() {
@@ -101,7 +101,7 @@ func (w *writer) apply(ctx context.Context, change rowChange) (receipt execution
 		// A remembered table may have changed, and a used connection may be dead, so a "no" from either is asked again.
 		// When rivals wait for one receipt and its writer rolls back, MySQL ends one of them as a deadlock.
 		doubtful := attempt == 1 && (errors.Is(err, errSchema) || tx.plan != nil && tx.plan.table.described.Before(started)) || errors.Is(err, errDeadlock)
-		if w.tables.Clear(); !tx.rolledBack || !errors.Is(err, errVersionConflict) { // conflicts are common, and harm no connection
+		if w.tables.clear(); !tx.rolledBack || !errors.Is(err, errVersionConflict) { // conflicts are common, and harm no connection
 			w.close()
 			doubtful = doubtful || reused
 		}

@@ -13,7 +13,11 @@ import (
 const receiptsTableName = "synapsor_writeback_receipts"
 
 func (w *rowWrite) beginTransaction(ctx context.Context) error {
-	_, err := w.exec(ctx, strings.ReplaceAll(w.begin, "{ms}", strconv.FormatInt(w.timeout.Milliseconds(), 10)))
+	begin := w.begin
+	if w.kill == "" {
+		begin += strings.ReplaceAll(w.limits, "{ms}", strconv.FormatInt(w.timeout.Milliseconds(), 10))
+	}
+	_, err := w.exec(ctx, begin)
 	return err
 }
 

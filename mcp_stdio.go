@@ -130,7 +130,7 @@ func salvageID(line []byte) (id scalar) {
 	if match == nil {
 		match = regexp.MustCompile(`\}\s*,\s*(?:` + others + `,\s*)*` + member + `(?:,\s*` + others + `)*\}\s*$`).FindSubmatch(line[max(len(line)-512, 0):])
 	}
-	if match != nil && id.UnmarshalJSON(match[1]) == nil {
+	if match != nil && decodeJSON(string(match[1]), &id) == nil {
 		return id
 	}
 	return scalar{}

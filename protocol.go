@@ -7,7 +7,6 @@ import (
 	"cmp"
 	"crypto/rand"
 	"encoding/hex"
-	"encoding/json"
 	"maps"
 	"slices"
 	"strings"
@@ -46,23 +45,16 @@ type rowKey []columnValue
 
 func (k rowKey) MarshalJSON() ([]byte, error) { return marshalOneOrMany(k), nil }
 
+// nameList is one name or a list of them.
+type nameList []string
+
+func (n nameList) MarshalJSON() ([]byte, error) { return marshalOneOrMany(n), nil }
+
 func marshalOneOrMany[T any](list []T) []byte {
 	if len(list) == 1 {
 		return marshal(list[0])
 	}
 	return marshal(list)
-}
-
-func (k *rowKey) UnmarshalJSON(data []byte) error {
-	return unmarshalOneOrMany(data, (*[]columnValue)(k))
-}
-
-func unmarshalOneOrMany[T any](data []byte, list *[]T) error {
-	if data[0] == '[' || data[0] == 'n' {
-		return json.Unmarshal(data, list)
-	}
-	*list = make([]T, 1)
-	return json.Unmarshal(data, &(*list)[0])
 }
 
 func (k rowKey) split() (columns []string, values []scalar) {

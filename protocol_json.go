@@ -304,11 +304,6 @@ func byName(a, b jsonValue) int { return strings.Compare(a.name, b.name) }
 
 func (v jsonValue) MarshalJSON() ([]byte, error) { return v.appendTo(nil, false), nil }
 
-// decodeInto fills a typed struct from a value that has passed its schema.
-func (v jsonValue) decodeInto(target any) error {
-	return json.Unmarshal(v.appendTo(nil, false), target)
-}
-
 // canonicalHash is the hash behind every proposal, receipt and row guard.
 func (v jsonValue) canonicalHash() string {
 	buffer := encodeBuffers.Get().(*[]byte)
@@ -352,4 +347,14 @@ func hashFields(fields ...string) string {
 		list.items[i].scalar = stringScalar(field)
 	}
 	return list.canonicalHash()
+}
+
+// jsonText is JSON that the ledger stores, and hashes, as text.
+type jsonText string
+
+func (t jsonText) MarshalJSON() ([]byte, error) {
+	if _, err := parseJSON([]byte(t)); err != nil {
+		return marshal(string(t)), nil // someone edited the store; show what is there
+	}
+	return []byte(t), nil
 }

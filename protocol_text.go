@@ -8,6 +8,7 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf16"
+	"unicode/utf8"
 )
 
 // unseen reports whether a character could move the cursor, reorder a line or
@@ -22,6 +23,9 @@ func unseen(r rune) bool {
 // escapeUnseen makes text safe for one line of a terminal. It uses JSON's
 // escapes, so it can also be applied to a line of JSON without changing its meaning.
 func escapeUnseen(text string) string {
+	if utf8.ValidString(text) && !strings.ContainsFunc(text, unseen) {
+		return text
+	}
 	var out strings.Builder
 	for _, r := range text {
 		if !unseen(r) {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"math/big"
 	"regexp"
 	"strconv"
@@ -37,15 +36,6 @@ func (s scalar) appendTo(out []byte) []byte {
 }
 
 func (s scalar) MarshalJSON() ([]byte, error) { return s.appendTo(nil), nil }
-
-func (s *scalar) UnmarshalJSON(data []byte) error {
-	value, err := parseJSON(data)
-	if err == nil && value.kind >= jsonArray {
-		err = errors.New("expected a string, number, boolean or null")
-	}
-	*s = value.scalar
-	return err
-}
 
 // decimal is an exact number: whole has no leading zero and fraction no trailing one.
 type decimal struct {

@@ -41,7 +41,7 @@ func (a *applier) writersFor(source, engine string) (chan *writer, error) {
 		if err != nil {
 			return nil, err
 		}
-		idle, tables := make(chan *writer, pool.size), new(sync.Map)
+		idle, tables := make(chan *writer, pool.size), &recentTables{byName: map[[2]string]*table{}}
 		for len(idle) < pool.size && (len(idle) == 0 || engine != engineSQLite) { // SQLite has one writer at a time
 			idle <- &writer{at: at, timeout: timeoutOf(a.cfg.Sources[source].TimeoutMS), tables: tables}
 		}

@@ -8,6 +8,7 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/base64"
+	"encoding/json"
 	"os"
 	"path/filepath"
 	"slices"
@@ -90,7 +91,7 @@ func readKeyFile(path string) (*keyFile, error) {
 	}
 	file := new(keyFile)
 	document, err := readJSONFile(path)
-	if err != nil || document.decodeInto(file) != nil || file.Version != keyFileVersion || file.Iterations > 20*keyIterations {
+	if err != nil || json.Unmarshal(marshal(document), file) != nil || file.Version != keyFileVersion || file.Iterations > 20*keyIterations {
 		return nil, errKey.because("%s is not a reviewer's key", path)
 	}
 	return file, nil

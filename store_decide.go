@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"encoding/json"
 	"slices"
 )
 
@@ -125,7 +124,7 @@ func (d *decision) usage(key string) (policyUsage, error) {
 		return policyUsage{Key: key}, err
 	}
 	var last eventPayload
-	if json.Unmarshal([]byte(payloads[0]), &last) != nil || last.usageKey() != key {
+	if decodeJSON(payloads[0], &last) != nil || last.usageKey() != key {
 		return policyUsage{}, errTampered.because("the policy's totals cannot be read")
 	}
 	return *last.Usage, nil

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"iter"
 	"slices"
 	"strings"
@@ -166,7 +165,7 @@ func (l *ledger) selectWhole(tx querier, query string, arg any) (whole []*propos
 // events through the state machine, and says what does not agree.
 func (p *proposal) verify() string {
 	document, err := parseJSON([]byte(p.changeText))
-	if err != nil || json.Unmarshal([]byte(p.changeText), &p.Change) != nil || proposalHash(document) != p.hash() {
+	if err != nil || document.decodeInto(&p.Change) != nil || proposalHash(document) != p.hash() {
 		return "its content does not match its hash"
 	}
 	c := &p.Change
@@ -180,7 +179,7 @@ func (p *proposal) verify() string {
 	for i := range p.Events {
 		e, allowed := &p.Events[i], false
 		e.ProposalID = p.ID
-		if e.hashAfter(head) != e.Hash || json.Unmarshal([]byte(e.payloadText), &e.Payload) != nil || e.usageKey != e.Payload.usageKey() {
+		if e.hashAfter(head) != e.Hash || decodeJSON(e.payloadText, &e.Payload) != nil || e.usageKey != e.Payload.usageKey() {
 			return "an event was edited, removed or moved"
 		}
 		if state, allowed = state.after(e.Kind); !allowed {
@@ -244,7 +243,7 @@ func (l *ledger) listProposals(filter proposalFilter) (proposalPage, error) {
 		page.Next = found[len(found)-1].ID
 	}
 	for i := range found {
-		if json.Unmarshal([]byte(found[i].changeText), &found[i].Change) != nil {
+		if decodeJSON(found[i].changeText, &found[i].Change) != nil {
 			found[i].Change = changeSet{} // one damaged record must not hide the queue; showing it says what is wrong
 		}
 		found[i].expire()

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strconv"
@@ -29,21 +28,6 @@ type queryAudit struct {
 	Table       string `json:"table"`
 	Fingerprint string `json:"query_fingerprint"`
 	RowCount    int    `json:"row_count"`
-}
-
-// jsonText is JSON that the ledger stores, and hashes, as text.
-type jsonText string
-
-func (t jsonText) MarshalJSON() ([]byte, error) {
-	if _, err := parseJSON([]byte(t)); err != nil {
-		return marshal(string(t)), nil // someone edited the store; show what is there
-	}
-	return []byte(t), nil
-}
-
-func (t *jsonText) UnmarshalJSON(data []byte) error {
-	*t = jsonText(data)
-	return nil
 }
 
 func (e *evidence) fields() []any {
@@ -169,7 +153,7 @@ func (l *ledger) evidence(id string) (*evidence, error) {
 }
 
 func (e *evidence) cells() (row cells, err error) {
-	if json.Unmarshal([]byte(e.Data), &row) != nil {
+	if decodeJSON(string(e.Data), &row) != nil {
 		return nil, errTampered.because("the evidence %s cannot be read", e.ID)
 	}
 	return row, nil
