@@ -18,7 +18,7 @@ import (
 )
 
 // families is the order of docs/architecture.md. A family may use only those before it.
-var families = []string{"protocol", "config", "process", "guard", "store", "handlers", "mcp", "review", "setup", "fleet", "bench", "ui", "main"}
+var families = []string{"protocol", "config", "process", "guard", "store", "handlers", "search", "mcp", "review", "setup", "fleet", "bench", "ui", "main"}
 
 // declaration is a top-level function, method, variable, constant or type.
 type declaration struct {
@@ -166,14 +166,20 @@ func TestPromise1ServerCannotReachAuthority(t *testing.T) {
 	named := func(names ...string) func(*declaration) bool {
 		return func(d *declaration) bool { return slices.Contains(names, d.name) }
 	}
+	// A config's validator is the one thing that a server may run or call, and only through the shared runner.
+	outsideValidators := func(runner string, primitives ...string) func(*declaration) bool {
+		return func(d *declaration) bool {
+			return d.uses[graph[runner]] && d.file != "search_validate.go" || d.name != runner && slices.ContainsFunc(primitives, func(name string) bool { return d.uses[graph[name]] })
+		}
+	}
 	for authority, forbidden := range map[string]func(*declaration) bool{
 		"a change of a proposal's state": inFiles("store_decide*.go"),
 		"the SQL that changes a state":   named("sqlUpdateProposal"),
 		"approval and apply":             inFiles("review*.go"),
 		"the guarded write":              inFiles("guard_write*.go"),
 		"an executor":                    inFiles("handlers*.go"),
-		"an HTTP call":                   named("net/http.Client"),
-		"a child process":                named("os/exec.Command", "os/exec.CommandContext", "os.StartProcess"),
+		"an HTTP call":                   outsideValidators("callEndpoint", "net/http.Client"),
+		"a child process":                outsideValidators("runCommand", "os/exec.Command", "os/exec.CommandContext", "os.StartProcess"),
 		// Checking the config compares the variables' names. Nothing else may learn them.
 		"a write credential": func(d *declaration) bool {
 			return d.name == "os.Environ" || (d.uses[graph["main.WriteURLEnv"]] || d.uses[graph["fallbackWriteURLEnv"]]) && d.file != "config_check.go"

@@ -45,6 +45,8 @@ type config struct {
 	Reviewers      []reviewer                `json:"reviewers,omitzero"`
 	Runners        []runnerConfig            `json:"runners,omitzero"`
 	Notify         executorConfig            `json:"notify,omitzero"`
+	Objects        map[string]draftType      `json:"objects,omitzero"`
+	EventLists     map[string]draftType      `json:"event_lists,omitzero"`
 
 	dir string // relative paths resolve against it
 }
@@ -109,7 +111,11 @@ type capability struct {
 		Advance      *bool  `json:"advance,omitzero"`
 		WeakGuardAck bool   `json:"weak_guard_ack,omitzero"`
 	} `json:"conflict_guard,omitzero"`
-	Approval approvalConfig `json:"approval,omitzero"`
+	Approval      approvalConfig `json:"approval,omitzero"`
+	AcceptsObject bool           `json:"accepts_object,omitzero"`
+	Validator     jsonValue      `json:"validation_engine,omitzero"` // a JSON Schema, or a locator
+	MaxRows       int            `json:"max_rows,omitzero"`
+	Translation   translation    `json:"translation,omitzero"`
 }
 
 type argument struct {
@@ -240,7 +246,9 @@ func (c *capability) guardedColumns(patched []string) []string {
 
 // columnsRead starts with the visible columns.
 func (c *capability) columnsRead() []string {
-	if !c.proposes() {
+	if c.searches() {
+		return c.Translation.columns()
+	} else if !c.proposes() {
 		return c.VisibleColumns
 	}
 	return uniqueNames(c.VisibleColumns, c.guardedColumns(sortedKeys(c.Patch)))

@@ -33,11 +33,30 @@ func (c *changeSet) proposer() identity {
 	return identity{c.Scope.TenantID, c.Principal.ID, c.Principal.Source, c.Evidence.Bindings}
 }
 
-func (cfg *config) contextFor(c *capability) contextConfig {
-	if c.Context != "" {
-		return cfg.Contexts[c.Context]
+func (cfg *config) contextFor(c *capability) contextConfig { return cfg.contextNamed(c.Context) }
+
+func (cfg *config) contextNamed(name string) contextConfig {
+	if name != "" {
+		return cfg.Contexts[name]
 	}
 	return cfg.TrustedContext
+}
+
+// names lists every value that the context binds.
+func (c contextConfig) names() []string {
+	names := []string{tenantValue, principalValue}
+	for _, key := range sortedKeys(c.Values) {
+		if name, isVariable := strings.CutSuffix(key, "_env"); isVariable || c.Provider == "static_dev" {
+			names = append(names, name)
+		}
+	}
+	return uniqueNames(names)
+}
+
+// find returns a value, and where it was looked for.
+func (c contextConfig) find(name string) (value, origin string) {
+	variable, literal := c.source(name)
+	return cmp.Or(os.Getenv(variable), literal), cmp.Or(variable, "values."+name)
 }
 
 // source says where a value comes from: a variable, and failing that a literal.
@@ -69,10 +88,7 @@ func (cfg *config) identityFor(c *capability) (identity, error) {
 	if context.Provider != "environment" && context.Provider != "static_dev" {
 		return identity{}, errNoProvider.because("%s", context.Provider)
 	}
-	return c.identityFrom(context.Provider, func(name string) (value, origin string) {
-		variable, literal := context.source(name)
-		return cmp.Or(os.Getenv(variable), literal), cmp.Or(variable, "values."+name)
-	})
+	return c.identityFrom(context.Provider, context.find)
 }
 
 func (c *capability) identityFrom(provider string, find func(name string) (value, origin string)) (identity, error) {
@@ -120,14 +136,40 @@ func (cfg *config) serverVariables() (variables []string) {
 	for _, name := range sortedKeys(cfg.Sources) {
 		variables = append(variables, cfg.Sources[name].ReadURLEnv)
 	}
-	for i := range cfg.Capabilities {
-		for _, name := range cfg.Capabilities[i].trustedNames() {
-			if variable, _ := cfg.contextFor(&cfg.Capabilities[i]).source(name); variable != "" {
-				variables = append(variables, variable)
-			}
+	bind := func(context contextConfig, names []string) {
+		for _, name := range names {
+			variables = append(variables, strings.Fields(must(context.source(name)))...)
 		}
 	}
+	for i := range cfg.Capabilities {
+		bind(cfg.contextFor(&cfg.Capabilities[i]), cfg.Capabilities[i].trustedNames())
+	}
+	for _, context := range cfg.statefulContexts() {
+		bind(cfg.contextNamed(context), cfg.contextNamed(context).names())
+		variables = append(variables, tokenSecretEnv)
+	}
+	for _, at := range cfg.locators() {
+		variables = append(variables, at.variables()...)
+	}
 	return uniqueNames(variables)
+}
+
+// tokenSecretEnv may hold the key of page tokens.
+const tokenSecretEnv = "LOG_SERVICE_SECRET"
+
+// statefulContexts names the contexts under which checkpoints are made or validators called.
+func (cfg *config) statefulContexts() (names []string) {
+	for i := range cfg.Capabilities {
+		if c := &cfg.Capabilities[i]; c.searches() || !c.Validator.isNull() {
+			names = append(names, c.Context)
+		}
+	}
+	for _, types := range []map[string]draftType{cfg.Objects, cfg.EventLists} {
+		for _, name := range sortedKeys(types) {
+			names = append(names, types[name].Context)
+		}
+	}
+	return uniqueNames(names)
 }
 
 // trustedValues checks what a capability takes from its context. It turns id_from_context into a scope on the key.

@@ -43,25 +43,11 @@ func (c *capability) checkArguments(given jsonValue) (cells, error) {
 	}
 	values := make(cells, len(c.Args))
 	for _, member := range given.items {
-		rules, declared := c.Args[member.name]
-		switch {
-		case !declared && (reservedArgument(member.name) || slices.Contains(c.boundNames(), member.name)):
-			return nil, errBindingForged.saying("%s is set by the server; leave it out", member.name)
-		case !declared:
-			return nil, errArgUnknown.saying("there is no argument %s; this tool takes %s", quoteName(member.name), cmp.Or(joinNames(sortedKeys(c.Args)), "none"))
-		case member.isNull():
-			continue
-		}
-		if member.kind == jsonNumber && slices.Contains(c.Lookup.IDFromArg, member.name) {
-			if number, ok := member.decimal(); ok && !number.exactInFloat() {
-				return nil, errArgType.saying("%s is 2^53 or more and may have been rounded; send it as a string", member.name)
-			}
-		}
-		value, err := rules.check(member.name, member.scalar)
-		if err != nil {
+		if value, err := c.checkArgument(member); err != nil {
 			return nil, err
+		} else if !value.isNull() {
+			values[member.name] = value
 		}
-		values[member.name] = value
 	}
 	if len(values) < len(c.Args) {
 		for _, name := range sortedKeys(c.Args) {
@@ -71,6 +57,28 @@ func (c *capability) checkArguments(given jsonValue) (cells, error) {
 		}
 	}
 	return values, nil
+}
+
+func (c *capability) checkArgument(member jsonValue) (scalar, error) {
+	rules, declared := c.Args[member.name]
+	switch {
+	case !declared:
+		return scalar{}, unknownArgument(member.name, sortedKeys(c.Args), c.boundNames()...)
+	case member.isNull():
+		return scalar{}, nil
+	case member.kind == jsonNumber && slices.Contains(c.Lookup.IDFromArg, member.name):
+		if number, ok := member.decimal(); ok && !number.exactInFloat() {
+			return scalar{}, errArgType.saying("%s is 2^53 or more and may have been rounded; send it as a string", member.name)
+		}
+	}
+	return rules.check(member.name, member.scalar)
+}
+
+func unknownArgument(name string, known []string, trusted ...string) error {
+	if reservedArgument(name) || slices.Contains(trusted, name) {
+		return errBindingForged.saying("%s is set by the server; leave it out", name)
+	}
+	return errArgUnknown.saying("there is no argument %s; this tool takes %s", quoteName(name), cmp.Or(joinNames(known), "none"))
 }
 
 // convert gives a value the argument's type, where nothing is lost by that.

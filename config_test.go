@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -123,7 +124,7 @@ func TestRelativePathsFollowTheConfig(t *testing.T) {
 }
 
 func TestEveryConfigKeyIsDocumented(t *testing.T) {
-	manual, _ := os.ReadFile("docs/config.md")
+	manual := slices.Concat(must(os.ReadFile("docs/config.md")), must(os.ReadFile("docs/search.md")))
 	var walk func(schema jsonValue)
 	walk = func(schema jsonValue) {
 		for _, key := range schema.get("properties").names() {
@@ -131,7 +132,10 @@ func TestEveryConfigKeyIsDocumented(t *testing.T) {
 				t.Errorf("docs/config.md does not mention %s", key)
 			}
 		}
-		for _, part := range schema.items {
+		for _, part := range schema.without("properties").items {
+			walk(part)
+		}
+		for _, part := range schema.get("properties").items {
 			walk(part)
 		}
 	}

@@ -65,6 +65,7 @@ type link struct {
 	kill   string
 	at     *address
 	recent *recentTables // a writer's
+	shaped []string      // see keepFew
 
 	cancelling sync.Mutex // held while a request to cancel is on its way to the server
 	closed     bool

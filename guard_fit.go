@@ -71,19 +71,11 @@ func (c *column) fit(value scalar) (fitted scalar, flaw string) {
 
 var (
 	fourByteCharacter = regexp.MustCompile(`[\x{10000}-\x{10FFFF}]`)
-	uuidPattern       = regexp.MustCompile(`^(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 	timeOfDay         = map[string]*regexp.Regexp{
 		enginePostgres: regexp.MustCompile(`^(([01]\d|2[0-3]):[0-5]\d:[0-5]\d(\.\d+)?|24:00:00)$`),
 		engineMySQL:    regexp.MustCompile(`^-?(\d\d|[1-7]\d\d|8[0-2]\d|83[0-8]):[0-5]\d:[0-5]\d(\.\d+)?$`),
 	}
 )
-
-func flawUnless(ok bool, flaw string) string {
-	if ok {
-		return ""
-	}
-	return flaw
-}
 
 // holdsSpecial knows the words that PostgreSQL stores as they are. It would also
 // take "tomorrow", and store something else.

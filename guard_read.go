@@ -15,7 +15,8 @@ import (
 type rowReader struct {
 	pool       *readPool
 	capability *capability
-	scope      []string // the tenant column and others that must match
+	within     rowKey   // the tenant column and others that must match
+	scope      []string // their names
 	bound      []scalar // their values
 	plan       atomic.Pointer[readPlan]
 	lookups    batcher[*rowLookup]
@@ -29,6 +30,7 @@ type readPlan struct {
 	// shareable means that the key is a unique index's, so that many lookups cost
 	// little more than one, and no slow row can hold up the others.
 	shareable bool
+	search    *searchPlan
 }
 
 // rowLookup is one call's read. With errRowNotFound or errKeyAmbiguous, plan is still set.
@@ -43,7 +45,7 @@ type rowLookup struct {
 }
 
 func newRowReader(pool *readPool, capability *capability, scope rowKey) *rowReader {
-	r := &rowReader{pool: pool, capability: capability}
+	r := &rowReader{pool: pool, capability: capability, within: scope}
 	r.scope, r.bound = scope.split()
 	r.lookups.run = r.readTogether
 	return r
@@ -62,8 +64,8 @@ func (r *rowReader) read(ctx context.Context, key []scalar, crowded bool) *rowLo
 
 // currentPlan asks the catalog unless it has a plan.
 func (r *rowReader) currentPlan(ctx context.Context) (*readPlan, error) {
-	// A reply's types do not show every limit that a proposed value must meet.
-	if plan := r.plan.Load(); plan != nil && (!r.capability.proposes() || time.Since(plan.loaded) < 10*time.Second) {
+	// A reply's types do not show every limit that a proposed value must meet, or the columns behind a search's.
+	if plan := r.plan.Load(); plan != nil && (r.capability.Kind == "read" || time.Since(plan.loaded) < 10*time.Second) {
 		return plan, nil
 	}
 	c, plan := r.capability, &readPlan{loaded: time.Now()}
@@ -71,6 +73,9 @@ func (r *rowReader) currentPlan(ctx context.Context) (*readPlan, error) {
 		plan.rowPlan, err = l.planRow(ctx, c.Target.Schema, c.Target.Table, slices.Concat(c.Target.PrimaryKey, r.scope), c.columnsRead())
 		return err
 	})
+	if err == nil && c.searches() {
+		plan.search, err = newSearchPlan(plan.rowPlan, c, r.within)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -41,7 +41,7 @@ func connectSQLite(_ context.Context, l *link, at *address) error {
 		return err
 	}
 	l.conn, l.statements = conn, map[string]driver.Stmt{}
-	return nil
+	return conn.(*sqlite3.SQLiteConn).RegisterFunc("countersign_math", sqliteMath, true)
 }
 
 const (

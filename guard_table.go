@@ -19,6 +19,8 @@ type rowPlan struct {
 	place   map[string]int
 	scope   []int // the places of the key's columns, then of the tenant's and any others that must match
 	prefix  string
+	// A prepared statement keeps its old types, so new types must make a new statement.
+	typeMark string
 }
 
 // planRow checks the names against the catalog. The given columns come first in a row.
@@ -40,8 +42,8 @@ func (l *link) planRow(ctx context.Context, schema, name string, scope, columns 
 	for _, name := range scope {
 		p.scope = append(p.scope, p.place[name])
 	}
-	// A prepared statement keeps its old types, so new types must make a new statement.
-	p.prefix = "SELECT /* " + hashFields(types...)[len("sha256:"):][:8] + " */ " + strings.Join(selections, ", ") + " FROM " + l.tableName(t)
+	p.typeMark = "/* " + hashFields(types...)[len("sha256:"):][:8] + " */"
+	p.prefix = "SELECT " + p.typeMark + " " + strings.Join(selections, ", ") + " FROM " + l.tableName(t)
 	return p, nil
 }
 
@@ -72,8 +74,9 @@ func (p *rowPlan) readFault(err error) error {
 	return errDatabase.because("%s", asFault(err).detail)
 }
 
-func (p *rowPlan) where(s *sqlText, scope []scalar) {
-	joiner := " WHERE "
+func (p *rowPlan) where(s *sqlText, scope []scalar) { p.matchScope(s, " WHERE ", scope) }
+
+func (p *rowPlan) matchScope(s *sqlText, joiner string, scope []scalar) {
 	for i, place := range p.scope {
 		c := p.columns[place]
 		s.bind(joiner+p.exact(c, p.name(p.names[place])), c.bind(scope[i]))

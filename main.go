@@ -43,6 +43,7 @@ var (
 	keyFlag     = flag{"key", "FILE", "your reviewer key (default $COUNTERSIGN_REVIEWER_KEY, or where keygen puts it)"}
 	secretFlag  = flag{"passphrase-env", "NAME", "a variable that holds the key's passphrase"}
 	envFileFlag = flag{"env-file", "FILE", "take unset variables from this file"}
+	contextFlag = flag{"context", "NAME", "the context whose tenant and principal they belong to, if there are several"}
 	namesFlag   = flag{"tool-names", "STYLE", "dot (default), or underscore for clients that reject dots"}
 )
 
@@ -156,6 +157,12 @@ func commandTable() []command {
 			ledgerFlags(flag{"patch", "FILE", "a JSON object of the columns that they set (required)"}, flag{"notes", "TEXT", "remarks"}, actorFlag), runRecordHumanAction},
 		{"shadow compare", "ID", "Compare a shadow proposal with what the person did", "shadow compare latest", readsOnly, ledgerFlags(), runShadowCompare},
 		{"shadow report", "", "Count how often the agent and people agreed", "shadow report", readsOnly, ledgerFlags(), runShadowReport},
+
+		{"checkpoints list", "", "List the latest and the kept filters, objects and event lists", "checkpoints list", readsOnly,
+			ledgerFlags(contextFlag, flag{"all", "", "their ancestors too"}), runCheckpointsList},
+		{"checkpoints show", "ID", "Show a checkpoint, and a filter's real SQL", "checkpoints show main", readsOnly, ledgerFlags(contextFlag), runCheckpointsShow},
+		{"checkpoints export", "", "Write the checkpoints as JSONL", "checkpoints export --output drafts.jsonl", writesLocally, ledgerFlags(contextFlag, outputFlag), runCheckpointsExport},
+		{"checkpoints import", "FILE", "Add the checkpoints of a JSONL file", "checkpoints import drafts.jsonl", writesLocally, ledgerFlags(contextFlag), runCheckpointsImport},
 
 		{"ledger verify", "", "Find edited, removed or reordered records, and print a digest", "ledger verify", readsOnly,
 			ledgerFlags(flag{"digest", "DIGEST", "an earlier digest, whose records must all still be there"}), runLedgerVerify},

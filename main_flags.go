@@ -53,9 +53,7 @@ func (inv *invocation) moment(name string) (time.Time, error) {
 	text := inv.value(name)
 	if age, ok := parseAge(text); ok {
 		return time.Now().Add(-age), nil
-	} else if day, err := time.Parse(time.DateOnly, text); err == nil {
-		return day, nil
-	} else if moment, ok := parseTimestamp(text); ok {
+	} else if moment, ok := parseMoment(text); ok {
 		return moment.Time, nil
 	}
 	return time.Time{}, errUsage.saying("--%s takes an age such as 12h or 30d, or a UTC date such as 2027-01-15", name)

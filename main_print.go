@@ -53,6 +53,11 @@ func (c *console) printProposal(cfg *config, p *proposal) {
 		{"", "Tenant", change.Scope.TenantID},
 		{"", "Proposed", shortTime(change.CreatedAt) + " by " + change.Principal.ID},
 	}
+	for _, item := range change.Evidence.Items {
+		if item.Kind == kindObject {
+			rows = append(rows, []string{"", "Drafted as", item.ID})
+		}
+	}
 	for _, column := range sortedKeys(change.Before) {
 		if _, patched := change.Patch[column]; !patched {
 			rows = append(rows, []string{"", "Only if", column + " is still " + change.Before[column].String()})

@@ -129,7 +129,8 @@ func runLedgerVerify(inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	report, err := store.verify(earlier, cfg.forgeries)
+	drafts := &workbench{store: store}
+	report, err := store.verify(earlier, func(p *proposal) []string { return append(cfg.forgeries(p), drafts.lostDrafts(p)...) })
 	switch {
 	case err != nil:
 		return err

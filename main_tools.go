@@ -145,16 +145,19 @@ func (c *console) printTool(name string, tool toolDefinition, capability *capabi
 	var rows [][]string
 	for _, name := range uniqueNames(tool.InputSchema.Required, sortedKeys(tool.InputSchema.Properties)) {
 		var limits []string
-		for _, rule := range toJSON(tool.InputSchema.Properties[name]).without("type").items {
+		for _, rule := range toJSON(tool.InputSchema.Properties[name]).without("type", "items").items {
 			limits = append(limits, rule.name+" "+string(marshal(rule)))
 		}
-		if !capability.requires(name) {
+		if !slices.Contains(tool.InputSchema.Required, name) {
 			limits = append(limits, "optional")
 		}
-		rows = append(rows, []string{"", "takes", name, joinNames(append([]string{capability.Args[name].Type}, limits...))})
+		rows = append(rows, []string{"", "takes", name, joinNames(append([]string{tool.InputSchema.Properties[name].Type}, limits...))})
 	}
-	c.table(rows)
-	c.say("  shows  %s\n", joinNames(capability.VisibleColumns))
+	if c.table(rows); capability == nil {
+		c.say("")
+	} else {
+		c.say("  shows  %s\n", joinNames(capability.shown()))
+	}
 }
 
 func runPropose(inv *invocation) error {
@@ -168,9 +171,15 @@ func runPropose(inv *invocation) error {
 	}
 	box := newToolbox(cfg, nil)
 	defer box.close()
-	t := box.tools[inv.operands[0]]
-	if t == nil {
-		return errToolNotFound.saying("there is no tool %s%s", quoteName(inv.operands[0]), suggestion(inv.operands[0], sortedKeys(box.tools)))
+	name, tools := inv.operands[0], map[string]toolDefinition{}
+	for _, builtin := range cfg.builtinTools() {
+		tools[builtin.name] = cfg.builtinDefinition(builtin, false)
+	}
+	t := box.tools[name]
+	if t != nil {
+		tools[name] = t.definition(cfg.Mode)
+	} else if tools[name].Name == "" {
+		return errToolNotFound.saying("there is no tool %s%s", quoteName(name), suggestion(name, append(sortedKeys(box.tools), sortedKeys(tools)...)))
 	}
 	var arguments jsonValue
 	switch from {
@@ -183,13 +192,13 @@ func runPropose(inv *invocation) error {
 			return errFile.because("%v", err)
 		}
 	default:
-		arguments = toJSON(t.sampleArguments())
+		arguments = tools[name].Example
 		inv.note("Sample arguments: %s", string(marshal(arguments)))
 	}
 	if box.store, err = createLedger(inv.storePath(cfg)); err != nil {
 		return err
 	}
-	payload, err := box.call(inv.ctx, t.Name, arguments, false)
+	payload, err := box.call(inv.ctx, name, arguments, false)
 	if from == "sample" && errors.Is(err, errRowNotFound) {
 		err = errRowNotFound.advising("Put a real key into those arguments, and pass them with --json.")
 	}
@@ -197,7 +206,7 @@ func runPropose(inv *invocation) error {
 		return err
 	}
 	result, _ := parseJSON(payload)
-	if inv.has("json") || !t.proposes() {
+	if inv.has("json") || t == nil || !t.proposes() {
 		inv.printJSON(result)
 		return nil
 	}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -23,49 +22,131 @@ type toolDefinition struct {
 		Idempotent  bool `json:"idempotentHint"`
 		OpenWorld   bool `json:"openWorldHint"`
 	} `json:"annotations"`
-	Example cells `json:"example,omitempty"` // for reviewers and test tools
+	Example jsonValue `json:"example,omitzero"` // for reviewers and test tools
 }
 
 type argumentSchema struct {
-	Type        string   `json:"type"`
-	Description string   `json:"description,omitempty"`
-	MaxLength   int      `json:"maxLength,omitempty"`
-	Enum        []scalar `json:"enum,omitempty"`
-	Minimum     scalar   `json:"minimum,omitzero"`
-	Maximum     scalar   `json:"maximum,omitzero"`
+	Type        string                    `json:"type,omitempty"`
+	Description string                    `json:"description,omitempty"`
+	MaxLength   int                       `json:"maxLength,omitempty"`
+	Enum        []scalar                  `json:"enum,omitempty"`
+	Minimum     scalar                    `json:"minimum,omitzero"`
+	Maximum     scalar                    `json:"maximum,omitzero"`
+	Items       *argumentSchema           `json:"items,omitempty"`
+	Properties  map[string]argumentSchema `json:"properties,omitempty"`
+}
+
+func newToolDefinition(name, description string) (tool toolDefinition) {
+	tool.Name, tool.Description, tool.Example = name, description, jsonRecord()
+	tool.InputSchema.Type, tool.InputSchema.Properties, tool.OutputSchema.Type = "object", map[string]argumentSchema{}, "object"
+	return tool
 }
 
 // toolDefinitions is the tool list. It comes from the config alone.
 func (cfg *config) toolDefinitions(underscores bool) []toolDefinition {
 	tools := []toolDefinition{}
 	for i := range cfg.Capabilities {
-		c := &cfg.Capabilities[i]
-		if c.proposes() && cfg.Mode == modeReadOnly {
-			continue
-		}
-		tool := toolDefinition{Name: c.Name, Description: cmp.Or(c.Description, c.describe(cfg.Mode))}
-		if underscores {
-			tool.Name = underscoreName(c.Name)
-		}
-		tool.Annotations.ReadOnly, tool.Annotations.Idempotent = !c.proposes(), true
-		tool.OutputSchema.Type, tool.Example = "object", c.sampleArguments()
-		schema := &tool.InputSchema
-		schema.Type, schema.Properties = "object", map[string]argumentSchema{}
-		for _, name := range uniqueNames(c.Lookup.IDFromArg, sortedKeys(c.Args)) {
-			a := c.Args[name]
-			schema.Properties[name] = argumentSchema{a.Type, a.Description, a.MaxLength, a.Enum, a.Minimum, a.Maximum}
-			if c.requires(name) {
-				schema.Required = append(schema.Required, name)
+		if c := &cfg.Capabilities[i]; !c.proposes() || cfg.Mode != modeReadOnly {
+			if tools = append(tools, c.definition(cfg.Mode)); underscores {
+				tools[len(tools)-1].Name = underscoreName(c.Name)
 			}
 		}
-		tools = append(tools, tool)
+	}
+	for _, t := range cfg.builtinTools() {
+		tools = append(tools, cfg.builtinDefinition(t, underscores))
 	}
 	return tools
 }
 
+func (c *capability) definition(mode string) toolDefinition {
+	tool := newToolDefinition(c.Name, cmp.Or(c.Description, c.describe(mode)))
+	if tool.Annotations.ReadOnly, tool.Annotations.Idempotent = !c.proposes(), true; c.searches() {
+		c.describeSearch(&tool)
+		return tool
+	}
+	if tool.Example = toJSON(c.sampleArguments()); len(c.Args) == 0 {
+		tool.Example = jsonValue{}
+	}
+	schema := &tool.InputSchema
+	for _, name := range uniqueNames(c.Lookup.IDFromArg, sortedKeys(c.Args)) {
+		a := c.Args[name]
+		schema.Properties[name] = argumentSchema{Type: a.Type, Description: a.Description, MaxLength: a.MaxLength, Enum: a.Enum, Minimum: a.Minimum, Maximum: a.Maximum}
+		if c.requires(name) {
+			schema.Required = append(schema.Required, name)
+		}
+	}
+	if c.AcceptsObject {
+		schema.Properties["object_id"] = argumentSchema{Type: "string", Description: "A resolved object of this tool's type, in place of the other arguments. Without it, these are required: " + joinNames(schema.Required) + "."}
+		schema.Required = nil
+	}
+	return tool
+}
+
+// describeSearch gives a search's arguments, in public names only.
+func (c *capability) describeSearch(tool *toolDefinition) {
+	property := oneOf(c.Translation.order...)
+	var notes []string
+	for _, name := range c.Translation.order {
+		p := c.Translation.Properties[name]
+		if note := strings.TrimSpace(p.Description + map[bool]string{true: " (only " + cmp.Or(joinNames(p.Operators), "shown") + ")"}[p.Operators != nil]); note != "" {
+			notes = append(notes, name+": "+note)
+		}
+	}
+	tool.InputSchema.Properties = map[string]argumentSchema{
+		"rules": {Type: "array", Description: "All must hold. Each is a property, operator and value, or a group with combine and rules.",
+			Items: &argumentSchema{Type: "object", Properties: map[string]argumentSchema{
+				"property": {Type: "string", Enum: property.Enum, Description: strings.Join(notes, "; ")}, "operator": oneOf(ruleOperators...),
+				"value":   {Description: "A list for in and between; for like, a case-sensitive pattern with % and _."},
+				"combine": oneOf(combineAnd, combineOr), "rules": listOf(argumentSchema{Type: "object"})}}},
+		"sort":       listOf(argumentSchema{Type: "object", Properties: map[string]argumentSchema{"property": property, "direction": oneOf("asc", "desc")}}),
+		"limit":      {Type: "integer", Minimum: numberScalar("1"), Description: "A page has at most " + plural(c.MaxRows, "row") + "."},
+		"filter_id":  {Type: "string"},
+		"page_token": {Type: "string"},
+	}
+	tool.Example = jsonRecord(jsonValue{scalar: numberScalar("1"), name: "limit"})
+}
+
+// check holds arguments to the top level of the tool's own schema, by a capability's rules: null is absent, and a value converts only without loss.
+func (tool *toolDefinition) check(given jsonValue) (jsonValue, error) {
+	if given.kind != jsonObject && !given.isNull() {
+		return given, errArgType.saying("the arguments must be an object")
+	}
+	checked := jsonRecord()
+	for _, member := range given.items {
+		schema, declared := tool.InputSchema.Properties[member.name]
+		var err error
+		switch {
+		case !declared:
+			err = unknownArgument(member.name, sortedKeys(tool.InputSchema.Properties))
+		case member.isNull():
+			continue
+		case schema.Type == "array" || schema.Type == "object":
+			if member.kind.String() != schema.Type || schema.Items != nil && slices.ContainsFunc(member.items, func(item jsonValue) bool { return item.kind.String() != schema.Items.Type }) {
+				err = errArgType.saying("%s must be %s", member.name, map[bool]string{true: "an object", false: "a list of " + cmp.Or(schema.Items, &schema).Type + "s"}[schema.Items == nil])
+			}
+		default:
+			rules := argument{Type: strings.Replace(schema.Type, "integer", "number", 1), bounds: bounds{Minimum: schema.Minimum}}
+			if member.scalar, err = rules.check(member.name, member.scalar); err == nil && schema.Type == "integer" && must(member.decimal()).fraction != "" {
+				err = errArgType.saying("%s must be a whole number", member.name)
+			}
+		}
+		if checked.items = append(checked.items, member); err != nil {
+			return given, err
+		}
+	}
+	for _, name := range tool.InputSchema.Required {
+		if checked.member(name) == nil {
+			return given, errArgRequired.saying("%s is required", name)
+		}
+	}
+	return checked, nil
+}
+
 func (c *capability) describe(mode string) string {
 	object := strings.TrimSpace(strings.ReplaceAll(snakeCase(singular(c.Target.Table)), "_", " "))
-	if !c.proposes() {
+	if c.searches() { // the table's name is not public
+		return "Find rows by " + joinNames(c.Translation.order) + "."
+	} else if !c.proposes() {
 		return "Read one " + object + "."
 	}
 	outcome := ", for review."
@@ -73,44 +154,4 @@ func (c *capability) describe(mode string) string {
 		outcome = ". It is never applied."
 	}
 	return "Propose new " + joinNames(sortedKeys(c.Patch)) + " for one " + object + outcome
-}
-
-// checkBoundary searches the tool list, as the model would get it, for what must not be there.
-// It reads the write variables' names, and never their values.
-func (cfg *config) checkBoundary() []checkResult {
-	tools := cfg.toolDefinitions(false)
-	check := func(name, clean string, offends func(toolDefinition) bool) checkResult {
-		var found []string
-		for _, tool := range tools {
-			if offends(tool) {
-				found = append(found, tool.Name)
-			}
-		}
-		if found != nil {
-			return checkResult{name, false, "look at " + joinNames(found)}
-		}
-		return checkResult{name, true, clean}
-	}
-	action := func(pattern string) func(toolDefinition) bool {
-		matcher := regexp.MustCompile(pattern)
-		return func(tool toolDefinition) bool {
-			_, verb, _ := strings.Cut(tool.Name, ".")
-			return matcher.MatchString(snakeCase(verb))
-		}
-	}
-	databaseURL := regexp.MustCompile(`(?i)\b(postgres(ql)?|mysql|mariadb|sqlite)://`)
-	return []checkResult{
-		{"semantic tools present", len(tools) > 0, plural(len(tools), "tool") + " listed"},
-		check("execute_sql absent", "no tool is named as if it ran SQL", action(`(^|_)sql($|_)|^(run|execute|exec)_query$|^query_database$`)),
-		check("approval tools absent", "no tool is named as if it approved", action(`^(approve|reject)($|_)`)),
-		check("commit tools absent", "no tool is named as if it committed", action(`^commit($|_)|^apply($|_(proposal|writeback|change))`)),
-		check("database_url absent", "no description holds a database URL", func(tool toolDefinition) bool { return databaseURL.Match(marshal(tool)) }),
-		check("write credentials absent", "no description names a write variable", func(tool toolDefinition) bool {
-			text := string(marshal(tool))
-			return slices.ContainsFunc(sortedKeys(cfg.Sources), func(name string) bool {
-				variable := cfg.Sources[name].WriteURLEnv
-				return variable != "" && strings.Contains(text, variable)
-			})
-		}),
-	}
 }

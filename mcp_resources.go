@@ -2,11 +2,11 @@ package main
 
 import (
 	"errors"
+	"slices"
 	"strings"
 )
 
 const (
-	evidenceURI = "synapsor://evidence/"
 	proposalURI = "synapsor://proposals/"
 	replayURI   = "synapsor://replay/replay_"
 )
@@ -30,7 +30,7 @@ type evidenceView struct {
 	Action      string `json:"action"`
 	Fingerprint string `json:"query_fingerprint"`
 	RowCount    int    `json:"row_count"`
-	Data        cells  `json:"data"`
+	Data        any    `json:"data"` // a row, or a search's list of them
 	CreatedAt   string `json:"created_at"`
 }
 
@@ -99,6 +99,12 @@ func (b *toolbox) evidenceResource(id string) ([]byte, error) {
 	t := b.owner(e)
 	if t == nil {
 		return nil, errRecordNotFound
+	}
+	if t.searches() {
+		rows := must(parseJSON([]byte(e.Data))).get("rows").mapItems(func(row jsonValue) jsonValue {
+			return row.without(slices.DeleteFunc(row.names(), func(name string) bool { return slices.Contains(t.shown(), name) })...)
+		})
+		return resultWithin(toJSON(evidenceView{e.ID, e.Action, e.Fingerprint, e.RowCount, rows, e.CreatedAt}), nil)
 	}
 	row, err := e.cells()
 	if err != nil {

@@ -82,7 +82,7 @@ func (s *mcpSession) readMessages() {
 		line, tooLong, err := readLine(s.in)
 		if tooLong {
 			s.send(errorResponse(salvageID(line), &rpcError{Code: rpcInvalidRequest, Message: "the message is over the size limit of 4 MiB"}), false)
-		} else if line = bytes.TrimSpace(bytes.TrimPrefix(line, []byte("\uFEFF"))); len(line) > 0 {
+		} else if line = bytes.TrimSpace(withoutBOM(line)); len(line) > 0 {
 			if request := s.receive(line); request != nil && !s.start(request) {
 				return
 			}

@@ -3,31 +3,18 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"maps"
 	"math"
-	"time"
-	"unicode/utf8"
 )
 
 // toolbox runs the config's capabilities. The server and `propose` both call it.
 type toolbox struct {
-	cfg   *config
-	store *ledger
+	*workbench
 	pools map[string]*readPool
-	tools map[string]*tool // under both spellings of each name
-}
-
-type tool struct {
-	*capability
-	who      identity
-	whoErr   error // a server with no tenant still lists its tools, and refuses every call
-	reader   *rowReader
-	bindings jsonText
 }
 
 func newToolbox(cfg *config, store *ledger) *toolbox {
-	box := &toolbox{cfg: cfg, store: store, pools: map[string]*readPool{}, tools: map[string]*tool{}}
+	box := &toolbox{&workbench{cfg: cfg, store: store, tools: map[string]*tool{}}, map[string]*readPool{}}
 	for name, source := range cfg.Sources {
 		box.pools[name] = newReadPool(source, cfg.dir)
 	}
@@ -60,13 +47,24 @@ func (b *toolbox) call(ctx context.Context, name string, given jsonValue, crowde
 	t := b.tools[name]
 	switch {
 	case t == nil:
+		for _, builtin := range b.cfg.builtinTools() {
+			if builtin.name == name {
+				return resultWithin(b.callBuiltin(ctx, builtin, given))
+			}
+		}
 		return nil, errToolNotFound.saying("there is no tool %s", quoteName(name))
 	case t.proposes() && b.cfg.Mode == modeReadOnly:
 		return nil, errProposalsOff
 	case t.whoErr != nil:
 		return nil, t.whoErr
+	case t.searches():
+		arguments, err := new(t.definition(b.cfg.Mode)).check(given)
+		if err != nil {
+			return nil, err
+		}
+		return resultWithin(b.search(ctx, t, arguments, crowded))
 	}
-	arguments, err := t.checkArguments(given)
+	arguments, cited, err := b.argumentsFor(ctx, t, given)
 	if err != nil {
 		return nil, err
 	}
@@ -78,11 +76,28 @@ func (b *toolbox) call(ctx context.Context, name string, given jsonValue, crowde
 	if err != nil {
 		return nil, err
 	}
-	made, err := b.propose(ctx, t, draft{key: key, patch: patch}, crowded)
+	made, err := b.propose(ctx, t, draft{key: key, patch: patch, cited: cited}, crowded)
 	if err != nil {
 		return nil, err
 	}
 	return fitResult(func(limit int) []byte { return proposalResult(t.capability, made, limit) })
+}
+
+// resultWithin cuts a result only if it is over the limit.
+func resultWithin(result jsonValue, err error) ([]byte, error) {
+	if err != nil {
+		return nil, err
+	} else if whole := result.appendTo(nil, false); len(whole) <= maxResultBytes {
+		return whole, nil
+	}
+	return fitResult(func(limit int) []byte {
+		return result.mapItems(func(part jsonValue) jsonValue {
+			if part.name == "next_page_token" {
+				return part
+			}
+			return part.shortened(limit)
+		}).appendTo(nil, false)
+	})
 }
 
 // lookUp reads the row. It returns evidence whenever the database was asked, even if no row matched.
@@ -91,12 +106,7 @@ func (t *tool) lookUp(ctx context.Context, key []scalar, crowded bool) (*rowLook
 	if lookup.err != nil && !isAny(lookup.err, errRowNotFound, errKeyAmbiguous) {
 		return lookup, nil
 	}
-	now := time.Now()
-	read := &evidence{
-		ID: newEvidenceID(now), CreatedAt: formatInstant(now), Tenant: t.who.tenant, Principal: t.who.principal, Action: t.Name, Bindings: t.bindings,
-		queryAudit: queryAudit{SourceID: t.Source, Table: t.Target.Schema + "." + t.Target.Table, Fingerprint: lookup.plan.fingerprint},
-		Data:       "null",
-	}
+	read := t.newEvidence(lookup.plan.fingerprint)
 	if lookup.err == nil {
 		read.RowCount, read.Data = 1, jsonText(t.appendVisible(make([]byte, 0, 512), lookup.row, math.MaxInt))
 	} else if errors.Is(lookup.err, errKeyAmbiguous) {
@@ -147,6 +157,7 @@ type draft struct {
 	key    []scalar
 	patch  cells
 	undoes *changeSet // set for a revert
+	cited  []evidenceItem
 }
 
 // propose reads the row, checks the patch against it, and records both. It writes nothing to the source.
@@ -198,7 +209,7 @@ func (b *toolbox) changeFor(ctx context.Context, t *tool, lookup *rowLookup, d d
 		key[i] = columnValue{name, lookup.row[plan.place[name]]}
 	}
 	change := b.cfg.changeSet(t.capability, t.who, key, before, patch)
-	change.Evidence.Requested = maps.Clone(d.patch)
+	change.Evidence.Requested, change.Evidence.Items = maps.Clone(d.patch), d.cited
 	maps.DeleteFunc(change.Evidence.Requested, func(column string, value scalar) bool { return patch[column] == value })
 	if d.undoes != nil {
 		change.Evidence.Reverts = d.undoes.ProposalID
@@ -240,25 +251,4 @@ func proposalResult(c *capability, made *newProposal, limit int) []byte {
 		Replay   string                `json:"replay_resource"`
 		Changed  bool                  `json:"source_database_changed"`
 	}{status, made.id, c.modelDiff(made.change, limit), evidenceURI + made.evidenceID, proposalURI + made.id, replayURI + made.id, false})
-}
-
-// fitResult builds a result whole, and then with ever shorter cells until it is within the limit.
-func fitResult(build func(cellLimit int) []byte) ([]byte, error) {
-	for limit := maxResultBytes; limit > 0; limit /= 4 {
-		if result := build(limit); len(result) <= maxResultBytes {
-			return result, nil
-		}
-	}
-	return nil, errResultTooLarge
-}
-
-// cut shortens long text for the model, and says so. A reviewer always sees it whole.
-func (s scalar) cut(limit int) scalar {
-	if s.kind != jsonString || len(s.text) <= limit {
-		return s
-	}
-	for !utf8.RuneStart(s.text[limit]) {
-		limit--
-	}
-	return stringScalar(fmt.Sprintf("%s…[truncated: %d of %d bytes shown]", s.text[:limit], limit, len(s.text)))
 }

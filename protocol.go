@@ -152,8 +152,10 @@ type changeEvidence struct {
 
 // evidenceItem binds the proposal to the content of the evidence that it cites.
 type evidenceItem struct {
-	Kind string `json:"kind"`
-	Hash string `json:"hash"`
+	Kind  string `json:"kind"`
+	ID    string `json:"id,omitempty"` // an object's, with the scope that it lies in
+	Scope string `json:"scope,omitempty"`
+	Hash  string `json:"hash"`
 }
 
 type changeApproval struct {

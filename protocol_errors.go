@@ -74,6 +74,17 @@ var (
 	errKeyAmbiguous   = define("KEY_NOT_UNIQUE", exitFailed, final, "that key matches more than one row", "Make target.primary_key a unique key; a list of columns is allowed.")
 	errResultTooLarge = define("RESULT_TOO_LARGE", exitFailed, final, "the result is over the limit of 256 KiB", "Shorten visible_columns.")
 
+	errRule        = define("RULE_INVALID", exitFailed, final, "a rule is not valid", fixArguments)
+	errTooComplex  = define("LIMIT_EXCEEDED", exitFailed, final, "that is over a limit", "Ask for less; docs/search.md lists the limits.")
+	errPageToken   = define("PAGE_TOKEN_INVALID", exitFailed, final, "the page token is not valid here; start again from the first page", "Start again from the first page.")
+	errNotValid    = define("VALIDATION_FAILED", exitFailed, final, "validation failed", fixArguments)
+	errValidator   = define("VALIDATOR_UNAVAILABLE", exitFailed, passing, "a validator or schema could not be consulted, so the call was refused", "Check the validation_engine, or the schema's locator.")
+	errCheckpoint  = define("CHECKPOINT_NOT_FOUND", exitFailed, final, "there is no such checkpoint", "List them with `countersign checkpoints list`.")
+	errAliasMoved  = define("ALIAS_MOVED", exitFailed, passing, "another call has just moved that alias", "Make the call again.")
+	errReference   = define("REFERENCE_INVALID", exitFailed, final, "a reference leads nowhere", fixArguments)
+	errCycle       = define("REFERENCE_CYCLE", exitFailed, final, "the references form a cycle", fixArguments)
+	errOtherSchema = errSchema.saying("those are of different types").advising(fixArguments)
+
 	errNoCredential = define("SOURCE_CREDENTIAL_MISSING", exitFailed, final, "the database URL is not set", "Set the variable to the database's URL.")
 	errSourceURL    = define("SOURCE_URL_INVALID", exitFailed, final, "the database URL is not valid", "Correct the URL; docs/databases.md lists the forms and parameters.")
 	errUnavailable  = define("DATABASE_UNAVAILABLE", exitFailed, passing, "the database could not be reached", "Check the server and the URL, then run the command again.")

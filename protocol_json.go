@@ -39,46 +39,6 @@ type jsonValue struct {
 	items []jsonValue // an array's items or an object's members, in order
 }
 
-// member returns the named member, or nil.
-func (v jsonValue) member(name string) *jsonValue {
-	if v.kind == jsonObject {
-		for i := range v.items {
-			if v.items[i].name == name {
-				return &v.items[i]
-			}
-		}
-	}
-	return nil
-}
-
-// get is member with null in place of nil, for chaining.
-func (v jsonValue) get(name string) jsonValue {
-	if found := v.member(name); found != nil {
-		return *found
-	}
-	return jsonValue{}
-}
-
-// ensure returns an object's member, adding an empty one of that kind if need be.
-func (v *jsonValue) ensure(name string, kind jsonKind) *jsonValue {
-	if v.member(name) == nil {
-		v.items = append(v.items, jsonValue{scalar: scalar{kind: kind}, name: name})
-	}
-	return v.member(name)
-}
-
-// set keeps a member's place.
-func (v *jsonValue) set(name string, value jsonValue) {
-	value.name = name
-	*v.ensure(name, jsonNull) = value
-}
-
-// without returns a copy of an object that lacks the named members.
-func (v jsonValue) without(names ...string) jsonValue {
-	v.items = slices.DeleteFunc(slices.Clone(v.items), func(m jsonValue) bool { return slices.Contains(names, m.name) })
-	return v
-}
-
 // parseJSON reads one document. Its errors quote no value. When the syntax is
 // sound but a rule is broken, it also returns what it read before that point.
 func parseJSON(data []byte) (jsonValue, error) {
@@ -209,12 +169,18 @@ func readFile(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	return readAndClose(file)
+}
+
+func withoutBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\uFEFF")) }
+
+func readAndClose(file *os.File) ([]byte, error) {
 	defer file.Close()
 	data, err := io.ReadAll(io.LimitReader(file, maxMessageBytes+1))
 	if err == nil && len(data) > maxMessageBytes {
-		err = fmt.Errorf("%s is over the size limit of 4 MiB", path)
+		err = fmt.Errorf("%s is over the size limit of 4 MiB", file.Name())
 	}
-	return bytes.TrimPrefix(data, []byte("\uFEFF")), err
+	return withoutBOM(data), err
 }
 
 func readJSONFile(path string) (jsonValue, error) {

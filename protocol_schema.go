@@ -3,12 +3,10 @@ package main
 import (
 	"cmp"
 	"embed"
-	"fmt"
-	"regexp"
+	"math/big"
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 	"unicode/utf8"
 )
 
@@ -39,192 +37,253 @@ const codeUnknownField = "UNKNOWN_FIELD"
 // checkSchema validates a document against one of the embedded schemas.
 func checkSchema(name string, document *jsonValue) []violation {
 	walker := jsonWalker{text: string(schemaText(name))}
-	return validateSchema(walker.value(1), document)
+	s, err := compileSchema(walker.value(1))
+	if err != nil {
+		panic(err)
+	}
+	s.ours = true
+	return s.validate(document)
 }
 
-// validateSchema returns every violation. Besides JSON Schema's keywords it reads
-// three notes: x-code names the error, x-missing names it for an absent or empty
-// value, and x-expect says a pattern in words.
-func validateSchema(schema jsonValue, document *jsonValue) []violation {
-	check := schemaCheck{root: schema, patterns: map[string]*regexp.Regexp{}}
-	check.value(schema, document, "$", "INVALID_VALUE")
+// validate returns every violation. Besides draft-07's keywords it reads three notes: x-code
+// names the error, x-missing names it for an absent or empty value, and x-expect says a pattern in words.
+func (s *jsonSchema) validate(document *jsonValue) []violation {
+	check := schemaCheck{jsonSchema: s}
+	if check.value(&s.root, document, "$", "INVALID_VALUE"); check.gaveUp != "" {
+		return []violation{{"$", "INVALID_VALUE", "could not be checked: " + check.gaveUp, nil}}
+	} else if len(check.found) == 0 {
+		return nil
+	}
 	return check.found
 }
 
 type schemaCheck struct {
-	root     jsonValue
-	patterns map[string]*regexp.Regexp
-	found    []violation
+	*jsonSchema
+	found        []violation
+	depth, steps int
+	gaveUp       string // kept apart from found, which a "not" would turn into a pass
 }
 
-func (c *schemaCheck) value(schema jsonValue, v *jsonValue, path, code string) {
+const maxSchemaDepth, maxSchemaSteps = 1000, 5_000_000
+
+func (c *schemaCheck) value(schema, v *jsonValue, path, code string) {
+	if c.steps++; c.depth > maxSchemaDepth || c.steps > maxSchemaSteps {
+		c.gaveUp = "the schema loops, or takes too many steps"
+	}
+	if c.gaveUp != "" {
+		return
+	}
+	c.depth++
+	defer func() { c.depth-- }()
 	code = cmp.Or(schema.get("x-code").text, code)
 	if schema.scalar == boolScalar(false) {
 		c.found = append(c.found, violation{path, code, "is not allowed", v})
-	}
-	empty := v.kind == jsonString && v.text == "" || v.kind >= jsonArray && len(v.items) == 0
-	for _, rule := range schema.items {
-		if problem := c.keyword(schema, rule, v, path, code); problem != "" {
-			if empty {
-				code = cmp.Or(schema.get("x-missing").text, code)
-			}
-			c.found = append(c.found, violation{path, code, problem, v})
+	} else if target := c.targets[schema]; target != nil {
+		if c.value(target, v, path, code); !c.readsSiblings {
 			return
 		}
 	}
-	switch v.kind {
-	case jsonObject:
+	for i := range schema.items {
+		problem := c.keyword(schema, &schema.items[i], v, path, code)
+		if problem == "" {
+			continue
+		} else if v.kind == jsonString && v.text == "" || v.kind >= jsonArray && len(v.items) == 0 {
+			code = cmp.Or(schema.get("x-missing").text, code)
+		}
+		if reason := schema.get("description").text; reason != "" && !c.ours {
+			problem += " (" + reason + ")"
+		}
+		c.found = append(c.found, violation{path, code, problem, v})
+		return
+	}
+	if v.kind == jsonObject {
 		c.members(schema, v, path, code)
-	case jsonArray:
-		if each := schema.member("items"); each != nil {
-			for i := range v.items {
-				c.value(*each, &v.items[i], path+"["+strconv.Itoa(i)+"]", code)
+	} else if each := schema.member("items"); v.kind == jsonArray && each != nil {
+		for i := range v.items {
+			rules := each
+			if each.kind == jsonArray && i < len(each.items) {
+				rules = &each.items[i]
+			} else if each.kind == jsonArray {
+				rules = cmp.Or(schema.member("additionalItems"), new(jsonValue))
 			}
+			c.value(rules, &v.items[i], path+"["+strconv.Itoa(i)+"]", code)
 		}
 	}
 }
 
+// fits tries a schema and reports nothing.
+func (c *schemaCheck) fits(schema, v *jsonValue) bool {
+	before := len(c.found)
+	c.value(schema, v, "", "")
+	defer func() { c.found = c.found[:before] }()
+	return len(c.found) == before
+}
+
+func flawUnless(ok bool, flaw string) string {
+	if ok {
+		return ""
+	}
+	return flaw
+}
+
 // keyword says what is wrong with v under one rule, or "".
-func (c *schemaCheck) keyword(schema, rule jsonValue, v *jsonValue, path, code string) string {
-	unless := func(ok bool, problem string) string {
-		if ok {
-			return ""
-		}
-		return problem
-	}
-	atLeast := func(kind jsonKind, size int, unit string) string {
-		if limit, _ := strconv.Atoi(rule.text); v.kind != kind || size >= limit {
-			return ""
-		}
-		return cmp.Or(unless(size > 0, "must not be empty"), "must have at least "+rule.text+" "+unit)
-	}
+func (c *schemaCheck) keyword(schema, rule, v *jsonValue, path, code string) string {
 	switch rule.name {
-	case "$ref":
-		target := c.root
-		for _, step := range strings.Split(rule.text, "/")[1:] {
-			target = target.get(step)
-		}
-		if target.isNull() {
-			return "has a schema that refers to nothing: " + rule.text
-		}
-		c.value(target, v, path, code)
 	case "type":
 		types := []string{rule.text}
 		if rule.kind == jsonArray {
 			types = rule.texts()
 		}
-		number, isNumber := v.decimal()
-		isInteger := v.kind == jsonNumber && isNumber && number.fraction == ""
-		if isInteger && slices.Contains(types, "integer") {
-			v.text = number.String() // so that 500.0 can go into an int
-		} else if !slices.Contains(types, v.kind.String()) {
+		if number, ok := v.decimal(); ok && v.kind == jsonNumber && number.fraction == "" && slices.Contains(types, "integer") {
+			if c.ours {
+				v.text = number.String() // so that 500.0 can go into an int
+			}
+		} else if !slices.Contains(types, v.kind.String()) && !slices.Contains(types, "any") {
 			return "must be of type " + strings.Join(types, " or ") + ", not " + v.kind.String()
 		}
 	case "const":
-		if !sameJSON(rule, *v) {
-			return "must be " + rule.scalar.String()
+		if !sameJSON(*rule, *v) {
+			return "must be " + string(marshal(rule))
 		}
 	case "enum":
 		if !slices.ContainsFunc(rule.items, func(option jsonValue) bool { return sameJSON(option, *v) }) {
 			return "must be one of " + strings.Join(rule.texts(), ", ") + suggestion(v.text, rule.texts())
 		}
-	case "minLength":
-		return atLeast(jsonString, utf8.RuneCountInString(v.text), "characters")
-	case "minItems":
-		return atLeast(jsonArray, len(v.items), "items")
-	case "minProperties":
-		return atLeast(jsonObject, len(v.items), "keys")
+	case "minLength", "maxLength":
+		return sizeFlaw(rule, v.kind == jsonString, utf8.RuneCountInString(v.text), "characters")
+	case "minItems", "maxItems":
+		return sizeFlaw(rule, v.kind == jsonArray, len(v.items), "items")
+	case "minProperties", "maxProperties":
+		return sizeFlaw(rule, v.kind == jsonObject, len(v.items), "keys")
 	case "uniqueItems":
 		seen := map[string]bool{}
 		for _, item := range v.items {
-			seen[string(item.appendTo(nil, true))] = true
+			seen[string(item.normalized().appendTo(nil, true))] = true
 		}
-		return unless(v.kind != jsonArray || rule.text != "true" || len(seen) == len(v.items), "lists an item twice")
+		return flawUnless(v.kind != jsonArray || rule.text != "true" || len(seen) == len(v.items), "lists an item twice")
+	case "contains":
+		return flawUnless(v.kind != jsonArray || slices.ContainsFunc(v.items, func(item jsonValue) bool { return c.fits(rule, &item) }), "lacks a required kind of item")
 	case "pattern":
-		if c.patterns[rule.text] == nil {
-			c.patterns[rule.text] = regexp.MustCompile(rule.text)
-		}
 		if v.kind == jsonString && !c.patterns[rule.text].MatchString(v.text) {
 			return "must be " + cmp.Or(schema.get("x-expect").text, "text that matches "+rule.text)
 		}
 	case "format":
-		_, err := time.Parse(time.RFC3339Nano, v.text)
-		return unless(v.kind != jsonString || rule.text != "date-time" || err == nil, "must be an RFC 3339 time, such as 2027-01-15T09:30:00Z")
-	case "minimum", "maximum":
-		limit, _ := rule.decimal()
-		number, ok := v.decimal()
-		if rule.name == "minimum" {
-			return unless(v.kind != jsonNumber || ok && number.compare(limit) >= 0, "must be at least "+rule.text)
+		if v.kind != jsonString {
+			return ""
+		} else if ok, implemented := hasFormat(v.text, rule.text); !implemented {
+			c.gaveUp = "the format " + quoteName(rule.text) + " is not implemented"
+		} else if !ok {
+			return cmp.Or(flawUnless(rule.text != "date-time", "must be an RFC 3339 time, such as 2027-01-15T09:30:00Z"), "must have the format "+rule.text)
 		}
-		return unless(v.kind != jsonNumber || ok && number.compare(limit) <= 0, "must be at most "+rule.text)
-	case "oneOf":
+	case "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf":
+		if v.kind == jsonNumber {
+			return c.numberFlaw(rule, v)
+		}
+	case "allOf":
+		for i := range rule.items {
+			c.value(&rule.items[i], v, path, code)
+		}
+	case "anyOf", "oneOf":
 		fits := 0
-		for _, option := range rule.items {
-			trial := schemaCheck{root: c.root, patterns: c.patterns}
-			if trial.value(option, v, path, code); len(trial.found) == 0 {
+		for i := range rule.items {
+			if c.fits(&rule.items[i], v) {
 				fits++
 			}
 		}
-		return unless(fits == 1, "must be "+cmp.Or(schema.get("x-expect").text, "exactly one of its allowed forms"))
-	case "properties", "required", "additionalProperties", "propertyNames", "items": // see value and members
-	case "$schema", "$id", "$defs", "title", "description", "default", "x-code", "x-missing", "x-expect":
-	default:
-		return fmt.Sprintf("has a schema that uses %q, which is not implemented", rule.name)
+		if rule.name == "anyOf" {
+			return flawUnless(fits > 0, "must be in one of its allowed forms")
+		}
+		return flawUnless(fits == 1, "must be "+cmp.Or(schema.get("x-expect").text, "exactly one of its allowed forms"))
+	case "not":
+		return flawUnless(!c.fits(rule, v), "is not allowed")
+	case "if":
+		if branch := schema.member(map[bool]string{true: "then", false: "else"}[c.fits(rule, v)]); branch != nil {
+			c.value(branch, v, path, code)
+		}
+	case "dependencies":
+		for i := range rule.items {
+			if needs := &rule.items[i]; v.member(needs.name) != nil && needs.kind == jsonArray {
+				c.required(schema, needs.texts(), v, path, code)
+			} else if v.member(needs.name) != nil {
+				c.value(needs, v, path, code)
+			}
+		}
 	}
 	return ""
 }
 
-func (c *schemaCheck) members(schema jsonValue, object *jsonValue, path, code string) {
-	known := schema.get("properties")
-	for _, name := range schema.get("required").texts() {
+func sizeFlaw(rule *jsonValue, applies bool, size int, unit string) string {
+	limit, _ := rule.decimal()
+	switch order := must(parseDecimal(strconv.Itoa(size))).compare(limit); {
+	case applies && order < 0 && strings.HasPrefix(rule.name, "min"):
+		return cmp.Or(flawUnless(size > 0, "must not be empty"), "must have at least "+rule.text+" "+unit)
+	case applies && order > 0 && strings.HasPrefix(rule.name, "max"):
+		return "must have at most " + rule.text + " " + unit
+	}
+	return ""
+}
+
+// must drops the second result of a call that cannot fail.
+func must[T, U any](value T, _ U) T { return value }
+
+func (c *schemaCheck) numberFlaw(rule, v *jsonValue) string {
+	limit, _ := rule.decimal()
+	number, ok := v.decimal()
+	if !ok || len(v.text) > 2*maxExponent {
+		c.gaveUp = "a number is out of range"
+		return ""
+	}
+	switch order := number.compare(limit); rule.name {
+	case "minimum":
+		return flawUnless(order >= 0, "must be at least "+rule.text)
+	case "maximum":
+		return flawUnless(order <= 0, "must be at most "+rule.text)
+	case "exclusiveMinimum":
+		return flawUnless(order > 0, "must be more than "+rule.text)
+	case "exclusiveMaximum":
+		return flawUnless(order < 0, "must be less than "+rule.text)
+	}
+	return flawUnless(new(big.Rat).Quo(number.rat(), limit.rat()).IsInt(), "must be a multiple of "+rule.text)
+}
+
+func (c *schemaCheck) required(schema *jsonValue, names []string, object *jsonValue, path, code string) {
+	for _, name := range names {
 		if object.member(name) == nil {
-			rules := known.get(name)
+			rules := schema.get("properties").get(name)
 			missing := cmp.Or(rules.get("x-missing").text, rules.get("x-code").text, code)
 			c.found = append(c.found, violation{path + "." + name, missing, "is required", nil})
 		}
 	}
+}
+
+func (c *schemaCheck) members(schema, object *jsonValue, path, code string) {
+	c.required(schema, schema.get("required").texts(), object, path, code)
+	known, patterned := schema.get("properties"), schema.get("patternProperties").items
 	names, others := schema.member("propertyNames"), schema.member("additionalProperties")
-	if known.isNull() && names == nil && others == nil {
+	if known.isNull() && patterned == nil && names == nil && others == nil {
 		return
 	}
 	for i := range object.items {
 		member := &object.items[i]
-		memberPath := path + "." + member.name
+		memberPath, rules := path+"."+member.name, known.member(member.name)
 		if names != nil {
-			c.value(*names, &jsonValue{scalar: stringScalar(member.name)}, memberPath, code)
+			c.value(names, &jsonValue{scalar: stringScalar(member.name)}, memberPath, code)
 		}
-		if rules := known.member(member.name); rules != nil {
-			c.value(*rules, member, memberPath, code)
-		} else if others != nil && others.scalar == boolScalar(false) {
+		if rules != nil {
+			c.value(rules, member, memberPath, code)
+		}
+		for j := range patterned {
+			if c.patterns[patterned[j].name].MatchString(member.name) {
+				rules = &patterned[j]
+				c.value(rules, member, memberPath, code)
+			}
+		}
+		if rules != nil || others == nil {
+			continue
+		} else if others.scalar == boolScalar(false) {
 			c.found = append(c.found, violation{memberPath, codeUnknownField, "is not a known key" + suggestion(member.name, known.names()), member})
-		} else if others != nil {
-			c.value(*others, member, memberPath, code)
+		} else {
+			c.value(others, member, memberPath, code)
 		}
 	}
-}
-
-func (v jsonValue) texts() (texts []string) {
-	for _, item := range v.items {
-		texts = append(texts, item.text)
-	}
-	return texts
-}
-
-func (v jsonValue) names() (names []string) {
-	for _, member := range v.items {
-		names = append(names, member.name)
-	}
-	return names
-}
-
-// sameJSON compares by value: 1 and 1.0 are the same, 1 and "1" are not.
-func sameJSON(a, b jsonValue) bool {
-	if a.kind == jsonNumber && b.kind == jsonNumber && a.text != b.text {
-		x, xOK := a.decimal()
-		y, yOK := b.decimal()
-		return xOK && yOK && x == y
-	}
-	return a.scalar == b.scalar && slices.EqualFunc(a.inCanonicalOrder(), b.inCanonicalOrder(), func(x, y jsonValue) bool {
-		return x.name == y.name && sameJSON(x, y)
-	})
 }

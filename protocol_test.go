@@ -36,7 +36,7 @@ func TestProtocolFixturesAndManifest(t *testing.T) {
 		cells{"late_fee_cents": numberScalar("5500"), "waiver_reason": {}, "updated_at": version},
 		cells{"late_fee_cents": numberScalar("0"), "waiver_reason": stringScalar("first late payment")})
 	change.ProposalID, change.CreatedAt = "wrp_00000000000000000001", "2027-01-15T10:00:00.000000Z"
-	change.Evidence = changeEvidence{BundleID: "ev_1", QueryFingerprint: hashBytes([]byte("query")), Items: []evidenceItem{{"row", hashBytes([]byte("row"))}}}
+	change.Evidence = changeEvidence{BundleID: "ev_1", QueryFingerprint: hashBytes([]byte("query")), Items: []evidenceItem{{Kind: "row", Hash: hashBytes([]byte("row"))}}}
 	change.Integrity.ProposalHash = proposalHash(toJSON(change))
 	job := change.job("local", jobLease{"lease_" + change.ProposalID, 1, "2027-01-15T10:10:00.000000Z"})
 	receipt := func(r executionReceipt) *executionReceipt {

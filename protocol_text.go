@@ -120,3 +120,24 @@ func indentJSON(value any) []byte {
 	json.Indent(&out, []byte(escapeUnseen(string(marshal(value)))), "", "  ")
 	return append(out.Bytes(), '\n')
 }
+
+// fitResult builds a result whole, and then with ever shorter cells until it is within the limit.
+func fitResult(build func(cellLimit int) []byte) ([]byte, error) {
+	for limit := maxResultBytes; limit > 0; limit /= 4 {
+		if result := build(limit); len(result) <= maxResultBytes {
+			return result, nil
+		}
+	}
+	return nil, errResultTooLarge
+}
+
+// cut shortens long text for the model, and says so. A reviewer always sees it whole.
+func (s scalar) cut(limit int) scalar {
+	if s.kind != jsonString || len(s.text) <= limit {
+		return s
+	}
+	for !utf8.RuneStart(s.text[limit]) {
+		limit--
+	}
+	return stringScalar(fmt.Sprintf("%s…[truncated: %d of %d bytes shown]", s.text[:limit], limit, len(s.text)))
+}

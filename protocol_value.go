@@ -78,6 +78,9 @@ func allDigits(text string) bool {
 // decimal reads a number, or a string that spells one.
 func (s scalar) decimal() (decimal, bool) { return parseDecimal(s.text) }
 
+// count reads a whole number that is not negative. One too large for an int32 is as good as that.
+func (s scalar) count() int { return int(must(strconv.ParseInt(must(s.decimal()).String(), 10, 32))) }
+
 // quantity is decimal for a column's value, where a TINYINT(1) shows its 0 and 1 as booleans.
 func (s scalar) quantity() (decimal, bool) {
 	if s.kind == jsonBool {
@@ -95,11 +98,15 @@ func sameMeaning(a, b scalar) bool {
 	return a == b || a.text == b.text && a.text != "" || xIsNumber && yIsNumber && x == y || sIsTime && tIsTime && s.Equal(t.Time)
 }
 
+func (d decimal) rat() *big.Rat { return must(new(big.Rat).SetString(d.String())) }
+
+// roundedTo rounds halves away from zero.
+func roundedTo(number *big.Rat, places int) decimal {
+	return must(parseDecimal(number.FloatString(places)))
+}
+
 func (d decimal) plus(other decimal) decimal {
-	x, _ := new(big.Rat).SetString(d.String())
-	y, _ := new(big.Rat).SetString(other.String())
-	sum, _ := parseDecimal(x.Add(x, y).FloatString(max(len(d.fraction), len(other.fraction))))
-	return sum
+	return roundedTo(new(big.Rat).Add(d.rat(), other.rat()), max(len(d.fraction), len(other.fraction)))
 }
 
 // format writes the number with at least this many decimal places.
@@ -143,6 +150,8 @@ type timestamp struct {
 	zone      string // "", "Z" or an offset
 }
 
+var uuidPattern = regexp.MustCompile(`^(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+
 var timestampPattern = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)([T ])(\d\d:\d\d:\d\d)(\.\d{1,9})?(Z|[+-]\d\d:\d\d)?$`)
 
 func parseTimestamp(text string) (timestamp, bool) {
@@ -152,6 +161,14 @@ func parseTimestamp(text string) (timestamp, bool) {
 	}
 	moment, err := time.Parse(time.RFC3339Nano, part[1]+"T"+part[3]+part[4]+cmp.Or(part[5], "Z"))
 	return timestamp{moment, part[2], max(len(part[4])-1, 0), part[5]}, err == nil
+}
+
+// parseMoment also takes a date, as its midnight.
+func parseMoment(text string) (timestamp, bool) {
+	if len(text) == len(time.DateOnly) {
+		text += "T00:00:00"
+	}
+	return parseTimestamp(text)
 }
 
 // spell writes another moment in this one's style, with more places if it needs them.

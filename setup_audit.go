@@ -134,6 +134,11 @@ func (w auditWords) judge(t auditedTool) (findings []auditFinding) {
 	}
 	destructive, approves := hints.get("destructiveHint").text == "true", verb == "approve" || verb == "commit" // no wording excuses these
 	writes := slices.Concat(when(destructive, "destructiveHint is true"), when(hints.get("readOnlyHint").text == "false", "readOnlyHint is false"), w.says("writes", verbs))
+	if slices.ContainsFunc(checkpointTools(), func(own builtinTool) bool {
+		return own.name == t.get("name").text && own.description == t.get("description").text
+	}) {
+		writes, verbs = nil, "" // it changes only drafts
+	}
 	unreviewed := when(destructive || w.says("boundary", w["denial"].ReplaceAllString(t.text, "")) == nil, writes...)
 	generic := slices.Concat(w.says("sql name", t.name), w.says("sql text", t.text), t.takes("sql", "raw_sql"))
 

@@ -86,6 +86,7 @@ func (d *doctor) examine(storeFor func(*config) string) {
 		d.add("config-warning:"+warning.Code, levelWarn, warning.String(), "docs/config.md describes that key.")
 	}
 	d.trustedValues()
+	d.validators()
 	waiting := d.store()
 	for _, name := range sortedKeys(d.cfg.Sources) {
 		state := d.source(name)
@@ -115,6 +116,35 @@ func (d *doctor) trustedValues() {
 				}
 				d.expect("env:"+label, "it is set", err)
 			}
+		}
+	}
+}
+
+// validators reads each schema, and has each validator that is a program judge a search with no rules or a sample proposal.
+func (d *doctor) validators() {
+	try := func(name, context string, written jsonValue, c *capability) {
+		at, err := (&workbench{cfg: d.cfg}).placeIn(context, nil)
+		if written.isNull() || err != nil {
+			return
+		} else if c == nil {
+			_, err = at.schemaAt(d.ctx, written)
+		} else if c.searches() {
+			err = at.consult(d.ctx, c, jsonList().named("rules"))
+		} else {
+			err = at.consult(d.ctx, c, member("arguments", c.sampleArguments()))
+		}
+		if isAny(err, errNotValid) {
+			err = nil
+		}
+		d.expect("validator:"+name, "it answers", err)
+	}
+	for i := range d.cfg.Capabilities {
+		c := &d.cfg.Capabilities[i]
+		try(c.Name, c.Context, c.Validator, c)
+	}
+	for _, types := range []map[string]draftType{d.cfg.Objects, d.cfg.EventLists} {
+		for _, name := range sortedKeys(types) {
+			try(name, types[name].Context, types[name].Schema, nil)
 		}
 	}
 }
@@ -250,6 +280,9 @@ func (d *doctor) mapping(reader *link, c *capability) error {
 	plan, err := reader.planRow(d.ctx, c.Target.Schema, c.Target.Table, slices.Concat(c.Target.PrimaryKey, scope), c.columnsRead())
 	if err == nil {
 		err = reader.tryRead(d.ctx, plan)
+	}
+	if err == nil && c.searches() {
+		d.expect(prefix+"properties", "the database can compute each property", reader.trySearch(d.ctx, plan, c))
 	}
 	if d.expect(prefix+"read-grants", "the reader can select its columns", grantAdvice(err)) && t.rowSecurity {
 		d.add(prefix+"row-security", levelWarn, "row security applies, so policies decide which rows exist for the agent", "Try a real key with `countersign propose`.")

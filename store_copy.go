@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// copiedTables gives each table's columns, its key first. Leases are not part of the record.
+// copiedTables gives each table's columns, its key first. Leases and the key of page tokens are not part of the record.
 var copiedTables = []struct {
 	name, columns string
 	start         any
@@ -17,6 +17,8 @@ var copiedTables = []struct {
 	{"evidence", evidenceColumns, "", []string{"row_count"}},
 	{"proposals", "seq, id, state, head, mode, tenant_id, action, object_id, evidence_id, repeat_key, expires_at, created_at, updated_at, change_set", int64(math.MinInt64), []string{"seq"}},
 	{"events", "id, proposal, kind, actor, payload, created_at, hash, usage_key", int64(math.MinInt64), []string{"id", "proposal"}},
+	{"checkpoints", "key, " + checkpointColumns, "", []string{"depth", "credit"}},
+	{"pins", "key, target", "", nil},
 }
 
 // copyTo copies one snapshot into an empty ledger, in one transaction, and then verifies the copy.
@@ -30,7 +32,7 @@ func (l *ledger) copyTo(ctx context.Context, path string) (report ledgerReport, 
 	err = l.read(func(from querier) error {
 		return to.write(true, func(into querier) (err error) {
 			if to.shared() {
-				err = execute(into, "LOCK evidence, proposals, events IN EXCLUSIVE MODE")
+				err = execute(into, "LOCK evidence, proposals, events, checkpoints IN EXCLUSIVE MODE")
 			}
 			var evidence, events int
 			if err == nil {

@@ -153,7 +153,7 @@ func (l *ledger) selectWhole(tx querier, query string, arg any) (whole []*propos
 	for _, p := range whole {
 		if flaw := p.verify(); flaw != "" {
 			p.flaw = errTampered.because("%s: %s", p.ID, flaw)
-		} else if p.Evidence = byID[p.Change.Evidence.BundleID]; p.Evidence == nil || !slices.Contains(p.Change.Evidence.Items, evidenceItem{"row", p.Evidence.hash()}) {
+		} else if p.Evidence = byID[p.Change.Evidence.BundleID]; p.Evidence == nil || !slices.Contains(p.Change.Evidence.Items, evidenceItem{Kind: "row", Hash: p.Evidence.hash()}) {
 			p.flaw = errTampered.because("%s: its evidence was edited or removed", p.ID)
 		}
 		p.expire()

@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-// This file holds all that an MCP server may add to the ledger: evidence and new proposals.
+// This file holds all that an MCP server may add to the record: evidence and new proposals.
 
 // evidence is what one read returned, together with the audit of its query.
 type evidence struct {
@@ -64,7 +64,7 @@ type newProposal struct {
 // sealProposal gives a change set its id and hash, and binds it to its evidence.
 func sealProposal(change *changeSet, cited *evidence) *newProposal {
 	change.ProposalID, change.CreatedAt = "wrp_"+randomHex(10), cited.CreatedAt
-	change.Evidence.BundleID, change.Evidence.QueryFingerprint, change.Evidence.Items = cited.ID, cited.Fingerprint, []evidenceItem{{"row", cited.hash()}}
+	change.Evidence.BundleID, change.Evidence.QueryFingerprint, change.Evidence.Items = cited.ID, cited.Fingerprint, append(change.Evidence.Items, evidenceItem{Kind: "row", Hash: cited.hash()})
 	document := toJSON(change).sorted()
 	change.Integrity.ProposalHash = proposalHash(document)
 	document.member("integrity").member("proposal_hash").text = change.Integrity.ProposalHash

@@ -58,6 +58,22 @@ CREATE TABLE leases (
 	due      BIGINT NOT NULL,
 	PRIMARY KEY (proposal, queue)
 );
+`, `
+CREATE TABLE checkpoints (
+	key        TEXT PRIMARY KEY,
+	id         TEXT NOT NULL,
+	kind       TEXT NOT NULL,
+	subject    TEXT NOT NULL,
+	parent     TEXT NOT NULL,
+	links      TEXT NOT NULL,
+	depth      BIGINT NOT NULL,
+	credit     BIGINT NOT NULL,
+	created_at TEXT NOT NULL,
+	delta      TEXT NOT NULL,
+	state      TEXT NOT NULL
+);
+CREATE TABLE pins (key TEXT PRIMARY KEY, target TEXT NOT NULL);
+CREATE TABLE secrets (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 `}
 
 const (
@@ -120,6 +136,28 @@ const (
 	sqlCountPrunable = `SELECT count(*)` + uncitedEvidence
 	sqlPruneEvidence = `DELETE` + uncitedEvidence
 	sqlNextChunk     = `SELECT id FROM evidence WHERE id >= ? AND id < ? ORDER BY id LIMIT 1 OFFSET 2000`
+)
+
+const (
+	checkpointColumns   = `id, kind, subject, parent, links, depth, delta, state, credit, created_at`
+	sqlInsertCheckpoint = `INSERT INTO checkpoints (key, ` + checkpointColumns + `) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`
+	sqlHasCheckpoint    = `SELECT 1 FROM checkpoints WHERE key = ?`
+	// The depth falls at each step, so an edited ledger cannot make a walk go round for ever.
+	walkParents = `WITH RECURSIVE walk AS (SELECT c.*, 0 AS steps FROM checkpoints c WHERE key = ?
+		UNION ALL SELECT c.*, steps + 1 FROM walk JOIN checkpoints c ON c.key = CAST(? AS VARCHAR) || walk.parent AND c.depth < walk.depth WHERE `
+	walkedParents        = `) SELECT ` + checkpointColumns + ` FROM walk ORDER BY steps`
+	sqlLineage           = walkParents + `steps < ?` + walkedParents
+	sqlSinceState        = walkParents + `walk.state = ''` + walkedParents
+	sqlOutline           = `SELECT id, kind, subject, parent, links, depth, '', '', credit, created_at FROM checkpoints WHERE key >= ? AND key < ? ORDER BY depth, created_at`
+	sqlDeleteCheckpoints = `DELETE FROM checkpoints WHERE key` + amongTexts
+
+	sqlSelectPin  = `SELECT target FROM pins WHERE key = ?`
+	sqlSelectPins = `SELECT key, target FROM pins WHERE key >= ? AND key < ? ORDER BY key`
+	sqlSetPin     = `INSERT INTO pins VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET target = excluded.target`
+	sqlDeletePin  = `DELETE FROM pins WHERE key = ?`
+
+	sqlSelectTokenKey = `SELECT value FROM secrets WHERE name = 'page tokens'`
+	sqlInsertTokenKey = `INSERT INTO secrets VALUES ('page tokens', ?) ON CONFLICT DO NOTHING`
 )
 
 // listQuery builds the query for one page of proposals.

@@ -14,6 +14,9 @@ func (r *uiRequest) tools() (any, error) {
 	tools := []entry{}
 	for _, tool := range r.cfg.toolDefinitions(false) {
 		c, trusted := r.cfg.capability(tool.Name), map[string]string{}
+		if c == nil {
+			continue
+		}
 		for _, name := range c.trustedNames() {
 			variable, literal := r.cfg.contextFor(c).source(name)
 			if value := cmp.Or(os.Getenv(variable), literal); name != principalValue {

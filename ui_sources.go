@@ -171,7 +171,7 @@ func (cfg *config) summarize(c *capability) string {
 		rows = "a row of " + c.Target.Table + " that has the session's " + strings.Join(scope, " and ")
 	}
 	if !c.proposes() {
-		return c.Name + " reads " + rows + ", and shows " + joinNames(c.VisibleColumns) + "."
+		return c.Name + " reads " + rows + ", and shows " + joinNames(c.shown()) + "."
 	}
 	var changes []string
 	for _, column := range sortedKeys(c.Patch) {

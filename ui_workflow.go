@@ -119,6 +119,9 @@ func (r *uiRequest) workflows() (any, error) {
 	}
 	for i, written := range redactConfig(toJSON(draft.document), false).get("capabilities").items {
 		c := &draft.cfg.Capabilities[i]
+		if c.searches() { // it has no steps to arrange
+			continue
+		}
 		flow := draft.cfg.workflowOf(c, written)
 		flow.Base = draft.document.get("capabilities").items[i].canonicalHash()
 		flows[c.Name] = flow

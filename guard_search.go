@@ -1,0 +1,217 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"database/sql/driver"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+)
+
+// searchPlan is a search capability compiled against its table, for one tenant.
+type searchPlan struct {
+	*rowPlan
+	translation *translation
+	properties  map[string]operand
+	key         []string
+	uniqueKey   bool
+	inScope     piece
+	bound       []scalar // the scope's values in their columns' types
+}
+
+// newSearchPlan takes a row plan whose scope is the key, and then the columns that the trusted values fix.
+func newSearchPlan(row *rowPlan, c *capability, scope rowKey) (p *searchPlan, err error) {
+	scoped := *row
+	scoped.scope = row.scope[len(c.Target.PrimaryKey):]
+	names, values := scope.split()
+	p = &searchPlan{rowPlan: &scoped, translation: &c.Translation, properties: map[string]operand{}, key: c.openKey(), inScope: piece{text: "1 = 0"},
+		uniqueKey: row.table.isUniqueBy(slices.Concat(c.Target.PrimaryKey, names)...)}
+	if p.bound, err = p.fitScope(nil, values); err == nil {
+		s := &sqlText{dialect: &sqliteDialect} // which leaves each ? as it is
+		p.matchScope(s, "", p.bound)
+		p.inScope = piece{"(" + cmp.Or(s.text.String(), "1 = 1") + ")", s.args}
+	}
+	for _, name := range c.Translation.order {
+		if p.properties[name], err = p.compileProperty(&c.Translation, name); err != nil {
+			return nil, err
+		}
+	}
+	return p, nil
+}
+
+type searchQuery struct {
+	rules *rule
+	sort  []sortTerm
+	limit int
+	now   time.Time
+	after []string // the cursor of the last row that was shown
+}
+
+type foundRow struct {
+	shown  jsonValue
+	cursor []string
+}
+
+// compiledSearch is the statements that give one page, to be sent in order until it is full.
+type compiledSearch struct {
+	*searchPlan
+	terms      []orderTerm
+	statements []piece // each lacks the value of its LIMIT
+	conditions []rule
+	limit      int
+}
+
+// compile puts the trusted scope outside whatever the model built.
+func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
+	compiler := ruleCompiler{searchPlan: p, flat: []rule{}}
+	condition, err := compiler.compile(q.rules, false)
+	if err != nil {
+		return nil, err
+	}
+	search := &compiledSearch{searchPlan: p, terms: p.orderFor(q.sort), conditions: compiler.flat, limit: q.limit}
+	var cursor []driver.Value
+	for _, cell := range q.after {
+		cursor = append(cursor, cursorValue(cell))
+	}
+	if cursor != nil && len(cursor) != len(search.terms) {
+		return nil, errPageToken
+	}
+	var selections []piece
+	pick := func(c *column, sql piece) {
+		selections = append(selections, piece{p.selection(cmp.Or(c, new(column)), sql.text), sql.args})
+	}
+	for _, name := range p.translation.order {
+		pick(p.properties[name].column, p.properties[name].sql)
+	}
+	for _, term := range search.terms {
+		pick(term.column, term.sql)
+	}
+	for _, place := range p.scope {
+		pick(p.columns[place], piece{text: p.name(p.names[place])})
+	}
+	from := phrase("SELECT {0} {1} FROM {2} WHERE ", piece{text: p.typeMark}, joinPieces(selections, ", "), piece{text: p.tableName(p.table)})
+	for _, s := range p.stretchesAfter(search.terms, cursor) {
+		statement := phrase("{0}{1}", from, joinPieces(append([]piece{p.inScope, condition}, s.where...), " AND "))
+		if s.order != nil {
+			statement = phrase("{0} ORDER BY {1}", statement, joinPieces(s.order, ", "))
+		}
+		for i, arg := range statement.args {
+			if class, isClock := arg.(clockArgument); isClock {
+				statement.args[i] = p.clockValue(valueClass(class), q.now)
+			}
+		}
+		if p.engine == engineSQLite { // which compares each bare parameter with all before it, in time that grows as their square
+			statement.text = strings.ReplaceAll(statement.text, "?", "ifnull(?, NULL)")
+		}
+		numbered := &sqlText{dialect: p.dialect}
+		numbered.bind(statement.text+" LIMIT ?", nil)
+		search.statements = append(search.statements, piece{numbered.text.String(), statement.args})
+	}
+	return search, nil
+}
+
+// fingerprint covers the statements, and none of their values.
+func (s *compiledSearch) fingerprint() string {
+	return hashBytes([]byte(joinPieces(s.statements, ";").text))
+}
+
+// run returns one row more than the limit, if there is one.
+func (s *compiledSearch) run(ctx context.Context, l *link) (found []foundRow, err error) {
+	limited, cancel := context.WithTimeout(ctx, l.timeout+stallGrace/2)
+	defer cancel()
+	for _, statement := range s.statements {
+		result, err := l.query(limited, statement.text, append(slices.Clip(statement.args), int64(s.limit+1-len(found)))...)
+		if l.keepFew(statement.text); errors.Is(err, errInterrupted) && ctx.Err() == nil {
+			return nil, errTimeout
+		} else if err != nil {
+			return nil, err
+		}
+		for _, raw := range result.rows {
+			row, err := s.decodeFound(raw)
+			if found = append(found, row); err != nil {
+				return nil, err
+			}
+		}
+		if len(found) > s.limit {
+			break
+		}
+	}
+	return found, nil
+}
+
+// maxSortBytes is below the length at which MySQL stops sorting.
+const maxSortBytes = 1000
+
+func (s *compiledSearch) decodeFound(raw []driver.Value) (row foundRow, err error) {
+	row = foundRow{jsonRecord(make([]jsonValue, len(s.translation.order))...), make([]string, len(s.terms))}
+	for i, name := range s.translation.order {
+		row.shown.items[i] = s.show(s.properties[name], raw[i]).named(name)
+	}
+	raw = raw[len(row.shown.items):]
+	for i, term := range s.terms {
+		if row.cursor[i] = term.cursorCell(raw[i]); len(row.cursor[i]) > maxSortBytes+1 {
+			return row, errTooComplex.saying("a value to sort by is over the limit of %d bytes; sort by another property", maxSortBytes)
+		}
+	}
+	for i, place := range s.scope { // as in a read, no collation or coercion has the last word
+		if c := s.columns[place]; c.kind != kindOther && !c.same(c.decode(raw[len(s.terms)+i]), s.bound[i]) {
+			return row, errSchema.because("the database gave a row from outside the scope")
+		}
+	}
+	return row, nil
+}
+
+// keepFew closes the oldest of the statements that the model has shaped, since a MySQL server has room for few.
+func (l *link) keepFew(sql string) {
+	if l.statements[sql] == nil || slices.Contains(l.shaped, sql) {
+		return
+	} else if l.shaped = append(l.shaped, sql); len(l.shaped) > 16 {
+		if oldest := l.statements[l.shaped[0]]; oldest != nil {
+			oldest.Close()
+		}
+		delete(l.statements, l.shaped[0])
+		l.shaped = l.shaped[1:]
+	}
+}
+
+// prepareSearch compiles a query, and sends nothing but questions to the catalog.
+func (r *rowReader) prepareSearch(ctx context.Context, q searchQuery) (*compiledSearch, error) {
+	plan, err := r.currentPlan(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return plan.search.compile(q)
+}
+
+// runSearch asks the catalog again before it gives up, since the table may have changed.
+func (r *rowReader) runSearch(ctx context.Context, q searchQuery, search *compiledSearch) (found []foundRow, err error) {
+	run := func(l *link) (err error) {
+		found, err = search.run(ctx, l)
+		return err
+	}
+	if err = r.pool.with(ctx, run); isAny(err, errSchema, errRefusedValue, errDatabase) {
+		r.plan.Store(nil)
+		if search, err = r.prepareSearch(ctx, q); err == nil {
+			err = r.pool.with(ctx, run)
+		}
+	}
+	if errors.Is(err, errRefusedValue) {
+		return nil, errDatabase.saying("a row holds a value that a property cannot be computed from").because("%s", asFault(err).detail)
+	}
+	return found, err
+}
+
+// trySearch runs a search's own statement, on no row.
+func (l *link) trySearch(ctx context.Context, row *rowPlan, c *capability) error {
+	plan, err := newSearchPlan(row, c, c.scopeFor(identity{}))
+	if err != nil {
+		return err
+	}
+	search, err := plan.compile(searchQuery{rules: &rule{Combine: combineOr}})
+	if err == nil {
+		_, err = search.run(ctx, l)
+	}
+	return err
+}

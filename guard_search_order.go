@@ -1,0 +1,144 @@
+package main
+
+import (
+	"database/sql/driver"
+	"encoding/hex"
+	"fmt"
+	"slices"
+	"strconv"
+)
+
+// orderTerm is one step of a search's order. Null is the least value.
+type orderTerm struct {
+	sql, bare            piece   // bare is null when sql is, and has no collation to keep an index from saying so
+	column               *column // decodes and binds its value in a cursor
+	given                string  // the template of that value as a parameter
+	descending, nullable bool
+}
+
+// orderFor ends in the key, so that no two rows are level.
+func (p *searchPlan) orderFor(sort []sortTerm) (terms []orderTerm) {
+	descending := false
+	add := func(o operand) {
+		term := orderTerm{p.comparable(o), p.comparable(o), o.column, "{0}", descending, o.column == nil || o.column.nullable || p.engine == engineSQLite && o.class == classMoment}
+		if o.class == classText {
+			term.bare = o.sql
+		}
+		// Only in its own collation can a key's index give the order.
+		isKey := o.column != nil && p.uniqueKey && containsFold(p.key, o.column.name) && p.engine != engineSQLite && (o.column.kind == kindText || o.column.kind == kindUUID)
+		switch {
+		case isKey:
+			term.sql = o.sql
+		case o.class == classText || o.column == nil && o.class == classNumber:
+			term.column, term.given = p.madeUp(o.class), p.word(string(o.class))
+		case o.column == nil:
+			term.column = p.madeUp(o.class)
+		case o.column.kind == kindDecimal:
+			term.given = p.word("number")
+		}
+		if o.column == nil || !slices.ContainsFunc(terms, func(other orderTerm) bool { return other.sql.text == term.sql.text }) {
+			terms = append(terms, term)
+		}
+	}
+	for _, by := range sort {
+		o := p.properties[by.Property]
+		if descending = by.Direction == "desc"; o.class != classJSON {
+			add(o)
+			continue
+		}
+		for _, class := range []valueClass{classText, classNumber, classFlag} {
+			add(operand{class: class, sql: p.say("json "+string(class), o.sql)})
+		}
+	}
+	for _, name := range p.key {
+		add(p.columnOperand(name))
+	}
+	return terms
+}
+
+// stretch is a run of consecutive rows that one range of an index can give.
+type stretch struct {
+	where []piece
+	order []piece
+}
+
+// stretchesAfter lists, in order, the runs that follow a cursor, or with none all of them. One condition with
+// ORs would say the same, but the engines would then read every row that ties with the cursor's first term.
+func (p *searchPlan) stretchesAfter(terms []orderTerm, cursor []driver.Value) (stretches []stretch) {
+	const isNull, isNotNull = "{2} IS NULL", "{2} IS NOT NULL"
+	add := func(at int, test string, value driver.Value) {
+		var s stretch
+		for i, term := range terms {
+			given := func(value driver.Value) piece { return phrase(term.given, parameter(value)) }
+			switch {
+			case i < at && cursor[i] == nil:
+				s.where = append(s.where, phrase("{0} IS NULL", term.bare))
+			case i < at:
+				s.where = append(s.where, phrase("{0} = {1}", term.sql, given(cursor[i])))
+			case i == at && test != "":
+				s.where = append(s.where, phrase(test, term.sql, given(value), term.bare))
+			}
+			direction := map[bool]string{true: " DESC"}[term.descending]
+			if i > at && term.nullable && p.engine == enginePostgres {
+				direction += map[bool]string{true: " NULLS LAST", false: " NULLS FIRST"}[term.descending]
+			}
+			if i > at || i == at && test != isNull {
+				s.order = append(s.order, phrase("{0}"+direction, term.sql))
+			}
+		}
+		stretches = append(stretches, s)
+	}
+	if cursor == nil && (terms == nil || !terms[0].nullable) {
+		add(0, "", nil)
+	} else if cursor == nil {
+		add(0, isNull, nil)
+		if add(0, isNotNull, nil); terms[0].descending {
+			slices.Reverse(stretches)
+		}
+	}
+	for at, value := range slices.Backward(cursor) {
+		switch term := terms[at]; {
+		case value == nil && !term.descending:
+			add(at, isNotNull, nil)
+		case !term.descending:
+			add(at, "{0} > {1}", value)
+		case value != nil:
+			if add(at, "{0} < {1}", value); term.nullable {
+				add(at, isNull, nil)
+			}
+		}
+	}
+	return stretches
+}
+
+// cursorCell keeps a sort value as text, led by a letter for the type in which it is bound again.
+func (t orderTerm) cursorCell(raw driver.Value) string {
+	if t.column.engine != engineSQLite { // where a value's type is its own, whatever the column's
+		raw = t.column.bind(t.column.decode(raw))
+	}
+	switch value := raw.(type) {
+	case nil:
+		return "null"
+	case []byte:
+		return "x" + hex.EncodeToString(value)
+	}
+	return fmt.Sprintf("%.1s%v", fmt.Sprintf("%T", raw), raw)
+}
+
+func cursorValue(cell string) driver.Value {
+	switch text := cell[1:]; cell[0] {
+	case 'x':
+		return must(hex.AppendDecode([]byte{}, []byte(text)))
+	case 'i':
+		return must(strconv.ParseInt(text, 10, 64))
+	case 'u':
+		return must(strconv.ParseUint(text, 10, 64))
+	case 'f':
+		return must(strconv.ParseFloat(text, 64))
+	case 'b':
+		return text == "true"
+	case 's':
+		return text
+	}
+	return nil
+}

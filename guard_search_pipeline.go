@@ -1,0 +1,247 @@
+package main
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// valueClass says how a property compares, whichever type an engine stores it in.
+type valueClass string
+
+const (
+	classNumber valueClass = "number"
+	classText   valueClass = "text"
+	classFlag   valueClass = "flag"
+	classDay    valueClass = "day"
+	classMoment valueClass = "moment"
+	classJSON   valueClass = "json"
+	classNative valueClass = "value" // times of day, bytes and SQLite's untyped columns
+)
+
+// operand is a column, a constant, the clock, or what a pipeline has made of them.
+type operand struct {
+	class    valueClass
+	sql      piece
+	column   *column // when it is a column as it stands
+	constant scalar
+	clock    bool
+}
+
+// clockArgument stands for the time of a search's first page until the statement is sent.
+type clockArgument valueClass
+
+const maxPropertySQL = 64 << 10
+
+func (p *searchPlan) columnOperand(name string) operand {
+	c := p.column(name)
+	o := operand{class: classText, sql: piece{text: p.name(name)}, column: c}
+	switch declared := strings.ToUpper(c.typeName); {
+	case c.kind == kindBool || c.flag:
+		o.class = classFlag
+	case c.kind == kindInteger || c.kind == kindDecimal || c.kind == kindFloat,
+		c.kind == kindAny && (strings.HasPrefix(declared, "DEC") || strings.HasPrefix(declared, "NUM")):
+		o.class = classNumber
+	case c.kind == kindDate:
+		o.class = classDay
+	case c.kind == kindTimestamp:
+		o.class = classMoment
+	case c.kind == kindTime || c.kind == kindBinary || c.kind == kindAny && declared == "":
+		o.class = classNative
+	}
+	return o
+}
+
+func classOf(value scalar) valueClass {
+	return map[jsonKind]valueClass{jsonNumber: classNumber, jsonString: classText, jsonBool: classFlag}[value.kind]
+}
+
+// compileProperty follows a property's path, and then its pipeline.
+func (p *searchPlan) compileProperty(t *translation, name string) (result operand, err error) {
+	column, path := t.column(name)
+	result = p.columnOperand(column)
+	for _, step := range path {
+		key := stringScalar(step)
+		if allDigits(step) && len(step) < 10 {
+			key.kind = jsonNumber
+		}
+		result, err = p.operate("get", []operand{result, {constant: key}})
+	}
+	initial, variables := result, map[string]operand{}
+	for _, step := range t.Properties[name].Transform.Pipeline {
+		args := make([]operand, len(step.Args))
+		for i, arg := range step.Args {
+			switch {
+			case arg.member("$init") != nil:
+				args[i] = initial
+			case arg.member("$var") != nil:
+				args[i] = variables[arg.get("$var").text]
+			case arg.member("$fn") != nil:
+				args[i] = operand{class: map[string]valueClass{"now": classDay, "utc_time": classMoment}[arg.get("$fn").text], clock: true}
+			default:
+				args[i] = operand{class: classOf(arg.scalar), constant: arg.scalar}
+			}
+		}
+		if err == nil {
+			result, err = p.operate(step.Op, args)
+			variables[step.ReturnVar] = result
+		}
+		if len(result.sql.text) > maxPropertySQL {
+			err = errSchema.because("it is over the limit of 64 KiB of SQL")
+		}
+	}
+	if err != nil {
+		return result, errSchema.because("the property %s cannot be computed: %s", name, asFault(err).detail)
+	}
+	return result, nil
+}
+
+func (p *searchPlan) operate(op string, args []operand) (result operand, err error) {
+	take := func(class valueClass, operands ...operand) (parts []piece) {
+		for _, o := range operands {
+			part, ok := p.as(class, o)
+			if !ok {
+				err = errSchema.because("%s cannot take a %s as a %s", op, o.class, class)
+			} else if class == classNumber {
+				part = p.say("number", part)
+			}
+			parts = append(parts, part)
+		}
+		return parts
+	}
+	switch op {
+	case "json_parse":
+		if args[0].class == classJSON { // a string within JSON
+			args[0] = operand{class: classText, sql: p.say("json text", args[0].sql)}
+		}
+		result = operand{class: classJSON, sql: take(classJSON, args[0])[0]}
+	case "get":
+		result = operand{class: classJSON, sql: take(classJSON, args[0])[0]}
+		for _, step := range args[1:] {
+			word, path := "json key", `$."`+step.constant.text+`"`
+			if step.constant.kind == jsonNumber {
+				word, path = "json index", "$["+step.constant.text+"]"
+			}
+			if p.engine == enginePostgres {
+				path = step.constant.text
+			}
+			result.sql = p.say(word, result.sql, parameter(path))
+		}
+	case "year", "month", "day", "quarter", "date_diff":
+		result = operand{class: classNumber, sql: p.say("number", p.say(strings.Replace(op, "day", "day of", 1), take(classDay, args...)...))}
+	case "add", "sub", "mul", "div", "mod", "exp":
+		result = operand{class: classNumber, sql: p.say(op, take(classNumber, args...)...)}
+	default:
+		result = operand{class: classFlag, sql: phrase("({0} "+comparisons[op]+" {1})", take(sharedClass(args[0], args[1]), args...)...)}
+	}
+	return result, err
+}
+
+// sharedClass is the class in which two operands are compared. A moment beside a day counts as its day.
+func sharedClass(a, b operand) valueClass {
+	order := []valueClass{classDay, classMoment, classNumber, classFlag, classText}
+	return order[max(slices.IndexFunc(order, func(class valueClass) bool { return class == a.class || class == b.class }), 0)]
+}
+
+// as gives an operand in the form in which a class is compared and sorted.
+func (p *searchPlan) as(class valueClass, o operand) (sql piece, ok bool) {
+	switch {
+	case !o.constant.isNull():
+		sql, _, flaw := p.given(operand{class: class}, o.constant)
+		return sql, flaw == ""
+	case o.clock:
+		return p.say(string(class), parameter(clockArgument(class))), class == classDay || class == o.class
+	case o.class == classJSON && class != classJSON:
+		inner := map[valueClass]valueClass{classNumber: classNumber, classFlag: classFlag}[class]
+		return p.as(class, operand{class: cmp.Or(inner, classText), sql: p.say("json "+string(cmp.Or(inner, classText)), o.sql)})
+	case class == classJSON && (o.class == classText || o.class == classNative):
+		if o.column != nil && o.column.typeName == "jsonb" {
+			return o.sql, true
+		}
+		return p.say("json_parse", o.sql, p.inScope, parameter(startOfJSON)), true
+	case class == classDay && (o.class == classDay || o.class == classMoment):
+		return p.say("stored day", o.sql), true
+	case class == classDay && (o.class == classText || o.class == classNative):
+		return p.say("written day", p.say("text", o.sql), parameter(calendarDay)), true
+	case class == classNumber && o.class == classNative && p.engine == engineSQLite:
+		return o.sql, true
+	}
+	return p.comparable(o), class == o.class
+}
+
+func (p *searchPlan) comparable(o operand) piece {
+	switch o.class {
+	case classText:
+		return p.say("text", o.sql)
+	case classMoment:
+		return p.say("stored moment", o.sql)
+	}
+	return o.sql
+}
+
+// given binds a value for comparison with an operand. It also returns the value in that operand's type.
+func (p *searchPlan) given(o operand, value scalar) (sql piece, typed scalar, flaw string) {
+	c := cmp.Or(o.column, p.madeUp(o.class))
+	switch o.class {
+	case classText:
+		return p.say("text", parameter(value.text)), stringScalar(value.text), ""
+	case classDay:
+		typed, flaw = (&column{kind: kindDate}).fit(value)
+		return p.say("day", parameter(value.text)), typed, flaw
+	case classMoment:
+		moment, ok := parseMoment(value.text)
+		ok = ok && fractionDigits(moment.Time) <= 6 && moment.UTC().Year() > 0 && moment.UTC().Year() < 10000
+		return p.say("moment", parameter(p.clockValue(classMoment, moment.Time))), value, flawUnless(ok, "a date, or a time such as 2027-01-15T09:30:00Z with at most 6 decimal places")
+	case classNumber:
+		number, ok := value.decimal()
+		if !ok || !number.fitsSearch() {
+			return sql, value, searchNumber
+		}
+		typed = numberScalar(number.String())
+		if fitted, flaw := c.fit(typed); o.column != nil && flaw == "" && c.kind != kindDecimal { // in the column's own type, an index serves
+			return parameter(c.bind(fitted)), typed, ""
+		} else if p.engine == engineSQLite {
+			return parameter(p.madeUp(classNumber).bind(typed)), typed, ""
+		}
+		return p.say("number", parameter(typed.text)), typed, ""
+	}
+	if typed, flaw = c.fit(value); flaw != "" || o.class == classJSON {
+		return sql, typed, cmp.Or(flaw, "a column")
+	}
+	return parameter(c.bind(typed)), typed, ""
+}
+
+// madeUp is a column that decodes and binds what an expression of that class gives.
+func (p *searchPlan) madeUp(class valueClass) *column {
+	kind := map[valueClass]columnKind{classNumber: kindDecimal, classFlag: kindBool}[class]
+	return &column{engine: p.engine, kind: kind, flag: class == classFlag, nullable: true, precision: -1, scale: -1}
+}
+
+func (p *searchPlan) clockValue(class valueClass, moment time.Time) any {
+	switch moment = moment.UTC(); {
+	case class == classDay:
+		return moment.Format(time.DateOnly)
+	case p.engine == engineSQLite:
+		return moment.UnixMicro()
+	}
+	return moment.Format("2006-01-02 15:04:05.000000") // every session is in UTC
+}
+
+// show decodes a property for the model. What a pipeline computes is a JSON number unless a float would round it.
+func (p *searchPlan) show(o operand, raw any) jsonValue {
+	shown := jsonValue{scalar: cmp.Or(o.column, p.madeUp(o.class)).decode(raw)}
+	if o.column != nil || shown.isNull() {
+		return shown
+	} else if o.class == classJSON {
+		if parsed, err := parseJSON([]byte(shown.text)); err == nil {
+			return parsed.normalized().sorted()
+		}
+	} else if number, ok := shown.decimal(); ok {
+		if shown.scalar = numberScalar(number.String()); strconv.FormatFloat(must(strconv.ParseFloat(shown.text, 64)), 'f', -1, 64) != shown.text || !number.exactInFloat() {
+			shown.kind = jsonString
+		}
+	}
+	return shown
+}

@@ -1,0 +1,47 @@
+package main
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// checkBoundary searches the tool list, as the model would get it, for what must not be there.
+// It reads the write variables' names, and never their values.
+func (cfg *config) checkBoundary() []checkResult {
+	tools := cfg.toolDefinitions(false)
+	check := func(name, clean string, offends func(toolDefinition) bool) checkResult {
+		var found []string
+		for _, tool := range tools {
+			if offends(tool) {
+				found = append(found, tool.Name)
+			}
+		}
+		if found != nil {
+			return checkResult{name, false, "look at " + joinNames(found)}
+		}
+		return checkResult{name, true, clean}
+	}
+	action := func(pattern string) func(toolDefinition) bool {
+		matcher := regexp.MustCompile(pattern)
+		return func(tool toolDefinition) bool {
+			_, verb, _ := strings.Cut(tool.Name, ".")
+			return matcher.MatchString(snakeCase(verb))
+		}
+	}
+	databaseURL := regexp.MustCompile(`(?i)\b(postgres(ql)?|mysql|mariadb|sqlite)://`)
+	return []checkResult{
+		{"semantic tools present", len(tools) > 0, plural(len(tools), "tool") + " listed"},
+		check("execute_sql absent", "no tool is named as if it ran SQL", action(`(^|_)sql($|_)|^(run|execute|exec)_query$|^query_database$`)),
+		check("approval tools absent", "no tool is named as if it approved", action(`^(approve|reject)($|_)`)),
+		check("commit tools absent", "no tool is named as if it committed", action(`^commit($|_)|^apply($|_(proposal|writeback|change))`)),
+		check("database_url absent", "no description holds a database URL", func(tool toolDefinition) bool { return databaseURL.Match(marshal(tool)) }),
+		check("write credentials absent", "no description names a write variable", func(tool toolDefinition) bool {
+			text := string(marshal(tool))
+			return slices.ContainsFunc(sortedKeys(cfg.Sources), func(name string) bool {
+				variable := cfg.Sources[name].WriteURLEnv
+				return variable != "" && strings.Contains(text, variable)
+			})
+		}),
+	}
+}

@@ -1,0 +1,123 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+)
+
+// This file reads, builds and compares JSON trees.
+
+// member returns the named member, or nil.
+func (v jsonValue) member(name string) *jsonValue {
+	if v.kind == jsonObject {
+		for i := range v.items {
+			if v.items[i].name == name {
+				return &v.items[i]
+			}
+		}
+	}
+	return nil
+}
+
+// get is member with null in place of nil, for chaining.
+func (v jsonValue) get(name string) jsonValue {
+	if found := v.member(name); found != nil {
+		return *found
+	}
+	return jsonValue{}
+}
+
+// ensure returns an object's member, adding an empty one of that kind if need be.
+func (v *jsonValue) ensure(name string, kind jsonKind) *jsonValue {
+	if v.member(name) == nil {
+		v.items = append(v.items, jsonValue{scalar: scalar{kind: kind}, name: name})
+	}
+	return v.member(name)
+}
+
+// set keeps a member's place.
+func (v *jsonValue) set(name string, value jsonValue) {
+	value.name = name
+	*v.ensure(name, jsonNull) = value
+}
+
+// without returns a copy of an object that lacks the named members.
+func (v jsonValue) without(names ...string) jsonValue {
+	v.items = slices.DeleteFunc(slices.Clone(v.items), func(m jsonValue) bool { return slices.Contains(names, m.name) })
+	return v
+}
+
+func (v jsonValue) texts() (texts []string) {
+	for _, item := range v.items {
+		texts = append(texts, item.text)
+	}
+	return texts
+}
+
+func (v jsonValue) names() (names []string) {
+	for _, member := range v.items {
+		names = append(names, member.name)
+	}
+	return names
+}
+
+// sameJSON compares by value: 1 and 1.0 are the same, 1 and "1" are not.
+func sameJSON(a, b jsonValue) bool {
+	if a.kind == jsonNumber && b.kind == jsonNumber && a.text != b.text {
+		x, xOK := a.decimal()
+		y, yOK := b.decimal()
+		return xOK && yOK && x == y
+	}
+	return a.scalar == b.scalar && slices.EqualFunc(a.inCanonicalOrder(), b.inCanonicalOrder(), func(x, y jsonValue) bool {
+		return x.name == y.name && sameJSON(x, y)
+	})
+}
+
+func jsonList(items ...jsonValue) jsonValue {
+	return jsonValue{scalar: scalar{kind: jsonArray}, items: items}
+}
+
+// jsonRecord takes members that have been named.
+func jsonRecord(members ...jsonValue) jsonValue {
+	return jsonValue{scalar: scalar{kind: jsonObject}, items: members}
+}
+
+func (v jsonValue) named(name string) jsonValue {
+	v.name = name
+	return v
+}
+
+func textMember(name, text string) jsonValue {
+	return jsonValue{scalar: stringScalar(text), name: name}
+}
+
+// mapItems returns a copy whose items have been replaced, and keep their names.
+func (v jsonValue) mapItems(replace func(jsonValue) jsonValue) jsonValue {
+	v.items = slices.Clone(v.items)
+	for i, item := range v.items {
+		v.items[i] = replace(item).named(item.name)
+	}
+	return v
+}
+
+// normalized returns a copy in which equal numbers have one spelling.
+func (v jsonValue) normalized() jsonValue {
+	if number, ok := v.decimal(); ok && v.kind == jsonNumber {
+		v.text = number.String()
+	}
+	return v.mapItems(jsonValue.normalized)
+}
+
+// shortened cuts long text and long lists for the model, and says so.
+func (v jsonValue) shortened(limit int) jsonValue {
+	all := len(v.items)
+	if v.scalar = v.cut(max(limit, 64)); v.kind == jsonArray {
+		v.items = v.items[:min(all, max(limit/16, 1))]
+	}
+	if v = v.mapItems(func(item jsonValue) jsonValue { return item.shortened(limit) }); len(v.items) < all {
+		v.items = append(v.items, textMember("", fmt.Sprintf("…[truncated: %d of %d items shown]", len(v.items), all)))
+	}
+	return v
+}
+
+func member(name string, value any) jsonValue { return toJSON(value).named(name) }

@@ -1,0 +1,212 @@
+// The search family lets a model find rows and draft changes over several turns: searches, and the
+// filters, objects and event lists of the checkpoint graph. It reads sources through guard, and adds
+// evidence and checkpoints to the ledger. Only search_validate.go starts a process or makes a call.
+
+package main
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+// tool is a capability bound to one identity.
+type tool struct {
+	*capability
+	who      identity
+	whoErr   error // a server with no tenant still lists its tools, and refuses every call
+	reader   *rowReader
+	bindings jsonText
+}
+
+func (t *tool) newEvidence(fingerprint string) *evidence {
+	now := time.Now()
+	return &evidence{
+		ID: newEvidenceID(now), CreatedAt: formatInstant(now), Tenant: t.who.tenant, Principal: t.who.principal, Action: t.Name, Bindings: t.bindings,
+		queryAudit: queryAudit{SourceID: t.Source, Table: t.Target.Schema + "." + t.Target.Table, Fingerprint: fingerprint},
+		Data:       "null",
+	}
+}
+
+// workbench holds what one process shares between calls.
+type workbench struct {
+	cfg   *config
+	store *ledger
+	tools map[string]*tool // under both spellings of each name
+
+	mu       sync.Mutex
+	versions map[string]*version // recently used, by scope and id
+	fetched  map[string]fetchedAsset
+	tokenKey string
+}
+
+// place is a scope: the tenant, the principal and every other value of a trusted context.
+type place struct {
+	*workbench
+	shelf
+	trusted cells
+}
+
+// placeIn takes the context's values from the environment, except those that are known.
+func (b *workbench) placeIn(contextName string, known cells) (place, error) {
+	context, trusted := b.cfg.contextNamed(contextName), cells{}
+	if context.Provider != "environment" && context.Provider != "static_dev" {
+		return place{}, errNoProvider.because("%s", context.Provider)
+	}
+	for _, name := range context.names() {
+		value, origin := context.find(name)
+		if trusted[name] = cmp.Or(known[name], stringScalar(value)); (name == tenantValue || name == principalValue) && !usableBinding(trusted[name].text) {
+			return place{}, errNoBinding.because("%s is unset, blank or an unexpanded placeholder", origin)
+		}
+	}
+	return place{b, b.store.shelf(rowHash(trusted)[len("sha256:"):][:32]), trusted}, nil
+}
+
+func (b *workbench) placeOf(t *tool) (place, error) {
+	known := cells{tenantValue: stringScalar(t.who.tenant), principalValue: stringScalar(t.who.principal)}
+	maps.Copy(known, t.who.bound)
+	return b.placeIn(t.Context, known)
+}
+
+// recordedQuery is a search as its evidence holds it, from where a page token takes it up again.
+type recordedQuery struct {
+	FilterID string     `json:"filter_id,omitzero"`
+	Rules    []*rule    `json:"rules,omitempty"`
+	Sort     []sortTerm `json:"sort,omitempty"`
+	Limit    int        `json:"limit"`
+	AsOf     string     `json:"as_of"`
+}
+
+// A search's evidence is these two, so that its query can be read without its rows.
+const queryOfSearch, rowsOfSearch = `{"query":`, `,"rows":[`
+
+// search returns one page, once its evidence is recorded.
+func (b *workbench) search(ctx context.Context, t *tool, args jsonValue, crowded bool) (jsonValue, error) {
+	at, err := b.placeOf(t)
+	if err != nil {
+		return jsonValue{}, err
+	}
+	asked, q, err := at.queryFor(t, args)
+	if err != nil {
+		return jsonValue{}, err
+	}
+	search, err := at.checkedSearch(ctx, t, q)
+	if err != nil {
+		return jsonValue{}, err
+	}
+	found, err := t.reader.runSearch(ctx, q, search)
+	if err != nil {
+		return jsonValue{}, err
+	}
+	var rows []jsonValue
+	for _, row := range found[:min(len(found), q.limit)] {
+		rows = append(rows, row.shown)
+	}
+	rows, text := fillPage(rows)
+	read := t.newEvidence(search.fingerprint())
+	read.RowCount, read.Data = len(rows), jsonText(queryOfSearch+string(marshal(asked))+rowsOfSearch+string(text)+"]}")
+	if asked.FilterID != "" {
+		err = at.cite(asked.FilterID)
+	}
+	if err == nil {
+		err = b.store.record(read, nil, crowded)
+	}
+	var next []string
+	if last := len(rows) - 1; len(found) > len(rows) {
+		if next = append([]string{read.ID}, found[last].cursor...); slices.Equal(found[last].cursor, found[last+1].cursor) {
+			err = cmp.Or(err, error(errKeyAmbiguous.saying("two rows have the same key, so the result cannot be split into pages")))
+		}
+	}
+	if err != nil {
+		return jsonValue{}, err
+	}
+	page, err := at.withToken(jsonRecord(textMember("status", "ok"), jsonList(rows...).named("rows")), t.tokenPurpose, next)
+	page.items = append(page.items, textMember("evidence_resource", evidenceURI+read.ID), jsonValue{scalar: boolScalar(false), name: "source_database_changed"})
+	return page, err
+}
+
+const evidenceURI = "synapsor://evidence/"
+
+// tokenPurpose ties a token to the tool as it is defined now.
+func (t *tool) tokenPurpose() string {
+	return string(marshal([]any{t.Name, t.Source, t.Target, t.Translation}))
+}
+
+// queryFor reads a call's arguments. A page token stands for all that it leaves out.
+func (at place) queryFor(t *tool, args jsonValue) (asked recordedQuery, q searchQuery, err error) {
+	if q.rules, err = t.Translation.parseRules(args.get("rules")); err != nil {
+		return asked, q, err
+	} else if asked.Sort, err = t.Translation.parseSort(args.get("sort")); err != nil {
+		return asked, q, err
+	}
+	asked.Rules, asked.FilterID, asked.AsOf = q.rules.Rules, args.get("filter_id").text, nowInstant()
+	if token := args.member("page_token"); token != nil {
+		if asked, q.after, err = at.resume(t, token.text, asked); err != nil {
+			return asked, q, err
+		}
+	}
+	asked.Limit = min(cmp.Or(args.get("limit").count(), asked.Limit, t.MaxRows), t.MaxRows)
+	q.rules.Rules, q.sort, q.limit, q.now = asked.Rules, asked.Sort, asked.Limit, must(parseTimestamp(asked.AsOf)).Time
+	if asked.FilterID != "" {
+		filter, err := at.find(kindFilter, asked.FilterID)
+		if err != nil {
+			return asked, q, err
+		} else if filter.subject != t.Name {
+			return asked, q, errOtherSchema.saying("that filter is for %s", filter.subject)
+		}
+		asked.FilterID, q.rules.Rules = filter.id, append([]*rule{filter.filter}, asked.Rules...)
+	}
+	return asked, q, nil
+}
+
+func (at place) resume(t *tool, token string, again recordedQuery) (first recordedQuery, cursor []string, err error) {
+	fields, err := at.openToken(t.tokenPurpose(), token)
+	if err != nil {
+		return first, nil, err
+	}
+	read, err := at.store.evidence(fields[0])
+	if isAny(err, errRecordNotFound) {
+		return first, nil, errPageToken
+	} else if err != nil {
+		return first, nil, err
+	} else if query, _, _ := strings.Cut(string(read.Data), rowsOfSearch); decodeJSON(strings.TrimPrefix(query, queryOfSearch), &first) != nil {
+		return first, nil, errPageToken
+	}
+	if again.FilterID != "" && again.FilterID != first.FilterID {
+		if filter, err := at.find(kindFilter, again.FilterID); err == nil {
+			again.FilterID = filter.id
+		}
+	}
+	before := toJSON(first)
+	for _, part := range toJSON(again).without("limit", "as_of").items {
+		if !sameJSON(part, before.get(part.name)) {
+			return first, nil, errPageToken.saying("the page token is for a search with another %s; send it alone, or with the same arguments", part.name)
+		}
+	}
+	return first, fields[1:], nil
+}
+
+// checkedSearch compiles a query, and has the validator judge its conditions.
+func (at place) checkedSearch(ctx context.Context, t *tool, q searchQuery) (*compiledSearch, error) {
+	search, err := t.reader.prepareSearch(ctx, q)
+	if err == nil && !t.Validator.isNull() {
+		err = at.consult(ctx, t.capability, toJSON(search.conditions).named("rules"))
+	}
+	return search, err
+}
+
+// fillPage takes as many items as fit in a result, and at least one. It also returns them as text, between commas.
+func fillPage(items []jsonValue) (page []jsonValue, text []byte) {
+	const room = maxResultBytes - 12<<10 // leaves some for the token
+	for i, item := range items {
+		before := len(text)
+		if text = append(item.appendTo(text, false), ','); i > 0 && len(text) > room {
+			return items[:i], text[:before-1]
+		}
+	}
+	return items, text[:max(len(text)-1, 0)]
+}

@@ -1,0 +1,120 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+)
+
+// filterDelta takes conditions out of a filter, and then joins new rules to what is left.
+type filterDelta struct {
+	Rules   []*rule `json:"rules"`
+	Combine string  `json:"combine"`
+	Removed []*rule `json:"removed,omitempty"`
+}
+
+func (v *version) advanceFilter(written jsonValue) error {
+	var delta filterDelta
+	if err := written.decodeInto(&delta); err != nil {
+		return err
+	}
+	for _, unwanted := range delta.Removed {
+		before, _, _ := v.filter.measure()
+		v.filter = v.filter.without(unwanted)
+		if after, _, _ := v.filter.measure(); after == before {
+			return errRule.saying("the filter has no condition %s", unwanted)
+		}
+	}
+	added := delta.Rules
+	if len(added) > 1 && delta.Combine == combineOr {
+		added = []*rule{{Combine: combineAnd, Rules: added}}
+	}
+	if len(added) == 0 {
+		return nil
+	} else if len(v.filter.Rules) > 1 && v.filter.Combine != delta.Combine {
+		v.filter = &rule{Rules: []*rule{v.filter}}
+	}
+	v.filter.Combine, v.filter.Rules = delta.Combine, append(v.filter.Rules, added...)
+	return nil
+}
+
+// without returns a copy of a group that lacks a condition, and any group that this leaves empty.
+func (r *rule) without(unwanted *rule) *rule {
+	left := &rule{Combine: r.Combine}
+	for _, inner := range r.Rules {
+		if inner.isGroup() {
+			inner = inner.without(unwanted)
+		}
+		if len(inner.Rules) > 0 || !inner.isGroup() && !(inner.Property == unwanted.Property && inner.Operator == unwanted.Operator && sameJSON(inner.Value, unwanted.Value)) {
+			left.Rules = append(left.Rules, inner)
+		}
+	}
+	if left.Rules == nil {
+		left.Combine = combineAnd
+	}
+	return left
+}
+
+// asList gives a filter as rules that a search takes.
+func (r *rule) asList() []*rule {
+	if r.Combine == combineOr && len(r.Rules) > 1 {
+		return []*rule{r}
+	}
+	return append([]*rule{}, r.Rules...)
+}
+
+// changeFilter checks the new rules against the table. A validator judges the whole of the result.
+func (at place) changeFilter(ctx context.Context, parent *version, add, remove jsonValue, combine string) (*version, error) {
+	t := at.tools[parent.subject]
+	added, err := t.Translation.parseRules(add)
+	if err != nil {
+		return nil, err
+	}
+	removed, err := t.Translation.parseRules(remove)
+	if err != nil {
+		return nil, err
+	} else if combine, err = parseCombine(combine); err != nil {
+		return nil, err
+	}
+	next, err := parent.child(toJSON(filterDelta{added.Rules, combine, removed.Rules}))
+	if err != nil {
+		return nil, err
+	} else if !t.Validator.isNull() {
+		added = next.filter
+	}
+	_, err = at.checkedSearch(ctx, t, searchQuery{rules: added})
+	return next, err
+}
+
+// compress makes a root that holds the whole filter, and moves the old one's aliases to it, so that its chain can be collected.
+func (at place) compress(old *version) (*version, error) {
+	flat, err := newRoot(kindFilter, old.subject).child(toJSON(filterDelta{Rules: old.filter.asList(), Combine: combineAnd}))
+	if err != nil {
+		return nil, err
+	}
+	return flat, at.change(func(s shelf) error {
+		pins, err := s.pins()
+		err = cmp.Or(err, s.insert(&flat.checkpoint))
+		for _, p := range pins {
+			if err == nil && p.target == old.id && strings.HasPrefix(p.name, kindFilter+":") {
+				err = s.setPin(pin{p.name, flat.id})
+			}
+		}
+		return err
+	})
+}
+
+// statementsOf gives the real SQL of a filter's first page. It is for the operator.
+func (b *workbench) statementsOf(ctx context.Context, v *version) ([]piece, error) {
+	t := b.tools[v.subject]
+	search, err := t.reader.prepareSearch(ctx, searchQuery{rules: v.filter, now: time.Now()})
+	if err != nil {
+		return nil, err
+	}
+	for i, statement := range search.statements {
+		search.statements[i].args = append(slices.Clip(statement.args), int64(t.MaxRows+1))
+	}
+	return search.statements, nil
+}

@@ -1,0 +1,51 @@
+package main
+
+import (
+	"cmp"
+	"strconv"
+)
+
+func logPurpose() string { return "log" }
+
+// history gives one page of a checkpoint's ancestry, newest first.
+func (at place) history(id string, limit int) (jsonValue, error) {
+	rows, err := at.lineage(id, limit-1)
+	if len(rows) == 0 {
+		return jsonValue{}, cmp.Or(err, error(errCheckpoint.saying("the rest of that history has been collected")))
+	}
+	var entries []jsonValue
+	for _, c := range rows {
+		entry, delta := c.heading("id"), must(parseJSON([]byte(c.delta)))
+		if c.kind == kindObject {
+			delta = jsonRecord(delta.named("delta"))
+		}
+		entries = append(entries, jsonRecord(append(entry.items, delta.items...)...))
+	}
+	entries, _ = fillPage(entries)
+	var next []string
+	if parent := rows[len(entries)-1].parent; parent != "" {
+		next = []string{parent, strconv.Itoa(limit)}
+	}
+	return at.withToken(jsonRecord(jsonList(entries...).named("entries")), logPurpose, next)
+}
+
+func (b *workbench) continueHistory(token string) (jsonValue, error) {
+	for _, context := range b.cfg.statefulContexts() {
+		if at, unbound := b.placeIn(context, nil); unbound == nil {
+			if fields, err := at.openToken(logPurpose(), token); err == nil {
+				return at.history(fields[0], must(strconv.Atoi(fields[1])))
+			} else if !isAny(err, errPageToken) {
+				return jsonValue{}, err
+			}
+		}
+	}
+	return jsonValue{}, errPageToken
+}
+
+func (c *checkpoint) heading(idKey string) jsonValue {
+	parent := jsonValue{name: "parent_id"}
+	if c.parent != "" {
+		parent.scalar = stringScalar(c.parent)
+	}
+	return jsonRecord(textMember(idKey, c.id), parent, textMember("created_at", c.createdAt))
+}

@@ -1,0 +1,150 @@
+package main
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+const maxObjectBytes, maxObjectDepth = 128 << 10, 32
+
+func checkObjectSize(data jsonValue) error {
+	if len(data.appendTo(nil, false)) > maxObjectBytes || data.depth() > maxObjectDepth {
+		return errTooComplex.saying("an object is limited to 128 KiB, and to a nesting of %d", maxObjectDepth)
+	}
+	return nil
+}
+
+func (v jsonValue) depth() (depth int) {
+	for _, item := range v.items {
+		depth = max(depth, item.depth()+1)
+	}
+	return depth
+}
+
+// reference returns the target of {"$ref": "ID#/pointer"}, or "" for any other value.
+func (v jsonValue) reference() string {
+	if target := v.get("$ref"); len(v.items) == 1 && target.kind == jsonString {
+		return target.text
+	}
+	return ""
+}
+
+func (v jsonValue) references() (targets []string) {
+	for _, item := range v.items {
+		targets = append(targets, item.references()...)
+	}
+	if v.reference() != "" {
+		return []string{v.reference()}
+	}
+	return targets
+}
+
+func (v jsonValue) byName() map[string]jsonValue {
+	members := make(map[string]jsonValue, len(v.items))
+	for _, member := range v.items {
+		members[member.name] = member
+	}
+	return members
+}
+
+// overlay replaces members whole, and removes those that the delta makes null.
+func overlay(old, delta jsonValue) jsonValue {
+	changed, next := delta.byName(), jsonRecord()
+	for _, member := range slices.Concat(old.items, delta.items) {
+		if replacement, isChanged := changed[member.name]; isChanged {
+			member, changed[member.name] = replacement, jsonValue{}
+			if member.isNull() {
+				continue
+			}
+		}
+		next.items = append(next.items, member)
+	}
+	return next
+}
+
+// mergePatch follows RFC 7386, except that a reference is one value, which is never merged.
+func mergePatch(old, patch jsonValue) jsonValue {
+	if patch.kind != jsonObject || patch.reference() != "" {
+		return patch
+	} else if old.kind != jsonObject || old.reference() != "" {
+		old = jsonRecord()
+	}
+	was := old.byName()
+	return overlay(old, patch.mapItems(func(change jsonValue) jsonValue { return mergePatch(was[change.name], change) }))
+}
+
+// difference is the delta that overlay needs to turn one object into another.
+func difference(from, to jsonValue) jsonValue {
+	delta, was, is := jsonRecord(), from.byName(), to.byName()
+	for _, name := range uniqueNames(to.names(), from.names()) {
+		if !sameJSON(was[name], is[name]) {
+			delta.items = append(delta.items, is[name].named(name))
+		}
+	}
+	return delta
+}
+
+// changeObject makes the child that holds the data. What it refers to by id is kept for as long as it is.
+func (at place) changeObject(parent *version, data jsonValue) (*version, error) {
+	if err := checkObjectSize(data); err != nil {
+		return nil, err
+	}
+	delta := difference(parent.data, data)
+	var links []*version
+	for _, target := range uniqueNames(delta.references()) {
+		if id, _, _ := strings.Cut(target, "#"); checkpointName.MatchString(id) && !slices.ContainsFunc(links, func(v *version) bool { return v.id == id }) {
+			if linked, err := at.load(id); err != nil {
+				return nil, err
+			} else if linked != nil && linked.kind == kindObject {
+				links = append(links, linked)
+			}
+		}
+	}
+	return parent.child(delta, links...)
+}
+
+// resolver replaces references with what they point to.
+type resolver struct {
+	place
+	found map[string]*version
+	bytes int
+	err   error
+}
+
+// resolved takes the alias, if any, that is about to name the object.
+func (at place) resolved(v *version, alias string) (jsonValue, error) {
+	r := resolver{place: at, found: map[string]*version{alias: v}}
+	data := r.expand(v, v.data, nil)
+	if r.err == nil && data.kind != jsonObject {
+		r.err = errReference.saying("the whole object refers to what is not an object")
+	}
+	return data, cmp.Or(r.err, checkObjectSize(data))
+}
+
+func (r *resolver) expand(within *version, value jsonValue, trail []string) jsonValue {
+	if r.bytes += len(value.name) + len(value.text) + 1; r.bytes > 2*maxObjectBytes || len(trail) > maxObjectDepth {
+		r.err = cmp.Or(r.err, error(errTooComplex.saying("the references expand beyond 128 KiB, or through more than %d steps", maxObjectDepth)))
+	}
+	if r.err != nil {
+		return jsonValue{}
+	} else if value.reference() == "" {
+		return value.mapItems(func(item jsonValue) jsonValue { return r.expand(within, item, trail) })
+	}
+	name, pointer, _ := strings.Cut(value.reference(), "#")
+	if name != "" && r.found[name] == nil {
+		r.found[name], r.err = r.find(kindObject, name)
+	}
+	if name != "" && r.err == nil {
+		within = r.found[name]
+	}
+	switch target, step := within.data.at(pointer), within.id+"#"+pointer; {
+	case isAny(r.err, errCheckpoint) || r.err == nil && (target == nil || pointer != "" && pointer[0] != '/'):
+		r.err = errReference.saying("the reference %s leads nowhere; it is an object's id or alias, then # and a JSON pointer", quoteName(value.reference()))
+	case r.err == nil && slices.Contains(trail, step):
+		r.err = errCycle.saying("the reference %s leads back to itself", quoteName(value.reference()))
+	case r.err == nil:
+		return r.expand(within, *target, append(slices.Clip(trail), step))
+	}
+	return jsonValue{}
+}

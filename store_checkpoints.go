@@ -1,0 +1,147 @@
+package main
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+)
+
+// This file holds the checkpoint graph. Each row's key starts with its scope, so no query can cross one.
+
+// checkpoint is one immutable version of a filter, an object or an event list.
+type checkpoint struct {
+	id, kind  string
+	subject   string // the search tool, or the type
+	parent    string
+	links     string // the other checkpoints that it needs, between spaces
+	depth     int64
+	delta     string
+	state     string // the whole of it, or "" where that follows from the deltas since an ancestor's
+	credit    int64  // the bytes of deltas that may follow before a state is stored again
+	createdAt string
+}
+
+func (c *checkpoint) fields() []any {
+	return []any{&c.id, &c.kind, &c.subject, &c.parent, &c.links, &c.depth, &c.delta, &c.state, &c.credit, &c.createdAt}
+}
+
+func (c *checkpoint) needs() []string { return strings.Fields(c.parent + " " + c.links) }
+
+// pin keeps a checkpoint from being collected, under a name such as filter:main, template:NAME, locked:ID or cited:ID.
+type pin struct{ name, target string }
+
+// shelf is one scope's part of the graph.
+type shelf struct {
+	ledger *ledger
+	q      querier
+	scope  string // ends in a slash
+}
+
+// shelf can name a scope before there is a ledger.
+func (l *ledger) shelf(scope string) shelf { return shelf{l, cmp.Or(l, new(ledger)).db, scope + "/"} }
+
+// change runs work in a transaction that no other change to the shelf overlaps, so that nothing is collected while it gains a child.
+func (s shelf) change(work func(shelf) error) error {
+	return s.ledger.write(false, func(tx querier) error {
+		if err := s.ledger.lockName(tx, s.scope); err != nil {
+			return err
+		}
+		return work(shelf{s.ledger, tx, s.scope})
+	})
+}
+
+// past is the first key after those that start with the prefix.
+func past(prefix string) string { return prefix[:len(prefix)-1] + string(prefix[len(prefix)-1]+1) }
+
+// lineage returns a checkpoint and at most so many of its ancestors, newest first.
+func (s shelf) lineage(id string, ancestors int) ([]checkpoint, error) {
+	return selectRows(s.q, (*checkpoint).fields, sqlLineage, s.scope+id, s.scope, int64(ancestors))
+}
+
+// sinceState is lineage back to the nearest checkpoint that holds its whole state.
+func (s shelf) sinceState(id string) ([]checkpoint, error) {
+	return selectRows(s.q, (*checkpoint).fields, sqlSinceState, s.scope+id, s.scope)
+}
+
+func (s shelf) has(id string) (bool, error) {
+	found, err := selectValues[int](s.q, sqlHasCheckpoint, s.scope+id)
+	return len(found) > 0, err
+}
+
+func (s shelf) insert(c *checkpoint) error {
+	return execute(s.q, sqlInsertCheckpoint, s.scope+c.id, c.id, c.kind, c.subject, c.parent, c.links, c.depth, c.delta, c.state, c.credit, c.createdAt)
+}
+
+// outline lists the checkpoints without their contents, each after those that it needs.
+func (s shelf) outline() ([]checkpoint, error) {
+	return selectRows(s.q, (*checkpoint).fields, sqlOutline, s.scope, past(s.scope))
+}
+
+// pinned returns "" if there is no such pin.
+func (s shelf) pinned(name string) (target string, err error) {
+	targets, err := selectValues[string](s.q, sqlSelectPin, s.scope+name)
+	return append(targets, "")[0], err
+}
+
+// setPin removes the pin when it has no target.
+func (s shelf) setPin(p pin) error {
+	if p.target == "" {
+		return execute(s.q, sqlDeletePin, s.scope+p.name)
+	} else if there, err := s.has(p.target); !there {
+		return cmp.Or(err, error(errCheckpoint))
+	}
+	return execute(s.q, sqlSetPin, s.scope+p.name, p.target)
+}
+
+func (s shelf) pins() ([]pin, error) {
+	pins, err := selectRows(s.q, func(p *pin) []any { return []any{&p.name, &p.target} }, sqlSelectPins, s.scope, past(s.scope))
+	for i := range pins {
+		pins[i].name = pins[i].name[len(s.scope):]
+	}
+	return pins, err
+}
+
+// collect removes the checkpoints of one kind and some subjects that nothing pinned, named in keep, or made after the cutoff needs.
+func (s shelf) collect(kind string, subjects, keep []string, cutoff time.Time) (removed, kept int, err error) {
+	err = s.change(func(s shelf) error {
+		all, err := s.outline()
+		pins, unread := s.pins()
+		needed, since := map[string]bool{}, formatInstant(cutoff)
+		for _, id := range keep {
+			needed[id] = true
+		}
+		for _, p := range pins {
+			needed[p.target] = true
+		}
+		var doomed []string
+		for _, c := range slices.Backward(all) {
+			if c.kind != kind {
+				continue
+			} else if !needed[c.id] && c.createdAt <= since && slices.Contains(subjects, c.subject) {
+				doomed = append(doomed, s.scope+c.id)
+				continue
+			}
+			kept++
+			for _, id := range c.needs() {
+				needed[id] = true
+			}
+		}
+		if removed, err = len(doomed), cmp.Or(err, unread); err != nil {
+			return err
+		}
+		return execute(s.q, s.ledger.sql(sqlDeleteCheckpoints), jsonColumn(doomed))
+	})
+	return removed, kept, err
+}
+
+// tokenKey is the ledger's own key for page tokens, made on first use.
+func (l *ledger) tokenKey() (string, error) {
+	keys, err := selectValues[string](l.db, sqlSelectTokenKey)
+	if len(keys) > 0 || err != nil {
+		return append(keys, "")[0], err
+	} else if err := l.writeStatement(false, func(tx querier) error { return execute(tx, sqlInsertTokenKey, randomHex(32)) }); err != nil {
+		return "", err
+	}
+	return l.tokenKey()
+}
