@@ -105,8 +105,11 @@ func (t *translation) parseRule(given jsonValue) (*rule, error) {
 	return r, t.checkCondition(r)
 }
 
+// anyProperty reads rules that may be older than the config. A search checks them again.
+var anyProperty = new(translation)
+
 func (t *translation) checkProperty(name string) error {
-	if _, public := t.Properties[name]; !public {
+	if _, public := t.Properties[name]; !public && (t != anyProperty || name == "") {
 		return errRule.saying("there is no property %s; this tool has %s", quoteName(name), joinNames(t.order))
 	}
 	return nil

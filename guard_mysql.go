@@ -59,7 +59,7 @@ func connectMySQL(ctx context.Context, l *link, at *address) (err error) {
 		return err
 	}
 	l.mariadb = strings.Contains(version[0][0], "MariaDB")
-	limit, access := fmt.Sprintf("max_execution_time = %d", l.timeout.Milliseconds()), "READ ONLY"
+	limit, access := fmt.Sprintf("max_execution_time = %d, sort_buffer_size = 67108864", l.timeout.Milliseconds()), "READ ONLY" // a sort fails if one row outgrows that buffer, which grows as needed
 	if l.mariadb {
 		limit = fmt.Sprintf("max_statement_time = %.3f", l.timeout.Seconds())
 	}

@@ -106,7 +106,7 @@ func (l *link) claimSession(ctx context.Context) error {
 		return nil
 	}
 	own, err := l.queryTexts(ctx, `SELECT pg_catalog.pg_backend_pid(), pg_catalog.set_config('statement_timeout', $1, false),
-		pg_catalog.set_config('idle_in_transaction_session_timeout', '60000', false)
+		pg_catalog.set_config('idle_in_transaction_session_timeout', '60000', false), pg_catalog.set_config('extra_float_digits', '1', false)
 		WHERE pg_catalog.inet_client_addr() = $2 AND pg_catalog.inet_client_port() = $3`, l.timeout.Milliseconds(), local.IP.String(), int64(local.Port))
 	if len(own) == 1 {
 		l.statements, l.kill = map[string]driver.Stmt{}, "SELECT pg_catalog.pg_cancel_backend("+own[0][0]+")"

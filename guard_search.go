@@ -70,6 +70,11 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 	if err != nil {
 		return nil, err
 	}
+	for _, by := range q.sort {
+		if p.properties[by.Property].isUnordered() {
+			return nil, errRule.saying("%s has no order to sort by", by.Property)
+		}
+	}
 	search := &compiledSearch{searchPlan: p, terms: p.orderFor(q.sort), conditions: compiler.flat, limit: q.limit}
 	var cursor []driver.Value
 	for _, cell := range q.after {

@@ -20,7 +20,7 @@ type orderTerm struct {
 func (p *searchPlan) orderFor(sort []sortTerm) (terms []orderTerm) {
 	descending := false
 	add := func(o operand) {
-		term := orderTerm{p.comparable(o), p.comparable(o), o.column, "{0}", descending, o.column == nil || o.column.nullable || p.engine == engineSQLite && o.class == classMoment}
+		term := orderTerm{p.comparable(o), p.comparable(o), o.column, "{0}", descending, o.column == nil || o.column.nullable || p.engine == engineSQLite && (o.class == classMoment || o.class == classDay)}
 		if o.class == classText {
 			term.bare = o.sql
 		}
@@ -33,8 +33,8 @@ func (p *searchPlan) orderFor(sort []sortTerm) (terms []orderTerm) {
 			term.column, term.given = p.madeUp(o.class), p.word(string(o.class))
 		case o.column == nil:
 			term.column = p.madeUp(o.class)
-		case o.column.kind == kindDecimal:
-			term.given = p.word("number")
+		case o.column.kind == kindDecimal && p.engine == engineMySQL:
+			term.given = fmt.Sprintf("CAST({0} AS DECIMAL(%d,%d))", o.column.precision, o.column.scale)
 		}
 		if o.column == nil || !slices.ContainsFunc(terms, func(other orderTerm) bool { return other.sql.text == term.sql.text }) {
 			terms = append(terms, term)

@@ -39,6 +39,10 @@ func (p *searchPlan) columnOperand(name string) operand {
 	c := p.column(name)
 	o := operand{class: classText, sql: piece{text: p.name(name)}, column: c}
 	switch declared := strings.ToUpper(c.typeName); {
+	case p.engine == enginePostgres && (declared == "MONEY" || declared == "OID"):
+		return operand{class: classNumber, sql: phrase(map[string]string{"MONEY": "CAST({0} AS numeric)", "OID": "CAST({0} AS bigint)"}[declared], o.sql)}
+	case p.engine == engineMySQL && strings.HasPrefix(declared, "YEAR"): // which would take 20 for 2020
+		return operand{class: classNumber, sql: phrase("({0} + 0)", o.sql)}
 	case c.kind == kindBool || c.flag:
 		o.class = classFlag
 	case c.kind == kindInteger || c.kind == kindDecimal || c.kind == kindFloat,
@@ -105,7 +109,10 @@ func (p *searchPlan) operate(op string, args []operand) (result operand, err err
 			if !ok {
 				err = errSchema.because("%s cannot take a %s as a %s", op, o.class, class)
 			} else if class == classNumber {
-				part = p.say("number", part)
+				if o.column != nil && o.column.kind == kindFloat {
+					part = p.say("stored float", part)
+				}
+				part = p.say("operand", part)
 			}
 			parts = append(parts, part)
 		}
@@ -132,7 +139,7 @@ func (p *searchPlan) operate(op string, args []operand) (result operand, err err
 	case "year", "month", "day", "quarter", "date_diff":
 		result = operand{class: classNumber, sql: p.say("number", p.say(strings.Replace(op, "day", "day of", 1), take(classDay, args...)...))}
 	case "add", "sub", "mul", "div", "mod", "exp":
-		result = operand{class: classNumber, sql: p.say(op, take(classNumber, args...)...)}
+		result = operand{class: classNumber, sql: p.say("operand", p.say(op, take(classNumber, args...)...))}
 	default:
 		result = operand{class: classFlag, sql: phrase("({0} "+comparisons[op]+" {1})", take(sharedClass(args[0], args[1]), args...)...)}
 	}
@@ -162,7 +169,7 @@ func (p *searchPlan) as(class valueClass, o operand) (sql piece, ok bool) {
 		}
 		return p.say("json_parse", o.sql, p.inScope, parameter(startOfJSON)), true
 	case class == classDay && (o.class == classDay || o.class == classMoment):
-		return p.say("stored day", o.sql), true
+		return map[bool]piece{true: p.comparable(o), false: p.say("day at", p.comparable(o))}[o.class == classDay && p.engine == engineSQLite], true
 	case class == classDay && (o.class == classText || o.class == classNative):
 		return p.say("written day", p.say("text", o.sql), parameter(calendarDay)), true
 	case class == classNumber && o.class == classNative && p.engine == engineSQLite:
@@ -171,10 +178,18 @@ func (p *searchPlan) as(class valueClass, o operand) (sql piece, ok bool) {
 	return p.comparable(o), class == o.class
 }
 
+// isUnordered is true of a type that only the database knows, such as an interval. Its text can be matched, but is in no true order.
+func (o operand) isUnordered() bool { return o.column != nil && o.column.kind == kindOther }
+
 func (p *searchPlan) comparable(o operand) piece {
 	switch o.class {
 	case classText:
+		if o.isUnordered() && p.engine == enginePostgres { // whose cast to text may differ from what is shown
+			return p.say("text", phrase("CASE WHEN {0} IS NOT NULL THEN concat({0}) END", o.sql))
+		}
 		return p.say("text", o.sql)
+	case classDay:
+		return p.say("stored date", o.sql)
 	case classMoment:
 		return p.say("stored moment", o.sql)
 	}
@@ -193,7 +208,7 @@ func (p *searchPlan) given(o operand, value scalar) (sql piece, typed scalar, fl
 	case classMoment:
 		moment, ok := parseMoment(value.text)
 		ok = ok && fractionDigits(moment.Time) <= 6 && moment.UTC().Year() > 0 && moment.UTC().Year() < 10000
-		return p.say("moment", parameter(p.clockValue(classMoment, moment.Time))), value, flawUnless(ok, "a date, or a time such as 2027-01-15T09:30:00Z with at most 6 decimal places")
+		return p.say("moment", parameter(p.clockValue(classMoment, moment.Time))), stringScalar(formatTimestamp(moment.Time, true)), flawUnless(ok, "a date, or a time such as 2027-01-15T09:30:00Z with at most 6 decimal places")
 	case classNumber:
 		number, ok := value.decimal()
 		if !ok || !number.fitsSearch() {

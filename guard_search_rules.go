@@ -45,7 +45,11 @@ func (c *ruleCompiler) compile(r *rule, withinOr bool) (piece, error) {
 	if withinOr {
 		typed.Combine = combineOr
 	}
-	c.flat = append(c.flat, typed)
+	if c.flat = append(c.flat, typed); r.Operator == "in" { // so that a limit on eq holds for each value
+		for _, value := range values {
+			c.flat = append(c.flat, rule{Property: r.Property, Operator: "eq", Value: value, Combine: map[bool]string{true: combineOr}[withinOr || len(values) > 1]})
+		}
+	}
 	return sql, nil
 }
 
@@ -53,6 +57,11 @@ func (c *ruleCompiler) compile(r *rule, withinOr bool) (piece, error) {
 func (p *searchPlan) condition(o operand, operator string, values []jsonValue) (sql piece, flaw string) {
 	if o.class == classJSON {
 		return p.jsonCondition(o, operator, values)
+	}
+	if operator == "like" && o.class != classText {
+		return sql, "a property that is text"
+	} else if o.isUnordered() && slices.Contains([]string{"lt", "leq", "gt", "geq", "between"}, operator) {
+		return sql, "a property that has an order; this one can only be matched as it is shown"
 	}
 	given := make([]piece, len(values))
 	for i := range values {
@@ -62,6 +71,9 @@ func (p *searchPlan) condition(o operand, operator string, values []jsonValue) (
 	}
 	switch operator {
 	case "is_null":
+		if p.engine == engineMySQL && o.column != nil && !o.column.nullable { // where a zero date would count
+			return piece{text: "1 = 0"}, ""
+		}
 		return phrase("{0} IS NULL", o.sql), ""
 	case "is_not_null":
 		return phrase("{0} IS NOT NULL", o.sql), ""
@@ -76,7 +88,7 @@ func (p *searchPlan) condition(o operand, operator string, values []jsonValue) (
 		if p.engine != engineSQLite {
 			pattern = values[0].text
 		}
-		return p.say("like", o.sql, parameter(pattern)), flawUnless(ok && o.class == classText, `a text property, and a pattern in which % is any text, _ is one character and \ escapes the next`)
+		return p.say("like", o.sql, parameter(pattern)), flawUnless(ok, `a pattern in which % is any text, _ is one character and \ escapes the next`)
 	}
 	return phrase("{0} "+comparisons[operator]+" {1}", p.comparable(o), given[0]), ""
 }

@@ -6,6 +6,7 @@ import (
 	"math/big"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // piece is part of a statement, with a ? for each of its arguments.
@@ -60,9 +61,14 @@ var searchWords = map[string][3]string{
 	"moment": {`CAST({0} AS timestamptz)`, `CAST({0} AS DATETIME(6))`, `{0}`},
 	"like":   {`CAST({0} AS text) COLLATE "C" LIKE {1}`, `CONVERT({0} USING utf8mb4) COLLATE utf8mb4_bin LIKE {1}`, `{0} GLOB {1}`},
 	// SQLite holds a moment as text in any zone, as Unix seconds or milliseconds, or as a Julian day. This gives microseconds.
-	"stored moment": {`{0}`, `{0}`, `iif(typeof({0}) = 'text', unixepoch({0}) * 1000000 + CAST(round(('0' || substr({0}, 20, 7)) * 1e6) AS INTEGER), ` +
+	"stored moment": {`{0}`, `{0}`, `iif(typeof({0}) = 'text', coalesce(unixepoch({0}) * 1000000 + CAST(round(('0' || substr({0}, 20, 7)) * 1e6) AS INTEGER), countersign_moment({0})), ` +
 		`CAST(iif({0} > 1e11, {0} * 1000, unixepoch({0}, 'auto', 'subsec') * 1e6) AS INTEGER))`},
-	"stored day": {`CASE WHEN isfinite({0}) THEN CAST({0} AS date) END`, `DATE({0})`, `date(iif(typeof({0}) <> 'text' AND {0} > 1e11, {0} / 1000, {0}), 'auto')`},
+	"stored date": {`{0}`, `{0}`, `date(iif(typeof({0}) = 'text', substr({0}, 1, 10), iif({0} > 1e11, {0} / 1000, {0})), 'auto')`},
+	"day at":      {`CASE WHEN isfinite({0}) THEN CAST({0} AS date) END`, `DATE({0})`, `date({0} / 1000000 - ({0} % 1000000 < 0), 'unixepoch')`},
+	// A float counts as the digits that it is shown with. MySQL can print only six of a FLOAT's.
+	"stored float": {`CAST({0} AS text)`, `IF(CAST(CAST({0} AS CHAR) AS FLOAT) = {0}, CAST(CAST({0} AS CHAR) AS DOUBLE), {0})`, `{0}`},
+	// MySQL would give its greatest decimal in place of one that is greater still.
+	"operand": {`CAST({0} AS numeric)`, `NULLIF(NULLIF(CAST({0} AS DECIMAL(65,30)), ` + greatestDecimal + `), -` + greatestDecimal + `)`, `{0}`},
 	"written day": {`CASE WHEN {0} ~ {1} THEN CAST(left({0}, 10) AS date) END`, `IF(CONVERT({0} USING utf8mb4) REGEXP {1}, CAST(LEFT({0}, 10) AS DATE), NULL)`,
 		`iif({0} >= '0001' AND date(substr({0}, 1, 10)) = substr({0}, 1, 10), substr({0}, 1, 10), NULL)`},
 
@@ -94,6 +100,8 @@ var searchWords = map[string][3]string{
 }
 
 const (
+	greatestDecimal = "99999999999999999999999999999999999.999999999999999999999999999999"
+
 	// powerBase is null where the power is undefined, or has more than the 15 digits that a float gets right.
 	powerBase = `CASE WHEN {0} = 0 AND {1} >= 0 OR ({0} > 0 OR {1} = FLOOR({1})) AND {1} * LN(NULLIF(ABS({0}), 0)) < 34 THEN {0} END`
 
@@ -107,6 +115,17 @@ func (d *dialect) word(name string) string {
 }
 
 func (d *dialect) say(name string, parts ...piece) piece { return phrase(d.word(name), parts...) }
+
+// sqliteMoment reads the zones that SQLite cannot: +00, +0000, and Go's "+0000 UTC".
+func sqliteMoment(text string) any {
+	fields := strings.Fields(strings.Replace(text, "T", " ", 1))
+	for _, layout := range []string{time.DateTime + "-07", time.DateTime + "-0700", time.DateTime + " -0700"} {
+		if moment, err := time.Parse(layout, strings.Join(fields[:min(len(fields), 1+strings.Count(layout, " "))], " ")); err == nil {
+			return moment.UnixMicro()
+		}
+	}
+	return nil
+}
 
 // sqliteMath gives SQLite, which has only integers and floats, the decimal arithmetic of the others.
 func sqliteMath(op string, left, right any) any {

@@ -41,7 +41,8 @@ func connectSQLite(_ context.Context, l *link, at *address) error {
 		return err
 	}
 	l.conn, l.statements = conn, map[string]driver.Stmt{}
-	return conn.(*sqlite3.SQLiteConn).RegisterFunc("countersign_math", sqliteMath, true)
+	own := conn.(*sqlite3.SQLiteConn)
+	return errors.Join(own.RegisterFunc("countersign_math", sqliteMath, true), own.RegisterFunc("countersign_moment", sqliteMoment, true))
 }
 
 const (

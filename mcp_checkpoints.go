@@ -62,13 +62,22 @@ func (c *checkpointCall) filterAdd() (jsonValue, error) {
 	return c.keep(c.changeFilter(c.ctx, c.from, c.args.get("rules"), c.args.get("remove"), c.text("combine")))
 }
 
+// rules gives all of them or only their number, since a part would be another filter.
+func (c *checkpointCall) rules() jsonValue {
+	if all := member("rules", c.from.filter.asList()); len(marshal(all)) < maxResultBytes/3 {
+		return all
+	}
+	conditions, _, _ := c.from.filter.measure()
+	return member("rules_too_long_to_show", conditions)
+}
+
 func (c *checkpointCall) filterGet() (jsonValue, error) {
-	return c.answer(textMember("tool", c.from.subject), member("rules", c.from.filter.asList())), nil
+	return c.answer(textMember("tool", c.from.subject), c.rules()), nil
 }
 
 func (c *checkpointCall) filterInspect() (jsonValue, error) {
 	heading := c.from.heading("filter_id")
-	heading.items = append(heading.items, textMember("tool", c.from.subject), member("depth", c.from.depth), textMember("compiled", c.from.filter.String()), member("rules", c.from.filter.asList()))
+	heading.items = append(heading.items, textMember("tool", c.from.subject), member("depth", c.from.depth), textMember("compiled", c.from.filter.String()), c.rules())
 	return heading, nil
 }
 

@@ -102,6 +102,9 @@ func (b *workbench) search(ctx context.Context, t *tool, args jsonValue, crowded
 	if err != nil {
 		return jsonValue{}, err
 	}
+	if slices.ContainsFunc(found, func(row foundRow) bool { return q.after != nil && slices.Equal(row.cursor, q.after) }) {
+		return jsonValue{}, errTooComplex.saying("the database cannot page past a value in that order; sort by another property")
+	}
 	var rows []jsonValue
 	for _, row := range found[:min(len(found), q.limit)] {
 		rows = append(rows, row.shown)
@@ -151,7 +154,7 @@ func (at place) queryFor(t *tool, args jsonValue) (asked recordedQuery, q search
 	}
 	asked.Limit = min(cmp.Or(args.get("limit").count(), asked.Limit, t.MaxRows), t.MaxRows)
 	q.rules.Rules, q.sort, q.limit, q.now = asked.Rules, asked.Sort, asked.Limit, must(parseTimestamp(asked.AsOf)).Time
-	if asked.FilterID != "" {
+	if asked.FilterID != "" || args.member("filter_id") != nil {
 		filter, err := at.find(kindFilter, asked.FilterID)
 		if err != nil {
 			return asked, q, err

@@ -96,7 +96,7 @@ func (at place) exportTo(out io.Writer) error {
 	})
 }
 
-// importFrom adds all of a file or none of it, and skips the checkpoints that are there already.
+// importFrom adds all of a file or none of it, and skips the checkpoints and names that are there already.
 func (at place) importFrom(in io.Reader) (added int, err error) {
 	err = at.change(func(s shelf) error {
 		at.shelf = s
@@ -134,7 +134,11 @@ func (at place) importLine(line checkpointLine) (isNew bool, err error) {
 		if len(rows) == 0 || line.Template != "" && rows[0].kind != kindObject {
 			return false, cmp.Or(err, error(errCheckpoint))
 		}
-		return false, at.setName(cmp.Or(map[bool]string{true: kindTemplate}[line.Template != ""], rows[0].kind), cmp.Or(line.Template, line.Alias), line.Target)
+		group, name := cmp.Or(map[bool]string{true: kindTemplate}[line.Template != ""], rows[0].kind), cmp.Or(line.Template, line.Alias)
+		if taken, err := at.pinned(group + ":" + name); taken != "" || err != nil { // it may name newer work
+			return false, err
+		}
+		return false, at.setName(group, name, line.Target)
 	}
 	id, kind := cmp.Or(line.FilterID, line.ObjectID, line.CommitID), kindEvent
 	if line.FilterID != "" {
@@ -180,12 +184,8 @@ func (at place) childFrom(parent *version, line checkpointLine) (*version, error
 		}
 		return at.changeObject(parent, line.Data)
 	case kindFilter:
-		t := at.tools[parent.subject]
-		if t == nil {
-			return nil, errToolNotFound
-		}
-		added, err := t.Translation.parseGroup(line.Combine, line.Rules)
-		removed, flaw := t.Translation.parseGroup(combineAnd, line.Removed)
+		added, err := anyProperty.parseGroup(line.Combine, line.Rules)
+		removed, flaw := anyProperty.parseGroup(combineAnd, line.Removed)
 		if err = cmp.Or(err, flaw); err != nil {
 			return nil, err
 		}

@@ -21,6 +21,9 @@ func (v *version) advanceFilter(written jsonValue) error {
 		return err
 	}
 	for _, unwanted := range delta.Removed {
+		if unwanted.isGroup() {
+			return errRule.saying("remove takes conditions, not groups")
+		}
 		before, _, _ := v.filter.measure()
 		v.filter = v.filter.without(unwanted)
 		if after, _, _ := v.filter.measure(); after == before {
@@ -72,7 +75,7 @@ func (at place) changeFilter(ctx context.Context, parent *version, add, remove j
 	if err != nil {
 		return nil, err
 	}
-	removed, err := t.Translation.parseRules(remove)
+	removed, err := anyProperty.parseRules(remove)
 	if err != nil {
 		return nil, err
 	} else if combine, err = parseCombine(combine); err != nil {

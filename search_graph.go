@@ -254,6 +254,9 @@ func (at place) cite(id string) error {
 func (at place) mark(v *version, alias, dropAlias string, locked scalar) error {
 	return at.change(func(s shelf) (err error) {
 		if dropAlias != "" {
+			if target, err := s.pinned(v.kind + ":" + dropAlias); target != v.id {
+				return cmp.Or(err, error(errCheckpoint.saying("that checkpoint has no alias %s", quoteName(dropAlias))))
+			}
 			err = s.setName(v.kind, dropAlias, "")
 		}
 		if alias != "" && err == nil {

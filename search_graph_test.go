@@ -187,6 +187,9 @@ func TestEventListsMergeFromTheirCommonAncestor(t *testing.T) {
 		contains(w, w.ok(other, "checkpoints", "import", "saved.jsonl").out+w.ok(other, "checkpoints", "import", "all.jsonl").out, "imported 14", "imported 0")
 		equal(w, "the round trip", w.ok(other, "checkpoints", "export").out, exported)
 		equal(w, "an imported filter", w.serve(other).column("app.find", "invoice", object{"filter_id": "f"}), "A")
+		moved := w.serve(other).made("filter_add", object{"filter_id": "f"})
+		w.ok(other, "checkpoints", "import", "all.jsonl")
+		equal(w, "an alias is not rewound", w.serve(other).made("filter_get_filter", object{"filter_id": "f"}), moved)
 		w.ok("store", "copy", "copy.db")
 		equal(w, "a copied store", w.ok("checkpoints", "export", "--store", "copy.db").out, exported)
 		contains(w, w.ok("checkpoints", "list").out, "event:all", "template:usual")
@@ -246,7 +249,7 @@ func TestValidatorsJudgeRulesAndArguments(t *testing.T) {
 		search["validation_engine"], w.fee["validation_engine"] = engine, engine
 		s := w.serve()
 		equal(t, "allowed", s.column("app.find", "invoice", object{"rules": rules(where("amount", "gt", 50))}), "A")
-		hidden := rules(object{"combine": "OR", "rules": rules(where("status", "eq", "x"), where("amount", "is", "1.5e2"))})
+		hidden := rules(object{"combine": "OR", "rules": rules(where("status", "eq", "x"), where("amount", "in", list("7", "1.5e2")))})
 		contains(t, text(s.refuses(errNotValid, "app.find", object{"rules": hidden})), "over 120")
 		s.refuses(errNotValid, "filter_add", object{"filter_id": s.made("filter_init", object{"tool": "app.find"}), "rules": hidden})
 		if engine["_type"] != "file" {

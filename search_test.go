@@ -262,6 +262,27 @@ func TestSearchRefusesBadInputAndShowsOnlyPublicNames(t *testing.T) {
 	})
 }
 
+func TestOddColumnsCompareByValue(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(`CREATE TABLE odd (id integer PRIMARY KEY, tenant_id varchar(9), f ` + w.pick("real", "float", "real") + `, big decimal(50,0), day date, seen ` + w.pick("timestamptz", "datetime", "DATETIME") +
+			`, x ` + w.pick("inet", "year", "text") + `, doc ` + w.pick("jsonb", "json", "text") + `); INSERT INTO odd VALUES ` +
+			fmt.Sprintf(`(1, 'acme', 19.99, 1e40, '2026-01-01', '2026-01-01 10:00:00%s', '%s', '{"a": "%s"}'), (2, 'acme', 0.1, 2e40, %s, '2026-01-01 10:00:00%s', NULL, '{}'), (3, 'acme', 1, 1e40, '2026-01-01%s', NULL, NULL, '{}')`,
+				w.pick("", "", " +0000 UTC"), w.pick("10.0.0.9", "1999", "x"), strings.Repeat("x", 400_000), w.pick("'2026-01-01'", "'2026-01-01'", "1767225600000"), w.pick("", "", "+00"), w.pick("", "", " 00:00:00+02:00")))
+		w.addSearch("app.odd", "odd", "id", "big", "day", "seen", "x", "b=doc.b", "cents=f|mul(IT, 100)", "more=big|mul(IT, 1)", "hour=seen|day(IT)")
+		s := w.serve()
+		ids := func(rule object) string { return s.column("app.odd", "id", object{"rules": rules(rule)}) }
+		equal(w, "cents", s.column("app.odd", "cents", nil), "1999 10 100")
+		equal(w, "days and times", ids(where("day", "eq", "2026-01-01"))+"; "+ids(where("seen", "eq", "2026-01-01T11:00:00+01:00"))+"; "+ids(where("hour", "eq", 1)), "1 2 3; 1 2; 1 2")
+		equal(w, "a type of its own", ids(map[string]object{"postgres": where("x", "eq", "10.0.0.9"), "mysql": where("x", "gt", 20), "sqlite": where("x", "gt", "a")}[w.family()]), "1")
+		for property, want := range map[string]string{"big": "1 3 2", "more": w.pick("1 3 2", "1 2 3", "1 3 2"), "b": "1 2 3", "day": "1 2 3"} {
+			equal(w, "by "+property, s.column("app.odd", "id", object{"sort": rules(object{"property": property}), "limit": 1}), want)
+		}
+		if s.refuses(errCheckpoint, "app.odd", object{"filter_id": ""}); w.family() == "postgres" {
+			s.refuses(errRule, "app.odd", object{"rules": rules(where("x", "gt", "10.0.0.1"))})
+		}
+	})
+}
+
 func TestAFilterJoinedByOrStaysInTheTenant(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.addInvoiceSearch()
