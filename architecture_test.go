@@ -18,7 +18,7 @@ import (
 )
 
 // families is the order of docs/architecture.md. A family may use only those before it.
-var families = []string{"protocol", "config", "process", "guard", "store", "handlers", "search", "mcp", "review", "setup", "fleet", "bench", "ui", "main"}
+var families = []string{"protocol", "config", "process", "guard", "store", "handlers", "search", "mcp", "review", "setup", "diag", "fleet", "bench", "ui", "main"}
 
 // declaration is a top-level function, method, variable, constant or type.
 type declaration struct {
@@ -178,8 +178,12 @@ func TestPromise1ServerCannotReachAuthority(t *testing.T) {
 		"approval and apply":             inFiles("review*.go"),
 		"the guarded write":              inFiles("guard_write*.go"),
 		"an executor":                    inFiles("handlers*.go"),
+		"saved SQL":                      inFiles("guard_saved.go"),
 		"an HTTP call":                   outsideValidators("callEndpoint", "net/http.Client"),
-		"a child process":                outsideValidators("runCommand", "os/exec.Command", "os/exec.CommandContext", "os.StartProcess"),
+		"a handler's runner":             outsideValidators("runCommand", "child.run"),
+		"a child process": func(d *declaration) bool {
+			return d.name != "child.run" && slices.ContainsFunc(list("os/exec.Command", "os/exec.CommandContext", "os.StartProcess"), func(name string) bool { return d.uses[graph[name]] })
+		},
 		// Checking the config compares the variables' names. Nothing else may learn them.
 		"a write credential": func(d *declaration) bool {
 			return d.name == "os.Environ" || (d.uses[graph["main.WriteURLEnv"]] || d.uses[graph["fallbackWriteURLEnv"]]) && d.file != "config_check.go"

@@ -45,6 +45,7 @@ type config struct {
 	Reviewers      []reviewer                `json:"reviewers,omitzero"`
 	Runners        []runnerConfig            `json:"runners,omitzero"`
 	Notify         executorConfig            `json:"notify,omitzero"`
+	Blacklist      blacklist                 `json:"blacklist,omitzero"`
 	Objects        map[string]draftType      `json:"objects,omitzero"`
 	EventLists     map[string]draftType      `json:"event_lists,omitzero"`
 
@@ -172,7 +173,7 @@ func loadConfig(path string) (*config, error) {
 	}
 	cfg, report := checkConfig(document)
 	if !report.OK {
-		return nil, errConfigInvalid.saying("%s is not valid", path).because("%s", joinViolations(report.Errors))
+		return nil, report.refusal(cfg).saying("%s is not valid", path)
 	}
 	cfg.dir, err = filepath.Abs(filepath.Dir(path))
 	return cfg, err

@@ -107,7 +107,7 @@ func (c *configCheck) forbiddenKeys(v jsonValue, path string) {
 		if code, message := forbiddenKey(item.name); code != "" {
 			c.fail(path+"."+item.name, code, "%s", message)
 			c.misshapen[path+"."+item.name] = true
-		} else if slices.Contains([]string{"translation", "validation_engine", "objects", "event_lists"}, item.name) {
+		} else if slices.Contains([]string{"translation", "validation_engine", "objects", "event_lists", "blacklist"}, item.name) {
 			continue // their keys are the user's own names, and a locator's url
 		} else if item.kind >= jsonArray && v.kind == jsonArray {
 			c.forbiddenKeys(item, fmt.Sprintf("%s[%d]", path, i))

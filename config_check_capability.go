@@ -40,6 +40,7 @@ func (c *configCheck) capability(path string, capability *capability, written js
 		c.lookup(path, capability, written)
 		c.arguments(path, capability)
 	}
+	c.blacklist(path, capability)
 	if capability.AcceptsObject {
 		c.acceptsObject(path, capability)
 	}

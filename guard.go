@@ -1,6 +1,6 @@
 // The guard family is all that touches a source database: connections, the
-// catalog, scoped reads and the guarded write. Every statement is built here from
-// reviewed identifiers, and every value travels as a bound parameter.
+// catalog, scoped reads and the guarded write. Every statement but an operator's saved query
+// is built here from reviewed identifiers, and every value travels as a bound parameter.
 
 package main
 
@@ -13,6 +13,7 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -87,7 +88,10 @@ func (d *dialect) open(ctx context.Context, at *address, timeout time.Duration, 
 	defer cancel()
 	if err := l.connect(limited, l, at); err != nil {
 		l.close()
-		return nil, l.fault(ctx, err)
+		if err = l.fault(ctx, err); errors.Is(err, errTimeout) && l.engine != engineSQLite {
+			return nil, errConnTimeout
+		}
+		return nil, err
 	}
 	return l, nil
 }
@@ -280,7 +284,11 @@ func (l *link) fault(ctx context.Context, err error) error {
 	if text := err.Error(); strings.Contains(text, "tls: ") || strings.Contains(text, "x509: ") {
 		return errTLS.because("%s", text)
 	}
-	if isNetwork {
+	if lookup, ok := errors.AsType[*net.DNSError](err); ok {
+		return errNoHost.because("%v", lookup)
+	} else if isNetwork && errors.Is(err, syscall.ECONNREFUSED) {
+		return errConnRefused.because("%v", network)
+	} else if isNetwork {
 		return errUnavailable.because("%v", network)
 	}
 	return errUnavailable.because("the connection was lost or refused")

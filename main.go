@@ -8,6 +8,7 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 )
 
@@ -51,6 +52,20 @@ func ledgerFlags(more ...flag) []flag {
 	return append(more, configFlag, storeFlag, envFileFlag, jsonFlag)
 }
 
+var (
+	formatFlag    = flag{"format", "FORMAT", "json or markdown"}
+	briefFlags    = []flag{{"brief", "", "leave out samples, rows and reasons"}, {"for-agent", "", "the same as --format json --brief"}, formatFlag}
+	probeFlags    = append([]flag{{"probe-timeout", "MS", "how long to look at the database (default 1500)"}}, briefFlags...)
+	offlineFlag   = flag{"no-connect", "", "do not connect"}
+	paramFlag     = flag{"param", "NAME=VALUE...", "a saved query's parameter"}
+	snapshotFlags = append([]flag{offlineFlag, {"require-schema-cache", "", "fail unless the schema cache is current"}}, probeFlags...)
+	rowsFlag      = flag{"format", "FORMAT", "table (default), json or csv"}
+)
+
+func sourceFlags(more ...flag) []flag {
+	return ledgerFlags(append(slices.Clip(more), flag{"source", "NAME", "the source, if there are several"})...)
+}
+
 func commandTable() []command {
 	listFlags := ledgerFlags(flag{"state", "STATE", "only this state"}, flag{"tenant", "ID", "only this tenant"}, flag{"capability", "NAME", "only this capability"},
 		flag{"object", "KEY", "only this row"}, flag{"search", "TEXT", "only with this in the row's key, the tenant or the capability"}, flag{"since", "WHEN", "only from this date or age on, such as 2027-01-15 or 12h"},
@@ -73,18 +88,47 @@ func commandTable() []command {
 				{"applied-elsewhere", "", "allow approval although this machine cannot check the writer"},
 				{"allow-write-credential", "", "let the wizard use a read credential that can write"}, actorFlag, keyFlag, secretFlag, configFlag, storeFlag, envFileFlag}, runUI},
 		{"onboard db", "", "Go from a database to checked tools: inspect, init, doctor and preview", "onboard db --from-env DATABASE_URL", writesLocally, initFlags, runOnboard},
-		{"inspect", "[URL]", "List a database's tables, keys and fields to review, reading no row", "inspect --from-env DATABASE_URL", readsOnly, databaseFlags, runInspect},
+		{"inspect", "[URL]", "List a database's tables and keys or, given none, take a snapshot of the workspace", "inspect --from-env DATABASE_URL", readsOnly,
+			slices.Concat(databaseFlags, snapshotFlags, []flag{{"source", "NAME", "the snapshot's source"}, configFlag, storeFlag}), runInspect},
 		{"init", "", "Make the tools for a table, or add them to a config", "init --from-env DATABASE_URL --table invoices --mode review --patch-fixed late_fee_cents=0", writesLocally, initFlags, runInit},
 		{"recipes list", "", "List the built-in recipes and read-only starters", "recipes list", readsOnly, []flag{jsonFlag}, runRecipesList},
 		{"recipes show", "RECIPE", "Show a recipe, by its id or its file", "recipes show billing.late_fee_waiver", readsOnly, []flag{jsonFlag}, runRecipesShow},
 		{"recipes init", "RECIPE", "Run init from a recipe", "recipes init billing.late_fee_waiver --from-env DATABASE_URL", writesLocally, specFlags, runRecipesInit},
 		{"doctor", "", "Check all that a first read, proposal and apply will need", "doctor --env-file .env", readsOnly,
 			ledgerFlags(flag{"allow-write-credential", "", "accept a reader that can write"}, flag{"allow-shared-credential", "", "accept one user for reading and writing"},
-				flag{"verbose", "", "list every column"}), runDoctor},
+				flag{"verbose", "", "list every column"}, flag{"format", "FORMAT", "text (default) or json"}), runDoctor},
 		{"writeback migration", "", "Print the SQL that creates the receipts table", "writeback migration", readsOnly,
 			append([]flag{{"engine", "ENGINE", "for this engine, with no config"}, {"schema", "NAME", "and this schema"}}, sqlFlags...), runWritebackMigration},
 		{"writeback grants", "", "Print the least grants for the reader and the writer", "writeback grants --create-users", readsOnly,
 			append([]flag{{"reader", "USER", "default: the user in the read URL"}, {"writer", "USER", "default: the user in the write URL"}, {"create-users", "", "create them too"}}, sqlFlags...), runWritebackGrants},
+
+		{"status", "", "Show the permission level and the engine, without connecting", "status", readsOnly, sourceFlags(formatFlag), withSource(runStatus)},
+		{"list", "", "List a source's tables", "list", readsOnly, sourceFlags(rowsFlag), withSource(runList)},
+		{"schema", "[TABLE]", "Show the schema, and how it has drifted from the cache and the capabilities", "schema --refresh", writesLocally,
+			sourceFlags(flag{"refresh", "", "store it in the cache"}, flag{"force", "", "has no effect: --refresh always stores"}, flag{"no-connect", "", "show the cache"}, formatFlag), withSource(runSchema)},
+		{"report", "", "Judge a source's health, capacity and performance", "report --format markdown --section health", readsOnly,
+			sourceFlags(append([]flag{{"section", "NAMES", "any of health,capacity,perf"}, offlineFlag, {"per-snippet-timeout", "MS", "default 3000"}, {"max-rows-per-evidence", "N", "default 50"}, paramFlag}, probeFlags...)...), runReport},
+		{"guide", "[GOAL]", "Plan the commands for a goal", "guide slow-query", readsOnly,
+			sourceFlags(append([]flag{{"list", "", "list the goals"}, {"probe", "", "look at the database too"}}, probeFlags...)...), runGuide},
+		{"q", "NAME", "Run a saved query, read-only", "q @diag/long-running --param min_seconds=5", readsOnly,
+			sourceFlags(paramFlag, flag{"param-file", "FILE", "a JSON object of parameters"}, flag{"dry-run", "", "only print the statement and its values"}, flag{"no-limit", "", "print more than 1000 rows"}, rowsFlag), withSource(runSaved)},
+		{"queries list", "", "List the saved queries", "queries list --engine postgres", readsOnly,
+			ledgerFlags(flag{"tag", "TAG", "only with this tag"}, flag{"engine", "ENGINE", "only for this engine"}, flag{"source", "LAYER", "only builtin, shared or local ones"}, rowsFlag), runQueries},
+		{"queries search", "TEXT", "Find saved queries by their words", "queries search lock", readsOnly, sourceFlags(rowsFlag), runQueries},
+		{"queries suggest", "INTENT", "List the saved queries whose intent starts so", "queries suggest perf", readsOnly, sourceFlags(rowsFlag), runQueries},
+		{"queries show", "NAME", "Show a saved query", "queries show @diag/locks", readsOnly, sourceFlags(formatFlag), withSource(runQueriesShow)},
+		{"blacklist list", "", "List the hidden tables and columns", "blacklist list", readsOnly, []flag{rowsFlag, configFlag, jsonFlag}, runBlacklistList},
+		{"blacklist table add", "TABLE", "Hide a table", "blacklist table add api_keys", writesLocally, []flag{configFlag, jsonFlag}, runBlacklistChange},
+		{"blacklist table remove", "TABLE", "Stop hiding a table", "blacklist table remove api_keys", writesLocally, []flag{configFlag, jsonFlag}, runBlacklistChange},
+		{"blacklist column add", "TABLE.COLUMN", "Hide a column", "blacklist column add users.ssn", writesLocally, []flag{configFlag, jsonFlag}, runBlacklistChange},
+		{"blacklist column remove", "TABLE.COLUMN", "Stop hiding a column", "blacklist column remove users.ssn", writesLocally, []flag{configFlag, jsonFlag}, runBlacklistChange},
+		{"recovery", "", "Show the plan for a kind of failure", "recovery --code CONN_REFUSED", readsOnly,
+			sourceFlags(append([]flag{{"code", "CODE", "the failure"}, {"list", "", "list the codes"}, {"hint", "TEXT", "words to search for"}, {"snippet", "NAME", "the saved query"},
+				{"table", "NAME", "the table"}, {"proposal", "ID", "the proposal"}}, briefFlags...)...), runRecovery},
+		{"recover", "", "Show, run or step through the last plan that --recovery saved", "recover --apply", writesToSource,
+			sourceFlags(flag{"apply", "", "run its steps; none can approve or apply"}, flag{"from", "FILE", "take the plan from this file"},
+				flag{"allow-write", "TIER", "readonly-cmd allows local writes, and write-cmd a handler's test too"}, flag{"no-verify", "", "do not check the failure again"},
+				flag{"next", "", "print the step that follows one"}, flag{"after-step", "N", "that step"}, flag{"result", "JSON", `how it went, such as {"status":"ok"}, or @FILE`}, formatFlag), runRecover},
 
 		{"config validate", "", "Report every error in the config", "config validate --config synapsor.runner.json", readsOnly,
 			[]flag{configFlag, jsonFlag}, runConfigValidate},
@@ -108,6 +152,7 @@ func commandTable() []command {
 		{"proposals list", "", "List proposals, newest first", "proposals list --state pending_review", readsOnly,
 			listFlags, runProposalsList},
 		{"proposals show", "ID", "Show a proposal's diff and history", "proposals show latest", readsOnly, ledgerFlags(), runProposalsShow},
+		{"proposals check", "ID", "Fail if a proposal's row has changed, or its outcome is unknown", "proposals check latest", readsOnly, ledgerFlags(), runProposalsCheck},
 		{"proposals approve", "ID", "Approve exactly the change that is shown", "proposals approve latest --actor dana", writesLocally,
 			ledgerFlags(actorFlag, flag{"reason", "TEXT", "why"}, flag{"hash", "HASH", "refuse unless the proposal has this hash"}, keyFlag, secretFlag, yesFlag), runApprove},
 		{"proposals reject", "ID", "Reject a proposal", `proposals reject latest --reason "fee is correct"`, writesLocally,

@@ -50,7 +50,9 @@ func (inv *invocation) printDoctor(d *doctor) {
 
 func runDoctor(inv *invocation) error {
 	d := &doctor{ctx: inv.ctx}
-	if os.Getenv(planeURLEnv) == "" {
+	if _, err := inv.choice("format", "text", formatJSON); err != nil {
+		return err
+	} else if os.Getenv(planeURLEnv) == "" {
 		d = inv.examine(inv.configPath())
 	} else if cfg, err := inv.optionalConfig(); err != nil {
 		return err
@@ -63,7 +65,9 @@ func runDoctor(inv *invocation) error {
 		inv.printDoctor(d)
 	}
 	if !d.OK {
-		return reported{errCheckFailed.saying("%s failed", plural(d.failures, "check")).advising("Follow the fix under each, and run doctor again.")}
+		cause := cmp.Or(d.firstFault, errCheckFailed)
+		return reported{errCheckFailed.saying("%s failed", plural(d.failures, "check")).advising("Follow the fix under each, and run doctor again.").
+			recoveredBy(cause.recoveryCode()).concerning(faultSubject{Table: cause.about.Table, writing: true})}
 	}
 	return nil
 }

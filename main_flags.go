@@ -1,10 +1,12 @@
 package main
 
 import (
+	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -71,7 +73,7 @@ func (inv *invocation) exactlyOne(names ...string) (string, error) {
 // parseArguments goes on after an error, so that the command and --json are still found.
 func parseArguments(flags []flag, args []string) (words []string, values map[string][]string, err error) {
 	values = map[string][]string{}
-	flags = append(slices.Clip(flags), flag{name: "help"})
+	flags = append(slices.Clip(flags), flag{name: "help"}, flag{name: "recovery"})
 	fail := func(format string, args ...any) { err = cmp.Or(err, error(errUsage.saying(format, args...))) }
 	for i := 0; i < len(args); i++ {
 		if args[i] == "--" {
@@ -149,12 +151,18 @@ func runCommandLine(ctx context.Context, args []string) int {
 	}
 	table := commandTable()
 	err := inv.findCommand(table, args)
+	if inv.has("recovery") { // held back, so that after a failure the envelope is all that is printed
+		inv.out = bufio.NewWriterSize(os.Stdout, 16<<20)
+	}
 	switch {
 	case inv.command == nil:
 		err = inv.noCommand(table, args)
 	case inv.has("help"):
 		err = inv.commandHelp()
 	case err == nil:
+		if inv.value("format") == formatJSON && !inv.has("json") {
+			inv.values["json"] = []string{""}
+		}
 		if err = inv.checkOperands(); err == nil && inv.has("env-file") && slices.Contains(inv.command.flags, envFileFlag) {
 			err = loadEnvFile(inv.value("env-file"), nil)
 		}
@@ -165,6 +173,7 @@ func runCommandLine(ctx context.Context, args []string) int {
 	for _, cleanup := range slices.Backward(inv.cleanups) {
 		cleanup()
 	}
+	explained := err != nil && inv.has("recovery") && inv.printRecovery(asFault(err))
 	if unwritten := inv.out.Flush(); err == nil && unwritten != nil {
 		err = errFile.because("%v", unwritten)
 	}
@@ -172,10 +181,12 @@ func runCommandLine(ctx context.Context, args []string) int {
 		return 0
 	}
 	failure := asFault(err)
-	if failure.Is(errUsage) && inv.command != nil && failure.next == errUsage.next {
+	if explained {
+		return failure.exit
+	} else if failure.Is(errUsage) && inv.command != nil && failure.next == errUsage.next {
 		failure = failure.advising("See `%s %s --help`.", productName, inv.command.name)
 	}
-	if _, printed := errors.AsType[reported](err); !printed && (inv.has("json") || slices.Contains(args, "--json")) {
+	if _, printed := errors.AsType[reported](err); !printed && !inv.has("recovery") && (inv.has("json") || inv.has("for-agent") || slices.Contains(args, "--json")) {
 		inv.printJSON(struct {
 			OK    bool   `json:"ok"`
 			Error *fault `json:"error"`
@@ -213,7 +224,7 @@ func (inv *invocation) noCommand(table []command, args []string) error {
 	case len(words) == 1 && values["help"] == nil:
 		var subcommands []string
 		for _, c := range table {
-			subcommands = append(subcommands, strings.Fields(c.name)[1])
+			subcommands = append(subcommands, strings.TrimPrefix(c.name, words[0]+" "))
 		}
 		return errUsage.saying("%s needs one of: %s", words[0], joinNames(subcommands)).advising("See `%s %s --help`.", productName, words[0])
 	}
@@ -223,7 +234,7 @@ func (inv *invocation) noCommand(table []command, args []string) error {
 		rows = append(rows, []string{"", strings.TrimSpace(c.name + " " + c.operands), c.summary})
 	}
 	inv.table(rows)
-	inv.say("\nStart with `%s demo`. Every command has --help. An ID may be `latest` or a unique prefix.", productName)
+	inv.say("\nStart with `%s demo`. Every command has --help, and --recovery for a plan if it fails. An ID may be `latest` or a unique prefix.", productName)
 	inv.say("Exit status: 0 done, 1 failed, 2 usage, 3 conflict, 4 outcome unknown.")
 	return nil
 }

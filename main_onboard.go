@@ -69,10 +69,16 @@ func (inv *invocation) inspect(variable string) (*inspection, error) {
 	if err != nil {
 		return nil, err
 	}
-	return inspectDatabase(inv.ctx, at, inv.value("schema"), inv.list("marker"))
+	cfg, _, _ := readLeniently(inv.value("output", inv.configPath()))
+	return inspectDatabase(inv.ctx, at, inv.value("schema"), inv.list("marker"), cfg.Blacklist)
 }
 
 func runInspect(inv *invocation) error {
+	if len(inv.operands) == 0 && !slices.ContainsFunc([]string{"from", "from-env", "engine", "schema", "table", "marker"}, inv.has) {
+		return runSnapshot(inv)
+	} else if i := slices.IndexFunc(snapshotFlags, func(f flag) bool { return inv.has(f.name) }); i >= 0 {
+		return errUsage.saying("--%s is for the workspace's snapshot, which takes no database", snapshotFlags[i].name)
+	}
 	variable, err := inv.readVariable(defaultReadURLEnv)
 	if err != nil {
 		return err

@@ -153,7 +153,7 @@ func runApply(inv *invocation) error {
 		}
 	}
 	if outcome.fault != nil {
-		return reported{outcome.fault.advising("%s", strings.ReplaceAll(outcome.fault.next, " ID", " "+cmp.Or(outcome.proposalID, "ID")))}
+		return reported{outcome.fault.advising("%s", strings.ReplaceAll(outcome.fault.next, " ID", " "+cmp.Or(outcome.proposalID, "ID"))).concerning(faultSubject{proposal: outcome.proposalID})}
 	}
 	return nil
 }

@@ -14,9 +14,10 @@ import (
 
 func runConfigValidate(inv *invocation) error {
 	var report configReport
+	var cfg *config
 	document, err := readConfigDocument(inv.configPath())
 	if err == nil {
-		_, report = checkConfig(document)
+		cfg, report = checkConfig(document)
 	} else if failure := asFault(err); inv.has("json") {
 		report = configReport{Errors: []violation{{Path: "$", Code: failure.code, Message: failure.Error()}}, Warnings: []violation{}}
 	}
@@ -34,7 +35,7 @@ func runConfigValidate(inv *invocation) error {
 	case err != nil:
 		return reported{asFault(err)}
 	case !report.OK:
-		return reported{errConfigInvalid.saying("%s has %s", inv.configPath(), plural(len(report.Errors), "error")).advising("Correct them; docs/config.md describes every key.")}
+		return reported{report.refusal(cfg).because("").saying("%s has %s", inv.configPath(), plural(len(report.Errors), "error")).advising("Correct them; docs/config.md describes every key.")}
 	case !inv.has("json"):
 		inv.say("config valid: %s", inv.configPath())
 	}

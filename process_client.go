@@ -129,12 +129,13 @@ func readLine(in *bufio.Reader) (line []byte, tooLong bool, err error) {
 type cappedBuffer struct {
 	limit      int
 	kept       []byte
+	cut        bool
 	onOverflow func()
 }
 
 func (b *cappedBuffer) Write(data []byte) (int, error) {
 	room := min(len(data), b.limit-len(b.kept))
-	if b.kept = append(b.kept, data[:room]...); room < len(data) && b.onOverflow != nil {
+	if b.kept, b.cut = append(b.kept, data[:room]...), b.cut || room < len(data); b.cut && b.onOverflow != nil {
 		b.onOverflow()
 	}
 	return len(data), nil

@@ -45,31 +45,45 @@ func whyEnded(ctx context.Context) error {
 	return errCutShort
 }
 
-// runCommand runs a program without a shell, in a process group of its own. If it
-// runs too long or writes too much, the whole group is ended.
-func runCommand(ctx context.Context, argv, env []string, input []byte, timeout time.Duration) exchange {
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, errTooSlow)
+// child is a program to run without a shell, in a process group of its own.
+type child struct {
+	argv, env      []string
+	dir            string
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	timeout        time.Duration
+}
+
+// run ends the whole group if the program runs too long, or ctx ends.
+func (c child) run(ctx context.Context) exchange {
+	ctx, cancel := context.WithTimeoutCause(ctx, c.timeout, errTooSlow)
 	defer cancel()
-	ctx, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	stdout := &cappedBuffer{limit: maxReplyBytes, onOverflow: func() { stop(errReplyTooBig) }}
-	stderr := &cappedBuffer{limit: 2000}
-	child := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	child.Env, child.Stdin, child.Stdout, child.Stderr = env, bytes.NewReader(input), stdout, stderr
-	child.SysProcAttr, child.WaitDelay = ownProcessGroup(), stopGrace
-	child.Cancel = func() error { return endProcessGroup(child.Process, false) }
-	if err := child.Start(); err != nil {
+	process := exec.CommandContext(ctx, c.argv[0], c.argv[1:]...)
+	process.Env, process.Dir, process.Stdin, process.Stdout, process.Stderr = c.env, c.dir, c.stdin, c.stdout, c.stderr
+	process.SysProcAttr, process.WaitDelay = ownProcessGroup(), stopGrace
+	process.Cancel = func() error { return endProcessGroup(process.Process, false) }
+	if err := process.Start(); err != nil {
 		for errors.Unwrap(err) != nil { // the outer errors quote the command
 			err = errors.Unwrap(err)
 		}
-		return exchange{err: err}
+		return exchange{status: -1, err: err}
 	}
-	child.Wait()
-	result := exchange{delivered: true, status: child.ProcessState.ExitCode(), output: stdout.kept, stderr: stderr.String()}
+	process.Wait()
+	result := exchange{delivered: true, status: process.ProcessState.ExitCode()}
 	if ctx.Err() != nil {
-		endProcessGroup(child.Process, true)
+		endProcessGroup(process.Process, true)
 		result.err = whyEnded(ctx)
 	}
+	return result
+}
+
+// runCommand gives a program one input, and also ends it if it writes too much.
+func runCommand(ctx context.Context, argv, env []string, input []byte, timeout time.Duration) exchange {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	stdout, stderr := &cappedBuffer{limit: maxReplyBytes, onOverflow: func() { stop(errReplyTooBig) }}, &cappedBuffer{limit: 2000}
+	result := child{argv: argv, env: env, stdin: bytes.NewReader(input), stdout: stdout, stderr: stderr, timeout: timeout}.run(ctx)
+	result.output, result.stderr = stdout.kept, stderr.String()
 	return result
 }
 

@@ -1,26 +1,11 @@
 package main
 
-import (
-	"errors"
-	"fmt"
-)
-
 const (
 	exitFailed   = 1
 	exitUsage    = 2
 	exitConflict = 3
 	exitUnknown  = 4
 )
-
-// fault is an error that is fit to show. No part of it holds a secret or a row's value.
-type fault struct {
-	code      string
-	exit      int
-	retryable bool   // the same request may succeed later
-	message   string // safe for the model too
-	next      string // what the operator should do
-	detail    string // names of tables, variables and files: for the operator only
-}
 
 const (
 	final   = false
@@ -30,6 +15,8 @@ const (
 	seeProposal  = "See its state and history with `countersign proposals show ID`."
 	proposeAgain = "Nothing was written. Have the change proposed again from the row as it is now."
 )
+
+const planBlacklistTable, planBlacklistColumn = "BLACKLIST_TABLE", "BLACKLIST_COLUMN_WRITE"
 
 // The error table.
 var (
@@ -41,7 +28,7 @@ var (
 	errServer       = define("MCP_SERVER_FAILED", exitFailed, final, "the MCP server did not answer as it should", "Run the server's command by itself to see why.")
 	errCheckFailed  = define("CHECK_FAILED", exitFailed, final, "a check failed", "Correct what the report names, and run the command again.")
 
-	errConfigMissing = define("CONFIG_NOT_FOUND", exitFailed, final, "there is no config", "Name one with --config, make one with `countersign onboard db`, or try `countersign demo`.")
+	errConfigMissing = define("CONFIG_NOT_FOUND", exitFailed, final, "there is no config", "Name one with --config, make one with `countersign onboard db`, or try `countersign demo`.", "CONFIG_MISSING")
 	errConfigInvalid = define("CONFIG_INVALID", exitFailed, final, "the config is not valid", "Run `countersign config validate` and correct what it lists.")
 	errConfigChanged = define("CONFIG_MISMATCH", exitFailed, final, "today's config does not allow this change", "Restore the config, or have the change proposed again.")
 	errNoBinding     = define("TRUSTED_BINDING_MISSING", exitFailed, final, "the server was started without a usable tenant, principal or other trusted value", "Set the variable to a real value in the server's environment.")
@@ -55,7 +42,7 @@ var (
 	errSession       = define("UI_SESSION_REFUSED", exitFailed, final, "this request is not from the page that countersign opened", "Open the URL that `countersign ui` printed.")
 
 	errToolNotFound   = define("MCP_TOOL_NOT_FOUND", exitFailed, final, "there is no such tool", "List the tools with `countersign tools preview`.")
-	errProposalsOff   = define("PROPOSALS_DISABLED", exitFailed, final, "this server is read-only and takes no proposals", `Set "mode" to "review" or "shadow", and drop --read-only.`)
+	errProposalsOff   = define("PROPOSALS_DISABLED", exitFailed, final, "this server is read-only and takes no proposals", `Set "mode" to "review" or "shadow", and drop --read-only.`, "PERMISSION_DENIED")
 	errBindingForged  = define("MODEL_CANNOT_OVERRIDE_BINDING", exitFailed, final, "the server sets that value", fixArguments)
 	errArgUnknown     = define("ARGUMENT_UNKNOWN", exitFailed, final, "the tool has no such argument", fixArguments)
 	errArgRequired    = define("ARGUMENT_REQUIRED", exitFailed, final, "an argument is missing", fixArguments)
@@ -85,17 +72,31 @@ var (
 	errCycle       = define("REFERENCE_CYCLE", exitFailed, final, "the references form a cycle", fixArguments)
 	errOtherSchema = errSchema.saying("those are of different types").advising(fixArguments)
 
-	errNoCredential = define("SOURCE_CREDENTIAL_MISSING", exitFailed, final, "the database URL is not set", "Set the variable to the database's URL.")
-	errSourceURL    = define("SOURCE_URL_INVALID", exitFailed, final, "the database URL is not valid", "Correct the URL; docs/databases.md lists the forms and parameters.")
-	errUnavailable  = define("DATABASE_UNAVAILABLE", exitFailed, passing, "the database could not be reached", "Check the server and the URL, then run the command again.")
-	errLogin        = define("DATABASE_LOGIN_REFUSED", exitFailed, final, "the database refused the login", "Check the user, password and database name in the URL.")
-	errTLS          = define("DATABASE_TLS_FAILED", exitFailed, final, "no verified TLS connection to the database could be made", "Add sslrootcert=FILE to the URL, or choose a weaker sslmode on purpose.")
+	errNoCredential = define("SOURCE_CREDENTIAL_MISSING", exitFailed, final, "the database URL is not set", "Set the variable to the database's URL.", "CONN_UNKNOWN")
+	errSourceURL    = define("SOURCE_URL_INVALID", exitFailed, final, "the database URL is not valid", "Correct the URL; docs/databases.md lists the forms and parameters.", "CONN_UNKNOWN")
+	errUnavailable  = define("DATABASE_UNAVAILABLE", exitFailed, passing, "the database could not be reached", "Check the server and the URL, then run the command again.", "CONN_UNKNOWN")
+	errLogin        = define("DATABASE_LOGIN_REFUSED", exitFailed, final, "the database refused the login", "Check the user, password and database name in the URL.", "CONN_AUTH_FAILED")
+	errTLS          = define("DATABASE_TLS_FAILED", exitFailed, final, "no verified TLS connection to the database could be made", "Add sslrootcert=FILE to the URL, or choose a weaker sslmode on purpose.", "CONN_UNKNOWN")
 	errTimeout      = define("DATABASE_TIMEOUT", exitFailed, passing, "the database did not answer in time", "Try again; if it stays, look for locks or a missing index, or raise statement_timeout_ms.")
 	errDeadlock     = define("DATABASE_DEADLOCK", exitFailed, passing, "the database gave way to another transaction", "Run the command again.")
 	errDenied       = define("DATABASE_PERMISSION_DENIED", exitFailed, final, "the database credential lacks a grant", "Give the grants listed in docs/databases.md, and any that the table's triggers need, then run the command again.")
 	errSchema       = define("SCHEMA_MISMATCH", exitFailed, final, "the table does not match the config", "Correct the config's target and columns, or the credential's grants.")
 	errRefusedValue = define("DATABASE_REFUSED_VALUE", exitFailed, final, "a constraint, trigger or column type refused the value", "Nothing was written. Propose a value that the table's rules allow.")
 	errDatabase     = define("TRANSACTION_FAILED", exitFailed, final, "the database reported an error", "Look up the error code in the database's log.")
+
+	errConnRefused = errUnavailable.saying("the database refused the connection").recoveredBy("CONN_REFUSED")
+	errNoHost      = errUnavailable.saying("the database's host name is not known").recoveredBy("CONN_HOST_NOT_FOUND")
+	errConnTimeout = errTimeout.saying("the database did not accept the connection in time").advising("%s", errUnavailable.next).recoveredBy("CONN_TIMEOUT")
+
+	errHiddenTable      = define(planBlacklistTable, exitFailed, final, "that table is on the blacklist", "See `countersign blacklist list`.")
+	errHiddenColumn     = define("BLACKLIST_COLUMN", exitFailed, final, "that column is on the blacklist", "See `countersign blacklist list`.", planBlacklistColumn)
+	errNoSnippet        = define("SNIPPET_NOT_FOUND", exitFailed, final, "there is no such saved query", "List them with `countersign queries list`.")
+	errSnippetAmbiguous = define("SNIPPET_AMBIGUOUS", exitFailed, final, "more than one saved query has that name", "Remove one, or give each its own engine.")
+	errSnippetParam     = define("SNIPPET_PARAM_MISSING", exitFailed, final, "the saved query lacks a parameter", "See them with `countersign queries show`.")
+	errSnippetInvalid   = define("SNIPPET_INVALID", exitFailed, final, "the saved query is not valid", "Correct its file; docs/diagnostics.md describes the format.")
+	errNoSchemaCache    = define("SCHEMA_CACHE_MISSING", exitFailed, final, "the schema cache is missing or stale", "Run `countersign schema --refresh`.")
+	errNoPlan           = define("RECOVERY_PLAN_UNUSABLE", exitUsage, final, "the recovery plan cannot be read", "Run the command that failed again, with --recovery.")
+	errAllSkipped       = define("RECOVERY_SKIPPED", exitConflict, final, "every step was skipped", "See each step's reason. Fill in its placeholders and run it yourself, or add --allow-write.")
 
 	errNoRollback      = define("TABLE_CANNOT_ROLL_BACK", exitFailed, final, "the table cannot roll back, so no guarded write is possible", "Target a base table with a transactional engine, such as InnoDB.")
 	errNoReceipts      = define("RECEIPTS_TABLE_UNUSABLE", exitFailed, final, "the receipts table is missing or unfit", "Have an administrator create it as docs/databases.md shows, then apply again.")
@@ -106,7 +107,7 @@ var (
 	errKeyReused       = define("IDEMPOTENCY_KEY_REUSED", exitFailed, final, "the database holds a receipt with this job's id or key for a different change", "Issue the job again with a new id and idempotency key.")
 	errOutcomeUnknown  = define("OUTCOME_UNKNOWN", exitUnknown, passing, "the change may or may not have been committed", "Run the same apply again: the receipt in the database settles it, and nothing is written twice.")
 
-	errHandlerSetup       = define("HANDLER_NOT_CONFIGURED", exitFailed, final, "the handler is not set up", "Set the executor's variables, and try them with `countersign handler test`.")
+	errHandlerSetup       = define("HANDLER_NOT_CONFIGURED", exitFailed, final, "the handler is not set up", "Set the executor's variables, and try them with `countersign handler test`.", "HANDLER_UNAVAILABLE")
 	errHandlerUnreachable = define("HANDLER_UNAVAILABLE", exitFailed, passing, "the handler could not be reached, or turned the request away", "The approval stands. Check the handler with `countersign handler test`, and apply again.")
 	errHandlerFailed      = define("HANDLER_FAILED", exitFailed, final, "the handler refused the change", "See its answer with `countersign replay show ID`.")
 	errHandlerUnknown     = errOutcomeUnknown.advising("Send the same request again with `countersign apply ID --retry`, or find out what happened and record it with `countersign proposals resolve ID`.")
@@ -122,7 +123,7 @@ var (
 	errNotApproved      = define("PROPOSAL_NOT_APPROVED", exitFailed, final, "the proposal has not been approved", "Review it with `countersign proposals approve ID`.")
 	errHashChanged      = define("PROPOSAL_HASH_MISMATCH", exitFailed, final, "the proposal is not the one that was reviewed", seeProposal)
 	errSelfApproval     = define("SELF_APPROVAL", exitFailed, final, "a proposer cannot approve their own proposal", "Have someone else approve it.")
-	errShadow           = define("SHADOW_PROPOSAL", exitFailed, final, "a shadow proposal can never be approved or applied", `Set "mode" to "review" and have the change proposed again.`)
+	errShadow           = define("SHADOW_PROPOSAL", exitFailed, final, "a shadow proposal can never be approved or applied", `Set "mode" to "review" and have the change proposed again.`, "PERMISSION_DENIED")
 	errDocumentInvalid  = define("DOCUMENT_INVALID", exitFailed, final, "the document is not valid", "Compare it with its schema in schemas/.")
 	errExpired          = define("PROPOSAL_EXPIRED", exitFailed, final, "the proposal has expired", "Have the change proposed again.")
 	errNeedsSignature   = define("SIGNATURE_REQUIRED", exitFailed, final, "only a listed reviewer's signature can approve this", "Name your key with --key; `countersign reviewers keygen` makes one.")
@@ -140,74 +141,3 @@ var (
 	errRunnerToken      = define("RUNNER_TOKEN_REFUSED", exitFailed, final, "the runner's token is not one for that source", "Check SYNAPSOR_RUNNER_TOKEN and SYNAPSOR_SOURCE_ID; `countersign control-plane token` makes a token.")
 	errLeaseExpired     = define("JOB_LEASE_EXPIRED", exitFailed, final, "the job's lease has run out", "Export it again, or run `countersign apply ID`.")
 )
-
-func define(code string, exit int, retryable bool, message, next string) *fault {
-	return &fault{code: code, exit: exit, retryable: retryable, message: message, next: next}
-}
-
-func (f *fault) Error() string {
-	if f.detail == "" {
-		return f.message
-	}
-	return f.message + ": " + f.detail
-}
-
-// Is makes errors.Is compare codes.
-func (f *fault) Is(target error) bool {
-	other, ok := target.(*fault)
-	return ok && other.code == f.code
-}
-
-// saying returns the fault with a more exact message.
-func (f *fault) saying(format string, args ...any) *fault {
-	exact := *f
-	exact.message = fmt.Sprintf(format, args...)
-	return &exact
-}
-
-// because returns the fault with a cause that the model is not told.
-func (f *fault) because(format string, args ...any) *fault {
-	exact := *f
-	exact.detail = fmt.Sprintf(format, args...)
-	return &exact
-}
-
-// advising returns the fault with another next step.
-func (f *fault) advising(format string, args ...any) *fault {
-	exact := *f
-	exact.next = fmt.Sprintf(format, args...)
-	return &exact
-}
-
-func asFault(err error) *fault {
-	if f, ok := errors.AsType[*fault](err); ok {
-		return f
-	}
-	return errInternal.because("%v", err)
-}
-
-func fileFault(err error) error {
-	if err == nil {
-		return nil
-	}
-	return errFile.because("%v", err)
-}
-
-func isAny(err error, kinds ...*fault) bool {
-	for _, kind := range kinds {
-		if errors.Is(err, kind) {
-			return true
-		}
-	}
-	return false
-}
-
-// MarshalJSON gives the operator's view; the model's is toolRefusal.
-func (f *fault) MarshalJSON() ([]byte, error) {
-	return marshal(struct {
-		Code      string `json:"code"`
-		Message   string `json:"message"`
-		Retryable bool   `json:"retryable"`
-		Next      string `json:"next"`
-	}{f.code, f.Error(), f.retryable, f.next}), nil
-}

@@ -36,13 +36,17 @@ const codeUnknownField = "UNKNOWN_FIELD"
 
 // checkSchema validates a document against one of the embedded schemas.
 func checkSchema(name string, document *jsonValue) []violation {
+	return embeddedSchema(name).validate(document)
+}
+
+func embeddedSchema(name string) *jsonSchema {
 	walker := jsonWalker{text: string(schemaText(name))}
 	s, err := compileSchema(walker.value(1))
 	if err != nil {
 		panic(err)
 	}
 	s.ours = true
-	return s.validate(document)
+	return s
 }
 
 // validate returns every violation. Besides draft-07's keywords it reads three notes: x-code

@@ -40,6 +40,21 @@ func (cfg *config) rowStatus(ctx context.Context, p *proposal) rowStatus {
 	return rowStatus{}
 }
 
+// stillStands says why a proposal needs someone's attention: its outcome is unknown, or its row has changed.
+func (cfg *config) stillStands(ctx context.Context, p *proposal) error {
+	switch {
+	case p.State == stateUnknown:
+		return errOutcomeUnknown
+	case p.State == stateConflict:
+		return errVersionConflict
+	case p.State == statePending || p.State == stateApproved:
+		if status := cfg.rowStatus(ctx, p); status.fault != nil {
+			return status.fault
+		}
+	}
+	return nil
+}
+
 // revert proposes to restore the values that an applied proposal replaced. The actor is its proposer.
 func (cfg *config) revert(ctx context.Context, store *ledger, original *proposal, actor string) (*proposal, error) {
 	change := &original.Change

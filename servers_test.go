@@ -284,7 +284,7 @@ func startMySQL(flavour string) (*testServer, error) {
 		install := append(append([]string{"mariadb-install-db"}, common...), "--auth-root-authentication-method=normal", "--skip-test-db")
 		// Lax modes and an odd time zone must make no difference.
 		options := []string{"--port=" + home.port, "--bind-address=127.0.0.1", "--socket=" + home.path("socket"), "--character-set-server=utf8mb4",
-			"--sql-mode=", "--default-time-zone=+05:45", "--innodb-flush-log-at-trx-commit=0", "--skip-log-bin", "--max-connections=300",
+			"--sql-mode=", "--default-time-zone=+05:45", "--innodb-flush-log-at-trx-commit=0", "--skip-log-bin", "--performance-schema=ON", "--max-connections=300",
 			"--ssl-cert=" + home.path("server.crt"), "--ssl-key=" + home.path("server.key")}
 		if flavour == "mysql" {
 			install, options = append(append([]string{program}, common...), "--initialize-insecure"), append(options, "--mysqlx=OFF")

@@ -5,7 +5,7 @@ package main
 
 import "embed"
 
-//go:embed fixtures/demo fixtures/recipes fixtures/audit fixtures/benchmark/generic-server.json
+//go:embed fixtures/demo fixtures/recipes fixtures/audit fixtures/queries fixtures/benchmark/generic-server.json
 var fixtureFiles embed.FS
 
 func fixture(name string) []byte {

@@ -45,7 +45,8 @@ type doctor struct {
 	// These turn two failures into warnings, for a disposable database.
 	allowShared, allowWrite bool
 
-	failures int
+	failures   int
+	firstFault *fault
 }
 
 func (d *doctor) add(name, level, message, fix string) {
@@ -61,6 +62,7 @@ func (d *doctor) add(name, level, message, fix string) {
 func (d *doctor) expect(name, message string, err error) bool {
 	if err != nil {
 		d.add(name, levelFail, asFault(err).Error(), asFault(err).next)
+		d.firstFault = cmp.Or(d.firstFault, asFault(err))
 	} else {
 		d.add(name, levelPass, message, "")
 	}

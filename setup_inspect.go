@@ -44,6 +44,13 @@ type inspectedIndex struct {
 	Unique  bool     `json:"unique"`
 }
 
+// mentions reports whether the index is on one of the columns, or is named after one.
+func (i inspectedIndex) mentions(columns []string) bool {
+	return slices.ContainsFunc(columns, func(name string) bool {
+		return containsFold(i.Columns, name) || strings.Contains("_"+plainName(i.Name)+"_", "_"+plainName(name)+"_")
+	})
+}
+
 type inspectedColumn struct {
 	Name        string    `json:"name"`
 	DataType    string    `json:"data_type"`
@@ -97,7 +104,7 @@ func isMarked(name string, markers []string) bool {
 }
 
 // inspectDatabase reads the catalog and no row. Markers add to the default ones.
-func inspectDatabase(ctx context.Context, at *address, schema string, markers []string) (*inspection, error) {
+func inspectDatabase(ctx context.Context, at *address, schema string, markers []string, hidden blacklist) (*inspection, error) {
 	l, err := openLink(ctx, at, time.Minute, false)
 	if err != nil {
 		return nil, err
@@ -113,7 +120,8 @@ func inspectDatabase(ctx context.Context, at *address, schema string, markers []
 		allMarkers = append(allMarkers, cmp.Or(plainName(marker), marker))
 	}
 	for _, t := range found.tables {
-		if t.name != receiptsTableName {
+		if t.name != receiptsTableName && !hidden.hidesTable(t.schema, t.name) {
+			found.hide(t, hidden)
 			report.Tables = append(report.Tables, inspectTable(t, found, allMarkers))
 		}
 		if !slices.Contains(report.Schemas, t.schema) {
@@ -127,6 +135,17 @@ func inspectDatabase(ctx context.Context, at *address, schema string, markers []
 		report.Warnings = append(report.Warnings, "It can read no table. Check the database in the URL, --schema, and its SELECT grants.")
 	}
 	return report, nil
+}
+
+// hide takes the blacklist's columns out of a table, with each index and foreign key that would name something hidden.
+func (s *survey) hide(t *table, b blacklist) {
+	hidden, key := b.hiddenColumns(t.schema, t.name), [2]string{t.schema, t.name}
+	t.columns = slices.DeleteFunc(t.columns, func(c *column) bool { return containsFold(hidden, c.name) })
+	t.indexes = slices.DeleteFunc(t.indexes, func(i index) bool { return inspectedIndex{Name: i.name, Columns: i.columns}.mentions(hidden) })
+	s.foreignKeys[key] = slices.DeleteFunc(s.foreignKeys[key], func(k foreignKey) bool {
+		return b.hidesTable(k.ReferencedSchema, k.ReferencedTable) || inspectedIndex{Name: k.Name, Columns: k.Columns}.mentions(hidden) ||
+			inspectedIndex{Columns: k.ReferencedColumns}.mentions(b.hiddenColumns(k.ReferencedSchema, k.ReferencedTable))
+	})
 }
 
 func inspectTable(t *table, found *survey, markers []string) inspectedTable {

@@ -58,7 +58,7 @@ func (r *uiRequest) testSource() (any, error) {
 	var found *inspection
 	at, err := addressFromEnv(variable, "", r.cfg.dir)
 	if err == nil {
-		found, err = inspectDatabase(r.Context(), at, "", splitList(r.body.get("markers").text, ","))
+		found, err = inspectDatabase(r.Context(), at, "", splitList(r.body.get("markers").text, ","), r.cfg.Blacklist)
 	}
 	r.mu.Lock()
 	r.inspections[variable] = found

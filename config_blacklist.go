@@ -1,0 +1,74 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// blacklist names a table as TABLE or SCHEMA.TABLE. Case is ignored, so that it errs towards hiding.
+type blacklist struct {
+	Tables  []string            `json:"tables"`
+	Columns map[string][]string `json:"columns"`
+}
+
+// namesTable takes an empty schema to mean any.
+func namesTable(entry, schema, table string) bool {
+	before, after, qualified := strings.Cut(entry, ".")
+	return strings.EqualFold(entry, table) || qualified && strings.EqualFold(after, table) && (schema == "" || strings.EqualFold(before, schema))
+}
+
+func (b blacklist) hidesTable(schema, table string) bool {
+	return slices.ContainsFunc(b.Tables, func(entry string) bool { return namesTable(entry, schema, table) })
+}
+
+func (b blacklist) hiddenColumns(schema, table string) (columns []string) {
+	for _, entry := range sortedKeys(b.Columns) {
+		if namesTable(entry, schema, table) {
+			columns = append(columns, b.Columns[entry]...)
+		}
+	}
+	return columns
+}
+
+// names lists every table and column that it mentions as hidden.
+func (b blacklist) names() (names []string) {
+	for _, entry := range b.Tables {
+		names = append(names, entry[strings.LastIndex(entry, ".")+1:])
+	}
+	for _, columns := range b.Columns {
+		names = append(names, columns...)
+	}
+	return names
+}
+
+// blacklist lets a hidden column only narrow a capability, as its tenant or scope.
+func (c *configCheck) blacklist(path string, capability *capability) {
+	target := capability.Target
+	if c.cfg.Blacklist.hidesTable(target.Schema, target.Table) {
+		c.fail(path+".target.table", planBlacklistTable, "%s is on the blacklist", target.Table)
+	}
+	written := slices.Concat(capability.AllowedColumns, []string{capability.ConflictGuard.Column})
+	exposed := slices.Concat(capability.VisibleColumns, capability.Translation.columns(), capability.openKey())
+	for _, column := range c.cfg.Blacklist.hiddenColumns(target.Schema, target.Table) {
+		if containsFold(written, column) {
+			c.fail(path, planBlacklistColumn, "%s writes %s.%s, which is on the blacklist", capability.Name, target.Table, column)
+		} else if containsFold(exposed, column) {
+			c.fail(path, "BLACKLIST_COLUMN_EXPOSED", "%s exposes %s.%s, which is on the blacklist", capability.Name, target.Table, column)
+		}
+	}
+}
+
+func (v violation) isBlacklisted() bool { return strings.HasPrefix(v.Code, "BLACKLIST_") }
+
+// refusal is the fault of a config that is not valid.
+func (r configReport) refusal(cfg *config) *fault {
+	refusal := errConfigInvalid.because("%s", joinViolations(r.Errors))
+	if slices.ContainsFunc(r.Errors, func(v violation) bool { return !v.isBlacklisted() }) {
+		return refusal
+	}
+	var index int
+	fmt.Sscanf(r.Errors[0].Path, "$.capabilities[%d]", &index)
+	plan := map[bool]string{true: planBlacklistTable, false: planBlacklistColumn}[r.Errors[0].Code == planBlacklistTable]
+	return refusal.recoveredBy(plan).concerning(faultSubject{Table: cfg.Capabilities[index].Target.Table})
+}

@@ -1,0 +1,237 @@
+// The diag family tells an operator, or a coding agent at a shell, what state a source is in and what to
+// do after a failure. It uses the read credential and reads the ledger. No MCP server can reach it.
+
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+)
+
+const diagFolder = ".dbcli"
+
+// diagnosis is the workspace, and the one source that a command is about.
+type diagnosis struct {
+	ctx       context.Context
+	cfg       *config
+	configErr error // then cfg is empty
+	source    string
+	storePath string
+	isMariaDB bool
+}
+
+func (d *diagnosis) dialect() *dialect { return dialectFor(d.cfg.Sources[d.source].Engine) }
+
+// flavour is the engine, with MariaDB told apart once its URL or its server has said so.
+func (d *diagnosis) flavour() string {
+	source := d.cfg.Sources[d.source]
+	if source.Engine == engineMySQL && (d.isMariaDB || strings.HasPrefix(os.Getenv(source.ReadURLEnv), "mariadb")) {
+		return "mariadb"
+	}
+	return source.Engine
+}
+
+func (d *diagnosis) address() (*address, error) {
+	if d.configErr != nil {
+		return nil, d.configErr
+	}
+	return addressFromEnv(d.cfg.Sources[d.source].ReadURLEnv, d.cfg.Sources[d.source].Engine, d.cfg.dir)
+}
+
+// connect takes the source's own timeout where none is given.
+func (d *diagnosis) connect(ctx context.Context, timeout time.Duration) (*link, error) {
+	at, err := d.address()
+	if err != nil {
+		return nil, err
+	}
+	l, err := openLink(ctx, at, cmp.Or(timeout, timeoutOf(d.cfg.Sources[d.source].TimeoutMS)), false)
+	if err == nil {
+		d.isMariaDB = l.mariadb
+	}
+	return l, err
+}
+
+// saveLocal writes a private file under a folder that keeps itself out of git.
+func saveLocal(dir, name string, value any) error {
+	path := filepath.Join(dir, diagFolder, name)
+	err := os.MkdirAll(filepath.Dir(path), 0o700)
+	if ignore := filepath.Join(dir, diagFolder, ".gitignore"); err == nil && must(os.Stat(ignore)) == nil {
+		err = os.WriteFile(ignore, []byte("*\n"), 0o600)
+	}
+	return cmp.Or(fileFault(err), writeFile(path, indentJSON(value), 0o600))
+}
+
+type permission struct {
+	Level       string `json:"level"`
+	CanWrite    bool   `json:"canWrite"`
+	CanDestruct bool   `json:"canDestruct"`
+}
+
+func (cfg *config) permission() permission {
+	if cfg.Mode == modeReview {
+		return permission{Level: "read-write", CanWrite: true}
+	}
+	return permission{Level: "query-only"}
+}
+
+func (d *diagnosis) system() scalar {
+	return textOrNull(strings.Replace(d.flavour(), enginePostgres, "postgresql", 1))
+}
+
+func textOrNull(text string) scalar { return map[bool]scalar{true: stringScalar(text)}[text != ""] }
+
+func (b blacklist) counts() (tables, columns int) {
+	return len(b.Tables), len(b.names()) - len(b.Tables)
+}
+
+// status touches no database.
+func (d *diagnosis) status() jsonValue {
+	tables, columns := d.cfg.Blacklist.counts()
+	return jsonRecord(member("permission", d.cfg.permission().Level), member("system", d.system()),
+		jsonRecord(member("tables", tables), member("columns", columns)).named("blacklist"), member("version", "1"))
+}
+
+type intentCount struct {
+	Intent string `json:"intent"`
+	Count  int    `json:"count"`
+}
+
+type snapshot struct {
+	SchemaVersion int    `json:"schemaVersion"`
+	System        scalar `json:"system"`
+	Connection    struct {
+		Name     scalar `json:"name"`
+		Database scalar `json:"database"`
+		Version  scalar `json:"version"`
+	} `json:"connection"`
+	Permission permission `json:"permission"`
+	Blacklist  struct {
+		Tables  int `json:"tables"`
+		Columns int `json:"columnRules"`
+	} `json:"blacklist"`
+	Objects struct {
+		Kind        string   `json:"kind"`
+		Count       *int     `json:"count,omitempty"`
+		Sample      []string `json:"sample,omitzero"`
+		Unavailable bool     `json:"unavailable,omitempty"`
+		Reason      string   `json:"reason,omitempty"`
+	} `json:"objects"`
+	Cache struct {
+		Available     bool   `json:"available"`
+		Stale         *bool  `json:"stale,omitempty"`
+		LastRefreshed string `json:"lastRefreshed,omitempty"`
+		TotalTables   *int   `json:"totalTables,omitempty"`
+	} `json:"schemaCache"`
+	Snippets struct {
+		Count   int           `json:"count"`
+		Engines []string      `json:"engines"`
+		Intents []intentCount `json:"intents"`
+	} `json:"snippets"`
+	Suggested []string `json:"suggestedCommands"`
+	Warnings  []string `json:"warnings"`
+
+	probeErr error
+	drift    []drift
+}
+
+func (s *snapshot) hasUsableCache() bool { return s.Cache.Available && !*s.Cache.Stale }
+
+// snapshot turns each failure into a warning. With no time for a probe, it does not connect.
+func (d *diagnosis) snapshot(probe time.Duration, brief bool) *snapshot {
+	s, most := &snapshot{SchemaVersion: 1, Permission: d.cfg.permission(), Warnings: []string{}}, map[bool]int{true: 3, false: 5}[brief]
+	s.Connection.Name, s.Objects.Kind = textOrNull(d.source), "tables"
+	s.Blacklist.Tables, s.Blacklist.Columns = d.cfg.Blacklist.counts()
+	at, err := d.address()
+	if err == nil {
+		s.Connection.Database = textOrNull(cmp.Or(at.database, strings.TrimPrefix(filepath.Base(at.path), ".")))
+	}
+	var live *schemaPicture
+	if err == nil && probe > 0 {
+		live, err = d.probe(probe)
+	}
+	if s.probeErr, s.System = err, d.system(); err != nil {
+		s.Warnings = append(s.Warnings, describeFault(err))
+	}
+	if s.Objects.Unavailable = live == nil; live == nil {
+		s.Objects.Reason = cmp.Or(err, errors.New("not connected")).Error()
+	} else if s.Connection.Version, s.Objects.Count = stringScalar(live.Metadata.Version), new(len(live.Tables)); !brief {
+		s.Objects.Sample = live.names()[:min(len(live.Tables), 10)]
+	}
+	cached := d.cachedSchema()
+	s.drift = d.driftBetween(cached, live)
+	for _, found := range s.drift[:min(len(s.drift), 10)] {
+		s.Warnings = append(s.Warnings, found.Message)
+	}
+	if cached != nil {
+		stale := cached.isOld() || slices.ContainsFunc(s.drift, func(found drift) bool { return found.Capability == "" })
+		s.Cache.Available, s.Cache.Stale, s.Cache.LastRefreshed, s.Cache.TotalTables = true, &stale, cached.Metadata.LastRefreshed, new(len(cached.Tables))
+	}
+	s.countSnippets(d, most)
+	switch {
+	case isAny(d.configErr, errConfigMissing):
+		s.Suggested = []string{"init"}
+	case d.configErr != nil:
+		s.Suggested = []string{"config validate"}
+	default:
+		group, _, _ := strings.Cut(append(s.Snippets.Intents, intentCount{Intent: "perf"})[0].Intent, ".")
+		s.Suggested = []string{"schema --refresh", "list --format json", "queries suggest " + group + " --format json", "queries list --format json", "doctor --format json"}
+		if s.hasUsableCache() {
+			s.Suggested = s.Suggested[1:]
+		}
+	}
+	s.Suggested = s.Suggested[:min(len(s.Suggested), most)]
+	for i, words := range s.Suggested {
+		s.Suggested[i] = productName + " " + words
+	}
+	return s
+}
+
+func describeFault(err error) string {
+	f := asFault(err)
+	return f.Error() + " [" + f.recoveryCode() + "]. " + f.next
+}
+
+// probe gives up on time, even while a handshake hangs.
+func (d *diagnosis) probe(limit time.Duration) (*schemaPicture, error) {
+	ctx, cancel := context.WithTimeout(d.ctx, limit)
+	defer cancel()
+	live, err := d.liveSchema(ctx, limit)
+	if isAny(err, errInterrupted) && d.ctx.Err() == nil {
+		err = errTimeout
+	}
+	return live, err
+}
+
+func (s *snapshot) countSnippets(d *diagnosis, most int) {
+	all, counts := d.snippets(), map[string]int{}
+	s.Snippets.Engines, s.Snippets.Intents = []string{}, []intentCount{}
+	for _, entry := range all.catalogue() {
+		if s.Snippets.Count, s.Snippets.Engines = s.Snippets.Count+1, uniqueNames(s.Snippets.Engines, entry.Engines); entry.Intent != "" {
+			counts[entry.Intent]++
+		}
+	}
+	for _, intent := range sortedKeys(counts) {
+		s.Snippets.Intents = append(s.Snippets.Intents, intentCount{intent, counts[intent]})
+	}
+	slices.Sort(s.Snippets.Engines)
+	slices.SortStableFunc(s.Snippets.Intents, func(a, b intentCount) int { return b.Count - a.Count })
+	s.Snippets.Intents, s.Warnings = s.Snippets.Intents[:min(len(counts), most)], append(s.Warnings, all.flaws()...)
+}
+
+// allVariables are those that the config names, for a step that checks the whole set-up.
+func (cfg *config) allVariables() []string {
+	variables := append(cfg.serverVariables(), fallbackWriteURLEnv)
+	for _, source := range cfg.Sources {
+		variables = append(variables, source.WriteURLEnv)
+	}
+	for _, executor := range cfg.Executors {
+		variables = append(append(variables, executor.URLEnv, executor.CommandEnv, executor.Auth.TokenEnv, executor.SigningSecretEnv), executor.PassEnv...)
+	}
+	return variables
+}

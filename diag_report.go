@@ -1,0 +1,203 @@
+package main
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+var reportSections = []struct {
+	id      string
+	intents []string
+}{
+	{"health", []string{"safety.connections", "safety.locks", "monitor.cluster-health", "monitor.ledger"}},
+	{"capacity", []string{"capacity.size", "capacity.memory"}},
+	{"perf", []string{"perf.slow-query", "perf.index-usage", "perf.cache-hit"}},
+}
+
+type diagWarning struct {
+	Severity string `json:"severity"`
+	Message  string `json:"message"`
+	Source   string `json:"source,omitempty"`
+}
+
+type reportEvidence struct {
+	Snippet     string      `json:"snippet"`
+	Intent      string      `json:"intent"`
+	Description string      `json:"description"`
+	Status      string      `json:"status"`
+	Reason      string      `json:"reason,omitempty"`
+	Verdict     string      `json:"verdict"` // ok, attention or unknown
+	RowCount    int         `json:"rowCount"`
+	DurationMS  int64       `json:"durationMs"`
+	Rows        []jsonValue `json:"rows"`
+}
+
+type reportSection struct {
+	ID       string           `json:"id"`
+	Verdict  string           `json:"verdict"`
+	Evidence []reportEvidence `json:"evidence"`
+}
+
+type diagReport struct {
+	SchemaVersion int             `json:"schemaVersion"`
+	GeneratedAt   string          `json:"generatedAt"`
+	Warnings      []diagWarning   `json:"warnings"`
+	Suggested     []string        `json:"suggestedCommands"`
+	Sections      []reportSection `json:"sections"`
+	Context       *snapshot       `json:"context"`
+}
+
+type reportOptions struct {
+	sections       []string
+	probe, timeout time.Duration // with no probe, nothing connects
+	rows           int
+	brief          bool
+	params         cells // for each query that declares them
+}
+
+func (s *snapshot) diagWarnings() []diagWarning {
+	warnings := []diagWarning{}
+	for i, message := range s.Warnings {
+		warnings = append(warnings, diagWarning{map[bool]string{true: "error", false: "warn"}[i == 0 && s.probeErr != nil], message, "inspect"})
+	}
+	return warnings
+}
+
+func (d *diagnosis) report(o reportOptions) *diagReport {
+	context := d.snapshot(o.probe, o.brief)
+	r := &diagReport{1, nowInstant(), context.diagWarnings(), nil, []reportSection{}, context}
+	all := d.snippets()
+	for _, wanted := range reportSections {
+		if o.probe == 0 || d.configErr != nil || !slices.Contains(o.sections, wanted.id) {
+			continue
+		}
+		section := reportSection{wanted.id, "ok", []reportEvidence{}}
+		for _, intent := range wanted.intents {
+			for _, s := range all.withIntent(intent, d.flavour()) {
+				e := r.gather(d, s, o)
+				if section.Evidence = append(section.Evidence, e); e.Verdict != "ok" && section.Verdict != "attention" {
+					section.Verdict = e.Verdict
+				}
+			}
+		}
+		r.Sections = append(r.Sections, section)
+	}
+	r.Suggested = uniqueNames(r.Suggested, context.Suggested)
+	return r
+}
+
+// gather runs one query. A row whose "problem" is not null needs attention.
+func (r *diagReport) gather(d *diagnosis, s *snippet, o reportOptions) reportEvidence {
+	e, started := reportEvidence{Snippet: s.key, Intent: s.Intent, Description: s.Description, Verdict: "unknown", Rows: []jsonValue{}}, time.Now()
+	given := maps.Clone(o.params)
+	maps.DeleteFunc(given, func(name string, _ scalar) bool { return !slices.Contains(sortedKeys(s.Params), name) })
+	var result savedResult
+	err := r.Context.probeErr
+	unreachable := err != nil && asFault(err).recoveryCode() != errTimeout.code && s.Intent != "monitor.ledger"
+	if !unreachable {
+		result, err = d.run(s, given, o.timeout, 1000, true)
+	}
+	e.DurationMS, e.RowCount, e.Status = time.Since(started).Milliseconds(), result.count, "error"
+	switch {
+	case isAny(err, errDenied, errSnippetParam, errHiddenTable, errHiddenColumn):
+		e.Status = "skipped"
+	case isAny(err, errTimeout):
+		e.Status = "timeout"
+	case err == nil:
+		e.Status, e.Verdict = map[bool]string{true: "no-data", false: "ok"}[result.count == 0], "ok"
+	}
+	if err != nil {
+		if e.Reason, e.RowCount = err.Error(), 0; !unreachable {
+			r.Warnings = append(r.Warnings, diagWarning{map[string]string{"skipped": "info", "timeout": "warn", "error": "error"}[e.Status], e.Reason, s.key})
+		}
+		return e
+	}
+	var problems []string
+	for _, row := range result.rows {
+		if problem := row.get("problem").text; problem != "" {
+			problems = append(problems, problem)
+		}
+	}
+	if problems != nil {
+		more := map[bool]string{true: fmt.Sprintf(" (and %d more)", len(problems)-1)}[len(problems) > 1]
+		e.Verdict, r.Warnings = "attention", append(r.Warnings, diagWarning{"warn", strings.TrimSpace(problems[0] + more + ". " + s.Advice), s.key})
+		r.Suggested = append(r.Suggested, productName+" q "+shellWord(s.key)+" --format json")
+	}
+	if !o.brief {
+		e.Rows = append(e.Rows, result.rows[:min(len(result.rows), o.rows)]...)
+	}
+	return e
+}
+
+// ownChecks are the built-in queries that look at the config and the ledger.
+func ownChecks() snippetSet {
+	check := func(name, intent, description, advice string, compute func(*diagnosis) ([]jsonValue, error)) *snippet {
+		return &snippet{key: "@diag/" + name, layer: snippetLayers[0], Intent: intent, Description: description, Advice: advice, compute: compute}
+	}
+	return snippetSet{
+		check("capability-indexes", "perf.index-usage", "Whether an index serves each capability's lookup", "Add an index that starts with those columns.", (*diagnosis).capabilityIndexes),
+		check("waiting-proposals", "monitor.ledger", "Proposals that have waited a day for review, or an hour to be applied", "Review or apply it, or cancel it.", func(d *diagnosis) ([]jsonValue, error) {
+			return d.lingering(map[proposalState]time.Duration{statePending: 24 * time.Hour, stateApproved: time.Hour, stateIssued: time.Hour})
+		}),
+		check("unknown-outcomes", "monitor.ledger", "Changes that may or may not have been written", "Settle it with `countersign apply ID`, or `countersign proposals resolve ID`.", func(d *diagnosis) ([]jsonValue, error) {
+			return d.lingering(map[proposalState]time.Duration{stateUnknown: 0})
+		}),
+	}
+}
+
+func (d *diagnosis) capabilityIndexes() (rows []jsonValue, err error) {
+	l, err := d.connect(d.ctx, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer l.close()
+	l.recent = &recentTables{byName: map[[2]string]*table{}}
+	for _, c := range d.capabilities() {
+		t, err := l.findTable(d.ctx, c.Target.Schema, c.Target.Table)
+		if err != nil {
+			return nil, err
+		} else if t == nil || t.isView { // drift reports the one, and the other has no index to look at
+			continue
+		}
+		scope, problem := must(c.scopeFor(identity{}).split()), ""
+		// An index serves if, after any scope columns, it goes on with the key.
+		serves := func(i index) bool {
+			rest := slices.IndexFunc(i.columns, func(name string) bool { return !containsFold(scope, name) })
+			return rest >= 0 && containsFold(c.Target.PrimaryKey, i.columns[rest]) || len(c.openKey()) == 0 && rest != 0
+		}
+		if !slices.ContainsFunc(t.indexes, serves) {
+			problem = fmt.Sprintf("%s has no index for its lookup by %s in %s", c.Name, joinNames(c.Target.PrimaryKey), t.name)
+		}
+		rows = append(rows, jsonRecord(textMember("capability", c.Name), textMember("table_name", t.name), member("problem", textOrNull(problem))))
+	}
+	return rows, nil
+}
+
+// lingering lists this source's proposals that have been in a state for longer than is given for it.
+func (d *diagnosis) lingering(patience map[proposalState]time.Duration) (rows []jsonValue, err error) {
+	store, err := openLedger(d.storePath)
+	if err != nil {
+		return nil, map[bool]error{false: err}[isAny(err, errNoStore)]
+	}
+	defer store.close()
+	for _, state := range proposalStates {
+		allowed, watched := patience[state]
+		if !watched {
+			continue
+		}
+		for p, err := range store.eachProposal(proposalFilter{state: string(state), mode: changeForReview}) {
+			if err != nil {
+				return nil, err
+			} else if time.Since(must(parseTimestamp(p.Change.CreatedAt)).Time) < allowed { // so are all that follow
+				break
+			} else if age := time.Since(must(parseTimestamp(p.UpdatedAt)).Time); age >= allowed && p.Change.Source.SourceID == d.source {
+				rows = append(rows, jsonRecord(textMember("proposal_id", p.ID), textMember("capability", p.Change.Action), member("state", state),
+					textMember("problem", fmt.Sprintf("%s has been %s for %s", p.ID, state, age.Round(time.Second)))))
+			}
+		}
+	}
+	return rows, nil
+}

@@ -1,0 +1,114 @@
+package main
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+)
+
+// prepare checks the SQL and the values. A value that is given beats the default.
+func (s *snippet) prepare(d *dialect, given cells) (tokens []sqlToken, bound map[string]savedParameter, err error) {
+	if s.compute == nil {
+		if tokens, err = d.checkSaved(s.sql); err != nil {
+			return nil, nil, asFault(err).because("%s: %s", s.path, asFault(err).detail)
+		}
+	}
+	for _, token := range tokens {
+		if _, declared := s.Params[token.text[1:]]; token.kind == tokenParameter && !declared {
+			return nil, nil, errSnippetInvalid.because("%s uses %s, which its params do not declare", s.path, token.text)
+		}
+	}
+	bound = map[string]savedParameter{}
+	for _, name := range uniqueNames(sortedKeys(given), sortedKeys(s.Params)) {
+		p, declared := s.Params[name]
+		value, flaw := cmp.Or(given[name], p.Default), ""
+		if !declared {
+			return nil, nil, errUsage.saying("%s has no parameter %s; it takes %s", s.key, quoteName(name), cmp.Or(joinNames(sortedKeys(s.Params)), "none"))
+		} else if value.isNull() && p.isRequired() {
+			return nil, nil, errSnippetParam.saying("%s needs --param %s=VALUE", s.key, name).concerning(faultSubject{Snippet: s.key, Param: name})
+		} else if bound[name], flaw = p.bind(value, d.engine); flaw != "" {
+			return nil, nil, errUsage.saying("the parameter %s must be %s", name, flaw)
+		}
+	}
+	return tokens, bound, nil
+}
+
+func (p snippetParam) bind(value scalar, engine string) (savedParameter, string) {
+	c := &column{engine: engine, nullable: true, wide: true, precision: -1, scale: 6,
+		kind: map[string]columnKind{"float": kindFloat, "bool": kindBool, "date": kindDate, "datetime": kindTimestamp}[p.Type]}
+	if p.Type == "int" {
+		c.setIntegerRange(64)
+	} else if moment, ok := parseMoment(value.text); ok && p.Type == "datetime" {
+		value = stringScalar(formatTimestamp(moment.Time, false))
+	}
+	fitted, flaw := c.fit(value)
+	if p.Enum != nil && !value.isNull() && !slices.ContainsFunc(p.Enum, func(option scalar) bool { return option.text == value.text }) {
+		flaw = "one of " + string(marshal(p.Enum))
+	}
+	if flaw != "" {
+		return savedParameter{}, flaw
+	}
+	return savedParameter{c.bind(fitted), map[string]string{"int": "::bigint", "float": "::float8", "bool": "::boolean", "date": "::date", "datetime": "::timestamp"}[p.Type]}, ""
+}
+
+// sessionViews hold other sessions' statements.
+var sessionViews = strings.Fields("pg_stat_activity pg_stat_statements pg_stat_get_activity processlist innodb_trx innodb_lock_waits threads session events_statements_current events_statements_history events_statements_history_long")
+
+// run gives at most so many rows, with nothing hidden in them. errDenied means that it cannot run here.
+func (d *diagnosis) run(s *snippet, given cells, timeout time.Duration, most int, countAll bool) (result savedResult, err error) {
+	tokens, bound, err := s.prepare(d.dialect(), given)
+	if err != nil {
+		return result, err
+	} else if s.compute != nil {
+		rows, err := s.compute(d)
+		return savedResult{append(rows, jsonValue{})[0].names(), rows[:min(len(rows), most)], len(rows)}, err
+	}
+	hidden, isOwn := d.cfg.Blacklist, s.layer == snippetLayers[0]
+	if !isOwn {
+		if err := hidden.checkNames(tokens); err != nil {
+			return result, err
+		}
+	}
+	if s.Requires != "" {
+		if met, err := d.run(&snippet{path: s.path, layer: s.layer, sql: s.Requires}, nil, timeout, 1, false); err != nil || met.count == 0 {
+			return result, s.explain(cmp.Or(err, error(errDenied)))
+		}
+	}
+	l, err := d.connect(d.ctx, timeout)
+	if err != nil {
+		return result, err
+	}
+	showsSessions := slices.ContainsFunc(namesIn(tokens), func(name string) bool { return containsFold(sessionViews, name) })
+	if !isOwn {
+		if tokens, err = l.shadowHidden(d.ctx, tokens, hidden); err != nil {
+			l.close()
+			return result, err
+		}
+	}
+	names := hidden.names()
+	result, err = l.runSaved(d.ctx, l.bindSaved(tokens, bound), most, countAll, func(row *jsonValue) bool {
+		for i, cell := range row.items {
+			if cell.kind == jsonString && showsSessions && holdsStatement.MatchString(cell.name) {
+				row.items[i].text = l.redact(cell.text, names)
+			} else if cell.name == "index_name" && isOwn && (inspectedIndex{Name: cell.text}).mentions(names) {
+				row.items[i].text = "(hidden)"
+			}
+		}
+		return !isOwn || !hidden.hidesTable(row.get("schema_name").text, row.get("table_name").text)
+	})
+	return result, s.explain(err)
+}
+
+var holdsStatement = regexp.MustCompile(`(?i)query|statement|sql|info`)
+
+// explain adds what a query needs to the server's refusal.
+func (s *snippet) explain(err error) error {
+	if isAny(err, errDenied) || s.Needs != "" && isAny(err, errSchema, errDatabase) {
+		return errDenied.saying("%s cannot run here; it needs %s", cmp.Or(s.key, "it"), cmp.Or(s.Needs, "SELECT on what it reads, and it cannot write")).advising("Ask an administrator for that.").concerning(faultSubject{Snippet: s.key, Permission: s.Needs})
+	} else if isAny(err, errSchema, errDatabase, errRefusedValue) {
+		return errSnippetInvalid.saying("the database refused %s", s.key).because("%s", asFault(err).detail).advising("Look for a slip in its SQL or its values, or for a name that the credential cannot see.")
+	}
+	return err
+}
