@@ -18,7 +18,7 @@ import (
 )
 
 // families is the order of docs/architecture.md. A family may use only those before it.
-var families = []string{"protocol", "config", "process", "guard", "store", "handlers", "search", "mcp", "review", "setup", "diag", "fleet", "bench", "ui", "main"}
+var families = []string{"protocol", "config", "process", "guard", "store", "handlers", "search", "mcp", "review", "setup", "diag", "fleet", "tasks", "bench", "ui", "main"}
 
 // declaration is a top-level function, method, variable, constant or type.
 type declaration struct {
@@ -196,7 +196,16 @@ func TestPromise1ServerCannotReachAuthority(t *testing.T) {
 		if route(graph["main"], forbidden) == "" {
 			t.Errorf("found no route from main to %s", authority)
 		}
+		if path := route(graph["serveTaskMCP"], forbidden); path != "" {
+			t.Errorf("the task queue's MCP server reaches %s: %s", authority, path)
+		}
 	}
+	// Each server has what the other must lack, which shows that these searches can fail too.
+	for server, ofTheOther := range map[string]func(*declaration) bool{"runServe": inFiles("*tasks*.go"), "serveTaskMCP": named("newToolbox", "dialect.open")} {
+		equal(t, server+" reaches the other's tools", route(graph[server], ofTheOther), "")
+		equal(t, "the other reaches them", route(graph[map[string]string{"runServe": "serveTaskMCP", "serveTaskMCP": "runServe"}[server]], ofTheOther) != "", true)
+	}
+	equal(t, "the scheduler decides or writes", route(graph["scheduler.run"], named("sqlUpdateProposal", "writer.apply", "openHandler")), "")
 }
 
 func TestModuleHoldsOnlyTheThreeDrivers(t *testing.T) {

@@ -116,6 +116,7 @@ type capability struct {
 	AcceptsObject bool           `json:"accepts_object,omitzero"`
 	Validator     jsonValue      `json:"validation_engine,omitzero"` // a JSON Schema, or a locator
 	MaxRows       int            `json:"max_rows,omitzero"`
+	hidden        blacklist      // the config's
 	Translation   translation    `json:"translation,omitzero"`
 }
 

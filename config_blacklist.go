@@ -42,21 +42,25 @@ func (b blacklist) names() (names []string) {
 	return names
 }
 
-// blacklist lets a hidden column only narrow a capability, as its tenant or scope.
-func (c *configCheck) blacklist(path string, capability *capability) {
+// violations lets a hidden column only narrow a capability, as its tenant or scope.
+func (b blacklist) violations(path string, capability *capability) (found []violation) {
 	target := capability.Target
-	if c.cfg.Blacklist.hidesTable(target.Schema, target.Table) {
-		c.fail(path+".target.table", planBlacklistTable, "%s is on the blacklist", target.Table)
+	fail := func(path, code, format string, args ...any) {
+		found = append(found, violation{Path: path, Code: code, Message: fmt.Sprintf(format, args...)})
+	}
+	if b.hidesTable(target.Schema, target.Table) {
+		fail(path+".target.table", planBlacklistTable, "%s is on the blacklist", target.Table)
 	}
 	written := slices.Concat(capability.AllowedColumns, []string{capability.ConflictGuard.Column})
 	exposed := slices.Concat(capability.VisibleColumns, capability.Translation.columns(), capability.openKey())
-	for _, column := range c.cfg.Blacklist.hiddenColumns(target.Schema, target.Table) {
+	for _, column := range b.hiddenColumns(target.Schema, target.Table) {
 		if containsFold(written, column) {
-			c.fail(path, planBlacklistColumn, "%s writes %s.%s, which is on the blacklist", capability.Name, target.Table, column)
+			fail(path, planBlacklistColumn, "%s writes %s.%s, which is on the blacklist", capability.Name, target.Table, column)
 		} else if containsFold(exposed, column) {
-			c.fail(path, "BLACKLIST_COLUMN_EXPOSED", "%s exposes %s.%s, which is on the blacklist", capability.Name, target.Table, column)
+			fail(path, "BLACKLIST_COLUMN_EXPOSED", "%s exposes %s.%s, which is on the blacklist", capability.Name, target.Table, column)
 		}
 	}
+	return found
 }
 
 func (v violation) isBlacklisted() bool { return strings.HasPrefix(v.Code, "BLACKLIST_") }

@@ -160,16 +160,20 @@ func (c *configCheck) contextVariables(path string, context contextConfig) {
 	}
 }
 
-// isCredential reports whether a variable holds a database's URL, or a handler's address or secret.
-func (c *configCheck) isCredential(variable string) bool {
-	credentials := []string{defaultWriteURLEnv, fallbackWriteURLEnv, c.cfg.Storage.PostgresURLEnv, tokenSecretEnv}
-	for _, source := range c.cfg.Sources {
+// credentials names the variables that hold a database's URL, or a handler's address or secret. Only their names are compared here.
+func (cfg *config) credentials() []string {
+	credentials := []string{defaultWriteURLEnv, fallbackWriteURLEnv, cfg.Storage.PostgresURLEnv, tokenSecretEnv}
+	for _, source := range cfg.Sources {
 		credentials = append(credentials, source.ReadURLEnv, source.WriteURLEnv)
 	}
-	for _, executor := range append(slices.Collect(maps.Values(c.cfg.Executors)), c.cfg.Notify) {
+	for _, executor := range append(slices.Collect(maps.Values(cfg.Executors)), cfg.Notify) {
 		credentials = append(credentials, executor.URLEnv, executor.CommandEnv, executor.Auth.TokenEnv, executor.SigningSecretEnv)
 	}
-	return slices.Contains(credentials, variable)
+	return credentials
+}
+
+func (c *configCheck) isCredential(variable string) bool {
+	return slices.Contains(c.cfg.credentials(), variable)
 }
 
 func (c *configCheck) fleet() {

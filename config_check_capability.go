@@ -40,7 +40,7 @@ func (c *configCheck) capability(path string, capability *capability, written js
 		c.lookup(path, capability, written)
 		c.arguments(path, capability)
 	}
-	c.blacklist(path, capability)
+	capability.hidden, c.Errors = c.cfg.Blacklist, append(c.Errors, c.cfg.Blacklist.violations(path, capability)...)
 	if capability.AcceptsObject {
 		c.acceptsObject(path, capability)
 	}

@@ -154,6 +154,32 @@ func (cfg *config) serverVariables() (variables []string) {
 	return uniqueNames(variables)
 }
 
+// A server that works for a task takes its tenant and principal from these, whatever the context says.
+const taskTenantEnv, taskPrincipalEnv = "COUNTERSIGN_TASK_TENANT", "COUNTERSIGN_TASK_PRINCIPAL"
+
+func (cfg *config) actForTask() {
+	bind := func(context contextConfig) contextConfig {
+		context.Values = maps.Collect(maps.All(context.Values))
+		for name, variable := range map[string]string{tenantValue: taskTenantEnv, principalValue: taskPrincipalEnv} {
+			context.Values[name+"_env"], context.Values[name] = stringScalar(variable), scalar{}
+		}
+		return context
+	}
+	cfg.TrustedContext = bind(cfg.TrustedContext)
+	for name, context := range cfg.Contexts {
+		cfg.Contexts[name] = bind(context)
+	}
+}
+
+// usualIdentity is whom the first capability acts for in this process. Either part may be "".
+func (cfg *config) usualIdentity() (tenant, principal string) {
+	context := cfg.contextFor(&append(slices.Clip(cfg.Capabilities), capability{})[0])
+	usable := func(name string) string {
+		return map[bool]string{true: must(context.find(name))}[usableBinding(must(context.find(name)))]
+	}
+	return usable(tenantValue), usable(principalValue)
+}
+
 // tokenSecretEnv may hold the key of page tokens.
 const tokenSecretEnv = "LOG_SERVICE_SECRET"
 

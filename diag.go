@@ -226,12 +226,9 @@ func (s *snapshot) countSnippets(d *diagnosis, most int) {
 
 // allVariables are those that the config names, for a step that checks the whole set-up.
 func (cfg *config) allVariables() []string {
-	variables := append(cfg.serverVariables(), fallbackWriteURLEnv)
-	for _, source := range cfg.Sources {
-		variables = append(variables, source.WriteURLEnv)
-	}
+	variables := append(cfg.serverVariables(), cfg.credentials()...)
 	for _, executor := range cfg.Executors {
-		variables = append(append(variables, executor.URLEnv, executor.CommandEnv, executor.Auth.TokenEnv, executor.SigningSecretEnv), executor.PassEnv...)
+		variables = append(variables, executor.PassEnv...)
 	}
 	return variables
 }

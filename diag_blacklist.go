@@ -50,3 +50,12 @@ func changeBlacklist(path string, isColumn, add bool, name string) error {
 	_, err = saveFiles([]plannedFile{{path: path, data: readableJSON(document)}})
 	return err
 }
+
+// hideInCaches may fail: a cache is filtered again whenever it is read.
+func (d *diagnosis) hideInCaches() {
+	for d.source = range d.cfg.Sources {
+		if cached := d.cachedSchema(); cached != nil {
+			saveLocal(d.cfg.dir, d.cacheName(), cached)
+		}
+	}
+}

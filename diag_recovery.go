@@ -96,7 +96,7 @@ func recoveryPlans() []recoveryPlan {
 		plan(errSnippetAmbiguous, "snippet", "queries try-snippet", "snippet queries"),
 		plan(errSnippetParam, "snippet", "try-param queries", "snippet queries"),
 		plan(errNoSchemaCache, "schema-cache", "refresh list inspect", "cache"),
-		plan(errSchema, "schema-cache", "drift doctor", "doctor"),
+		plan(errSchema, "schema-cache", "drift doctor", "table doctor"),
 		plan(errVersionConflict, "proposal", "proposal pending", "check pending"),
 		plan(errOutcomeUnknown, "proposal", "proposal unknown rehearse", "check unknown"),
 		plan(errHandlerUnreachable, "connection", "handler doctor", "doctor"),
@@ -170,7 +170,7 @@ func (e *recoveryEnvelope) verdict(output jsonValue) string {
 		return map[bool]string{true: "passed", false: "failed"}[output.get("permission").text == "read-write"]
 	case ran("q @diag/unknown-outcomes"):
 		return map[bool]string{true: "passed", false: "failed"}[output.get("rowCount").text == "0"]
-	case output.isNull(), ran("queries list"), ran("proposals list"), (code == "UNKNOWN" || code == errTimeout.code) && !ran("q"),
+	case output.isNull(), ran("queries list"), ran("proposals list"), e.Error.Details.Snippet != "" && e.Error.Category != "snippet" && !ran("q"), (code == "UNKNOWN" || code == errTimeout.code) && !ran("q"),
 		code == errSnippetParam.code && output.get("params").get(e.Error.Details.Param).member("default") == nil:
 		return "indeterminate"
 	}

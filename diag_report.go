@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -70,6 +71,11 @@ func (d *diagnosis) report(o reportOptions) *diagReport {
 	context := d.snapshot(o.probe, o.brief)
 	r := &diagReport{1, nowInstant(), context.diagWarnings(), nil, []reportSection{}, context}
 	all := d.snippets()
+	for _, group := range all.byKey() {
+		if _, err := group.find(group[0].key, d.flavour()); isAny(err, errSnippetAmbiguous) {
+			r.Warnings = append(r.Warnings, diagWarning{"warn", err.Error(), group[0].key})
+		}
+	}
 	for _, wanted := range reportSections {
 		if o.probe == 0 || d.configErr != nil || !slices.Contains(o.sections, wanted.id) {
 			continue
@@ -98,14 +104,14 @@ func (r *diagReport) gather(d *diagnosis, s *snippet, o reportOptions) reportEvi
 	err := r.Context.probeErr
 	unreachable := err != nil && asFault(err).recoveryCode() != errTimeout.code && s.Intent != "monitor.ledger"
 	if !unreachable {
-		result, err = d.run(s, given, o.timeout, 1000, true)
+		result, err = d.run(s, given, o.timeout, math.MaxInt)
 	}
 	e.DurationMS, e.RowCount, e.Status = time.Since(started).Milliseconds(), result.count, "error"
 	switch {
 	case isAny(err, errDenied, errSnippetParam, errHiddenTable, errHiddenColumn):
 		e.Status = "skipped"
 	case isAny(err, errTimeout):
-		e.Status = "timeout"
+		e.Status, e.Verdict = "timeout", "attention"
 	case err == nil:
 		e.Status, e.Verdict = map[bool]string{true: "no-data", false: "ok"}[result.count == 0], "ok"
 	}
@@ -166,7 +172,7 @@ func (d *diagnosis) capabilityIndexes() (rows []jsonValue, err error) {
 		// An index serves if, after any scope columns, it goes on with the key.
 		serves := func(i index) bool {
 			rest := slices.IndexFunc(i.columns, func(name string) bool { return !containsFold(scope, name) })
-			return rest >= 0 && containsFold(c.Target.PrimaryKey, i.columns[rest]) || len(c.openKey()) == 0 && rest != 0
+			return !i.partial && (rest >= 0 && containsFold(c.Target.PrimaryKey, i.columns[rest]) || len(c.openKey()) == 0 && rest != 0)
 		}
 		if !slices.ContainsFunc(t.indexes, serves) {
 			problem = fmt.Sprintf("%s has no index for its lookup by %s in %s", c.Name, joinNames(c.Target.PrimaryKey), t.name)

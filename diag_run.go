@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"regexp"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -54,10 +53,10 @@ func (p snippetParam) bind(value scalar, engine string) (savedParameter, string)
 }
 
 // sessionViews hold other sessions' statements.
-var sessionViews = strings.Fields("pg_stat_activity pg_stat_statements pg_stat_get_activity processlist innodb_trx innodb_lock_waits threads session events_statements_current events_statements_history events_statements_history_long")
+var sessionViews = regexp.MustCompile(`(?i)^(x\$)?(pg_stat_(get_)?(backend_)?activity|pg_stat_statements|processlist|innodb_trx|\w+_lock_waits|threads|session|slow_log|general_log|events_statements\w+|statement\w+|prepared_statements\w+)$`)
 
 // run gives at most so many rows, with nothing hidden in them. errDenied means that it cannot run here.
-func (d *diagnosis) run(s *snippet, given cells, timeout time.Duration, most int, countAll bool) (result savedResult, err error) {
+func (d *diagnosis) run(s *snippet, given cells, timeout time.Duration, most int) (result savedResult, err error) {
 	tokens, bound, err := s.prepare(d.dialect(), given)
 	if err != nil {
 		return result, err
@@ -65,14 +64,8 @@ func (d *diagnosis) run(s *snippet, given cells, timeout time.Duration, most int
 		rows, err := s.compute(d)
 		return savedResult{append(rows, jsonValue{})[0].names(), rows[:min(len(rows), most)], len(rows)}, err
 	}
-	hidden, isOwn := d.cfg.Blacklist, s.layer == snippetLayers[0]
-	if !isOwn {
-		if err := hidden.checkNames(tokens); err != nil {
-			return result, err
-		}
-	}
 	if s.Requires != "" {
-		if met, err := d.run(&snippet{path: s.path, layer: s.layer, sql: s.Requires}, nil, timeout, 1, false); err != nil || met.count == 0 {
+		if met, err := d.run(&snippet{path: s.path, layer: s.layer, sql: s.Requires}, nil, timeout, 1); err != nil || met.count == 0 {
 			return result, s.explain(cmp.Or(err, error(errDenied)))
 		}
 	}
@@ -80,28 +73,40 @@ func (d *diagnosis) run(s *snippet, given cells, timeout time.Duration, most int
 	if err != nil {
 		return result, err
 	}
-	showsSessions := slices.ContainsFunc(namesIn(tokens), func(name string) bool { return containsFold(sessionViews, name) })
-	if !isOwn {
-		if tokens, err = l.shadowHidden(d.ctx, tokens, hidden); err != nil {
-			l.close()
-			return result, err
+	showsSessions, isOwn := slices.ContainsFunc(namesIn(tokens), sessionViews.MatchString), s.layer == snippetLayers[0]
+	hidden, err := l.widen(d.cfg.Blacklist)
+	if err == nil && !isOwn {
+		if err = hidden.checkNames(tokens); err == nil {
+			tokens, err = l.shadowHidden(d.ctx, tokens, hidden)
 		}
 	}
+	if err != nil {
+		l.close()
+		return result, err
+	}
 	names := hidden.names()
-	result, err = l.runSaved(d.ctx, l.bindSaved(tokens, bound), most, countAll, func(row *jsonValue) bool {
+	result, err = l.runSaved(d.ctx, l.bindSaved(tokens, bound), most, func(row *jsonValue) bool {
 		for i, cell := range row.items {
-			if cell.kind == jsonString && showsSessions && holdsStatement.MatchString(cell.name) {
+			if cell.kind == jsonString && showsSessions && (holdsStatement.MatchString(cell.name) || !isOwn && startsAsSQL.MatchString(cell.text)) {
 				row.items[i].text = l.redact(cell.text, names)
 			} else if cell.name == "index_name" && isOwn && (inspectedIndex{Name: cell.text}).mentions(names) {
 				row.items[i].text = "(hidden)"
 			}
 		}
-		return !isOwn || !hidden.hidesTable(row.get("schema_name").text, row.get("table_name").text)
+		isHidden := isOwn && hidden.hidesTable(row.get("schema_name").text, row.get("table_name").text)
+		if isHidden && s.Intent == "safety.locks" { // the wait still counts
+			row.set("table_name", textMember("", "(hidden)"))
+			return true
+		}
+		return !isHidden
 	})
 	return result, s.explain(err)
 }
 
-var holdsStatement = regexp.MustCompile(`(?i)query|statement|sql|info`)
+var (
+	holdsStatement = regexp.MustCompile(`(?i)query|statement|sql|info`)
+	startsAsSQL    = regexp.MustCompile(`(?is)^\s*(/\*|--|\(|(select|insert|update|delete|with|merge|replace|call|do|copy|set|create|alter|begin|prepare|execute|explain|declare|notify)\b)`)
+)
 
 // explain adds what a query needs to the server's refusal.
 func (s *snippet) explain(err error) error {

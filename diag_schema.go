@@ -104,7 +104,8 @@ func (d *diagnosis) liveSchema(ctx context.Context, timeout time.Duration) (*sch
 		}
 	}
 	p.Metadata.LastRefreshed, p.Metadata.Database = nowInstant(), l.at.fingerprint()
-	return p.hide(d.cfg.Blacklist), nil
+	hidden, err := l.widen(d.cfg.Blacklist)
+	return p.hide(hidden), err
 }
 
 func pictureOf(t *table) tablePicture {
@@ -248,7 +249,7 @@ func (d *diagnosis) schema(name string, connect, refresh bool) (report schemaRep
 		hint := suggestion(table, known.names())
 		report.Drift = slices.DeleteFunc(report.Drift, func(found drift) bool { return !namesTable(found.Table, schema, table) })
 		if report.Tables = slices.DeleteFunc(report.Tables, func(t tablePicture) bool { return !namesTable(name, t.Schema, t.Name) }); len(report.Tables) == 0 {
-			return report, errSchema.saying("the credential sees no table %s%s", quoteName(name), hint).advising("List them with `countersign list`.")
+			return report, errSchema.saying("the credential sees no table %s%s", quoteName(name), hint).advising("List them with `countersign list`.").concerning(faultSubject{Table: name})
 		}
 	}
 	return report, nil

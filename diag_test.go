@@ -173,11 +173,31 @@ func TestPromise3BlacklistHoldsInConfigsAndDiagnostics(t *testing.T) {
 				lacks(w, out, hiddenMarker)
 			}
 		}
+		for _, sql := range list("SELECT * FROM 'vault'", "SELECT * FROM pg_stats", "SELECT * FROM 2024_keys") {
+			w.run("blacklist", "table", "add", "2024_keys")
+			w.saveQuery(".dbcli/queries/peek.sql", sql)
+			equal(w, sql, w.run("q", "@peek").exit, exitFailed)
+		}
+		w.saveQuery(".dbcli/queries/peek.sql", "-- ---\n-- params: {n: {}}\n-- ---\nSELECT memo FROM invoices WHERE id = :n")
+		w.run("q", "@peek", "--param", "n=A", "--recovery")
+		equal(w, "what cannot be run again", w.ok("recover", "--apply").json().get("verifyStatus").text, "indeterminate")
 		w.save(defaultConfigPath, strings.Replace(w.load(defaultConfigPath), `"memo"`, `"fee"`, 1))
 		equal(w, "the plan", w.run("mcp", "serve", "--recovery").json().get("error").get("code").text, planBlacklistColumn)
 		w.ok("blacklist", "column", "remove", w.schema+".invoices.fee")
 		w.ok("config", "validate")
 	})
+}
+
+func TestAPartitionIsHiddenWithItsTable(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql("CREATE TABLE logins (id integer, tenant_id text) PARTITION BY LIST (id); CREATE TABLE part PARTITION OF logins DEFAULT; INSERT INTO logins VALUES (1, 'acme')")
+		w.add("app.part", "part", "id", "")
+		w.config["blacklist"] = object{"tables": list("logins")}
+		w.serve().refuses(errConfigInvalid, "app.part", object{"id": "1"})
+		w.saveQuery(".dbcli/queries/peek.sql", "SELECT * FROM part")
+		w.fails(errHiddenTable, "q", "@peek")
+		lacks(w, w.ok("q", "@diag/table-sizes").out, "part")
+	}, "postgres")
 }
 
 func TestSnapshotAndDrift(t *testing.T) {

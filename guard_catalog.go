@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -25,6 +26,7 @@ type index struct {
 	columns []string // "" stands for an expression
 	unique  bool     // over all rows
 	primary bool
+	partial bool // or not valid
 }
 
 // catalog collects tables from rows that name them.
@@ -45,7 +47,7 @@ func (c *catalog) table(schema, name string) *table {
 	return c.byName[key]
 }
 
-// addIndexes takes rows of schema, table, index, column, unique and primary, in the order of each index's columns.
+// addIndexes takes rows of schema, table, index, column, unique, primary and partial, in the order of each index's columns.
 func (c *catalog) addIndexes(rows [][]string) {
 	for _, row := range rows {
 		t := c.byName[[2]string{row[0], row[1]}]
@@ -53,7 +55,7 @@ func (c *catalog) addIndexes(rows [][]string) {
 			continue
 		}
 		if len(t.indexes) == 0 || t.indexes[len(t.indexes)-1].name != row[2] {
-			t.indexes = append(t.indexes, index{name: row[2], unique: isTrue(row[4]), primary: isTrue(row[5])})
+			t.indexes = append(t.indexes, index{name: row[2], unique: isTrue(row[4]), primary: isTrue(row[5]), partial: isTrue(row[6])})
 		}
 		last := &t.indexes[len(t.indexes)-1]
 		last.columns = append(last.columns, row[3])
@@ -123,4 +125,38 @@ func (t *table) isUniqueBy(columns ...string) bool {
 	return slices.ContainsFunc(t.indexes, func(i index) bool {
 		return i.unique && !slices.ContainsFunc(i.columns, func(name string) bool { return name == "" || !containsFold(columns, name) })
 	})
+}
+
+const postgresDescendants = `WITH RECURSIVE family AS (SELECT inhrelid AS child, inhparent AS ancestor FROM pg_catalog.pg_inherits
+	UNION SELECT child, inhparent FROM family JOIN pg_catalog.pg_inherits ON inhrelid = ancestor)
+SELECT cn.nspname || '.' || c.relname, an.nspname, a.relname FROM family
+JOIN pg_catalog.pg_class c ON c.oid = child JOIN pg_catalog.pg_namespace cn ON cn.oid = c.relnamespace
+JOIN pg_catalog.pg_class a ON a.oid = ancestor JOIN pg_catalog.pg_namespace an ON an.oid = a.relnamespace WHERE c.relkind <> 'i'`
+
+// widen adds to a blacklist the partitions and heirs of its tables, which hold the same rows under other names.
+func (l *link) widen(b blacklist) (blacklist, error) {
+	if l.engine != enginePostgres || len(b.names()) == 0 {
+		return b, nil
+	}
+	rows, err := l.queryTexts(context.Background(), postgresDescendants)
+	wide := blacklist{slices.Clone(b.Tables), maps.Collect(maps.All(b.Columns))}
+	for _, row := range rows {
+		if hidden := b.hiddenColumns(row[1], row[2]); b.hidesTable(row[1], row[2]) {
+			wide.Tables = append(wide.Tables, row[0])
+		} else if hidden != nil {
+			wide.Columns[row[0]] = slices.Concat(wide.Columns[row[0]], hidden)
+		}
+	}
+	return wide, err
+}
+
+// planFor plans a capability's reads, unless its table turns out to be part of a hidden one.
+func (l *link) planFor(ctx context.Context, c *capability, scope []string) (*rowPlan, error) {
+	hidden, err := l.widen(c.hidden)
+	if err != nil {
+		return nil, err
+	} else if found := hidden.violations("", c); found != nil {
+		return nil, errConfigInvalid.because("%s", found[0].Message)
+	}
+	return l.planRow(ctx, c.Target.Schema, c.Target.Table, slices.Concat(c.Target.PrimaryKey, scope), c.columnsRead())
 }

@@ -115,7 +115,7 @@ const (
 	mysqlColumns = `SELECT table_schema, table_name, column_name, data_type, column_type, is_nullable, extra, character_set_name,
 		character_maximum_length, character_octet_length, numeric_precision, numeric_scale, datetime_precision, collation_name
 		FROM information_schema.columns WHERE {tables} ORDER BY ordinal_position`
-	mysqlIndexes = `SELECT table_schema, table_name, index_name, column_name, non_unique = 0, index_name = 'PRIMARY'
+	mysqlIndexes = `SELECT table_schema, table_name, index_name, column_name, non_unique = 0, index_name = 'PRIMARY', index_type = 'FULLTEXT'
 		FROM information_schema.statistics WHERE {tables} ORDER BY index_name, seq_in_index`
 )
 

@@ -153,7 +153,7 @@ ORDER BY n.nspname, r.relname, a.attnum`
 const postgresIndexes = `
 SELECT n.nspname, r.relname, i.indexrelid::pg_catalog.regclass::text,
 	(SELECT a.attname FROM pg_catalog.pg_attribute a WHERE a.attrelid = r.oid AND a.attnum = i.indkey[place]),
-	i.indisunique AND i.indisvalid AND i.indpred IS NULL, i.indisprimary
+	i.indisunique AND i.indisvalid AND i.indpred IS NULL, i.indisprimary, NOT i.indisvalid OR i.indpred IS NOT NULL
 FROM pg_catalog.pg_index i JOIN pg_catalog.pg_class r ON r.oid = i.indrelid JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace,
 	pg_catalog.generate_series(0, i.indnkeyatts - 1) place
 WHERE {tables} ORDER BY i.indexrelid, place`

@@ -70,7 +70,7 @@ func (r *rowReader) currentPlan(ctx context.Context) (*readPlan, error) {
 	}
 	c, plan := r.capability, &readPlan{loaded: time.Now()}
 	err := r.pool.with(ctx, func(l *link) (err error) {
-		plan.rowPlan, err = l.planRow(ctx, c.Target.Schema, c.Target.Table, slices.Concat(c.Target.PrimaryKey, r.scope), c.columnsRead())
+		plan.rowPlan, err = l.planFor(ctx, c, r.scope)
 		return err
 	})
 	if err == nil && c.searches() {

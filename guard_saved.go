@@ -6,6 +6,7 @@ import (
 	"database/sql/driver"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -32,9 +33,16 @@ func (d *dialect) checkSaved(sql string) (tokens []sqlToken, err error) {
 		case isBlank && len(tokens) > 0:
 			tokens[len(tokens)-1].spaced = true
 		case isBlank:
+		case len(tokens) > 0 && (tokens[len(tokens)-1].is("(") || tokens[len(tokens)-1].is(")")) && (token.is("UPDATE") || token.is("DELETE") || token.is("INSERT") || token.is("MERGE")):
+			return nil, errSnippetInvalid.because("it may only read")
+		case len(tokens) > 1 && tokens[len(tokens)-2].is("U") && tokens[len(tokens)-1].is("&") && token.text[0] == '"':
+			return nil, errSnippetInvalid.because("it spells a name with escapes")
 		case ended || tokens == nil && !token.is("SELECT") && !token.is("WITH") || token.is("INTO") || token.is("{"):
 			return nil, errSnippetInvalid.because("it must be one statement that starts with SELECT or WITH, with no INTO and no braces")
 		default:
+			if token.kind == tokenLiteral && d.engine == engineMySQL && strings.ContainsAny(token.text[:1], "0123456789") && strings.ContainsFunc(token.text, func(r rune) bool { return r > '9' }) {
+				token.kind = tokenName // which may start with a digit there
+			}
 			tokens = append(tokens, token)
 		}
 	}
@@ -62,9 +70,15 @@ func (d *dialect) bindSaved(tokens []sqlToken, parameters map[string]savedParame
 }
 
 // checkNames refuses a query that names a hidden table, or a hidden column of a table that it names.
+// SQLite takes a string for a name, and the servers' statistics hold samples of every column.
 func (b blacklist) checkNames(tokens []sqlToken) error {
+	for _, token := range tokens {
+		if name := strings.Trim(token.text, `'"`); token.kind == tokenLiteral && (b.hidesTable("", name) || b.hiddenColumns("", name) != nil) {
+			return errHiddenTable.because("%s is in quotes", name).concerning(faultSubject{Table: name})
+		}
+	}
 	for _, name := range namesIn(tokens) {
-		if b.hidesTable("", name) {
+		if b.hidesTable("", name) || len(b.names()) > 0 && statisticsView.MatchString(name) {
 			return errHiddenTable.concerning(faultSubject{Table: name})
 		}
 		for _, column := range b.hiddenColumns("", name) {
@@ -75,6 +89,8 @@ func (b blacklist) checkNames(tokens []sqlToken) error {
 	}
 	return nil
 }
+
+var statisticsView = regexp.MustCompile(`(?i)^(pg_stats|pg_statistic|column_statistics$|column_stats$|sqlite_stat4$)`)
 
 func namesIn(tokens []sqlToken) (names []string) {
 	for _, token := range tokens {
@@ -137,8 +153,8 @@ type savedResult struct {
 }
 
 // runSaved prepares the query, which no engine does for two statements, in a transaction that cannot write.
-// It counts the rows beyond most only if asked. It closes the link, which also ends what it has left unread.
-func (l *link) runSaved(ctx context.Context, sql piece, most int, countAll bool, keep func(row *jsonValue) bool) (result savedResult, err error) {
+// It closes the link, which also ends what it has left unread.
+func (l *link) runSaved(ctx context.Context, sql piece, most int, keep func(row *jsonValue) bool) (result savedResult, err error) {
 	defer l.close()
 	if l.engine == enginePostgres { // the others' sessions are read-only
 		if _, err := l.exec(ctx, fmt.Sprintf("BEGIN READ ONLY; SET LOCAL extra_float_digits = 3; SET LOCAL statement_timeout = %d", l.timeout.Milliseconds())); err != nil {
@@ -149,7 +165,9 @@ func (l *link) runSaved(ctx context.Context, sql piece, most int, countAll bool,
 	started := time.Now()
 	err = l.run(ctx, sql.text, sql.args, func(ctx context.Context, _ driver.Stmt, args []driver.NamedValue) error {
 		statement, err := l.conn.(driver.ConnPrepareContext).PrepareContext(ctx, sql.text)
-		if err != nil {
+		if err != nil && isAny(l.fault(ctx, err), errSchema, errDatabase) { // no row or value has been touched, so the server's words are safe
+			return errSchema.because("%v", err)
+		} else if err != nil {
 			return err
 		}
 		defer statement.Close()
@@ -165,14 +183,14 @@ func (l *link) runSaved(ctx context.Context, sql piece, most int, countAll bool,
 		for _, c := range columns {
 			result.columns = append(result.columns, c.name)
 		}
-		for raw := make([]driver.Value, len(columns)); countAll || result.count <= most; {
+		for raw := make([]driver.Value, len(columns)); result.count <= most; {
 			if err := rows.Next(raw); err != nil {
 				return map[bool]error{false: err}[err == io.EOF]
 			}
 			row := jsonRecord(make([]jsonValue, len(raw))...)
 			for i, value := range raw {
 				if clock, isTime := value.(time.Time); isTime && columns[i].kind == kindTime {
-					value = clock.Format("15:04:05.999999")
+					value = clock.Format("15:04:05.999999" + map[bool]string{true: "Z07:00"}[columns[i].typeName == "TIMETZ"])
 				}
 				row.items[i] = jsonValue{scalar: columns[i].decode(value), name: columns[i].name}
 			}
@@ -203,7 +221,7 @@ func (l *link) resultColumns(rows driver.Rows) (columns []*column) {
 		taken[name] = true
 		declared := rows.(driver.RowsColumnTypeDatabaseTypeName).ColumnTypeDatabaseTypeName(i)
 		kind := map[string]columnKind{"BYTEA": kindBinary, "DATE": kindDate, "TIME": kindTime, "TIMETZ": kindTime, "DATETIME": kindTimestamp, "TIMESTAMP": kindTimestamp}[strings.ToUpper(declared)]
-		columns = append(columns, &column{name: name, engine: l.engine, kind: kind, zoned: declared == cmp.Or(map[string]string{engineMySQL: "TIMESTAMP"}[l.engine], "TIMESTAMPTZ")})
+		columns = append(columns, &column{name: name, typeName: declared, engine: l.engine, kind: kind, zoned: declared == cmp.Or(map[string]string{engineMySQL: "TIMESTAMP"}[l.engine], "TIMESTAMPTZ")})
 	}
 	return columns
 }

@@ -50,7 +50,7 @@ const (
 		WHERE t.schema = 'main' AND s.name = t.name AND s.type IN ('table', 'view')
 		AND (t.name = ?1 COLLATE NOCASE OR ?1 = '' AND t.type IN ('table', 'view') AND t.name NOT LIKE 'sqlite\_%' ESCAPE '\')`
 	sqliteColumns = `SELECT t.name, t.type, iif(c.cid = 0, upper(s.sql), ''), c.name, upper(c.type), c."notnull", c.hidden IN (2, 3), c.pk`
-	sqliteIndexes = `SELECT 'main', t.name, i.name, part.name, i."unique" AND NOT i.partial, i.origin = 'pk'`
+	sqliteIndexes = `SELECT 'main', t.name, i.name, part.name, i."unique" AND NOT i.partial, i.origin = 'pk', i.partial`
 )
 
 func querySQLiteTables(ctx context.Context, l *link, selection, more, order, name string) ([][]string, error) {
@@ -77,7 +77,7 @@ func readSQLiteCatalog(ctx context.Context, l *link, _, name string) (*catalog, 
 	found.addIndexes(rows)
 	for t, key := range keys {
 		if !slices.ContainsFunc(t.indexes, func(i index) bool { return i.primary }) { // an INTEGER PRIMARY KEY is the table's own order
-			t.indexes = append(t.indexes, index{"rowid", key, true, true})
+			t.indexes = append(t.indexes, index{"rowid", key, true, true, false})
 		}
 	}
 	return found, err

@@ -138,7 +138,8 @@ func commandTable() []command {
 			[]flag{jsonFlag}, runConfigSchema},
 
 		{"mcp serve", "", "Serve the reviewed tools to an MCP client on stdio", "mcp serve --config synapsor.runner.json", writesLocally,
-			[]flag{{"read-only", "", "hide the proposal tools"}, namesFlag, {"env-file", "FILE", "take the read URL, the trusted values and a shared ledger's URL, and nothing else, from this file"}, configFlag, storeFlag}, runServe},
+			[]flag{{"read-only", "", "hide the proposal tools"}, namesFlag, {"ticket", "FILE", "within a task's turn: relay to the server that its scheduler starts"},
+				{"task", "ID", "set by a scheduler: the task that proposals belong to"}, {"env-file", "FILE", "take the read URL, the trusted values and a shared ledger's URL, and nothing else, from this file"}, configFlag, storeFlag}, runServe},
 		{"mcp config", "[CLIENT]", "Print or install the entry for an MCP client", "mcp config cursor --write --destination .cursor/mcp.json", writesLocally, clientFlags, runClientConfig},
 		{"mcp configure", "", "The same, with --client", "mcp configure --client vscode", writesLocally, clientFlags, runClientConfig},
 		{"mcp audit", "[TARGET]", "The same as audit", "mcp audit tools.json", readsOnly, auditFlags, runAudit},
@@ -196,6 +197,17 @@ func commandTable() []command {
 		{"replay show", "ID", "Show a proposal's timeline, from evidence to receipt", "replay show latest", readsOnly, ledgerFlags(), runReplayShow},
 		{"replay export", "ID", "Save a proposal's timeline as JSON", "replay export latest --output replay.json", writesLocally,
 			ledgerFlags(outputFlag), runReplayExport},
+
+		{"tasks run", "", "Have agents work through the task queue", "tasks run --concurrency 4", writesLocally, taskFlags(schedulerFlags...), runTasks},
+		{"tasks mcp", "", "Serve the task queue to an MCP client, and run it meanwhile", "tasks mcp --workspace .", writesLocally, taskFlags(append(slices.Clip(schedulerFlags), namesFlag)...), runTasksMCP},
+		{"tasks add", "[TITLE]", "Add a task, or a file of them", `tasks add "Review the late fee on INV-3001" --tenant acme`, writesLocally,
+			taskFlags(flag{"title", "TEXT", "the same as giving the TITLE"}, flag{"description", "TEXT", "what to do"}, flag{"id", "ID", "default LOCAL-n"}, flag{"priority", "N", "lower runs first (default 1)"},
+				flag{"label", "LABEL...", "a label"}, flag{"path", "PATH...", "a file that it is about"}, flag{"blocked-by", "ID...", "a task that must be done first"}, flag{"max-attempts", "N", "default: the scheduler's"},
+				flag{"tenant", "ID", "whose rows its agents get (default: this shell's)"}, flag{"principal", "NAME", "who they propose as (default: this shell's)"}, flag{"file", "FILE", "a JSON list of tasks"}), runTasksAdd},
+		{"tasks list", "", "List tasks, oldest first", "tasks list --state blocked", readsOnly, taskFlags(flag{"state", "STATE", "only this state"}, flag{"category", "NAME", "only this category"}), runTasksList},
+		{"tasks show", "ID", "Show a task, with its proposals and history", "tasks show LOCAL-1", readsOnly, taskFlags(), runTasksShow},
+		{"tasks cancel", "ID", "Stop a task for good", "tasks cancel LOCAL-1", writesLocally, taskFlags(flag{"reason", "TEXT", "why"}), runTasksMove},
+		{"tasks retry", "ID", "Run a task again", "tasks retry LOCAL-1", writesLocally, taskFlags(), runTasksMove},
 
 		{"shadow list", "", "List shadow proposals, newest first", "shadow list", readsOnly, listFlags, runShadowList},
 		{"shadow record-human-action", "ID", "Record what a person really did", "shadow record-human-action latest --patch done.json", writesLocally,

@@ -19,7 +19,7 @@ func (inv *invocation) diagnose() (d *diagnosis, err error) {
 	if d.cfg, d.configErr = loadConfig(inv.configPath()); d.configErr != nil {
 		d.cfg = &config{dir: filepath.Dir(inv.configPath())}
 		return d, nil
-	} else if inv.command.name == "queries list" {
+	} else if inv.command.name == "queries list" || strings.HasPrefix(inv.command.name, "blacklist") {
 		return d, nil
 	}
 	d.storePath = inv.storePath(d.cfg)
@@ -68,7 +68,7 @@ func runSnapshot(inv *invocation) error {
 	}
 	s := d.snapshot(probe, inv.isBrief())
 	if inv.has("require-schema-cache") && !s.hasUsableCache() {
-		return cmp.Or(d.configErr, error(errNoSchemaCache))
+		return cmp.Or(d.configErr, map[bool]error{true: s.probeErr}[probe > 0], error(errNoSchemaCache))
 	}
 	inv.keepWorkspaces(s.Suggested)
 	return inv.printDocument(s, formatJSON)
@@ -207,6 +207,9 @@ func runSaved(inv *invocation, d *diagnosis) error {
 		return err
 	} else if inv.has("dry-run") {
 		tokens, bound, err := s.prepare(d.dialect(), given)
+		if err == nil && s.layer != snippetLayers[0] {
+			err = d.cfg.Blacklist.checkNames(tokens)
+		}
 		if sql := d.dialect().bindSaved(tokens, bound); err == nil && format == formatJSON {
 			inv.printJSON(jsonRecord(textMember("snippet", s.key), textMember("statement", sql.text), member("values", append([]driver.Value{}, sql.args...))))
 		} else if err == nil {
@@ -214,7 +217,7 @@ func runSaved(inv *invocation, d *diagnosis) error {
 		}
 		return err
 	}
-	result, err := d.run(s, given, 0, map[bool]int{true: math.MaxInt, false: 1000}[inv.has("no-limit")], false)
+	result, err := d.run(s, given, 0, map[bool]int{true: math.MaxInt, false: 1000}[inv.has("no-limit")])
 	if err != nil {
 		about := asFault(err).about
 		about.Snippet, about.repeatable = s.key, len(given) == 0 && !isAny(err, errSnippetParam)
@@ -244,7 +247,14 @@ func runQueriesShow(inv *invocation, d *diagnosis) error {
 func runQueries(inv *invocation) error {
 	format, badFormat := inv.format(formatTable, formatJSON, formatCSV)
 	d, err := inv.diagnose()
-	if err = cmp.Or(badFormat, err); err != nil {
+	if inv.value("engine") == "postgresql" {
+		inv.values["engine"][0] = enginePostgres
+	}
+	_, badEngine := inv.choice("engine", snippetEngines...)
+	if inv.command.name == "queries list" && err == nil {
+		_, err = inv.choice("source", append(slices.Clone(snippetLayers), sortedKeys(d.cfg.Sources)...)...)
+	}
+	if err = cmp.Or(badFormat, badEngine, err); err != nil {
 		return err
 	}
 	all, text := d.snippets(), cmp.Or(inv.operands...)
@@ -290,6 +300,9 @@ func runBlacklistChange(inv *invocation) error {
 	words := strings.Fields(inv.command.name)
 	if err := changeBlacklist(inv.configPath(), words[1] == "column", words[2] == "add", inv.operands[0]); err != nil {
 		return err
+	}
+	if d, _ := inv.diagnose(); d.configErr == nil {
+		d.hideInCaches()
 	}
 	inv.printWritten(inv.configPath())
 	return nil

@@ -64,7 +64,7 @@ func (c *console) printProposal(cfg *config, p *proposal) {
 		}
 	}
 	for _, row := range [][]string{
-		{"", "Reverts", change.Evidence.Reverts}, {"", "Executor", strings.TrimPrefix(change.Writeback.Executor, executorSQL)},
+		{"", "Task", change.Evidence.Task}, {"", "Reverts", change.Evidence.Reverts}, {"", "Executor", strings.TrimPrefix(change.Writeback.Executor, executorSQL)},
 		{"", "Role", change.Approval.RequiredRole}, {"", "Approvals", describeTally(cfg, p)}, {"", "Expires", shortTime(change.Approval.ExpiresAt)},
 	} {
 		if row[2] != "" {

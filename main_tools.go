@@ -66,6 +66,9 @@ func (inv *invocation) underscores() (bool, error) {
 }
 
 func runServe(inv *invocation) error {
+	if inv.has("ticket") {
+		return relayMCP(inv.ctx, inv.value("ticket"), os.Stdin, os.Stdout)
+	}
 	underscores, err := inv.underscores()
 	if err != nil {
 		return err
@@ -80,11 +83,14 @@ func runServe(inv *invocation) error {
 			return err
 		}
 	}
+	if inv.has("task") {
+		cfg.actForTask()
+	}
 	if inv.has("read-only") {
 		cfg.Mode = modeReadOnly
 	}
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // if the client goes away, the ledger is still closed properly
-	return serveMCP(inv.ctx, cfg, serveOptions{inv.storePath(cfg), underscores}, os.Stdin, os.Stdout)
+	return serveMCP(inv.ctx, cfg, serveOptions{inv.storePath(cfg), inv.value("task"), underscores}, os.Stdin, os.Stdout)
 }
 
 func runToolsPreview(inv *invocation) error {
@@ -199,7 +205,7 @@ func runPropose(inv *invocation) error {
 	if box.store, err = createLedger(inv.storePath(cfg)); err != nil {
 		return err
 	}
-	payload, err := box.call(inv.ctx, name, arguments, false)
+	payload, err := box.Call(inv.ctx, name, arguments, false)
 	if from == "sample" && errors.Is(err, errRowNotFound) {
 		err = errRowNotFound.advising("Put a real key into those arguments, and pass them with --json.")
 	}

@@ -14,7 +14,17 @@ func runUI(inv *invocation) error {
 	} else if !isLocalHost(host) && !inv.has("allow-remote-bind") {
 		return errUsage.saying("other machines could reach that address, and the token would travel in the clear").advising("Use an SSH tunnel to loopback, or add --allow-remote-bind.")
 	}
-	options := uiOptions{configPath: inv.configPath(), storeFor: inv.storePath, host: host, actor: inv.actor(),
+	server, listener, err := inv.openUI(host, port)
+	if err != nil {
+		return err
+	}
+	inv.say("http://%s/?token=%s", listener.Addr(), server.token)
+	inv.note("Whoever has that URL can approve. Press Ctrl-C to stop.")
+	return server.serve(inv.ctx, listener)
+}
+
+func (inv *invocation) openUI(host string, port int) (*uiServer, net.Listener, error) {
+	options := uiOptions{taskSettings: inv.taskSettings, configPath: inv.configPath(), storeFor: inv.storePath, host: host, actor: inv.actor(),
 		tour: inv.has("tour"), appliedElsewhere: inv.has("applied-elsewhere"), allowWrite: inv.has("allow-write-credential")}
 	// With no config yet, the wizard makes one. With no key, the page can still show and reject.
 	if cfg, err := loadConfig(options.configPath); err == nil {
@@ -22,15 +32,9 @@ func runUI(inv *invocation) error {
 		if options.key = signer.key; errors.Is(err, errNeedsSignature) && !inv.has("key") {
 			inv.note("Approval is off, since %s.", asFault(err).detail)
 		} else if err != nil {
-			return err
+			return nil, nil, err
 		}
 	}
 	listener, err := listen(net.JoinHostPort(host, strconv.Itoa(port)))
-	if err != nil {
-		return err
-	}
-	server := newUIServer(options)
-	inv.say("http://%s/?token=%s", listener.Addr(), server.token)
-	inv.note("Whoever has that URL can approve. Press Ctrl-C to stop.")
-	return server.serve(inv.ctx, listener)
+	return newUIServer(options), listener, err
 }

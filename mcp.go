@@ -38,9 +38,23 @@ type rpcError struct {
 
 // mcpServer answers messages. It is built from plain data, with no callback from outside.
 type mcpServer struct {
-	*toolbox
-	toolList []byte
-	batching atomic.Bool
+	service                              mcpService
+	tools, resources, templates, prompts []byte // the lists; with no prompts, they are not offered
+	batching                             atomic.Bool
+}
+
+// mcpService is the database's tools, or the task queue's.
+type mcpService interface {
+	Call(ctx context.Context, tool string, arguments jsonValue, crowded bool) ([]byte, error)
+	Read(uri string) (payload []byte, mimeType string, err error)
+}
+
+type promptService interface {
+	Prompt(name string, arguments jsonValue) (string, error)
+}
+
+func (s *mcpServer) capabilities() string {
+	return `"capabilities":{"tools":{},"resources":{}` + map[bool]string{true: `,"prompts":{}`}[s.prompts != nil] + `}`
 }
 
 // rpcRequest is a request, or a notification when its id is null.
@@ -52,8 +66,7 @@ type rpcRequest struct {
 }
 
 const (
-	serverInfo         = `{"name":"` + productName + `","version":"` + productVersion + `"}`
-	serverCapabilities = `"capabilities":{"tools":{},"resources":{}}`
+	serverInfo = `{"name":"` + productName + `","version":"` + productVersion + `"}`
 	// Replies belong to one tenant, and a proposal's state changes.
 	notCacheable = `"ttlMs":0,"cacheScope":"private",`
 )
@@ -89,7 +102,7 @@ func (s *mcpServer) answer(ctx context.Context, request *rpcRequest) []byte {
 	out = append(out, `,"result":{`...)
 	if stateless {
 		out = append(out, `"resultType":"complete","_meta":{"`+metaPrefix+`serverInfo":`+serverInfo+`},`...)
-		if request.method != "tools/call" && request.method != "ping" {
+		if request.method != "tools/call" && request.method != "ping" && request.method != "prompts/get" {
 			out = append(out, notCacheable...)
 		}
 	}
@@ -100,23 +113,23 @@ func (s *mcpServer) answer(ctx context.Context, request *rpcRequest) []byte {
 			version = latestHandshake
 		}
 		s.batching.Store(version == batchingEra)
-		out = append(out, `"protocolVersion":"`+version+`",`+serverCapabilities+`,"serverInfo":`+serverInfo...)
+		out = append(out, `"protocolVersion":"`+version+`",`+s.capabilities()+`,"serverInfo":`+serverInfo...)
 	case "server/discover":
-		out = append(out, `"supportedVersions":`+string(marshal(protocolRevisions))+`,`+serverCapabilities...)
+		out = append(out, `"supportedVersions":`+string(marshal(protocolRevisions))+`,`+s.capabilities()...)
 	case "ping":
 		out = []byte(strings.TrimSuffix(string(out), ","))
 	case "tools/list":
-		out = append(append(out, `"tools":`...), s.toolList...)
+		out = append(append(out, `"tools":`...), s.tools...)
 	case "tools/call":
 		out, refusal = s.appendToolResult(ctx, out, request)
-	case "resources/list": // a record is reached through the link in a tool's result
-		out = append(out, `"resources":[]`...)
+	case "resources/list":
+		out = append(append(out, `"resources":`...), s.resources...)
 	case "resources/templates/list":
-		out = append(append(out, `"resourceTemplates":`...), marshal(resourceTemplates)...)
+		out = append(append(out, `"resourceTemplates":`...), s.templates...)
 	case "resources/read":
 		out, refusal = s.appendResource(out, request.params.get("uri").text, stateless)
 	default:
-		refusal = &rpcError{Code: rpcMethodNotFound, Message: "there is no method " + quoteName(request.method)}
+		out, refusal = s.appendPrompts(out, request)
 	}
 	if refusal != nil {
 		return errorResponse(request.id, refusal)
@@ -162,7 +175,7 @@ type toolRefusal struct {
 
 func (s *mcpServer) appendToolResult(ctx context.Context, out []byte, request *rpcRequest) ([]byte, *rpcError) {
 	name := request.params.get("name").text
-	payload, err := s.call(ctx, name, request.params.get("arguments"), request.crowded)
+	payload, err := s.service.Call(ctx, name, request.params.get("arguments"), request.crowded)
 	if err != nil {
 		refused := asFault(err)
 		if refused.Is(errToolNotFound) {
@@ -178,7 +191,7 @@ func (s *mcpServer) appendToolResult(ctx context.Context, out []byte, request *r
 }
 
 func (s *mcpServer) appendResource(out []byte, uri string, stateless bool) ([]byte, *rpcError) {
-	payload, err := s.resource(uri)
+	payload, mimeType, err := s.service.Read(uri)
 	switch missing := isAny(err, errRecordNotFound, errProposalNotFound); {
 	case missing && stateless:
 		return nil, &rpcError{Code: rpcInvalidParams, Message: "Resource not found"}
@@ -189,5 +202,19 @@ func (s *mcpServer) appendResource(out []byte, uri string, stateless bool) ([]by
 		return nil, &rpcError{Code: rpcInternalError, Message: asFault(err).message}
 	}
 	out = appendJSONString(append(out, `"contents":[{"uri":`...), uri)
-	return append(appendJSONString(append(out, `,"mimeType":"application/json","text":`...), payload), "}]"...), nil
+	return append(appendJSONString(append(out, `,"mimeType":"`+mimeType+`","text":`...), payload), "}]"...), nil
+}
+
+func (s *mcpServer) appendPrompts(out []byte, request *rpcRequest) ([]byte, *rpcError) {
+	switch prompts, offered := s.service.(promptService); {
+	case offered && request.method == "prompts/list":
+		return append(append(out, `"prompts":`...), s.prompts...), nil
+	case offered && request.method == "prompts/get":
+		text, err := prompts.Prompt(request.params.get("name").text, request.params.get("arguments"))
+		if err != nil {
+			return nil, &rpcError{Code: rpcInvalidParams, Message: asFault(err).message}
+		}
+		return append(appendJSONString(append(out, `"messages":[{"role":"user","content":{"type":"text","text":`...), text), "}}]"...), nil
+	}
+	return nil, &rpcError{Code: rpcMethodNotFound, Message: "there is no method " + quoteName(request.method)}
 }

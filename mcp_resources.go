@@ -55,6 +55,11 @@ type eventView struct {
 	CreatedAt string `json:"created_at"`
 }
 
+func (b *toolbox) Read(uri string) ([]byte, string, error) {
+	payload, err := b.resource(uri)
+	return payload, "application/json", err
+}
+
 // resource gives the same error for another tenant's record as for one that does not exist.
 func (b *toolbox) resource(uri string) ([]byte, error) {
 	if id, ok := strings.CutPrefix(uri, evidenceURI); ok {

@@ -44,19 +44,28 @@ type mcpSession struct {
 }
 
 type serveOptions struct {
-	storePath   string
-	underscores bool
+	storePath, task string
+	underscores     bool
 }
 
-// serveMCP answers until the input ends or ctx does, and then finishes what it owes.
+// serveMCP serves a config's tools. It lists no resource: a record is reached through the link in a tool's result.
 func serveMCP(ctx context.Context, cfg *config, options serveOptions, in io.Reader, out io.Writer) error {
 	store, err := createLedger(options.storePath)
 	if err != nil {
 		return err
 	}
 	box := newToolbox(cfg, store)
+	box.task = options.task
+	server := &mcpServer{service: box, tools: marshal(cfg.toolDefinitions(options.underscores)), resources: []byte("[]"), templates: marshal(resourceTemplates)}
+	err = server.serve(ctx, in, out)
+	box.close()
+	return errors.Join(err, store.close())
+}
+
+// serve answers until the input ends or ctx does, and then finishes what it owes.
+func (server *mcpServer) serve(ctx context.Context, in io.Reader, out io.Writer) error {
 	s := &mcpSession{
-		mcpServer: &mcpServer{toolbox: box, toolList: marshal(cfg.toolDefinitions(options.underscores))},
+		mcpServer: server,
 		in:        bufio.NewReaderSize(in, 64<<10), out: out,
 		slots: make(chan struct{}, maxInFlight), idleWorker: make(chan startedCall), pending: map[scalar]context.CancelFunc{},
 	}
@@ -70,11 +79,10 @@ func serveMCP(ctx context.Context, cfg *config, options serveOptions, in io.Read
 		s.slots <- struct{}{}
 	}
 	close(s.idleWorker)
-	box.close()
 	if err := context.Cause(ctx); errors.Is(err, errFile) {
-		return errors.Join(err, store.close())
+		return err
 	}
-	return store.close()
+	return nil
 }
 
 func (s *mcpSession) readMessages() {

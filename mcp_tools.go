@@ -11,10 +11,11 @@ import (
 type toolbox struct {
 	*workbench
 	pools map[string]*readPool
+	task  string // the one that its proposals belong to, if any
 }
 
 func newToolbox(cfg *config, store *ledger) *toolbox {
-	box := &toolbox{&workbench{cfg: cfg, store: store, tools: map[string]*tool{}}, map[string]*readPool{}}
+	box := &toolbox{workbench: &workbench{cfg: cfg, store: store, tools: map[string]*tool{}}, pools: map[string]*readPool{}}
 	for name, source := range cfg.Sources {
 		box.pools[name] = newReadPool(source, cfg.dir)
 	}
@@ -42,8 +43,8 @@ func (b *toolbox) close() {
 	}
 }
 
-// call returns a tool's result as JSON.
-func (b *toolbox) call(ctx context.Context, name string, given jsonValue, crowded bool) ([]byte, error) {
+// Call returns a tool's result as JSON.
+func (b *toolbox) Call(ctx context.Context, name string, given jsonValue, crowded bool) ([]byte, error) {
 	t := b.tools[name]
 	switch {
 	case t == nil:
@@ -213,6 +214,9 @@ func (b *toolbox) changeFor(ctx context.Context, t *tool, lookup *rowLookup, d d
 	maps.DeleteFunc(change.Evidence.Requested, func(column string, value scalar) bool { return patch[column] == value })
 	if d.undoes != nil {
 		change.Evidence.Reverts = d.undoes.ProposalID
+	}
+	if change.Evidence.Task = b.task; b.task != "" {
+		return change, b.store.checkFirstInTask(change)
 	}
 	return change, nil
 }

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
+	"os"
 	"os/exec"
 	"sync/atomic"
 	"time"
@@ -52,6 +53,7 @@ type child struct {
 	stdin          io.Reader
 	stdout, stderr io.Writer
 	timeout        time.Duration
+	files          []*os.File // from descriptor 3 on
 }
 
 // run ends the whole group if the program runs too long, or ctx ends.
@@ -60,7 +62,7 @@ func (c child) run(ctx context.Context) exchange {
 	defer cancel()
 	process := exec.CommandContext(ctx, c.argv[0], c.argv[1:]...)
 	process.Env, process.Dir, process.Stdin, process.Stdout, process.Stderr = c.env, c.dir, c.stdin, c.stdout, c.stderr
-	process.SysProcAttr, process.WaitDelay = ownProcessGroup(), stopGrace
+	process.SysProcAttr, process.WaitDelay, process.ExtraFiles = ownProcessGroup(), stopGrace, c.files
 	process.Cancel = func() error { return endProcessGroup(process.Process, false) }
 	if err := process.Start(); err != nil {
 		for errors.Unwrap(err) != nil { // the outer errors quote the command

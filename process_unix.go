@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"os"
 	"syscall"
 )
@@ -27,4 +28,17 @@ func lockFolder(path string) (folder *os.File, err error) {
 		err = syscall.Flock(int(folder.Fd()), syscall.LOCK_EX)
 	}
 	return folder, err
+}
+
+// runShell runs an operator's script. Beside it waits a watchman on a pipe of ours, who kills the whole
+// group once that closes: when the script has ended, or when this process has, even by SIGKILL.
+func (c child) runShell(ctx context.Context, script string) exchange {
+	lifeline, held, err := os.Pipe()
+	if err != nil {
+		return exchange{status: -1, err: err}
+	}
+	defer held.Close()
+	defer lifeline.Close()
+	c.argv, c.files = []string{"/bin/sh", "-c", `( { read -r _ <&3; kill -s KILL 0; } >/dev/null 2>&1 & ); exec /bin/sh -c "$1" 3<&-`, "sh", script}, []*os.File{lifeline}
+	return c.run(ctx)
 }

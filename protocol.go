@@ -147,6 +147,7 @@ type changeEvidence struct {
 	// Requested holds a patch value as the tool gave it, where the column's type spells it otherwise.
 	Requested cells  `json:"requested,omitempty"`
 	Bindings  cells  `json:"bindings,omitempty"` // the trusted values that the capability used
+	Task      string `json:"task,omitempty"`     // of the queue, if one made it
 	Reverts   string `json:"reverts,omitempty"`  // the applied proposal that this one undoes
 }
 

@@ -98,6 +98,14 @@ var (
 	errNoPlan           = define("RECOVERY_PLAN_UNUSABLE", exitUsage, final, "the recovery plan cannot be read", "Run the command that failed again, with --recovery.")
 	errAllSkipped       = define("RECOVERY_SKIPPED", exitConflict, final, "every step was skipped", "See each step's reason. Fill in its placeholders and run it yourself, or add --allow-write.")
 
+	errNoTask       = define("TASK_NOT_FOUND", exitFailed, final, "there is no such task", "List them with `countersign tasks list`.")
+	errTaskExists   = define("TASK_EXISTS", exitFailed, final, "a task has that id already", "Choose another id, or leave it out.")
+	errTaskInvalid  = define("TASK_INVALID", exitFailed, final, "the task is not valid", "docs/tasks.md lists its fields.")
+	errTaskState    = define("TASK_STATE_INVALID", exitFailed, final, "the task's state does not allow that", "Wait for its turn to end, or add a new task.")
+	errTaskRepeat   = define("TASK_ALREADY_PROPOSED", exitFailed, final, "this task has already made that change", "Add a new task to change the row again.")
+	errTaskWorkflow = define("TASK_WORKFLOW_INVALID", exitFailed, final, "the workflow cannot be used", "Correct it; docs/tasks.md lists its keys.")
+	errTurnOver     = define("TURN_OVER", exitFailed, final, "that ticket is not one of a turn that is running", "Use the MCP config in $SYMPHIFO_MCP_CONFIG, during its turn.")
+
 	errNoRollback      = define("TABLE_CANNOT_ROLL_BACK", exitFailed, final, "the table cannot roll back, so no guarded write is possible", "Target a base table with a transactional engine, such as InnoDB.")
 	errNoReceipts      = define("RECEIPTS_TABLE_UNUSABLE", exitFailed, final, "the receipts table is missing or unfit", "Have an administrator create it as docs/databases.md shows, then apply again.")
 	errVersionConflict = define("VERSION_CONFLICT", exitConflict, final, "the row has changed since the proposal was made", proposeAgain)

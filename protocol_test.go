@@ -57,7 +57,7 @@ func TestProtocolFixturesAndManifest(t *testing.T) {
 
 	schemas, _ := filepath.Glob("schemas/*.json")
 	fixtures, _ := filepath.Glob("fixtures/protocol/[a-z]*.json")
-	manifest, covered := map[string]string{}, map[string]bool{"config.v1": true, "handler-reply.v1": true, "onboarding-spec.v1": true, "recipe.v1": true, "saved-query.v1": true, "recovery.v1": true}
+	manifest, covered := map[string]string{}, map[string]bool{"config.v1": true, "handler-reply.v1": true, "onboarding-spec.v1": true, "recipe.v1": true, "saved-query.v1": true, "recovery.v1": true, "task.v1": true, "workflow.v1": true}
 	for _, path := range slices.Concat(schemas, fixtures) {
 		data, _ := os.ReadFile(path)
 		manifest[path] = hashBytes(data)

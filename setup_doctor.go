@@ -279,7 +279,7 @@ func (d *doctor) mapping(reader *link, c *capability) error {
 	if d.failures > mark && slices.ContainsFunc(names, func(name string) bool { return t.column(name) == nil }) {
 		return nil
 	}
-	plan, err := reader.planRow(d.ctx, c.Target.Schema, c.Target.Table, slices.Concat(c.Target.PrimaryKey, scope), c.columnsRead())
+	plan, err := reader.planFor(d.ctx, c, scope)
 	if err == nil {
 		err = reader.tryRead(d.ctx, plan)
 	}

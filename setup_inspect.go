@@ -44,10 +44,10 @@ type inspectedIndex struct {
 	Unique  bool     `json:"unique"`
 }
 
-// mentions reports whether the index is on one of the columns, or is named after one.
+// mentions reports whether the index is, or through an expression may be, on one of the columns, or is named after one.
 func (i inspectedIndex) mentions(columns []string) bool {
 	return slices.ContainsFunc(columns, func(name string) bool {
-		return containsFold(i.Columns, name) || strings.Contains("_"+plainName(i.Name)+"_", "_"+plainName(name)+"_")
+		return containsFold(i.Columns, name) || slices.Contains(i.Columns, "") || strings.Contains(strings.ToLower(i.Name), strings.ToLower(name))
 	})
 }
 

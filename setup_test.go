@@ -148,7 +148,7 @@ func TestInitNeverLoosensSilently(t *testing.T) {
 		for flags, want := range map[string]string{
 			"--force --mode review" + patch: "drop its target.scope.memo", "--force" + patch + scope: "is in review mode",
 			"--force --mode review --patch-fixed fee=0" + scope: "drop its numeric_bounds.fee", "--force --mode read_only" + scope: "would stay as it is",
-			"--namespace b --tenant-env postgres://a:Sup3r@x/y": "not its value", "--namespace b --tenant-env READ_URL": "database credential",
+			"--namespace b --tenant-env postgres://a:Sup3r@x/y": "not its value", "--namespace b --tenant-env READ_URL": "names a credential",
 			"--namespace b --mode review --patch-from-arg fee=invoice_id": "the row's key already",
 		} {
 			refusal := w.fails(errSetup, run(flags)...).err

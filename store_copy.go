@@ -19,6 +19,11 @@ var copiedTables = []struct {
 	{"events", "id, proposal, kind, actor, payload, created_at, hash, usage_key", int64(math.MinInt64), []string{"id", "proposal"}},
 	{"checkpoints", "key, " + checkpointColumns, "", []string{"depth", "credit"}},
 	{"pins", "key, target", "", nil},
+	{"tasks", "seq, blockers, " + taskColumns, int64(0), []string{"seq", "blockers"}},
+	{"task_blockers", "seq, task, blocker", int64(0), []string{"seq"}},
+	{"task_proposals", "seq, task, proposal", int64(0), []string{"seq"}},
+	{"task_turns", "seq, task, session, document", int64(0), []string{"seq"}},
+	{"task_events", "seq, task, kind, message, created_at", int64(0), []string{"seq"}},
 }
 
 // copyTo copies one snapshot into an empty ledger, in one transaction, and then verifies the copy.
@@ -31,23 +36,21 @@ func (l *ledger) copyTo(ctx context.Context, path string) (report ledgerReport, 
 	var hashes []string
 	err = l.read(func(from querier) error {
 		return to.write(true, func(into querier) (err error) {
-			if to.shared() {
-				err = execute(into, "LOCK evidence, proposals, events, checkpoints IN EXCLUSIVE MODE")
-			}
-			var evidence, events int
-			if err == nil {
-				err = selectInto(into, sqlCountRecords, &evidence, new(string), &events)
+			for _, table := range copiedTables {
+				if to.shared() && err == nil {
+					err = execute(into, "LOCK "+table.name+" IN EXCLUSIVE MODE")
+				}
+				if err == nil && len(must(selectValues[int](into, "SELECT 1 FROM "+table.name+" LIMIT 1"))) > 0 {
+					return errFile.saying("%s is not empty, so nothing was copied", path).advising("Name a new file, or a new database.")
+				}
 			}
 			if err != nil {
 				return err
-			} else if evidence+events > 0 {
-				return errFile.saying("%s is not empty, so nothing was copied", path).advising("Name a new file, or a new database.")
 			} else if err := to.copyRows(ctx, from, into); err != nil {
 				return err
-			} else if hashes, err = selectValues[string](from, sqlSelectAllHashes, int64(math.MaxInt64)); err != nil || !to.shared() {
-				return err
 			}
-			return execute(into, sqlRestartSerials)
+			hashes, err = selectValues[string](from, sqlSelectAllHashes, int64(math.MaxInt64))
+			return err
 		})
 	})
 	if err == nil {
@@ -84,6 +87,9 @@ func (l *ledger) copyRows(ctx context.Context, from, into querier) error {
 			} else if err := execute(into, insert, jsonRows(rows)); err != nil {
 				return err
 			}
+		}
+		if err == nil && l.shared() && slices.Contains(table.numbers, columns[0]) {
+			err = execute(into, fmt.Sprintf("SELECT setval(pg_get_serial_sequence('%s', '%s'), (SELECT max(%[2]s) FROM %[1]s))", table.name, columns[0]))
 		}
 		if err != nil {
 			return err

@@ -4,7 +4,7 @@ import (
 	"time"
 )
 
-// A queue is the proposals in certain states. A lease keeps others off one of them until it
+// A queue is the proposals in certain states, or the tasks. A lease keeps others off one of them until it
 // is due, by the ledger's clock. Its number grows with each claim, which fences off an earlier holder.
 
 const applyQueueName = "apply"
@@ -27,10 +27,14 @@ func (l *ledger) unclaimed(q string, state proposalState, capabilities []string,
 // claim leases those of the proposals that nobody has leased meanwhile.
 func (l *ledger) claim(q string, seqs []int64, term time.Duration) (leases []lease, err error) {
 	err = l.writeStatement(false, func(tx querier) error {
-		leases, err = selectRows(tx, func(l *lease) []any { return []any{&l.seq, &l.number} }, l.sql(sqlClaim), q, term.Milliseconds(), jsonColumn(seqs))
+		leases, err = l.claimIn(tx, q, seqs, term)
 		return err
 	})
 	return leases, err
+}
+
+func (l *ledger) claimIn(tx querier, q string, seqs []int64, term time.Duration) ([]lease, error) {
+	return selectRows(tx, func(l *lease) []any { return []any{&l.seq, &l.number} }, l.sql(sqlClaim), q, term.Milliseconds(), jsonColumn(seqs))
 }
 
 // reschedule makes leases due after a term: a heartbeat, a backoff or, with none, a release.

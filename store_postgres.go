@@ -30,8 +30,6 @@ const (
 	sqlLockName     = `SELECT 1 FROM pg_advisory_xact_lock(hashtextextended(?, 0))`
 	sqlEventWriters = `SELECT virtualtransaction FROM pg_locks WHERE relation = 'events'::regclass AND mode = 'RowExclusiveLock'
 		AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`
-	sqlRestartSerials = `SELECT setval(pg_get_serial_sequence('proposals', 'seq'), (SELECT max(seq) FROM proposals)),
-		setval(pg_get_serial_sequence('events', 'id'), (SELECT max(id) FROM events))`
 )
 
 func sharedVariable(path string) string {

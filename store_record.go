@@ -101,6 +101,9 @@ func (l *ledger) commitRecords(records []*callRecord) {
 			if err == nil && record.proposal != nil {
 				err = record.proposal.insert(tx)
 			}
+			if p := record.proposal; err == nil && p != nil && p.change.Evidence.Task != "" {
+				err = execute(tx, sqlLinkProposal, p.change.Evidence.Task, p.id)
+			}
 			if err != nil {
 				return err
 			}
@@ -138,6 +141,16 @@ func (p *newProposal) insert(tx querier) error {
 	repeats, err := selectRows(tx, func(*struct{}) []any { return []any{&p.id, &p.evidenceID} }, sqlSelectRepeat, p.repeatKey)
 	if len(repeats) == 0 && err == nil { // it has just been decided
 		return p.insert(tx)
+	}
+	return err
+}
+
+// checkFirstInTask keeps a turn that is run again from making its change a second time. It must follow the read of the
+// row: a rival that is still pending after that guards the same version, so only one of the two can be applied.
+func (l *ledger) checkFirstInTask(change *changeSet) error {
+	earlier, err := selectRows(l.db, func(p *proposal) []any { return []any{&p.ID, &p.State} }, sqlTaskChanged, change.Evidence.Task, change.Action, change.Scope.ObjectID, nowInstant())
+	if len(earlier) > 0 {
+		return errTaskRepeat.saying("this task has already changed that row with this tool: %s is %s", earlier[0].ID, earlier[0].State)
 	}
 	return err
 }

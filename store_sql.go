@@ -74,6 +74,30 @@ CREATE TABLE checkpoints (
 );
 CREATE TABLE pins (key TEXT PRIMARY KEY, target TEXT NOT NULL);
 CREATE TABLE secrets (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE tasks (
+	seq        {serial},
+	id         TEXT NOT NULL UNIQUE,
+	identifier TEXT NOT NULL,
+	state      TEXT NOT NULL,
+	tenant_id  TEXT NOT NULL,
+	category   TEXT NOT NULL,
+	place      TEXT NOT NULL,
+	due        TEXT NOT NULL,
+	awaits     TEXT NOT NULL,
+	blockers   BIGINT NOT NULL,
+	document   TEXT NOT NULL
+);
+CREATE INDEX tasks_by_identifier ON tasks (identifier, seq);
+CREATE INDEX tasks_by_state ON tasks (state, seq);
+CREATE INDEX tasks_in_line ON tasks (place, seq) WHERE place <> '' AND blockers = 0;
+CREATE INDEX tasks_awaiting ON tasks (awaits) WHERE awaits <> '';
+CREATE TABLE task_blockers (seq {serial}, task TEXT NOT NULL, blocker TEXT NOT NULL, UNIQUE (task, blocker));
+CREATE INDEX task_blockers_by_blocker ON task_blockers (blocker);
+CREATE TABLE task_proposals (seq {serial}, task TEXT NOT NULL, proposal TEXT NOT NULL, UNIQUE (task, proposal));
+CREATE TABLE task_turns (seq {serial}, task TEXT NOT NULL, session TEXT NOT NULL, document TEXT NOT NULL);
+CREATE INDEX task_turns_by_task ON task_turns (task, session);
+CREATE TABLE task_events (seq {serial}, task TEXT NOT NULL, kind TEXT NOT NULL, message TEXT NOT NULL, created_at TEXT NOT NULL);
+CREATE INDEX task_events_by_task ON task_events (task, seq);
 `}
 
 const (
@@ -84,6 +108,9 @@ const (
 	sqlInsertProposal = `INSERT INTO proposals
 		(id, state, head, mode, tenant_id, action, object_id, evidence_id, repeat_key, expires_at, created_at, updated_at, change_set)
 		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (repeat_key) WHERE repeat_key IS NOT NULL DO NOTHING`
+	sqlLinkProposal = `INSERT INTO task_proposals (task, proposal) VALUES (?, ?) ON CONFLICT DO NOTHING`
+	sqlTaskChanged  = `SELECT p.id, p.state FROM task_proposals link JOIN proposals p ON p.id = link.proposal
+		WHERE link.task = ? AND p.action = ? AND p.object_id = ? AND p.state IN ('approved', 'pending_worker', 'outcome_unknown', 'applied') AND NOT ` + isExpired
 	sqlSelectRepeat  = `SELECT id, evidence_id FROM proposals WHERE repeat_key = ?`
 	sqlForgetExpired = `UPDATE proposals SET repeat_key = NULL WHERE repeat_key = ? AND expires_at <> '' AND expires_at <= ?`
 	sqlInsertEvent   = `INSERT INTO events (proposal, kind, actor, payload, created_at, hash, usage_key)

@@ -33,12 +33,15 @@ type uiOptions struct {
 	actor      string
 	key        *reviewerKey
 
+	taskSettings func(*config) (*taskSettings, error)
+	wake         chan struct{} // the scheduler's, if this process has one
+
 	tour, appliedElsewhere, allowWrite bool
 }
 
 type uiServer struct {
 	uiOptions
-	token, csrf string
+	token, csrf, startedAt string
 
 	mu          sync.Mutex
 	store       *ledger
@@ -49,7 +52,7 @@ type uiServer struct {
 }
 
 func newUIServer(options uiOptions) *uiServer {
-	return &uiServer{uiOptions: options, token: randomHex(24), csrf: randomHex(24), readiness: map[string]readiness{}, inspections: map[string]*inspection{}}
+	return &uiServer{uiOptions: options, startedAt: nowInstant(), token: randomHex(24), csrf: randomHex(24), readiness: map[string]readiness{}, inspections: map[string]*inspection{}}
 }
 
 func (s *uiServer) serve(ctx context.Context, listener net.Listener) error {
@@ -68,7 +71,8 @@ func (s *uiServer) routes() http.Handler {
 	mux := http.NewServeMux()
 	files, _ := fs.Sub(webFiles, "web")
 	mux.Handle("GET /", http.FileServerFS(files))
-	for pattern, answer := range map[string]func(*uiRequest) (any, error){
+	routes := map[string]func(*uiRequest) (any, error){
+		"GET /docs":                        (*uiRequest).openAPI,
 		"GET /api/summary":                 (*uiRequest).summary,
 		"GET /api/revision":                (*uiRequest).revision,
 		"GET /api/proposals":               (*uiRequest).queue,
@@ -86,7 +90,11 @@ func (s *uiServer) routes() http.Handler {
 		"POST /api/sources/import":         (*uiRequest).importTables,
 		"GET /api/workflows":               (*uiRequest).workflows,
 		"POST /api/workflows":              (*uiRequest).saveWorkflow,
-	} {
+	}
+	for _, route := range taskRoutes() {
+		routes[route.pattern] = route.serve
+	}
+	for pattern, answer := range routes {
 		mux.HandleFunc(pattern, func(out http.ResponseWriter, in *http.Request) {
 			request, err := s.newRequest(out, in)
 			var result any
@@ -110,7 +118,7 @@ func (s *uiServer) guard(next http.Handler) http.Handler {
 		}
 		cookie, _ := in.Cookie("synapsor_ui_token")
 		known := same(in.Header.Get("X-Synapsor-Ui-Token"), s.token) || same(in.URL.Query().Get("token"), s.token) || cookie != nil && same(cookie.Value, s.token)
-		isAPI, origin, site := strings.HasPrefix(in.URL.Path, "/api/"), in.Header.Get("Origin"), in.Header.Get("Sec-Fetch-Site")
+		isAPI, origin, site := strings.HasPrefix(in.URL.Path, "/api/") || strings.HasPrefix(in.URL.Path, "/symphifo_") || in.URL.Path == "/docs", in.Header.Get("Origin"), in.Header.Get("Sec-Fetch-Site")
 		switch {
 		case !s.isOurHost(in.Host):
 			respond(out, nil, errSession.because("its Host is another's"), http.StatusMisdirectedRequest)
@@ -142,9 +150,9 @@ func respond(out http.ResponseWriter, result any, err error, status int) {
 	if err != nil {
 		switch result = (map[string]any{"ok": false, "error": asFault(err)}); {
 		case status != 0:
-		case isAny(err, errProposalNotFound, errNoStore, errToolNotFound):
+		case isAny(err, errProposalNotFound, errNoStore, errToolNotFound, errNoTask):
 			status = http.StatusNotFound
-		case isAny(err, errUsage, errSetup, errWorkflow, errIDAmbiguous):
+		case isAny(err, errUsage, errSetup, errWorkflow, errIDAmbiguous, errTaskInvalid):
 			status = http.StatusBadRequest
 		case errors.Is(err, errRateLimited):
 			status = http.StatusTooManyRequests
@@ -154,6 +162,9 @@ func respond(out http.ResponseWriter, result any, err error, status int) {
 			status = http.StatusConflict
 		}
 		out.WriteHeader(status)
+	} else if answer, ok := result.(withStatus); ok {
+		out.WriteHeader(answer.status)
+		result = answer.body
 	}
 	out.Write(marshal(result))
 }
@@ -178,7 +189,7 @@ func (s *uiServer) newRequest(out http.ResponseWriter, in *http.Request) (*uiReq
 	data, err := io.ReadAll(http.MaxBytesReader(out, in.Body, maxMessageBytes))
 	if err != nil {
 		return nil, errUsage.saying("the request is over the size limit of 4 MiB, or was cut short")
-	} else if r.body, err = parseJSON(data); err != nil {
+	} else if r.body, err = parseJSON(data); err != nil && len(data) > 0 {
 		return nil, errUsage.saying("the request is not valid JSON").because("%v", err)
 	}
 	return r, nil

@@ -54,7 +54,7 @@ func (r *uiRequest) playground() (any, error) {
 	box.tools[c.Name] = box.toolFor(c, who)
 	params := toJSON(map[string]string{"name": c.Name})
 	params.set("arguments", r.body.get("arguments"))
-	server := &mcpServer{toolbox: box}
+	server := &mcpServer{service: box}
 	result := struct {
 		Envelope jsonValue `json:"envelope"`
 		Evidence *evidence `json:"evidence"`

@@ -21,7 +21,11 @@ type webApp struct {
 }
 
 func (w *workspace) ui(args ...string) *webApp {
-	s := w.session(append(list("ui", "--actor", "dana"), args...)...)
+	return w.web(append(list("ui", "--actor", "dana"), args...)...)
+}
+
+func (w *workspace) web(args ...string) *webApp {
+	s := w.session(args...)
 	address, err := url.Parse(strings.TrimSpace(<-s.lines))
 	if err != nil || address.Host == "" {
 		s.close()

@@ -4,10 +4,11 @@ import { insights } from "./insights.js";
 import { playground } from "./playground.js";
 import { review } from "./review.js";
 import { sources } from "./sources.js";
+import { tasks } from "./tasks.js";
 import { workflow } from "./workflow.js";
 
 // A page fills its element, and lives until its signal aborts. It may return a function that takes a new #/page/ARGUMENT.
-const pages = { review, insights, sources, playground, workflow };
+const pages = { review, tasks, insights, sources, playground, workflow };
 let current = {};
 
 async function route() {

@@ -34,6 +34,7 @@ export function target(proposal, approvals) {
     ["Row", equalities([source.primary_key].flat().map((part) => [part.column, part.value]))],
     ["Tenant", proposal.tenant_id],
     ["Only if", equalities(Object.entries(before).filter(([column]) => !Object.hasOwn(patch, column)))],
+    ["Task", evidence.task],
     ["Drafted as", evidence.items.find((item) => item.kind === "object")?.id],
     ["Reverts", evidence.reverts && h("a", { href: `#/review/${encodeURIComponent(evidence.reverts)}` }, evidence.reverts)],
     ["Written by", writeback.executor === "sql_update" ? "the guarded writer" : `the handler ${writeback.executor}`],

@@ -1,0 +1,216 @@
+package main
+
+import (
+	"time"
+)
+
+// This file holds the task queue's tables. The database-facing MCP server cannot reach it.
+
+const taskQueueName = "task"
+
+const (
+	taskTodo, taskInProgress, taskInReview = "Todo", "In Progress", "In Review"
+	taskBlocked, taskDone, taskCancelled   = "Blocked", "Done", "Cancelled"
+)
+
+var taskStates = []string{taskTodo, taskInProgress, taskInReview, taskBlocked, taskDone, taskCancelled}
+
+// taskRow is a task's document, with the parts of it by which the queue is searched.
+type taskRow struct {
+	seq                  int64
+	id, identifier       string
+	state, tenant, group string
+	place                string // where it stands in line, or "" if it is not to run
+	due                  string // the time before which it does not
+	awaits               string // "proposals" while only they keep it from ending
+	document             string
+}
+
+func (r *taskRow) fields() []any {
+	return []any{&r.seq, &r.id, &r.identifier, &r.state, &r.tenant, &r.group, &r.place, &r.due, &r.awaits, &r.document}
+}
+
+type taskEvent struct {
+	ID      int64  `json:"id"`
+	TaskID  string `json:"issueId"`
+	Kind    string `json:"kind"`
+	Message string `json:"message"`
+	At      string `json:"at"`
+}
+
+type taskTables struct {
+	ledger *ledger
+	q      querier
+}
+
+func (l *ledger) tasks() taskTables { return taskTables{l, l.db} }
+
+// change runs work in a transaction that no other change to the queue overlaps.
+func (t taskTables) change(work func(taskTables) error) error {
+	return t.ledger.write(true, func(tx querier) error {
+		if err := t.ledger.lockName(tx, taskQueueName); err != nil {
+			return err
+		}
+		return work(taskTables{t.ledger, tx})
+	})
+}
+
+// named finds a task by its id or else its identifier, or returns nil.
+func (t taskTables) named(name string) (*taskRow, error) {
+	for _, query := range []string{sqlTaskByID, sqlTaskByIdentifier} {
+		if rows, err := selectRows(t.q, (*taskRow).fields, query, name); len(rows) > 0 || err != nil {
+			return &append(rows, taskRow{})[0], err
+		}
+	}
+	return nil, nil
+}
+
+// taskFilter selects tasks; an empty field selects all.
+type taskFilter struct {
+	state, group, tenant string
+	after                int64
+	limit                int
+}
+
+func (t taskTables) list(f taskFilter) ([]taskRow, error) {
+	query, args := sqlSelectTasks+` WHERE seq > ?`, []any{f.after}
+	for _, condition := range [][2]string{{`state = ?`, f.state}, {`category = ?`, f.group}, {`tenant_id IN ('', ?)`, f.tenant}} {
+		if condition[1] != "" {
+			query, args = query+` AND `+condition[0], append(args, condition[1])
+		}
+	}
+	return selectRows(t.q, (*taskRow).fields, query+` ORDER BY seq LIMIT ?`, append(args, int64(f.limit))...)
+}
+
+// insert counts the blockers that are not done, and from then on update keeps that count.
+func (t taskTables) insert(r *taskRow, blockers []string) error {
+	for _, blocker := range blockers {
+		if err := execute(t.q, sqlInsertBlocker, blocker, r.id); err != nil {
+			return err
+		}
+	}
+	if err := execute(t.q, sqlInsertTask, r.id, r.identifier, r.state, r.tenant, r.group, r.place, r.due, r.awaits, r.document, r.id); err != nil {
+		return err
+	}
+	return t.tellDependents(r, "")
+}
+
+func (t taskTables) update(r *taskRow, oldState string) error {
+	if err := execute(t.q, sqlUpdateTask, r.state, r.tenant, r.group, r.place, r.due, r.awaits, r.document, r.id); err != nil {
+		return err
+	}
+	return t.tellDependents(r, oldState)
+}
+
+func (t taskTables) tellDependents(r *taskRow, oldState string) error {
+	if (r.state == taskDone) == (oldState == taskDone) {
+		return nil
+	}
+	return execute(t.q, t.ledger.sql(sqlTellDependents), map[bool]int64{true: -1, false: 1}[r.state == taskDone], r.id)
+}
+
+func (t taskTables) nextNumber() (number int64, err error) {
+	err = selectInto(t.q, sqlNextTaskNumber, &number)
+	return number, err
+}
+
+// leased counts the turns that are under way.
+func (t taskTables) leased() (count int, err error) {
+	err = selectInto(t.q, t.ledger.sql(sqlCountTaskLeases), &count)
+	return count, err
+}
+
+func (t taskTables) countWork(sessions, pipelines *int) error {
+	return selectInto(t.q, sqlCountWork, sessions, pipelines)
+}
+
+// ready lists the first tasks in line that nobody holds, and that are due by then.
+func (t taskTables) ready(by time.Time, limit int) ([]taskRow, error) {
+	return selectRows(t.q, (*taskRow).fields, t.ledger.sql(sqlReadyTasks), formatInstant(by), int64(limit))
+}
+
+func (t taskTables) lease(seq int64, term time.Duration) ([]lease, error) {
+	return t.ledger.claimIn(t.q, taskQueueName, []int64{seq}, term)
+}
+
+// keep extends a lease or, with no term, ends it.
+func (t taskTables) keep(held lease, term time.Duration) error {
+	return t.ledger.rescheduleIn(t.q, taskQueueName, []lease{held}, term)
+}
+
+// settled lists the tasks that wait for proposals of which none is still open.
+func (t taskTables) settled() ([]taskRow, error) {
+	return selectRows(t.q, (*taskRow).fields, sqlSettledTasks, nowInstant())
+}
+
+func (t taskTables) addEvent(e taskEvent) error {
+	return execute(t.q, sqlInsertTaskEvent, e.TaskID, e.Kind, e.Message, e.At)
+}
+
+// events gives the newest first. An empty argument selects all.
+func (t taskTables) events(task, kind, since string, limit int) ([]taskEvent, error) {
+	query, args := sqlTaskEvents, []any{since, kind}
+	if task != "" {
+		query, args = query+` AND task = ?`, append(args, task)
+	}
+	found, err := selectRows(t.q, func(e *taskEvent) []any { return []any{&e.ID, &e.TaskID, &e.Kind, &e.Message, &e.At} }, query+` ORDER BY seq DESC LIMIT ?`, append(args, int64(limit))...)
+	return append([]taskEvent{}, found...), err
+}
+
+func (t taskTables) addTurn(task, session, document string) error {
+	return execute(t.q, sqlInsertTurn, task, session, document)
+}
+
+// turns gives one task's or, with no name, the latest of all, oldest first.
+func (t taskTables) turns(task string) ([]string, error) {
+	if task == "" {
+		return selectValues[string](t.q, sqlLatestTurns)
+	}
+	return selectValues[string](t.q, sqlTaskTurns, task)
+}
+
+// counts gives the number of tasks in each state, and in each category.
+func (t taskTables) counts(tenant string) (byState, byGroup map[string]int, err error) {
+	type count struct {
+		state, group string
+		tasks        int
+	}
+	byState, byGroup = map[string]int{}, map[string]int{}
+	counts, err := selectRows(t.q, func(c *count) []any { return []any{&c.state, &c.group, &c.tasks} }, sqlCountTasks, tenant, tenant)
+	for _, c := range counts {
+		byState[c.state], byGroup[c.group] = byState[c.state]+c.tasks, byGroup[c.group]+c.tasks
+	}
+	return byState, byGroup, err
+}
+
+// proposalsOf loads and verifies a task's proposals.
+func (t taskTables) proposalsOf(task string) ([]*proposal, error) {
+	return t.ledger.selectWhole(t.q, sqlProposalsOfTask, task)
+}
+
+const (
+	taskColumns         = `id, identifier, state, tenant_id, category, place, due, awaits, document`
+	sqlSelectTasks      = `SELECT seq, ` + taskColumns + ` FROM tasks`
+	sqlTaskByID         = sqlSelectTasks + ` WHERE id = ?`
+	sqlTaskByIdentifier = sqlSelectTasks + ` WHERE identifier = ? ORDER BY seq LIMIT 1`
+	sqlNextTaskNumber   = `SELECT coalesce(max(seq), 0) + 1 FROM tasks`
+	sqlInsertBlocker    = `INSERT INTO task_blockers (blocker, task) VALUES (?, ?)`
+	sqlInsertTask       = `INSERT INTO tasks (` + taskColumns + `, blockers) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?,
+		(SELECT count(*) FROM task_blockers b WHERE b.task = ? AND NOT EXISTS (SELECT 1 FROM tasks WHERE id = b.blocker AND state = 'Done')))`
+	sqlUpdateTask     = `UPDATE tasks SET state = ?, tenant_id = ?, category = ?, place = ?, due = ?, awaits = ?, document = ? WHERE id = ?`
+	sqlTellDependents = `UPDATE tasks SET blockers = blockers + ? WHERE id {in}(SELECT task FROM task_blockers WHERE blocker = ?){end}`
+	sqlReadyTasks     = sqlSelectTasks + ` WHERE place <> '' AND blockers = 0 AND due <= ?
+		AND coalesce((SELECT due FROM leases WHERE queue = '` + taskQueueName + `' AND proposal = seq), 0) <= {now} ORDER BY place, seq LIMIT ?`
+	sqlSettledTasks = sqlSelectTasks + ` WHERE awaits <> '' AND NOT EXISTS (SELECT 1 FROM task_proposals link JOIN proposals p ON p.id = link.proposal WHERE link.task = tasks.id
+		AND p.mode = 'review_required' AND (p.state IN ('pending_worker', 'outcome_unknown') OR p.state IN ('pending_review', 'approved') AND (p.expires_at = '' OR p.expires_at > ?))) LIMIT 200`
+	sqlCountTasks      = `SELECT state, category, count(*) FROM tasks WHERE tenant_id IN ('', ?) OR ? = '' GROUP BY state, category`
+	sqlProposalsOfTask = sqlSelectProposals + ` WHERE id {in}(SELECT proposal FROM task_proposals WHERE task = ?){end} ORDER BY seq`
+
+	sqlInsertTaskEvent = `INSERT INTO task_events (task, kind, message, created_at) VALUES (?, ?, ?, ?)`
+	sqlTaskEvents      = `SELECT seq, task, kind, message, created_at FROM task_events WHERE created_at > ? AND ? IN ('', kind)`
+	sqlInsertTurn      = `INSERT INTO task_turns (task, session, document) VALUES (?, ?, ?)`
+	sqlCountWork       = `SELECT count(DISTINCT session), count(DISTINCT task) FROM task_turns`
+	sqlCountTaskLeases = `SELECT count(*) FROM leases WHERE queue = '` + taskQueueName + `' AND due > {now}`
+	sqlTaskTurns       = `SELECT document FROM task_turns WHERE task = ? ORDER BY seq`
+	sqlLatestTurns     = `SELECT document FROM (SELECT seq, document FROM task_turns ORDER BY seq DESC LIMIT 200) latest ORDER BY seq`
+)

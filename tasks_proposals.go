@@ -1,0 +1,88 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// conclude decides what becomes of a task whose agents have finished, by what has become of its proposals.
+func (q queue) conclude(t *task) error {
+	proposals, err := q.proposalsOf(t.ID)
+	if err != nil {
+		return err
+	}
+	proposals = slices.DeleteFunc(proposals, func(p *proposal) bool { return p.Change.Mode == changeInShadow })
+	isApplied := map[[2]string]bool{}
+	open := 0
+	for _, p := range proposals {
+		if p.flaw != nil {
+			t.become(taskBlocked, "error", p.flaw.Error())
+			return nil
+		} else if p.State == stateApplied {
+			isApplied[[2]string{p.Change.Action, p.Change.Scope.ObjectID}] = true
+		} else if p.State == statePending || slices.Contains(appliable, p.State) {
+			open++
+		}
+	}
+	if open > 0 {
+		if t.State != taskInReview {
+			t.become(taskInReview, "state", "it waits for "+plural(open, "proposal"))
+		}
+		return nil
+	}
+	var again, refused []string
+	for _, p := range proposals {
+		if isApplied[[2]string{p.Change.Action, p.Change.Scope.ObjectID}] || slices.Contains(t.Answered, p.ID) {
+			continue
+		}
+		last := p.Events[len(p.Events)-1]
+		ending := fmt.Sprintf("%s, from %s, ended as %s", p.ID, p.Change.Action, map[bool]string{true: "a request for changes", false: string(p.State)}[last.Kind == eventChangesAsked])
+		if reason := cmp.Or(last.Payload.Reason, last.errorCode()); reason != "" && p.State != stateExpired {
+			ending += ": " + reason
+		}
+		if t.Answered = append(t.Answered, p.ID); last.Kind == eventRejected || last.Kind == eventCanceled {
+			refused = append(refused, ending)
+		} else {
+			again = append(again, ending)
+		}
+	}
+	switch {
+	case again != nil:
+		t.Feedback = "These proposals were not applied. Read each row again before you propose anew.\n" + strings.Join(again, "\n")
+		if refused != nil {
+			t.Feedback += "\nThese were turned down, so do not propose them again.\n" + strings.Join(refused, "\n")
+		}
+		q.fail(t, again[0], false)
+	case refused != nil && len(isApplied) == 0:
+		t.LastError = refused[0]
+		t.become(taskCancelled, "state", refused[0])
+	default:
+		t.LastError = ""
+		t.become(taskDone, "state", map[bool]string{true: "its agents have finished", false: "its proposals are settled"}[len(proposals) == 0])
+	}
+	return nil
+}
+
+// concludeSettled looks at the tasks that are in review, a page at a time.
+func (q queue) concludeSettled() error {
+	for {
+		rows, err := q.settled()
+		moved := false
+		for _, row := range rows {
+			_, failed := q.edit(row.id, func(q queue, t *task) error {
+				if t.row.awaits == "" {
+					return nil
+				}
+				err := q.conclude(t)
+				moved = moved || t.State != taskInReview
+				return err
+			})
+			err = cmp.Or(err, failed)
+		}
+		if !moved || err != nil {
+			return err
+		}
+	}
+}

@@ -1,0 +1,163 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+const (
+	resultFile, promptFile, turnPromptFile = "symphifo-result.json", "symphifo-prompt.md", "symphifo-turn-prompt.md"
+	clientFile, ticketFile                 = "symphifo-mcp.json", "symphifo-ticket.json"
+
+	hookTimeout = 5 * time.Minute
+)
+
+// providerVariables are what each provider's own program needs in order to log in.
+var providerVariables = map[string][]string{
+	"codex":  {"OPENAI_API_KEY", "CODEX_API_KEY", "CODEX_HOME"},
+	"claude": {"ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CONFIG_DIR"},
+}
+
+// turnRun is one turn under way. The task's text reaches a command only in variables, in files and on stdin.
+type turnRun struct {
+	*scheduler
+	ctx    context.Context
+	task   *task
+	record *turn
+	env    []string
+}
+
+// play never fails: what goes wrong is the turn's outcome.
+func (r *turnRun) play() {
+	if err := r.attempt(); err != nil {
+		r.record.Status, r.record.Summary = turnFailed, err.Error()
+	}
+	r.record.CompletedAt, r.record.Success = nowInstant(), r.record.Status == turnDone || r.record.Status == turnContinue
+}
+
+func (r *turnRun) set(pairs ...any) {
+	for ; len(pairs) > 0; pairs = pairs[2:] {
+		value := stringScalar(printable(fmt.Append(nil, pairs[1]))).cut(120_000) // Linux takes no longer variable
+		r.env = append(r.env, fmt.Sprint(taskVariable, pairs[0], "=", value.text))
+	}
+}
+
+func (r *turnRun) attempt() error {
+	t, p, record := r.task, r.task.Pipeline, r.record
+	own := p.Stages[p.Active]
+	profileFile, instructions := r.profile(own.Profile)
+	prompt, turnPrompt := r.prompts(t, instructions, r.gateway != nil)
+	inWorkspace := func(name string) string { return filepath.Join(t.Workspace, name) }
+	record.Prompt, record.PromptFile = turnPrompt, inWorkspace(turnPromptFile)
+	r.env = childEnvironment(uniqueNames(r.Agent.PassEnv, providerVariables[own.Provider])...)
+	r.set("ISSUE_ID", t.ID, "ISSUE_IDENTIFIER", t.Identifier, "ISSUE_TITLE", t.Title, "ISSUE_PRIORITY", t.Priority, "ISSUE_JSON", string(marshal(t.taskInput)), "WORKSPACE_PATH", t.Workspace,
+		"PROMPT", prompt, "PROMPT_FILE", inWorkspace(promptFile), "TURN_PROMPT", turnPrompt, "TURN_PROMPT_FILE", record.PromptFile, "RESULT_FILE", inWorkspace(resultFile),
+		"AGENT_PROVIDER", own.Provider, "AGENT_ROLE", own.Role, "AGENT_PROFILE", own.Profile, "AGENT_PROFILE_FILE", profileFile, "AGENT_PROFILE_INSTRUCTIONS", instructions,
+		"SESSION_ID", fmt.Sprint(t.ID, "-attempt-", p.Attempt), "SESSION_KEY", record.Key, "TURN_INDEX", p.Turn, "MAX_TURNS", r.maxTurns, "CONTINUE", min(p.Turn-1, 1), "PREVIOUS_OUTPUT", p.Previous)
+	if err := r.prepareWorkspace(); err != nil {
+		return err
+	}
+	dir, err := os.OpenRoot(t.Workspace) // so that a link which an agent has left leads nowhere else
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	files := map[string][]byte{promptFile: []byte(prompt), turnPromptFile: []byte(turnPrompt)}
+	if r.gateway != nil {
+		ticket, revoke := r.gateway.admit(r.ctx, t)
+		defer revoke()
+		defer dir.Remove(ticketFile)
+		files[ticketFile], files[clientFile] = marshal(ticket), r.gateway.clientConfig(inWorkspace(ticketFile))
+		r.set("MCP_CONFIG", inWorkspace(clientFile))
+	}
+	for name, data := range files {
+		if err := cmp.Or(dir.RemoveAll(name), dir.WriteFile(name, data, 0o660)); err != nil {
+			return err
+		}
+	}
+	if err := cmp.Or(r.hook("before_run"), dir.RemoveAll(resultFile)); err != nil {
+		return err
+	}
+	output, ended := r.shell(r.commandFor(own), turnPrompt, r.timeoutFor(own))
+	record.Output, record.Code, record.Status, record.Summary = output.text(), ended.status, output.status, output.summary
+	unreadable := record.readResult(dir)
+	r.set("LAST_EXIT_CODE", record.Code, "LAST_OUTPUT", record.Output)
+	if err := cmp.Or(failureOf("the command", ended), unreadable, r.hook("after_run")); err != nil {
+		return err
+	} else if record.Status == "" && own.Role == roleReviewer {
+		return errors.New("it gave no verdict")
+	}
+	record.Status = cmp.Or(record.Status, turnDone)
+	return nil
+}
+
+func (r *turnRun) prepareWorkspace() (err error) {
+	t := r.task
+	if _, missing := os.Stat(t.Workspace); t.PreparedAt != "" && missing == nil {
+		return nil
+	}
+	t.PreparedAt = ""
+	if err = cmp.Or(os.RemoveAll(t.Workspace), os.MkdirAll(t.Workspace, 0o770)); err == nil && r.Hooks["after_create"] != "" {
+		err = r.hook("after_create")
+	} else if err == nil {
+		err = r.fillWorkspace(t.Workspace)
+	}
+	if err == nil {
+		t.PreparedAt = nowInstant()
+	}
+	return err
+}
+
+func (r *turnRun) shell(script, input string, timeout time.Duration, more ...string) (*transcript, exchange) {
+	output := &transcript{limit: r.tail}
+	return output, child{env: append(more, r.env...), dir: r.task.Workspace, stdin: strings.NewReader(input), stdout: output, stderr: output, timeout: timeout}.runShell(r.ctx, script)
+}
+
+func (r *turnRun) hook(name string) error {
+	if r.Hooks[name] == "" || r.ctx.Err() != nil {
+		return nil
+	}
+	output, ended := r.shell(r.Hooks[name], "", hookTimeout, taskVariable+"HOOK_NAME="+name)
+	err := failureOf("the hook "+name, ended)
+	if err != nil {
+		r.record.Output += output.text()
+	}
+	return err
+}
+
+func failureOf(what string, ended exchange) error {
+	if ended.err != nil {
+		return fmt.Errorf("%s %v", what, ended.err)
+	} else if ended.status != 0 {
+		return fmt.Errorf("%s exited with status %d", what, ended.status)
+	}
+	return nil
+}
+
+// readResult lays the result file over what the output said, and removes it.
+func (t *turn) readResult(dir *os.Root) error {
+	info, err := dir.Lstat(resultFile)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	defer dir.RemoveAll(resultFile)
+	var result jsonValue
+	if err == nil && info.Mode().IsRegular() && info.Size() <= maxReplyBytes {
+		result, _ = parseJSON(withoutBOM(must(dir.ReadFile(resultFile))))
+	}
+	if result.kind != jsonObject || !result.get("status").isNull() && turnStatus(result.get("status").text) == "" {
+		return errors.New("its result file is not a JSON object of up to 1 MiB, with a status of done, continue, blocked or failed")
+	}
+	text := func(name, alias string) string {
+		return printable([]byte(cmp.Or(result.get(name).scalar, result.get(alias).scalar).cut(32 << 10).text))
+	}
+	t.Status, t.Summary, t.NextPrompt = cmp.Or(turnStatus(result.get("status").text), t.Status), cmp.Or(text("summary", "message"), t.Summary), text("nextPrompt", "next_prompt")
+	return nil
+}

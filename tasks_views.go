@@ -1,0 +1,123 @@
+package main
+
+import (
+	"cmp"
+	"path/filepath"
+	"slices"
+)
+
+// This file holds what the command line, the HTTP routes and `tasks mcp` all show of the queue.
+
+func withoutPipelines(tasks []*task) []*task {
+	for _, t := range tasks {
+		t.Pipeline = nil
+	}
+	return append([]*task{}, tasks...)
+}
+
+type linkedProposal struct {
+	ID     string        `json:"proposal_id"`
+	Action string        `json:"action"`
+	State  proposalState `json:"state"`
+}
+
+type taskDetail struct {
+	Task      *task            `json:"issue"`
+	Proposals []linkedProposal `json:"proposals"`
+	Sessions  []agentSession   `json:"sessions"`
+}
+
+func (q queue) detail(name string) (detail taskDetail, err error) {
+	if detail.Task, err = q.find(name); err != nil {
+		return detail, err
+	}
+	proposals, err := q.proposalsOf(detail.Task.ID)
+	detail.Proposals = []linkedProposal{}
+	for _, p := range proposals {
+		detail.Proposals = append(detail.Proposals, linkedProposal{p.ID, p.Change.Action, p.State})
+	}
+	if err == nil {
+		detail.Sessions, err = q.sessions(detail.Task.ID)
+	}
+	return detail, err
+}
+
+// agentSession is one stage's turns, in one cycle of one attempt.
+type agentSession struct {
+	Key      string `json:"key"`
+	TaskID   string `json:"issueId"`
+	Provider string `json:"provider"`
+	Role     string `json:"role"`
+	Cycle    int    `json:"cycle"`
+	Session  struct {
+		Status     string `json:"status"`
+		Attempt    int    `json:"attempt"`
+		MaxTurns   int    `json:"maxTurns"`
+		Turns      []turn `json:"turns"`
+		LastOutput string `json:"lastOutput"`
+		LastCode   int    `json:"lastCode"`
+		NextPrompt string `json:"nextPrompt"`
+		StartedAt  string `json:"startedAt"`
+		UpdatedAt  string `json:"updatedAt"`
+	} `json:"session"`
+}
+
+// sessions gives one task's or, with no id, the latest.
+func (q queue) sessions(id string) ([]agentSession, error) {
+	documents, err := q.turns(id)
+	sessions := []agentSession{}
+	for _, document := range documents {
+		var t turn
+		if decodeJSON(document, &t) != nil {
+			return nil, errTampered.because("a turn cannot be read")
+		}
+		at := slices.IndexFunc(sessions, func(s agentSession) bool { return s.Key == t.Key })
+		if at < 0 {
+			at, sessions = len(sessions), append(sessions, agentSession{Key: t.Key, TaskID: t.TaskID, Provider: t.Provider, Role: t.Role, Cycle: t.Cycle})
+			sessions[at].Session.StartedAt = t.StartedAt
+		}
+		s := &sessions[at].Session
+		s.Status, s.Attempt, s.MaxTurns, s.Turns = t.Status, t.Attempt, q.maxTurns, append(s.Turns, t)
+		s.LastOutput, s.LastCode, s.NextPrompt, s.UpdatedAt = t.Output, t.Code, t.NextPrompt, t.CompletedAt
+	}
+	return sessions, err
+}
+
+type queueSummary struct {
+	Root        string         `json:"workspaceRoot"`
+	Persistence string         `json:"persistenceRoot"`
+	StateRoot   string         `json:"stateRoot"`
+	HasWorkflow bool           `json:"workflowPresent"`
+	UpdatedAt   scalar         `json:"runtimeUpdatedAt"`
+	Tasks       int            `json:"issueCount"`
+	ByState     map[string]int `json:"issuesByState"`
+	ByCategory  map[string]int `json:"issuesByCapability"`
+	Sessions    int            `json:"sessionCount"`
+	Pipelines   int            `json:"pipelineCount"`
+	Events      int            `json:"recentEventCount"`
+}
+
+func (q queue) summary(tenant string) (s queueSummary, err error) {
+	s = queueSummary{Root: q.root, Persistence: q.persistence, StateRoot: q.stateRoot(), HasWorkflow: q.text != ""}
+	if s.ByState, s.ByCategory, err = q.counts(tenant); err != nil {
+		return s, err
+	}
+	for _, count := range s.ByState {
+		s.Tasks += count
+	}
+	events, err := q.events("", "", "", 500)
+	if s.Events = len(events); len(events) > 0 {
+		s.UpdatedAt = stringScalar(events[0].At)
+	}
+	return s, cmp.Or(err, q.countWork(&s.Sessions, &s.Pipelines))
+}
+
+// shown are the settings that hold, and no command, since one may hold a secret.
+func (s *taskSettings) shown() jsonValue {
+	return jsonRecord(member("workerConcurrency", s.concurrency), member("maxAttemptsDefault", s.attempts), member("maxTurns", s.maxTurns), member("maxRework", s.rework),
+		member("pollIntervalMs", s.poll.Milliseconds()), member("retryDelayMs", s.retryDelay.Milliseconds()), member("staleInProgressTimeoutMs", s.stale.Milliseconds()))
+}
+
+func (s *taskSettings) workflowPath() scalar {
+	return textOrNull(map[bool]string{true: filepath.Join(s.root, workflowName)}[s.text != ""])
+}

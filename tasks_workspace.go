@@ -1,0 +1,138 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+const maxSnapshotBytes, maxSnapshotFiles = 1 << 30, 100_000
+
+// workspaceOf ends in a hash of the whole id, so that no two ids share a folder, even where case is ignored.
+func (s *taskSettings) workspaceOf(id string) string {
+	name := strings.Join(nameWords(id), "-")
+	return filepath.Join(s.workspaces(), cmp.Or(name[:min(len(name), 40)], "task")+"-"+hashBytes([]byte(id))[len("sha256:"):][:16])
+}
+
+func (s *taskSettings) workspaces() string {
+	return resolvePath(s.persistence, cmp.Or(s.Workspace.Root, filepath.Join(taskFolder, "workspaces")))
+}
+
+var (
+	privateName = regexp.MustCompile(`(?i)^(\.git|node_modules|\.symphifo|\.synapsor|\.dbcli|\.ssh|\.aws|\.gnupg|\.config|\.env(\..*)?|.*\.env|\.envrc|\.pgpass|\.my\.cnf|\.netrc|\.npmrc|` +
+		`.*\.(pem|key|p12|pfx|keystore)|.*-(wal|shm|journal))$`)
+	privateMarks = []string{"SQLite format 3\x00", "PRIVATE KEY-----", keyFileVersion}
+)
+
+// snapshot copies the root without the ledger, databases, keys and env files: whatever has such a name, or
+// holds such a thing or the value of a credential.
+func (s *scheduler) snapshot(to string) error {
+	apart := []os.FileInfo{must(os.Stat(s.stateRoot())), must(os.Stat(s.workspaces())), must(os.Stat(s.envFile))}
+	marks, files, size := slices.Concat(privateMarks, s.secrets), 0, int64(0)
+	return copyTree(must(filepath.EvalSymlinks(s.root)), to, func(path string, info fs.FileInfo) (bool, error) {
+		if privateName.MatchString(info.Name()) && info.Name() != ".env.example" || slices.ContainsFunc(apart, func(other os.FileInfo) bool { return os.SameFile(info, other) }) {
+			return false, nil
+		} else if !info.Mode().IsRegular() {
+			return true, nil
+		}
+		file, err := os.Open(path)
+		if err != nil {
+			return false, map[bool]error{false: err}[errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrNotExist)]
+		}
+		defer file.Close()
+		start, err := io.ReadAll(io.LimitReader(file, 1<<20))
+		if slices.ContainsFunc(marks, func(mark string) bool { return bytes.Contains(start, []byte(mark)) }) {
+			return false, nil
+		} else if files, size = files+1, size+info.Size(); files > maxSnapshotFiles || size > maxSnapshotBytes {
+			return false, errTooComplex.saying("the workspace is over the limit of 1 GiB or 100,000 files; name a smaller one, or fill it with hooks.after_create")
+		}
+		return true, err
+	})
+}
+
+// copyTree copies folders, files, and the links that stay inside.
+func copyTree(from, to string, wanted func(path string, info fs.FileInfo) (bool, error)) error {
+	return filepath.Walk(from, func(path string, info fs.FileInfo, err error) error {
+		name := must(filepath.Rel(from, path))
+		keep := err == nil
+		if err != nil && (name == "." || !errors.Is(err, fs.ErrPermission) && !errors.Is(err, fs.ErrNotExist)) {
+			return err
+		} else if keep && name != "." && wanted != nil {
+			if keep, err = wanted(path, info); err != nil {
+				return err
+			}
+		}
+		switch copied := filepath.Join(to, name); {
+		case !keep && info != nil && info.IsDir():
+			return filepath.SkipDir
+		case !keep:
+		case info.IsDir():
+			return os.MkdirAll(copied, 0o770)
+		case info.Mode().IsRegular():
+			return copyFile(path, copied, info.Mode()&0o110|0o660)
+		case info.Mode()&fs.ModeSymlink != 0:
+			if target, _ := os.Readlink(path); !filepath.IsAbs(target) && filepath.IsLocal(filepath.Join(filepath.Dir(name), target)) {
+				return os.Symlink(target, copied)
+			}
+		}
+		return nil
+	})
+}
+
+func copyFile(from, to string, mode fs.FileMode) error {
+	in, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer in.Close()
+	out, err := os.OpenFile(to, os.O_CREATE|os.O_EXCL|os.O_WRONLY, mode)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(out, in)
+	return errors.Join(err, out.Close())
+}
+
+// fillWorkspace copies the snapshot, which each scheduler takes anew when it first needs one.
+func (s *scheduler) fillWorkspace(dir string) error {
+	lock, err := lockFolder(s.stateRoot())
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	source := filepath.Join(s.stateRoot(), "source")
+	if _, missing := os.Stat(source); !s.hasSnapshot.Load() || missing != nil {
+		draft := source + ".new"
+		if err := cmp.Or(os.RemoveAll(draft), s.snapshot(draft), os.RemoveAll(source)); err != nil {
+			return err
+		} else if err := os.Rename(draft, source); err != nil {
+			return err
+		}
+		s.hasSnapshot.Store(true)
+	}
+	return copyTree(source, dir, nil)
+}
+
+// changedFiles names some of what the agents have written.
+func changedFiles(t *task) (changed []string) {
+	since := must(parseTimestamp(t.PreparedAt)).Time
+	filepath.Walk(t.Workspace, func(path string, info fs.FileInfo, err error) error {
+		switch {
+		case err != nil || len(changed) == 32:
+			return filepath.SkipAll
+		case info.IsDir() && privateName.MatchString(info.Name()):
+			return filepath.SkipDir
+		case info.Mode().IsRegular() && info.ModTime().After(since) && !strings.HasPrefix(info.Name(), "symphifo-"):
+			changed = append(changed, strings.ToValidUTF8(filepath.ToSlash(must(filepath.Rel(t.Workspace, path))), "?"))
+		}
+		return nil
+	})
+	return changed
+}
