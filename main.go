@@ -146,6 +146,7 @@ func commandTable() []command {
 		{"audit", "[TARGET]", "Find risky tools in a tools list, a config, a URL or stdio:COMMAND, without calling any", "audit synapsor.runner.json", readsOnly, auditFlags, runAudit},
 		{"tools preview", "", "Show what the model sees, and check the boundary", "tools preview", readsOnly,
 			ledgerFlags(namesFlag), runToolsPreview},
+		{"mcp smoke", "", "The same as tools preview", "mcp smoke", readsOnly, ledgerFlags(namesFlag), runToolsPreview},
 		{"propose", "CAPABILITY", "Call a tool as the model would", `propose billing.propose_late_fee_waiver --json '{"invoice_id": "INV-3001", "reason": "goodwill"}'`, writesLocally,
 			[]flag{{"json", "OBJECT", "the arguments; also prints the result as JSON"}, {"input", "FILE", "a file that holds the arguments"},
 				{"sample", "", "use made-up arguments"}, configFlag, storeFlag, envFileFlag}, runPropose},
@@ -244,6 +245,9 @@ func commandTable() []command {
 				{"peer", "COMMAND...", "another stdio MCP server that reads the same table"},
 				{"peer-tool", "NAME", "its tool (default inspect_invoice)"}, {"peer-arg", "NAME", "that tool's key argument (default invoice_id)"},
 				{"peer-env", "NAME...", "a variable to pass to it"}, jsonFlag}, runSpeedBenchmark},
+
+		{"version", "", "Print the version, the commit and the modules", "version", readsOnly, []flag{jsonFlag}, runVersion},
+		{"completion", "[SHELL]", "Print the completion script for bash, zsh or fish", "completion bash", readsOnly, []flag{{"line", "TEXT", "used by that script: print what could finish this line"}}, runCompletion},
 	}
 }
 

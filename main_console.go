@@ -112,7 +112,7 @@ func (c *console) ask(ctx context.Context, prompt string) (string, error) {
 
 func (c *console) askUnseen(ctx context.Context, prompt string) (string, error) {
 	if err := hideTyping(true); err != nil {
-		return "", errKey.because("stty could not hide the typing: %v", err).advising("Use --passphrase-env.")
+		return "", errKey.because("the typing could not be hidden: %v", err).advising("Use --passphrase-env.")
 	}
 	defer hideTyping(false)
 	defer fmt.Fprintln(os.Stderr)

@@ -16,6 +16,8 @@ import (
 // flag takes a value when it has a placeholder. One that ends in "..." may be repeated.
 type flag struct{ name, placeholder, help string }
 
+var everyCommandsFlags = []flag{{name: "help"}, {name: "recovery"}}
+
 var flagAliases = map[string]string{"out": "output", "reset": "force", "database-url-env": "from-env", "h": "help", "y": "yes"}
 
 // invocation is one run of a command.
@@ -73,7 +75,7 @@ func (inv *invocation) exactlyOne(names ...string) (string, error) {
 // parseArguments goes on after an error, so that the command and --json are still found.
 func parseArguments(flags []flag, args []string) (words []string, values map[string][]string, err error) {
 	values = map[string][]string{}
-	flags = append(slices.Clip(flags), flag{name: "help"}, flag{name: "recovery"})
+	flags = slices.Concat(flags, everyCommandsFlags)
 	fail := func(format string, args ...any) { err = cmp.Or(err, error(errUsage.saying(format, args...))) }
 	for i := 0; i < len(args); i++ {
 		if args[i] == "--" {
@@ -155,6 +157,8 @@ func runCommandLine(ctx context.Context, args []string) int {
 		inv.out = bufio.NewWriterSize(os.Stdout, 16<<20)
 	}
 	switch {
+	case !hasSQLite:
+		err = errNoCgo
 	case inv.command == nil:
 		err = inv.noCommand(table, args)
 	case inv.has("help"):
@@ -216,8 +220,8 @@ func (inv *invocation) noCommand(table []command, args []string) error {
 	case len(words) == 0 && err != nil:
 		return err
 	case values["version"] != nil:
-		inv.say("%s %s", productName, productVersion)
-		return nil
+		inv.values = values
+		return runVersion(inv)
 	case len(table) == 0 || len(words) > 1:
 		given := strings.Join(words[:min(len(words), 1+min(len(table), 1))], " ")
 		return errUsage.saying("there is no command %s%s", quoteName(given), suggestion(given, names)).advising("List the commands with `%s help`.", productName)

@@ -152,3 +152,22 @@ func TestEveryPromiseTestIsInTheThreatModel(t *testing.T) {
 	slices.Sort(inModel)
 	equal(t, "tests", joinNames(inModel), joinNames(inCode))
 }
+
+func TestCompletionInEachShell(t *testing.T) {
+	t.Parallel()
+	for line, want := range map[string]string{"": joinNames(completions(commandTable(), "x ")), "x prop": "propose, proposals", "x blacklist table ": "add, remove",
+		"x apply latest --dr": "--dry-run", "x --store a tasks list --sta": "--state", "x apply ": "", "x nonsense --": ""} {
+		equal(t, line, joinNames(completions(commandTable(), line)), want)
+	}
+	w := emptyWorkspace(t)
+	for shell, script := range map[string]string{
+		"bash": `source <(countersign completion bash); COMP_LINE='countersign proposals app x' COMP_POINT=25 _countersign countersign; echo "${COMPREPLY[@]}"`,
+		"zsh":  `autoload compinit; compinit -u; source <(countersign completion zsh); compadd() { echo $2; }; words=(countersign proposals app x) CURRENT=3; $_comps[countersign]`,
+		"fish": `countersign completion fish | source; complete -C 'countersign proposals app'`,
+	} {
+		t.Run(shell, func(t *testing.T) {
+			needProgram(t, shell)
+			equal(t, "offered", must(w.shell(shell+" -c "+shellWord(script))), "approve\n")
+		})
+	}
+}

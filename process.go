@@ -6,7 +6,6 @@ package main
 import (
 	"errors"
 	"os"
-	"os/exec"
 	"strings"
 	"unicode"
 )
@@ -65,11 +64,4 @@ func selfCommand(args ...string) []string {
 		self = os.Args[0]
 	}
 	return append([]string{self}, args...)
-}
-
-// hideTyping turns the terminal's echo off or on.
-func hideTyping(hide bool) error {
-	stty := exec.Command("stty", map[bool]string{true: "-echo", false: "echo"}[hide])
-	stty.Env, stty.Stdin = childEnvironment(), os.Stdin
-	return stty.Run()
 }

@@ -5,6 +5,7 @@ package main
 import (
 	"context"
 	"os"
+	"os/exec"
 	"syscall"
 )
 
@@ -41,4 +42,11 @@ func (c child) runShell(ctx context.Context, script string) exchange {
 	defer lifeline.Close()
 	c.argv, c.files = []string{"/bin/sh", "-c", `( { read -r _ <&3; kill -s KILL 0; } >/dev/null 2>&1 & ); exec /bin/sh -c "$1" 3<&-`, "sh", script}, []*os.File{lifeline}
 	return c.run(ctx)
+}
+
+// hideTyping turns the terminal's echo off or on.
+func hideTyping(hide bool) error {
+	stty := exec.Command("stty", map[bool]string{true: "-echo", false: "echo"}[hide])
+	stty.Env, stty.Stdin = childEnvironment(), os.Stdin
+	return stty.Run()
 }

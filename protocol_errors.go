@@ -22,6 +22,7 @@ const planBlacklistTable, planBlacklistColumn = "BLACKLIST_TABLE", "BLACKLIST_CO
 var (
 	errUsage        = define("USAGE", exitUsage, final, "the command line is not valid", "Add --help to see the command's flags and an example.")
 	errInternal     = define("INTERNAL_ERROR", exitFailed, final, "something unexpected went wrong", "Run the command again, and report the fault if it stays.")
+	errNoCgo        = define("BUILT_WITHOUT_CGO", exitFailed, final, "this binary was built without cgo, so it lacks SQLite, which holds the ledger", "Install a C compiler, and build it again with CGO_ENABLED=1.")
 	errFile         = define("FILE_ERROR", exitFailed, final, "a file could not be used", "Check the file's path, permissions and content.")
 	errNotConfirmed = define("NOT_CONFIRMED", exitFailed, final, "the decision was not confirmed", "Type yes at the prompt, or add --yes.")
 	errInterrupted  = define("INTERRUPTED", exitFailed, passing, "the work was cancelled", "Run the command again.")

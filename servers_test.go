@@ -10,6 +10,7 @@ import (
 	"encoding/pem"
 	"errors"
 	"fmt"
+	"log"
 	"math/big"
 	"net"
 	"net/url"
@@ -69,6 +70,9 @@ func TestMain(m *testing.M) {
 	} else if len(os.Args) > 1 && !strings.HasPrefix(os.Args[1], "-test.") {
 		crashInsideSQLite()
 		main()
+	}
+	if !hasSQLite {
+		log.Fatalf("%v. %s", errNoCgo, errNoCgo.next)
 	}
 	status := m.Run()
 	var stopping sync.WaitGroup
