@@ -204,7 +204,7 @@ func commandTable() []command {
 		{"tasks add", "[TITLE]", "Add a task, or a file of them", `tasks add "Review the late fee on INV-3001" --tenant acme`, writesLocally,
 			taskFlags(flag{"title", "TEXT", "the same as giving the TITLE"}, flag{"description", "TEXT", "what to do"}, flag{"id", "ID", "default LOCAL-n"}, flag{"priority", "N", "lower runs first (default 1)"},
 				flag{"label", "LABEL...", "a label"}, flag{"path", "PATH...", "a file that it is about"}, flag{"blocked-by", "ID...", "a task that must be done first"}, flag{"max-attempts", "N", "default: the scheduler's"},
-				flag{"tenant", "ID", "whose rows its agents get (default: this shell's)"}, flag{"principal", "NAME", "who they propose as (default: this shell's)"}, flag{"file", "FILE", "a JSON list of tasks"}), runTasksAdd},
+				flag{"tenant", "ID", "whose rows its agents get (default: this shell's)"}, flag{"principal", "NAME", "who they propose as (default: this shell's)"}, flag{"file", "FILE", "a JSON list of tasks, for which the other flags are defaults"}), runTasksAdd},
 		{"tasks list", "", "List tasks, oldest first", "tasks list --state blocked", readsOnly, taskFlags(flag{"state", "STATE", "only this state"}, flag{"category", "NAME", "only this category"}), runTasksList},
 		{"tasks show", "ID", "Show a task, with its proposals and history", "tasks show LOCAL-1", readsOnly, taskFlags(), runTasksShow},
 		{"tasks cancel", "ID", "Stop a task for good", "tasks cancel LOCAL-1", writesLocally, taskFlags(flag{"reason", "TEXT", "why"}), runTasksMove},

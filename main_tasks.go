@@ -36,6 +36,9 @@ func (inv *invocation) taskSettings(cfg *config) (*taskSettings, error) {
 		return nil, err
 	}
 	settings, err := loadTaskSettings(root, persistence, map[bool]map[string][]string{true: inv.values}[strings.HasPrefix(inv.command.name, "tasks")])
+	if errors.Is(err, errTaskWorkflow) && slices.Contains([]string{"tasks list", "tasks show", "tasks cancel"}, inv.command.name) { // which must work when nothing else does
+		settings, err = &taskSettings{root: root, persistence: persistence}, nil
+	}
 	if err == nil {
 		settings.tenant, settings.principal = cfg.usualIdentity()
 	}
@@ -123,7 +126,7 @@ func runTasks(inv *invocation) error {
 	s, err := inv.openScheduler()
 	if err != nil {
 		return err
-	} else if err := s.checkCommands(); err != nil {
+	} else if err := s.checkReady(); err != nil {
 		return err
 	} else if err := inv.schedule(inv.ctx, s, false, inv.say); err != nil {
 		return err
@@ -142,7 +145,7 @@ func runTasks(inv *invocation) error {
 		}
 	}
 	if inv.say("%s", cmp.Or(joinNames(counts), "There are no tasks.")); summary.ByState[taskInReview] > 0 {
-		inv.note("Review their proposals with `%s proposals review`, apply them, and run this again.", productName)
+		inv.note("Review their proposals with `%s proposals review%s`, apply them, and run this again.", productName, map[bool]string{true: " --config " + shellWord(inv.configPath())}[s.root != must(os.Getwd())])
 	} else if summary.Tasks > summary.ByState[taskDone] {
 		inv.note("`%s tasks list` says why some are not done.", productName)
 	}
@@ -162,7 +165,7 @@ func runTasksMCP(inv *invocation) error {
 	ctx, stop := context.WithCancel(inv.ctx)
 	defer stop()
 	scheduled := make(chan error, 1)
-	if err := s.checkCommands(); err != nil {
+	if err := s.checkReady(); err != nil {
 		inv.note("No task will run, since %s. %s", err, asFault(err).next)
 		scheduled <- nil
 	} else {
@@ -179,30 +182,26 @@ func runTasksMCP(inv *invocation) error {
 }
 
 func runTasksAdd(inv *invocation) error {
-	var inputs []taskInput
-	var err error
-	if title := inv.value("title", inv.operands...); inv.has("file") == (title != "") {
-		return errUsage.saying("give either a TITLE or --file FILE")
-	} else if inv.has("file") {
-		data, unread := readFile(inv.value("file"))
-		inputs, err = parseSeeds(data)
-		err = cmp.Or(fileFault(unread), err)
-	} else {
-		given := jsonRecord(textMember("title", strings.ToValidUTF8(title, "\uFFFD")), member("labels", inv.list("label")), member("paths", inv.values["path"]), member("blockedBy", inv.list("blocked-by")))
-		for _, name := range []string{"id", "description", "priority", "max-attempts", "tenant", "principal"} {
-			value := textMember(name, inv.value(name))
-			if _, flaw := strconv.Atoi(value.text); flaw == nil && (name == "priority" || name == "max-attempts") {
-				value.kind = jsonNumber
-			}
-			if inv.has(name) {
-				given.items = append(given.items, value)
-			}
-		}
-		inputs = make([]taskInput, 1)
-		inputs[0], err = parseTask(given, 1)
+	title := inv.value("title", inv.operands...)
+	if inv.has("file") == (title != "") || inv.has("file") && inv.has("id") {
+		return errUsage.saying("give either a TITLE, with any --id, or --file FILE")
 	}
-	for i := range inputs {
-		inputs[i].Tenant, inputs[i].Principal = cmp.Or(inputs[i].Tenant, inv.value("tenant")), cmp.Or(inputs[i].Principal, inv.value("principal"))
+	given := jsonRecord(textMember("title", strings.ToValidUTF8(cmp.Or(title, "defaults"), "\uFFFD")), member("labels", inv.list("label")), member("paths", inv.values["path"]), member("blockedBy", inv.list("blocked-by")))
+	for _, name := range []string{"id", "description", "priority", "max-attempts", "tenant", "principal"} {
+		value := textMember(name, inv.value(name))
+		if _, flaw := strconv.Atoi(value.text); flaw == nil && (name == "priority" || name == "max-attempts") {
+			value.kind = jsonNumber
+		}
+		if inv.has(name) {
+			given.items = append(given.items, value)
+		}
+	}
+	input, err := parseTask(given, 1)
+	inputs := []taskInput{input}
+	if err == nil && inv.has("file") {
+		data, unread := readFile(inv.value("file"))
+		inputs, err = parseSeeds(data, input)
+		err = cmp.Or(fileFault(unread), err)
 	}
 	if err != nil {
 		return err
@@ -256,18 +255,24 @@ func runTasksList(inv *invocation) error {
 	}
 	rows := [][]string{{"ID", "STATE", "PRIORITY", "CATEGORY", "TITLE", "NOTE"}}
 	for _, t := range tasks {
-		rows = append(rows, []string{t.ID, t.State, strconv.Itoa(t.Priority), t.Category, t.Title, t.remark()})
+		rows = append(rows, []string{t.ID, t.State, strconv.Itoa(t.Priority), t.Category, t.Title, q.remark(t)})
 	}
 	inv.table(rows)
 	return nil
 }
 
-func (t *task) remark() string {
+func (q queue) remark(t *task) string {
 	switch {
-	case t.State == taskTodo && !t.Assigned:
+	case !t.Assigned && t.State != taskDone && t.State != taskCancelled:
 		return "not handed over; `tasks retry` does that"
 	case t.State == taskTodo && len(t.BlockedBy) > 0:
-		return "after " + joinNames(t.BlockedBy)
+		for _, name := range t.BlockedBy {
+			if row, _ := q.named(name); row == nil {
+				return "after " + name + ", which has not been added"
+			} else if row.state != taskDone {
+				return "after " + name + ", which is " + row.state
+			}
+		}
 	case t.NextRetryAt != "":
 		return "again at " + shortTime(t.NextRetryAt) + "; " + t.LastError
 	}
@@ -288,7 +293,7 @@ func runTasksShow(inv *invocation) error {
 	}
 	t := detail.Task
 	inv.say("%s  %s  %s", inv.paint(bold, t.ID), t.State, t.Title)
-	rows := [][]string{{"", "Tenant", t.Tenant}, {"", "Principal", t.Principal}, {"", "Labels", joinNames(t.Labels)}, {"", "Workspace", t.Workspace}, {"", "Note", t.remark()}}
+	rows := [][]string{{"", "Tenant", t.Tenant}, {"", "Principal", t.Principal}, {"", "Labels", joinNames(t.Labels)}, {"", "Workspace", t.Workspace}, {"", "Note", q.remark(t)}}
 	for _, p := range detail.Proposals {
 		rows = append(rows, []string{"", "Proposal", fmt.Sprint(p.ID, "  ", p.State, "  ", p.Action)})
 	}

@@ -93,7 +93,8 @@ CREATE INDEX tasks_in_line ON tasks (place, seq) WHERE place <> '' AND blockers 
 CREATE INDEX tasks_awaiting ON tasks (awaits) WHERE awaits <> '';
 CREATE TABLE task_blockers (seq {serial}, task TEXT NOT NULL, blocker TEXT NOT NULL, UNIQUE (task, blocker));
 CREATE INDEX task_blockers_by_blocker ON task_blockers (blocker);
-CREATE TABLE task_proposals (seq {serial}, task TEXT NOT NULL, proposal TEXT NOT NULL, UNIQUE (task, proposal));
+CREATE TABLE task_proposals (seq {serial}, task TEXT NOT NULL, proposal TEXT NOT NULL);
+CREATE INDEX task_proposals_by_task ON task_proposals (task, seq);
 CREATE TABLE task_turns (seq {serial}, task TEXT NOT NULL, session TEXT NOT NULL, document TEXT NOT NULL);
 CREATE INDEX task_turns_by_task ON task_turns (task, session);
 CREATE TABLE task_events (seq {serial}, task TEXT NOT NULL, kind TEXT NOT NULL, message TEXT NOT NULL, created_at TEXT NOT NULL);
@@ -108,7 +109,7 @@ const (
 	sqlInsertProposal = `INSERT INTO proposals
 		(id, state, head, mode, tenant_id, action, object_id, evidence_id, repeat_key, expires_at, created_at, updated_at, change_set)
 		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (repeat_key) WHERE repeat_key IS NOT NULL DO NOTHING`
-	sqlLinkProposal = `INSERT INTO task_proposals (task, proposal) VALUES (?, ?) ON CONFLICT DO NOTHING`
+	sqlLinkProposal = `INSERT INTO task_proposals (task, proposal) VALUES (?, ?)`
 	sqlTaskChanged  = `SELECT p.id, p.state FROM task_proposals link JOIN proposals p ON p.id = link.proposal
 		WHERE link.task = ? AND p.action = ? AND p.object_id = ? AND p.state IN ('approved', 'pending_worker', 'outcome_unknown', 'applied') AND NOT ` + isExpired
 	sqlSelectRepeat  = `SELECT id, evidence_id FROM proposals WHERE repeat_key = ?`

@@ -92,6 +92,11 @@ func (t taskTables) insert(r *taskRow, blockers []string) error {
 	if err := execute(t.q, sqlInsertTask, r.id, r.identifier, r.state, r.tenant, r.group, r.place, r.due, r.awaits, r.document, r.id); err != nil {
 		return err
 	}
+	if r.identifier != r.id { // by which earlier tasks may have named it
+		if err := execute(t.q, sqlRenameBlocker, r.id, r.identifier, r.id); err != nil {
+			return err
+		}
+	}
 	return t.tellDependents(r, "")
 }
 
@@ -188,6 +193,26 @@ func (t taskTables) proposalsOf(task string) ([]*proposal, error) {
 	return t.ledger.selectWhole(t.q, sqlProposalsOfTask, task)
 }
 
+// superseded lists a task's pending proposals to a row, with a tool, that were not its last word.
+func (t taskTables) superseded(task string) (ids []string, err error) {
+	type link struct{ id, action, object, state string }
+	links, err := selectRows(t.q, func(l *link) []any { return []any{&l.id, &l.action, &l.object, &l.state} }, sqlLinksOfTask, task)
+	last := map[[2]string]string{}
+	for _, l := range links {
+		if change := [2]string{l.action, l.object}; last[change] == "" {
+			last[change] = l.id
+		} else if last[change] != l.id && l.state == string(statePending) {
+			ids = append(ids, l.id)
+		}
+	}
+	return uniqueNames(ids), err
+}
+
+// waits lists each task that is not done with each of its blockers.
+func (t taskTables) waits() ([][2]string, error) {
+	return selectRows(t.q, func(pair *[2]string) []any { return []any{&pair[0], &pair[1]} }, sqlTaskWaits)
+}
+
 const (
 	taskColumns         = `id, identifier, state, tenant_id, category, place, due, awaits, document`
 	sqlSelectTasks      = `SELECT seq, ` + taskColumns + ` FROM tasks`
@@ -205,6 +230,11 @@ const (
 		AND p.mode = 'review_required' AND (p.state IN ('pending_worker', 'outcome_unknown') OR p.state IN ('pending_review', 'approved') AND (p.expires_at = '' OR p.expires_at > ?))) LIMIT 200`
 	sqlCountTasks      = `SELECT state, category, count(*) FROM tasks WHERE tenant_id IN ('', ?) OR ? = '' GROUP BY state, category`
 	sqlProposalsOfTask = sqlSelectProposals + ` WHERE id {in}(SELECT proposal FROM task_proposals WHERE task = ?){end} ORDER BY seq`
+	sqlLinksOfTask     = `SELECT p.id, p.action, p.object_id, p.state FROM task_proposals link JOIN proposals p ON p.id = link.proposal
+		WHERE link.task = ? AND p.mode = 'review_required' ORDER BY link.seq DESC`
+	sqlTaskWaits     = `SELECT task, blocker FROM task_blockers JOIN tasks ON id = task WHERE state <> 'Done'`
+	sqlRenameBlocker = `UPDATE task_blockers SET blocker = ? WHERE blocker = ? AND NOT EXISTS (SELECT 1 FROM tasks WHERE id = blocker)
+		AND NOT EXISTS (SELECT 1 FROM task_blockers twin WHERE twin.task = task_blockers.task AND twin.blocker = ?)`
 
 	sqlInsertTaskEvent = `INSERT INTO task_events (task, kind, message, created_at) VALUES (?, ?, ?, ?)`
 	sqlTaskEvents      = `SELECT seq, task, kind, message, created_at FROM task_events WHERE created_at > ? AND ? IN ('', kind)`

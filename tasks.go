@@ -1,5 +1,5 @@
 // The tasks family is a durable queue of work for agents. It runs the operator's commands in a workspace for each
-// task, and gives them the database only through `mcp serve`. It reads proposals, and never decides or applies one.
+// task, and gives them the database only through `mcp serve`. It can withdraw a task's proposal, and never approves or applies one.
 
 package main
 
@@ -29,6 +29,8 @@ type taskInput struct {
 	Tenant      string   `json:"tenantId,omitzero"`
 	Principal   string   `json:"principal,omitzero"`
 	CreatedAt   string   `json:"createdAt"`
+
+	seed string // the hash of its entry, if it comes from a list
 }
 
 type task struct {
@@ -52,6 +54,7 @@ type task struct {
 	Feedback  string    `json:"feedback,omitzero"`          // why the work is being done again
 	Answered  []string  `json:"answeredProposals,omitzero"` // whose ending has been acted on
 	Holder    *holder   `json:"runningOn,omitzero"`
+	Numbered  bool      `json:"numbered,omitzero"`  // its id was made up here
 	Withdrawn bool      `json:"withdrawn,omitzero"` // someone cancelled it, which is final
 
 	row    taskRow // as it was loaded
@@ -84,6 +87,7 @@ type queue struct {
 	taskTables
 	*taskSettings
 	logEvent func(taskEvent) // optional
+	byModel  bool            // whose moves neither start work nor overrule a reviewer
 }
 
 func taskFrom(row taskRow) (*task, error) {
@@ -172,7 +176,15 @@ func (q queue) move(name, wanted, why string) (*task, error) {
 			return nil
 		} else if t.Withdrawn {
 			return errTaskState.saying("%s was cancelled, which is final", t.ID)
-		} else if state == taskTodo && t.State != taskTodo {
+		} else if state == taskCancelled && t.State == taskDone {
+			return errTaskState.saying("%s is done", t.ID)
+		} else if q.byModel && state != taskCancelled {
+			if proposals, err := q.proposalsOf(t.ID); err != nil || len(proposals) > 0 {
+				return cmp.Or(err, error(errTaskState.saying("%s has proposals, so its state follows what people decide of them", t.ID)))
+			}
+			t.Assigned = t.Assigned && state == t.State
+		}
+		if state == taskTodo && t.State != taskTodo {
 			t.Attempts = max(t.Attempts-1, 0)
 		}
 		t.Withdrawn, t.Holder, t.Pipeline = state == taskCancelled, nil, nil

@@ -18,8 +18,12 @@ func parseTask(given jsonValue, priority int) (taskInput, error) {
 			words[j] = strings.ToUpper(words[j][:1]) + words[j][1:]
 		}
 		item.name = strings.Join(words, "")
-		if item.name = cmp.Or(map[string]string{"files": "paths", "tenant": "tenantId"}[item.name], item.name); item.kind == jsonNumber && (item.name == "id" || item.name == "identifier") {
+		if item.name = cmp.Or(map[string]string{"files": "paths", "tenant": "tenantId", "dependsOn": "blockedBy"}[item.name], item.name); item.kind == jsonNumber && (item.name == "id" || item.name == "identifier") {
 			item.kind = jsonString
+		}
+		// A tracker's own keys are ignored, but a slip in one of these would run the task for the wrong tenant, or too soon.
+		if guarding := []string{"tenant", "tenantId", "principal", "blockedBy"}; !slices.Contains(guarding, item.name) && slices.ContainsFunc(guarding, func(key string) bool { return editDistance(plainName(item.name), plainName(key)) < 2 }) {
+			return input, errTaskInvalid.because("it has the key %s%s", quoteName(item.name), suggestion(item.name, guarding))
 		}
 	}
 	if found := taskSchema().validate(&document); found != nil {
@@ -39,15 +43,15 @@ var taskSchema = sync.OnceValue(func() *jsonSchema { return embeddedSchema("task
 // stateNamed forgives case and punctuation, and returns "" for any other text.
 func stateNamed(text string) string {
 	for _, state := range taskStates {
-		if plain := strings.Replace(plainName(text), "canceled", "cancelled", 1); plain == plainName(state) {
+		if plain := plainName(text); cmp.Or(map[string]string{"canceled": "cancelled", "closed": "done", "completed": "done", "resolved": "done"}[plain], plain) == plainName(state) {
 			return state
 		}
 	}
 	return ""
 }
 
-// parseSeeds reads a list of tasks, or an object that has one under "issues". One with no id gets one from its content, so that it too loads only once.
-func parseSeeds(data []byte) (inputs []taskInput, err error) {
+// parseSeeds reads a list of tasks, or an object that has one under "issues". The defaults fill in what an entry leaves out.
+func parseSeeds(data []byte, defaults taskInput) (inputs []taskInput, err error) {
 	document, err := parseJSON(withoutBOM(data))
 	if listed := document.member("issues"); listed != nil {
 		document = *listed
@@ -57,11 +61,14 @@ func parseSeeds(data []byte) (inputs []taskInput, err error) {
 	}
 	seen := map[string]bool{}
 	for i, item := range document.items {
-		input, err := parseTask(item, 1)
-		if input.ID = cmp.Or(input.ID, input.Identifier, "SEED-"+item.canonicalHash()[len("sha256:"):][:12]); err == nil && seen[input.ID] {
+		input, err := parseTask(item, defaults.Priority)
+		input.ID, input.seed, input.MaxAttempts = cmp.Or(input.ID, input.Identifier), item.canonicalHash(), cmp.Or(input.MaxAttempts, defaults.MaxAttempts)
+		input.Tenant, input.Principal, input.Description = cmp.Or(input.Tenant, defaults.Tenant), cmp.Or(input.Principal, defaults.Principal), cmp.Or(input.Description, defaults.Description)
+		input.Labels, input.Paths, input.BlockedBy = slices.Concat(input.Labels, defaults.Labels), slices.Concat(input.Paths, defaults.Paths), slices.Concat(input.BlockedBy, defaults.BlockedBy)
+		if err == nil && seen[cmp.Or(input.ID, input.seed)] {
 			err = errTaskInvalid.because("it has the id of an earlier one")
 		}
-		if inputs, seen[input.ID] = append(inputs, input), true; err != nil {
+		if inputs, seen[cmp.Or(input.ID, input.seed)] = append(inputs, input), true; err != nil {
 			return nil, errTaskInvalid.because("issue %d: %s", i+1, asFault(err).detail)
 		}
 	}
@@ -71,25 +78,57 @@ func parseSeeds(data []byte) (inputs []taskInput, err error) {
 // add adds all or none. It returns each task as it stands, and how many are new: one whose id is there already is left as it is.
 func (q queue) add(inputs ...taskInput) (tasks []*task, added int, err error) {
 	ids := map[string]string{}
-	for _, input := range inputs {
+	for i, input := range inputs {
+		if input.ID == "" && input.seed != "" { // so that it too loads only once for each tenant
+			inputs[i].ID = "SEED-" + hashBytes([]byte(input.seed + cmp.Or(input.Tenant, q.tenant)))[len("sha256:"):][:12]
+		}
 		ids[input.Identifier] = input.ID
 	}
 	err = q.inOneChange(func(q queue) error {
+		mayLoop := false
 		for _, input := range inputs {
 			t, isNew, err := q.addOne(input, ids)
 			if tasks = append(tasks, t); err != nil {
 				return err
 			} else if isNew {
-				added++
+				added, mayLoop = added+1, mayLoop || len(t.BlockedBy) > 0
 			}
+		}
+		if mayLoop {
+			return q.refuseCycles()
 		}
 		return nil
 	})
 	return tasks, added, err
 }
 
+func (q queue) refuseCycles() error {
+	waits, err := q.waits()
+	blockers, isOnPath := map[string][]string{}, map[string]bool{}
+	for _, pair := range waits {
+		blockers[pair[0]] = append(blockers[pair[0]], pair[1])
+	}
+	var visit func(id string)
+	visit = func(id string) {
+		if onPath, seen := isOnPath[id]; onPath {
+			err = cmp.Or(err, error(errTaskInvalid.because("%s would wait for itself", id)))
+		} else if !seen {
+			isOnPath[id] = true
+			for _, blocker := range blockers[id] {
+				visit(blocker)
+			}
+			isOnPath[id] = false
+		}
+	}
+	for _, pair := range waits {
+		visit(pair[0])
+	}
+	return err
+}
+
 func (q queue) addOne(input taskInput, idsOfBatch map[string]string) (t *task, isNew bool, err error) {
-	if input.ID = cmp.Or(input.ID, input.Identifier); input.ID == "" {
+	numbered := input.ID == "" && input.Identifier == ""
+	if input.ID = cmp.Or(input.ID, input.Identifier); numbered {
 		number, err := q.nextNumber()
 		for taken := new(taskRow); taken != nil && err == nil; number++ {
 			input.ID = fmt.Sprint("LOCAL-", number)
@@ -102,9 +141,12 @@ func (q queue) addOne(input taskInput, idsOfBatch map[string]string) (t *task, i
 		return nil, false, err
 	} else if row != nil && row.id == input.ID {
 		t, err = taskFrom(*row)
+		if err == nil && input.seed != "" && (t.Numbered && t.Title != input.Title || input.Tenant != "" && cmp.Or(t.Tenant, input.Tenant) != input.Tenant) {
+			err = errTaskExists.saying("%s is the id of a different task", t.ID)
+		}
 		return t, false, err
 	}
-	t = &task{taskInput: input}
+	t = &task{taskInput: input, Numbered: numbered}
 	t.Identifier, t.Tenant, t.Principal = cmp.Or(t.Identifier, t.ID), cmp.Or(t.Tenant, q.tenant), cmp.Or(t.Principal, q.principal)
 	for i, name := range t.BlockedBy {
 		if row, _ := q.named(name); row != nil {
@@ -113,9 +155,7 @@ func (q queue) addOne(input taskInput, idsOfBatch map[string]string) (t *task, i
 			t.BlockedBy[i] = cmp.Or(idsOfBatch[name], name)
 		}
 	}
-	if t.BlockedBy, t.Paths = append([]string{}, uniqueNames(t.BlockedBy)...), append([]string{}, t.Paths...); slices.Contains(t.BlockedBy, t.ID) {
-		return nil, false, errTaskInvalid.because("%s is blocked by itself", t.ID)
-	}
+	t.BlockedBy, t.Paths = append([]string{}, uniqueNames(t.BlockedBy)...), append([]string{}, t.Paths...)
 	if t.Withdrawn = t.State == taskCancelled; t.State == taskBlocked {
 		t.NextRetryAt = t.CreatedAt
 	}

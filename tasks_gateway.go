@@ -16,6 +16,7 @@ import (
 type gateway struct {
 	listener  net.Listener
 	argv, env []string
+	unset     string   // a read URL's variable that has no value
 	visitors  sync.Map // by the hash of a token
 }
 
@@ -32,6 +33,11 @@ func openGateway(cfg *config, configPath, storePath string) (*gateway, error) {
 	}
 	g := &gateway{listener: listener, env: childEnvironment(append(cfg.serverVariables(), sharedVariable(storePath))...),
 		argv: selfCommand("mcp", "serve", "--config", configPath, "--store", storePath, "--tool-names", "underscore")}
+	for _, c := range cfg.Capabilities {
+		if variable := cfg.Sources[c.Source].ReadURLEnv; os.Getenv(variable) == "" {
+			g.unset = variable
+		}
+	}
 	go func() {
 		for conn, err := listener.Accept(); !errors.Is(err, net.ErrClosed); conn, err = listener.Accept() {
 			if err == nil {

@@ -60,6 +60,7 @@ func taskTools() (tools []toolDefinition) {
 
 // serveTaskMCP shares the JSON-RPC code of `mcp serve`, and none of its tools.
 func serveTaskMCP(ctx context.Context, q queue, underscores bool, in io.Reader, out io.Writer) error {
+	q.byModel = true
 	resources, tools := jsonList(), taskTools()
 	for _, name := range append(sortedKeys(taskGuides), "state/summary", "issues", "workspace/workflow") {
 		resources.items = append(resources.items, jsonRecord(textMember("uri", taskURI+name), textMember("name", name)))

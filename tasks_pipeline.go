@@ -67,7 +67,8 @@ func (t *turn) report() string {
 	return strings.TrimSpace(strings.Join(uniqueNames([]string{t.Summary, t.NextPrompt, strings.TrimSpace(markerLine.ReplaceAllString(t.Output, ""))}), "\n"))
 }
 
-var markerLine = regexp.MustCompile(`(?im)^SYMPHIFO_(STATUS|SUMMARY)=.*$`)
+// markerLine allows for the Markdown that a model puts around one.
+var markerLine = regexp.MustCompile("(?im)^[ \t*_`]*SYMPHIFO_(STATUS|SUMMARY) *=(.*)$")
 
 // advance moves a task on by what a turn said.
 func (q queue) advance(t *task, done *turn) error {
@@ -128,7 +129,7 @@ func (s *taskSettings) prompts(t *task, instructions string, hasTools bool) (pro
 		"The database", map[bool]string{true: "Use the MCP tools to read rows and propose changes. A person reviews each proposal after you finish, so do not wait for that."}[hasTools],
 		"When you stop", fmt.Sprintf("This is turn %d of at most %d. Print a line that starts with SYMPHIFO_STATUS= and ends with done, continue, blocked or failed.", p.Turn, s.maxTurns))
 	// An agent that echoes its prompt must not seem to give a status that the task's text holds.
-	return markerLine.ReplaceAllString(prompt, " $0"), markerLine.ReplaceAllString(turnPrompt, " $0") + "\n"
+	return markerLine.ReplaceAllString(prompt, "> $0"), markerLine.ReplaceAllString(turnPrompt, "> $0") + "\n"
 }
 
 // transcript keeps the end of an agent's output, and the first status and summary wherever they came.
@@ -136,6 +137,7 @@ type transcript struct {
 	limit           int
 	tail, line      []byte
 	status, summary string
+	hasMarker       bool // even one whose status is not known
 }
 
 func (t *transcript) Write(data []byte) (int, error) {
@@ -151,11 +153,13 @@ func (t *transcript) Write(data []byte) (int, error) {
 }
 
 func (t *transcript) endLine() {
-	name, value, _ := strings.Cut(printable(t.line), "=")
-	if t.line = t.line[:0]; strings.EqualFold(name, taskVariable+"STATUS") {
-		t.status = cmp.Or(t.status, turnStatus(value))
-	} else if strings.EqualFold(name, taskVariable+"SUMMARY") {
-		t.summary = cmp.Or(t.summary, strings.TrimSpace(value))
+	line := t.line
+	if t.line = t.line[:0]; bytes.IndexByte(line, '=') < 0 {
+		return
+	} else if marker := markerLine.FindStringSubmatch(printable(line)); marker != nil && strings.EqualFold(marker[1], "STATUS") {
+		t.status, t.hasMarker = cmp.Or(t.status, turnStatus(cmp.Or(strings.Fields(spacedWords(marker[2]))...))), true
+	} else if marker != nil {
+		t.summary = cmp.Or(t.summary, strings.TrimSpace(marker[2]))
 	}
 }
 

@@ -7,6 +7,22 @@ import (
 	"strings"
 )
 
+const taskActor = "the task "
+
+// withdrawSuperseded leaves a reviewer only a task's last word on each row, so that work which was sent back cannot win.
+func (q queue) withdrawSuperseded(t *task) error {
+	ids, err := q.superseded(t.ID)
+	for i := 0; i < len(ids) && err == nil; i++ {
+		_, err = q.ledger.decide(ids[i], func(d *decision) error {
+			if d.State != statePending {
+				return nil
+			}
+			return d.add(eventCanceled, taskActor+t.ID, eventPayload{Reason: "it has proposed another change to that row"})
+		})
+	}
+	return err
+}
+
 // conclude decides what becomes of a task whose agents have finished, by what has become of its proposals.
 func (q queue) conclude(t *task) error {
 	proposals, err := q.proposalsOf(t.ID)
@@ -34,15 +50,15 @@ func (q queue) conclude(t *task) error {
 	}
 	var again, refused []string
 	for _, p := range proposals {
-		if isApplied[[2]string{p.Change.Action, p.Change.Scope.ObjectID}] || slices.Contains(t.Answered, p.ID) {
+		last := p.Events[len(p.Events)-1]
+		if isApplied[[2]string{p.Change.Action, p.Change.Scope.ObjectID}] || slices.Contains(t.Answered, p.ID) || last.Actor == taskActor+t.ID {
 			continue
 		}
-		last := p.Events[len(p.Events)-1]
 		ending := fmt.Sprintf("%s, from %s, ended as %s", p.ID, p.Change.Action, map[bool]string{true: "a request for changes", false: string(p.State)}[last.Kind == eventChangesAsked])
 		if reason := cmp.Or(last.Payload.Reason, last.errorCode()); reason != "" && p.State != stateExpired {
 			ending += ": " + reason
 		}
-		if t.Answered = append(t.Answered, p.ID); last.Kind == eventRejected || last.Kind == eventCanceled {
+		if t.Answered = append(t.Answered, p.ID); last.Kind == eventRejected || last.Kind == eventCanceled && !strings.HasPrefix(last.Actor, taskActor) {
 			refused = append(refused, ending)
 		} else {
 			again = append(again, ending)

@@ -53,6 +53,14 @@ func (s *scheduler) guardSecrets(cfg *config, storePath string) error {
 	return nil
 }
 
+// checkReady finds what would spoil every task, before any is spent on it.
+func (s *scheduler) checkReady() error {
+	if s.gateway != nil && s.gateway.unset != "" {
+		return errNoCredential.because("%s", s.gateway.unset)
+	}
+	return s.checkCommands()
+}
+
 // prepare loads the seeds that are new, and puts the waiting tasks in the order of today's workflow.
 func (s *scheduler) prepare() error {
 	for variable, read := range map[string]func(string) ([]byte, error){
@@ -61,12 +69,12 @@ func (s *scheduler) prepare() error {
 	} {
 		if value := os.Getenv(taskVariable + variable); value != "" {
 			data, unread := read(value)
-			seeds, err := parseSeeds(data)
+			seeds, err := parseSeeds(data, taskInput{Priority: 1})
 			if err = cmp.Or(fileFault(unread), err); err == nil {
 				_, _, err = s.add(seeds...)
 			}
 			if err != nil {
-				return asFault(err).saying("%s%s cannot be loaded", taskVariable, variable)
+				return asFault(err).because("%s%s: %s", taskVariable, variable, asFault(err).detail)
 			}
 		}
 	}
@@ -207,7 +215,7 @@ func (q queue) take(row taskRow) (*slot, error) {
 		t.Pipeline = &pipeline{TaskID: t.ID, Identifier: t.Identifier, Attempt: t.Runs, Cycle: 1, Turn: 1, Stages: q.stagesFor(t), UpdatedAt: nowInstant(), History: []string{}}
 		t.become(taskInProgress, "state", "run "+strconv.Itoa(t.Runs))
 	}
-	if dir := q.workspaceOf(t.ID); dir != t.Workspace {
+	if dir := q.workspaceOf(t); dir != t.Workspace {
 		t.Workspace, t.PreparedAt = dir, ""
 	}
 	t.Holder = &holder{must(os.Hostname()), os.Getpid(), randomHex(8)}
@@ -216,6 +224,10 @@ func (q queue) take(row taskRow) (*slot, error) {
 
 // finish records a turn. It moves the task only if nobody has taken it away meanwhile. A turn that a shutdown cut short costs nothing.
 func (s *scheduler) finish(held *slot, record *turn, cutShort bool) error {
+	var unwithdrawn error
+	if s.gateway != nil {
+		unwithdrawn = s.withdrawSuperseded(held.task)
+	}
 	_, err := s.edit(held.task.ID, func(q queue, t *task) error {
 		isOurs := t.Holder != nil && *t.Holder == *held.task.Holder
 		if t.Holder == nil || isOurs {
@@ -229,7 +241,7 @@ func (s *scheduler) finish(held *slot, record *turn, cutShort bool) error {
 		t.DurationMS += time.Since(must(parseTimestamp(record.StartedAt)).Time).Milliseconds()
 		return q.advance(t, record)
 	})
-	return err
+	return cmp.Or(err, unwithdrawn)
 }
 
 // stopWithdrawn ends each turn whose task has been cancelled or moved, by any process.

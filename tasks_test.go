@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
@@ -28,8 +29,11 @@ func scriptedAgent() {
 	id := os.Getenv("SYMPHIFO_ISSUE_TITLE")
 	row, err := client.callTool("app_counter", `{"id": "`+id+`"}`)
 	check(err)
-	result, err := client.callTool("app_count", fmt.Sprintf(`{"id": %q, "value": %d}`, id, row.get("data").get("n").count()+1))
-	check(err)
+	var result jsonValue
+	for _, step := range strings.Fields(cmp.Or(os.Getenv("STEPS"), "1")) {
+		result, err = client.callTool("app_count", fmt.Sprintf(`{"id": %q, "value": %d}`, id, row.get("data").get("n").count()+must(strconv.Atoi(step))))
+		check(err)
+	}
 	fmt.Println(text(result))
 	client.close()
 	if pause, _ := time.ParseDuration(os.Getenv("LINGER")); pause > 0 {
@@ -221,6 +225,9 @@ paths {{ issue.paths }}`, "\n", "\r\n"))
 
 	w.save(workflowName, "---\nagent:\n  max_turns: 2\n  profile: &a b\n---\n")
 	contains(t, w.fails(errTaskWorkflow, "tasks", "run").err, "line 4")
+	w.ok("tasks", "cancel", "LOCAL-3")
+	w.save(workflowName, "---\ncodex: {command: x}\n---\n{{ issue.titel }} {% if x %} {{ issue.tenant_id }}")
+	equal(t, "warnings", strings.Count(w.drain().err, "warning:"), 2)
 }
 
 func TestRoutingGoesByWholeWordsAndPaths(t *testing.T) {
@@ -244,7 +251,8 @@ func TestPromise10AgentsGetNoSecretAndNoWayOut(t *testing.T) {
 		w.env["LOG"], w.env["ALIAS"] = filepath.Join(w.TempDir(), "log"), w.env["WRITE_URL"]
 		w.env["SYMPHIFO_AGENT_COMMAND"] = `{ env; pwd; find . -type f -o -type l; cat symphifo-*; } >> "$LOG"`
 		os.MkdirAll(w.path("src"), 0o700)
-		for name, content := range map[string]string{"src/kept.txt": "", ".env.example": "", ".env.local": "", "prod.env": "", "vars": "A=1", "settings.yml": "url: " + w.env["WRITE_URL"], "tls.txt": "-----BEGIN PRIVATE KEY-----"} {
+		for name, content := range map[string]string{"src/kept.txt": "", ".env.example": "", ".env.local": "", "prod.env": "", "vars": "A=1", "settings.yml": "url: " + w.env["WRITE_URL"], "tls.txt": "-----BEGIN PRIVATE KEY-----\r\nMIIEvQIBADANBg",
+			".env-production": "", "env.sh": "export U='mysql://w:hunter2@db/x'", "src/pem.go": `const end = "PRIVATE KEY-----"`} {
 			w.save(name, content)
 		}
 		w.ok("reviewers", "keygen", "dana", "--output", w.path("dana.json"))
@@ -253,9 +261,13 @@ func TestPromise10AgentsGetNoSecretAndNoWayOut(t *testing.T) {
 			w.ok("tasks", "add", "$(touch escaped) `touch escaped`", "--id", id, "--store", "ledger")
 		}
 		w.ok("tasks", "run", "--pass-env", "LOG", "--store", "ledger", "--env-file", "vars")
-		contains(w, w.logged(), "./src/kept.txt", "./.env.example", "SYMPHIFO_MCP_CONFIG=")
-		lacks(w, w.logged(), readerPassword, writerPassword, "./.env.local", "./prod.env", "./vars", "./settings.yml", "./tls.txt", "./dana.json", "./ledger", "./outside", "./escaped")
-		equal(w, "workspaces", len(must(os.ReadDir(w.path(".symphifo/workspaces")))), 6)
+		contains(w, w.logged(), "./src/kept.txt", "./src/pem.go", "./.env.example", "SYMPHIFO_MCP_CONFIG=")
+		lacks(w, w.logged(), readerPassword, writerPassword, "./.env.local", "./prod.env", "./vars", "./.env-production", "./env.sh", "./settings.yml", "./tls.txt", "./dana.json", "./ledger", "./outside", "./escaped")
+		contains(w, w.load(".symphifo/left-out.txt"), "env.sh")
+		w.ok("tasks", "add", "of another queue", "--id", "a-b")
+		w.ok("tasks", "run", "--pass-env", "LOG")
+		equal(w, "workspaces", len(must(os.ReadDir(w.path(".symphifo/workspaces")))), 7)
+		w.fails(errNoCredential, "READ_URL=", "tasks", "run")
 		for _, variable := range list("WRITE_URL", "ALIAS") {
 			w.fails(errTaskWorkflow, "tasks", "run", "--pass-env", variable)
 		}
@@ -288,6 +300,9 @@ func TestTasksFollowTheirProposals(t *testing.T) {
 		w.approve(latest("t4"))
 		w.ok("tasks", "run")
 		equal(w, "then", w.taskStates(), "Done, In Review, In Review, Cancelled, In Review")
+		model := w.session("SYMPHIFO_AGENT_COMMAND=", "tasks", "mcp")
+		model.refuses(errTaskState, "symphifo.update_issue_state", object{"issueId": "t3", "state": "Todo"})
+		model.refuses(errTaskState, "symphifo.update_issue_state", object{"issueId": "t1", "state": "Done"})
 		contains(w, text(w.task("t1").get("sessions"))+text(w.task("t2").get("sessions")), "VERSION_CONFLICT", "TRY-AGAIN")
 		w.approve(latest("t1"))
 		w.approve(latest("t2"))
@@ -405,7 +420,7 @@ func TestTaskBoardInABrowser(t *testing.T) {
 func FuzzTaskFiles(f *testing.F) {
 	f.Add(`{"issues": [{"id": 1, "title": "a/b.css", "blocked_by": ["x"], "created_at": "2027-01-01"}]}`, "---\nrouting:\n  overrides: [{match: {terms: [a]}, providers: [{}]}]\nx: {command: y}\n---\n{{ issue.labels }}")
 	f.Fuzz(func(t *testing.T, seeds, written string) {
-		inputs, _ := parseSeeds([]byte(seeds))
+		inputs, _ := parseSeeds([]byte(seeds), taskInput{})
 		workflow, err := parseWorkflow([]byte(written))
 		for i, s := 0, (&taskSettings{taskWorkflow: workflow}); i < len(inputs) && err == nil; i++ {
 			task := &task{taskInput: inputs[i]}
@@ -413,7 +428,7 @@ func FuzzTaskFiles(f *testing.F) {
 			task.Pipeline = &pipeline{Stages: s.stagesFor(task)}
 			_, prompt := s.prompts(task, "", true)
 			equal(t, "a status in the prompt", markerLine.MatchString(prompt), false)
-			equal(t, "the workspace's parent", filepath.Dir(s.workspaceOf(task.ID)), s.workspaces())
+			equal(t, "the workspace's parent", filepath.Dir(s.workspaceOf(task)), s.workspaces())
 		}
 	})
 }
@@ -444,4 +459,53 @@ func BenchmarkScheduling(b *testing.B) {
 			})
 		}
 	}
+}
+
+func TestOnlyATasksLastWordOnARowAwaitsReview(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addCounters(1)
+		w.useScriptedAgent()
+		w.ok("tasks", "add", "0")
+		w.ok("STEPS=5 6 7 5", "tasks", "run", "--pass-env", "STEPS")
+		equal(w, "states", queryText(w, w.ledgerDB(), "SELECT state FROM proposals ORDER BY seq"), "pending_review; canceled; canceled")
+		w.ok("proposals", "reject", w.task("LOCAL-1").get("proposals").items[0].get("proposal_id").text, "--request-changes", "--reason", "again", "--yes")
+		w.ok("tasks", "run")
+		lacks(w, text(w.task("LOCAL-1").get("sessions")), "turned down")
+		w.applies(w.approve("latest"), statusApplied)
+		w.ok("tasks", "run")
+		equal(w, "state", w.taskStates(), "Done")
+	}, "sqlite")
+}
+
+func TestAFailureIsNotTakenForDoneHoweverItIsWritten(t *testing.T) {
+	t.Parallel()
+	w := taskWorkspace(t, `echo "$SYMPHIFO_ISSUE_TITLE"`)
+	for _, said := range list("SYMPHIFO_STATUS=failed: no database", `SYMPHIFO_STATUS="failed"`, "**SYMPHIFO_STATUS=blocked**", " `symphifo_status = blocked.`", "SYMPHIFO_STATUS=error", "**SYMPHIFO_STATUS=done**") {
+		w.ok("tasks", "add", said)
+	}
+	w.drain()
+	equal(t, "states", w.taskStates(), "Blocked, Blocked, Blocked, Blocked, Blocked, Done")
+}
+
+func TestNoTaskIsDroppedOrLeftWaitingUnawares(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.env["SYMPHIFO_AGENT_COMMAND"] = "true"
+		addFile := func(seeds string, more ...string) []string {
+			return append(list("tasks", "add", "--file", w.save("seeds.json", seeds)), more...)
+		}
+		w.ok("tasks", "add", "mine")
+		w.fails(errTaskExists, addFile(`[{"id": "LOCAL-1", "title": "another"}]`)...)
+		w.fails(errTaskInvalid, addFile(`[{"title": "x", "tennant": "globex"}]`)...)
+		w.fails(errTaskInvalid, addFile(`[{"id": "a", "title": "x", "depends_on": ["b"]}, {"id": "b", "title": "x", "blockedBy": ["a"]}]`)...)
+		for _, tenant := range list("acme", "globex", "globex") {
+			w.ok(addFile(`[{"title": "x"}]`, "--tenant", tenant, "--blocked-by", "ENG-7")...)
+		}
+		w.ok("tasks", "run")
+		equal(w, "before their blocker is added", w.taskStates(), "Done, Todo, Todo")
+		contains(w, w.ok("tasks", "list").out, "after ENG-7, which has not been added")
+		w.fails(errTaskState, "tasks", "cancel", "LOCAL-1")
+		w.ok(addFile(`[{"id": "u7", "identifier": "ENG-7", "title": "x", "state": "Closed"}]`)...)
+		w.ok("tasks", "run")
+		equal(w, "after", w.taskStates(), "Done, Done, Done, Done")
+	}, "sqlite")
 }

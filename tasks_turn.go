@@ -70,7 +70,9 @@ func (r *turnRun) attempt() error {
 	}
 	defer dir.Close()
 	files := map[string][]byte{promptFile: []byte(prompt), turnPromptFile: []byte(turnPrompt)}
-	if r.gateway != nil {
+	if r.gateway != nil && (t.Tenant == "" || t.Principal == "") {
+		return errors.New("it has no tenant or no principal; set the config's variables for the scheduler, or add it with --tenant and --principal")
+	} else if r.gateway != nil {
 		ticket, revoke := r.gateway.admit(r.ctx, t)
 		defer revoke()
 		defer dir.Remove(ticketFile)
@@ -91,6 +93,8 @@ func (r *turnRun) attempt() error {
 	r.set("LAST_EXIT_CODE", record.Code, "LAST_OUTPUT", record.Output)
 	if err := cmp.Or(failureOf("the command", ended), unreadable, r.hook("after_run")); err != nil {
 		return err
+	} else if record.Status == "" && output.hasMarker {
+		return errors.New("its status is not done, continue, blocked or failed")
 	} else if record.Status == "" && own.Role == roleReviewer {
 		return errors.New("it gave no verdict")
 	}

@@ -72,6 +72,12 @@ func parseWorkflow(data []byte) (w taskWorkflow, err error) {
 	for _, unknown := range w.warnings {
 		*unknown.node = jsonValue{name: unknown.node.name}
 	}
+	fields := toJSON(taskInput{MaxAttempts: 1, Branch: "-", URL: "-", Assignee: "-", Tenant: "-", Principal: "-"}).names()
+	for _, tag := range templateTag.FindAllString(w.prompt, 20) {
+		if name := templateField.FindStringSubmatch(tag); name == nil || !slices.ContainsFunc(append(fields, toJSON(task{LastError: "-"}).names()...), func(field string) bool { return plainName(field) == plainName(name[1]) }) {
+			w.warnings = append(w.warnings, violation{Path: "the prompt", Message: "has " + quoteName(tag) + ", which is not {{ issue.FIELD }} with a task's field"})
+		}
+	}
 	return w, w.header.decodeInto(&w)
 }
 
@@ -182,7 +188,7 @@ func (s *taskSettings) checkCommands() error {
 	return nil
 }
 
-var templateField = regexp.MustCompile(`\{\{\s*issue\.(\w+)\s*\}\}`)
+var templateTag, templateField = regexp.MustCompile(`\{[{%].*?[%}]\}`), regexp.MustCompile(`\{\{\s*issue\.(\w+)\s*\}\}`)
 
 // render fills in the template once, so a task's own text is never read as one.
 func (s *taskSettings) render(t *task) string {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -15,28 +16,55 @@ import (
 
 const maxSnapshotBytes, maxSnapshotFiles = 1 << 30, 100_000
 
-// workspaceOf ends in a hash of the whole id, so that no two ids share a folder, even where case is ignored.
-func (s *taskSettings) workspaceOf(id string) string {
-	name := strings.Join(nameWords(id), "-")
-	return filepath.Join(s.workspaces(), cmp.Or(name[:min(len(name), 40)], "task")+"-"+hashBytes([]byte(id))[len("sha256:"):][:16])
+// workspaceOf keeps a task's folder, or names one at random, so that no two share one, even from different queues.
+func (s *taskSettings) workspaceOf(t *task) string {
+	if filepath.Dir(filepath.Clean(t.Workspace)) == s.workspaces() {
+		return t.Workspace
+	}
+	name := strings.Join(nameWords(t.ID), "-")
+	return filepath.Join(s.workspaces(), cmp.Or(name[:min(len(name), 40)], "task")+"-"+randomHex(8))
 }
 
 func (s *taskSettings) workspaces() string {
-	return resolvePath(s.persistence, cmp.Or(s.Workspace.Root, filepath.Join(taskFolder, "workspaces")))
+	if rest, inHome := strings.CutPrefix(s.Workspace.Root, "~/"); inHome {
+		return filepath.Join(must(os.UserHomeDir()), rest)
+	}
+	return filepath.Clean(resolvePath(s.persistence, cmp.Or(s.Workspace.Root, filepath.Join(taskFolder, "workspaces"))))
 }
 
 var (
-	privateName = regexp.MustCompile(`(?i)^(\.git|node_modules|\.symphifo|\.synapsor|\.dbcli|\.ssh|\.aws|\.gnupg|\.config|\.env(\..*)?|.*\.env|\.envrc|\.pgpass|\.my\.cnf|\.netrc|\.npmrc|` +
-		`.*\.(pem|key|p12|pfx|keystore)|.*-(wal|shm|journal))$`)
-	privateMarks = []string{"SQLite format 3\x00", "PRIVATE KEY-----", keyFileVersion}
+	privateName = regexp.MustCompile(`(?i)^(\.git|node_modules|\.symphifo|\.synapsor|\.dbcli|\.ssh|\.aws|\.gnupg|\.config|\.env.*|.*\.env|\.dev\.vars|\.pgpass|\.my\.cnf|\.netrc|\.npmrc|\.pypirc|\.git-credentials|` +
+		`.*\.(pem|key|p12|pfx|keystore))$`)
+	privateMarks = []string{"SQLite format 3\x00", keyFileVersion}
+	privateKey   = regexp.MustCompile(`PRIVATE KEY-----(\s|\\[rn])+[\w+/:-]{9}`)
+	privateLine  = regexp.MustCompile(`^\s*(export\s+)?\w+=["']?[\w+]+://[^\s:/@]*:[^\s@]+@`)
 )
+
+// isPrivate judges a file by its start. A document may show what a variable looks like.
+func isPrivate(path string, start []byte, marks []string) bool {
+	isDocument := strings.HasSuffix(path, ".md") || strings.HasSuffix(path, ".example")
+	for line := range bytes.Lines(start) {
+		if !isDocument && bytes.Contains(line, []byte("://")) && privateLine.Match(withoutBOM(line)) {
+			return true
+		}
+	}
+	return privateKey.Match(start) || slices.ContainsFunc([]string{"-wal", "-shm", "-journal"}, func(end string) bool { return strings.HasSuffix(path, end) }) ||
+		slices.ContainsFunc(marks, func(mark string) bool { return bytes.Contains(start, []byte(mark)) })
+}
 
 // snapshot copies the root without the ledger, databases, keys and env files: whatever has such a name, or
 // holds such a thing or the value of a credential.
 func (s *scheduler) snapshot(to string) error {
 	apart := []os.FileInfo{must(os.Stat(s.stateRoot())), must(os.Stat(s.workspaces())), must(os.Stat(s.envFile))}
 	marks, files, size := slices.Concat(privateMarks, s.secrets), 0, int64(0)
-	return copyTree(must(filepath.EvalSymlinks(s.root)), to, func(path string, info fs.FileInfo) (bool, error) {
+	var leftOut []byte
+	defer func() { os.WriteFile(filepath.Join(s.stateRoot(), "left-out.txt"), leftOut, 0o600) }()
+	return copyTree(must(filepath.EvalSymlinks(s.root)), to, func(path string, info fs.FileInfo) (kept bool, err error) {
+		defer func() {
+			if !kept {
+				leftOut = fmt.Appendln(leftOut, escapeUnseen(path))
+			}
+		}()
 		if privateName.MatchString(info.Name()) && info.Name() != ".env.example" || slices.ContainsFunc(apart, func(other os.FileInfo) bool { return os.SameFile(info, other) }) {
 			return false, nil
 		} else if !info.Mode().IsRegular() {
@@ -48,7 +76,7 @@ func (s *scheduler) snapshot(to string) error {
 		}
 		defer file.Close()
 		start, err := io.ReadAll(io.LimitReader(file, 1<<20))
-		if slices.ContainsFunc(marks, func(mark string) bool { return bytes.Contains(start, []byte(mark)) }) {
+		if isPrivate(path, start, marks) {
 			return false, nil
 		} else if files, size = files+1, size+info.Size(); files > maxSnapshotFiles || size > maxSnapshotBytes {
 			return false, errTooComplex.saying("the workspace is over the limit of 1 GiB or 100,000 files; name a smaller one, or fill it with hooks.after_create")
