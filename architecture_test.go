@@ -205,7 +205,9 @@ func TestPromise1ServerCannotReachAuthority(t *testing.T) {
 		equal(t, server+" reaches the other's tools", route(graph[server], ofTheOther), "")
 		equal(t, "the other reaches them", route(graph[map[string]string{"runServe": "serveTaskMCP", "serveTaskMCP": "runServe"}[server]], ofTheOther) != "", true)
 	}
-	equal(t, "the scheduler approves or writes", route(graph["scheduler.run"], func(d *declaration) bool { return inFiles("review*.go")(d) && d.name != "keyFileVersion" || named("writer.apply", "openHandler")(d) }), "")
+	equal(t, "the scheduler approves or writes", route(graph["scheduler.run"], func(d *declaration) bool {
+		return inFiles("review*.go")(d) && d.name != "keyFileVersion" || named("writer.apply", "openHandler")(d)
+	}), "")
 }
 
 func TestModuleHoldsOnlyTheThreeDrivers(t *testing.T) {

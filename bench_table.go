@@ -150,7 +150,7 @@ func growLedger(ctx context.Context, path string, cfg *config, evidenceCount, pr
 		if (i+1)*proposalCount/total > i*proposalCount/total {
 			patch := cells{"late_fee_cents": numberScalar("0"), "waiver_reason": stringScalar("an earlier proposal")}
 			change := cfg.changeSet(c, identity{"acme", "billing_agent", "static_dev", nil}, rowKey{{"id", stringScalar(benchKey(i))}}, row, patch)
-			record.proposal = sealProposal(change, record.evidence)
+			record.proposal = sealProposal(change, record.evidence, "")
 		}
 		if records = append(records, record); len(records) == 5000 || i == total-1 {
 			if store.commitRecords(records); record.err != nil || ctx.Err() != nil {

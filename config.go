@@ -4,11 +4,13 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"time"
 )
 
@@ -177,6 +179,29 @@ func loadConfig(path string) (*config, error) {
 		return nil, report.refusal(cfg).saying("%s is not valid", path)
 	}
 	cfg.dir, err = filepath.Abs(filepath.Dir(path))
+	return cfg, err
+}
+
+// configFile gives a server the config as it is on the disk now, and checks it again only when its bytes have changed.
+type configFile struct {
+	path string
+	last atomic.Pointer[checkedConfig]
+}
+
+type checkedConfig struct {
+	text []byte
+	cfg  *config
+}
+
+func (f *configFile) load() (*config, error) {
+	text, unread := readFile(f.path)
+	if last := f.last.Load(); unread == nil && last != nil && bytes.Equal(last.text, text) {
+		return last.cfg, nil
+	}
+	cfg, err := loadConfig(f.path)
+	if err == nil && bytes.Equal(must(readFile(f.path)), text) {
+		f.last.Store(&checkedConfig{text, cfg})
+	}
 	return cfg, err
 }
 

@@ -93,7 +93,7 @@ func (c *configCheck) warn(path, code, message string) {
 
 // forbiddenKey names the error for a key that would hold a database URL or SQL.
 func forbiddenKey(name string) (code, message string) {
-	switch snakeCase(name) {
+	switch plainName(name) {
 	case "url", "database_url", "read_url", "write_url", "connection_string":
 		return "INLINE_DATABASE_URL_FORBIDDEN", "a config holds no URL; name an environment variable in read_url_env or write_url_env"
 	case "sql", "statement", "raw_sql", "query_sql":

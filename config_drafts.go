@@ -108,7 +108,10 @@ func (c *configCheck) acceptsObject(path string, capability *capability) {
 	if _, clash := capability.Args["object_id"]; clash || !capability.proposes() {
 		c.fail(path+".accepts_object", "INVALID_DRAFT_TYPE", "is for a proposal that has no argument named object_id")
 	} else if _, declared := c.cfg.Objects[capability.Name]; !declared {
-		put(&c.cfg.Objects, capability.Name, draftType{})
+		if c.cfg.Objects == nil {
+			c.cfg.Objects = map[string]draftType{}
+		}
+		c.cfg.Objects[capability.Name] = draftType{}
 	}
 }
 

@@ -11,7 +11,7 @@ var envEntry = regexp.MustCompile(`^(?:export[ \t]+)?([A-Za-z_][\w.-]*)[ \t]*=[ 
 
 // parseEnvFile expands nothing. On an error it gives the line's number, and never the line.
 func parseEnvFile(text string) (values map[string]string, badLine int) {
-	values, text = map[string]string{}, strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
+	values, text = map[string]string{}, plainText([]byte(text))
 	unescape := strings.NewReplacer(`\"`, `"`, `\\`, `\`, `\n`, "\n", `\$`, "$")
 	for rest := text; ; {
 		if rest = strings.TrimLeft(rest, " \t\n"); rest == "" {
@@ -37,6 +37,8 @@ func loadEnvFile(path string, wanted []string) error {
 	values, badLine := parseEnvFile(string(data))
 	if badLine > 0 {
 		return errFile.because("line %d of %s is not NAME=value in UTF-8, or has an open quote", badLine, path)
+	} else if len(values) > 5000 { // the C library searches all the variables for each that is set
+		return errFile.because("%s is over the limit of 5,000 variables", path)
 	}
 	if wanted == nil {
 		wanted = sortedKeys(values)

@@ -9,7 +9,7 @@ import (
 
 // reservedArgument reports whether a name would let the model seem to choose scope, identifiers or authority.
 func reservedArgument(name string) bool {
-	return slices.Contains(reservedArguments, snakeCase(name))
+	return slices.Contains(reservedArguments, plainName(name))
 }
 
 var (
@@ -17,19 +17,6 @@ var (
 	identifierArguments = strings.Fields("table table_name schema schema_name column columns column_name database database_name")
 	reservedArguments   = slices.Concat(authorityArguments, identifierArguments)
 )
-
-// snakeCase turns tenantId into tenant_id.
-func snakeCase(name string) string {
-	var out strings.Builder
-	for _, r := range name {
-		if 'A' <= r && r <= 'Z' {
-			out.WriteByte('_')
-			r += 'a' - 'A'
-		}
-		out.WriteRune(r)
-	}
-	return out.String()
-}
 
 func (c *capability) requires(name string) bool {
 	required := c.Args[name].Required

@@ -9,7 +9,6 @@ import (
 
 const (
 	defaultMaxRows, mostRows = 100, 1000
-	maxPipelineSteps         = 16
 )
 
 // translation gives the only names that a search's model can see, filter on or sort by.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"math"
@@ -101,19 +102,26 @@ func (r *diagReport) gather(d *diagnosis, s *snippet, o reportOptions) reportEvi
 	given := maps.Clone(o.params)
 	maps.DeleteFunc(given, func(name string, _ scalar) bool { return !slices.Contains(sortedKeys(s.Params), name) })
 	var result savedResult
+	firstProblem, problems := "", 0
 	err := r.Context.probeErr
 	unreachable := err != nil && asFault(err).recoveryCode() != errTimeout.code && s.Intent != "monitor.ledger"
 	if !unreachable {
-		result, err = d.run(s, given, o.timeout, math.MaxInt)
+		result, err = d.run(s, given, o.timeout, math.MaxInt, func(row jsonValue) bool {
+			if problem := row.get("problem").text; problem != "" {
+				firstProblem, problems = cmp.Or(firstProblem, problem), problems+1
+			}
+			e.RowCount++
+			return e.RowCount <= o.rows && !o.brief
+		})
 	}
-	e.DurationMS, e.RowCount, e.Status = time.Since(started).Milliseconds(), result.count, "error"
+	e.DurationMS, e.Status = time.Since(started).Milliseconds(), "error"
 	switch {
 	case isAny(err, errDenied, errSnippetParam, errHiddenTable, errHiddenColumn):
 		e.Status = "skipped"
 	case isAny(err, errTimeout):
 		e.Status, e.Verdict = "timeout", "attention"
 	case err == nil:
-		e.Status, e.Verdict = map[bool]string{true: "no-data", false: "ok"}[result.count == 0], "ok"
+		e.Status, e.Verdict = map[bool]string{true: "no-data", false: "ok"}[e.RowCount == 0], "ok"
 	}
 	if err != nil {
 		if e.Reason, e.RowCount = err.Error(), 0; !unreachable {
@@ -121,20 +129,12 @@ func (r *diagReport) gather(d *diagnosis, s *snippet, o reportOptions) reportEvi
 		}
 		return e
 	}
-	var problems []string
-	for _, row := range result.rows {
-		if problem := row.get("problem").text; problem != "" {
-			problems = append(problems, problem)
-		}
-	}
-	if problems != nil {
-		more := map[bool]string{true: fmt.Sprintf(" (and %d more)", len(problems)-1)}[len(problems) > 1]
-		e.Verdict, r.Warnings = "attention", append(r.Warnings, diagWarning{"warn", strings.TrimSpace(problems[0] + more + ". " + s.Advice), s.key})
+	if problems > 0 {
+		more := map[bool]string{true: fmt.Sprintf(" (and %d more)", problems-1)}[problems > 1]
+		e.Verdict, r.Warnings = "attention", append(r.Warnings, diagWarning{"warn", strings.TrimSpace(firstProblem + more + ". " + s.Advice), s.key})
 		r.Suggested = append(r.Suggested, productName+" q "+shellWord(s.key)+" --format json")
 	}
-	if !o.brief {
-		e.Rows = append(e.Rows, result.rows[:min(len(result.rows), o.rows)]...)
-	}
+	e.Rows = append(e.Rows, result.rows...)
 	return e
 }
 

@@ -56,16 +56,17 @@ func (p snippetParam) bind(value scalar, engine string) (savedParameter, string)
 var sessionViews = regexp.MustCompile(`(?i)^(x\$)?(pg_stat_(get_)?(backend_)?activity|pg_stat_statements|processlist|innodb_trx|\w+_lock_waits|threads|session|slow_log|general_log|events_statements\w+|statement\w+|prepared_statements\w+)$`)
 
 // run gives at most so many rows, with nothing hidden in them. errDenied means that it cannot run here.
-func (d *diagnosis) run(s *snippet, given cells, timeout time.Duration, most int) (result savedResult, err error) {
+func (d *diagnosis) run(s *snippet, given cells, timeout time.Duration, most int, each func(row jsonValue) (keep bool)) (result savedResult, err error) {
 	tokens, bound, err := s.prepare(d.dialect(), given)
 	if err != nil {
 		return result, err
 	} else if s.compute != nil {
 		rows, err := s.compute(d)
+		rows = slices.DeleteFunc(rows, func(row jsonValue) bool { return each != nil && !each(row) })
 		return savedResult{append(rows, jsonValue{})[0].names(), rows[:min(len(rows), most)], len(rows)}, err
 	}
 	if s.Requires != "" {
-		if met, err := d.run(&snippet{path: s.path, layer: s.layer, sql: s.Requires}, nil, timeout, 1); err != nil || met.count == 0 {
+		if met, err := d.run(&snippet{path: s.path, layer: s.layer, sql: s.Requires}, nil, timeout, 1, nil); err != nil || met.count == 0 {
 			return result, s.explain(cmp.Or(err, error(errDenied)))
 		}
 	}
@@ -96,9 +97,10 @@ func (d *diagnosis) run(s *snippet, given cells, timeout time.Duration, most int
 		isHidden := isOwn && hidden.hidesTable(row.get("schema_name").text, row.get("table_name").text)
 		if isHidden && s.Intent == "safety.locks" { // the wait still counts
 			row.set("table_name", textMember("", "(hidden)"))
-			return true
+		} else if isHidden {
+			return false
 		}
-		return !isHidden
+		return each == nil || each(*row)
 	})
 	return result, s.explain(err)
 }

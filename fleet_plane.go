@@ -15,7 +15,7 @@ import (
 // controlPlane hands out the ledger's approved SQL changes as jobs. It holds no credential of a source.
 type controlPlane struct {
 	*worker
-	configPath string
+	config     configFile
 	store      *ledger
 	signedOnly bool
 
@@ -88,7 +88,7 @@ func planeStatus(err error) int {
 
 func (c *controlPlane) admit(out http.ResponseWriter, in *http.Request) (r *planeRequest, err error) {
 	r = &planeRequest{controlPlane: c, jobID: in.PathValue("id")}
-	if r.cfg, err = loadConfig(c.configPath); err != nil {
+	if r.cfg, err = c.config.load(); err != nil {
 		return r, errConfigInvalid.because("%v", err)
 	}
 	given := hashBytes([]byte(strings.TrimPrefix(in.Header.Get("Authorization"), "Bearer ")))

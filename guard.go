@@ -140,6 +140,15 @@ type resultSet struct {
 }
 
 func (l *link) query(ctx context.Context, sql string, args ...driver.Value) (result resultSet, err error) {
+	result.shape, err = l.stream(ctx, sql, args, func(row []driver.Value) bool {
+		result.rows = append(result.rows, row)
+		return true
+	})
+	return result, err
+}
+
+// stream hands on rows for as long as more are wanted.
+func (l *link) stream(ctx context.Context, sql string, args []driver.Value, wantsMore func([]driver.Value) bool) (shape uint64, err error) {
 	err = l.run(ctx, sql, args, func(ctx context.Context, statement driver.Stmt, args []driver.NamedValue) error {
 		var rows driver.Rows
 		if statement != nil {
@@ -152,7 +161,7 @@ func (l *link) query(ctx context.Context, sql string, args ...driver.Value) (res
 		}
 		defer rows.Close()
 		width := len(rows.Columns())
-		result.shape = shapeOf(rows, width)
+		shape = shapeOf(rows, width)
 		for {
 			row := make([]driver.Value, width)
 			if err := rows.Next(row); err == io.EOF {
@@ -165,10 +174,12 @@ func (l *link) query(ctx context.Context, sql string, args ...driver.Value) (res
 					row[i] = append([]byte{}, bytes...) // the driver reuses its buffer
 				}
 			}
-			result.rows = append(result.rows, row)
+			if !wantsMore(row) {
+				return nil
+			}
 		}
 	})
-	return result, err
+	return shape, err
 }
 
 // exec returns the number of rows that the statement matched.
@@ -320,6 +331,13 @@ func (s *sqlText) bind(fragment string, value driver.Value) {
 			s.write("?")
 		}
 	}
+}
+
+// number gives a statement the dialect's placeholders.
+func (d *dialect) number(sql string) string {
+	s := &sqlText{dialect: d}
+	s.bind(sql, nil)
+	return s.text.String()
 }
 
 // bindAll writes a list of placeholders.

@@ -78,8 +78,8 @@ func (l *link) probeValue(ctx context.Context, c *column, value scalar) (stored 
 // keepsMeaning catches the rounding that no cast reveals: of money, and of numbers in MySQL's JSON.
 func keepsMeaning(typeName, stored, given string) bool {
 	if typeName == "json" || typeName == "jsonb" {
-		before, unreadable := parseJSON([]byte(given))
-		after, _ := parseJSON([]byte(stored))
+		before, unreadable := parseStored(given)
+		after, _ := parseStored(stored)
 		return stored == given || unreadable == nil && sameJSON(before, after)
 	}
 	digits := func(text string) string {

@@ -110,9 +110,7 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 		if p.engine == engineSQLite { // which compares each bare parameter with all before it, in time that grows as their square
 			statement.text = strings.ReplaceAll(statement.text, "?", "ifnull(?, NULL)")
 		}
-		numbered := &sqlText{dialect: p.dialect}
-		numbered.bind(statement.text+" LIMIT ?", nil)
-		search.statements = append(search.statements, piece{numbered.text.String(), statement.args})
+		search.statements = append(search.statements, piece{p.number(statement.text + " LIMIT ?"), statement.args})
 	}
 	return search, nil
 }
@@ -122,28 +120,30 @@ func (s *compiledSearch) fingerprint() string {
 	return hashBytes([]byte(joinPieces(s.statements, ";").text))
 }
 
-// run returns one row more than the limit, if there is one.
+// run returns more rows than a page can hold, if there are so many, and stops there.
 func (s *compiledSearch) run(ctx context.Context, l *link) (found []foundRow, err error) {
 	limited, cancel := context.WithTimeout(ctx, l.timeout+stallGrace/2)
 	defer cancel()
-	for _, statement := range s.statements {
-		result, err := l.query(limited, statement.text, append(slices.Clip(statement.args), int64(s.limit+1-len(found)))...)
+	var unreadable error
+	bytes := 0
+	wantsMore := func() bool {
+		return unreadable == nil && len(found) <= s.limit && (bytes <= maxResultBytes || len(found) < 2)
+	}
+	for i := 0; i < len(s.statements) && wantsMore(); i++ {
+		statement := s.statements[i]
+		_, err := l.stream(limited, statement.text, append(slices.Clip(statement.args), int64(s.limit+1-len(found))), func(raw []driver.Value) bool {
+			var row foundRow
+			row, unreadable = s.decodeFound(raw)
+			found, bytes = append(found, row), bytes+row.shown.leastBytes()
+			return wantsMore()
+		})
 		if l.keepFew(statement.text); errors.Is(err, errInterrupted) && ctx.Err() == nil {
 			return nil, errTimeout
 		} else if err != nil {
 			return nil, err
 		}
-		for _, raw := range result.rows {
-			row, err := s.decodeFound(raw)
-			if found = append(found, row); err != nil {
-				return nil, err
-			}
-		}
-		if len(found) > s.limit {
-			break
-		}
 	}
-	return found, nil
+	return found, unreadable
 }
 
 // maxSortBytes is below the length at which MySQL stops sorting.

@@ -250,7 +250,7 @@ func (p *searchPlan) show(o operand, raw any) jsonValue {
 	if o.column != nil || shown.isNull() {
 		return shown
 	} else if o.class == classJSON {
-		if parsed, err := parseJSON([]byte(shown.text)); err == nil {
+		if parsed, err := parseStored(shown.text); err == nil {
 			return parsed.normalized().sorted()
 		}
 	} else if number, ok := shown.decimal(); ok {

@@ -21,7 +21,8 @@ var sqliteDialect = dialect{
 	selection: func(_ *column, quoted string) string { return "+" + quoted },
 	exact: func(c *column, quoted string) string {
 		if c.kind == kindTimestamp { // one moment has many spellings
-			return "unixepoch(" + quoted + ", 'subsec') = unixepoch(?, 'subsec')"
+			moment := searchWords["stored moment"][2]
+			return strings.ReplaceAll(moment, "{0}", quoted) + " = " + strings.ReplaceAll(moment, "{0}", "?")
 		}
 		return quoted + " = ? AND " + quoted + " = ? COLLATE BINARY"
 	},

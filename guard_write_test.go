@@ -213,3 +213,13 @@ func TestTriggersAndDeferredKeysWorkAsForTheApplication(t *testing.T) {
 		w.applies(w.approved("app.child", 1, 2), statusApplied)
 	}, "postgres", "sqlite")
 }
+
+func TestTimestampKeysWithinOneMillisecondAreToldApart(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql("CREATE TABLE ticks (id " + w.pick("timestamp", "datetime(6)", "DATETIME") + ` PRIMARY KEY, tenant_id varchar(9), n integer, version integer); INSERT INTO ticks VALUES
+			('2027-01-01 00:00:00.0001', 'acme', 1, 0), ('2027-01-01 00:00:00.0002', 'acme', 2, 0), ('2027-01-01 00:00:00.0003', 'acme', 3, 0)`)
+		w.add("app.tick", "ticks", "n", "n")
+		w.applies(w.approved("app.tick", "2027-01-01T00:00:00.0003", 9), statusApplied)
+		w.wantRows("SELECT n FROM ticks ORDER BY id", "1; 2; 9")
+	})
+}

@@ -200,7 +200,7 @@ func turnedAway(status int) bool {
 
 // readReply needs only a status. Any other field that is wrong gets its default, and is listed among the flaws.
 func (h *handler) readReply(output []byte) (answer handlerAnswer, unreadable string) {
-	output = bytes.TrimSpace(bytes.TrimPrefix(output, []byte("\uFEFF")))
+	output = bytes.TrimSpace(withoutBOM(output))
 	reply, err := parseJSON(output)
 	if len(output) == 0 {
 		return answer, "gave an empty reply"
@@ -210,6 +210,8 @@ func (h *handler) readReply(output []byte) (answer handlerAnswer, unreadable str
 	for _, found := range checkSchema("handler-reply.v1", &reply) {
 		if found.Path == "$.status" {
 			return answer, "replied with a status that " + strings.Replace(found.Message, "is required", "is missing", 1)
+		} else if found.node == nil {
+			return answer, "gave a reply that cannot be checked"
 		}
 		answer.flaws, *found.node = append(answer.flaws, found.String()), jsonValue{}
 	}

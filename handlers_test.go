@@ -129,9 +129,11 @@ func TestPromise7TimeoutEndsTheGroupAndRetrySendsTheSameKey(t *testing.T) {
 		w.fails(errOutcomeUnknown, "HANDLER="+w.save("not-a-program", "text"), "apply", id, "--retry")
 		w.wantState(id, stateUnknown)
 
-		w.commandHandler(`echo '{"status": "failed"}'`)
-		w.fails(errOutcomeUnknown, "apply", id, "--retry")
-		w.wantState(id, stateUnknown)
+		for _, reply := range list(`"failed"`, `"conflict"`, `"applied", "rows_affected": 1`+strings.Repeat("0", 900)) {
+			w.commandHandler(`echo '{"status": ` + reply + `}'`)
+			w.fails(errOutcomeUnknown, "apply", id, "--retry")
+			contains(w, text(w.ok("proposals", "show", id, "--json").json().get("proposal").without("change_set")), `"state":"outcome_unknown"`, `"source_database_mutated":null`)
+		}
 
 		w.sql("UPDATE invoices SET fee = 0 WHERE id = 'A'") // the first call had done its work after all
 		w.commandHandler(`echo '{"status": "already_applied"}'`)

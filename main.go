@@ -18,6 +18,7 @@ type risk string
 const (
 	readsOnly      risk = "changes nothing"
 	writesLocally  risk = "writes local files or the ledger, never a source database"
+	startsServers  risk = "starts or calls the servers that you name, and changes nothing itself"
 	writesToSource risk = "can write to a source database"
 )
 
@@ -142,8 +143,8 @@ func commandTable() []command {
 				{"task", "ID", "set by a scheduler: the task that proposals belong to"}, {"env-file", "FILE", "take the read URL, the trusted values and a shared ledger's URL, and nothing else, from this file"}, configFlag, storeFlag}, runServe},
 		{"mcp config", "[CLIENT]", "Print or install the entry for an MCP client", "mcp config cursor --write --destination .cursor/mcp.json", writesLocally, clientFlags, runClientConfig},
 		{"mcp configure", "", "The same, with --client", "mcp configure --client vscode", writesLocally, clientFlags, runClientConfig},
-		{"mcp audit", "[TARGET]", "The same as audit", "mcp audit tools.json", readsOnly, auditFlags, runAudit},
-		{"audit", "[TARGET]", "Find risky tools in a tools list, a config, a URL or stdio:COMMAND, without calling any", "audit synapsor.runner.json", readsOnly, auditFlags, runAudit},
+		{"mcp audit", "[TARGET]", "The same as audit", "mcp audit tools.json", startsServers, auditFlags, runAudit},
+		{"audit", "[TARGET]", "Find risky tools in a tools list, a config, a URL or stdio:COMMAND, without calling any", "audit synapsor.runner.json", startsServers, auditFlags, runAudit},
 		{"tools preview", "", "Show what the model sees, and check the boundary", "tools preview", readsOnly,
 			ledgerFlags(namesFlag), runToolsPreview},
 		{"mcp smoke", "", "The same as tools preview", "mcp smoke", readsOnly, ledgerFlags(namesFlag), runToolsPreview},
@@ -175,7 +176,8 @@ func commandTable() []command {
 				flag{"dry-run", "", "check every guard and change nothing (also SYNAPSOR_DRY_RUN=true)"},
 				flag{"retry", "", "send a handler the same request again, after an unknown outcome"},
 				flag{"trust-job", "", "apply a job that this ledger does not know, with no check of its approval"},
-				flag{"result", "FILE", `also save the receipt as a "1.0" result`}, runnerFlag, projectFlag, leaseFlag), runApply},
+				flag{"result", "FILE", `also save the receipt as a "1.0" result`}, runnerFlag,
+				flag{"project", "ID", "has no effect"}, flag{"lease-seconds", "N", "has no effect"}), runApply},
 		{"worker", "", "Evaluate the green lane, apply approved changes and notify, unattended", "worker --once", writesToSource,
 			append([]flag{unsignedFlag, {"no-apply", "", "only evaluate and notify"}, {"key", "FILE", "the policy's key, when the config lists reviewers"}, secretFlag, storeFlag}, workerFlags...), runWorker},
 		{"start", "", "Apply jobs from a control plane", "start --env-file runner.env", writesToSource, workerFlags, runStart},

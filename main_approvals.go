@@ -113,6 +113,9 @@ func runApprove(inv *invocation) error {
 		return err
 	}
 	inv.present(cfg, p, true)
+	if _, err := cfg.stillAllows(&p.Change); err != nil && cfg.Capabilities != nil { // the config that counts is apply's, which may be another
+		inv.note("%s apply would refuse, since %s", inv.paint(yellow, "warning:"), err)
+	}
 	if err := inv.confirm("Approve this change as " + v.actor + "?"); err != nil {
 		return err
 	}

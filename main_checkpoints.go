@@ -1,9 +1,9 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
+	"io"
 	"os"
 	"strings"
 )
@@ -110,20 +110,7 @@ func runCheckpointsExport(inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	var lines bytes.Buffer
-	produce := func() ([]byte, error) {
-		err := at.exportTo(safeLog{&lines})
-		return lines.Bytes(), err
-	}
-	if !inv.has("output") {
-		data, err := produce()
-		inv.out.Write(data)
-		return err
-	} else if err := writeExport(inv.value("output"), "linearDepth", produce); err != nil {
-		return err
-	}
-	inv.printWritten(inv.value("output"))
-	return nil
+	return inv.export("linearDepth", func(out io.Writer) error { return at.exportTo(safeLog{out}) })
 }
 
 func runCheckpointsImport(inv *invocation) error {

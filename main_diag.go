@@ -217,7 +217,7 @@ func runSaved(inv *invocation, d *diagnosis) error {
 		}
 		return err
 	}
-	result, err := d.run(s, given, 0, map[bool]int{true: math.MaxInt, false: 1000}[inv.has("no-limit")])
+	result, err := d.run(s, given, 0, map[bool]int{true: math.MaxInt, false: 1000}[inv.has("no-limit")], nil)
 	if err != nil {
 		about := asFault(err).about
 		about.Snippet, about.repeatable = s.key, len(given) == 0 && !isAny(err, errSnippetParam)

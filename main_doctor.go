@@ -108,6 +108,8 @@ func runWritebackMigration(inv *invocation) error {
 	} else if engine != "" {
 		inv.say("%s", statement)
 		return nil
+	} else if inv.has("schema") {
+		return errUsage.saying("--schema needs --engine")
 	}
 	return inv.printSQL(func(cfg *config, source string) (statements []string) {
 		for _, schema := range cfg.writtenSchemas(source) {

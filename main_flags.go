@@ -145,6 +145,20 @@ func (inv *invocation) checkOperands() error {
 	return nil
 }
 
+// refuseURLs forgets a URL that stands in place of a file, since its password would be passed on to files and suggested commands.
+func (inv *invocation) refuseURLs() (err error) {
+	for _, name := range workspaceFlags {
+		if strings.Contains(inv.value(name), "://") {
+			delete(inv.values, name)
+			err = errUsage.saying("--%s takes no URL; a ledger in PostgreSQL is env:NAME, for a variable that holds its URL", name)
+		}
+	}
+	if strings.Contains(os.Getenv("SYNAPSOR_LOCAL_STORE"), "://") {
+		return errUsage.saying("SYNAPSOR_LOCAL_STORE is a file, or env:NAME for a variable that holds a PostgreSQL URL")
+	}
+	return err
+}
+
 // runCommandLine returns the exit status.
 func runCommandLine(ctx context.Context, args []string) int {
 	inv := &invocation{console: newConsole(), ctx: ctx}
@@ -152,7 +166,7 @@ func runCommandLine(ctx context.Context, args []string) int {
 		args = append(slices.Clone(args[1:]), "--help")
 	}
 	table := commandTable()
-	err := inv.findCommand(table, args)
+	err := cmp.Or(inv.findCommand(table, args), inv.refuseURLs())
 	if inv.has("recovery") { // held back, so that after a failure the envelope is all that is printed
 		inv.out = bufio.NewWriterSize(os.Stdout, 16<<20)
 	}

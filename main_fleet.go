@@ -136,7 +136,7 @@ func runPlaneServe(inv *invocation) error {
 	} else if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
 		return errUsage.saying("other machines could reach that address, so it needs --tls-cert and --tls-key")
 	}
-	plane := &controlPlane{configPath: inv.configPath(), signedOnly: !inv.has("allow-unsigned"), sweeps: map[string]*sweep{}}
+	plane := &controlPlane{config: configFile{path: inv.configPath()}, signedOnly: !inv.has("allow-unsigned"), sweeps: map[string]*sweep{}}
 	if plane.worker, err = inv.worker(1000); err == nil {
 		plane.store, err = createLedger(inv.storePath(cfg))
 	}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -65,11 +66,18 @@ func (inv *invocation) inspect(variable string) (*inspection, error) {
 	if err != nil {
 		return nil, err
 	}
-	at, err := addressFromEnv(variable, engine, filepath.Dir(inv.value("output", defaultConfigPath)))
+	path := inv.value("output", defaultConfigPath)
+	if inv.command.name == "inspect" {
+		path = inv.configPath()
+	}
+	at, err := addressFromEnv(variable, engine, filepath.Dir(path))
 	if err != nil {
 		return nil, err
 	}
-	cfg, _, _ := readLeniently(inv.value("output", inv.configPath()))
+	cfg, _, err := readLeniently(path)
+	if err != nil && !errors.Is(err, errConfigMissing) { // since its blacklist cannot be known
+		return nil, err
+	}
 	return inspectDatabase(inv.ctx, at, inv.value("schema"), inv.list("marker"), cfg.Blacklist)
 }
 
@@ -162,6 +170,9 @@ func (inv *invocation) applyFlags(s *spec) (err error) {
 		}
 	}
 	mode, err := inv.choice("mode", "", modeReadOnly, modeShadow, modeReview)
+	if mode == modeReadOnly && slices.ContainsFunc([]string{"patch-fixed", "patch-from-arg", "patch-from-context"}, inv.has) {
+		return errUsage.saying("--mode read_only takes no patch")
+	}
 	s.modeGuessed = mode+s.Mode == ""
 	s.Mode = cmp.Or(mode, s.Mode, map[bool]string{true: modeShadow, false: modeReadOnly}[len(s.Patch) > 0])
 	return err

@@ -91,7 +91,7 @@ func (c *console) printChange(column, before, proposed string) {
 func (c *console) printEvidence(e *evidence) {
 	c.say("%s  %s read %s from %s as evidence %s\n  query %s", shortTime(e.CreatedAt), e.Principal, plural(e.RowCount, "row"), e.Table, e.ID, e.Fingerprint)
 	var rows [][]string
-	row, _ := parseJSON([]byte(e.Data))
+	row, _ := parseStored(string(e.Data))
 	for _, cell := range row.items {
 		rows = append(rows, []string{"", cell.name, cell.scalar.String()})
 	}

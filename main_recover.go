@@ -72,7 +72,7 @@ func (inv *invocation) envelope(plan recoveryPlan, about faultSubject, brief boo
 func (inv *invocation) saveEnvelope(e recoveryEnvelope, command string) error {
 	dir, err := os.Getwd()
 	for _, name := range workspaceFlags {
-		if inv.has(name) && !strings.Contains(inv.value(name), "://") {
+		if inv.has(name) {
 			command += " --" + name + " " + shellWord(inv.value(name))
 		}
 	}
@@ -88,11 +88,6 @@ func (inv *invocation) printRecovery(failure *fault) bool {
 	}
 	if about.writing = about.writing || inv.command.risk == writesToSource; plan.Category == "connection" {
 		about.ConnectionCode = failure.code
-	}
-	for _, name := range workspaceFlags {
-		if strings.Contains(inv.value(name), "://") { // a URL in the wrong place
-			delete(inv.values, name)
-		}
 	}
 	e := inv.envelope(plan, about, false)
 	inv.out.Reset(os.Stdout)

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"io"
 	"os"
 	"strconv"
 	"strings"
@@ -104,23 +105,32 @@ func runWritebackJob(inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	return inv.export("writeback_job_id", func() ([]byte, error) {
-		job, err := cfg.issueJob(store, p.ID, inv.value("project", "local"), inv.runner(), time.Duration(min(max(seconds, 15), 3600))*time.Second)
-		return indentJSON(job), err
-	})
+	return inv.export("writeback_job_id", asJSON(func() (any, error) {
+		return cfg.issueJob(store, p.ID, inv.value("project", "local"), inv.runner(), time.Duration(min(max(seconds, 15), 3600))*time.Second)
+	}))
 }
 
 // export prints a document, or saves it when --output is given.
-func (inv *invocation) export(marker string, produce func() ([]byte, error)) (err error) {
-	var data []byte
-	if path := inv.value("output"); path != "" {
-		if err = writeExport(path, marker, produce); err == nil {
-			inv.printWritten(path)
-		}
-	} else if data, err = produce(); err == nil {
-		inv.out.Write(data)
+func (inv *invocation) export(marker string, produce func(io.Writer) error) error {
+	if !inv.has("output") {
+		return produce(inv.out)
+	}
+	err := writeExport(inv.value("output"), marker, produce)
+	if err == nil {
+		inv.printWritten(inv.value("output"))
 	}
 	return err
+}
+
+// asJSON is an export of a document that is made only when it is needed.
+func asJSON(produce func() (any, error)) func(io.Writer) error {
+	return func(out io.Writer) error {
+		document, err := produce()
+		if err == nil {
+			_, err = out.Write(indentJSON(document))
+		}
+		return err
+	}
 }
 
 func (inv *invocation) printWritten(path string) {
@@ -148,7 +158,7 @@ func runApply(inv *invocation) error {
 		inv.printOutcome(outcome)
 	}
 	if inv.has("result") && outcome.receipt != nil {
-		if err := writeExport(inv.value("result"), "runner_id", func() ([]byte, error) { return indentJSON(outcome.receipt.legacy()), nil }); err != nil && outcome.fault == nil {
+		if err := writeExport(inv.value("result"), "runner_id", asJSON(func() (any, error) { return outcome.receipt.legacy(), nil })); err != nil && outcome.fault == nil {
 			return reported{asFault(err).saying("the change is %s, but its result could not be saved", outcome.status)}
 		}
 	}
@@ -209,5 +219,5 @@ func runReplayExport(inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	return inv.export("replay_id", func() ([]byte, error) { return indentJSON(cfg.replayOf(p)), nil })
+	return inv.export("replay_id", asJSON(func() (any, error) { return cfg.replayOf(p), nil }))
 }

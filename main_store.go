@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"os"
 	"time"
 )
 
@@ -101,7 +100,7 @@ func runStorePrune(inv *invocation) error {
 	count, err := store.prunable(before)
 	verb := "would remove"
 	if err == nil && !inv.has("dry-run") {
-		if count > 0 && isTerminal(os.Stdin) {
+		if count > 0 {
 			err = inv.confirm("Remove the evidence of " + plural(int(count), "read") + " for good?")
 		}
 		if verb = "removed"; err == nil {

@@ -162,6 +162,11 @@ func runTasksMCP(inv *invocation) error {
 	if err != nil {
 		return err
 	}
+	if s.gateway != nil && s.tenant == "" {
+		return errNoBinding.because("with no tenant, a model would see every tenant's tasks")
+	} else if !inv.has("port") { // a client logs the URL, which can approve
+		s.port = -1
+	}
 	ctx, stop := context.WithCancel(inv.ctx)
 	defer stop()
 	scheduled := make(chan error, 1)

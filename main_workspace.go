@@ -65,12 +65,9 @@ func (inv *invocation) openProposal() (cfg *config, store *ledger, p *proposal, 
 	return cfg, store, p, err
 }
 
-// again spells a follow-up command with the same config and store.
+// again spells a follow-up command in the same workspace.
 func (inv *invocation) again(words string) string {
-	for _, name := range []string{"config", "store"} {
-		if inv.has(name) {
-			words += " --" + name + " " + shellWord(inv.value(name))
-		}
-	}
-	return productName + " " + words
+	words = productName + " " + words
+	inv.keepWorkspace(&words)
+	return words
 }

@@ -1,6 +1,7 @@
 // The mcp family is what a model can reach: JSON-RPC on stdio, the reviewed tools
-// and the resources. It reads sources with the read credential, and adds evidence
-// and proposals to the ledger. architecture_test.go proves that it can do no more.
+// and the resources. It reads sources with the read credential, adds evidence,
+// proposals and checkpoints to the ledger, consults validators, and can relay to a task's
+// scheduler. architecture_test.go proves that it cannot decide or write a change.
 
 package main
 
@@ -66,7 +67,6 @@ type rpcRequest struct {
 }
 
 const (
-	serverInfo = `{"name":"` + productName + `","version":"` + productVersion + `"}`
 	// Replies belong to one tenant, and a proposal's state changes.
 	notCacheable = `"ttlMs":0,"cacheScope":"private",`
 )
@@ -101,7 +101,7 @@ func (s *mcpServer) answer(ctx context.Context, request *rpcRequest) []byte {
 	out := request.id.appendTo(append(make([]byte, 0, 1024), `{"jsonrpc":"2.0","id":`...))
 	out = append(out, `,"result":{`...)
 	if stateless {
-		out = append(out, `"resultType":"complete","_meta":{"`+metaPrefix+`serverInfo":`+serverInfo+`},`...)
+		out = append(out, `"resultType":"complete","_meta":{"`+metaPrefix+`serverInfo":`+productInfo+`},`...)
 		if request.method != "tools/call" && request.method != "ping" && request.method != "prompts/get" {
 			out = append(out, notCacheable...)
 		}
@@ -113,7 +113,7 @@ func (s *mcpServer) answer(ctx context.Context, request *rpcRequest) []byte {
 			version = latestHandshake
 		}
 		s.batching.Store(version == batchingEra)
-		out = append(out, `"protocolVersion":"`+version+`",`+s.capabilities()+`,"serverInfo":`+serverInfo...)
+		out = append(out, `"protocolVersion":"`+version+`",`+s.capabilities()+`,"serverInfo":`+productInfo...)
 	case "server/discover":
 		out = append(out, `"supportedVersions":`+string(marshal(protocolRevisions))+`,`+s.capabilities()...)
 	case "ping":

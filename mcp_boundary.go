@@ -26,7 +26,7 @@ func (cfg *config) checkBoundary() []checkResult {
 		matcher := regexp.MustCompile(pattern)
 		return func(tool toolDefinition) bool {
 			_, verb, _ := strings.Cut(tool.Name, ".")
-			return matcher.MatchString(snakeCase(verb))
+			return matcher.MatchString(plainName(verb))
 		}
 	}
 	databaseURL := regexp.MustCompile(`(?i)\b(postgres(ql)?|mysql|mariadb|sqlite)://`)

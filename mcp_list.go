@@ -143,7 +143,7 @@ func (tool *toolDefinition) check(given jsonValue) (jsonValue, error) {
 }
 
 func (c *capability) describe(mode string) string {
-	object := strings.TrimSpace(strings.ReplaceAll(snakeCase(singular(c.Target.Table)), "_", " "))
+	object := strings.Join(nameWords(singular(c.Target.Table)), " ")
 	if c.searches() { // the table's name is not public
 		return "Find rows by " + joinNames(c.Translation.order) + "."
 	} else if !c.proposes() {

@@ -106,7 +106,7 @@ func (b *toolbox) evidenceResource(id string) ([]byte, error) {
 		return nil, errRecordNotFound
 	}
 	if t.searches() {
-		rows := must(parseJSON([]byte(e.Data))).get("rows").mapItems(func(row jsonValue) jsonValue {
+		rows := must(parseStored(string(e.Data))).get("rows").mapItems(func(row jsonValue) jsonValue {
 			return row.without(slices.DeleteFunc(row.names(), func(name string) bool { return slices.Contains(t.shown(), name) })...)
 		})
 		return resultWithin(toJSON(evidenceView{e.ID, e.Action, e.Fingerprint, e.RowCount, rows, e.CreatedAt}), nil)
@@ -139,10 +139,7 @@ func (b *toolbox) proposalResource(id string, withEvents bool) ([]byte, error) {
 	}
 	return fitResult(func(limit int) []byte {
 		view := proposalView{ID: p.ID, Action: c.Action, State: p.State, Mode: c.Mode, Key: t.visible(key, limit),
-			Diff: t.modelDiff(c, limit), Evidence: evidenceURI + c.Evidence.BundleID, CreatedAt: c.CreatedAt}
-		if p.State != stateUnknown {
-			view.Changed = new(p.State == stateApplied)
-		}
+			Diff: t.modelDiff(c, limit), Evidence: evidenceURI + c.Evidence.BundleID, CreatedAt: c.CreatedAt, Changed: p.mutated()}
 		for i := 0; withEvents && i < len(p.Events); i++ {
 			e := &p.Events[i]
 			shown := eventView{Kind: e.Kind, Actor: e.Actor, ErrorCode: e.errorCode(), CreatedAt: e.CreatedAt}

@@ -11,6 +11,7 @@ import (
 	"math"
 	"os"
 	"regexp"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -50,6 +51,11 @@ type serveOptions struct {
 
 // serveMCP serves a config's tools. It lists no resource: a record is reached through the link in a tool's result.
 func serveMCP(ctx context.Context, cfg *config, options serveOptions, in io.Reader, out io.Writer) error {
+	for _, builtin := range cfg.builtinTools() {
+		if slices.ContainsFunc(cfg.Capabilities, func(c capability) bool { return underscoreName(c.Name) == builtin.name }) {
+			return errConfigInvalid.because("a capability has the name of the built-in tool %s", builtin.name).advising("Rename it.")
+		}
+	}
 	store, err := createLedger(options.storePath)
 	if err != nil {
 		return err

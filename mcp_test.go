@@ -158,6 +158,7 @@ func TestBadLinesAreAnsweredAndSurvived(t *testing.T) {
 			fmt.Sprintf(call, strings.Repeat("[", 1<<20)):                            `limit of 64`,
 			fmt.Sprintf(call, `{"id":"`+strings.Repeat("x", maxMessageBytes)+`"}`):   `limit of 4 MiB`,
 			fmt.Sprintf(call, `{"id":"`+strings.Repeat("x", maxMessageBytes/2)+`"}`): `ROW_NOT_FOUND`,
+			fmt.Sprintf(call, "["+strings.Repeat("0,", maxValues)+"0]"):              `limit of 250,000 values`,
 		} {
 			s.write("\n" + `{"jsonrpc":"2.0","method":"unknown/notification"}` + "\n" + `{"jsonrpc":"2.0","id":1,"result":{}}` + "\n" + line)
 			contains(w, text(s.receive()), want)

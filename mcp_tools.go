@@ -2,9 +2,11 @@ package main
 
 import (
 	"context"
+	"encoding/hex"
 	"errors"
 	"maps"
 	"math"
+	"strings"
 )
 
 // toolbox runs the config's capabilities. The server and `propose` both call it.
@@ -181,7 +183,7 @@ func (b *toolbox) propose(ctx context.Context, t *tool, d draft, crowded bool) (
 	}
 	var made *newProposal
 	if err == nil {
-		made = sealProposal(change, read)
+		made = sealProposal(change, read, t.Approval.ExpiresAfter)
 	}
 	return made, b.keep(read, made, err, crowded)
 }
@@ -200,6 +202,11 @@ func (b *toolbox) changeFor(ctx context.Context, t *tool, lookup *rowLookup, d d
 	if d.undoes != nil {
 		if changed := plan.differences(d.undoes.Patch, before); changed != nil {
 			return nil, errVersionConflict.saying("a revert would overwrite a later change").because("changed: %s", joinNames(changed))
+		}
+		for name, old := range patch {
+			if bytes, isHex := strings.CutPrefix(old.text, `\x`); isHex && plan.column(name).kind != kindBinary && len(must(hex.DecodeString(bytes)))*2 == len(bytes) {
+				return nil, errValueMisfit.saying("%s may have held bytes that are not text, which a revert cannot restore", name).advising("Restore it by hand.")
+			}
 		}
 	}
 	if err := t.checkPatch(patch, before); err != nil {

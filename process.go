@@ -1,5 +1,5 @@
-// The process family runs child processes and shares work between goroutines,
-// within limits. It knows nothing of the ledger or the sources.
+// The process family runs child processes, makes HTTP calls, replaces files and shares work
+// between goroutines, within limits. It knows nothing of the ledger or the sources.
 
 package main
 

@@ -22,8 +22,7 @@ type mcpClient struct {
 }
 
 const (
-	clientInfo      = `{"name":"` + productName + `","version":"` + productVersion + `"}`
-	handshakeParams = `{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":` + clientInfo + `}`
+	handshakeParams = `{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":` + productInfo + `}`
 )
 
 // spawnMCPClient starts the server. Ending ctx kills it, and whatever it has started.

@@ -1,8 +1,11 @@
 package main
 
 import (
+	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -48,7 +51,7 @@ func writeFile(path string, data []byte, mode fs.FileMode) error {
 // writeExport saves JSON that may hold row values. It replaces only JSON of its own kind,
 // which has the marker as a key, so that a slip cannot overwrite a store or a config.
 // It calls produce only once the file is known to be writable.
-func writeExport(path, marker string, produce func() ([]byte, error)) error {
+func writeExport(path, marker string, produce func(io.Writer) error) error {
 	return replaceFile(path, func(draft *os.File) error {
 		if old, err := os.Open(path); err == nil {
 			defer old.Close()
@@ -57,11 +60,8 @@ func writeExport(path, marker string, produce func() ([]byte, error)) error {
 				return errFile.because("%s exists and holds something else", path).advising("Choose another name, or remove that file.")
 			}
 		}
-		data, err := produce()
-		if err == nil {
-			_, err = draft.Write(data)
-		}
-		return err
+		out := bufio.NewWriter(draft)
+		return cmp.Or(produce(out), out.Flush())
 	})
 }
 

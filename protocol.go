@@ -15,9 +15,11 @@ import (
 const (
 	productName    = "countersign"
 	productVersion = "0.1.0"
+	productInfo    = `{"name":"` + productName + `","version":"` + productVersion + `"}`
 
 	maxMessageBytes = 4 << 20 // a JSON-RPC message, a config or a job
 	maxNesting      = 64
+	maxValues       = 250_000 // in JSON from outside, since each takes 64 bytes however short it is
 	maxResultBytes  = 256 << 10
 
 	changeSetVersion      = "synapsor.change-set.v1"

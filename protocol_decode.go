@@ -11,7 +11,7 @@ import (
 
 // decodeJSON reads a document into one of this program's own types.
 func decodeJSON(text string, target any) error {
-	document, err := parseJSON([]byte(text))
+	document, err := parseStored(text)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -41,7 +42,12 @@ type jsonValue struct {
 
 // parseJSON reads one document. Its errors quote no value. When the syntax is
 // sound but a rule is broken, it also returns what it read before that point.
-func parseJSON(data []byte) (jsonValue, error) {
+func parseJSON(data []byte) (jsonValue, error) { return parseUpTo(data, maxValues) }
+
+// parseStored is for what a ledger or a source holds, which must stay readable however large it is.
+func parseStored(text string) (jsonValue, error) { return parseUpTo([]byte(text), math.MaxInt) }
+
+func parseUpTo(data []byte, values int) (jsonValue, error) {
 	if !utf8.Valid(data) {
 		return jsonValue{}, errors.New("the text is not UTF-8")
 	}
@@ -53,12 +59,12 @@ func parseJSON(data []byte) (jsonValue, error) {
 		}
 		return jsonValue{}, fmt.Errorf("%s: %s", position(string(data), int(syntax.Offset)-1), syntax)
 	}
-	walker := jsonWalker{text: string(data)}
+	walker := jsonWalker{text: string(data), room: values}
 	value := walker.value(1)
 	return value, walker.err
 }
 
-var errTooDeep = fmt.Errorf("JSON nesting is over the limit of %d", maxNesting)
+var errTooDeep, errTooMany = fmt.Errorf("JSON nesting is over the limit of %d", maxNesting), errors.New("the JSON is over the limit of 250,000 values")
 
 func position(text string, offset int) string {
 	before := text[:max(offset, 0)]
@@ -70,6 +76,7 @@ func position(text string, offset int) string {
 type jsonWalker struct {
 	text string
 	at   int
+	room int // for further values
 	err  error
 }
 
@@ -133,7 +140,9 @@ func (w *jsonWalker) container(kind jsonKind, closer byte, depth int) jsonValue 
 		}
 		item := w.value(depth + 1)
 		item.name = name
-		v.items = append(v.items, item)
+		if v.items, w.room = append(v.items, item), w.room-1; w.room < 0 {
+			w.err = errTooMany
+		}
 	}
 	w.at++
 	return v
@@ -298,7 +307,7 @@ func marshal(value any) []byte {
 
 // toJSON gives the tree of one of this program's own types.
 func toJSON(value any) jsonValue {
-	walker := jsonWalker{text: string(marshal(value))}
+	walker := jsonWalker{text: string(marshal(value)), room: math.MaxInt}
 	tree := walker.value(1)
 	if walker.err != nil {
 		panic(walker.err)
@@ -319,7 +328,7 @@ func hashFields(fields ...string) string {
 type jsonText string
 
 func (t jsonText) MarshalJSON() ([]byte, error) {
-	if _, err := parseJSON([]byte(t)); err != nil {
+	if _, err := parseStored(string(t)); err != nil {
 		return marshal(string(t)), nil // someone edited the store; show what is there
 	}
 	return []byte(t), nil

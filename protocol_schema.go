@@ -40,7 +40,7 @@ func checkSchema(name string, document *jsonValue) []violation {
 }
 
 func embeddedSchema(name string) *jsonSchema {
-	walker := jsonWalker{text: string(schemaText(name))}
+	walker := jsonWalker{text: string(schemaText(name)), room: maxValues}
 	s, err := compileSchema(walker.value(1))
 	if err != nil {
 		panic(err)

@@ -141,3 +141,36 @@ func (s scalar) cut(limit int) scalar {
 	}
 	return stringScalar(fmt.Sprintf("%s…[truncated: %d of %d bytes shown]", s.text[:limit], limit, len(s.text)))
 }
+
+// nameWords reads tenant_id, tenantId and TenantID alike.
+func nameWords(name string) []string {
+	var words []string
+	for start, i := 0, 0; i <= len(name); i++ {
+		isUpper := func(at int) bool { return at < len(name) && 'A' <= name[at] && name[at] <= 'Z' }
+		isLower := func(at int) bool { return at < len(name) && 'a' <= name[at] && name[at] <= 'z' }
+		isBreak := i == len(name) || !isUpper(i) && !isLower(i) && !allDigits(name[i:i+1])
+		if i > start && (isBreak || isUpper(i) && (!isUpper(i-1) || isLower(i+1))) {
+			words, start = append(words, strings.ToLower(name[start:i])), i
+		}
+		if isBreak {
+			start = i + 1
+		}
+	}
+	return words
+}
+
+func plainName(name string) string { return strings.Join(nameWords(name), "_") }
+
+func splitList(text, separator string) (items []string) {
+	for item := range strings.SplitSeq(text, separator) {
+		if item = strings.TrimSpace(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
+}
+
+// plainText gives a file as people save it one kind of line end.
+func plainText(data []byte) string {
+	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(withoutBOM(data)))
+}

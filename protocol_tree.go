@@ -121,3 +121,12 @@ func (v jsonValue) shortened(limit int) jsonValue {
 }
 
 func member(name string, value any) jsonValue { return toJSON(value).named(name) }
+
+// leastBytes is no more than the length of the value's JSON, and quicker to find.
+func (v jsonValue) leastBytes() int {
+	bytes := len(v.text)
+	for _, item := range v.items {
+		bytes += item.leastBytes() + 1
+	}
+	return bytes
+}

@@ -18,24 +18,23 @@ type yamlReader struct {
 	err       error
 }
 
-// plainText gives a file as people save it one kind of line end.
-func plainText(data []byte) string {
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(withoutBOM(data)))
-}
-
 // frontMatter splits off the YAML between two fences, each of whose lines starts with the prefix. Blank lines may come first.
 func frontMatter(text, prefix string) (header jsonValue, body string, err error) {
-	lines, opened := strings.Split(text, "\n"), -1
+	lines, opened, size := strings.Split(text, "\n"), -1, 0
 	if !utf8.ValidString(text) || strings.Contains(text, "\x00") {
 		return header, "", fmt.Errorf("it is not UTF-8 text")
 	}
 	for i, line := range lines {
 		bare, isMarked := strings.CutPrefix(line, prefix)
-		lines[i] = bare
+		if lines[i] = bare; opened >= 0 {
+			size += len(line)
+		}
 		if prefix != "" {
 			lines[i] = strings.TrimPrefix(bare, " ")
 		}
 		switch isFence := isMarked && strings.TrimRight(lines[i], " \t") == "---"; {
+		case size > 256<<10:
+			return header, "", fmt.Errorf("line %d: the header is over the limit of 256 KiB", i+1)
 		case isFence && opened >= 0:
 			header, err = parseYAML(strings.Join(lines[opened+1:i], "\n")+"\n", opened+2)
 			return header, strings.SplitN(text+"\n", "\n", i+2)[i+1], err

@@ -191,6 +191,13 @@ func declineProposal(store *ledger, v verdict, kind string) (*proposal, error) {
 
 // issueJob hands out an approved change as a job, and records exactly what it handed out.
 func (cfg *config) issueJob(store *ledger, id, project, runner string, lease time.Duration) (job *writebackJob, err error) {
+	p, err := store.proposal(id)
+	if err == nil && cfg.Capabilities != nil {
+		_, _, err = (&applier{cfg: cfg}).authorize(p, store.proposal)
+	}
+	if err != nil {
+		return nil, err
+	}
 	_, err = store.decide(id, func(d *decision) (err error) {
 		job, err = cfg.addJob(d, project, runner, lease)
 		return err

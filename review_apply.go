@@ -164,7 +164,12 @@ func (a *applier) attempt(ctx context.Context, p *proposal) applyOutcome {
 		return err
 	}
 	outcome := a.write(ctx, change)
-	if outcome.settleable = outcome.status == statusUnknown; outcome.receipt == nil && !started {
+	if late := a.cfg.checkInTime(&p.Change); outcome.would == statusApplied && late != nil {
+		return notApplied(p.ID, late)
+	}
+	// Only an apply that holds the receipt finds that time is up, which proves that no earlier one has written.
+	disproved := p.State == stateUnknown && outcome.fault != nil && outcome.fault.Is(errExpired)
+	if outcome.settleable = outcome.status == statusUnknown; outcome.receipt == nil && !started && !disproved {
 		return outcome
 	}
 	return a.finish(p, outcome, starts)

@@ -52,9 +52,10 @@ func (a *applier) dispatch(ctx context.Context, p *proposal, c *capability, appr
 	answer := h.call(ctx, newHandlerRequest(&p.Change, c, approvers, a.runner))
 	outcome := applyOutcome{proposalID: p.ID, fault: answer.fault, code: answer.code, details: answer.details}
 	switch {
-	case wasUnknown && answer.receipt.Status == statusFailed: // which speaks only for this call
+	// A failure speaks only for this call, and a conflict may be with the handler's own work, unless it remembers its keys.
+	case wasUnknown && (answer.receipt.Status == statusFailed || answer.receipt.Status == statusConflict && !h.Idempotent):
 		outcome.status, outcome.code = statusUnknown, answer.receipt.SafeErrorCode
-		outcome.fault = errHandlerUnknown.because("the earlier call is still in doubt, and this one failed (%s)", outcome.code)
+		outcome.fault = errHandlerUnknown.because("the earlier call is still in doubt, and this one ended as %s (%s)", answer.receipt.Status, outcome.code)
 	case answer.fault == nil:
 		outcome.status, outcome.receipt = answer.receipt.Status, answer.receipt.sealed(job, a.runner)
 		outcome.fault = receiptFault(outcome.receipt)

@@ -11,6 +11,7 @@ import (
 	"encoding/json"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 )
 
@@ -86,7 +87,7 @@ func createKeyFile(path, passphrase string) (publicKey string, err error) {
 func readKeyFile(path string) (*keyFile, error) {
 	if info, err := os.Stat(path); err != nil {
 		return nil, errNeedsSignature.because("there is no key at %s", path)
-	} else if info.Mode()&0o077 != 0 {
+	} else if info.Mode()&0o077 != 0 && runtime.GOOS != "windows" { // where a mode says nothing
 		return nil, errKey.because("others can read %s", path).advising("Run `chmod 600 %s`.", shellWord(path))
 	}
 	file := new(keyFile)

@@ -99,7 +99,7 @@ func (cfg *config) evaluatePolicy(store *ledger, id string, signer verdict) (pol
 		return d.add(e.Kind, e.Actor, e.Payload)
 	})
 	// What is wrong with one proposal must not stop the rest.
-	if isAny(err, errState, errExpired, errShadow, errConfigChanged, errTampered, errSelfApproval, errQuorum) {
+	if isAny(err, errState, errExpired, errShadow, errConfigChanged, errTampered, errSelfApproval, errQuorum) || isAny(err, errNeedsSignature) && cfg.Reviewers == nil {
 		result.Reason, err = err.Error(), nil
 	}
 	result.Approved = err == nil && result.Reason == ""

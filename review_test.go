@@ -5,6 +5,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 )
 
 // addReviewers makes a key for each name:role, and lists them in the config.
@@ -434,7 +435,7 @@ func (w *workspace) forgeProposal(id string, edit func(*changeSet)) string {
 	p, _ := store.proposal(id)
 	p.Evidence.ID, p.Change.Principal.ID = "ev_"+randomHex(8), randomHex(4)
 	edit(&p.Change)
-	made := sealProposal(&p.Change, p.Evidence)
+	made := sealProposal(&p.Change, p.Evidence, "")
 	equal(w, "record", store.record(p.Evidence, made, false), nil)
 	return made.id
 }
@@ -457,4 +458,30 @@ func TestPromise4HandlerGetsNothingThatWasNotReviewed(t *testing.T) {
 		contains(w, w.fails(errOutcomeUnknown, "apply", endless, "--retry").err, "has expired")
 		equal(w, "calls", len(w.calls()), 1)
 	}, "sqlite")
+}
+
+func TestAChangeOfConfigLeavesNoProposalInLimbo(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		waiting, approved := w.propose("app.fee", "A", 1), w.approved("app.fee", "B", 2)
+		w.fee["numeric_bounds"] = object{"fee": object{"maximum": 1}}
+		w.fails(errConfigChanged, "proposals", "writeback-job", approved)
+		delete(w.fee, "numeric_bounds")
+		w.store().decide(approved, func(d *decision) error { return d.add(eventStarted, "killed", eventPayload{}) })
+		w.fee["approval"] = object{"expires_after": "1s"}
+		time.Sleep(time.Second)
+		equal(w, "proposing again gives the dead one", w.propose("app.fee", "A", 1) == waiting, false)
+		w.fails(errExpired, "apply", approved, "--dry-run")
+		w.wantState(approved, stateUnknown)
+		w.fails(errExpired, "apply", approved)
+		w.wantState(approved, stateApproved)
+		w.wantFees("55; 42; 99")
+	})
+}
+
+func TestRevertRefusesBytesThatItCannotRestore(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql("UPDATE invoices SET note = CAST(x'4a6f73e9' AS TEXT)")
+		w.applies(w.approved("app.note", "A", "new"), statusApplied)
+		w.fails(errValueMisfit, "revert", "latest")
+	}, fileLedger)
 }

@@ -41,7 +41,7 @@ type checkpointLine struct {
 }
 
 func (v *version) line() checkpointLine {
-	line, delta := checkpointLine{Depth: &v.depth, CreatedAt: v.createdAt}, must(parseJSON([]byte(v.delta)))
+	line, delta := checkpointLine{Depth: &v.depth, CreatedAt: v.createdAt}, must(parseStored(v.delta))
 	switch v.kind {
 	case kindFilter:
 		line.FilterID, line.ParentFilter, line.Tool = v.id, v.parent, v.subject
@@ -100,19 +100,18 @@ func (at place) exportTo(out io.Writer) error {
 func (at place) importFrom(in io.Reader) (added int, err error) {
 	err = at.change(func(s shelf) error {
 		at.shelf = s
-		lines := bufio.NewReader(in)
-		for number, end := 1, error(nil); end != io.EOF; number++ {
-			text, tooLong, unread := readLine(lines)
-			if end, text = unread, bytes.TrimSpace(withoutBOM(text)); unread != nil && unread != io.EOF {
-				return fileFault(unread)
-			} else if len(text) == 0 {
+		lines := bufio.NewScanner(in)
+		lines.Buffer(nil, maxMessageBytes)
+		for number := 1; lines.Scan() || lines.Err() != nil; number++ {
+			text, isNew := bytes.TrimSpace(withoutBOM(lines.Bytes())), false
+			if len(text) == 0 && lines.Err() == nil {
 				continue
 			}
 			var line checkpointLine
-			isNew, err := false, decodeJSON(string(text), &line)
-			if tooLong {
+			document, err := parseStored(string(text))
+			if lines.Err() == bufio.ErrTooLong {
 				err = errTooComplex.saying("it is over the size limit of 4 MiB")
-			} else if err == nil {
+			} else if err = cmp.Or(lines.Err(), err, document.decodeInto(&line)); err == nil {
 				isNew, err = at.importLine(line)
 			}
 			if isAny(err, errStore) {
@@ -167,7 +166,7 @@ func (at place) importLine(line checkpointLine) (isNew bool, err error) {
 	if isNew = len(old) == 0; isNew && err == nil {
 		err = at.add(&v.checkpoint)
 		at.remember(v)
-	} else if err == nil && (old[0].parent != v.parent || old[0].subject != v.subject || !sameJSON(must(parseJSON([]byte(old[0].delta))), must(parseJSON([]byte(v.delta))))) {
+	} else if err == nil && (old[0].parent != v.parent || old[0].subject != v.subject || !sameJSON(must(parseStored(old[0].delta)), must(parseStored(v.delta)))) {
 		err = errDocumentInvalid.saying("a different checkpoint has the id %s", id)
 	}
 	if line.Locked && err == nil {
@@ -199,8 +198,13 @@ func (at place) childFrom(parent *version, line checkpointLine) (*version, error
 		}
 	}
 	var ids []string
+	find := parent.data.get
+	if len(line.Mutations) > 8 {
+		events := parent.data.byName()
+		find = func(id string) jsonValue { return events[id] }
+	}
 	for i, m := range line.Mutations {
-		line.Mutations[i].Before = parent.data.get(m.EventID)
+		line.Mutations[i].Before = find(m.EventID)
 		if ids = append(ids, m.EventID); m.EventID == "" || m.Data.kind != jsonObject && (!m.Data.isNull() || line.Mutations[i].Before.isNull()) || checkObjectSize(m.Data) != nil {
 			return nil, errDocumentInvalid.saying("a mutation needs an event_id, and an object as its data unless it removes an event")
 		}

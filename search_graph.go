@@ -73,12 +73,12 @@ func (at place) load(id string) (*version, error) {
 	}
 	base := rows[len(rows)-1]
 	v := &version{checkpoint: rows[0], bytes: len(base.state)}
-	if v.data, err = parseJSON([]byte(base.state)); err == nil && v.kind == kindFilter {
+	if v.data, err = parseStored(base.state); err == nil && v.kind == kindFilter {
 		err = v.data.decodeInto(&v.filter)
 		v.data = jsonValue{}
 	}
 	for _, step := range slices.Backward(rows[:len(rows)-1]) {
-		delta, unreadable := parseJSON([]byte(step.delta))
+		delta, unreadable := parseStored(step.delta)
 		if err = cmp.Or(err, unreadable); err == nil {
 			err = v.advance(delta)
 		}

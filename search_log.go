@@ -15,7 +15,7 @@ func (at place) history(id string, limit int) (jsonValue, error) {
 	}
 	var entries []jsonValue
 	for _, c := range rows {
-		entry, delta := c.heading("id"), must(parseJSON([]byte(c.delta)))
+		entry, delta := c.heading("id"), must(parseStored(c.delta))
 		if c.kind == kindObject {
 			delta = jsonRecord(delta.named("delta"))
 		}

@@ -94,10 +94,10 @@ func (at place) changeObject(parent *version, data jsonValue) (*version, error) 
 	var links []*version
 	for _, target := range uniqueNames(delta.references()) {
 		if id, _, _ := strings.Cut(target, "#"); checkpointName.MatchString(id) && !slices.ContainsFunc(links, func(v *version) bool { return v.id == id }) {
-			if linked, err := at.load(id); err != nil {
+			if rows, err := at.lineage(id, 0); err != nil {
 				return nil, err
-			} else if linked != nil && linked.kind == kindObject {
-				links = append(links, linked)
+			} else if len(rows) > 0 && rows[0].kind == kindObject {
+				links = append(links, &version{checkpoint: checkpoint{id: id, depth: rows[0].depth}})
 			}
 		}
 	}
@@ -107,9 +107,9 @@ func (at place) changeObject(parent *version, data jsonValue) (*version, error) 
 // resolver replaces references with what they point to.
 type resolver struct {
 	place
-	found map[string]*version
-	bytes int
-	err   error
+	found         map[string]*version
+	bytes, loaded int
+	err           error
 }
 
 // resolved takes the alias, if any, that is about to name the object.
@@ -133,7 +133,11 @@ func (r *resolver) expand(within *version, value jsonValue, trail []string) json
 	}
 	name, pointer, _ := strings.Cut(value.reference(), "#")
 	if name != "" && r.found[name] == nil {
-		r.found[name], r.err = r.find(kindObject, name)
+		if r.found[name], r.err = r.find(kindObject, name); r.err == nil {
+			if r.loaded += r.found[name].data.leastBytes(); r.loaded > 8*maxObjectBytes {
+				r.err = errTooComplex.saying("the objects that it refers to are over 1 MiB in all")
+			}
+		}
 	}
 	if name != "" && r.err == nil {
 		within = r.found[name]

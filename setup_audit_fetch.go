@@ -22,7 +22,7 @@ func listTools(handshake func() error, request func(method, params string) (json
 	meta := ""
 	refused := handshake()
 	if refused != nil {
-		meta = `"_meta":{"` + metaPrefix + `protocolVersion":"` + statelessEra + `","` + metaPrefix + `clientCapabilities":{},"` + metaPrefix + `clientInfo":` + clientInfo + `},`
+		meta = `"_meta":{"` + metaPrefix + `protocolVersion":"` + statelessEra + `","` + metaPrefix + `clientCapabilities":{},"` + metaPrefix + `clientInfo":` + productInfo + `},`
 	}
 	for cursor, pages := "", 0; pages < 1000; pages++ {
 		page, err := request("tools/list", "{"+strings.TrimSuffix(meta+cursor, ",")+"}")
@@ -65,6 +65,8 @@ func listHTTPTools(ctx context.Context, address string, headers []jsonValue, tim
 	at, err := url.Parse(address)
 	if err != nil || at.Host == "" {
 		return nil, errUsage.saying("that is not a well-formed URL")
+	} else if len(headers) > 0 && at.Scheme != "https" && !isLocalHost(at.Hostname()) {
+		return nil, errUsage.saying("a token or header goes only to an https:// URL, or an http:// one on this machine")
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, errTooSlow)
 	defer cancel()

@@ -260,7 +260,7 @@ func (d *doctor) mapping(reader *link, c *capability) error {
 	}
 	who, unbound := d.cfg.identityFor(c)
 	scope, _ := c.scopeFor(who).split()
-	names, mark := uniqueNames(c.Target.PrimaryKey, scope, c.columnsRead(), c.AllowedColumns), d.failures
+	names := uniqueNames(c.Target.PrimaryKey, scope, c.columnsRead(), c.AllowedColumns)
 	for _, name := range names {
 		column := t.column(name)
 		if column == nil {
@@ -276,7 +276,7 @@ func (d *doctor) mapping(reader *link, c *capability) error {
 	} else {
 		d.add(prefix+"key-unique", levelFail, "no unique index covers the key", fmt.Sprintf("Correct primary_key, or add a unique index on (%s).", joinNames(key)))
 	}
-	if d.failures > mark && slices.ContainsFunc(names, func(name string) bool { return t.column(name) == nil }) {
+	if slices.ContainsFunc(names, func(name string) bool { return t.column(name) == nil }) {
 		return nil
 	}
 	plan, err := reader.planFor(d.ctx, c, scope)

@@ -71,6 +71,10 @@ func (d *configDraft) add(s *spec, replace bool) error {
 			list.items = append(list.items, toJSON(tool))
 		} else if lost := limitsLost(list.items[at], toJSON(tool)); replace && lost != nil {
 			return errSetup.saying("replacing %s would drop its %s", tool.Name, joinNames(lost)).advising("Repeat the choices that it was made with. To drop a limit, edit %s.", path)
+		} else if widened := slices.DeleteFunc(slices.Clone(s.guessedColumns), func(name string) bool {
+			return slices.Contains(list.items[at].get("visible_columns").texts(), name) || slices.Contains(s.allowedFields, name)
+		}); replace && len(widened) > 0 {
+			return errSetup.saying("replacing %s would also show %s", tool.Name, joinNames(widened)).advising("Name the columns with --visible-columns.")
 		} else if replace {
 			list.items[at] = toJSON(tool)
 		} else if !sameJSON(list.items[at], toJSON(tool)) {
@@ -82,7 +86,7 @@ func (d *configDraft) add(s *spec, replace bool) error {
 
 // limitsLost names what confines the old tool and is absent from its replacement.
 func limitsLost(old, replacement jsonValue) (lost []string) {
-	for _, path := range strings.Fields("target.tenant_key target.scope lookup.id_from_context conflict_guard.column numeric_bounds transition_guards approval.quorum approval.required_role approval.expires_after executor") {
+	for _, path := range strings.Fields("target.tenant_key target.scope lookup.id_from_context conflict_guard.column numeric_bounds transition_guards approval.quorum approval.required_role approval.expires_after executor validation_engine conflict_guard.advance") {
 		was, is := old, replacement
 		for key := range strings.SplitSeq(path, ".") {
 			was, is = was.get(key), is.get(key)

@@ -79,25 +79,6 @@ var (
 		email e_mail phone mobile address street postal zip ip_ dob_ salary internal_note internal_memo medical`)
 )
 
-// nameWords reads tenant_id, tenantId and TenantID alike.
-func nameWords(name string) []string {
-	var words []string
-	for start, i := 0, 0; i <= len(name); i++ {
-		isUpper := func(at int) bool { return at < len(name) && 'A' <= name[at] && name[at] <= 'Z' }
-		isLower := func(at int) bool { return at < len(name) && 'a' <= name[at] && name[at] <= 'z' }
-		isBreak := i == len(name) || !isUpper(i) && !isLower(i) && !allDigits(name[i:i+1])
-		if i > start && (isBreak || isUpper(i) && (!isUpper(i-1) || isLower(i+1))) {
-			words, start = append(words, strings.ToLower(name[start:i])), i
-		}
-		if isBreak {
-			start = i + 1
-		}
-	}
-	return words
-}
-
-func plainName(name string) string { return strings.Join(nameWords(name), "_") }
-
 func isMarked(name string, markers []string) bool {
 	words := "_" + plainName(name) + "_"
 	return slices.ContainsFunc(markers, func(marker string) bool { return strings.Contains(words, strings.TrimPrefix("_"+marker, "_*")) })

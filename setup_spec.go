@@ -44,9 +44,10 @@ type spec struct {
 	TrustedContext   map[string]string          `json:"trusted_context"`
 	Approval         approvalConfig             `json:"approval"`
 
-	allowedFields []string // flagged columns that a person has named
-	modeGuessed   bool     // nobody has named the mode
-	noVersion     bool     // a person has declined every suggested version column
+	allowedFields  []string // flagged columns that a person has named
+	guessedColumns []string // which are visible though nobody has named them
+	modeGuessed    bool     // nobody has named the mode
+	noVersion      bool     // a person has declined every suggested version column
 }
 
 func parseSpec(document jsonValue) (*spec, error) {
@@ -78,7 +79,7 @@ func (s *spec) suggestFrom(t *inspectedTable) {
 		s.ConflictColumn = cmp.Or(t.Suggestions.Conflict...)
 	}
 	if s.VisibleColumns == nil {
-		s.VisibleColumns = t.Suggestions.Visible
+		s.VisibleColumns, s.guessedColumns = t.Suggestions.Visible, t.Suggestions.Visible
 	}
 }
 
@@ -243,13 +244,4 @@ func parseTransitions(text string) (transitionGuard, bool) {
 		guard.Allowed[from] = uniqueNames(guard.Allowed[from], splitList(to, "|"))
 	}
 	return guard, len(guard.Allowed) > 0
-}
-
-func splitList(text, separator string) (items []string) {
-	for item := range strings.SplitSeq(text, separator) {
-		if item = strings.TrimSpace(item); item != "" {
-			items = append(items, item)
-		}
-	}
-	return items
 }

@@ -157,6 +157,10 @@ func TestInitNeverLoosensSilently(t *testing.T) {
 		}
 		equal(w, "the config", w.load(defaultConfigPath), before)
 		lacks(w, w.ok(run("--namespace narrow")...).out, "email") // the first tools still show it
+		w.ok(run("--namespace few --visible-columns id")...)
+		contains(w, w.fails(errSetup, run("--namespace few --force")...).err, "would also show")
+		lacks(w, w.fails(errUsage, run("--namespace url --store postgres://a:Sup3r@x/y")...).err, "Sup3r")
+		w.fails(errConfigInvalid, "inspect", "--from-env", "READ_URL", "--config", w.save("broken.json", `{"blacklist": {"tables": ["invoices"]},}`))
 
 		w.ok(run("--namespace mine --scope id=invoice")...)
 		contains(w, w.ok("SYNAPSOR_INVOICE=A", "propose", "mine.inspect_invoice", "--json", "{}").out, `"id": "A"`)

@@ -1,6 +1,6 @@
 // The store family is the ledger: evidence, proposals and the events that decide
-// them. It touches its own database and never a source. All of its SQL is in
-// store_sql.go, but for what is particular to an engine, in store_sqlite.go and store_postgres.go.
+// them. It touches its own database and never a source. Its tables,
+// and the SQL for evidence and proposals, are in store_sql.go.
 
 package main
 
@@ -9,6 +9,7 @@ import (
 	"database/sql"
 	"database/sql/driver"
 	"errors"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -67,6 +68,8 @@ func openStore(path string, create bool) (*ledger, error) {
 		if err := makeLedgerFile(path); err != nil {
 			return nil, storeFault(err)
 		}
+	} else if info, err := os.Stat(path); err == nil && info.Size() == 0 {
+		return nil, errNoStore.saying("%s is empty", path)
 	}
 	return openLedgerFile(path)
 }
@@ -179,4 +182,14 @@ func transact(conn *sql.Conn, begin string, work func(querier) error) error {
 		_ = execute(conn, "ROLLBACK") // fails only when the error has ended the transaction already
 	}
 	return storeFault(err)
+}
+
+// writeLocked is write, in a transaction that no other of that name overlaps.
+func (l *ledger) writeLocked(name string, durable bool, work func(querier) error) error {
+	return l.write(durable, func(tx querier) error {
+		if err := l.lockName(tx, name); err != nil {
+			return err
+		}
+		return work(tx)
+	})
 }

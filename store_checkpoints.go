@@ -43,12 +43,7 @@ func (l *ledger) shelf(scope string) shelf { return shelf{l, cmp.Or(l, new(ledge
 
 // change runs work in a transaction that no other change to the shelf overlaps, so that nothing is collected while it gains a child.
 func (s shelf) change(work func(shelf) error) error {
-	return s.ledger.write(false, func(tx querier) error {
-		if err := s.ledger.lockName(tx, s.scope); err != nil {
-			return err
-		}
-		return work(shelf{s.ledger, tx, s.scope})
-	})
+	return s.ledger.writeLocked(s.scope, false, func(tx querier) error { return work(shelf{s.ledger, tx, s.scope}) })
 }
 
 // past is the first key after those that start with the prefix.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -40,7 +41,8 @@ func (l *ledger) copyTo(ctx context.Context, path string) (report ledgerReport, 
 				if to.shared() && err == nil {
 					err = execute(into, "LOCK "+table.name+" IN EXCLUSIVE MODE")
 				}
-				if err == nil && len(must(selectValues[int](into, "SELECT 1 FROM "+table.name+" LIMIT 1"))) > 0 {
+				rows, unread := selectValues[int](into, "SELECT 1 FROM "+table.name+" LIMIT 1")
+				if err = cmp.Or(err, unread); len(rows) > 0 {
 					return errFile.saying("%s is not empty, so nothing was copied", path).advising("Name a new file, or a new database.")
 				}
 			}

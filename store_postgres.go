@@ -175,8 +175,7 @@ func (c *ledgerConn) send(query string, args []driver.NamedValue, run func(strin
 	for i, arg := range args {
 		values[i] = arg.Value
 	}
-	numbered := &sqlText{dialect: &postgresDialect}
-	numbered.bind(query, nil) // only for its $1, $2
+	numbered := postgresDialect.number(query)
 	wasInTx := c.inTx
 	c.inTx = strings.HasPrefix(query, "BEGIN") || wasInTx && query != "COMMIT" && query != "ROLLBACK"
 	for reused := c.link != nil; ; reused = false {
@@ -186,7 +185,7 @@ func (c *ledgerConn) send(query string, args []driver.NamedValue, run func(strin
 			err = c.connect()
 		}
 		if err == nil {
-			if err = run(numbered.text.String(), values); err == nil {
+			if err = run(numbered, values); err == nil {
 				return nil
 			}
 		}

@@ -44,12 +44,20 @@ func (p *proposal) MarshalJSON() ([]byte, error) {
 		SourceID       string        `json:"source_id"`
 		Schema         string        `json:"source_schema"`
 		Table          string        `json:"source_table"`
-		Mutated        bool          `json:"source_database_mutated"`
+		Mutated        *bool         `json:"source_database_mutated"`
 		Change         *changeSet    `json:"change_set"`
 		CreatedAt      string        `json:"created_at"`
 		UpdatedAt      string        `json:"updated_at"`
 	}{p.ID, c.ProposalVersion, p.hash(), c.Action, p.State, c.Scope.TenantID, c.Scope.BusinessObject, c.Scope.ObjectID,
-		c.Source.Kind, c.Source.SourceID, c.Source.Schema, c.Source.Table, p.State == stateApplied, c, c.CreatedAt, p.UpdatedAt}), nil
+		c.Source.Kind, c.Source.SourceID, c.Source.Schema, c.Source.Table, p.mutated(), c, c.CreatedAt, p.UpdatedAt}), nil
+}
+
+// mutated is nil while the ledger cannot know.
+func (p *proposal) mutated() *bool {
+	if p.State == stateUnknown || p.State == stateIssued {
+		return nil
+	}
+	return new(p.State == stateApplied)
 }
 
 // expire ends a proposal whose time is up, unless a write may have happened.
@@ -164,7 +172,7 @@ func (l *ledger) selectWhole(tx querier, query string, arg any) (whole []*propos
 // verify decodes the stored text, recomputes every hash from it, replays the
 // events through the state machine, and says what does not agree.
 func (p *proposal) verify() string {
-	document, err := parseJSON([]byte(p.changeText))
+	document, err := parseStored(p.changeText)
 	if err != nil || document.decodeInto(&p.Change) != nil || proposalHash(document) != p.hash() {
 		return "its content does not match its hash"
 	}

@@ -62,7 +62,8 @@ type newProposal struct {
 }
 
 // sealProposal gives a change set its id and hash, and binds it to its evidence.
-func sealProposal(change *changeSet, cited *evidence) *newProposal {
+// It repeats only a proposal that was made with the same lifetime and need of signatures, since another may be past approving.
+func sealProposal(change *changeSet, cited *evidence, lifetime string) *newProposal {
 	change.ProposalID, change.CreatedAt = "wrp_"+randomHex(10), cited.CreatedAt
 	change.Evidence.BundleID, change.Evidence.QueryFingerprint, change.Evidence.Items = cited.ID, cited.Fingerprint, append(change.Evidence.Items, evidenceItem{Kind: "row", Hash: cited.hash()})
 	document := toJSON(change).sorted()
@@ -73,7 +74,7 @@ func sealProposal(change *changeSet, cited *evidence) *newProposal {
 	created.link(change.Integrity.ProposalHash)
 	return &newProposal{
 		change: change, text: string(document.appendTo(make([]byte, 0, 2048), false)), created: created,
-		repeatKey: hashFields(document.without("proposal_id", "evidence", "approval", "integrity", "created_at").canonicalHash(), string(cited.Bindings), change.Evidence.Reverts)[len("sha256:"):][:32],
+		repeatKey: hashFields(document.without("proposal_id", "evidence", "approval", "integrity", "created_at").canonicalHash(), string(cited.Bindings), change.Evidence.Reverts, lifetime, strconv.Itoa(change.Approval.Signatures))[len("sha256:"):][:32],
 		id:        change.ProposalID, evidenceID: cited.ID,
 	}
 }

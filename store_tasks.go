@@ -47,12 +47,7 @@ func (l *ledger) tasks() taskTables { return taskTables{l, l.db} }
 
 // change runs work in a transaction that no other change to the queue overlaps.
 func (t taskTables) change(work func(taskTables) error) error {
-	return t.ledger.write(true, func(tx querier) error {
-		if err := t.ledger.lockName(tx, taskQueueName); err != nil {
-			return err
-		}
-		return work(taskTables{t.ledger, tx})
-	})
+	return t.ledger.writeLocked(taskQueueName, true, func(tx querier) error { return work(taskTables{t.ledger, tx}) })
 }
 
 // named finds a task by its id or else its identifier, or returns nil.
@@ -208,6 +203,11 @@ func (t taskTables) superseded(task string) (ids []string, err error) {
 	return uniqueNames(ids), err
 }
 
+func (t taskTables) isAwaited(id string) (bool, error) {
+	waiting, err := selectValues[string](t.q, sqlFirstDependent, id)
+	return len(waiting) > 0, err
+}
+
 // waits lists each task that is not done with each of its blockers.
 func (t taskTables) waits() ([][2]string, error) {
 	return selectRows(t.q, func(pair *[2]string) []any { return []any{&pair[0], &pair[1]} }, sqlTaskWaits)
@@ -232,8 +232,9 @@ const (
 	sqlProposalsOfTask = sqlSelectProposals + ` WHERE id {in}(SELECT proposal FROM task_proposals WHERE task = ?){end} ORDER BY seq`
 	sqlLinksOfTask     = `SELECT p.id, p.action, p.object_id, p.state FROM task_proposals link JOIN proposals p ON p.id = link.proposal
 		WHERE link.task = ? AND p.mode = 'review_required' ORDER BY link.seq DESC`
-	sqlTaskWaits     = `SELECT task, blocker FROM task_blockers JOIN tasks ON id = task WHERE state <> 'Done'`
-	sqlRenameBlocker = `UPDATE task_blockers SET blocker = ? WHERE blocker = ? AND NOT EXISTS (SELECT 1 FROM tasks WHERE id = blocker)
+	sqlFirstDependent = `SELECT task FROM task_blockers WHERE blocker = ? LIMIT 1`
+	sqlTaskWaits      = `SELECT task, blocker FROM task_blockers JOIN tasks ON id = task WHERE state <> 'Done'`
+	sqlRenameBlocker  = `UPDATE task_blockers SET blocker = ? WHERE blocker = ? AND NOT EXISTS (SELECT 1 FROM tasks WHERE id = blocker)
 		AND NOT EXISTS (SELECT 1 FROM task_blockers twin WHERE twin.task = task_blockers.task AND twin.blocker = ?)`
 
 	sqlInsertTaskEvent = `INSERT INTO task_events (task, kind, message, created_at) VALUES (?, ?, ?, ?)`

@@ -36,7 +36,7 @@ func TestPromise8DurabilityOfEachKindOfCommit(t *testing.T) {
 	const normal, full = 1, 2
 	cfg, _ := checkConfig(mustParse(t, demoConfig()))
 	cited := &evidence{ID: "ev_2"}
-	made := sealProposal(cfg.changeSet(&cfg.Capabilities[1], identity{}, rowKey{{}}, cells{}, cells{"a": {}}), cited)
+	made := sealProposal(cfg.changeSet(&cfg.Capabilities[1], identity{}, rowKey{{}}, cells{}, cells{"a": {}}), cited, "")
 
 	equal(t, "read", store.record(&evidence{ID: "ev_1"}, nil, false), nil)
 	equal(t, "after a read", level(), normal)

@@ -29,9 +29,10 @@ func TestPruneKeepsWhatIsRecentOrCited(t *testing.T) {
 	w.fails(errUsage, "store", "prune")
 	contains(t, w.ok("store", "prune", "--older-than", "40d").out, "of 0 reads")
 	contains(t, w.ok("store", "prune", "--older-than", "1m", "--dry-run").out, "would remove the evidence of 8910 reads")
+	w.fails(errNotConfirmed, "store", "prune", "--older-than", "1m")
 	equal(t, "after a dry run", w.counts(), "9001 90")
 
-	_, wait := w.start("store", "prune", "--older-than", "1m", "--json")
+	_, wait := w.start("store", "prune", "--older-than", "1m", "--json", "--yes")
 	for range 50 {
 		s.call("app.read", object{"id": "A"})
 	}

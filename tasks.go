@@ -54,8 +54,9 @@ type task struct {
 	Feedback  string    `json:"feedback,omitzero"`          // why the work is being done again
 	Answered  []string  `json:"answeredProposals,omitzero"` // whose ending has been acted on
 	Holder    *holder   `json:"runningOn,omitzero"`
-	Numbered  bool      `json:"numbered,omitzero"`  // its id was made up here
-	Withdrawn bool      `json:"withdrawn,omitzero"` // someone cancelled it, which is final
+	Changed   []string  `json:"changedFiles,omitzero"` // by its last turn that did not end as done
+	Numbered  bool      `json:"numbered,omitzero"`     // its id was made up here
+	Withdrawn bool      `json:"withdrawn,omitzero"`    // someone cancelled it, which is final
 
 	row    taskRow // as it was loaded
 	events []taskEvent
@@ -129,6 +130,11 @@ func (q queue) rowOf(t *task) taskRow {
 
 // save must be called within a change.
 func (q queue) save(t *task) (err error) {
+	if q.byModel && t.State == taskDone && t.row.state != taskDone {
+		if awaited, err := q.isAwaited(t.ID); awaited || err != nil {
+			return cmp.Or(err, error(errTaskState.saying("other work waits for %s, so only an operator can call it done", t.ID)))
+		}
+	}
 	row := q.rowOf(t)
 	if row.document = string(marshal(t)); t.row.id == "" {
 		err = q.insert(&row, t.BlockedBy)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -33,10 +34,15 @@ func parseTask(given jsonValue, priority int) (taskInput, error) {
 	} else if err := document.decodeInto(&input); err != nil {
 		return input, errTaskInvalid.because("%v", err)
 	}
-	created, _ := parseMoment(cmp.Or(input.CreatedAt, nowInstant()))
+	created, isTime := parseMoment(compactOffset.ReplaceAllString(cmp.Or(input.CreatedAt, nowInstant()), "$1:$2"))
+	if !isTime {
+		return input, errTaskInvalid.because("createdAt must be a date, or a time such as 2027-01-15T09:30:00Z")
+	}
 	input.CreatedAt, input.State = formatInstant(created.Time), cmp.Or(stateNamed(input.State), taskTodo)
 	return input, nil
 }
+
+var compactOffset = regexp.MustCompile(`([+-]\d\d)(\d\d)$`) // as some trackers write it
 
 var taskSchema = sync.OnceValue(func() *jsonSchema { return embeddedSchema("task.v1") })
 

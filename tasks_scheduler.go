@@ -206,11 +206,7 @@ func (q queue) take(row taskRow) (*slot, error) {
 		t.note("runner", "its scheduler has gone quiet, so its turn will be run again")
 	}
 	if t.State != taskInProgress || t.Pipeline == nil {
-		var changed []string
-		if t.PreparedAt != "" {
-			changed = changedFiles(t)
-		}
-		q.route(t, changed)
+		q.route(t, t.Changed)
 		t.Runs, t.StartedAt, t.Tenant, t.Principal = t.Runs+1, cmp.Or(t.StartedAt, nowInstant()), cmp.Or(t.Tenant, q.tenant), cmp.Or(t.Principal, q.principal)
 		t.Pipeline = &pipeline{TaskID: t.ID, Identifier: t.Identifier, Attempt: t.Runs, Cycle: 1, Turn: 1, Stages: q.stagesFor(t), UpdatedAt: nowInstant(), History: []string{}}
 		t.become(taskInProgress, "state", "run "+strconv.Itoa(t.Runs))
@@ -225,13 +221,16 @@ func (q queue) take(row taskRow) (*slot, error) {
 // finish records a turn. It moves the task only if nobody has taken it away meanwhile. A turn that a shutdown cut short costs nothing.
 func (s *scheduler) finish(held *slot, record *turn, cutShort bool) error {
 	var unwithdrawn error
+	if record.Status != turnDone && held.task.PreparedAt != "" { // for routing the next attempt
+		held.task.Changed = changedFiles(held.task)
+	}
 	if s.gateway != nil {
 		unwithdrawn = s.withdrawSuperseded(held.task)
 	}
 	_, err := s.edit(held.task.ID, func(q queue, t *task) error {
 		isOurs := t.Holder != nil && *t.Holder == *held.task.Holder
 		if t.Holder == nil || isOurs {
-			t.Holder, t.PreparedAt = nil, held.task.PreparedAt
+			t.Holder, t.PreparedAt, t.Changed = nil, held.task.PreparedAt, held.task.Changed
 		}
 		err := cmp.Or(q.addTurn(t.ID, record.Key, string(marshal(record))), q.keep(held.lease, 0))
 		if !isOurs || cutShort || err != nil {

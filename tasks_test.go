@@ -354,6 +354,7 @@ func TestTaskServerOffersTheQueueAndKeepsItRunning(t *testing.T) {
 	w := newWorkspace(t, fileLedger)
 	w.env["SYMPHIFO_AGENT_COMMAND"] = "true"
 	w.ok("tasks", "add", "theirs", "--id", "secret", "--tenant", "other")
+	w.save(workflowName, "---\nserver: {port: 0}\nhooks: {before_run: KEY=theirs true}\nagent: {providers: [{command: KEY=theirs true}]}\n---\nWork.")
 	s := w.session("tasks", "mcp", "--poll", "50")
 	contains(t, text(s.request("initialize", object{})), `"prompts":{}`)
 	made := s.call("symphifo.create_issue", object{"title": "Fix a bug", "id": "a/b"})
@@ -362,6 +363,9 @@ func TestTaskServerOffersTheQueueAndKeepsItRunning(t *testing.T) {
 	s.refuses(errBindingForged, "symphifo.create_issue", object{"title": "x", "tenantId": "other"})
 	s.refuses(errTaskInvalid, "symphifo.update_issue_state", object{"issueId": "a/b", "state": "Nearly"})
 	s.refuses(errNoTask, "symphifo.update_issue_state", object{"issueId": "secret", "state": "Done"})
+	w.ok("tasks", "add", "waits", "--tenant", "other", "--blocked-by", "gate")
+	s.refuses(errTaskState, "symphifo.create_issue", object{"title": "x", "id": "gate", "state": "Done"})
+	w.fails(errNoBinding, "SYNAPSOR_TENANT_ID=${TENANT}", "tasks", "mcp")
 	w.ok("tasks", "retry", "a/b")
 	eventually(t, "it is done", func() bool {
 		return len(s.call("symphifo.list_issues", object{"state": "Done"}).get("issues").items) == 1
@@ -376,6 +380,7 @@ func TestTaskServerOffersTheQueueAndKeepsItRunning(t *testing.T) {
 	}
 	lacks(t, s.transcript.String(), "theirs", "app.fee")
 	equal(t, "exit", s.close(), 0)
+	lacks(t, s.stderr.String(), "token=")
 	database := w.serve()
 	lacks(t, text(database.request("tools/list", nil))+text(database.request("prompts/list", nil)), "symphifo")
 }
@@ -504,7 +509,8 @@ func TestNoTaskIsDroppedOrLeftWaitingUnawares(t *testing.T) {
 		equal(w, "before their blocker is added", w.taskStates(), "Done, Todo, Todo")
 		contains(w, w.ok("tasks", "list").out, "after ENG-7, which has not been added")
 		w.fails(errTaskState, "tasks", "cancel", "LOCAL-1")
-		w.ok(addFile(`[{"id": "u7", "identifier": "ENG-7", "title": "x", "state": "Closed"}]`)...)
+		w.ok(addFile(`[{"id": "u7", "identifier": "ENG-7", "title": "x", "state": "Closed", "createdAt": "2027-01-01T10:00:00+0530"}]`)...)
+		equal(w, "its time", w.task("u7").get("issue").get("createdAt").text, "2027-01-01T04:30:00.000000Z")
 		w.ok("tasks", "run")
 		equal(w, "after", w.taskStates(), "Done, Done, Done, Done")
 	}, "sqlite")

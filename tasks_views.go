@@ -92,9 +92,9 @@ type queueSummary struct {
 	Tasks       int            `json:"issueCount"`
 	ByState     map[string]int `json:"issuesByState"`
 	ByCategory  map[string]int `json:"issuesByCapability"`
-	Sessions    int            `json:"sessionCount"`
-	Pipelines   int            `json:"pipelineCount"`
-	Events      int            `json:"recentEventCount"`
+	Sessions    int            `json:"sessionCount,omitzero"`
+	Pipelines   int            `json:"pipelineCount,omitzero"`
+	Events      int            `json:"recentEventCount,omitzero"`
 }
 
 func (q queue) summary(tenant string) (s queueSummary, err error) {
@@ -104,6 +104,9 @@ func (q queue) summary(tenant string) (s queueSummary, err error) {
 	}
 	for _, count := range s.ByState {
 		s.Tasks += count
+	}
+	if tenant != "" { // the rest counts every tenant's
+		return s, nil
 	}
 	events, err := q.events("", "", "", 500)
 	if s.Events = len(events); len(events) > 0 {

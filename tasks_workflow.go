@@ -188,7 +188,7 @@ func (s *taskSettings) checkCommands() error {
 	return nil
 }
 
-var templateTag, templateField = regexp.MustCompile(`\{[{%].*?[%}]\}`), regexp.MustCompile(`\{\{\s*issue\.(\w+)\s*\}\}`)
+var templateTag, templateField = regexp.MustCompile(`\{[{%].*?[%}]\}`), regexp.MustCompile(`\{\{[\s\pZ]*issue\.(\w+)[\s\pZ]*\}\}`)
 
 // render fills in the template once, so a task's own text is never read as one.
 func (s *taskSettings) render(t *task) string {

@@ -42,6 +42,7 @@ type uiOptions struct {
 type uiServer struct {
 	uiOptions
 	token, csrf, startedAt string
+	config                 configFile
 
 	mu          sync.Mutex
 	store       *ledger
@@ -52,7 +53,7 @@ type uiServer struct {
 }
 
 func newUIServer(options uiOptions) *uiServer {
-	return &uiServer{uiOptions: options, startedAt: nowInstant(), token: randomHex(24), csrf: randomHex(24), readiness: map[string]readiness{}, inspections: map[string]*inspection{}}
+	return &uiServer{uiOptions: options, config: configFile{path: options.configPath}, startedAt: nowInstant(), token: randomHex(24), csrf: randomHex(24), readiness: map[string]readiness{}, inspections: map[string]*inspection{}}
 }
 
 func (s *uiServer) serve(ctx context.Context, listener net.Listener) error {
@@ -180,7 +181,7 @@ type uiRequest struct {
 
 func (s *uiServer) newRequest(out http.ResponseWriter, in *http.Request) (*uiRequest, error) {
 	r := &uiRequest{uiServer: s, Request: in}
-	if r.cfg, r.configErr = loadConfig(s.configPath); r.configErr != nil {
+	if r.cfg, r.configErr = s.config.load(); r.configErr != nil {
 		r.cfg = &config{dir: filepath.Dir(s.configPath)}
 	}
 	if in.Method != http.MethodPost {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"os"
 	"strings"
 )
 
@@ -18,8 +17,7 @@ func (r *uiRequest) tools() (any, error) {
 			continue
 		}
 		for _, name := range c.trustedNames() {
-			variable, literal := r.cfg.contextFor(c).source(name)
-			if value := cmp.Or(os.Getenv(variable), literal); name != principalValue {
+			if value, _ := r.cfg.contextFor(c).find(name); name != principalValue {
 				trusted[name] = map[bool]string{false: value}[strings.Contains(value, "://")]
 			}
 		}

@@ -52,6 +52,8 @@ func (r *uiRequest) testSource() (any, error) {
 	variable := r.body.get("variable").text
 	if !isIdentifier(variable) || variable != strings.ToUpper(variable) {
 		return nil, errUsage.saying("give the variable's name, in capitals, and not its value")
+	} else if r.configErr != nil && !isAny(r.configErr, errConfigMissing) { // since its blacklist cannot be known
+		return nil, r.configErr
 	} else if err := r.countTest(); err != nil {
 		return nil, err
 	}
