@@ -79,7 +79,7 @@ func measureEfficiency(ctx context.Context) (*efficiencyReport, error) {
 	report.Tokenizer.Method = "In compact JSON, a run of ASCII letters, digits and underscores is one token, and so is every other UTF-16 unit but white space."
 	dir, err := os.MkdirTemp("", "countersign-bench-")
 	if err != nil {
-		return nil, errFile.because("%v", err)
+		return nil, fileFault(err)
 	}
 	defer os.RemoveAll(dir)
 	d := &demo{ctx: ctx, dir: dir}

@@ -81,7 +81,7 @@ type speedRun struct {
 func measureSpeed(ctx context.Context, options *speedOptions) (report *speedReport, err error) {
 	dir, err := os.MkdirTemp("", "countersign-bench-")
 	if err != nil {
-		return nil, errFile.because("%v", err)
+		return nil, fileFault(err)
 	}
 	defer os.RemoveAll(dir)
 	r := &speedRun{speedOptions: options, ctx: ctx, scratch: &scratchTable{name: options.table}}

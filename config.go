@@ -199,7 +199,7 @@ func (f *configFile) load() (*config, error) {
 		return last.cfg, nil
 	}
 	cfg, err := loadConfig(f.path)
-	if err == nil && bytes.Equal(must(readFile(f.path)), text) {
+	if err == nil && bytes.Equal(valueOf(readFile(f.path)), text) {
 		f.last.Store(&checkedConfig{text, cfg})
 	}
 	return cfg, err
@@ -279,15 +279,4 @@ func (c *capability) columnsRead() []string {
 		return c.VisibleColumns
 	}
 	return uniqueNames(c.VisibleColumns, c.guardedColumns(sortedKeys(c.Patch)))
-}
-
-// uniqueNames joins lists, keeping each name's first place.
-func uniqueNames(lists ...[]string) (names []string) {
-	seen := map[string]bool{}
-	for _, name := range slices.Concat(lists...) {
-		if !seen[name] {
-			names, seen[name] = append(names, name), true
-		}
-	}
-	return names
 }

@@ -73,6 +73,6 @@ func (r configReport) refusal(cfg *config) *fault {
 	}
 	var index int
 	fmt.Sscanf(r.Errors[0].Path, "$.capabilities[%d]", &index)
-	plan := map[bool]string{true: planBlacklistTable, false: planBlacklistColumn}[r.Errors[0].Code == planBlacklistTable]
+	plan := choose(r.Errors[0].Code == planBlacklistTable, planBlacklistTable, planBlacklistColumn)
 	return refusal.recoveredBy(plan).concerning(faultSubject{Table: cfg.Capabilities[index].Target.Table})
 }

@@ -138,7 +138,7 @@ func (cfg *config) serverVariables() (variables []string) {
 	}
 	bind := func(context contextConfig, names []string) {
 		for _, name := range names {
-			variables = append(variables, strings.Fields(must(context.source(name)))...)
+			variables = append(variables, strings.Fields(valueOf(context.source(name)))...)
 		}
 	}
 	for i := range cfg.Capabilities {
@@ -175,7 +175,7 @@ func (cfg *config) actForTask() {
 func (cfg *config) usualIdentity() (tenant, principal string) {
 	context := cfg.contextFor(&append(slices.Clip(cfg.Capabilities), capability{})[0])
 	usable := func(name string) string {
-		return map[bool]string{true: must(context.find(name))}[usableBinding(must(context.find(name)))]
+		return choose(usableBinding(valueOf(context.find(name))), valueOf(context.find(name)), "")
 	}
 	return usable(tenantValue), usable(principalValue)
 }

@@ -32,7 +32,7 @@ func parseEnvFile(text string) (values map[string]string, badLine int) {
 func loadEnvFile(path string, wanted []string) error {
 	data, err := readFile(path)
 	if err != nil {
-		return errFile.because("%v", err)
+		return fileFault(err)
 	}
 	values, badLine := parseEnvFile(string(data))
 	if badLine > 0 {

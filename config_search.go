@@ -41,7 +41,7 @@ func (t *translation) column(name string) (column string, path []string) {
 
 func (t *translation) columns() (columns []string) {
 	for _, name := range t.order {
-		columns = append(columns, must(t.column(name)))
+		columns = append(columns, valueOf(t.column(name)))
 	}
 	return uniqueNames(columns)
 }
@@ -73,7 +73,7 @@ func (c *configCheck) search(path string, capability *capability, written jsonVa
 	}
 	for _, name := range t.order {
 		at, variables := path+".translation.properties."+name, map[string]bool{}
-		if !isIdentifier(must(t.column(name))) {
+		if !isIdentifier(valueOf(t.column(name))) {
 			c.fail(at+".internal", "INVALID_TRANSLATION", "must name a column")
 		}
 		for i, step := range t.Properties[name].Transform.Pipeline {

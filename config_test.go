@@ -124,7 +124,7 @@ func TestRelativePathsFollowTheConfig(t *testing.T) {
 }
 
 func TestEveryConfigKeyIsDocumented(t *testing.T) {
-	manual := slices.Concat(must(os.ReadFile("docs/config.md")), must(os.ReadFile("docs/search.md")))
+	manual := slices.Concat(valueOf(os.ReadFile("docs/config.md")), valueOf(os.ReadFile("docs/search.md")))
 	var walk func(schema jsonValue)
 	walk = func(schema jsonValue) {
 		for _, key := range schema.get("properties").names() {

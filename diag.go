@@ -61,7 +61,7 @@ func (d *diagnosis) connect(ctx context.Context, timeout time.Duration) (*link, 
 func saveLocal(dir, name string, value any) error {
 	path := filepath.Join(dir, diagFolder, name)
 	err := os.MkdirAll(filepath.Dir(path), 0o700)
-	if ignore := filepath.Join(dir, diagFolder, ".gitignore"); err == nil && must(os.Stat(ignore)) == nil {
+	if ignore := filepath.Join(dir, diagFolder, ".gitignore"); err == nil && valueOf(os.Stat(ignore)) == nil {
 		err = os.WriteFile(ignore, []byte("*\n"), 0o600)
 	}
 	return cmp.Or(fileFault(err), writeFile(path, indentJSON(value), 0o600))
@@ -84,7 +84,7 @@ func (d *diagnosis) system() scalar {
 	return textOrNull(strings.Replace(d.flavour(), enginePostgres, "postgresql", 1))
 }
 
-func textOrNull(text string) scalar { return map[bool]scalar{true: stringScalar(text)}[text != ""] }
+func textOrNull(text string) scalar { return choose(text != "", stringScalar(text), scalar{}) }
 
 func (b blacklist) counts() (tables, columns int) {
 	return len(b.Tables), len(b.names()) - len(b.Tables)
@@ -144,7 +144,7 @@ func (s *snapshot) hasUsableCache() bool { return s.Cache.Available && !*s.Cache
 
 // snapshot turns each failure into a warning. With no time for a probe, it does not connect.
 func (d *diagnosis) snapshot(probe time.Duration, brief bool) *snapshot {
-	s, most := &snapshot{SchemaVersion: 1, Permission: d.cfg.permission(), Warnings: []string{}}, map[bool]int{true: 3, false: 5}[brief]
+	s, most := &snapshot{SchemaVersion: 1, Permission: d.cfg.permission(), Warnings: []string{}}, choose(brief, 3, 5)
 	s.Connection.Name, s.Objects.Kind = textOrNull(d.source), "tables"
 	s.Blacklist.Tables, s.Blacklist.Columns = d.cfg.Blacklist.counts()
 	at, err := d.address()

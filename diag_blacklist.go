@@ -38,7 +38,7 @@ func changeBlacklist(path string, isColumn, add bool, name string) error {
 		list, entry = root.ensure("columns", jsonObject).ensure(name[:dot], jsonArray), name[dot+1:]
 	}
 	if containsFold(list.texts(), entry) == add {
-		return errSetup.saying("%s is %s the blacklist", name, map[bool]string{true: "already on", false: "not on"}[add]).advising("See `countersign blacklist list`.")
+		return errSetup.saying("%s is %s the blacklist", name, choose(add, "already on", "not on")).advising("See `countersign blacklist list`.")
 	} else if list.items = slices.DeleteFunc(list.items, func(item jsonValue) bool { return strings.EqualFold(item.text, entry) }); add {
 		list.items = append(list.items, textMember("", entry))
 		if cfg, report := checkConfig(toJSON(document)); !report.OK {

@@ -49,14 +49,14 @@ func (d *diagnosis) guide(goal int, probe time.Duration, brief bool) *guidePlan 
 	plan := &guidePlan{1, nowInstant(), guideGoals[goal].Goal, nil, context.diagWarnings(), context}
 	names := "inspect " + guideGoals[goal].steps
 	if d.configErr != nil {
-		names = map[bool]string{true: "init", false: "validate"}[isAny(d.configErr, errConfigMissing)]
+		names = choose(isAny(d.configErr, errConfigMissing), "init", "validate")
 	}
 	for _, name := range strings.Fields(names) {
 		_, topic, isIntent := strings.Cut(name, ".")
 		candidates := slices.DeleteFunc(all.withIntent(name, d.flavour()), func(s *snippet) bool { return !s.runsAsItIs() })
 		if len(candidates) > 0 {
 			rank := func(s *snippet) int {
-				return 2*slices.Index(snippetLayers, s.layer) + map[bool]int{true: 1}[strings.HasSuffix(s.key, "/"+topic)]
+				return 2*slices.Index(snippetLayers, s.layer) + choose(strings.HasSuffix(s.key, "/"+topic), 1, 0)
 			}
 			s := slices.MaxFunc(candidates, func(a, b *snippet) int { return rank(a) - rank(b) })
 			plan.Steps = append(plan.Steps, guideStep{Command: productName + " q " + shellWord(s.key) + " --format json", Snippet: s.key, Intent: name,

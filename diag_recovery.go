@@ -162,14 +162,14 @@ func (plan recoveryPlan) envelope(about faultSubject, brief bool) (e recoveryEnv
 	return e
 }
 
-// verdict reads the output of a verify step that exited 0. Where that does not show the failure to be gone, it says so.
-func (e *recoveryEnvelope) verdict(output jsonValue) string {
+// verifyStatus reads the output of a verify step that exited 0. Where that does not show the failure to be gone, it says so.
+func (e *recoveryEnvelope) verifyStatus(output jsonValue) string {
 	ran := func(words string) bool { return strings.Contains(e.Verify.Command, " "+words+" ") }
 	switch code := e.Error.Code; {
 	case code == errProposalsOff.recoveryCode():
-		return map[bool]string{true: "passed", false: "failed"}[output.get("permission").text == "read-write"]
+		return choose(output.get("permission").text == "read-write", "passed", "failed")
 	case ran("q @diag/unknown-outcomes"):
-		return map[bool]string{true: "passed", false: "failed"}[output.get("rowCount").text == "0"]
+		return choose(output.get("rowCount").text == "0", "passed", "failed")
 	case output.isNull(), ran("queries list"), ran("proposals list"), e.Error.Details.Snippet != "" && e.Error.Category != "snippet" && !ran("q"), (code == "UNKNOWN" || code == errTimeout.code) && !ran("q"),
 		code == errSnippetParam.code && output.get("params").get(e.Error.Details.Param).member("default") == nil:
 		return "indeterminate"

@@ -63,7 +63,7 @@ type reportOptions struct {
 func (s *snapshot) diagWarnings() []diagWarning {
 	warnings := []diagWarning{}
 	for i, message := range s.Warnings {
-		warnings = append(warnings, diagWarning{map[bool]string{true: "error", false: "warn"}[i == 0 && s.probeErr != nil], message, "inspect"})
+		warnings = append(warnings, diagWarning{choose(i == 0 && s.probeErr != nil, "error", "warn"), message, "inspect"})
 	}
 	return warnings
 }
@@ -121,7 +121,7 @@ func (r *diagReport) gather(d *diagnosis, s *snippet, o reportOptions) reportEvi
 	case isAny(err, errTimeout):
 		e.Status, e.Verdict = "timeout", "attention"
 	case err == nil:
-		e.Status, e.Verdict = map[bool]string{true: "no-data", false: "ok"}[e.RowCount == 0], "ok"
+		e.Status, e.Verdict = choose(e.RowCount == 0, "no-data", "ok"), "ok"
 	}
 	if err != nil {
 		if e.Reason, e.RowCount = err.Error(), 0; !unreachable {
@@ -130,7 +130,7 @@ func (r *diagReport) gather(d *diagnosis, s *snippet, o reportOptions) reportEvi
 		return e
 	}
 	if problems > 0 {
-		more := map[bool]string{true: fmt.Sprintf(" (and %d more)", problems-1)}[problems > 1]
+		more := choose(problems > 1, fmt.Sprintf(" (and %d more)", problems-1), "")
 		e.Verdict, r.Warnings = "attention", append(r.Warnings, diagWarning{"warn", strings.TrimSpace(firstProblem + more + ". " + s.Advice), s.key})
 		r.Suggested = append(r.Suggested, productName+" q "+shellWord(s.key)+" --format json")
 	}
@@ -168,7 +168,7 @@ func (d *diagnosis) capabilityIndexes() (rows []jsonValue, err error) {
 		} else if t == nil || t.isView { // drift reports the one, and the other has no index to look at
 			continue
 		}
-		scope, problem := must(c.scopeFor(identity{}).split()), ""
+		scope, problem := valueOf(c.scopeFor(identity{}).split()), ""
 		// An index serves if, after any scope columns, it goes on with the key.
 		serves := func(i index) bool {
 			rest := slices.IndexFunc(i.columns, func(name string) bool { return !containsFold(scope, name) })
@@ -186,7 +186,7 @@ func (d *diagnosis) capabilityIndexes() (rows []jsonValue, err error) {
 func (d *diagnosis) lingering(patience map[proposalState]time.Duration) (rows []jsonValue, err error) {
 	store, err := openLedger(d.storePath)
 	if err != nil {
-		return nil, map[bool]error{false: err}[isAny(err, errNoStore)]
+		return nil, ignoring(err, errNoStore)
 	}
 	defer store.close()
 	for _, state := range proposalStates {
@@ -197,9 +197,9 @@ func (d *diagnosis) lingering(patience map[proposalState]time.Duration) (rows []
 		for p, err := range store.eachProposal(proposalFilter{state: string(state), mode: changeForReview}) {
 			if err != nil {
 				return nil, err
-			} else if time.Since(must(parseTimestamp(p.Change.CreatedAt)).Time) < allowed { // so are all that follow
+			} else if time.Since(valueOf(parseTimestamp(p.Change.CreatedAt)).Time) < allowed { // so are all that follow
 				break
-			} else if age := time.Since(must(parseTimestamp(p.UpdatedAt)).Time); age >= allowed && p.Change.Source.SourceID == d.source {
+			} else if age := time.Since(valueOf(parseTimestamp(p.UpdatedAt)).Time); age >= allowed && p.Change.Source.SourceID == d.source {
 				rows = append(rows, jsonRecord(textMember("proposal_id", p.ID), textMember("capability", p.Change.Action), member("state", state),
 					textMember("problem", fmt.Sprintf("%s has been %s for %s", p.ID, state, age.Round(time.Second)))))
 			}

@@ -49,7 +49,7 @@ func (p *schemaPicture) names() []string {
 }
 
 func (p *schemaPicture) isOld() bool {
-	return time.Since(must(parseTimestamp(p.Metadata.LastRefreshed)).Time) > 7*24*time.Hour
+	return time.Since(valueOf(parseTimestamp(p.Metadata.LastRefreshed)).Time) > 7*24*time.Hour
 }
 
 func (p *schemaPicture) hide(b blacklist) *schemaPicture {
@@ -109,7 +109,7 @@ func (d *diagnosis) liveSchema(ctx context.Context, timeout time.Duration) (*sch
 }
 
 func pictureOf(t *table) tablePicture {
-	picture, key := tablePicture{t.schema, t.name, map[bool]string{true: "view", false: "table"}[t.isView], []columnPicture{}, []inspectedIndex{}}, []string{}
+	picture, key := tablePicture{t.schema, t.name, choose(t.isView, "view", "table"), []columnPicture{}, []inspectedIndex{}}, []string{}
 	for _, i := range t.indexes {
 		if picture.Indexes = append(picture.Indexes, inspectedIndex{i.name, i.columns, i.unique}); i.primary {
 			key = i.columns
@@ -150,10 +150,10 @@ func (p *schemaPicture) parts() map[string]map[[2]string]string {
 	for _, t := range p.Tables {
 		parts := map[[2]string]string{}
 		for _, c := range t.Columns {
-			parts[[2]string{"column", c.Name}] = c.Type + map[bool]string{false: " not null"}[c.Nullable]
+			parts[[2]string{"column", c.Name}] = c.Type + choose(c.Nullable, "", " not null")
 		}
 		for _, i := range t.Indexes {
-			parts[[2]string{"index", i.Name}] = map[bool]string{true: "unique "}[i.Unique] + "(" + joinNames(i.Columns) + ")"
+			parts[[2]string{"index", i.Name}] = choose(i.Unique, "unique ", "") + "(" + joinNames(i.Columns) + ")"
 		}
 		tables[t.fullName()] = parts
 	}
@@ -202,7 +202,7 @@ func (d *diagnosis) unmet(c *capability, p *schemaPicture) (found []drift) {
 	if at < 0 {
 		return []drift{{"capability_table_missing", name, "", c.Name, c.Name + " needs " + name + ", which the credential does not see"}}
 	}
-	for _, needed := range uniqueNames(c.Target.PrimaryKey, must(c.scopeFor(identity{}).split()), c.columnsRead(), c.AllowedColumns) {
+	for _, needed := range uniqueNames(c.Target.PrimaryKey, valueOf(c.scopeFor(identity{}).split()), c.columnsRead(), c.AllowedColumns) {
 		isIt := func(has columnPicture) bool {
 			return has.Name == needed || engine != enginePostgres && strings.EqualFold(has.Name, needed)
 		}
@@ -244,7 +244,7 @@ func (d *diagnosis) schema(name string, connect, refresh bool) (report schemaRep
 		return report, err
 	}
 	known := cmp.Or(live, cached)
-	report = schemaReport{1, map[bool]string{true: "live", false: "cache"}[connect], refresh, known.Tables, d.driftBetween(cached, live)}
+	report = schemaReport{1, choose(connect, "live", "cache"), refresh, known.Tables, d.driftBetween(cached, live)}
 	if name != "" {
 		hint := suggestion(table, known.names())
 		report.Drift = slices.DeleteFunc(report.Drift, func(found drift) bool { return !namesTable(found.Table, schema, table) })

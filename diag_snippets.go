@@ -84,7 +84,7 @@ type snippetSet []*snippet
 // snippets reads the built-in queries, and then those of the workspace.
 func (d *diagnosis) snippets() snippetSet {
 	all := ownChecks()
-	folders := []fs.FS{must(fs.Sub(fixtureFiles, "fixtures/queries")), os.DirFS(filepath.Join(d.cfg.dir, diagFolder+"-shared", "queries")), os.DirFS(filepath.Join(d.cfg.dir, diagFolder, "queries"))}
+	folders := []fs.FS{valueOf(fs.Sub(fixtureFiles, "fixtures/queries")), os.DirFS(filepath.Join(d.cfg.dir, diagFolder+"-shared", "queries")), os.DirFS(filepath.Join(d.cfg.dir, diagFolder, "queries"))}
 	for i, folder := range folders {
 		fs.WalkDir(folder, ".", func(path string, _ fs.DirEntry, _ error) error {
 			if info, err := fs.Stat(folder, path); err == nil && info.Mode().IsRegular() && strings.HasSuffix(path, ".sql") && filepath.Base(path)[0] != '.' {
@@ -162,7 +162,7 @@ func (all snippetSet) find(key, flavour string) (*snippet, error) {
 // findSnippet asks the server whether it is MariaDB only where that decides which file is meant.
 func (d *diagnosis) findSnippet(key string, mayConnect bool) (*snippet, error) {
 	all := d.snippets()
-	if mayConnect && d.flavour() == engineMySQL && must(all.find(key, engineMySQL)) != must(all.find(key, "mariadb")) {
+	if mayConnect && d.flavour() == engineMySQL && valueOf(all.find(key, engineMySQL)) != valueOf(all.find(key, "mariadb")) {
 		l, err := d.connect(d.ctx, 0)
 		if err != nil {
 			return nil, err

@@ -102,7 +102,7 @@ func TestReportJudgesIndexesAndTheLedger(t *testing.T) {
 		lacks(w, warnings, "app.read", "and 1 more")
 		w.propose("app.fee", "B", 0)
 		d := &diagnosis{source: "app", storePath: w.store().path}
-		equal(w, "waiting", fmt.Sprint(len(must(d.lingering(map[proposalState]time.Duration{statePending: time.Microsecond}))), len(must(d.lingering(map[proposalState]time.Duration{statePending: time.Hour})))), "1 0")
+		equal(w, "waiting", fmt.Sprint(len(valueOf(d.lingering(map[proposalState]time.Duration{statePending: time.Microsecond}))), len(valueOf(d.lingering(map[proposalState]time.Duration{statePending: time.Hour})))), "1 0")
 
 		equal(w, "the plan", w.run("proposals", "check", id, "--recovery").json().get("error").get("code").text, errOutcomeUnknown.code)
 		equal(w, "unsettled", w.ok("recover", "--apply", "--allow-write", "write-cmd").json().get("verifyStatus").text, "failed")
@@ -252,7 +252,7 @@ func TestEveryPlannedStepParsesAndHasItsTrueRisk(t *testing.T) {
 		_, _, err := parseStep(step.Command)
 		equal(t, step.Command, err, nil)
 		_, skipped, _ := inv.gate(guideStep{Command: step.Command}, writesToSource)
-		equal(t, step.Command, skipped, map[bool]string{true: "interactive"}[step.Interactive])
+		equal(t, step.Command, skipped, choose(step.Interactive, "interactive", ""))
 	}
 	for name := range planSteps {
 		step := planStep(name, faultSubject{Table: "a b", Snippet: "@it's", Param: "p", proposal: "wrp_1"})
@@ -273,7 +273,7 @@ func TestEveryPlannedStepParsesAndHasItsTrueRisk(t *testing.T) {
 		w.ok("guide", goal.Goal).json().without("context").decodeInto(&plan)
 		for _, step := range plan.Steps {
 			check(step)
-			w.ok(must(splitCommand(step.Command))[1:]...)
+			w.ok(valueOf(splitCommand(step.Command))[1:]...)
 		}
 	}
 	for name := range recoverable {

@@ -13,7 +13,7 @@ import (
 
 // shellBlocks joins the shell commands of a page.
 func shellBlocks(t testing.TB, page string) (script string) {
-	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(must(os.ReadFile(page))), -1) {
+	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(valueOf(os.ReadFile(page))), -1) {
 		script += block[1]
 	}
 	contains(t, script, productName)
@@ -29,7 +29,7 @@ func needProgram(t testing.TB, name string) {
 // .ci/run runs the two commands that start with go.
 func TestReadmeCommands(t *testing.T) {
 	onEngines(t, func(w *workspace) {
-		w.sql("DROP TABLE invoices; " + strings.ReplaceAll(string(must(os.ReadFile("fixtures/demo/app.sql"))), "DATETIME", "timestamptz"))
+		w.sql("DROP TABLE invoices; " + strings.ReplaceAll(string(valueOf(os.ReadFile("fixtures/demo/app.sql"))), "DATETIME", "timestamptz"))
 		script := strings.NewReplacer("postgres://reader:...@localhost/app", w.env["READ_URL"], "postgres://writer:...@localhost/app", w.env["WRITE_URL"], "\ngo test", "\n#", "go run", "#").Replace(shellBlocks(w, "README.md"))
 		w.config, w.env = nil, nil
 		screen, err := w.onTerminal("yes\nyes\n", "sh -e "+w.save("readme.sh", script))
@@ -87,15 +87,15 @@ func TestCommandReferenceFixture(t *testing.T) {
 }
 
 func TestLinksInTheManualLeadSomewhere(t *testing.T) {
-	pages, readme := slices.Concat(must(filepath.Glob("*.md")), must(filepath.Glob("docs/*.md"))), string(must(os.ReadFile("README.md")))
+	pages, readme := slices.Concat(valueOf(filepath.Glob("*.md")), valueOf(filepath.Glob("docs/*.md"))), string(valueOf(os.ReadFile("README.md")))
 	for _, page := range pages {
 		if strings.HasPrefix(page, "docs/") {
 			contains(t, readme, "("+page+")")
 		}
-		for _, link := range regexp.MustCompile(`\]\(([\w./-]*)(?:#([\w-]+))?\)`).FindAllStringSubmatch(string(must(os.ReadFile(page))), -1) {
-			target := map[bool]string{true: page, false: filepath.Join(filepath.Dir(page), link[1])}[link[1] == ""]
+		for _, link := range regexp.MustCompile(`\]\(([\w./-]*)(?:#([\w-]+))?\)`).FindAllStringSubmatch(string(valueOf(os.ReadFile(page))), -1) {
+			target := choose(link[1] == "", page, filepath.Join(filepath.Dir(page), link[1]))
 			heading := regexp.MustCompile(`(?im)^#+ ` + strings.ReplaceAll(link[2], "-", `\W+`) + `$`)
-			if _, err := os.Stat(target); err != nil || link[2] != "" && !heading.Match(must(os.ReadFile(target))) {
+			if _, err := os.Stat(target); err != nil || link[2] != "" && !heading.Match(valueOf(os.ReadFile(target))) {
 				t.Errorf("%s: %s leads nowhere", page, link[0])
 			}
 		}

@@ -36,14 +36,6 @@ type worker struct {
 	faults  int               // what was tried, and is still to do
 }
 
-// safeLog escapes the characters that JSON lets through and a terminal would act on.
-type safeLog struct{ out io.Writer }
-
-func (s safeLog) Write(line []byte) (int, error) {
-	_, err := io.WriteString(s.out, escapeUnseen(string(line[:len(line)-1]))+"\n")
-	return len(line), err
-}
-
 func newWorker(options workerOptions, out io.Writer) *worker {
 	return &worker{workerOptions: options, log: slog.New(slog.NewJSONHandler(safeLog{out}, nil)).With("runner_id", options.runner),
 		counts: map[[2]string]int{}, failing: map[string]bool{}}
@@ -117,18 +109,6 @@ func pump[T comparable](ctx context.Context, w *worker, width int, f feed[T]) {
 	handlers.Wait()
 	close(drained)
 	heart.Wait()
-}
-
-// backoff doubles from a second.
-func backoff(failures int, most time.Duration) time.Duration {
-	return min(time.Second<<min(max(failures-1, 0), 20), most)
-}
-
-func sleep(ctx context.Context, pause time.Duration) {
-	select {
-	case <-ctx.Done():
-	case <-time.After(pause):
-	}
 }
 
 func (w *worker) polled(feed string, failed bool) bool {

@@ -9,7 +9,6 @@ import (
 
 const (
 	longestRest = 5 * time.Minute
-	forever     = 100 * 365 * 24 * time.Hour
 )
 
 // leased is a proposal that this process holds.
@@ -197,7 +196,7 @@ func (w *ledgerWorker) evaluates(c *capability) bool {
 func (w *ledgerWorker) evaluate(_ context.Context, s *sweep, l *leased) {
 	started := time.Now()
 	result, err := w.cfg.evaluatePolicy(w.store, l.ID, *w.signer)
-	w.report(s.name, l.receiptJob(), started, map[bool]string{true: "approved", false: "left_for_review"}[result.Approved], "", err)
+	w.report(s.name, l.receiptJob(), started, choose(result.Approved, "approved", "left_for_review"), "", err)
 	if !result.Approved {
 		s.putOff(l, err != nil, longestRest)
 	}
@@ -234,7 +233,7 @@ func (w *ledgerWorker) announce(ctx context.Context, s *sweep, l *leased) {
 		}
 	}
 	err := w.notify.notify(ctx, s.name, &l.Change, len(l.eventsOf(eventNotApplied))+1)
-	if w.report(s.name, l.receiptJob(), started, map[bool]string{true: "notified", false: "not_notified"}[err == nil], "", err); err != nil {
+	if w.report(s.name, l.receiptJob(), started, choose(err == nil, "notified", "not_notified"), "", err); err != nil {
 		s.putOff(l, true, longestRest)
 	} else {
 		s.giveBack(l, forever)

@@ -68,7 +68,7 @@ func (r *remoteRunner) call(ctx context.Context, path string, request any, tries
 		case code == errLeaseLost.code:
 			return reply, errLeaseLost
 		default:
-			err = errControlPlane.because("HTTP %d %s", answer.status, map[bool]string{true: code}[isIdentifier(code) && !strings.Contains(code, r.token)])
+			err = errControlPlane.because("HTTP %d %s", answer.status, choose(isIdentifier(code) && !strings.Contains(code, r.token), code, ""))
 			if !slices.Contains([]int{408, 429, 500, 502, 503, 504}, answer.status) {
 				return reply, err
 			}

@@ -305,51 +305,6 @@ func (l *link) fault(ctx context.Context, err error) error {
 	return errUnavailable.because("the connection was lost or refused")
 }
 
-// sqlText builds a statement and its arguments together, so that the two cannot drift apart.
-type sqlText struct {
-	*dialect
-	text strings.Builder
-	args []driver.Value
-}
-
-func (s *sqlText) write(parts ...string) {
-	for _, part := range parts {
-		s.text.WriteString(part)
-	}
-}
-
-// bind writes a fragment in which every ? stands for the value.
-func (s *sqlText) bind(fragment string, value driver.Value) {
-	for {
-		before, after, found := strings.Cut(fragment, "?")
-		if s.write(before); !found {
-			return
-		}
-		if s.args, fragment = append(s.args, value), after; s.numbered {
-			fmt.Fprintf(&s.text, "$%d", len(s.args))
-		} else {
-			s.write("?")
-		}
-	}
-}
-
-// number gives a statement the dialect's placeholders.
-func (d *dialect) number(sql string) string {
-	s := &sqlText{dialect: d}
-	s.bind(sql, nil)
-	return s.text.String()
-}
-
-// bindAll writes a list of placeholders.
-func (s *sqlText) bindAll(placeholder string, values []driver.Value) {
-	for i, value := range values {
-		if i > 0 {
-			s.write(", ")
-		}
-		s.bind(placeholder, value)
-	}
-}
-
 // textOf reads a catalog's cell, whichever type the driver chose for it.
 func textOf(value driver.Value) string {
 	switch v := value.(type) {

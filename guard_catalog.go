@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -125,38 +124,4 @@ func (t *table) isUniqueBy(columns ...string) bool {
 	return slices.ContainsFunc(t.indexes, func(i index) bool {
 		return i.unique && !slices.ContainsFunc(i.columns, func(name string) bool { return name == "" || !containsFold(columns, name) })
 	})
-}
-
-const postgresDescendants = `WITH RECURSIVE family AS (SELECT inhrelid AS child, inhparent AS ancestor FROM pg_catalog.pg_inherits
-	UNION SELECT child, inhparent FROM family JOIN pg_catalog.pg_inherits ON inhrelid = ancestor)
-SELECT cn.nspname || '.' || c.relname, an.nspname, a.relname FROM family
-JOIN pg_catalog.pg_class c ON c.oid = child JOIN pg_catalog.pg_namespace cn ON cn.oid = c.relnamespace
-JOIN pg_catalog.pg_class a ON a.oid = ancestor JOIN pg_catalog.pg_namespace an ON an.oid = a.relnamespace WHERE c.relkind <> 'i'`
-
-// widen adds to a blacklist the partitions and heirs of its tables, which hold the same rows under other names.
-func (l *link) widen(b blacklist) (blacklist, error) {
-	if l.engine != enginePostgres || len(b.names()) == 0 {
-		return b, nil
-	}
-	rows, err := l.queryTexts(context.Background(), postgresDescendants)
-	wide := blacklist{slices.Clone(b.Tables), maps.Collect(maps.All(b.Columns))}
-	for _, row := range rows {
-		if hidden := b.hiddenColumns(row[1], row[2]); b.hidesTable(row[1], row[2]) {
-			wide.Tables = append(wide.Tables, row[0])
-		} else if hidden != nil {
-			wide.Columns[row[0]] = slices.Concat(wide.Columns[row[0]], hidden)
-		}
-	}
-	return wide, err
-}
-
-// planFor plans a capability's reads, unless its table turns out to be part of a hidden one.
-func (l *link) planFor(ctx context.Context, c *capability, scope []string) (*rowPlan, error) {
-	hidden, err := l.widen(c.hidden)
-	if err != nil {
-		return nil, err
-	} else if found := hidden.violations("", c); found != nil {
-		return nil, errConfigInvalid.because("%s", found[0].Message)
-	}
-	return l.planRow(ctx, c.Target.Schema, c.Target.Table, slices.Concat(c.Target.PrimaryKey, scope), c.columnsRead())
 }

@@ -6,8 +6,6 @@ import (
 	"database/sql/driver"
 	"fmt"
 	"io"
-	"regexp"
-	"slices"
 	"strings"
 	"time"
 )
@@ -69,83 +67,6 @@ func (d *dialect) bindSaved(tokens []sqlToken, parameters map[string]savedParame
 	return sql
 }
 
-// checkNames refuses a query that names a hidden table, or a hidden column of a table that it names.
-// SQLite takes a string for a name, and the servers' statistics hold samples of every column.
-func (b blacklist) checkNames(tokens []sqlToken) error {
-	for _, token := range tokens {
-		if name := strings.Trim(token.text, `'"`); token.kind == tokenLiteral && (b.hidesTable("", name) || b.hiddenColumns("", name) != nil) {
-			return errHiddenTable.because("%s is in quotes", name).concerning(faultSubject{Table: name})
-		}
-	}
-	for _, name := range namesIn(tokens) {
-		if b.hidesTable("", name) || len(b.names()) > 0 && statisticsView.MatchString(name) {
-			return errHiddenTable.concerning(faultSubject{Table: name})
-		}
-		for _, column := range b.hiddenColumns("", name) {
-			if containsFold(namesIn(tokens), column) {
-				return errHiddenColumn.concerning(faultSubject{Table: name, Columns: column})
-			}
-		}
-	}
-	return nil
-}
-
-var statisticsView = regexp.MustCompile(`(?i)^(pg_stats|pg_statistic|column_statistics$|column_stats$|sqlite_stat4$)`)
-
-func namesIn(tokens []sqlToken) (names []string) {
-	for _, token := range tokens {
-		if token.kind == tokenName {
-			names = append(names, token.name())
-		}
-	}
-	return uniqueNames(names)
-}
-
-// shadowHidden puts in front of each table that has hidden columns a WITH of the same name that lacks
-// them. Then no *, whole-row reference or renaming can reach one.
-func (l *link) shadowHidden(ctx context.Context, tokens []sqlToken, hidden blacklist) ([]sqlToken, error) {
-	var shadows []string
-	shadowed, kept := map[string]*table{}, []sqlToken{}
-	for _, token := range tokens {
-		if name := token.name(); name != "" && hidden.hiddenColumns("", name) != nil {
-			schema := ""
-			if n := len(kept); n >= 2 && kept[n-1].is(".") {
-				schema, kept = l.foldName(kept[n-2]), kept[:n-2]
-			}
-			t, err := l.describeTable(ctx, schema, l.foldName(token))
-			if err != nil {
-				return nil, err
-			} else if other := shadowed[t.name]; other != nil && other.schema != t.schema {
-				return nil, errHiddenColumn.because("it uses two tables of that name").concerning(faultSubject{Table: name})
-			} else if other == nil {
-				var columns []string
-				for _, c := range t.columns {
-					if !containsFold(hidden.hiddenColumns(t.schema, t.name), c.name) {
-						columns = append(columns, l.name(c.name))
-					}
-				}
-				shadowed[t.name] = t
-				shadows = append(shadows, l.name(t.name)+" AS "+map[bool]string{true: "NOT MATERIALIZED "}[l.engine != engineMySQL]+"(SELECT "+joinNames(columns)+" FROM "+l.tableName(t)+")")
-			}
-		}
-		kept = append(kept, token)
-	}
-	if shadows == nil {
-		return tokens, nil
-	} else if !kept[0].is("WITH") {
-		return slices.Insert(kept, 0, sqlToken{text: "WITH " + joinNames(shadows), spaced: true}), nil
-	}
-	at := 1 + map[bool]int{true: 1}[len(kept) > 1 && kept[1].is("RECURSIVE")]
-	return slices.Insert(kept, at, sqlToken{text: " " + joinNames(shadows) + ",", spaced: true}), nil
-}
-
-func (d *dialect) foldName(token sqlToken) string {
-	if d.engine == enginePostgres && token.name() == token.text {
-		return strings.ToLower(token.text)
-	}
-	return token.name()
-}
-
 type savedResult struct {
 	columns []string
 	rows    []jsonValue
@@ -185,12 +106,12 @@ func (l *link) runSaved(ctx context.Context, sql piece, most int, keep func(row 
 		}
 		for raw := make([]driver.Value, len(columns)); result.count <= most; {
 			if err := rows.Next(raw); err != nil {
-				return map[bool]error{false: err}[err == io.EOF]
+				return ignoring(err, io.EOF)
 			}
 			row := jsonRecord(make([]jsonValue, len(raw))...)
 			for i, value := range raw {
 				if clock, isTime := value.(time.Time); isTime && columns[i].kind == kindTime {
-					value = clock.Format("15:04:05.999999" + map[bool]string{true: "Z07:00"}[columns[i].typeName == "TIMETZ"])
+					value = clock.Format("15:04:05.999999" + choose(columns[i].typeName == "TIMETZ", "Z07:00", ""))
 				}
 				row.items[i] = jsonValue{scalar: columns[i].decode(value), name: columns[i].name}
 			}

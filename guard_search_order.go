@@ -30,7 +30,7 @@ func (p *searchPlan) orderFor(sort []sortTerm) (terms []orderTerm) {
 		case isKey:
 			term.sql = o.sql
 		case o.class == classText || o.column == nil && o.class == classNumber:
-			term.column, term.given = p.madeUp(o.class), p.word(string(o.class))
+			term.column, term.given = p.madeUp(o.class), p.template(string(o.class))
 		case o.column == nil:
 			term.column = p.madeUp(o.class)
 		case o.column.kind == kindDecimal && p.engine == engineMySQL:
@@ -47,7 +47,7 @@ func (p *searchPlan) orderFor(sort []sortTerm) (terms []orderTerm) {
 			continue
 		}
 		for _, class := range []valueClass{classText, classNumber, classFlag} {
-			add(operand{class: class, sql: p.say("json "+string(class), o.sql)})
+			add(operand{class: class, sql: p.sqlFor("json "+string(class), o.sql)})
 		}
 	}
 	for _, name := range p.key {
@@ -78,9 +78,9 @@ func (p *searchPlan) stretchesAfter(terms []orderTerm, cursor []driver.Value) (s
 			case i == at && test != "":
 				s.where = append(s.where, phrase(test, term.sql, given(value), term.bare))
 			}
-			direction := map[bool]string{true: " DESC"}[term.descending]
+			direction := choose(term.descending, " DESC", "")
 			if i > at && term.nullable && p.engine == enginePostgres {
-				direction += map[bool]string{true: " NULLS LAST", false: " NULLS FIRST"}[term.descending]
+				direction += choose(term.descending, " NULLS LAST", " NULLS FIRST")
 			}
 			if i > at || i == at && test != isNull {
 				s.order = append(s.order, phrase("{0}"+direction, term.sql))
@@ -128,13 +128,13 @@ func (t orderTerm) cursorCell(raw driver.Value) string {
 func cursorValue(cell string) driver.Value {
 	switch text := cell[1:]; cell[0] {
 	case 'x':
-		return must(hex.AppendDecode([]byte{}, []byte(text)))
+		return valueOf(hex.AppendDecode([]byte{}, []byte(text)))
 	case 'i':
-		return must(strconv.ParseInt(text, 10, 64))
+		return valueOf(strconv.ParseInt(text, 10, 64))
 	case 'u':
-		return must(strconv.ParseUint(text, 10, 64))
+		return valueOf(strconv.ParseUint(text, 10, 64))
 	case 'f':
-		return must(strconv.ParseFloat(text, 64))
+		return valueOf(strconv.ParseFloat(text, 64))
 	case 'b':
 		return text == "true"
 	case 's':

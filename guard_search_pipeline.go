@@ -110,9 +110,9 @@ func (p *searchPlan) operate(op string, args []operand) (result operand, err err
 				err = errSchema.because("%s cannot take a %s as a %s", op, o.class, class)
 			} else if class == classNumber {
 				if o.column != nil && o.column.kind == kindFloat {
-					part = p.say("stored float", part)
+					part = p.sqlFor("stored float", part)
 				}
-				part = p.say("operand", part)
+				part = p.sqlFor("operand", part)
 			}
 			parts = append(parts, part)
 		}
@@ -121,7 +121,7 @@ func (p *searchPlan) operate(op string, args []operand) (result operand, err err
 	switch op {
 	case "json_parse":
 		if args[0].class == classJSON { // a string within JSON
-			args[0] = operand{class: classText, sql: p.say("json text", args[0].sql)}
+			args[0] = operand{class: classText, sql: p.sqlFor("json text", args[0].sql)}
 		}
 		result = operand{class: classJSON, sql: take(classJSON, args[0])[0]}
 	case "get":
@@ -134,12 +134,12 @@ func (p *searchPlan) operate(op string, args []operand) (result operand, err err
 			if p.engine == enginePostgres {
 				path = step.constant.text
 			}
-			result.sql = p.say(word, result.sql, parameter(path))
+			result.sql = p.sqlFor(word, result.sql, parameter(path))
 		}
 	case "year", "month", "day", "quarter", "date_diff":
-		result = operand{class: classNumber, sql: p.say("number", p.say(strings.Replace(op, "day", "day of", 1), take(classDay, args...)...))}
+		result = operand{class: classNumber, sql: p.sqlFor("number", p.sqlFor(strings.Replace(op, "day", "day of", 1), take(classDay, args...)...))}
 	case "add", "sub", "mul", "div", "mod", "exp":
-		result = operand{class: classNumber, sql: p.say("operand", p.say(op, take(classNumber, args...)...))}
+		result = operand{class: classNumber, sql: p.sqlFor("operand", p.sqlFor(op, take(classNumber, args...)...))}
 	default:
 		result = operand{class: classFlag, sql: phrase("({0} "+comparisons[op]+" {1})", take(sharedClass(args[0], args[1]), args...)...)}
 	}
@@ -159,19 +159,19 @@ func (p *searchPlan) as(class valueClass, o operand) (sql piece, ok bool) {
 		sql, _, flaw := p.given(operand{class: class}, o.constant)
 		return sql, flaw == ""
 	case o.clock:
-		return p.say(string(class), parameter(clockArgument(class))), class == classDay || class == o.class
+		return p.sqlFor(string(class), parameter(clockArgument(class))), class == classDay || class == o.class
 	case o.class == classJSON && class != classJSON:
 		inner := map[valueClass]valueClass{classNumber: classNumber, classFlag: classFlag}[class]
-		return p.as(class, operand{class: cmp.Or(inner, classText), sql: p.say("json "+string(cmp.Or(inner, classText)), o.sql)})
+		return p.as(class, operand{class: cmp.Or(inner, classText), sql: p.sqlFor("json "+string(cmp.Or(inner, classText)), o.sql)})
 	case class == classJSON && (o.class == classText || o.class == classNative):
 		if o.column != nil && o.column.typeName == "jsonb" {
 			return o.sql, true
 		}
-		return p.say("json_parse", o.sql, p.inScope, parameter(startOfJSON)), true
+		return p.sqlFor("json_parse", o.sql, p.inScope, parameter(startOfJSON)), true
 	case class == classDay && (o.class == classDay || o.class == classMoment):
-		return map[bool]piece{true: p.comparable(o), false: p.say("day at", p.comparable(o))}[o.class == classDay && p.engine == engineSQLite], true
+		return choose(o.class == classDay && p.engine == engineSQLite, p.comparable(o), p.sqlFor("day at", p.comparable(o))), true
 	case class == classDay && (o.class == classText || o.class == classNative):
-		return p.say("written day", p.say("text", o.sql), parameter(calendarDay)), true
+		return p.sqlFor("written day", p.sqlFor("text", o.sql), parameter(calendarDay)), true
 	case class == classNumber && o.class == classNative && p.engine == engineSQLite:
 		return o.sql, true
 	}
@@ -185,13 +185,13 @@ func (p *searchPlan) comparable(o operand) piece {
 	switch o.class {
 	case classText:
 		if o.isUnordered() && p.engine == enginePostgres { // whose cast to text may differ from what is shown
-			return p.say("text", phrase("CASE WHEN {0} IS NOT NULL THEN concat({0}) END", o.sql))
+			return p.sqlFor("text", phrase("CASE WHEN {0} IS NOT NULL THEN concat({0}) END", o.sql))
 		}
-		return p.say("text", o.sql)
+		return p.sqlFor("text", o.sql)
 	case classDay:
-		return p.say("stored date", o.sql)
+		return p.sqlFor("stored date", o.sql)
 	case classMoment:
-		return p.say("stored moment", o.sql)
+		return p.sqlFor("stored moment", o.sql)
 	}
 	return o.sql
 }
@@ -201,14 +201,14 @@ func (p *searchPlan) given(o operand, value scalar) (sql piece, typed scalar, fl
 	c := cmp.Or(o.column, p.madeUp(o.class))
 	switch o.class {
 	case classText:
-		return p.say("text", parameter(value.text)), stringScalar(value.text), ""
+		return p.sqlFor("text", parameter(value.text)), stringScalar(value.text), ""
 	case classDay:
 		typed, flaw = (&column{kind: kindDate}).fit(value)
-		return p.say("day", parameter(value.text)), typed, flaw
+		return p.sqlFor("day", parameter(value.text)), typed, flaw
 	case classMoment:
 		moment, ok := parseMoment(value.text)
 		ok = ok && fractionDigits(moment.Time) <= 6 && moment.UTC().Year() > 0 && moment.UTC().Year() < 10000
-		return p.say("moment", parameter(p.clockValue(classMoment, moment.Time))), stringScalar(formatTimestamp(moment.Time, true)), flawUnless(ok, "a date, or a time such as 2027-01-15T09:30:00Z with at most 6 decimal places")
+		return p.sqlFor("moment", parameter(p.clockValue(classMoment, moment.Time))), stringScalar(formatTimestamp(moment.Time, true)), flawUnless(ok, "a date, or a time such as 2027-01-15T09:30:00Z with at most 6 decimal places")
 	case classNumber:
 		number, ok := value.decimal()
 		if !ok || !number.fitsSearch() {
@@ -220,7 +220,7 @@ func (p *searchPlan) given(o operand, value scalar) (sql piece, typed scalar, fl
 		} else if p.engine == engineSQLite {
 			return parameter(p.madeUp(classNumber).bind(typed)), typed, ""
 		}
-		return p.say("number", parameter(typed.text)), typed, ""
+		return p.sqlFor("number", parameter(typed.text)), typed, ""
 	}
 	if typed, flaw = c.fit(value); flaw != "" || o.class == classJSON {
 		return sql, typed, cmp.Or(flaw, "a column")
@@ -254,7 +254,7 @@ func (p *searchPlan) show(o operand, raw any) jsonValue {
 			return parsed.normalized().sorted()
 		}
 	} else if number, ok := shown.decimal(); ok {
-		if shown.scalar = numberScalar(number.String()); strconv.FormatFloat(must(strconv.ParseFloat(shown.text, 64)), 'f', -1, 64) != shown.text || !number.exactInFloat() {
+		if shown.scalar = numberScalar(number.String()); strconv.FormatFloat(valueOf(strconv.ParseFloat(shown.text, 64)), 'f', -1, 64) != shown.text || !number.exactInFloat() {
 			shown.kind = jsonString
 		}
 	}

@@ -47,7 +47,7 @@ func (c *ruleCompiler) compile(r *rule, withinOr bool) (piece, error) {
 	}
 	if c.flat = append(c.flat, typed); r.Operator == "in" { // so that a limit on eq holds for each value
 		for _, value := range values {
-			c.flat = append(c.flat, rule{Property: r.Property, Operator: "eq", Value: value, Combine: map[bool]string{true: combineOr}[withinOr || len(values) > 1]})
+			c.flat = append(c.flat, rule{Property: r.Property, Operator: "eq", Value: value, Combine: choose(withinOr || len(values) > 1, combineOr, "")})
 		}
 	}
 	return sql, nil
@@ -88,7 +88,7 @@ func (p *searchPlan) condition(o operand, operator string, values []jsonValue) (
 		if p.engine != engineSQLite {
 			pattern = values[0].text
 		}
-		return p.say("like", o.sql, parameter(pattern)), flawUnless(ok, `a pattern in which % is any text, _ is one character and \ escapes the next`)
+		return p.sqlFor("like", o.sql, parameter(pattern)), flawUnless(ok, `a pattern in which % is any text, _ is one character and \ escapes the next`)
 	}
 	return phrase("{0} "+comparisons[operator]+" {1}", p.comparable(o), given[0]), ""
 }
@@ -102,7 +102,7 @@ func (p *searchPlan) among(o operand, values []jsonValue, given []piece) piece {
 		if !indexed && (c == nil || o.class != classNumber) {
 			exact = append(exact, given[i])
 		} else if fitted, flaw := c.fit(value.scalar); flaw == "" && indexed {
-			exact, native = append(exact, p.say("text", parameter(fitted.text))), append(native, parameter(fitted.text))
+			exact, native = append(exact, p.sqlFor("text", parameter(fitted.text))), append(native, parameter(fitted.text))
 		} else if flaw == "" {
 			exact = append(exact, given[i])
 		}
@@ -124,9 +124,9 @@ func (p *searchPlan) among(o operand, values []jsonValue, given []piece) piece {
 // jsonCondition compares each value with what has that value's type in JSON.
 func (p *searchPlan) jsonCondition(o operand, operator string, values []jsonValue) (sql piece, flaw string) {
 	typed := func(value jsonValue) operand {
-		return operand{class: classOf(value.scalar), sql: p.say("json "+string(classOf(value.scalar)), o.sql)}
+		return operand{class: classOf(value.scalar), sql: p.sqlFor("json "+string(classOf(value.scalar)), o.sql)}
 	}
-	switch kind := p.say("json kind", o.sql); operator {
+	switch kind := p.sqlFor("json kind", o.sql); operator {
 	case "is_null", "is_not_null":
 		return p.condition(operand{sql: kind}, operator, nil)
 	case "neq":

@@ -1,45 +1,12 @@
 package main
 
 import (
-	"database/sql/driver"
 	"math"
 	"math/big"
 	"strconv"
 	"strings"
 	"time"
 )
-
-// piece is part of a statement, with a ? for each of its arguments.
-type piece struct {
-	text string
-	args []driver.Value
-}
-
-func parameter(value driver.Value) piece { return piece{"?", []driver.Value{value}} }
-
-// phrase puts the parts in place of {0}, {1} and {2}, which may come in any order and more than once.
-func phrase(template string, parts ...piece) (whole piece) {
-	var text strings.Builder
-	for {
-		before, after, found := strings.Cut(template, "{")
-		if text.WriteString(before); !found {
-			whole.text = text.String()
-			return whole
-		}
-		part := parts[after[0]-'0']
-		text.WriteString(part.text)
-		whole.args, template = append(whole.args, part.args...), after[2:]
-	}
-}
-
-func joinPieces(parts []piece, separator string) (whole piece) {
-	texts := make([]string, len(parts))
-	for i, part := range parts {
-		texts[i], whole.args = part.text, append(whole.args, part.args...)
-	}
-	whole.text = strings.Join(texts, separator)
-	return whole
-}
 
 // combinePieces nests a long list by halves, since SQLite limits the depth of an expression.
 func combinePieces(parts []piece, combine string) piece {
@@ -110,11 +77,13 @@ const (
 	startOfJSON = `^\s*([[{"]|(-?(0|[1-9][0-9]*)(\.[0-9]+)?|true|false)\s*$)`
 )
 
-func (d *dialect) word(name string) string {
+func (d *dialect) template(name string) string {
 	return searchWords[name][map[string]int{enginePostgres: 0, engineMySQL: 1, engineSQLite: 2}[d.engine]]
 }
 
-func (d *dialect) say(name string, parts ...piece) piece { return phrase(d.word(name), parts...) }
+func (d *dialect) sqlFor(name string, parts ...piece) piece {
+	return phrase(d.template(name), parts...)
+}
 
 // sqliteMoment reads the zones that SQLite cannot: +00, +0000, and Go's "+0000 UTC".
 func sqliteMoment(text string) any {
@@ -154,7 +123,7 @@ func sqliteMath(op string, left, right any) any {
 		times := new(big.Rat).Quo(a, b)
 		a.Sub(a, b.Mul(b, times.SetInt(new(big.Int).Quo(times.Num(), times.Denom()))))
 	default:
-		power := math.Pow(must(a.Float64()), must(b.Float64()))
+		power := math.Pow(valueOf(a.Float64()), valueOf(b.Float64()))
 		if math.IsNaN(power) || math.Log(math.Abs(power)) >= 34 {
 			return nil
 		}
@@ -163,5 +132,5 @@ func sqliteMath(op string, left, right any) any {
 	if a.IsInt() && a.Num().IsInt64() {
 		return a.Num().Int64()
 	}
-	return must(strconv.ParseFloat(a.FloatString(9), 64))
+	return valueOf(strconv.ParseFloat(a.FloatString(9), 64))
 }

@@ -148,3 +148,14 @@ func (p *rowPlan) differences(expected, row cells) (changed []string) {
 	}
 	return changed
 }
+
+// planFor plans a capability's reads, unless its table turns out to be part of a hidden one.
+func (l *link) planFor(ctx context.Context, c *capability, scope []string) (*rowPlan, error) {
+	hidden, err := l.widen(c.hidden)
+	if err != nil {
+		return nil, err
+	} else if found := hidden.violations("", c); found != nil {
+		return nil, errConfigInvalid.because("%s", found[0].Message)
+	}
+	return l.planRow(ctx, c.Target.Schema, c.Target.Table, slices.Concat(c.Target.PrimaryKey, scope), c.columnsRead())
+}

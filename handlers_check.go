@@ -34,7 +34,7 @@ func (cfg *config) sampleRequest(c *capability) *handlerRequest {
 func readHandlerRequest(path string) (*handlerRequest, error) {
 	document, err := readJSONFile(path)
 	if err != nil {
-		return nil, errFile.because("%v", err)
+		return nil, fileFault(err)
 	}
 	request := new(handlerRequest)
 	if found := checkSchema("handler-writeback.v1", &document); found != nil {

@@ -38,7 +38,7 @@ func TestASlowReaderSlowsTheServerAndLosesNoReply(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		const calls = 5000
 		server := w.command("mcp", "serve")
-		in, out := must(server.StdinPipe()), must(server.StdoutPipe())
+		in, out := valueOf(server.StdinPipe()), valueOf(server.StdoutPipe())
 		equal(w, "starting", server.Start(), nil)
 		var sent atomic.Int64
 		go func() {
@@ -77,7 +77,7 @@ func TestFilesPastALimitAreRefusedByItsName(t *testing.T) {
 		} {
 			contains(w, w.run(strings.Fields(command)...).err, want)
 		}
-		equal(w, "the empty file's size", must(os.Stat(w.path("empty.db"))).Size(), 0)
+		equal(w, "the empty file's size", valueOf(os.Stat(w.path("empty.db"))).Size(), 0)
 	}, fileLedger)
 }
 

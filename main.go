@@ -33,20 +33,20 @@ type command struct {
 }
 
 var (
-	configFlag  = flag{"config", "FILE", "the config (default synapsor.runner.json)"}
-	storeFlag   = flag{"store", "FILE", "the ledger, or env:NAME for one in PostgreSQL (default $SYNAPSOR_LOCAL_STORE, the config's storage, .synapsor/local.db)"}
-	jsonFlag    = flag{"json", "", "print JSON, errors included"}
-	yesFlag     = flag{"yes", "", "do not ask for confirmation"}
-	actorFlag   = flag{"actor", "NAME", "who is deciding (default $USER)"}
-	outputFlag  = flag{"output", "FILE", "write to this file, readable only by you (also --out)"}
-	runnerFlag  = flag{"runner", "ID", "the runner's name (default $SYNAPSOR_RUNNER_ID, local_runner)"}
-	projectFlag = flag{"project", "ID", "the project named in an exported job (default local)"}
-	leaseFlag   = flag{"lease-seconds", "N", "how long an exported job stays valid, 15 to 3600 (default 300)"}
-	keyFlag     = flag{"key", "FILE", "your reviewer key (default $COUNTERSIGN_REVIEWER_KEY, or where keygen puts it)"}
-	secretFlag  = flag{"passphrase-env", "NAME", "a variable that holds the key's passphrase"}
-	envFileFlag = flag{"env-file", "FILE", "take unset variables from this file"}
-	contextFlag = flag{"context", "NAME", "the context whose tenant and principal they belong to, if there are several"}
-	namesFlag   = flag{"tool-names", "STYLE", "dot (default), or underscore for clients that reject dots"}
+	configFlag        = flag{"config", "FILE", "the config (default synapsor.runner.json)"}
+	storeFlag         = flag{"store", "FILE", "the ledger, or env:NAME for one in PostgreSQL (default $SYNAPSOR_LOCAL_STORE, the config's storage, .synapsor/local.db)"}
+	jsonFlag          = flag{"json", "", "print JSON, errors included"}
+	yesFlag           = flag{"yes", "", "do not ask for confirmation"}
+	actorFlag         = flag{"actor", "NAME", "who is deciding (default $USER)"}
+	outputFlag        = flag{"output", "FILE", "write to this file, readable only by you (also --out)"}
+	runnerFlag        = flag{"runner", "ID", "the runner's name (default $SYNAPSOR_RUNNER_ID, local_runner)"}
+	projectFlag       = flag{"project", "ID", "the project named in an exported job (default local)"}
+	leaseFlag         = flag{"lease-seconds", "N", "how long an exported job stays valid, 15 to 3600 (default 300)"}
+	keyFlag           = flag{"key", "FILE", "your reviewer key (default $COUNTERSIGN_REVIEWER_KEY, or where keygen puts it)"}
+	passphraseEnvFlag = flag{"passphrase-env", "NAME", "a variable that holds the key's passphrase"}
+	envFileFlag       = flag{"env-file", "FILE", "take unset variables from this file"}
+	contextFlag       = flag{"context", "NAME", "the context whose tenant and principal they belong to, if there are several"}
+	namesFlag         = flag{"tool-names", "STYLE", "dot (default), or underscore for clients that reject dots"}
 )
 
 func ledgerFlags(more ...flag) []flag {
@@ -87,7 +87,7 @@ func commandTable() []command {
 			[]flag{{"tour", "", "open with a short tour"}, {"port", "N", "default: a random one"}, {"host", "ADDRESS", "default 127.0.0.1"},
 				{"allow-remote-bind", "", "allow an address that other machines can reach, with no TLS"},
 				{"applied-elsewhere", "", "allow approval although this machine cannot check the writer"},
-				{"allow-write-credential", "", "let the wizard use a read credential that can write"}, actorFlag, keyFlag, secretFlag, configFlag, storeFlag, envFileFlag}, runUI},
+				{"allow-write-credential", "", "let the wizard use a read credential that can write"}, actorFlag, keyFlag, passphraseEnvFlag, configFlag, storeFlag, envFileFlag}, runUI},
 		{"onboard db", "", "Go from a database to checked tools: inspect, init, doctor and preview", "onboard db --from-env DATABASE_URL", writesLocally, initFlags, runOnboard},
 		{"inspect", "[URL]", "List a database's tables and keys or, given none, take a snapshot of the workspace", "inspect --from-env DATABASE_URL", readsOnly,
 			slices.Concat(databaseFlags, snapshotFlags, []flag{{"source", "NAME", "the snapshot's source"}, configFlag, storeFlag}), runInspect},
@@ -157,15 +157,15 @@ func commandTable() []command {
 		{"proposals show", "ID", "Show a proposal's diff and history", "proposals show latest", readsOnly, ledgerFlags(), runProposalsShow},
 		{"proposals check", "ID", "Fail if a proposal's row has changed, or its outcome is unknown", "proposals check latest", readsOnly, ledgerFlags(), runProposalsCheck},
 		{"proposals approve", "ID", "Approve exactly the change that is shown", "proposals approve latest --actor dana", writesLocally,
-			ledgerFlags(actorFlag, flag{"reason", "TEXT", "why"}, flag{"hash", "HASH", "refuse unless the proposal has this hash"}, keyFlag, secretFlag, yesFlag), runApprove},
+			ledgerFlags(actorFlag, flag{"reason", "TEXT", "why"}, flag{"hash", "HASH", "refuse unless the proposal has this hash"}, keyFlag, passphraseEnvFlag, yesFlag), runApprove},
 		{"proposals reject", "ID", "Reject a proposal", `proposals reject latest --reason "fee is correct"`, writesLocally,
 			ledgerFlags(actorFlag, flag{"reason", "TEXT", "why (required); the agent can read it"}, flag{"request-changes", "", "invite a new proposal"}, yesFlag), runReject},
 		{"proposals review", "", "Step through the queue in a terminal", "proposals review", writesLocally,
-			[]flag{actorFlag, keyFlag, secretFlag, {"tenant", "ID", "only this tenant"}, {"capability", "NAME", "only this capability"}, configFlag, storeFlag, envFileFlag}, runReview},
+			[]flag{actorFlag, keyFlag, passphraseEnvFlag, {"tenant", "ID", "only this tenant"}, {"capability", "NAME", "only this capability"}, configFlag, storeFlag, envFileFlag}, runReview},
 		{"proposals cancel", "ID", "Withdraw a proposal that has not been applied", "proposals cancel latest", writesLocally,
 			ledgerFlags(actorFlag, flag{"reason", "TEXT", "why; the agent can read it"}, yesFlag), runCancel},
 		{"proposals auto-approve", "[ID]", "Approve what a capability's policy allows", "proposals auto-approve", writesLocally,
-			ledgerFlags(keyFlag, secretFlag), runAutoApprove},
+			ledgerFlags(keyFlag, passphraseEnvFlag), runAutoApprove},
 		{"proposals resolve", "ID", "Record what became of a write whose outcome is unknown", `proposals resolve latest --outcome applied --reason "in the billing log"`, writesLocally,
 			ledgerFlags(flag{"outcome", "STATUS", "applied, not_applied (the approval stands), conflict or failed"}, flag{"reason", "TEXT", "how you know (required); the agent can read it"}, actorFlag, yesFlag), runResolve},
 		{"proposals writeback-job", "ID", "Export an approved change as a job", "proposals writeback-job latest --output job.json", writesLocally,
@@ -179,7 +179,7 @@ func commandTable() []command {
 				flag{"result", "FILE", `also save the receipt as a "1.0" result`}, runnerFlag,
 				flag{"project", "ID", "has no effect"}, flag{"lease-seconds", "N", "has no effect"}), runApply},
 		{"worker", "", "Evaluate the green lane, apply approved changes and notify, unattended", "worker --once", writesToSource,
-			append([]flag{unsignedFlag, {"no-apply", "", "only evaluate and notify"}, {"key", "FILE", "the policy's key, when the config lists reviewers"}, secretFlag, storeFlag}, workerFlags...), runWorker},
+			append([]flag{unsignedFlag, {"no-apply", "", "only evaluate and notify"}, {"key", "FILE", "the policy's key, when the config lists reviewers"}, passphraseEnvFlag, storeFlag}, workerFlags...), runWorker},
 		{"start", "", "Apply jobs from a control plane", "start --env-file runner.env", writesToSource, workerFlags, runStart},
 		{"runner start", "", "The same as start", "runner start", writesToSource, workerFlags, runStart},
 		{"control-plane serve", "", "Hand the ledger's approved changes to runners, over HTTP", "control-plane serve --listen 8470", writesLocally,
@@ -188,12 +188,12 @@ func commandTable() []command {
 		{"control-plane token", "NAME", "Make a runner's token, and its entry for the config", "control-plane token billing_runner --source app", readsOnly,
 			[]flag{{"source", "NAME", "the one source whose jobs it may take"}, configFlag, jsonFlag}, runPlaneToken},
 		{"revert", "ID", "Propose to restore the values that an applied change replaced", "revert latest --actor sam", writesLocally,
-			ledgerFlags(actorFlag, keyFlag, secretFlag), runRevert},
+			ledgerFlags(actorFlag, keyFlag, passphraseEnvFlag), runRevert},
 		{"handler test", "[NAME]", "Call a capability's or an executor's handler, and say what is wrong with its reply", "handler test", writesToSource,
 			[]flag{{"request", "FILE", "send this in place of the dry-run sample; a real one is sent twice"}, {"print-request", "", "only print the sample"}, configFlag, envFileFlag, jsonFlag}, runHandlerTest},
 		{"reviewers keygen", "[NAME]", "Make a reviewer's signing key", "reviewers keygen dana --role billing_lead --passphrase", writesLocally,
 			[]flag{{"name", "NAME", "the reviewer (default $USER)"}, {"role", "ROLE...", "a role that they hold"}, {"output", "FILE", "where the private key goes (default: your config folder)"},
-				{"passphrase", "", "ask for a passphrase"}, secretFlag, jsonFlag}, runKeygen},
+				{"passphrase", "", "ask for a passphrase"}, passphraseEnvFlag, jsonFlag}, runKeygen},
 		{"validate", "[FILE]", "Check a job or any other protocol document", "validate --job job.json", readsOnly,
 			[]flag{{"job", "FILE", "a job, in either shape"}, jsonFlag}, runValidate},
 

@@ -25,7 +25,7 @@ func runVersion(inv *invocation) error {
 		Tags     string   `json:"tags"`
 		Modules  []module `json:"modules"`
 	}{Version: productVersion, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
-	built, settings := cmp.Or(must(debug.ReadBuildInfo()), new(debug.BuildInfo)), map[string]string{}
+	built, settings := cmp.Or(valueOf(debug.ReadBuildInfo()), new(debug.BuildInfo)), map[string]string{}
 	for _, setting := range built.Settings {
 		settings[setting.Key] = setting.Value
 	}

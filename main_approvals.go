@@ -85,7 +85,7 @@ func (inv *invocation) present(cfg *config, p *proposal, checkRow bool) {
 	defer aside.out.Flush()
 	if aside.printProposal(cfg, p); checkRow {
 		row := cfg.rowStatus(inv.ctx, p)
-		aside.say("  Row now: %s\n", inv.paint(map[bool]string{true: red, false: bold}[row.stale()], row.String()))
+		aside.say("  Row now: %s\n", inv.paint(choose(row.stale(), red, bold), row.String()))
 	}
 }
 
@@ -147,7 +147,7 @@ func runReject(inv *invocation) error {
 	if !inv.has("reason") {
 		return errUsage.saying("a rejection needs --reason")
 	}
-	kind := map[bool]string{true: eventChangesAsked, false: eventRejected}[inv.has("request-changes")]
+	kind := choose(inv.has("request-changes"), eventChangesAsked, eventRejected)
 	return inv.decideWith(kind, "Reject this change?", func(store *ledger, v verdict) (*proposal, error) { return declineProposal(store, v, kind) })
 }
 

@@ -10,7 +10,7 @@ import (
 
 // This file holds the operator's commands on filters, objects and event lists. Each works in the scope that a server would have.
 
-func (inv *invocation) openPlace(open func(string) (*ledger, error)) (at place, err error) {
+func (inv *invocation) openPlace(open func(string) (*ledger, error)) (at checkpointScope, err error) {
 	cfg, err := loadConfig(inv.configPath())
 	if err != nil {
 		return at, err
@@ -27,7 +27,7 @@ func (inv *invocation) openPlace(open func(string) (*ledger, error)) (at place, 
 	}
 	box := newToolbox(cfg, store)
 	inv.cleanups = append(inv.cleanups, box.close, func() { store.close() })
-	return box.placeIn(context, nil)
+	return box.scopeIn(context, nil)
 }
 
 func runCheckpointsList(inv *invocation) error {
@@ -67,7 +67,7 @@ func runCheckpointsShow(inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	var v *version
+	var v *loadedCheckpoint
 	for _, kind := range at.cfg.checkpointKinds() {
 		if v, err = at.find(kind, inv.operands[0]); !isAny(err, errCheckpoint) {
 			break

@@ -268,3 +268,8 @@ func (inv *invocation) commandHelp() error {
 	inv.say("\nExample: %s %s", productName, c.example)
 	return nil
 }
+
+// list joins a flag's comma-separated values.
+func (inv *invocation) list(name string) []string {
+	return splitList(strings.Join(inv.values[name], ","), ",")
+}

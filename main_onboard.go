@@ -2,10 +2,7 @@ package main
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 )
@@ -38,107 +35,6 @@ var initFlags = append([]flag{
 	{"wizard", "", "ask questions (the default on a terminal, without --table)"}, {"spec", "FILE", "take the choices from a file"}, {"non-interactive", "", "never ask"}, {"yes", "", "save the wizard's answers without confirming"},
 	{"inspection-json", "FILE", "use saved `inspect --json` output in place of the database"}, {"starter", "", "write an example to edit"},
 }, specFlags...)
-
-// readVariable names the variable of the read URL. A URL on the command line is put into the default one, for this process only.
-func (inv *invocation) readVariable(fallback string) (string, error) {
-	variable, url := inv.value("from-env", fallback), inv.value("from")
-	if inv.command.name == "inspect" {
-		url = inv.value("from", inv.operands...)
-	}
-	if variable != "" && !isIdentifier(variable) {
-		return "", errUsage.saying("--from-env takes the name of a variable, not its value")
-	} else if url != "" && inv.has("from-env") {
-		return "", errUsage.saying("give a URL or --from-env, not both")
-	} else if url != "" {
-		variable = cmp.Or(variable, defaultReadURLEnv)
-		os.Setenv(variable, url)
-	}
-	return variable, nil
-}
-
-func (inv *invocation) engine() (string, error) {
-	engine, err := inv.choice("engine", "auto", enginePostgres, engineMySQL, engineSQLite, "mariadb")
-	return map[string]string{"mariadb": engineMySQL, enginePostgres: engine, engineMySQL: engine, engineSQLite: engine}[engine], err
-}
-
-func (inv *invocation) inspect(variable string) (*inspection, error) {
-	engine, err := inv.engine()
-	if err != nil {
-		return nil, err
-	}
-	path := inv.value("output", defaultConfigPath)
-	if inv.command.name == "inspect" {
-		path = inv.configPath()
-	}
-	at, err := addressFromEnv(variable, engine, filepath.Dir(path))
-	if err != nil {
-		return nil, err
-	}
-	cfg, _, err := readLeniently(path)
-	if err != nil && !errors.Is(err, errConfigMissing) { // since its blacklist cannot be known
-		return nil, err
-	}
-	return inspectDatabase(inv.ctx, at, inv.value("schema"), inv.list("marker"), cfg.Blacklist)
-}
-
-func runInspect(inv *invocation) error {
-	if len(inv.operands) == 0 && !slices.ContainsFunc([]string{"from", "from-env", "engine", "schema", "table", "marker"}, inv.has) {
-		return runSnapshot(inv)
-	} else if i := slices.IndexFunc(snapshotFlags, func(f flag) bool { return inv.has(f.name) }); i >= 0 {
-		return errUsage.saying("--%s is for the workspace's snapshot, which takes no database", snapshotFlags[i].name)
-	}
-	variable, err := inv.readVariable(defaultReadURLEnv)
-	if err != nil {
-		return err
-	} else if !inv.has("from-env") && os.Getenv(variable) == "" {
-		return errUsage.saying("name the database with --from-env NAME, or give its URL")
-	}
-	found, err := inv.inspect(variable)
-	if err != nil {
-		return err
-	} else if inv.has("table") {
-		t, err := found.table("", inv.value("table"))
-		if err != nil {
-			return err
-		}
-		found.Tables = []inspectedTable{*t}
-	}
-	if inv.has("json") {
-		inv.printJSON(found)
-		return nil
-	}
-	inv.printInspection(found)
-	inv.note("Next: %s onboard db --from-env %s", productName, variable)
-	return nil
-}
-
-func (c *console) printInspection(found *inspection) {
-	c.say("%s %s, as %s: %s\n", found.Engine, found.ServerVersion, cmp.Or(found.CurrentUser, "the file's reader"), plural(len(found.Tables), "table"))
-	rows := [][]string{{"TABLE", "KEY", "TENANT?", "VERSION?", "TO REVIEW"}}
-	for _, t := range found.Tables {
-		s := t.Suggestions
-		review := slices.DeleteFunc(t.columnNames(), func(name string) bool { return slices.Contains(s.Visible, name) })
-		row := []string{t.Schema + "." + t.Name + strings.TrimSuffix(" ("+t.Type+")", " (table)")}
-		for _, names := range [][]string{t.PrimaryKey, s.Tenant, s.Conflict, review} {
-			row = append(row, cmp.Or(joinNames(names), "-"))
-		}
-		if rows = append(rows, row); len(s.Unsupported) > 0 {
-			row[4] += "; not supported: " + joinNames(s.Unsupported)
-		}
-	}
-	if len(found.Tables) > 0 {
-		c.table(rows)
-		c.say("")
-	}
-	for _, warning := range found.Warnings {
-		c.note("%s %s", c.paint(yellow, "warning:"), warning)
-	}
-}
-
-// list joins a flag's comma-separated values.
-func (inv *invocation) list(name string) []string {
-	return splitList(strings.Join(inv.values[name], ","), ",")
-}
 
 // applyFlags lays the command line's choices over a spec.
 func (inv *invocation) applyFlags(s *spec) (err error) {
@@ -174,32 +70,8 @@ func (inv *invocation) applyFlags(s *spec) (err error) {
 		return errUsage.saying("--mode read_only takes no patch")
 	}
 	s.modeGuessed = mode+s.Mode == ""
-	s.Mode = cmp.Or(mode, s.Mode, map[bool]string{true: modeShadow, false: modeReadOnly}[len(s.Patch) > 0])
+	s.Mode = cmp.Or(mode, s.Mode, choose(len(s.Patch) > 0, modeShadow, modeReadOnly))
 	return err
-}
-
-// choose records one COLUMN=TEXT choice, of a flag or of the wizard.
-func (s *spec) choose(kind, column, text string) (ok bool) {
-	switch ok = text != ""; kind {
-	case "patch-fixed":
-		put(&s.Patch, column, patchBinding{Fixed: parseFixed(text)})
-		return true
-	case "patch-from-arg":
-		put(&s.Patch, column, patchBinding{FromArg: text})
-	case "patch-from-context":
-		put(&s.Patch, column, patchBinding{FromContext: text})
-	case "scope":
-		put(&s.Scope, column, text)
-	case "numeric-bound":
-		var limits bounds
-		limits, ok = parseBounds(text)
-		put(&s.NumericBounds, column, limits)
-	default:
-		var guard transitionGuard
-		guard, ok = parseTransitions(text)
-		put(&s.TransitionGuards, column, guard)
-	}
-	return ok
 }
 
 // initResult is what init did.
@@ -336,7 +208,7 @@ func (inv *invocation) finishInit(result *initResult, err error) error {
 		inv.printJSON(result)
 	} else if err == nil {
 		inv.printInit(result)
-		config := map[bool]string{true: " --config " + shellWord(result.Config)}[inv.has("output")]
+		config := choose(inv.has("output"), " --config "+shellWord(result.Config), "")
 		inv.note("\nNext: put the values of %s in .env, as in .env.example, and run\n  %s doctor%s --env-file .env\n  %[2]s mcp config claude-desktop%[3]s", joinNames(result.variables), productName, config)
 	}
 	return err
@@ -363,46 +235,4 @@ func runOnboard(inv *invocation) error {
 	}
 	inv.note("Next: put %s in .env, and run `%s mcp config claude-desktop`, or name another client.", joinNames(result.variables), productName)
 	return nil
-}
-
-func runRecipesList(inv *invocation) error {
-	recipes := builtInRecipes()
-	if inv.has("json") {
-		inv.printJSON(map[string]any{"recipes": recipes})
-		return nil
-	}
-	var rows [][]string
-	for _, r := range recipes {
-		rows = append(rows, []string{r.ID, r.spec.Mode, r.Summary})
-	}
-	inv.table(rows)
-	return nil
-}
-
-func runRecipesShow(inv *invocation) error {
-	r, err := findRecipe(inv.operands[0])
-	if err != nil {
-		return err
-	} else if inv.has("json") {
-		inv.printJSON(r.document)
-		return nil
-	}
-	inv.say("%s  %s\n%s\n", inv.paint(bold, r.ID), r.Title, r.Summary)
-	var rows [][]string
-	for _, field := range r.document.without("id", "title", "summary", "notes", "spec").items {
-		rows = append(rows, []string{"", strings.ReplaceAll(field.name, "_", " "), cmp.Or(field.text, joinNames(field.texts()), "-")})
-	}
-	inv.table(rows)
-	for _, note := range r.document.get("notes").texts() {
-		inv.say("%s", fmt.Sprint("- ", note))
-	}
-	return nil
-}
-
-func runRecipesInit(inv *invocation) error {
-	r, err := findRecipe(inv.operands[0])
-	if err != nil {
-		return err
-	}
-	return inv.finishInit(inv.initialize(r, false))
 }

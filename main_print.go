@@ -24,14 +24,6 @@ func (c *console) paintState(p *proposal) painted {
 	return c.paint(red, stateLabel(p))
 }
 
-// shortTime drops the fraction of a second from a record's time.
-func shortTime(instant string) string {
-	if whole, _, found := strings.Cut(instant, "."); found {
-		return strings.Replace(whole, "T", " ", 1) + "Z"
-	}
-	return instant
-}
-
 func (c *console) printProposalList(proposals []*proposal) {
 	rows := [][]string{{"ID", "STATE", "CAPABILITY", "TENANT", "ROW", "PROPOSED"}}
 	for _, p := range proposals {

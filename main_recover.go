@@ -122,7 +122,7 @@ type planSource struct {
 func runRecover(inv *invocation) error {
 	source := planSource{"from", inv.value("from")}
 	if !inv.has("from") {
-		source = planSource{"auto", must(filepath.Abs(filepath.Join(diagFolder, lastRecovery)))}
+		source = planSource{"auto", valueOf(filepath.Abs(filepath.Join(diagFolder, lastRecovery)))}
 		if _, err := os.Stat(source.Path); err != nil {
 			return errNoPlan.saying("No recovery plan available. Run a command with --recovery to generate one, or pass --from <file>.")
 		}
@@ -172,7 +172,7 @@ func (inv *invocation) recoverNext(saved savedEnvelope, source planSource) error
 	}
 	step, instead := e.next(after, result)
 	if instead != nil { // later calls go on with this plan
-		e, source = inv.envelope(*instead, faultSubject{}, false), planSource{"auto", must(filepath.Abs(filepath.Join(diagFolder, lastRecovery)))}
+		e, source = inv.envelope(*instead, faultSubject{}, false), planSource{"auto", valueOf(filepath.Abs(filepath.Join(diagFolder, lastRecovery)))}
 		if step = &e.Recovery[0]; inv.saveEnvelope(e, "recover") != nil {
 			return errFile.saying("the step ran into %s, and the plan for that could not be saved", instead.Code)
 		}
@@ -213,7 +213,7 @@ func (inv *invocation) gate(claimed guideStep, allowed risk) (words []string, sk
 	if step.has("dry-run") || name == "schema" && !step.has("refresh") {
 		does = readsOnly
 	}
-	claims := map[bool]risk{true: writesLocally, false: readsOnly}[claimed.Risk == "write" || claimed.Risk == "unknown"]
+	claims := choose(claimed.Risk == "write" || claimed.Risk == "unknown", writesLocally, readsOnly)
 	if claimed.DBWrite {
 		claims = writesToSource
 	}
@@ -262,7 +262,7 @@ func (inv *invocation) recoverApply(saved savedEnvelope, source planSource) erro
 		return cmp.Or(err, unknown)
 	}
 	if _, missing := os.Stat(inv.configPath()); missing == nil && source.Kind == "from" && !inv.has("config") {
-		inv.values["config"] = []string{must(filepath.Abs(inv.configPath()))} // the one here wins over one in a folder that the file names
+		inv.values["config"] = []string{valueOf(filepath.Abs(inv.configPath()))} // the one here wins over one in a folder that the file names
 	}
 	cfg, _, _ := readLeniently(resolvePath(saved.Dir, inv.configPath()))
 	env := childEnvironment(append(cfg.allVariables(), sharedVariable(inv.storePath(cfg)), "SYNAPSOR_MCP_CONFIG", "SYNAPSOR_LOCAL_STORE")...)
@@ -290,8 +290,8 @@ func (inv *invocation) recoverApply(saved savedEnvelope, source planSource) erro
 	}
 	if verify := saved.Envelope.Verify; verify != nil && report.FinalStatus == "ok" && !inv.has("no-verify") {
 		outcome := inv.runStep(*verify, readsOnly, saved.Dir, env)
-		if report.VerifyResult, report.VerifyStatus = &outcome, map[bool]string{true: "failed", false: "indeterminate"}[outcome.Status == "failed"]; outcome.Status == "ok" {
-			report.VerifyStatus = saved.Envelope.verdict(map[bool]jsonValue{true: jsonRecord(), false: must(parseJSON([]byte(outcome.Stdout)))}[outcome.Truncated])
+		if report.VerifyResult, report.VerifyStatus = &outcome, choose(outcome.Status == "failed", "failed", "indeterminate"); outcome.Status == "ok" {
+			report.VerifyStatus = saved.Envelope.verifyStatus(choose(outcome.Truncated, jsonRecord(), valueOf(parseJSON([]byte(outcome.Stdout)))))
 		}
 	}
 	report.FinishedAt = nowInstant()

@@ -221,3 +221,18 @@ func runReplayExport(inv *invocation) error {
 	}
 	return inv.export("replay_id", asJSON(func() (any, error) { return cfg.replayOf(p), nil }))
 }
+
+func runProposalsCheck(inv *invocation) error {
+	cfg, _, p, err := inv.openProposal()
+	if err != nil {
+		return err
+	} else if err := cfg.needsAttention(inv.ctx, p); err != nil {
+		return asFault(err).concerning(faultSubject{proposal: p.ID})
+	}
+	if inv.has("json") {
+		inv.printJSON(map[string]any{"ok": true, "proposal_id": p.ID, "state": p.State})
+	} else {
+		inv.say("%s  %s is %s", inv.mark(true), p.ID, p.State)
+	}
+	return nil
+}

@@ -23,11 +23,11 @@ var schedulerFlags = []flag{{"port", "N", "stay, and serve the web app and the H
 	{"poll", "MS", "how often to look for new work (default 1200)"}, {"once", "", "run one turn in each slot, and exit"}, {"pass-env", "NAME...", "a further variable for agents and hooks"}}
 
 func (inv *invocation) taskRoots() (root, persistence string, err error) {
-	root = must(filepath.Abs(inv.value("workspace", os.Getenv(taskVariable+"WORKSPACE_ROOT"), ".")))
+	root = valueOf(filepath.Abs(inv.value("workspace", os.Getenv(taskVariable+"WORKSPACE_ROOT"), ".")))
 	if info, err := os.Stat(root); err != nil || !info.IsDir() {
 		return "", "", errFile.because("the workspace %s is not a folder", root)
 	}
-	return root, must(filepath.Abs(inv.value("persistence", os.Getenv(taskVariable+"PERSISTENCE"), root))), nil
+	return root, valueOf(filepath.Abs(inv.value("persistence", os.Getenv(taskVariable+"PERSISTENCE"), root))), nil
 }
 
 func (inv *invocation) taskSettings(cfg *config) (*taskSettings, error) {
@@ -35,7 +35,7 @@ func (inv *invocation) taskSettings(cfg *config) (*taskSettings, error) {
 	if err != nil {
 		return nil, err
 	}
-	settings, err := loadTaskSettings(root, persistence, map[bool]map[string][]string{true: inv.values}[strings.HasPrefix(inv.command.name, "tasks")])
+	settings, err := loadTaskSettings(root, persistence, choose(strings.HasPrefix(inv.command.name, "tasks"), inv.values, nil))
 	if errors.Is(err, errTaskWorkflow) && slices.Contains([]string{"tasks list", "tasks show", "tasks cancel"}, inv.command.name) { // which must work when nothing else does
 		settings, err = &taskSettings{root: root, persistence: persistence}, nil
 	}
@@ -51,7 +51,7 @@ func (inv *invocation) openQueue(open func(string) (*ledger, error)) (q queue, c
 	if err != nil {
 		return q, nil, err
 	}
-	if own := filepath.Join(root, defaultConfigPath); inv.value("config", os.Getenv("SYNAPSOR_MCP_CONFIG")) == "" && must(os.Stat(own)) != nil {
+	if own := filepath.Join(root, defaultConfigPath); inv.value("config", os.Getenv("SYNAPSOR_MCP_CONFIG")) == "" && valueOf(os.Stat(own)) != nil {
 		inv.values["config"] = []string{own}
 	}
 	if cfg = (&config{dir: persistence}); inv.value("config", os.Getenv("SYNAPSOR_MCP_CONFIG")) != "" {
@@ -80,7 +80,7 @@ func (inv *invocation) openScheduler() (s *scheduler, err error) {
 	s = &scheduler{queue: q, envFile: inv.value("env-file"), wake: make(chan struct{}, 1)}
 	storePath := inv.storePath(cfg)
 	if sharedVariable(storePath) == "" {
-		storePath = must(filepath.Abs(storePath))
+		storePath = valueOf(filepath.Abs(storePath))
 	}
 	if err = cmp.Or(s.guardSecrets(cfg, storePath), fileFault(os.MkdirAll(s.stateRoot(), 0o700))); err != nil {
 		return nil, err
@@ -97,7 +97,7 @@ func (inv *invocation) openScheduler() (s *scheduler, err error) {
 		}
 	}
 	if cfg.Capabilities != nil {
-		if s.gateway, err = openGateway(cfg, must(filepath.Abs(inv.configPath())), storePath); err != nil {
+		if s.gateway, err = openGateway(cfg, valueOf(filepath.Abs(inv.configPath())), storePath); err != nil {
 			return nil, err
 		}
 	}
@@ -145,7 +145,7 @@ func runTasks(inv *invocation) error {
 		}
 	}
 	if inv.say("%s", cmp.Or(joinNames(counts), "There are no tasks.")); summary.ByState[taskInReview] > 0 {
-		inv.note("Review their proposals with `%s proposals review%s`, apply them, and run this again.", productName, map[bool]string{true: " --config " + shellWord(inv.configPath())}[s.root != must(os.Getwd())])
+		inv.note("Review their proposals with `%s proposals review%s`, apply them, and run this again.", productName, choose(s.root != valueOf(os.Getwd()), " --config "+shellWord(inv.configPath()), ""))
 	} else if summary.Tasks > summary.ByState[taskDone] {
 		inv.note("`%s tasks list` says why some are not done.", productName)
 	}
@@ -240,7 +240,7 @@ func (inv *invocation) printTaskState(t *task) {
 }
 
 func runTasksList(inv *invocation) error {
-	filter := taskFilter{state: stateNamed(inv.value("state")), group: inv.value("category"), limit: math.MaxInt32}
+	filter := taskFilter{state: stateNamed(inv.value("state")), category: inv.value("category"), limit: math.MaxInt32}
 	if filter.state == "" && inv.has("state") {
 		return errUsage.saying("--state takes one of %s", joinNames(taskStates))
 	}
@@ -264,24 +264,6 @@ func runTasksList(inv *invocation) error {
 	}
 	inv.table(rows)
 	return nil
-}
-
-func (q queue) remark(t *task) string {
-	switch {
-	case !t.Assigned && t.State != taskDone && t.State != taskCancelled:
-		return "not handed over; `tasks retry` does that"
-	case t.State == taskTodo && len(t.BlockedBy) > 0:
-		for _, name := range t.BlockedBy {
-			if row, _ := q.named(name); row == nil {
-				return "after " + name + ", which has not been added"
-			} else if row.state != taskDone {
-				return "after " + name + ", which is " + row.state
-			}
-		}
-	case t.NextRetryAt != "":
-		return "again at " + shortTime(t.NextRetryAt) + "; " + t.LastError
-	}
-	return t.LastError
 }
 
 func runTasksShow(inv *invocation) error {

@@ -167,7 +167,7 @@ func TestCompletionInEachShell(t *testing.T) {
 	} {
 		t.Run(shell, func(t *testing.T) {
 			needProgram(t, shell)
-			equal(t, "offered", must(w.shell(shell+" -c "+shellWord(script))), "approve\n")
+			equal(t, "offered", valueOf(w.shell(shell+" -c "+shellWord(script))), "approve\n")
 		})
 	}
 }

@@ -49,7 +49,7 @@ func (w *wizard) variable(prompt, suggested string) string {
 // some asks for between least and most of the options, separated by commas. "none" is an empty list.
 func (w *wizard) some(prompt string, suggested, options []string, least, most int) []string {
 	parse := func(answer string) []string {
-		return uniqueNames(splitList(map[bool]string{false: answer}[answer == "none"], ","))
+		return uniqueNames(splitList(choose(answer == "none", "", answer), ","))
 	}
 	return parse(w.question(prompt, cmp.Or(joinNames(suggested), map[int]string{0: "none"}[least]), func(answer string) string {
 		for _, name := range parse(answer) {
@@ -70,7 +70,7 @@ func (w *wizard) agrees(prompt string) bool {
 }
 
 func (w *wizard) askVariable() (string, error) {
-	suggested := map[bool]string{true: "DATABASE_URL", false: defaultReadURLEnv}[os.Getenv("DATABASE_URL") != "" && os.Getenv(defaultReadURLEnv) == ""]
+	suggested := choose(os.Getenv("DATABASE_URL") != "" && os.Getenv(defaultReadURLEnv) == "", "DATABASE_URL", defaultReadURLEnv)
 	variable := w.variable("Which environment variable holds the read-only database URL?", suggested)
 	return variable, w.err
 }

@@ -55,7 +55,7 @@ type promptService interface {
 }
 
 func (s *mcpServer) capabilities() string {
-	return `"capabilities":{"tools":{},"resources":{}` + map[bool]string{true: `,"prompts":{}`}[s.prompts != nil] + `}`
+	return `"capabilities":{"tools":{},"resources":{}` + choose(s.prompts != nil, `,"prompts":{}`, "") + `}`
 }
 
 // rpcRequest is a request, or a notification when its id is null.

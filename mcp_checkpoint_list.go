@@ -24,7 +24,7 @@ const (
 // kind is that of the checkpoints that the tool works on, or "" for any.
 func (t builtinTool) kind() string {
 	group, _, _ := strings.Cut(t.name, "_")
-	return map[bool]string{true: group}[idKeys[group] != ""]
+	return choose(idKeys[group] != "", group, "")
 }
 
 func checkpointTools() []builtinTool {

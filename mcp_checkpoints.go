@@ -9,16 +9,16 @@ import (
 
 // checkpointCall is one call of a built-in tool.
 type checkpointCall struct {
-	place
+	checkpointScope
 	ctx  context.Context
 	kind string
 	args jsonValue
-	from *version // the checkpoint that the call names, or the root from which it starts one
-	name string   // how it was named
+	from *loadedCheckpoint // the checkpoint that the call names, or the root from which it starts one
+	name string            // how it was named
 }
 
 func (b *toolbox) callBuiltin(ctx context.Context, t builtinTool, given jsonValue) (result jsonValue, err error) {
-	c, definition := &checkpointCall{place: place{workbench: b.workbench}, ctx: ctx, kind: t.kind()}, b.cfg.builtinDefinition(t, false)
+	c, definition := &checkpointCall{checkpointScope: checkpointScope{workbench: b.workbench}, ctx: ctx, kind: t.kind()}, b.cfg.builtinDefinition(t, false)
 	if c.args, err = definition.check(given); err != nil {
 		return result, err
 	}
@@ -30,13 +30,13 @@ func (b *toolbox) callBuiltin(ctx context.Context, t builtinTool, given jsonValu
 	}
 	if named := cmp.Or(c.args.member(idKeys[c.kind]), c.args.member("id_or_alias")); named != nil {
 		c.name = named.text
-		c.place, c.from, err = b.locate(c.kind, c.name)
+		c.checkpointScope, c.from, err = b.locate(c.kind, c.name)
 	} else if strings.HasSuffix(t.name, "_init") {
 		if capability := b.tools[subject]; capability != nil {
 			subject = capability.Name
 		}
 		c.from = newRoot(c.kind, subject)
-		c.place, err = b.homeOf(c.kind, subject)
+		c.checkpointScope, err = b.scopeOfSubject(c.kind, subject)
 	}
 	if err != nil {
 		return result, err
@@ -46,8 +46,8 @@ func (b *toolbox) callBuiltin(ctx context.Context, t builtinTool, given jsonValu
 
 func (c *checkpointCall) text(name string) string { return c.args.get(name).text }
 
-// keep saves what the call has made, and answers with its id.
-func (c *checkpointCall) keep(made *version, err error, more ...jsonValue) (jsonValue, error) {
+// saveAndAnswer saves what the call has made, and answers with its id.
+func (c *checkpointCall) saveAndAnswer(made *loadedCheckpoint, err error, more ...jsonValue) (jsonValue, error) {
 	if err != nil {
 		return jsonValue{}, err
 	}
@@ -59,7 +59,7 @@ func (c *checkpointCall) answer(more ...jsonValue) jsonValue {
 }
 
 func (c *checkpointCall) filterAdd() (jsonValue, error) {
-	return c.keep(c.changeFilter(c.ctx, c.from, c.args.get("rules"), c.args.get("remove"), c.text("combine")))
+	return c.saveAndAnswer(c.changeFilter(c.ctx, c.from, c.args.get("rules"), c.args.get("remove"), c.text("combine")))
 }
 
 // rules gives all of them or only their number, since a part would be another filter.
@@ -107,9 +107,9 @@ func (c *checkpointCall) keepObject(data jsonValue) (jsonValue, error) {
 	if err != nil {
 		return jsonValue{}, err
 	}
-	follows := map[bool]string{true: c.name}[c.name != c.from.id]
+	follows := choose(c.name != c.from.id, c.name, "")
 	report, err := c.review(c.ctx, made, cmp.Or(c.text("alias"), follows))
-	return c.keep(made, err, toJSON(report).items...)
+	return c.saveAndAnswer(made, err, toJSON(report).items...)
 }
 
 func (c *checkpointCall) objectValidate() (jsonValue, error) {
@@ -122,9 +122,9 @@ func (c *checkpointCall) objectResolve() (jsonValue, error) {
 	if err != nil {
 		return jsonValue{}, err
 	} else if final != c.from {
-		return c.keep(final, nil, final.data.named("data"), member("warnings", report.Warnings))
+		return c.saveAndAnswer(final, nil, final.data.named("data"), member("warnings", report.Warnings))
 	} else if c.text("alias") != "" {
-		err = c.place.mark(final, c.text("alias"), "", scalar{})
+		err = c.checkpointScope.mark(final, c.text("alias"), "", scalar{})
 	}
 	return c.answer(final.data.named("data"), member("warnings", report.Warnings)), err
 }
@@ -172,7 +172,7 @@ func (c *checkpointCall) objectFromSaved() (jsonValue, error) {
 	if err != nil {
 		return jsonValue{}, err
 	}
-	c.place, c.from = at, newRoot(kindObject, template.subject)
+	c.checkpointScope, c.from = at, newRoot(kindObject, template.subject)
 	return c.keepObject(mergePatch(template.data, *cmp.Or(c.args.member("patch"), new(jsonRecord()))))
 }
 
@@ -186,7 +186,7 @@ func (c *checkpointCall) eventAdd() (jsonValue, error) {
 		mutations = append(mutations, mutation{EventID: ids[len(ids)-1], Data: data})
 	}
 	made, err := c.changeEvents(c.ctx, c.from, "add", mutations...)
-	return c.keep(made, err, member("event_ids", ids))
+	return c.saveAndAnswer(made, err, member("event_ids", ids))
 }
 
 func (c *checkpointCall) eventChange() (jsonValue, error) {
@@ -194,7 +194,7 @@ func (c *checkpointCall) eventChange() (jsonValue, error) {
 	if patch := c.args.member("patch"); patch != nil {
 		change.Data, operation = mergePatch(change.Before, *patch), "update"
 	}
-	return c.keep(c.changeEvents(c.ctx, c.from, operation, change))
+	return c.saveAndAnswer(c.changeEvents(c.ctx, c.from, operation, change))
 }
 
 func (c *checkpointCall) eventMerge() (jsonValue, error) {
@@ -206,7 +206,7 @@ func (c *checkpointCall) eventMerge() (jsonValue, error) {
 	if conflicts != nil {
 		return jsonRecord(textMember("status", "conflict"), member("conflicts", conflicts)), nil
 	}
-	return c.keep(merged, err, textMember("status", "merged"))
+	return c.saveAndAnswer(merged, err, textMember("status", "merged"))
 }
 
 func (c *checkpointCall) eventGet() (jsonValue, error) {
@@ -225,7 +225,7 @@ func (c *checkpointCall) eventGet() (jsonValue, error) {
 }
 
 func (c *checkpointCall) mark() (jsonValue, error) {
-	return c.answer(), c.place.mark(c.from, c.text("alias"), c.text("drop_alias"), c.args.get("locked").scalar)
+	return c.answer(), c.checkpointScope.mark(c.from, c.text("alias"), c.text("drop_alias"), c.args.get("locked").scalar)
 }
 
 // logOpen takes a session_id and has no use for it: the scope comes from the trusted context.

@@ -88,7 +88,7 @@ func (c *capability) describeSearch(tool *toolDefinition) {
 	var notes []string
 	for _, name := range c.Translation.order {
 		p := c.Translation.Properties[name]
-		if note := strings.TrimSpace(p.Description + map[bool]string{true: " (only " + cmp.Or(joinNames(p.Operators), "shown") + ")"}[p.Operators != nil]); note != "" {
+		if note := strings.TrimSpace(p.Description + choose(p.Operators != nil, " (only "+cmp.Or(joinNames(p.Operators), "shown")+")", "")); note != "" {
 			notes = append(notes, name+": "+note)
 		}
 	}
@@ -122,11 +122,11 @@ func (tool *toolDefinition) check(given jsonValue) (jsonValue, error) {
 			continue
 		case schema.Type == "array" || schema.Type == "object":
 			if member.kind.String() != schema.Type || schema.Items != nil && slices.ContainsFunc(member.items, func(item jsonValue) bool { return item.kind.String() != schema.Items.Type }) {
-				err = errArgType.saying("%s must be %s", member.name, map[bool]string{true: "an object", false: "a list of " + cmp.Or(schema.Items, &schema).Type + "s"}[schema.Items == nil])
+				err = errArgType.saying("%s must be %s", member.name, choose(schema.Items == nil, "an object", "a list of "+cmp.Or(schema.Items, &schema).Type+"s"))
 			}
 		default:
 			rules := argument{Type: strings.Replace(schema.Type, "integer", "number", 1), bounds: bounds{Minimum: schema.Minimum}}
-			if member.scalar, err = rules.check(member.name, member.scalar); err == nil && schema.Type == "integer" && must(member.decimal()).fraction != "" {
+			if member.scalar, err = rules.check(member.name, member.scalar); err == nil && schema.Type == "integer" && valueOf(member.decimal()).fraction != "" {
 				err = errArgType.saying("%s must be a whole number", member.name)
 			}
 		}

@@ -18,7 +18,7 @@ const relayTokenBytes, relayAdmitted = 48, '+'
 // relayMCP joins stdio to that server, on this machine only.
 func relayMCP(ctx context.Context, ticketPath string, in io.Reader, out io.Writer) error {
 	var ticket relayTicket
-	if document, err := readJSONFile(ticketPath); err != nil || document.decodeInto(&ticket) != nil || !must(netip.ParseAddrPort(ticket.Address)).Addr().IsLoopback() {
+	if document, err := readJSONFile(ticketPath); err != nil || document.decodeInto(&ticket) != nil || !valueOf(netip.ParseAddrPort(ticket.Address)).Addr().IsLoopback() {
 		return errTurnOver
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", ticket.Address)
@@ -28,7 +28,7 @@ func relayMCP(ctx context.Context, ticketPath string, in io.Reader, out io.Write
 	defer conn.Close()
 	context.AfterFunc(ctx, func() { conn.Close() })
 	io.WriteString(conn, ticket.Token)
-	if answer := make([]byte, 1); must(conn.Read(answer)) == 0 || answer[0] != relayAdmitted {
+	if answer := make([]byte, 1); valueOf(conn.Read(answer)) == 0 || answer[0] != relayAdmitted {
 		return errTurnOver
 	}
 	go func() {

@@ -106,7 +106,7 @@ func (b *toolbox) evidenceResource(id string) ([]byte, error) {
 		return nil, errRecordNotFound
 	}
 	if t.searches() {
-		rows := must(parseStored(string(e.Data))).get("rows").mapItems(func(row jsonValue) jsonValue {
+		rows := valueOf(parseStored(string(e.Data))).get("rows").mapItems(func(row jsonValue) jsonValue {
 			return row.without(slices.DeleteFunc(row.names(), func(name string) bool { return slices.Contains(t.shown(), name) })...)
 		})
 		return resultWithin(toJSON(evidenceView{e.ID, e.Action, e.Fingerprint, e.RowCount, rows, e.CreatedAt}), nil)

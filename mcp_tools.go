@@ -128,8 +128,8 @@ func (c *capability) appendVisible(out []byte, row []scalar, limit int) []byte {
 	return append(out, '}')
 }
 
-// keep records a read before anything that was learnt from it leaves, even a refusal.
-func (b *toolbox) keep(read *evidence, made *newProposal, outcome error, crowded bool) error {
+// recordRead records a read before anything that was learnt from it leaves, even a refusal.
+func (b *toolbox) recordRead(read *evidence, made *newProposal, outcome error, crowded bool) error {
 	if read != nil {
 		if err := b.store.record(read, made, crowded); err != nil {
 			return err
@@ -140,7 +140,7 @@ func (b *toolbox) keep(read *evidence, made *newProposal, outcome error, crowded
 
 func (b *toolbox) read(ctx context.Context, t *tool, key []scalar, crowded bool) ([]byte, error) {
 	lookup, read := t.lookUp(ctx, key, crowded)
-	if err := b.keep(read, nil, lookup.err, crowded); err != nil {
+	if err := b.recordRead(read, nil, lookup.err, crowded); err != nil {
 		return nil, err
 	}
 	return fitResult(func(limit int) []byte {
@@ -172,7 +172,7 @@ func (b *toolbox) propose(ctx context.Context, t *tool, d draft, crowded bool) (
 	change, err := b.changeFor(ctx, t, lookup, d)
 	if errors.Is(err, errValueMisfit) { // the column may have grown since its type was read
 		t.reader.forget(lookup.plan)
-		if err := b.keep(read, nil, nil, crowded); err != nil {
+		if err := b.recordRead(read, nil, nil, crowded); err != nil {
 			return nil, err
 		}
 		lookup, read = t.lookUp(ctx, d.key, crowded)
@@ -185,7 +185,7 @@ func (b *toolbox) propose(ctx context.Context, t *tool, d draft, crowded bool) (
 	if err == nil {
 		made = sealProposal(change, read, t.Approval.ExpiresAfter)
 	}
-	return made, b.keep(read, made, err, crowded)
+	return made, b.recordRead(read, made, err, crowded)
 }
 
 // changeFor builds the change set, all but its id, evidence and hash.
@@ -204,7 +204,7 @@ func (b *toolbox) changeFor(ctx context.Context, t *tool, lookup *rowLookup, d d
 			return nil, errVersionConflict.saying("a revert would overwrite a later change").because("changed: %s", joinNames(changed))
 		}
 		for name, old := range patch {
-			if bytes, isHex := strings.CutPrefix(old.text, `\x`); isHex && plan.column(name).kind != kindBinary && len(must(hex.DecodeString(bytes)))*2 == len(bytes) {
+			if bytes, isHex := strings.CutPrefix(old.text, `\x`); isHex && plan.column(name).kind != kindBinary && len(valueOf(hex.DecodeString(bytes)))*2 == len(bytes) {
 				return nil, errValueMisfit.saying("%s may have held bytes that are not text, which a revert cannot restore", name).advising("Restore it by hand.")
 			}
 		}

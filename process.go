@@ -4,9 +4,12 @@
 package main
 
 import (
+	"context"
 	"errors"
+	"io"
 	"os"
 	"strings"
+	"time"
 	"unicode"
 )
 
@@ -65,3 +68,25 @@ func selfCommand(args ...string) []string {
 	}
 	return append([]string{self}, args...)
 }
+
+// safeLog escapes the characters that JSON lets through and a terminal would act on.
+type safeLog struct{ out io.Writer }
+
+func (s safeLog) Write(line []byte) (int, error) {
+	_, err := io.WriteString(s.out, escapeUnseen(string(line[:len(line)-1]))+"\n")
+	return len(line), err
+}
+
+func sleep(ctx context.Context, pause time.Duration) {
+	select {
+	case <-ctx.Done():
+	case <-time.After(pause):
+	}
+}
+
+// backoff doubles from a second.
+func backoff(failures int, most time.Duration) time.Duration {
+	return min(time.Second<<min(max(failures-1, 0), 20), most)
+}
+
+const forever = 100 * 365 * 24 * time.Hour

@@ -36,7 +36,7 @@ func replaceFile(path string, fill func(draft *os.File) error) error {
 		err = os.Rename(draft.Name(), target)
 	}
 	if _, known := errors.AsType[*fault](err); err != nil && !known {
-		return errFile.because("%v", err)
+		return fileFault(err)
 	}
 	return err
 }

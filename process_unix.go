@@ -46,7 +46,7 @@ func (c child) runShell(ctx context.Context, script string) exchange {
 
 // hideTyping turns the terminal's echo off or on.
 func hideTyping(hide bool) error {
-	stty := exec.Command("stty", map[bool]string{true: "-echo", false: "echo"}[hide])
+	stty := exec.Command("stty", choose(hide, "-echo", "echo"))
 	stty.Env, stty.Stdin = childEnvironment(), os.Stdin
 	return stty.Run()
 }

@@ -115,7 +115,7 @@ func TestPromise4EditedJobIsRefused(t *testing.T) {
 			if original := v.text; v.kind < jsonArray {
 				v.text = strings.Replace(original, "202", "212", 1)
 				if v.text == original {
-					v.text = map[bool]string{true: "7", false: original + "x"}[v.kind == jsonNumber]
+					v.text = choose(v.kind == jsonNumber, "7", original+"x")
 				}
 				w.save("edited.json", text(job))
 				args := []string{"apply", "--job", "edited.json", "--json", "--trust-job"}

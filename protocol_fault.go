@@ -101,15 +101,6 @@ func fileFault(err error) error {
 	return errFile.because("%v", err)
 }
 
-func isAny(err error, kinds ...*fault) bool {
-	for _, kind := range kinds {
-		if errors.Is(err, kind) {
-			return true
-		}
-	}
-	return false
-}
-
 // MarshalJSON gives the operator's view; the model's is toolRefusal.
 func (f *fault) MarshalJSON() ([]byte, error) {
 	return marshal(struct {
@@ -118,4 +109,13 @@ func (f *fault) MarshalJSON() ([]byte, error) {
 		Retryable bool   `json:"retryable"`
 		Next      string `json:"next"`
 	}{f.code, f.Error(), f.retryable, f.next}), nil
+}
+
+func isAny(err error, kinds ...*fault) bool {
+	for _, kind := range kinds {
+		if errors.Is(err, kind) {
+			return true
+		}
+	}
+	return false
 }

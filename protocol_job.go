@@ -1,7 +1,6 @@
 package main
 
 import (
-	"maps"
 	"slices"
 	"strings"
 )
@@ -176,28 +175,4 @@ func (j *writebackJob) checkRules() error {
 // usableBinding refuses a tenant or principal that is blank, or that a client failed to expand.
 func usableBinding(value string) bool {
 	return strings.TrimSpace(value) != "" && !strings.Contains(value, "${") && strings.ToValidUTF8(value, "") == value
-}
-
-// containsFold ignores case, as MySQL and SQLite do in column names.
-func containsFold(names []string, name string) bool {
-	return slices.ContainsFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
-}
-
-// put sets a key in a copy of the map, which may be nil or shared.
-func put[V any](m *map[string]V, key string, value V) {
-	*m = maps.Collect(maps.All(*m))
-	(*m)[key] = value
-}
-
-func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
-
-func joinViolations(found []violation) string {
-	var parts []string
-	for _, v := range found[:min(len(found), 10)] {
-		parts = append(parts, v.String())
-	}
-	if len(found) > len(parts) {
-		parts = append(parts, "and more")
-	}
-	return strings.Join(parts, "; ")
 }

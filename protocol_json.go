@@ -2,17 +2,11 @@ package main
 
 import (
 	"bytes"
-	"crypto/sha256"
-	"encoding/hex"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"math"
-	"os"
-	"slices"
 	"strings"
-	"sync"
 	"unicode/utf8"
 )
 
@@ -172,128 +166,6 @@ func (w *jsonWalker) string() string {
 	return text
 }
 
-// readFile reads a file of at most maxMessageBytes, less a byte order mark.
-func readFile(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	return readAndClose(file)
-}
-
-func withoutBOM(data []byte) []byte { return bytes.TrimPrefix(data, []byte("\uFEFF")) }
-
-func readAndClose(file *os.File) ([]byte, error) {
-	defer file.Close()
-	data, err := io.ReadAll(io.LimitReader(file, maxMessageBytes+1))
-	if err == nil && len(data) > maxMessageBytes {
-		err = fmt.Errorf("%s is over the size limit of 4 MiB", file.Name())
-	}
-	return withoutBOM(data), err
-}
-
-func readJSONFile(path string) (jsonValue, error) {
-	data, err := readFile(path)
-	if err != nil {
-		return jsonValue{}, err
-	}
-	value, err := parseJSON(data)
-	if err != nil {
-		return jsonValue{}, fmt.Errorf("%s is not valid JSON: %w", path, err)
-	}
-	return value, nil
-}
-
-// appendJSONString escapes only what JSON requires. The text must be UTF-8.
-func appendJSONString[T string | []byte](out []byte, text T) []byte {
-	out = append(slices.Grow(out, len(text)+2), '"')
-	start := 0
-	for i := 0; i < len(text); i++ {
-		c := text[i]
-		if !needsEscape[c] {
-			continue
-		}
-		out, start = append(out, text[start:i]...), i+1
-		if short := strings.IndexByte("\"\\\b\f\n\r\t", c); short >= 0 {
-			out = append(out, '\\', `"\bfnrt`[short])
-		} else {
-			out = hex.AppendEncode(append(out, `\u00`...), []byte{c})
-		}
-	}
-	return append(append(out, text[start:]...), '"')
-}
-
-var needsEscape = func() (table [256]bool) {
-	for c := range table {
-		table[c] = c < ' ' || c == '"' || c == '\\'
-	}
-	return table
-}()
-
-// appendTo writes compact JSON: canonical, with keys in byte order, or as read.
-func (v jsonValue) appendTo(out []byte, canonical bool) []byte {
-	if v.kind < jsonArray {
-		return v.scalar.appendTo(out)
-	}
-	brackets, items := "[]", v.items
-	if v.kind == jsonObject {
-		brackets = "{}"
-	}
-	if canonical {
-		items = v.inCanonicalOrder()
-	}
-	out = append(out, brackets[0])
-	for i := range items {
-		if i > 0 {
-			out = append(out, ',')
-		}
-		if v.kind == jsonObject {
-			out = append(appendJSONString(out, items[i].name), ':')
-		}
-		out = items[i].appendTo(out, canonical)
-	}
-	return append(out, brackets[1])
-}
-
-func (v jsonValue) inCanonicalOrder() []jsonValue {
-	if slices.IsSortedFunc(v.items, byName) { // as an array's items always are
-		return v.items
-	}
-	items := slices.Clone(v.items)
-	slices.SortFunc(items, byName)
-	return items
-}
-
-// sorted returns the value with every object in canonical order, to be encoded more than once. It sorts in place.
-func (v jsonValue) sorted() jsonValue {
-	if v.kind == jsonObject {
-		slices.SortFunc(v.items, byName)
-	}
-	for i := range v.items {
-		v.items[i].sorted()
-	}
-	return v
-}
-
-func byName(a, b jsonValue) int { return strings.Compare(a.name, b.name) }
-
-func (v jsonValue) MarshalJSON() ([]byte, error) { return v.appendTo(nil, false), nil }
-
-// canonicalHash is the hash behind every proposal, receipt and row guard.
-func (v jsonValue) canonicalHash() string {
-	buffer := encodeBuffers.Get().(*[]byte)
-	defer encodeBuffers.Put(buffer)
-	*buffer = v.appendTo((*buffer)[:0], true)
-	return hashBytes(*buffer)
-}
-
-var encodeBuffers = sync.Pool{New: func() any { return new([]byte) }}
-
-func hashBytes(data []byte) string {
-	sum := sha256.Sum256(data)
-	return "sha256:" + hex.EncodeToString(sum[:])
-}
-
 // marshal encodes one of this program's own types, which cannot fail.
 func marshal(value any) []byte {
 	var out bytes.Buffer
@@ -313,15 +185,6 @@ func toJSON(value any) jsonValue {
 		panic(walker.err)
 	}
 	return tree
-}
-
-// hashFields is the canonical hash of a JSON list of strings.
-func hashFields(fields ...string) string {
-	list := jsonValue{scalar: scalar{kind: jsonArray}, items: make([]jsonValue, len(fields))}
-	for i, field := range fields {
-		list.items[i].scalar = stringScalar(field)
-	}
-	return list.canonicalHash()
 }
 
 // jsonText is JSON that the ledger stores, and hashes, as text.

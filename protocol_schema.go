@@ -201,7 +201,7 @@ func (c *schemaCheck) keyword(schema, rule, v *jsonValue, path, code string) str
 	case "not":
 		return flawUnless(!c.fits(rule, v), "is not allowed")
 	case "if":
-		if branch := schema.member(map[bool]string{true: "then", false: "else"}[c.fits(rule, v)]); branch != nil {
+		if branch := schema.member(choose(c.fits(rule, v), "then", "else")); branch != nil {
 			c.value(branch, v, path, code)
 		}
 	case "dependencies":
@@ -218,7 +218,7 @@ func (c *schemaCheck) keyword(schema, rule, v *jsonValue, path, code string) str
 
 func sizeFlaw(rule *jsonValue, applies bool, size int, unit string) string {
 	limit, _ := rule.decimal()
-	switch order := must(parseDecimal(strconv.Itoa(size))).compare(limit); {
+	switch order := valueOf(parseDecimal(strconv.Itoa(size))).compare(limit); {
 	case applies && order < 0 && strings.HasPrefix(rule.name, "min"):
 		return cmp.Or(flawUnless(size > 0, "must not be empty"), "must have at least "+rule.text+" "+unit)
 	case applies && order > 0 && strings.HasPrefix(rule.name, "max"):
@@ -226,9 +226,6 @@ func sizeFlaw(rule *jsonValue, applies bool, size int, unit string) string {
 	}
 	return ""
 }
-
-// must drops the second result of a call that cannot fail.
-func must[T, U any](value T, _ U) T { return value }
 
 func (c *schemaCheck) numberFlaw(rule, v *jsonValue) string {
 	limit, _ := rule.decimal()
@@ -290,4 +287,15 @@ func (c *schemaCheck) members(schema, object *jsonValue, path, code string) {
 			c.value(others, member, memberPath, code)
 		}
 	}
+}
+
+func joinViolations(found []violation) string {
+	var parts []string
+	for _, v := range found[:min(len(found), 10)] {
+		parts = append(parts, v.String())
+	}
+	if len(found) > len(parts) {
+		parts = append(parts, "and more")
+	}
+	return strings.Join(parts, "; ")
 }

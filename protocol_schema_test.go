@@ -16,7 +16,7 @@ func TestSchemaValidatorPassesThePublicSuite(t *testing.T) {
 	}
 	cases := 0
 	for _, file := range files {
-		for _, group := range must(readJSONFile(file)).items {
+		for _, group := range valueOf(readJSONFile(file)).items {
 			schema, err := compileSchema(group.get("schema"))
 			if strings.Contains(text(group), `"$ref":"http://json-schema.org`) || strings.HasSuffix(file, "refRemote.json") || group.get("schema").member("percent%field") != nil {
 				equal(t, "a remote reference, or an unknown keyword, is refused", err != nil, true)
@@ -41,9 +41,9 @@ func TestSchemaThatCannotBeCheckedRefuses(t *testing.T) {
 		equal(t, schema+" is refused", err != nil, true)
 	}
 	for _, schema := range list(`{"not": {"$ref": "#"}}`, `{"not": {"format": "iri"}}`, `{"anyOf": [{"$ref": "#"}, {"$ref": "#"}]}`) {
-		contains(t, reportText(must(compileSchema(mustParse(t, schema))).validate(new(textMember("", "x")))), "INVALID_VALUE")
+		contains(t, reportText(valueOf(compileSchema(mustParse(t, schema))).validate(new(textMember("", "x")))), "INVALID_VALUE")
 	}
-	equal(t, "any", len(must(compileSchema(mustParse(t, `{"type": "any"}`))).validate(new(jsonValue))), 0)
+	equal(t, "any", len(valueOf(compileSchema(mustParse(t, `{"type": "any"}`))).validate(new(jsonValue))), 0)
 }
 
 func FuzzSchema(f *testing.F) {

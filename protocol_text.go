@@ -170,7 +170,10 @@ func splitList(text, separator string) (items []string) {
 	return items
 }
 
-// plainText gives a file as people save it one kind of line end.
-func plainText(data []byte) string {
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(string(withoutBOM(data)))
+// shortTime drops the fraction of a second from a record's time.
+func shortTime(instant string) string {
+	if whole, _, found := strings.Cut(instant, "."); found {
+		return strings.Replace(whole, "T", " ", 1) + "Z"
+	}
+	return instant
 }

@@ -130,3 +130,44 @@ func (v jsonValue) leastBytes() int {
 	}
 	return bytes
 }
+
+func (v jsonValue) depth() (depth int) {
+	for _, item := range v.items {
+		depth = max(depth, item.depth()+1)
+	}
+	return depth
+}
+
+func (v jsonValue) byName() map[string]jsonValue {
+	members := make(map[string]jsonValue, len(v.items))
+	for _, member := range v.items {
+		members[member.name] = member
+	}
+	return members
+}
+
+// overlay replaces members whole, and removes those that the delta makes null.
+func overlay(old, delta jsonValue) jsonValue {
+	changed, next := delta.byName(), jsonRecord()
+	for _, member := range slices.Concat(old.items, delta.items) {
+		if replacement, isChanged := changed[member.name]; isChanged {
+			member, changed[member.name] = replacement, jsonValue{}
+			if member.isNull() {
+				continue
+			}
+		}
+		next.items = append(next.items, member)
+	}
+	return next
+}
+
+// difference is the delta that overlay needs to turn one object into another.
+func difference(from, to jsonValue) jsonValue {
+	delta, was, is := jsonRecord(), from.byName(), to.byName()
+	for _, name := range uniqueNames(to.names(), from.names()) {
+		if !sameJSON(was[name], is[name]) {
+			delta.items = append(delta.items, is[name].named(name))
+		}
+	}
+	return delta
+}

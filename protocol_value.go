@@ -79,7 +79,9 @@ func allDigits(text string) bool {
 func (s scalar) decimal() (decimal, bool) { return parseDecimal(s.text) }
 
 // count reads a whole number that is not negative. One too large for an int32 is as good as that.
-func (s scalar) count() int { return int(must(strconv.ParseInt(must(s.decimal()).String(), 10, 32))) }
+func (s scalar) count() int {
+	return int(valueOf(strconv.ParseInt(valueOf(s.decimal()).String(), 10, 32)))
+}
 
 // quantity is decimal for a column's value, where a TINYINT(1) shows its 0 and 1 as booleans.
 func (s scalar) quantity() (decimal, bool) {
@@ -98,11 +100,11 @@ func sameMeaning(a, b scalar) bool {
 	return a == b || a.text == b.text && a.text != "" || xIsNumber && yIsNumber && x == y || sIsTime && tIsTime && s.Equal(t.Time)
 }
 
-func (d decimal) rat() *big.Rat { return must(new(big.Rat).SetString(d.String())) }
+func (d decimal) rat() *big.Rat { return valueOf(new(big.Rat).SetString(d.String())) }
 
 // roundedTo rounds halves away from zero.
 func roundedTo(number *big.Rat, places int) decimal {
-	return must(parseDecimal(number.FloatString(places)))
+	return valueOf(parseDecimal(number.FloatString(places)))
 }
 
 func (d decimal) plus(other decimal) decimal {

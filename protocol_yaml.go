@@ -139,7 +139,7 @@ func (r *yamlReader) block(parent int, afterKey bool) jsonValue {
 	} else if sameLine {
 		r.fail(`a value that holds ": " or starts with "- " needs quotes`)
 	}
-	collection, seen := map[bool]jsonValue{true: jsonList(), false: jsonRecord()}[isList], map[string]bool{}
+	collection, seen := choose(isList, jsonList(), jsonRecord()), map[string]bool{}
 	for ; r.column() == column && r.atItem() == isList; r.skip() {
 		if isList {
 			r.at++

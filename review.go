@@ -6,7 +6,6 @@ package main
 import (
 	"cmp"
 	"slices"
-	"time"
 )
 
 // verdict is a decision on the proposal that someone was shown.
@@ -125,7 +124,7 @@ func (cfg *config) tally(p *proposal, rules approvalConfig) tally {
 		if flaw := cfg.approvalFlaw(p, rules, e); flaw != nil {
 			t.flaw = flaw
 		} else if !t.includes(e.Actor) {
-			identity := map[bool]string{true: identitySigned, false: identityUnverified}[cfg.Reviewers != nil]
+			identity := choose(cfg.Reviewers != nil, identitySigned, identityUnverified)
 			t.approvers = append(t.approvers, approver{e.Actor, identity, e.Payload.Usage != nil, e.CreatedAt})
 		}
 	}
@@ -187,35 +186,4 @@ func (cfg *config) approve(store *ledger, v verdict) (*proposal, error) {
 // declineProposal rejects or cancels. Saying no needs no signature.
 func declineProposal(store *ledger, v verdict, kind string) (*proposal, error) {
 	return store.decide(v.id, func(d *decision) error { return d.add(kind, v.actor, v.payload()) })
-}
-
-// issueJob hands out an approved change as a job, and records exactly what it handed out.
-func (cfg *config) issueJob(store *ledger, id, project, runner string, lease time.Duration) (job *writebackJob, err error) {
-	p, err := store.proposal(id)
-	if err == nil && cfg.Capabilities != nil {
-		_, _, err = (&applier{cfg: cfg}).authorize(p, store.proposal)
-	}
-	if err != nil {
-		return nil, err
-	}
-	_, err = store.decide(id, func(d *decision) (err error) {
-		job, err = cfg.addJob(d, project, runner, lease)
-		return err
-	})
-	return job, err
-}
-
-func (cfg *config) addJob(d *decision, project, runner string, lease time.Duration) (*writebackJob, error) {
-	if _, err := cfg.checkApproved(d.proposal); err != nil {
-		return nil, err
-	} else if err := cfg.checkInTime(&d.Change); err != nil {
-		return nil, err
-	}
-	if name := d.Change.Writeback.Executor; name != executorSQL && cfg.Executors[name].Type != executorSQL {
-		return nil, errState.saying("the handler %s applies this change, so it has no job", name).advising("Run `countersign apply %s`.", d.ID)
-	}
-	until := formatInstant(time.Now().Add(lease))
-	until = min(until, cmp.Or(d.Change.Approval.ExpiresAt, until))
-	job := d.Change.job(project, jobLease{"lease_" + d.ID, len(d.eventsOf(eventJobIssued)) + 1, until})
-	return job, d.add(eventJobIssued, runner, eventPayload{Project: project, Lease: &job.Lease})
 }

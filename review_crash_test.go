@@ -99,13 +99,13 @@ func (w *workspace) wantTrueLedger(id string, row int) (state proposalState, wri
 	w.Helper()
 	query := fmt.Sprintf("SELECT n, version FROM counters WHERE id = %d", row)
 	state, written = w.state(id), w.rows(query+w.pick(" FOR UPDATE", " FOR UPDATE", "")) == "-1 1"
-	if state != stateUnknown && state != map[bool]proposalState{true: stateApplied, false: stateApproved}[written] {
+	if state != stateUnknown && state != choose(written, stateApplied, stateApproved) {
 		w.Fatalf("row %d: the ledger says %s, and written is %v", row, state, written)
 	}
 	if state == stateUnknown {
 		w.fails(errState, "proposals", "reject", id, "--yes", "--reason", "too late to know")
 	}
-	w.applies(id, map[bool]string{true: statusAlreadyApplied, false: statusApplied}[written])
+	w.applies(id, choose(written, statusAlreadyApplied, statusApplied))
 	w.wantState(id, stateApplied)
 	w.wantRows(query, "-1 1")
 	return state, written

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"maps"
 	"slices"
+	"time"
 )
 
 // applyJob applies a job file. When the ledger knows its proposal, the file only
@@ -124,4 +125,35 @@ func (c *capability) asRequested(patch cells) cells {
 		}
 	}
 	return patch
+}
+
+// issueJob hands out an approved change as a job, and records exactly what it handed out.
+func (cfg *config) issueJob(store *ledger, id, project, runner string, lease time.Duration) (job *writebackJob, err error) {
+	p, err := store.proposal(id)
+	if err == nil && cfg.Capabilities != nil {
+		_, _, err = (&applier{cfg: cfg}).authorize(p, store.proposal)
+	}
+	if err != nil {
+		return nil, err
+	}
+	_, err = store.decide(id, func(d *decision) (err error) {
+		job, err = cfg.addJob(d, project, runner, lease)
+		return err
+	})
+	return job, err
+}
+
+func (cfg *config) addJob(d *decision, project, runner string, lease time.Duration) (*writebackJob, error) {
+	if _, err := cfg.checkApproved(d.proposal); err != nil {
+		return nil, err
+	} else if err := cfg.checkInTime(&d.Change); err != nil {
+		return nil, err
+	}
+	if name := d.Change.Writeback.Executor; name != executorSQL && cfg.Executors[name].Type != executorSQL {
+		return nil, errState.saying("the handler %s applies this change, so it has no job", name).advising("Run `countersign apply %s`.", d.ID)
+	}
+	until := formatInstant(time.Now().Add(lease))
+	until = min(until, cmp.Or(d.Change.Approval.ExpiresAt, until))
+	job := d.Change.job(project, jobLease{"lease_" + d.ID, len(d.eventsOf(eventJobIssued)) + 1, until})
+	return job, d.add(eventJobIssued, runner, eventPayload{Project: project, Lease: &job.Lease})
 }

@@ -68,7 +68,7 @@ func createKeyFile(path, passphrase string) (publicKey string, err error) {
 	if _, err := os.Lstat(path); err == nil {
 		return "", errFile.because("%s exists already", path).advising("Choose another --output, or remove that key once no config lists it.")
 	} else if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
-		return "", errFile.because("%v", err)
+		return "", fileFault(err)
 	}
 	_, private, _ := ed25519.GenerateKey(nil)
 	file := keyFile{Version: keyFileVersion, PublicKey: (&reviewerKey{private}).public(), Seed: private.Seed()}

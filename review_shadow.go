@@ -22,7 +22,7 @@ func checkShadow(p *proposal) error {
 func readPatchFile(path string) (cells, error) {
 	document, err := readJSONFile(path)
 	if err != nil {
-		return nil, errFile.because("%v", err)
+		return nil, fileFault(err)
 	}
 	patch := cells{}
 	if document.kind != jsonObject || document.decodeInto(&patch) != nil {

@@ -219,7 +219,7 @@ func TestPolicyApprovesOnlyWithinItsBounds(t *testing.T) {
 		equal(w, "evaluated", len(results), len(cases))
 		for i, c := range cases {
 			contains(w, results[i].get("reason").text, c[2])
-			w.wantState(ids[i], map[bool]proposalState{true: stateApproved, false: statePending}[c[2] == ""])
+			w.wantState(ids[i], choose(c[2] == "", stateApproved, statePending))
 		}
 		contains(w, w.ok("proposals", "auto-approve", other).out, "has no policy")
 		w.approve(ids[1]) // a person still can

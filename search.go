@@ -39,37 +39,37 @@ type workbench struct {
 	tools map[string]*tool // under both spellings of each name
 
 	mu       sync.Mutex
-	versions map[string]*version // recently used, by scope and id
+	versions map[string]*loadedCheckpoint // recently used, by scope and id
 	fetched  map[string]fetchedAsset
 	tokenKey string
 }
 
-// place is a scope: the tenant, the principal and every other value of a trusted context.
-type place struct {
+// checkpointScope is a scope: the tenant, the principal and every other value of a trusted context.
+type checkpointScope struct {
 	*workbench
 	shelf
 	trusted cells
 }
 
-// placeIn takes the context's values from the environment, except those that are known.
-func (b *workbench) placeIn(contextName string, known cells) (place, error) {
+// scopeIn takes the context's values from the environment, except those that are known.
+func (b *workbench) scopeIn(contextName string, known cells) (checkpointScope, error) {
 	context, trusted := b.cfg.contextNamed(contextName), cells{}
 	if context.Provider != "environment" && context.Provider != "static_dev" {
-		return place{}, errNoProvider.because("%s", context.Provider)
+		return checkpointScope{}, errNoProvider.because("%s", context.Provider)
 	}
 	for _, name := range context.names() {
 		value, origin := context.find(name)
 		if trusted[name] = cmp.Or(known[name], stringScalar(value)); (name == tenantValue || name == principalValue) && !usableBinding(trusted[name].text) {
-			return place{}, errNoBinding.because("%s is unset, blank or an unexpanded placeholder", origin)
+			return checkpointScope{}, errNoBinding.because("%s is unset, blank or an unexpanded placeholder", origin)
 		}
 	}
-	return place{b, b.store.shelf(rowHash(trusted)[len("sha256:"):][:32]), trusted}, nil
+	return checkpointScope{b, b.store.shelf(rowHash(trusted)[len("sha256:"):][:32]), trusted}, nil
 }
 
-func (b *workbench) placeOf(t *tool) (place, error) {
+func (b *workbench) scopeOfTool(t *tool) (checkpointScope, error) {
 	known := cells{tenantValue: stringScalar(t.who.tenant), principalValue: stringScalar(t.who.principal)}
 	maps.Copy(known, t.who.bound)
-	return b.placeIn(t.Context, known)
+	return b.scopeIn(t.Context, known)
 }
 
 // recordedQuery is a search as its evidence holds it, from where a page token takes it up again.
@@ -86,7 +86,7 @@ const queryOfSearch, rowsOfSearch = `{"query":`, `,"rows":[`
 
 // search returns one page, once its evidence is recorded.
 func (b *workbench) search(ctx context.Context, t *tool, args jsonValue, crowded bool) (jsonValue, error) {
-	at, err := b.placeOf(t)
+	at, err := b.scopeOfTool(t)
 	if err != nil {
 		return jsonValue{}, err
 	}
@@ -140,7 +140,7 @@ func (t *tool) tokenPurpose() string {
 }
 
 // queryFor reads a call's arguments. A page token stands for all that it leaves out.
-func (at place) queryFor(t *tool, args jsonValue) (asked recordedQuery, q searchQuery, err error) {
+func (at checkpointScope) queryFor(t *tool, args jsonValue) (asked recordedQuery, q searchQuery, err error) {
 	if q.rules, err = t.Translation.parseRules(args.get("rules")); err != nil {
 		return asked, q, err
 	} else if asked.Sort, err = t.Translation.parseSort(args.get("sort")); err != nil {
@@ -153,7 +153,7 @@ func (at place) queryFor(t *tool, args jsonValue) (asked recordedQuery, q search
 		}
 	}
 	asked.Limit = min(cmp.Or(args.get("limit").count(), asked.Limit, t.MaxRows), t.MaxRows)
-	q.rules.Rules, q.sort, q.limit, q.now = asked.Rules, asked.Sort, asked.Limit, must(parseTimestamp(asked.AsOf)).Time
+	q.rules.Rules, q.sort, q.limit, q.now = asked.Rules, asked.Sort, asked.Limit, valueOf(parseTimestamp(asked.AsOf)).Time
 	if asked.FilterID != "" || args.member("filter_id") != nil {
 		filter, err := at.find(kindFilter, asked.FilterID)
 		if err != nil {
@@ -166,7 +166,7 @@ func (at place) queryFor(t *tool, args jsonValue) (asked recordedQuery, q search
 	return asked, q, nil
 }
 
-func (at place) resume(t *tool, token string, again recordedQuery) (first recordedQuery, cursor []string, err error) {
+func (at checkpointScope) resume(t *tool, token string, again recordedQuery) (first recordedQuery, cursor []string, err error) {
 	fields, err := at.openToken(t.tokenPurpose(), token)
 	if err != nil {
 		return first, nil, err
@@ -194,7 +194,7 @@ func (at place) resume(t *tool, token string, again recordedQuery) (first record
 }
 
 // checkedSearch compiles a query, and has the validator judge its conditions.
-func (at place) checkedSearch(ctx context.Context, t *tool, q searchQuery) (*compiledSearch, error) {
+func (at checkpointScope) checkedSearch(ctx context.Context, t *tool, q searchQuery) (*compiledSearch, error) {
 	search, err := t.reader.prepareSearch(ctx, q)
 	if err == nil && !t.Validator.isNull() {
 		err = at.consult(ctx, t.capability, toJSON(search.conditions).named("rules"))

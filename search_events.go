@@ -21,7 +21,7 @@ type mutation struct {
 	Data    jsonValue `json:"data,omitzero"`
 }
 
-func (v *version) advanceEvents(delta jsonValue) {
+func (v *loadedCheckpoint) advanceEvents(delta jsonValue) {
 	changed := jsonRecord()
 	for _, m := range delta.get("mutations").items {
 		event := m.get("data").named(m.get("event_id").text)
@@ -41,7 +41,7 @@ func (v *version) advanceEvents(delta jsonValue) {
 }
 
 // changeEvents refuses an event that is not valid.
-func (at place) changeEvents(ctx context.Context, parent *version, operation string, mutations ...mutation) (*version, error) {
+func (at checkpointScope) changeEvents(ctx context.Context, parent *loadedCheckpoint, operation string, mutations ...mutation) (*loadedCheckpoint, error) {
 	for _, m := range mutations {
 		if operation != "add" && m.Before.isNull() {
 			return nil, errCheckpoint.saying("the list has no event %s", quoteName(m.EventID))
@@ -67,7 +67,7 @@ type mergeConflict struct {
 
 // merge brings into the target what the source has changed since their common ancestor. An event that both have
 // changed differently is a conflict, unless it is accepted (the source's wins) or rejected (the target's stays).
-func (at place) merge(target, source *version, accepted, rejected []string) (merged *version, conflicts []mergeConflict, err error) {
+func (at checkpointScope) merge(target, source *loadedCheckpoint, accepted, rejected []string) (merged *loadedCheckpoint, conflicts []mergeConflict, err error) {
 	if target.subject != source.subject {
 		return nil, nil, errOtherSchema
 	}
@@ -105,7 +105,7 @@ func (at place) merge(target, source *version, accepted, rejected []string) (mer
 }
 
 // commonAncestors gives the events of each common ancestor that no other descends from.
-func (at place) commonAncestors(a, b string) (bases []map[string]jsonValue, err error) {
+func (at checkpointScope) commonAncestors(a, b string) (bases []map[string]jsonValue, err error) {
 	const ofA, ofB, ofCommon = 1, 2, 4
 	all, err := at.outline()
 	marks := map[string]int{a: ofA}
@@ -113,7 +113,7 @@ func (at place) commonAncestors(a, b string) (bases []map[string]jsonValue, err 
 	for _, c := range slices.Backward(all) {
 		mark := marks[c.id]
 		if mark == ofA|ofB && err == nil {
-			var base *version
+			var base *loadedCheckpoint
 			if base, err = at.find(kindEvent, c.id); err == nil {
 				bases, mark = append(bases, base.data.byName()), mark|ofCommon
 			}

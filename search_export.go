@@ -40,8 +40,8 @@ type checkpointLine struct {
 	Target   string `json:"targetId,omitzero"`
 }
 
-func (v *version) line() checkpointLine {
-	line, delta := checkpointLine{Depth: &v.depth, CreatedAt: v.createdAt}, must(parseStored(v.delta))
+func (v *loadedCheckpoint) line() checkpointLine {
+	line, delta := checkpointLine{Depth: &v.depth, CreatedAt: v.createdAt}, valueOf(parseStored(v.delta))
 	switch v.kind {
 	case kindFilter:
 		line.FilterID, line.ParentFilter, line.Tool = v.id, v.parent, v.subject
@@ -58,7 +58,7 @@ func (v *version) line() checkpointLine {
 }
 
 // exportTo writes one snapshot of the scope, each checkpoint after those that it needs. One that evidence cites counts as locked.
-func (at place) exportTo(out io.Writer) error {
+func (at checkpointScope) exportTo(out io.Writer) error {
 	return at.store.read(func(tx querier) error {
 		at.q = tx
 		all, err := at.outline()
@@ -79,7 +79,7 @@ func (at place) exportTo(out io.Writer) error {
 			if err != nil {
 				return err
 			}
-			v := &version{checkpoint: rows[0]}
+			v := &loadedCheckpoint{checkpoint: rows[0]}
 			if c.kind == kindObject {
 				if v, err = at.load(c.id); err != nil {
 					return err
@@ -97,7 +97,7 @@ func (at place) exportTo(out io.Writer) error {
 }
 
 // importFrom adds all of a file or none of it, and skips the checkpoints and names that are there already.
-func (at place) importFrom(in io.Reader) (added int, err error) {
+func (at checkpointScope) importFrom(in io.Reader) (added int, err error) {
 	err = at.change(func(s shelf) error {
 		at.shelf = s
 		lines := bufio.NewScanner(in)
@@ -127,13 +127,13 @@ func (at place) importFrom(in io.Reader) (added int, err error) {
 	return added, err
 }
 
-func (at place) importLine(line checkpointLine) (isNew bool, err error) {
+func (at checkpointScope) importLine(line checkpointLine) (isNew bool, err error) {
 	if line.Target != "" {
 		rows, err := at.lineage(line.Target, 0)
 		if len(rows) == 0 || line.Template != "" && rows[0].kind != kindObject {
 			return false, cmp.Or(err, error(errCheckpoint))
 		}
-		group, name := cmp.Or(map[bool]string{true: kindTemplate}[line.Template != ""], rows[0].kind), cmp.Or(line.Template, line.Alias)
+		group, name := cmp.Or(choose(line.Template != "", kindTemplate, ""), rows[0].kind), cmp.Or(line.Template, line.Alias)
 		if taken, err := at.pinned(group + ":" + name); taken != "" || err != nil { // it may name newer work
 			return false, err
 		}
@@ -154,7 +154,7 @@ func (at place) importLine(line checkpointLine) (isNew bool, err error) {
 		if parent, err = at.find(kind, name); err != nil {
 			return false, err
 		}
-	} else if home, err := at.homeOf(kind, parent.subject); err != nil || home.scope != at.scope {
+	} else if home, err := at.scopeOfSubject(kind, parent.subject); err != nil || home.scope != at.scope {
 		return false, cmp.Or(err, error(errOtherSchema.saying("%s belongs to another context; name it with --context", parent.subject)))
 	}
 	v, err := at.childFrom(parent, line)
@@ -166,7 +166,7 @@ func (at place) importLine(line checkpointLine) (isNew bool, err error) {
 	if isNew = len(old) == 0; isNew && err == nil {
 		err = at.add(&v.checkpoint)
 		at.remember(v)
-	} else if err == nil && (old[0].parent != v.parent || old[0].subject != v.subject || !sameJSON(must(parseStored(old[0].delta)), must(parseStored(v.delta)))) {
+	} else if err == nil && (old[0].parent != v.parent || old[0].subject != v.subject || !sameJSON(valueOf(parseStored(old[0].delta)), valueOf(parseStored(v.delta)))) {
 		err = errDocumentInvalid.saying("a different checkpoint has the id %s", id)
 	}
 	if line.Locked && err == nil {
@@ -175,7 +175,7 @@ func (at place) importLine(line checkpointLine) (isNew bool, err error) {
 	return isNew, err
 }
 
-func (at place) childFrom(parent *version, line checkpointLine) (*version, error) {
+func (at checkpointScope) childFrom(parent *loadedCheckpoint, line checkpointLine) (*loadedCheckpoint, error) {
 	switch parent.kind {
 	case kindObject:
 		if line.Data.kind != jsonObject {
@@ -190,7 +190,7 @@ func (at place) childFrom(parent *version, line checkpointLine) (*version, error
 		}
 		return parent.child(toJSON(filterDelta{added.Rules, added.Combine, removed.Rules}))
 	}
-	var sources []*version
+	var sources []*loadedCheckpoint
 	for _, id := range line.Sources {
 		source, err := at.find(kindEvent, id)
 		if sources = append(sources, source); err != nil {

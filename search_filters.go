@@ -15,7 +15,7 @@ type filterDelta struct {
 	Removed []*rule `json:"removed,omitempty"`
 }
 
-func (v *version) advanceFilter(written jsonValue) error {
+func (v *loadedCheckpoint) advanceFilter(written jsonValue) error {
 	var delta filterDelta
 	if err := written.decodeInto(&delta); err != nil {
 		return err
@@ -69,7 +69,7 @@ func (r *rule) asList() []*rule {
 }
 
 // changeFilter checks the new rules against the table. A validator judges the whole of the result.
-func (at place) changeFilter(ctx context.Context, parent *version, add, remove jsonValue, combine string) (*version, error) {
+func (at checkpointScope) changeFilter(ctx context.Context, parent *loadedCheckpoint, add, remove jsonValue, combine string) (*loadedCheckpoint, error) {
 	t := at.tools[parent.subject]
 	added, err := t.Translation.parseRules(add)
 	if err != nil {
@@ -92,7 +92,7 @@ func (at place) changeFilter(ctx context.Context, parent *version, add, remove j
 }
 
 // compress makes a root that holds the whole filter, and moves the old one's aliases to it, so that its chain can be collected.
-func (at place) compress(old *version) (*version, error) {
+func (at checkpointScope) compress(old *loadedCheckpoint) (*loadedCheckpoint, error) {
 	flat, err := newRoot(kindFilter, old.subject).child(toJSON(filterDelta{Rules: old.filter.asList(), Combine: combineAnd}))
 	if err != nil {
 		return nil, err
@@ -110,7 +110,7 @@ func (at place) compress(old *version) (*version, error) {
 }
 
 // statementsOf gives the real SQL of a filter's first page. It is for the operator.
-func (b *workbench) statementsOf(ctx context.Context, v *version) ([]piece, error) {
+func (b *workbench) statementsOf(ctx context.Context, v *loadedCheckpoint) ([]piece, error) {
 	t := b.tools[v.subject]
 	search, err := t.reader.prepareSearch(ctx, searchQuery{rules: v.filter, now: time.Now()})
 	if err != nil {

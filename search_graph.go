@@ -20,8 +20,8 @@ var (
 	checkpointName = regexp.MustCompile(`^\w[\w.-]{0,63}$`)
 )
 
-// version is a checkpoint with its whole content, which is never changed once it is shared.
-type version struct {
+// loadedCheckpoint is a checkpoint with its whole content, which is never changed once it is shared.
+type loadedCheckpoint struct {
 	checkpoint
 	filter *rule
 	data   jsonValue // an object, or a list's events under their ids
@@ -29,7 +29,7 @@ type version struct {
 }
 
 // fork returns a copy that advance may change.
-func (v version) fork() *version {
+func (v loadedCheckpoint) fork() *loadedCheckpoint {
 	if v.data.kind, v.data.items = jsonObject, slices.Clone(v.data.items); v.kind == kindFilter {
 		filter := *cmp.Or(v.filter, &rule{Combine: combineAnd})
 		filter.Rules = slices.Clip(filter.Rules)
@@ -38,7 +38,7 @@ func (v version) fork() *version {
 	return &v
 }
 
-func (v *version) advance(delta jsonValue) error {
+func (v *loadedCheckpoint) advance(delta jsonValue) error {
 	switch v.kind {
 	case kindFilter:
 		return v.advanceFilter(delta)
@@ -50,7 +50,7 @@ func (v *version) advance(delta jsonValue) error {
 	return nil
 }
 
-func (v *version) content() jsonValue {
+func (v *loadedCheckpoint) content() jsonValue {
 	if v.kind == kindFilter {
 		return toJSON(v.filter)
 	}
@@ -58,7 +58,7 @@ func (v *version) content() jsonValue {
 }
 
 // load returns nil if there is no such checkpoint.
-func (at place) load(id string) (*version, error) {
+func (at checkpointScope) load(id string) (*loadedCheckpoint, error) {
 	at.mu.Lock()
 	known := at.versions[at.scope+id]
 	at.mu.Unlock()
@@ -72,7 +72,7 @@ func (at place) load(id string) (*version, error) {
 		return nil, err
 	}
 	base := rows[len(rows)-1]
-	v := &version{checkpoint: rows[0], bytes: len(base.state)}
+	v := &loadedCheckpoint{checkpoint: rows[0], bytes: len(base.state)}
 	if v.data, err = parseStored(base.state); err == nil && v.kind == kindFilter {
 		err = v.data.decodeInto(&v.filter)
 		v.data = jsonValue{}
@@ -90,17 +90,17 @@ func (at place) load(id string) (*version, error) {
 	return v, nil
 }
 
-func (at place) remember(v *version) {
+func (at checkpointScope) remember(v *loadedCheckpoint) {
 	at.mu.Lock()
 	defer at.mu.Unlock()
 	if len(at.versions) >= 16 || at.versions == nil {
-		at.versions = map[string]*version{}
+		at.versions = map[string]*loadedCheckpoint{}
 	}
 	at.versions[at.scope+v.id] = v
 }
 
 // find takes an id or an alias.
-func (at place) find(kind, name string) (v *version, err error) {
+func (at checkpointScope) find(kind, name string) (v *loadedCheckpoint, err error) {
 	if checkpointName.MatchString(name) {
 		if kind != kindTemplate {
 			v, err = at.load(name)
@@ -115,7 +115,7 @@ func (at place) find(kind, name string) (v *version, err error) {
 	return v, err
 }
 
-func (at place) loadPinned(name string) (*version, error) {
+func (at checkpointScope) loadPinned(name string) (*loadedCheckpoint, error) {
 	id, err := at.pinned(name)
 	if id == "" {
 		return nil, err
@@ -124,14 +124,14 @@ func (at place) loadPinned(name string) (*version, error) {
 }
 
 // locate is find for a tool that serves every context. What another context's tool made looks like nothing.
-func (b *workbench) locate(kind, name string) (at place, v *version, err error) {
+func (b *workbench) locate(kind, name string) (at checkpointScope, v *loadedCheckpoint, err error) {
 	err = errCheckpoint.saying("there is no %s %s", kind, quoteName(name))
 	for _, context := range b.cfg.statefulContexts() {
-		here, unbound := b.placeIn(context, nil)
+		here, unbound := b.scopeIn(context, nil)
 		if unbound != nil {
 			err = unbound
 		} else if v, unread := here.find(kind, name); unread == nil {
-			if home, unknown := b.homeOf(v.kind, v.subject); unknown == nil && home.scope == here.scope {
+			if home, unknown := b.scopeOfSubject(v.kind, v.subject); unknown == nil && home.scope == here.scope {
 				return here, v, nil
 			}
 		} else if !isAny(unread, errCheckpoint) {
@@ -155,26 +155,26 @@ func (cfg *config) typesOf(kind string) map[string]draftType {
 	return map[string]map[string]draftType{kindObject: cfg.Objects, kindEvent: cfg.EventLists}[kind]
 }
 
-func (b *workbench) homeOf(kind, subject string) (place, error) {
+func (b *workbench) scopeOfSubject(kind, subject string) (checkpointScope, error) {
 	if t := b.tools[subject]; kind == kindFilter && t != nil && t.searches() {
 		if t.whoErr != nil {
-			return place{}, t.whoErr
+			return checkpointScope{}, t.whoErr
 		}
-		return b.placeOf(t)
+		return b.scopeOfTool(t)
 	} else if declared, ok := b.cfg.typesOf(kind)[subject]; ok {
-		return b.placeIn(declared.Context, nil)
+		return b.scopeIn(declared.Context, nil)
 	}
-	return place{}, errArgNotAllowed.saying("%s is not one of %s", quoteName(subject), joinNames(b.cfg.subjects(kind)))
+	return checkpointScope{}, errArgNotAllowed.saying("%s is not one of %s", quoteName(subject), joinNames(b.cfg.subjects(kind)))
 }
 
 // newRoot stands for the nothing from which a first checkpoint grows.
-func newRoot(kind, subject string) *version {
-	return &version{checkpoint: checkpoint{kind: kind, subject: subject, depth: -1}}
+func newRoot(kind, subject string) *loadedCheckpoint {
+	return &loadedCheckpoint{checkpoint: checkpoint{kind: kind, subject: subject, depth: -1}}
 }
 
 // child stores its whole state only once the deltas since the last such have outgrown it,
 // so that a chain takes space, and any checkpoint takes time to load, in proportion to its size.
-func (v *version) child(delta jsonValue, links ...*version) (*version, error) {
+func (v *loadedCheckpoint) child(delta jsonValue, links ...*loadedCheckpoint) (*loadedCheckpoint, error) {
 	next := v.fork()
 	next.checkpoint = checkpoint{id: idPrefixes[v.kind] + randomHex(8), kind: v.kind, subject: v.subject, parent: v.id, depth: v.depth + 1,
 		delta: string(delta.appendTo(nil, false)), createdAt: nowInstant()}
@@ -193,7 +193,7 @@ func (v *version) child(delta jsonValue, links ...*version) (*version, error) {
 	return next, nil
 }
 
-func (v *version) checkSize(parent *version) error {
+func (v *loadedCheckpoint) checkSize(parent *loadedCheckpoint) error {
 	switch {
 	case v.kind == kindFilter:
 		return v.filter.checkSize(maxFilterValues)
@@ -206,7 +206,7 @@ func (v *version) checkSize(parent *version) error {
 }
 
 // save adds a checkpoint. A parent that was named by an alias hands it on, unless the child gets one of its own.
-func (at place) save(v *version, parentName, alias string) error {
+func (at checkpointScope) save(v *loadedCheckpoint, parentName, alias string) error {
 	follows := alias == "" && parentName != v.parent && parentName != ""
 	err := at.change(func(s shelf) error {
 		if follows {
@@ -243,7 +243,7 @@ func (s shelf) setName(group, name, id string) error {
 }
 
 // cite keeps a checkpoint for good, before evidence names it.
-func (at place) cite(id string) error {
+func (at checkpointScope) cite(id string) error {
 	if target, err := at.pinned("cited:" + id); target != "" || err != nil {
 		return err
 	}
@@ -251,7 +251,7 @@ func (at place) cite(id string) error {
 }
 
 // mark changes what keeps a checkpoint.
-func (at place) mark(v *version, alias, dropAlias string, locked scalar) error {
+func (at checkpointScope) mark(v *loadedCheckpoint, alias, dropAlias string, locked scalar) error {
 	return at.change(func(s shelf) (err error) {
 		if dropAlias != "" {
 			if target, err := s.pinned(v.kind + ":" + dropAlias); target != v.id {
@@ -280,7 +280,7 @@ func (b *workbench) collect(kind string, keep []string, olderThan time.Duration)
 	}
 	homes := map[string][]string{}
 	for _, subject := range b.cfg.subjects(kind) {
-		at, err := b.homeOf(kind, subject)
+		at, err := b.scopeOfSubject(kind, subject)
 		if err != nil {
 			return 0, 0, err
 		}

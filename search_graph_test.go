@@ -221,7 +221,7 @@ func TestValidatorsJudgeRulesAndArguments(t *testing.T) {
 	w := newWorkspace(t, fileLedger)
 	var seen sync.Map
 	remote := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, r *http.Request) {
-		body := string(must(io.ReadAll(r.Body)))
+		body := string(valueOf(io.ReadAll(r.Body)))
 		seen.Store(r.RequestURI+" "+r.Header.Get("Authorization")+" "+body, true)
 		switch {
 		case strings.Contains(body, "150"):

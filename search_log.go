@@ -8,14 +8,14 @@ import (
 func logPurpose() string { return "log" }
 
 // history gives one page of a checkpoint's ancestry, newest first.
-func (at place) history(id string, limit int) (jsonValue, error) {
+func (at checkpointScope) history(id string, limit int) (jsonValue, error) {
 	rows, err := at.lineage(id, limit-1)
 	if len(rows) == 0 {
 		return jsonValue{}, cmp.Or(err, error(errCheckpoint.saying("the rest of that history has been collected")))
 	}
 	var entries []jsonValue
 	for _, c := range rows {
-		entry, delta := c.heading("id"), must(parseStored(c.delta))
+		entry, delta := c.heading("id"), valueOf(parseStored(c.delta))
 		if c.kind == kindObject {
 			delta = jsonRecord(delta.named("delta"))
 		}
@@ -31,9 +31,9 @@ func (at place) history(id string, limit int) (jsonValue, error) {
 
 func (b *workbench) continueHistory(token string) (jsonValue, error) {
 	for _, context := range b.cfg.statefulContexts() {
-		if at, unbound := b.placeIn(context, nil); unbound == nil {
+		if at, unbound := b.scopeIn(context, nil); unbound == nil {
 			if fields, err := at.openToken(logPurpose(), token); err == nil {
-				return at.history(fields[0], must(strconv.Atoi(fields[1])))
+				return at.history(fields[0], valueOf(strconv.Atoi(fields[1])))
 			} else if !isAny(err, errPageToken) {
 				return jsonValue{}, err
 			}

@@ -15,13 +15,6 @@ func checkObjectSize(data jsonValue) error {
 	return nil
 }
 
-func (v jsonValue) depth() (depth int) {
-	for _, item := range v.items {
-		depth = max(depth, item.depth()+1)
-	}
-	return depth
-}
-
 // reference returns the target of {"$ref": "ID#/pointer"}, or "" for any other value.
 func (v jsonValue) reference() string {
 	if target := v.get("$ref"); len(v.items) == 1 && target.kind == jsonString {
@@ -40,29 +33,6 @@ func (v jsonValue) references() (targets []string) {
 	return targets
 }
 
-func (v jsonValue) byName() map[string]jsonValue {
-	members := make(map[string]jsonValue, len(v.items))
-	for _, member := range v.items {
-		members[member.name] = member
-	}
-	return members
-}
-
-// overlay replaces members whole, and removes those that the delta makes null.
-func overlay(old, delta jsonValue) jsonValue {
-	changed, next := delta.byName(), jsonRecord()
-	for _, member := range slices.Concat(old.items, delta.items) {
-		if replacement, isChanged := changed[member.name]; isChanged {
-			member, changed[member.name] = replacement, jsonValue{}
-			if member.isNull() {
-				continue
-			}
-		}
-		next.items = append(next.items, member)
-	}
-	return next
-}
-
 // mergePatch follows RFC 7386, except that a reference is one value, which is never merged.
 func mergePatch(old, patch jsonValue) jsonValue {
 	if patch.kind != jsonObject || patch.reference() != "" {
@@ -74,30 +44,19 @@ func mergePatch(old, patch jsonValue) jsonValue {
 	return overlay(old, patch.mapItems(func(change jsonValue) jsonValue { return mergePatch(was[change.name], change) }))
 }
 
-// difference is the delta that overlay needs to turn one object into another.
-func difference(from, to jsonValue) jsonValue {
-	delta, was, is := jsonRecord(), from.byName(), to.byName()
-	for _, name := range uniqueNames(to.names(), from.names()) {
-		if !sameJSON(was[name], is[name]) {
-			delta.items = append(delta.items, is[name].named(name))
-		}
-	}
-	return delta
-}
-
 // changeObject makes the child that holds the data. What it refers to by id is kept for as long as it is.
-func (at place) changeObject(parent *version, data jsonValue) (*version, error) {
+func (at checkpointScope) changeObject(parent *loadedCheckpoint, data jsonValue) (*loadedCheckpoint, error) {
 	if err := checkObjectSize(data); err != nil {
 		return nil, err
 	}
 	delta := difference(parent.data, data)
-	var links []*version
+	var links []*loadedCheckpoint
 	for _, target := range uniqueNames(delta.references()) {
-		if id, _, _ := strings.Cut(target, "#"); checkpointName.MatchString(id) && !slices.ContainsFunc(links, func(v *version) bool { return v.id == id }) {
+		if id, _, _ := strings.Cut(target, "#"); checkpointName.MatchString(id) && !slices.ContainsFunc(links, func(v *loadedCheckpoint) bool { return v.id == id }) {
 			if rows, err := at.lineage(id, 0); err != nil {
 				return nil, err
 			} else if len(rows) > 0 && rows[0].kind == kindObject {
-				links = append(links, &version{checkpoint: checkpoint{id: id, depth: rows[0].depth}})
+				links = append(links, &loadedCheckpoint{checkpoint: checkpoint{id: id, depth: rows[0].depth}})
 			}
 		}
 	}
@@ -106,15 +65,15 @@ func (at place) changeObject(parent *version, data jsonValue) (*version, error) 
 
 // resolver replaces references with what they point to.
 type resolver struct {
-	place
-	found         map[string]*version
+	checkpointScope
+	found         map[string]*loadedCheckpoint
 	bytes, loaded int
 	err           error
 }
 
 // resolved takes the alias, if any, that is about to name the object.
-func (at place) resolved(v *version, alias string) (jsonValue, error) {
-	r := resolver{place: at, found: map[string]*version{alias: v}}
+func (at checkpointScope) resolved(v *loadedCheckpoint, alias string) (jsonValue, error) {
+	r := resolver{checkpointScope: at, found: map[string]*loadedCheckpoint{alias: v}}
 	data := r.expand(v, v.data, nil)
 	if r.err == nil && data.kind != jsonObject {
 		r.err = errReference.saying("the whole object refers to what is not an object")
@@ -122,7 +81,7 @@ func (at place) resolved(v *version, alias string) (jsonValue, error) {
 	return data, cmp.Or(r.err, checkObjectSize(data))
 }
 
-func (r *resolver) expand(within *version, value jsonValue, trail []string) jsonValue {
+func (r *resolver) expand(within *loadedCheckpoint, value jsonValue, trail []string) jsonValue {
 	if r.bytes += len(value.name) + len(value.text) + 1; r.bytes > 2*maxObjectBytes || len(trail) > maxObjectDepth {
 		r.err = cmp.Or(r.err, error(errTooComplex.saying("the references expand beyond 128 KiB, or through more than %d steps", maxObjectDepth)))
 	}

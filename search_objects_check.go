@@ -29,7 +29,7 @@ func (r objectReport) refusal() error {
 }
 
 // review judges an object as it would be once resolved.
-func (at place) review(ctx context.Context, v *version, alias string) (objectReport, error) {
+func (at checkpointScope) review(ctx context.Context, v *loadedCheckpoint, alias string) (objectReport, error) {
 	data, err := at.resolved(v, alias)
 	if isAny(err, errReference, errCycle, errTooComplex) {
 		return objectReport{false, []finding{{"$", asFault(err).message}}, []finding{}}, nil
@@ -40,7 +40,7 @@ func (at place) review(ctx context.Context, v *version, alias string) (objectRep
 }
 
 // judge holds data to its type's schema and constraints and, for a proposal's type, to the tool's arguments.
-func (at place) judge(ctx context.Context, kind, subject string, data jsonValue) (objectReport, error) {
+func (at checkpointScope) judge(ctx context.Context, kind, subject string, data jsonValue) (objectReport, error) {
 	report, declared := objectReport{Errors: []finding{}, Warnings: []finding{}}, at.cfg.typesOf(kind)[subject]
 	if c := at.cfg.capability(subject); c != nil && kind == kindObject {
 		given := data.byName()
@@ -62,7 +62,7 @@ func (at place) judge(ctx context.Context, kind, subject string, data jsonValue)
 		}
 	}
 	for _, rule := range declared.Constraints {
-		if list := map[bool]*[]finding{true: &report.Warnings, false: &report.Errors}[rule.Severity == "warning"]; !rule.holds(&data) {
+		if list := choose(rule.Severity == "warning", &report.Warnings, &report.Errors); !rule.holds(&data) {
 			*list = append(*list, finding{"$." + rule.Field, cmp.Or(rule.Message, "must be "+comparisons[rule.Operator]+" "+cmp.Or(rule.Other, rule.Value.String()))})
 		}
 	}
@@ -99,7 +99,7 @@ func (rule constraint) holds(data *jsonValue) bool {
 }
 
 // finalize returns a valid object that has no reference: the same one, or a child.
-func (at place) finalize(ctx context.Context, v *version) (*version, objectReport, error) {
+func (at checkpointScope) finalize(ctx context.Context, v *loadedCheckpoint) (*loadedCheckpoint, objectReport, error) {
 	data, err := at.resolved(v, "")
 	if err != nil {
 		return nil, objectReport{}, err

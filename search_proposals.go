@@ -13,7 +13,7 @@ func (b *workbench) argumentsFor(ctx context.Context, t *tool, given jsonValue) 
 		arguments, err = t.checkArguments(given)
 		return arguments, nil, err
 	}
-	at, err := b.placeOf(t)
+	at, err := b.scopeOfTool(t)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -40,7 +40,7 @@ func (b *workbench) argumentsFor(ctx context.Context, t *tool, given jsonValue) 
 	return arguments, cited, err
 }
 
-func (at place) draftedArguments(t *tool, given jsonValue) (jsonValue, []evidenceItem, error) {
+func (at checkpointScope) draftedArguments(t *tool, given jsonValue) (jsonValue, []evidenceItem, error) {
 	name := given.get("object_id")
 	if name.isNull() {
 		return given.without("object_id"), nil, nil
@@ -64,7 +64,7 @@ func (b *workbench) lostDrafts(p *proposal) (problems []string) {
 	for _, item := range p.Change.Evidence.Items {
 		if item.Kind != kindObject {
 			continue
-		} else if v, _ := (place{workbench: b, shelf: b.store.shelf(item.Scope)}).load(item.ID); v == nil || v.data.canonicalHash() != item.Hash {
+		} else if v, _ := (checkpointScope{workbench: b, shelf: b.store.shelf(item.Scope)}).load(item.ID); v == nil || v.data.canonicalHash() != item.Hash {
 			problems = append(problems, p.ID+": the object that it was drafted as was edited or removed")
 		}
 	}

@@ -245,14 +245,14 @@ func TestSearchRefusesBadInputAndShowsOnlyPublicNames(t *testing.T) {
 		open["page_token"] = token
 		equal(w, "the next page, from another process", w.serve().column("app.find", "amount", open), "42")
 		s.refuses(errPageToken, "app.find", object{"page_token": token, "rules": rules(where("amount", "gt", 1))})
-		s.refuses(errPageToken, "app.find", object{"page_token": token[:30] + map[bool]string{true: "B", false: "A"}[token[30] == 'A'] + token[31:]})
+		s.refuses(errPageToken, "app.find", object{"page_token": token[:30] + choose(token[30] == 'A', "B", "A") + token[31:]})
 		s.refuses(errPageToken, "log_next", object{"page_token": token})
 		for _, variable := range list("SYNAPSOR_TENANT_ID=other", "SYNAPSOR_PRINCIPAL=someone", "LOG_SERVICE_SECRET=another") {
 			w.serve(variable).refuses(errPageToken, "app.find", object{"page_token": token})
 		}
 		filter := s.call("filter_init", object{"tool": "app.find", "rules": rules(where("amount", "gt", 1))}).get("filter_id").text
 		s.call("filter_inspect", object{"filter_id": filter})
-		lacks(w, s.transcript.String()+string(must(base64.RawURLEncoding.DecodeString(token))), hiddenMarker, "fee", "invoices", "tenant_id")
+		lacks(w, s.transcript.String()+string(valueOf(base64.RawURLEncoding.DecodeString(token))), hiddenMarker, "fee", "invoices", "tenant_id")
 		contains(w, w.ok("checkpoints", "show", filter).out, "SELECT", "tenant_id", "fee")
 
 		if w.engine != "sqlite" {
@@ -316,16 +316,16 @@ func FuzzParseRules(f *testing.F) {
 	f.Add(`[{"property": "c", "operator": "between", "value": ["2027-01-01", 3]}, {"property": "d", "operator": "neq", "value": true}]`)
 	c := &capability{Translation: translation{map[string]property{"a": {}, "b": {}, "c": {}, "d": {Internal: "b.x"}}, list("a", "b", "c", "d")}}
 	f.Fuzz(func(t *testing.T, written string) {
-		tree, err := c.Translation.parseRules(must(parseJSON([]byte(written))))
+		tree, err := c.Translation.parseRules(valueOf(parseJSON([]byte(written))))
 		for _, d := range []*dialect{&postgresDialect, &mysqlDialect, &sqliteDialect} {
 			if err != nil {
 				return
 			}
 			row := &rowPlan{dialect: d, table: new(table), place: map[string]int{"a": 0, "b": 1, "c": 2},
 				columns: []*column{{kind: kindDecimal, precision: -1, scale: -1}, {kind: kindText}, {kind: kindTimestamp}}}
-			if search, err := must(newSearchPlan(row, c, nil)).compile(searchQuery{rules: tree}); err == nil {
+			if search, err := valueOf(newSearchPlan(row, c, nil)).compile(searchQuery{rules: tree}); err == nil {
 				sql := search.statements[0]
-				equal(t, "a value for each placeholder", strings.Count(strings.ReplaceAll(sql.text, "'$'", ""), map[bool]string{true: "$", false: "?"}[d.numbered]), len(sql.args)+1)
+				equal(t, "a value for each placeholder", strings.Count(strings.ReplaceAll(sql.text, "'$'", ""), choose(d.numbered, "$", "?")), len(sql.args)+1)
 			}
 		}
 	})

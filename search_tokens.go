@@ -13,7 +13,7 @@ import (
 // A page token is an HMAC of its fields, its scope and its purpose, followed by those fields. They may hold
 // a key that the model must not see, so they are encrypted, with the HMAC as the counter's first value.
 
-func (at place) tokenKeys(purpose string) (sign func([]byte) []byte, hide func(tag, data []byte), err error) {
+func (at checkpointScope) tokenKeys(purpose string) (sign func([]byte) []byte, hide func(tag, data []byte), err error) {
 	at.mu.Lock()
 	defer at.mu.Unlock()
 	if at.tokenKey == "" {
@@ -29,13 +29,13 @@ func (at place) tokenKeys(purpose string) (sign func([]byte) []byte, hide func(t
 		return sum.Sum(nil)
 	}
 	keyFor := func(use string) []byte { return mac([]byte(at.tokenKey), []byte(hashFields(use, at.scope, purpose))) }
-	signing, hiding := keyFor("sign"), must(aes.NewCipher(keyFor("hide")))
+	signing, hiding := keyFor("sign"), valueOf(aes.NewCipher(keyFor("hide")))
 	return func(data []byte) []byte { return mac(signing, data)[:aes.BlockSize] },
 		func(tag, data []byte) { cipher.NewCTR(hiding, tag).XORKeyStream(data, data) }, nil
 }
 
 // withToken ends a page. With no fields it is the last.
-func (at place) withToken(page jsonValue, purpose func() string, fields []string) (jsonValue, error) {
+func (at checkpointScope) withToken(page jsonValue, purpose func() string, fields []string) (jsonValue, error) {
 	token := jsonValue{name: "next_page_token"}
 	if fields != nil {
 		sign, hide, err := at.tokenKeys(purpose())
@@ -54,7 +54,7 @@ func (at place) withToken(page jsonValue, purpose func() string, fields []string
 	return page, nil
 }
 
-func (at place) openToken(purpose, token string) (fields []string, err error) {
+func (at checkpointScope) openToken(purpose, token string) (fields []string, err error) {
 	sign, hide, err := at.tokenKeys(purpose)
 	if err != nil {
 		return nil, err

@@ -18,7 +18,7 @@ import (
 // and the variables come from the config alone; the model's text goes only into the request's body.
 
 // consult has a capability's validator judge the rules or the arguments. No answer is a refusal.
-func (at place) consult(ctx context.Context, c *capability, subject jsonValue) error {
+func (at checkpointScope) consult(ctx context.Context, c *capability, subject jsonValue) error {
 	var reply jsonValue
 	var err error
 	switch where := locatorOf(c.Validator); where.Type {
@@ -51,7 +51,7 @@ func (at place) consult(ctx context.Context, c *capability, subject jsonValue) e
 	return errNotValid.saying("%s", stringScalar(cmp.Or(strings.Join(reasons, "; "), "the validator refused that")).cut(2000).text)
 }
 
-func (at place) schemaAt(ctx context.Context, written jsonValue) (*jsonSchema, error) {
+func (at checkpointScope) schemaAt(ctx context.Context, written jsonValue) (*jsonSchema, error) {
 	if where := locatorOf(written); where.Type != "" {
 		_, schema, err := at.fetch(ctx, where, nil)
 		return schema, err
@@ -66,7 +66,7 @@ type fetchedAsset struct {
 }
 
 // fetch reads a schema or, given a request, posts it. With no ttl_ms a schema is kept for good, and a verdict not at all.
-func (at place) fetch(ctx context.Context, where locator, request []byte) (jsonValue, *jsonSchema, error) {
+func (at checkpointScope) fetch(ctx context.Context, where locator, request []byte) (jsonValue, *jsonSchema, error) {
 	address, err := at.expand(cmp.Or(map[string]string{locatorFile: where.Path}[where.Type], where.URL), true)
 	if err != nil {
 		return jsonValue{}, nil, err
@@ -93,7 +93,7 @@ func (at place) fetch(ctx context.Context, where locator, request []byte) (jsonV
 	if err != nil {
 		return jsonValue{}, nil, errValidator.because("%s: %v", cmp.Or(where.Path, "its URL"), err)
 	}
-	life := map[bool]time.Duration{true: 1 << 62}[request == nil]
+	life := choose(request == nil, forever, 0)
 	if where.TTLMS != nil {
 		life = time.Duration(*where.TTLMS) * time.Millisecond
 	}
@@ -109,7 +109,7 @@ func (at place) fetch(ctx context.Context, where locator, request []byte) (jsonV
 }
 
 // expand fills in env:NAME and, in an address, each {name}. A trusted value is escaped, and is never expanded itself.
-func (at place) expand(template string, isAddress bool) (text string, err error) {
+func (at checkpointScope) expand(template string, isAddress bool) (text string, err error) {
 	text = envMention.ReplaceAllStringFunc(template, func(mention string) string {
 		value := os.Getenv(mention[len("env:"):])
 		if !usableBinding(value) {
@@ -132,7 +132,7 @@ func (at place) expand(template string, isAddress bool) (text string, err error)
 }
 
 // openInWorkspace follows no path or link out of the config's folder.
-func (at place) openInWorkspace(path string) (*os.File, error) {
+func (at checkpointScope) openInWorkspace(path string) (*os.File, error) {
 	within, err := filepath.Rel(at.cfg.dir, resolvePath(at.cfg.dir, path))
 	if err != nil {
 		return nil, err
@@ -140,7 +140,7 @@ func (at place) openInWorkspace(path string) (*os.File, error) {
 	return os.OpenInRoot(at.cfg.dir, within)
 }
 
-func (at place) readInWorkspace(path string) ([]byte, error) {
+func (at checkpointScope) readInWorkspace(path string) ([]byte, error) {
 	file, err := at.openInWorkspace(path)
 	if err != nil {
 		return nil, cmp.Or(errors.Unwrap(err), err) // the outer error quotes a path that may hold a variable's value
@@ -148,7 +148,7 @@ func (at place) readInWorkspace(path string) ([]byte, error) {
 	return readAndClose(file)
 }
 
-func (at place) call(ctx context.Context, where locator, address string, request []byte) ([]byte, error) {
+func (at checkpointScope) call(ctx context.Context, where locator, address string, request []byte) ([]byte, error) {
 	to, err := url.Parse(address)
 	if err != nil || to.Host == "" || to.Scheme != "http" && to.Scheme != "https" {
 		return nil, errors.New("it is not an http:// or https:// URL")
@@ -165,13 +165,13 @@ func (at place) call(ctx context.Context, where locator, address string, request
 	}
 	answer := callEndpoint(ctx, method, to, header, request, timeoutOf(where.TimeoutMS), maxReplyBytes, io.ReadAll)
 	// A refusal may come with a status of 4xx. A pass may not.
-	if refused := must(parseJSON(answer.output)).get("valid").scalar == boolScalar(false); answer.err == nil && answer.status/100 != 2 && !(refused && answer.status/100 == 4) {
+	if refused := valueOf(parseJSON(answer.output)).get("valid").scalar == boolScalar(false); answer.err == nil && answer.status/100 != 2 && !(refused && answer.status/100 == 4) {
 		return nil, fmt.Errorf("it answered with status %d", answer.status)
 	}
 	return withoutBOM(answer.output), answer.err
 }
 
-func (at place) runScript(ctx context.Context, where locator, subject jsonValue) (jsonValue, error) {
+func (at checkpointScope) runScript(ctx context.Context, where locator, subject jsonValue) (jsonValue, error) {
 	runtime, unset := at.expand(cmp.Or(where.Options.Runtime, "node"), false)
 	script, err := at.expand(where.Options.Script, false)
 	if err = cmp.Or(unset, err); err != nil {

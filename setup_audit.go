@@ -121,7 +121,7 @@ func (w auditWords) judge(t auditedTool) (findings []auditFinding) {
 			findings = append(findings, auditFinding{severity, code, t.get("name").text, message, evidence, recommendation})
 		}
 	}
-	when := func(condition bool, evidence ...string) []string { return map[bool][]string{true: evidence}[condition] }
+	when := func(condition bool, evidence ...string) []string { return choose(condition, evidence, nil) }
 	lacksAll := func(keys ...string) bool {
 		return !slices.ContainsFunc(keys, func(key string) bool { return len(t.get(key).items)+len(t.get("inputSchema").get(key).items) > 0 })
 	}

@@ -99,7 +99,7 @@ func (s *httpSession) readUntilReply(body io.Reader) (all []byte, err error) {
 	for lines, event := bufio.NewReader(body), 0; ; {
 		line, err := lines.ReadBytes('\n')
 		if all = append(all, line...); err != nil {
-			return all, map[bool]error{false: err}[err == io.EOF]
+			return all, ignoring(err, io.EOF)
 		} else if len(bytes.TrimSpace(line)) == 0 {
 			if _, err := resultOf("", s.lastID, []byte(eventData(string(all[event:]))[0])); !errors.Is(err, errNotTheReply) {
 				return all, nil
@@ -145,7 +145,7 @@ func eventData(stream string) (messages []string) {
 func readToolsFile(path string) ([]jsonValue, error) {
 	document, err := readJSONFile(path)
 	if err != nil {
-		return nil, errFile.because("%v", err)
+		return nil, fileFault(err)
 	} else if document.get("capabilities").kind == jsonArray {
 		cfg, err := loadConfig(path)
 		if err != nil {
@@ -165,7 +165,7 @@ func readToolsFile(path string) ([]jsonValue, error) {
 func listClientTools(ctx context.Context, path string, passEnv []string, timeout time.Duration) (all []jsonValue, err error) {
 	document, err := readJSONFile(path)
 	if err != nil {
-		return nil, errFile.because("%v", err)
+		return nil, fileFault(err)
 	}
 	servers := slices.Concat(document.get("mcpServers").items, document.get("servers").items)
 	if document.member("command") != nil {

@@ -61,7 +61,7 @@ func (c clientFormat) entry(configPath, storePath, envPath string) serverEntry {
 	if isTemporaryBuild(argv[0]) {
 		argv[0] = productName
 	}
-	return serverEntry{map[bool]string{true: "stdio"}[c.typed], argv[0], argv[1:]}
+	return serverEntry{choose(c.typed, "stdio", ""), argv[0], argv[1:]}
 }
 
 // isTemporaryBuild recognises a binary that `go run` made, and may delete.

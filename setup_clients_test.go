@@ -46,7 +46,7 @@ func TestClientEntriesStartTheServer(t *testing.T) {
 			equal(w, client.name, err, nil)
 			tools, _ := server.request("tools/list", "{}")
 			name := tools.get("tools").items[0].get("name").text
-			equal(w, "name", name, map[bool]string{true: "app.read", false: "app_read"}[client.section == ""])
+			equal(w, "name", name, choose(client.section == "", "app.read", "app_read"))
 			row, _ := server.callTool(name, `{"id": "A"}`)
 			equal(w, "fee", row.get("data").get("fee").text, "55")
 			server.close()

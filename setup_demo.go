@@ -32,7 +32,7 @@ type demo struct {
 func makeDemoDir(wanted string, replace bool) (string, error) {
 	if _, err := os.Stat(filepath.Join(wanted, demoMarker)); err == nil && replace {
 		if err := os.RemoveAll(wanted); err != nil {
-			return "", errFile.because("%v", err)
+			return "", fileFault(err)
 		}
 	}
 	wanted = filepath.Clean(wanted)
@@ -44,7 +44,7 @@ func makeDemoDir(wanted string, replace bool) (string, error) {
 		dir = fmt.Sprintf("%s-%d", wanted, n)
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return "", errFile.because("%v", err)
+		return "", fileFault(err)
 	}
 	for name, content := range map[string][]byte{demoMarker: nil, "app.db": nil, defaultConfigPath: fixture("demo/" + defaultConfigPath)} {
 		if err := writeFile(filepath.Join(dir, name), content, 0o600); err != nil {

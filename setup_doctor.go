@@ -69,8 +69,8 @@ func (d *doctor) expect(name, message string, err error) bool {
 	return err == nil
 }
 
-func (d *doctor) failUnless(allowed bool, name, message, fix string) {
-	d.add(name, map[bool]string{true: levelWarn, false: levelFail}[allowed], message, fix)
+func (d *doctor) failOrWarn(allowed bool, name, message, fix string) {
+	d.add(name, choose(allowed, levelWarn, levelFail), message, fix)
 }
 
 // examine needs ConfigPath. storeFor says where the ledger is, once the config is known.
@@ -125,7 +125,7 @@ func (d *doctor) trustedValues() {
 // validators reads each schema, and has each validator that is a program judge a search with no rules or a sample proposal.
 func (d *doctor) validators() {
 	try := func(name, context string, written jsonValue, c *capability) {
-		at, err := (&workbench{cfg: d.cfg}).placeIn(context, nil)
+		at, err := (&workbench{cfg: d.cfg}).scopeIn(context, nil)
 		if written.isNull() || err != nil {
 			return
 		} else if c == nil {
@@ -196,7 +196,7 @@ func (d *doctor) source(name string) (state string) {
 	}
 	at, err := addressFromEnv(source.ReadURLEnv, source.Engine, d.cfg.dir)
 	if !d.expect("env:"+source.ReadURLEnv, "it holds a "+source.Engine+" URL", err) {
-		return map[bool]string{true: "credentials_missing", false: "connection_failed"}[errors.Is(err, errNoCredential)]
+		return choose(errors.Is(err, errNoCredential), "credentials_missing", "connection_failed")
 	}
 	reader, err := openLink(d.ctx, at, timeoutOf(source.TimeoutMS), false)
 	for _, schema := range uniqueNames(schemas, []string{cmp.Or(append(schemas, "default")...)}) {
@@ -214,7 +214,7 @@ func (d *doctor) source(name string) (state string) {
 		return more
 	}
 	if access, err := reader.writeAccess(d.ctx); access != "" {
-		d.failUnless(d.allowWrite || d.allowShared, prefix+"read-only-credential", "the read credential is not read-only: "+access,
+		d.failOrWarn(d.allowWrite || d.allowShared, prefix+"read-only-credential", "the read credential is not read-only: "+access,
 			"Use a reader made with `countersign writeback grants --create-users`, or add --allow-write-credential for a disposable database.")
 	} else {
 		d.expect(prefix+"read-only-credential", "the reader cannot write", err)
@@ -333,80 +333,6 @@ func (d *doctor) columnFits(reader *link, c *capability, name string, column *co
 	return nil
 }
 
-// writeback reports whether every executor has its variables.
-func (d *doctor) writeback(name string, reader *link, capabilities []*capability) (configured bool) {
-	prefix, configured := "source:"+name+":", true
-	var bySQL []*capability
-	for _, c := range capabilities {
-		if executor := d.cfg.executorFor(c); executor.Type == executorSQL {
-			bySQL = append(bySQL, c)
-		} else if h, err := openHandler(executor); !d.expect("executor:"+c.Executor+":variables", "its variables are set", err) {
-			configured = false
-		} else if executor.Type == executorHTTP {
-			d.expect("executor:"+c.Executor+":connectivity", "it accepts a connection; `countersign handler test` tries its reply", h.reach(d.ctx))
-		}
-	}
-	if bySQL == nil {
-		return configured
-	}
-	at, err := d.cfg.writeAddress(name, reader.engine)
-	if !d.expect(prefix+"write-url-env", "the write URL is set", err) {
-		return false
-	}
-	w := &writer{at: at, timeout: reader.timeout}
-	l, err := openLink(d.ctx, at, w.timeout, false)
-	if !d.expect(prefix+"write-connectivity", "the writer connects", err) {
-		return configured
-	}
-	defer l.close()
-	_, writerName, _ := l.whoami(d.ctx)
-	_, readerName, _ := reader.whoami(d.ctx)
-	d.transport(prefix+"write-tls", at)
-	if at.engine != engineSQLite && writerName == readerName {
-		d.failUnless(d.allowShared, prefix+"credential-separation", "the reader and the writer are the same user, "+readerName,
-			"Make two with `countersign writeback grants --create-users`, or add --allow-shared-credential for a disposable database.")
-	} else {
-		d.add(prefix+"credential-separation", levelPass, "the MCP server does not hold the writer's login", "")
-	}
-	if !l.sharesDatabase(d.ctx, reader) {
-		d.add(prefix+"same-database", levelFail, "the two URLs lead to different databases", "Correct one of them.")
-	}
-	for _, c := range bySQL {
-		if d.writable(w, c); l.engine == enginePostgres {
-			d.postgresHazards(reader, l, c)
-		}
-	}
-	d.receipts(prefix, w, d.cfg.writtenSchemas(name))
-	return configured
-}
-
-func (d *doctor) writable(w *writer, c *capability) {
-	d.expect("capability:"+c.Name+":writable-target", "the writer can lock the row, and update its patched and version columns", grantAdvice(w.tryUpdate(d.ctx, c)))
-}
-
-func (d *doctor) receipts(prefix string, w *writer, schemas []string) {
-	for _, schema := range schemas {
-		table, err := w.tryReceipt(d.ctx, schema)
-		d.expect(prefix+"receipts:"+schema, map[bool]string{true: "the first apply will create the table", false: "a receipt was inserted into " + table + ", and rolled back"}[table == ""], grantAdvice(err))
-	}
-}
-
-// postgresHazards looks for what stops an update only once it touches a row.
-func (d *doctor) postgresHazards(reader, writer *link, c *capability) {
-	prefix, table := "capability:"+c.Name+":", writer.name(c.Target.Schema)+"."+writer.name(c.Target.Table)
-	seen, _ := reader.queryTexts(d.ctx, "SELECT 1 FROM "+table+" LIMIT 1")
-	if rows, err := writer.queryTexts(d.ctx, "SELECT 1 FROM "+table+" LIMIT 1"); err == nil && len(rows) < len(seen) {
-		d.add(prefix+"writer-sees-rows", levelFail, "the reader sees rows, and the writer sees none", "Give the writer a row policy that needs no session setting.")
-	}
-	for _, name := range writer.forbiddenChecks(d.ctx, table) {
-		d.add(prefix+"constraints", levelFail, "a constraint calls "+name[0]+", which the writer may not run", "GRANT EXECUTE on that function to the writer.")
-	}
-	for _, name := range writer.invokerTriggers(d.ctx, table) {
-		d.add(prefix+"triggers", levelWarn, "the trigger "+name[0]+" runs statements with the writer's rights, so an apply may be denied",
-			"Grant the writer what it uses, or make its function SECURITY DEFINER. `countersign apply --dry-run` tries it.")
-	}
-}
-
 // runtime starts the real server, on a ledger that is thrown away.
 func (d *doctor) runtime() {
 	dir, err := os.MkdirTemp("", "countersign-doctor-")
@@ -424,22 +350,4 @@ func (d *doctor) runtime() {
 		err = errCheckFailed.saying("the tool list fails a boundary check").advising("See which with `countersign tools preview`.")
 	}
 	d.expect("mcp-tool-boundary", "no tool offers SQL, approval, commit or a credential", err)
-}
-
-// writebackReady runs doctor's checks of one capability's executor.
-func (cfg *config) writebackReady(ctx context.Context, c *capability) error {
-	if executor := cfg.executorFor(c); executor.Type != executorSQL {
-		_, err := openHandler(executor)
-		return err
-	}
-	source := cfg.Sources[c.Source]
-	at, err := cfg.writeAddress(c.Source, source.Engine)
-	if err != nil {
-		return err
-	}
-	w := &writer{at: at, timeout: timeoutOf(source.TimeoutMS)}
-	if err = w.tryUpdate(ctx, c); err == nil {
-		_, err = w.tryReceipt(ctx, c.Target.Schema)
-	}
-	return grantAdvice(err)
 }

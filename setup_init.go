@@ -160,7 +160,7 @@ func (d *configDraft) addContext(old *config, wanted contextConfig) string {
 func (d *configDraft) save(storePath string) (written []string, err error) {
 	folder, err := lockFolder(filepath.Dir(d.path))
 	if err != nil {
-		return nil, errFile.because("%v", err)
+		return nil, fileFault(err)
 	}
 	defer folder.Close()
 	if now, _ := readFile(d.path); !bytes.Equal(now, d.opened) {
@@ -169,7 +169,7 @@ func (d *configDraft) save(storePath string) (written []string, err error) {
 	examplePath := filepath.Join(filepath.Dir(d.path), ".env.example")
 	example, err := os.ReadFile(examplePath)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, errFile.because("%v", err)
+		return nil, fileFault(err)
 	}
 	files := []plannedFile{{path: d.path, data: readableJSON(d.document), backUp: true}, {path: examplePath, data: d.cfg.extendEnvExample(string(example))}}
 	for _, client := range mcpClients {

@@ -45,7 +45,7 @@ func findRecipe(name string) (*recipe, error) {
 	if strings.HasSuffix(name, ".json") || strings.HasPrefix(name, ".") || strings.ContainsAny(name, `/\`) {
 		document, err := readJSONFile(name)
 		if err != nil {
-			return nil, errFile.because("%v", err)
+			return nil, fileFault(err)
 		}
 		return parseRecipe(document)
 	}

@@ -148,7 +148,7 @@ func (s *spec) capabilities() ([]capability, contextConfig, error) {
 		if i < len(s.LookupArg) {
 			name = s.LookupArg[i]
 		} else if reservedArgument(name) || name == "user_id" { // it would read as if the model chose whom it acts for
-			name = map[bool]string{true: "id", false: name + "_key"}[len(open) == 1]
+			name = choose(len(open) == 1, "id", name+"_key")
 		}
 		read.Lookup.IDFromArg, read.Args[name] = append(read.Lookup.IDFromArg, name), argument{Type: "string", MaxLength: 128}
 	}
@@ -244,4 +244,28 @@ func parseTransitions(text string) (transitionGuard, bool) {
 		guard.Allowed[from] = uniqueNames(guard.Allowed[from], splitList(to, "|"))
 	}
 	return guard, len(guard.Allowed) > 0
+}
+
+// choose records one COLUMN=TEXT choice, of a flag or of the wizard.
+func (s *spec) choose(kind, column, text string) (ok bool) {
+	switch ok = text != ""; kind {
+	case "patch-fixed":
+		put(&s.Patch, column, patchBinding{Fixed: parseFixed(text)})
+		return true
+	case "patch-from-arg":
+		put(&s.Patch, column, patchBinding{FromArg: text})
+	case "patch-from-context":
+		put(&s.Patch, column, patchBinding{FromContext: text})
+	case "scope":
+		put(&s.Scope, column, text)
+	case "numeric-bound":
+		var limits bounds
+		limits, ok = parseBounds(text)
+		put(&s.NumericBounds, column, limits)
+	default:
+		var guard transitionGuard
+		guard, ok = parseTransitions(text)
+		put(&s.TransitionGuards, column, guard)
+	}
+	return ok
 }

@@ -124,7 +124,7 @@ func TestInitAddsAndNeverGuesses(t *testing.T) {
 		equal(w, "a repeat writes", text(w.ok(append(base, "invoices", "--marker", "memo", "--json")...).json().get("written")), "[]")
 		lacks(w, w.ok("tools", "preview").out, "email", "memo")
 		w.fails(errSetup, append(base, "invoices", "--allow-field", "email")...)
-		w.ok(append(base, "invoices", "--allow-field", "email", "--force")...)
+		w.ok(append(base, "invoices", "--allow-field", "email", "--marker", "memo", "--force")...)
 		w.ok(append(base, "users", "--single-tenant-dev")...)
 		contains(w, w.ok("tools", "preview").out, "app.fee", "email", "source.inspect_user")
 		contains(w, w.ok("audit", defaultConfigPath).out, "5 tools", "0 high")

@@ -46,8 +46,8 @@ func (s shelf) change(work func(shelf) error) error {
 	return s.ledger.writeLocked(s.scope, false, func(tx querier) error { return work(shelf{s.ledger, tx, s.scope}) })
 }
 
-// past is the first key after those that start with the prefix.
-func past(prefix string) string { return prefix[:len(prefix)-1] + string(prefix[len(prefix)-1]+1) }
+// prefixEnd is the first key after those that start with the prefix.
+func prefixEnd(prefix string) string { return prefix[:len(prefix)-1] + string(prefix[len(prefix)-1]+1) }
 
 // lineage returns a checkpoint and at most so many of its ancestors, newest first.
 func (s shelf) lineage(id string, ancestors int) ([]checkpoint, error) {
@@ -70,7 +70,7 @@ func (s shelf) insert(c *checkpoint) error {
 
 // outline lists the checkpoints without their contents, each after those that it needs.
 func (s shelf) outline() ([]checkpoint, error) {
-	return selectRows(s.q, (*checkpoint).fields, sqlOutline, s.scope, past(s.scope))
+	return selectRows(s.q, (*checkpoint).fields, sqlOutline, s.scope, prefixEnd(s.scope))
 }
 
 // pinned returns "" if there is no such pin.
@@ -90,7 +90,7 @@ func (s shelf) setPin(p pin) error {
 }
 
 func (s shelf) pins() ([]pin, error) {
-	pins, err := selectRows(s.q, func(p *pin) []any { return []any{&p.name, &p.target} }, sqlSelectPins, s.scope, past(s.scope))
+	pins, err := selectRows(s.q, func(p *pin) []any { return []any{&p.name, &p.target} }, sqlSelectPins, s.scope, prefixEnd(s.scope))
 	for i := range pins {
 		pins[i].name = pins[i].name[len(s.scope):]
 	}

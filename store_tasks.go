@@ -17,17 +17,17 @@ var taskStates = []string{taskTodo, taskInProgress, taskInReview, taskBlocked, t
 
 // taskRow is a task's document, with the parts of it by which the queue is searched.
 type taskRow struct {
-	seq                  int64
-	id, identifier       string
-	state, tenant, group string
-	place                string // where it stands in line, or "" if it is not to run
-	due                  string // the time before which it does not
-	awaits               string // "proposals" while only they keep it from ending
-	document             string
+	seq                     int64
+	id, identifier          string
+	state, tenant, category string
+	sortKey                 string // where it stands in line, or "" if it is not to run
+	due                     string // the time before which it does not
+	awaits                  string // "proposals" while only they keep it from ending
+	document                string
 }
 
 func (r *taskRow) fields() []any {
-	return []any{&r.seq, &r.id, &r.identifier, &r.state, &r.tenant, &r.group, &r.place, &r.due, &r.awaits, &r.document}
+	return []any{&r.seq, &r.id, &r.identifier, &r.state, &r.tenant, &r.category, &r.sortKey, &r.due, &r.awaits, &r.document}
 }
 
 type taskEvent struct {
@@ -62,14 +62,14 @@ func (t taskTables) named(name string) (*taskRow, error) {
 
 // taskFilter selects tasks; an empty field selects all.
 type taskFilter struct {
-	state, group, tenant string
-	after                int64
-	limit                int
+	state, category, tenant string
+	after                   int64
+	limit                   int
 }
 
 func (t taskTables) list(f taskFilter) ([]taskRow, error) {
 	query, args := sqlSelectTasks+` WHERE seq > ?`, []any{f.after}
-	for _, condition := range [][2]string{{`state = ?`, f.state}, {`category = ?`, f.group}, {`tenant_id IN ('', ?)`, f.tenant}} {
+	for _, condition := range [][2]string{{`state = ?`, f.state}, {`category = ?`, f.category}, {`tenant_id IN ('', ?)`, f.tenant}} {
 		if condition[1] != "" {
 			query, args = query+` AND `+condition[0], append(args, condition[1])
 		}
@@ -84,7 +84,7 @@ func (t taskTables) insert(r *taskRow, blockers []string) error {
 			return err
 		}
 	}
-	if err := execute(t.q, sqlInsertTask, r.id, r.identifier, r.state, r.tenant, r.group, r.place, r.due, r.awaits, r.document, r.id); err != nil {
+	if err := execute(t.q, sqlInsertTask, r.id, r.identifier, r.state, r.tenant, r.category, r.sortKey, r.due, r.awaits, r.document, r.id); err != nil {
 		return err
 	}
 	if r.identifier != r.id { // by which earlier tasks may have named it
@@ -96,7 +96,7 @@ func (t taskTables) insert(r *taskRow, blockers []string) error {
 }
 
 func (t taskTables) update(r *taskRow, oldState string) error {
-	if err := execute(t.q, sqlUpdateTask, r.state, r.tenant, r.group, r.place, r.due, r.awaits, r.document, r.id); err != nil {
+	if err := execute(t.q, sqlUpdateTask, r.state, r.tenant, r.category, r.sortKey, r.due, r.awaits, r.document, r.id); err != nil {
 		return err
 	}
 	return t.tellDependents(r, oldState)
@@ -106,7 +106,7 @@ func (t taskTables) tellDependents(r *taskRow, oldState string) error {
 	if (r.state == taskDone) == (oldState == taskDone) {
 		return nil
 	}
-	return execute(t.q, t.ledger.sql(sqlTellDependents), map[bool]int64{true: -1, false: 1}[r.state == taskDone], r.id)
+	return execute(t.q, t.ledger.sql(sqlTellDependents), choose[int64](r.state == taskDone, -1, 1), r.id)
 }
 
 func (t taskTables) nextNumber() (number int64, err error) {
@@ -133,8 +133,8 @@ func (t taskTables) lease(seq int64, term time.Duration) ([]lease, error) {
 	return t.ledger.claimIn(t.q, taskQueueName, []int64{seq}, term)
 }
 
-// keep extends a lease or, with no term, ends it.
-func (t taskTables) keep(held lease, term time.Duration) error {
+// renewLease extends a lease or, with no term, ends it.
+func (t taskTables) renewLease(held lease, term time.Duration) error {
 	return t.ledger.rescheduleIn(t.q, taskQueueName, []lease{held}, term)
 }
 

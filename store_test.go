@@ -1,7 +1,9 @@
 package main
 
 import (
+	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -158,4 +160,26 @@ func TestPromise8ReplacedFilesAreNoticed(t *testing.T) {
 		w.propose("app.fee", "A", 1)
 		s.refuses(errStore, "app.fee", object{"id": "A", "value": 0})
 	}, fileLedger)
+}
+
+// These files were written by earlier builds, and are never made again.
+func TestKeptStoresOpenWhole(t *testing.T) {
+	kept := valueOf(filepath.Glob("testdata/stores/format-*.db"))
+	contains(t, joinNames(kept), fmt.Sprintf("format-%d.db", len(migrations)))
+	onEngines(t, func(w *workspace) {
+		w.sql("DROP TABLE invoices; " + string(fixture("demo/app.sql")))
+		w.config, w.env["DEMO_DATABASE_URL"], w.env["SYMPHIFO_AGENT_COMMAND"] = nil, w.env["READ_URL"], "true"
+		w.save(defaultConfigPath, string(valueOf(os.ReadFile("testdata/stores/"+defaultConfigPath))))
+		if w.save("ledger.db", string(valueOf(os.ReadFile("testdata/stores/format-2.db")))); w.shared != nil {
+			w.ok("store", "copy", "--from", "ledger.db", "--to", "env:LEDGER_URL")
+		}
+		w.ok("ledger", "verify", "--digest", "10:sha256:14bbf6bcfaf1a64aceb83bc8282fa2bcefe4035b814b1240eddbc8d213a466a9")
+		contains(w, text(w.ok("store", "stats", "--json").json()), `"evidence":7`, `{"applied":1,"approved":1,"conflict":1,"pending_review":1}`)
+		s := w.serve()
+		contains(w, text(s.call("filter_get_filter", object{"filter_id": "late"})), "overdue", "INV-3001")
+		contains(w, text(s.call("object_get", object{"object_id": "draft"}))+text(s.call("event_get", object{"commit_id": "main"})), "Zürich", `"n":1`)
+		w.applies("latest", statusApplied)
+		w.ok("tasks", "run")
+		equal(w, "tasks", w.taskStates(), "Done, Done")
+	}, "sqlite")
 }

@@ -49,14 +49,14 @@ type task struct {
 	OutputTail  string   `json:"commandOutputTail,omitzero"`
 	History     []string `json:"history"`
 
-	Pipeline  *pipeline `json:"pipeline,omitzero"`
-	Runs      int       `json:"runs,omitzero"`              // how often a pipeline has been started
-	Feedback  string    `json:"feedback,omitzero"`          // why the work is being done again
-	Answered  []string  `json:"answeredProposals,omitzero"` // whose ending has been acted on
-	Holder    *holder   `json:"runningOn,omitzero"`
-	Changed   []string  `json:"changedFiles,omitzero"` // by its last turn that did not end as done
-	Numbered  bool      `json:"numbered,omitzero"`     // its id was made up here
-	Withdrawn bool      `json:"withdrawn,omitzero"`    // someone cancelled it, which is final
+	Pipeline         *pipeline `json:"pipeline,omitzero"`
+	Runs             int       `json:"runs,omitzero"`              // how often a pipeline has been started
+	Feedback         string    `json:"feedback,omitzero"`          // why the work is being done again
+	Answered         []string  `json:"answeredProposals,omitzero"` // whose ending has been acted on
+	Holder           *holder   `json:"runningOn,omitzero"`
+	Changed          []string  `json:"changedFiles,omitzero"` // by its last turn that did not end as done
+	Numbered         bool      `json:"numbered,omitzero"`     // its id was made up here
+	CancelledForGood bool      `json:"withdrawn,omitzero"`    // someone cancelled it, which is final
 
 	row    taskRow // as it was loaded
 	events []taskEvent
@@ -120,7 +120,7 @@ func (q queue) all(filter taskFilter) ([]*task, error) {
 func (q queue) rowOf(t *task) taskRow {
 	row := taskRow{t.row.seq, t.ID, t.Identifier, t.State, t.Tenant, t.Category, "", t.NextRetryAt, "", ""}
 	if stage := slices.Index([]string{taskInProgress, taskTodo, taskBlocked}, t.State); stage >= 0 && t.Assigned && (t.State != taskBlocked || t.NextRetryAt != "") {
-		row.place = fmt.Sprintf("%d %04d %07d %s", stage, t.Priority, q.rankOf(t.Category), t.CreatedAt)
+		row.sortKey = fmt.Sprintf("%d %04d %07d %s", stage, t.Priority, q.rankOf(t.Category), t.CreatedAt)
 	}
 	if t.State == taskInReview && t.Pipeline != nil && t.Pipeline.isFinished() {
 		row.awaits = "proposals"
@@ -178,9 +178,9 @@ func (q queue) move(name, wanted, why string) (*task, error) {
 		return nil, errTaskInvalid.saying("the state must be one of %s", joinNames(taskStates))
 	}
 	return q.edit(name, func(q queue, t *task) error {
-		if t.Withdrawn && state == taskCancelled {
+		if t.CancelledForGood && state == taskCancelled {
 			return nil
-		} else if t.Withdrawn {
+		} else if t.CancelledForGood {
 			return errTaskState.saying("%s was cancelled, which is final", t.ID)
 		} else if state == taskCancelled && t.State == taskDone {
 			return errTaskState.saying("%s is done", t.ID)
@@ -193,7 +193,7 @@ func (q queue) move(name, wanted, why string) (*task, error) {
 		if state == taskTodo && t.State != taskTodo {
 			t.Attempts = max(t.Attempts-1, 0)
 		}
-		t.Withdrawn, t.Holder, t.Pipeline = state == taskCancelled, nil, nil
+		t.CancelledForGood, t.Holder, t.Pipeline = state == taskCancelled, nil, nil
 		t.become(state, "manual", cmp.Or(why, "set by hand"))
 		return nil
 	})
@@ -202,8 +202,8 @@ func (q queue) move(name, wanted, why string) (*task, error) {
 // retry also hands a task to the scheduler that was made without that.
 func (q queue) retry(name string) (*task, error) {
 	return q.edit(name, func(q queue, t *task) error {
-		if t.Withdrawn || t.Holder != nil {
-			return errTaskState.saying("%s is %s", t.ID, map[bool]string{true: "cancelled, which is final", false: "running"}[t.Withdrawn])
+		if t.CancelledForGood || t.Holder != nil {
+			return errTaskState.saying("%s is %s", t.ID, choose(t.CancelledForGood, "cancelled, which is final", "running"))
 		} else if t.State != taskTodo {
 			t.Attempts = max(t.Attempts-1, 0)
 		}

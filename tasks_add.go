@@ -162,7 +162,7 @@ func (q queue) addOne(input taskInput, idsOfBatch map[string]string) (t *task, i
 		}
 	}
 	t.BlockedBy, t.Paths = append([]string{}, uniqueNames(t.BlockedBy)...), append([]string{}, t.Paths...)
-	if t.Withdrawn = t.State == taskCancelled; t.State == taskBlocked {
+	if t.CancelledForGood = t.State == taskCancelled; t.State == taskBlocked {
 		t.NextRetryAt = t.CreatedAt
 	}
 	q.route(t, nil)

@@ -83,7 +83,7 @@ func (s taskService) own(name string) (*task, error) {
 }
 
 func (s taskService) page(args jsonValue) (jsonValue, error) {
-	filter := taskFilter{state: stateNamed(args.get("state").text), group: cmp.Or(args.get("capabilityCategory").text, args.get("category").text), tenant: s.tenant, limit: 201}
+	filter := taskFilter{state: stateNamed(args.get("state").text), category: cmp.Or(args.get("capabilityCategory").text, args.get("category").text), tenant: s.tenant, limit: 201}
 	if filter.state == "" && args.member("state") != nil {
 		return jsonValue{}, errArgNotAllowed.saying("state must be one of %s", joinNames(taskStates))
 	} else if after := args.member("after"); after != nil {
@@ -164,7 +164,7 @@ func (s taskService) Read(uri string) (payload []byte, mimeType string, err erro
 	case name == "issues":
 		result, err = s.page(jsonRecord())
 	case isTask:
-		result, err = s.own(cmp.Or(must(url.PathUnescape(id)), id))
+		result, err = s.own(cmp.Or(valueOf(url.PathUnescape(id)), id))
 	}
 	if result == nil || isAny(err, errNoTask) {
 		return nil, "", errRecordNotFound

@@ -54,7 +54,7 @@ func (q queue) conclude(t *task) error {
 		if isApplied[[2]string{p.Change.Action, p.Change.Scope.ObjectID}] || slices.Contains(t.Answered, p.ID) || last.Actor == taskActor+t.ID {
 			continue
 		}
-		ending := fmt.Sprintf("%s, from %s, ended as %s", p.ID, p.Change.Action, map[bool]string{true: "a request for changes", false: string(p.State)}[last.Kind == eventChangesAsked])
+		ending := fmt.Sprintf("%s, from %s, ended as %s", p.ID, p.Change.Action, choose(last.Kind == eventChangesAsked, "a request for changes", string(p.State)))
 		if reason := cmp.Or(last.Payload.Reason, last.errorCode()); reason != "" && p.State != stateExpired {
 			ending += ": " + reason
 		}
@@ -76,7 +76,7 @@ func (q queue) conclude(t *task) error {
 		t.become(taskCancelled, "state", refused[0])
 	default:
 		t.LastError = ""
-		t.become(taskDone, "state", map[bool]string{true: "its agents have finished", false: "its proposals are settled"}[len(proposals) == 0])
+		t.become(taskDone, "state", choose(len(proposals) == 0, "its agents have finished", "its proposals are settled"))
 	}
 	return nil
 }

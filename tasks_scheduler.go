@@ -85,7 +85,7 @@ func (s *scheduler) prepare() error {
 		waiting, err := q.all(taskFilter{state: taskTodo, limit: math.MaxInt32})
 		for i := 0; i < len(waiting) && err == nil; i++ {
 			t := waiting[i]
-			if q.route(t, nil); t.Category != t.row.group || q.rowOf(t).place != t.row.place {
+			if q.route(t, nil); t.Category != t.row.category || q.rowOf(t).sortKey != t.row.sortKey {
 				err = q.save(t)
 			}
 		}
@@ -147,14 +147,14 @@ func (s *scheduler) run(ctx context.Context, stays, once bool, warn func(error))
 func (s *scheduler) tidy() error {
 	begun, err := s.all(taskFilter{state: taskInProgress, limit: 1000})
 	for _, t := range begun {
-		if h := t.Holder; err == nil && h != nil && h.Host == must(os.Hostname()) && s.running[h.Turn] == nil && (h.PID == os.Getpid() || !processExists(h.PID)) {
+		if h := t.Holder; err == nil && h != nil && h.Host == valueOf(os.Hostname()) && s.running[h.Turn] == nil && (h.PID == os.Getpid() || !processExists(h.PID)) {
 			_, err = s.edit(t.ID, func(q queue, now *task) error {
 				if now.Holder == nil || *now.Holder != *h {
 					return nil
 				}
 				now.Holder = nil
 				now.note("runner", "its turn was cut short, and will be run again")
-				return q.keep(lease{seq: now.row.seq}, 0)
+				return q.renewLease(lease{seq: now.row.seq}, 0)
 			})
 		}
 	}
@@ -214,7 +214,7 @@ func (q queue) take(row taskRow) (*slot, error) {
 	if dir := q.workspaceOf(t); dir != t.Workspace {
 		t.Workspace, t.PreparedAt = dir, ""
 	}
-	t.Holder = &holder{must(os.Hostname()), os.Getpid(), randomHex(8)}
+	t.Holder = &holder{valueOf(os.Hostname()), os.Getpid(), randomHex(8)}
 	return &slot{task: t, lease: leases[0]}, q.save(t)
 }
 
@@ -232,12 +232,12 @@ func (s *scheduler) finish(held *slot, record *turn, cutShort bool) error {
 		if t.Holder == nil || isOurs {
 			t.Holder, t.PreparedAt, t.Changed = nil, held.task.PreparedAt, held.task.Changed
 		}
-		err := cmp.Or(q.addTurn(t.ID, record.Key, string(marshal(record))), q.keep(held.lease, 0))
+		err := cmp.Or(q.addTurn(t.ID, record.Key, string(marshal(record))), q.renewLease(held.lease, 0))
 		if !isOurs || cutShort || err != nil {
 			return err
 		}
 		t.ExitCode, t.OutputTail = &record.Code, record.Output
-		t.DurationMS += time.Since(must(parseTimestamp(record.StartedAt)).Time).Milliseconds()
+		t.DurationMS += time.Since(valueOf(parseTimestamp(record.StartedAt)).Time).Milliseconds()
 		return q.advance(t, record)
 	})
 	return cmp.Or(err, unwithdrawn)
@@ -262,7 +262,7 @@ func (s *scheduler) extend() error {
 				return err
 			} else if t.Holder == nil || *t.Holder != *held.task.Holder { // a late heartbeat would take back what has been released
 				continue
-			} else if err := q.keep(held.lease, s.stale); err != nil {
+			} else if err := q.renewLease(held.lease, s.stale); err != nil {
 				return err
 			}
 		}

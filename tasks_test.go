@@ -23,7 +23,7 @@ func scriptedAgent() {
 			os.Exit(1)
 		}
 	}
-	entry := must(readJSONFile(os.Getenv("SYMPHIFO_MCP_CONFIG"))).get("mcpServers").items[0]
+	entry := valueOf(readJSONFile(os.Getenv("SYMPHIFO_MCP_CONFIG"))).get("mcpServers").items[0]
 	client, err := startMCPClient(context.Background(), append(list(entry.get("command").text), entry.get("args").texts()...), childEnvironment("GORACE"))
 	check(err)
 	id := os.Getenv("SYMPHIFO_ISSUE_TITLE")
@@ -31,7 +31,7 @@ func scriptedAgent() {
 	check(err)
 	var result jsonValue
 	for _, step := range strings.Fields(cmp.Or(os.Getenv("STEPS"), "1")) {
-		result, err = client.callTool("app_count", fmt.Sprintf(`{"id": %q, "value": %d}`, id, row.get("data").get("n").count()+must(strconv.Atoi(step))))
+		result, err = client.callTool("app_count", fmt.Sprintf(`{"id": %q, "value": %d}`, id, row.get("data").get("n").count()+valueOf(strconv.Atoi(step))))
 		check(err)
 	}
 	fmt.Println(text(result))
@@ -47,7 +47,7 @@ func scriptedAgent() {
 
 func (w *workspace) useScriptedAgent() {
 	w.add("app.counter", "counters", "id n", "")
-	w.env["SYMPHIFO_AGENT_COMMAND"] = shellWord(must(os.Executable())) + " scripted-agent"
+	w.env["SYMPHIFO_AGENT_COMMAND"] = shellWord(valueOf(os.Executable())) + " scripted-agent"
 }
 
 // taskWorkspace has no config. Its agent is the script, which can write to $LOG.
@@ -59,7 +59,7 @@ func taskWorkspace(t testing.TB, script string) *workspace {
 }
 
 func (w *workspace) logged() string {
-	return strings.Join(strings.Fields(string(must(os.ReadFile(w.env["LOG"])))), " ")
+	return strings.Join(strings.Fields(string(valueOf(os.ReadFile(w.env["LOG"])))), " ")
 }
 
 func (w *workspace) drain(more ...string) finished {
@@ -125,7 +125,7 @@ func TestFailuresBackOffAndRunOut(t *testing.T) {
 		w.drain("SYMPHIFO_AGENT_TIMEOUT_MS=2000", "SYMPHIFO_RETRY_DELAY_MS=70000")
 		issue := w.task(id).get("issue")
 		contains(t, issue.get("state").text+" "+issue.get("attempts").text+" "+issue.get("lastError").text, "Blocked 1", want)
-		pause := must(parseTimestamp(issue.get("nextRetryAt").text)).Sub(must(parseTimestamp(issue.get("updatedAt").text)).Time)
+		pause := valueOf(parseTimestamp(issue.get("nextRetryAt").text)).Sub(valueOf(parseTimestamp(issue.get("updatedAt").text)).Time)
 		equal(t, "the pause", pause.Round(time.Second), 280*time.Second)
 	}
 	w.ok("tasks", "add", "false", "--id", "f")
@@ -239,10 +239,10 @@ func TestRoutingGoesByWholeWordsAndPaths(t *testing.T) {
 		"Edit .github/workflows/a.yml": "devops", "Two crashes": "bugfix", "See db/x.sql": "backend", "Look at notes.md": "documentation", "Tidy src/pay/a.go": "money", "Tidy src/payroll/a.go": "default"} {
 		task := &task{taskInput: taskInput{Title: title, Labels: list("billing", "capability:security")}}
 		s.route(task, nil)
-		equal(t, title, task.Category+" "+task.Labels[1]+" "+s.stagesFor(task)[0].Provider, want+" capability:"+want+map[bool]string{true: " claude", false: " mine"}[want == "money"])
+		equal(t, title, task.Category+" "+task.Labels[1]+" "+s.stagesFor(task)[0].Provider, want+" capability:"+want+choose(want == "money", " claude", " mine"))
 	}
 	equal(t, "ranks", s.rankOf("money") == s.rankOf("security") && s.rankOf("other") > s.rankOf("default"), true)
-	s.taskWorkflow = must(parseWorkflow([]byte("---\ncodex: {command: a}\nclaude: {command: b}\n---\n")))
+	s.taskWorkflow = valueOf(parseWorkflow([]byte("---\ncodex: {command: a}\nclaude: {command: b}\n---\n")))
 	equal(t, "stages where none is chosen", len(s.stagesFor(new(task))), 3)
 }
 
@@ -266,7 +266,7 @@ func TestPromise10AgentsGetNoSecretAndNoWayOut(t *testing.T) {
 		contains(w, w.load(".symphifo/left-out.txt"), "env.sh")
 		w.ok("tasks", "add", "of another queue", "--id", "a-b")
 		w.ok("tasks", "run", "--pass-env", "LOG")
-		equal(w, "workspaces", len(must(os.ReadDir(w.path(".symphifo/workspaces")))), 7)
+		equal(w, "workspaces", len(valueOf(os.ReadDir(w.path(".symphifo/workspaces")))), 7)
 		w.fails(errNoCredential, "READ_URL=", "tasks", "run")
 		for _, variable := range list("WRITE_URL", "ALIAS") {
 			w.fails(errTaskWorkflow, "tasks", "run", "--pass-env", variable)
@@ -329,7 +329,7 @@ func TestPromise6TasksSurviveAKilledScheduler(t *testing.T) {
 		w.ok("store", "init")
 		w.daemon("worker", "--poll-ms", "20")
 		count := func(state string) int {
-			return must(strconv.Atoi(w.shared.rows("SELECT count(*) FROM tasks WHERE state = '" + state + "'")))
+			return valueOf(strconv.Atoi(w.shared.rows("SELECT count(*) FROM tasks WHERE state = '" + state + "'")))
 		}
 		for _, done := range []int{tasks / 4, tasks / 2, tasks} {
 			scheduler, wait := w.start("tasks", "run", "--port", "0", "--concurrency", "8", "--poll", "100", "--pass-env", "LINGER")
@@ -403,10 +403,10 @@ func TestTaskRoutesNeedTheTokenAndAreDescribed(t *testing.T) {
 	_, described := app.send("/docs", nil)
 	paths := mustParse(t, described).get("paths")
 	for _, path := range append(paths.names(), "/docs") {
-		body := map[bool]any{true: object{"state": "Todo"}}[path != "/docs" && paths.get(path).member("get") == nil]
+		body := choose[any](path != "/docs" && paths.get(path).member("get") == nil, object{"state": "Todo"}, nil)
 		path = strings.Replace(path, "{id}", "LOCAL-1", 1)
-		equal(t, path+" with no token", must(app.send(path, body, "X-Synapsor-Ui-Token", "")).StatusCode, 401)
-		equal(t, path, must(app.send(path, body)).StatusCode, map[bool]int{true: 409, false: 200}[strings.HasSuffix(path, "/retry")]) // it follows cancel
+		equal(t, path+" with no token", valueOf(app.send(path, body, "X-Synapsor-Ui-Token", "")).StatusCode, 401)
+		equal(t, path, valueOf(app.send(path, body)).StatusCode, choose(strings.HasSuffix(path, "/retry"), 409, 200)) // it follows cancel
 	}
 }
 

@@ -154,7 +154,7 @@ func (t *turn) readResult(dir *os.Root) error {
 	defer dir.RemoveAll(resultFile)
 	var result jsonValue
 	if err == nil && info.Mode().IsRegular() && info.Size() <= maxReplyBytes {
-		result, _ = parseJSON(withoutBOM(must(dir.ReadFile(resultFile))))
+		result, _ = parseJSON(withoutBOM(valueOf(dir.ReadFile(resultFile))))
 	}
 	if result.kind != jsonObject || !result.get("status").isNull() && turnStatus(result.get("status").text) == "" {
 		return errors.New("its result file is not a JSON object of up to 1 MiB, with a status of done, continue, blocked or failed")

@@ -122,5 +122,23 @@ func (s *taskSettings) shown() jsonValue {
 }
 
 func (s *taskSettings) workflowPath() scalar {
-	return textOrNull(map[bool]string{true: filepath.Join(s.root, workflowName)}[s.text != ""])
+	return textOrNull(choose(s.text != "", filepath.Join(s.root, workflowName), ""))
+}
+
+func (q queue) remark(t *task) string {
+	switch {
+	case !t.Assigned && t.State != taskDone && t.State != taskCancelled:
+		return "not handed over; `tasks retry` does that"
+	case t.State == taskTodo && len(t.BlockedBy) > 0:
+		for _, name := range t.BlockedBy {
+			if row, _ := q.named(name); row == nil {
+				return "after " + name + ", which has not been added"
+			} else if row.state != taskDone {
+				return "after " + name + ", which is " + row.state
+			}
+		}
+	case t.NextRetryAt != "":
+		return "again at " + shortTime(t.NextRetryAt) + "; " + t.LastError
+	}
+	return t.LastError
 }

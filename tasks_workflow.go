@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -155,7 +154,7 @@ func (s *taskSettings) stagesFor(t *task) []stage {
 		stages = []stage{{}}
 	}
 	if provider == "" {
-		provider = map[bool]string{true: "claude", false: "codex"}[s.header.get("codex").get("command").text == "" && s.header.get("claude").get("command").text != ""]
+		provider = choose(s.header.get("codex").get("command").text == "" && s.header.get("claude").get("command").text != "", "claude", "codex")
 	}
 	for i, own := range stages {
 		stages[i] = stage{cmp.Or(own.Provider, provider), cmp.Or(own.Role, roleExecutor), cmp.Or(own.Profile, s.Agent.Profile), own.Command}
@@ -186,31 +185,4 @@ func (s *taskSettings) checkCommands() error {
 		}
 	}
 	return nil
-}
-
-var templateTag, templateField = regexp.MustCompile(`\{[{%].*?[%}]\}`), regexp.MustCompile(`\{\{[\s\pZ]*issue\.(\w+)[\s\pZ]*\}\}`)
-
-// render fills in the template once, so a task's own text is never read as one.
-func (s *taskSettings) render(t *task) string {
-	fields := toJSON(t)
-	return templateField.ReplaceAllStringFunc(s.prompt, func(mention string) string {
-		name := plainName(templateField.FindStringSubmatch(mention)[1])
-		if at := slices.IndexFunc(fields.items, func(field jsonValue) bool { return plainName(field.name) == name }); at >= 0 {
-			return fields.items[at].text + joinNames(fields.items[at].texts())
-		}
-		return ""
-	})
-}
-
-// profile returns nothing where no file has that name.
-func (s *taskSettings) profile(name string) (path, instructions string) {
-	home, _ := os.UserHomeDir()
-	for _, folder := range []string{s.root + "/.codex/agents", s.root + "/agents", home + "/.codex/agents", home + "/.claude/agents"} {
-		for _, file := range []string{name + ".md", name + "/AGENT.md"} {
-			if data, err := readFile(filepath.Join(folder, file)); err == nil && name != "" {
-				return filepath.Join(folder, file), strings.TrimSpace(plainText(data))
-			}
-		}
-	}
-	return "", ""
 }

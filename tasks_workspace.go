@@ -27,7 +27,7 @@ func (s *taskSettings) workspaceOf(t *task) string {
 
 func (s *taskSettings) workspaces() string {
 	if rest, inHome := strings.CutPrefix(s.Workspace.Root, "~/"); inHome {
-		return filepath.Join(must(os.UserHomeDir()), rest)
+		return filepath.Join(valueOf(os.UserHomeDir()), rest)
 	}
 	return filepath.Clean(resolvePath(s.persistence, cmp.Or(s.Workspace.Root, filepath.Join(taskFolder, "workspaces"))))
 }
@@ -55,11 +55,11 @@ func isPrivate(path string, start []byte, marks []string) bool {
 // snapshot copies the root without the ledger, databases, keys and env files: whatever has such a name, or
 // holds such a thing or the value of a credential.
 func (s *scheduler) snapshot(to string) error {
-	apart := []os.FileInfo{must(os.Stat(s.stateRoot())), must(os.Stat(s.workspaces())), must(os.Stat(s.envFile))}
+	apart := []os.FileInfo{valueOf(os.Stat(s.stateRoot())), valueOf(os.Stat(s.workspaces())), valueOf(os.Stat(s.envFile))}
 	marks, files, size := slices.Concat(privateMarks, s.secrets), 0, int64(0)
 	var leftOut []byte
 	defer func() { os.WriteFile(filepath.Join(s.stateRoot(), "left-out.txt"), leftOut, 0o600) }()
-	return copyTree(must(filepath.EvalSymlinks(s.root)), to, func(path string, info fs.FileInfo) (kept bool, err error) {
+	return copyTree(valueOf(filepath.EvalSymlinks(s.root)), to, func(path string, info fs.FileInfo) (kept bool, err error) {
 		defer func() {
 			if !kept {
 				leftOut = fmt.Appendln(leftOut, escapeUnseen(path))
@@ -72,7 +72,7 @@ func (s *scheduler) snapshot(to string) error {
 		}
 		file, err := os.Open(path)
 		if err != nil {
-			return false, map[bool]error{false: err}[errors.Is(err, fs.ErrPermission) || errors.Is(err, fs.ErrNotExist)]
+			return false, ignoring(err, fs.ErrPermission, fs.ErrNotExist)
 		}
 		defer file.Close()
 		start, err := io.ReadAll(io.LimitReader(file, 1<<20))
@@ -88,7 +88,7 @@ func (s *scheduler) snapshot(to string) error {
 // copyTree copies folders, files, and the links that stay inside.
 func copyTree(from, to string, wanted func(path string, info fs.FileInfo) (bool, error)) error {
 	return filepath.Walk(from, func(path string, info fs.FileInfo, err error) error {
-		name := must(filepath.Rel(from, path))
+		name := valueOf(filepath.Rel(from, path))
 		keep := err == nil
 		if err != nil && (name == "." || !errors.Is(err, fs.ErrPermission) && !errors.Is(err, fs.ErrNotExist)) {
 			return err
@@ -150,7 +150,7 @@ func (s *scheduler) fillWorkspace(dir string) error {
 
 // changedFiles names some of what the agents have written.
 func changedFiles(t *task) (changed []string) {
-	since := must(parseTimestamp(t.PreparedAt)).Time
+	since := valueOf(parseTimestamp(t.PreparedAt)).Time
 	filepath.Walk(t.Workspace, func(path string, info fs.FileInfo, err error) error {
 		switch {
 		case err != nil || len(changed) == 32:
@@ -158,7 +158,7 @@ func changedFiles(t *task) (changed []string) {
 		case info.IsDir() && privateName.MatchString(info.Name()):
 			return filepath.SkipDir
 		case info.Mode().IsRegular() && info.ModTime().After(since) && !strings.HasPrefix(info.Name(), "symphifo-"):
-			changed = append(changed, strings.ToValidUTF8(filepath.ToSlash(must(filepath.Rel(t.Workspace, path))), "?"))
+			changed = append(changed, strings.ToValidUTF8(filepath.ToSlash(valueOf(filepath.Rel(t.Workspace, path))), "?"))
 		}
 		return nil
 	})

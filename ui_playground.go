@@ -18,7 +18,7 @@ func (r *uiRequest) tools() (any, error) {
 		}
 		for _, name := range c.trustedNames() {
 			if value, _ := r.cfg.contextFor(c).find(name); name != principalValue {
-				trusted[name] = map[bool]string{false: value}[strings.Contains(value, "://")]
+				trusted[name] = choose(strings.Contains(value, "://"), "", value)
 			}
 		}
 		tools = append(tools, entry{tool, trusted})
@@ -38,7 +38,7 @@ func (r *uiRequest) playground() (any, error) {
 		return nil, err
 	}
 	who, err := c.identityFrom("environment", func(name string) (string, string) {
-		return map[bool]string{true: cmp.Or(v.actor, r.actor), false: r.body.get("trusted").get(name).text}[name == principalValue], name
+		return choose(name == principalValue, cmp.Or(v.actor, r.actor), r.body.get("trusted").get(name).text), name
 	})
 	if err != nil {
 		return nil, errUsage.saying("%s", asFault(err).detail).advising("Fill in every trusted value.")

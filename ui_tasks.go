@@ -47,7 +47,7 @@ func (route taskRoute) serve(r *uiRequest) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	store, err := r.ledger(map[bool]func(string) (*ledger, error){true: createLedger, false: openLedger}[r.Method == http.MethodPost])
+	store, err := r.ledger(choose(r.Method == http.MethodPost, createLedger, openLedger))
 	if err != nil {
 		return nil, err
 	}
@@ -97,12 +97,12 @@ func (r *uiRequest) taskState(q queue) (any, error) {
 	return map[string]any{"startedAt": r.startedAt, "updatedAt": summary.UpdatedAt, "trackerKind": "filesystem", "sourceRepoUrl": q.root, "sourceRef": "workspace", "workflowPath": q.workflowPath(),
 		"config": q.shown(), "issues": withoutPipelines(tasks), "events": events, "notes": []string{}, "capabilities": summary.ByCategory,
 		"metrics": map[string]int{"total": summary.Tasks, "queued": count[taskTodo], "inProgress": count[taskInProgress], "inReview": count[taskInReview], "blocked": count[taskBlocked],
-			"done": count[taskDone], "cancelled": count[taskCancelled], "activeWorkers": must(q.leased())}}, nil
+			"done": count[taskDone], "cancelled": count[taskCancelled], "activeWorkers": valueOf(q.leased())}}, nil
 }
 
 func (r *uiRequest) tasksAsked(q queue) ([]*task, error) {
 	asked := r.URL.Query()
-	filter := taskFilter{state: stateNamed(asked.Get("state")), group: cmp.Or(asked.Get("capabilityCategory"), asked.Get("category")), limit: 500}
+	filter := taskFilter{state: stateNamed(asked.Get("state")), category: cmp.Or(asked.Get("capabilityCategory"), asked.Get("category")), limit: 500}
 	if filter.state == "" && asked.Get("state") != "" {
 		return nil, errUsage.saying("state must be one of %s", joinNames(taskStates))
 	} else if asked.Has("after") {
@@ -167,7 +167,7 @@ func (r *uiRequest) taskAdd(q queue) (any, error) {
 	} else if added == 0 {
 		return withStatus{http.StatusConflict, map[string]any{"ok": false, "error": errTaskExists, "issue": tasks[0]}}, nil
 	}
-	return withStatus{http.StatusCreated, must(r.taskChanged(tasks[0], nil))}, nil
+	return withStatus{http.StatusCreated, valueOf(r.taskChanged(tasks[0], nil))}, nil
 }
 
 func (r *uiRequest) taskChanged(t *task, err error) (any, error) {

@@ -183,7 +183,7 @@ func TestUIWorkflowCannotUndoALaterEdit(t *testing.T) {
 func TestAcceptedWorkflowsGuardTheWrite(t *testing.T) {
 	random, accepted := rand.New(rand.NewPCG(6, 1)), 0
 	for range 5000 {
-		w := workflow{Steps: workflowSteps}
+		w := capabilityGraph{Steps: workflowSteps}
 		for i, from := range workflowSteps {
 			for j, to := range workflowSteps {
 				if j == i+1 && random.IntN(12) > 0 || random.IntN(60) == 0 {

@@ -22,7 +22,7 @@ var stepKeys = map[string][]string{
 	"writeback":  {"executor"},
 }
 
-type workflow struct {
+type capabilityGraph struct {
 	Steps []string    `json:"nodes"`
 	Edges [][2]string `json:"edges"`
 	// Settings holds each key's JSON as text, so that a browser rounds no number in it.
@@ -31,8 +31,8 @@ type workflow struct {
 	Base string `json:"base"`
 }
 
-func (cfg *config) workflowOf(c *capability, written jsonValue) workflow {
-	w := workflow{Settings: map[string]string{}}
+func (cfg *config) workflowOf(c *capability, written jsonValue) capabilityGraph {
+	w := capabilityGraph{Settings: map[string]string{}}
 	for _, step := range workflowSteps {
 		if !c.proposes() && step == "proposal" || (step == "approval" || step == "writeback") && !(c.proposes() && cfg.Mode == modeReview) {
 			continue
@@ -50,7 +50,7 @@ func (cfg *config) workflowOf(c *capability, written jsonValue) workflow {
 }
 
 // reachesWithout reports whether some path from a start gets to the step and avoids the other.
-func (w workflow) reachesWithout(step, avoided string) bool {
+func (w capabilityGraph) reachesWithout(step, avoided string) bool {
 	reached := map[string]bool{}
 	for _, at := range workflowSteps { // edges only go forward
 		entered := false
@@ -65,7 +65,7 @@ func (w workflow) reachesWithout(step, avoided string) bool {
 }
 
 // problems lists all that is wrong with the graph's shape.
-func (w workflow) problems(mode string) (found []string) {
+func (w capabilityGraph) problems(mode string) (found []string) {
 	fail := func(format string, args ...any) { found = append(found, fmt.Sprintf(format, args...)) }
 	has := func(step string) bool { return slices.Contains(w.Steps, step) }
 	if len(w.Edges) > 100 || len(uniqueNames(w.Steps)) != len(w.Steps) || len(uniqueNames(workflowSteps, w.Steps)) != len(workflowSteps) {
@@ -112,7 +112,7 @@ func (w workflow) problems(mode string) (found []string) {
 }
 
 func (r *uiRequest) workflows() (any, error) {
-	flows := map[string]workflow{}
+	flows := map[string]capabilityGraph{}
 	draft, err := openDraft(r.configPath)
 	if err != nil {
 		return nil, err
@@ -134,7 +134,7 @@ func (r *uiRequest) workflows() (any, error) {
 func (r *uiRequest) saveWorkflow() (any, error) {
 	r.saving.Lock()
 	defer r.saving.Unlock()
-	var w workflow
+	var w capabilityGraph
 	draft, err := openDraft(r.configPath)
 	if err = cmp.Or(r.configErr, err); err != nil {
 		return nil, err
@@ -173,9 +173,9 @@ func (r *uiRequest) saveWorkflow() (any, error) {
 }
 
 // applyTo sets the keys of the steps that are there. A capability that proposes keeps those of the steps that shadow mode hides.
-func (w workflow) applyTo(written jsonValue) (jsonValue, error) {
+func (w capabilityGraph) applyTo(written jsonValue) (jsonValue, error) {
 	proposes := slices.Contains(w.Steps, "proposal")
-	written.set("kind", toJSON(map[bool]string{true: "proposal", false: "read"}[proposes]))
+	written.set("kind", toJSON(choose(proposes, "proposal", "read")))
 	for _, step := range workflowSteps {
 		present := slices.Contains(w.Steps, step)
 		for _, key := range stepKeys[step] {

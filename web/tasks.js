@@ -41,8 +41,8 @@ export async function tasks(page, signal) {
   const [board, note, latest] = [h("div.board"), h("div"), newest()];
   let drawn;
   const tile = (task) => h("button.task", { type: "button", id: `task-${task.id}`, onclick: () => showTask(task.id, load).catch((error) => toast(error.message)) },
-    h("span.muted.small", {}, `${task.identifier} · priority ${task.priority} · ${task.capabilityCategory}`), h("strong", {}, task.title),
-    task.state !== "Done" && task.lastError && h("span.small.summary", {}, task.lastError));
+    h("span.muted.small", {}, [task.identifier, `priority ${task.priority}`, task.capabilityCategory].filter((part) => part !== "default").join(" · ")), h("strong", {}, task.title),
+    task.state !== "Done" && task.lastError && h("span.small.summary", {}, task.lastError.replace(/^the \w+'s turn \d+ ended as \w+: /, "")));
 
   function draw({ columns, scheduled }) {
     if (drawn === (drawn = JSON.stringify(columns))) return;

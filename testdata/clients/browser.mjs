@@ -52,6 +52,8 @@ const flows = {
     await page.getByLabel("Title").fill("<img src=x> Review the fee on a long overdue invoice");
     await inspect("task-add");
     await role("button", "Add").click();
+    await page.getByRole("dialog").waitFor({ state: "detached" });
+    await role("button", /<img src=x>/).waitFor();
     await sees("exited with status 1");
     await inspect("tasks");
     await role("button", /<img src=x>/).click();

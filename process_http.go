@@ -1,0 +1,69 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/url"
+	"sync/atomic"
+	"time"
+)
+
+// callEndpoint makes one attempt on a new connection, with no proxy, and follows no redirect.
+// On a reused connection, net/http would send a request that has an idempotency key again by itself.
+func callEndpoint(ctx context.Context, method string, to *url.URL, header http.Header, body []byte, timeout time.Duration, limit int, read func(io.Reader) ([]byte, error)) exchange {
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, errTooSlow)
+	defer cancel()
+	var connected atomic.Bool
+	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
+	request, err := http.NewRequestWithContext(ctx, method, to.String(), bytes.NewReader(body))
+	if err != nil {
+		return exchange{err: errors.New("has a URL that cannot be used")}
+	}
+	request.Header = header
+	client := http.Client{
+		Transport:     &http.Transport{DisableKeepAlives: true, DisableCompression: true},
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
+	var result exchange
+	response, err := client.Do(request)
+	if err == nil {
+		defer response.Body.Close()
+		result.status, result.header = response.StatusCode, response.Header
+		result.output, err = read(io.LimitReader(response.Body, int64(limit)+1))
+	}
+	_, isNetwork := errors.AsType[*net.OpError](err)
+	switch result.delivered = connected.Load(); {
+	case err != nil && ctx.Err() != nil:
+		result.err = whyEnded(ctx)
+	case err != nil && (isNetwork || !result.delivered):
+		result.err = cmp.Or(errors.Unwrap(err), err) // the outer error quotes the URL
+	case err != nil: // which may quote what it sent
+		result.err = errors.New("broke off its answer")
+	case len(result.output) > limit:
+		result.err = fmt.Errorf("sent a reply over the limit of %d MiB", limit>>20)
+	}
+	return result
+}
+
+// serveHTTP returns when ctx ends, once the requests under way have been answered.
+func serveHTTP(ctx context.Context, listener net.Listener, handler http.Handler) error {
+	server := &http.Server{Handler: handler, ReadTimeout: 30 * time.Second, MaxHeaderBytes: 64 << 10}
+	failed := make(chan error, 1)
+	go func() { failed <- server.Serve(listener) }()
+	select {
+	case err := <-failed:
+		return err
+	case <-ctx.Done():
+	}
+	grace, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+	defer cancel()
+	server.Shutdown(grace)
+	return nil
+}
