@@ -233,16 +233,6 @@ func (c *config) executorFor(capability *capability) executorConfig {
 	return executorConfig{Type: executorSQL}
 }
 
-// proposing names the chosen proposal capabilities.
-func (cfg *config) proposing(chosen func(*capability) bool) (names []string) {
-	for i := range cfg.Capabilities {
-		if c := &cfg.Capabilities[i]; c.proposes() && chosen(c) {
-			names = append(names, c.Name)
-		}
-	}
-	return names
-}
-
 // writtenBySQL names the capabilities whose changes the guarded writer makes in a source.
 func (cfg *config) writtenBySQL(source string) []string {
 	return cfg.proposing(func(c *capability) bool { return c.Source == source && cfg.executorFor(c).Type == executorSQL })
@@ -279,4 +269,14 @@ func (c *capability) columnsRead() []string {
 		return c.VisibleColumns
 	}
 	return uniqueNames(c.VisibleColumns, c.guardedColumns(sortedKeys(c.Patch)))
+}
+
+// proposing names the chosen proposal capabilities.
+func (cfg *config) proposing(chosen func(*capability) bool) (names []string) {
+	for i := range cfg.Capabilities {
+		if c := &cfg.Capabilities[i]; c.proposes() && chosen(c) {
+			names = append(names, c.Name)
+		}
+	}
+	return names
 }

@@ -106,20 +106,20 @@ func (cfg *config) evaluatePolicy(store *ledger, id string, signer verdict) (pol
 	return result, err
 }
 
-// evaluateQueue offers the policy every waiting proposal of its capabilities, oldest first.
+// evaluateQueue offers the policy every waiting proposal of each of its capabilities, oldest first.
 func (cfg *config) evaluateQueue(store *ledger, signer verdict) ([]policyResult, error) {
 	results := []policyResult{}
-	for p, err := range store.eachProposal(proposalFilter{state: string(statePending), mode: changeForReview}) {
-		if err != nil {
-			return results, err
-		} else if c := cfg.capability(p.Change.Action); c == nil || c.Approval.Mode != approvalByPolicy {
-			continue
+	for _, action := range cfg.proposing(func(c *capability) bool { return c.Approval.Mode == approvalByPolicy }) {
+		for p, err := range store.eachProposal(proposalFilter{state: string(statePending), mode: changeForReview, action: action}) {
+			if err != nil {
+				return results, err
+			}
+			result, err := cfg.evaluatePolicy(store, p.ID, signer)
+			if err != nil {
+				return results, err
+			}
+			results = append(results, result)
 		}
-		result, err := cfg.evaluatePolicy(store, p.ID, signer)
-		if err != nil {
-			return results, err
-		}
-		results = append(results, result)
 	}
 	return results, nil
 }

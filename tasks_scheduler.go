@@ -61,7 +61,7 @@ func (s *scheduler) checkReady() error {
 	return s.checkCommands()
 }
 
-// prepare loads the seeds that are new, and puts the waiting tasks in the order of today's workflow.
+// prepare loads the seeds that are new, and puts the waiting tasks in the order of a workflow that has changed.
 func (s *scheduler) prepare() error {
 	for variable, read := range map[string]func(string) ([]byte, error){
 		"ISSUES_FILE": func(path string) ([]byte, error) { return readFile(resolvePath(s.root, path)) },
@@ -78,10 +78,11 @@ func (s *scheduler) prepare() error {
 			}
 		}
 	}
-	if err := os.WriteFile(filepath.Join(s.stateRoot(), "WORKFLOW.local.md"), []byte(cmp.Or(s.text, defaultPrompt)), 0o600); err != nil {
-		return fileFault(err)
+	last, workflow := filepath.Join(s.stateRoot(), "WORKFLOW.local.md"), cmp.Or(s.text, defaultPrompt)
+	if string(valueOf(readFile(last))) == workflow {
+		return nil
 	}
-	return s.inOneChange(func(q queue) error {
+	err := s.inOneChange(func(q queue) error {
 		waiting, err := q.all(taskFilter{state: taskTodo, limit: math.MaxInt32})
 		for i := 0; i < len(waiting) && err == nil; i++ {
 			t := waiting[i]
@@ -91,6 +92,10 @@ func (s *scheduler) prepare() error {
 		}
 		return err
 	})
+	if err != nil {
+		return err
+	}
+	return fileFault(os.WriteFile(last, []byte(workflow), 0o600))
 }
 
 // run goes on until ctx ends if it stays. Otherwise it ends when nothing is ready by the next poll or, with once, after one turn in each slot.
