@@ -19,6 +19,7 @@ type scheduler struct {
 	gateway     *gateway // nil with no config
 	envFile     string
 	secrets     []string // the values that no workspace or agent gets
+	databases   []string // the files of the ledger and the sources
 	wake        chan struct{}
 	hasSnapshot atomic.Bool
 
@@ -35,11 +36,14 @@ type slot struct {
 
 // guardSecrets refuses to pass an agent a variable that holds a credential, under any name.
 func (s *scheduler) guardSecrets(cfg *config, storePath string) error {
+	s.databases = []string{storePath}
 	for _, variable := range append(cfg.credentials(), sharedVariable(storePath)) {
 		value := os.Getenv(variable)
 		if slices.Contains(s.Agent.PassEnv, variable) && variable != "" {
 			return errTaskWorkflow.saying("%s is a credential, which an agent must not get", variable)
-		} else if at, flaw := parseAddress(value, ""); flaw == "" && at.engine == engineSQLite || len(value) < 8 {
+		} else if at, flaw := parseAddress(value, cfg.dir); flaw == "" && at.engine == engineSQLite {
+			s.databases = append(s.databases, at.path)
+		} else if len(value) < 8 {
 			continue
 		} else if s.secrets = append(s.secrets, value); flaw == "" && at.password != "" {
 			s.secrets = append(s.secrets, ":"+at.password+"@")

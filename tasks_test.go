@@ -515,3 +515,14 @@ func TestNoTaskIsDroppedOrLeftWaitingUnawares(t *testing.T) {
 		equal(w, "after", w.taskStates(), "Done, Done, Done, Done")
 	}, "sqlite")
 }
+
+func TestASnapshotLeavesTheLedgersLocksAlone(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addCounters(1)
+		w.useScriptedAgent()
+		w.env["SYNAPSOR_LOCAL_STORE"] = "beside-the-config"
+		w.ok("tasks", "add", "0")
+		w.ok("tasks", "run")
+		equal(w, "state", w.taskStates(), "In Review")
+	}, fileLedger)
+}

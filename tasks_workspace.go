@@ -48,14 +48,17 @@ func isPrivate(path string, start []byte, marks []string) bool {
 			return true
 		}
 	}
-	return privateKey.Match(start) || slices.ContainsFunc([]string{"-wal", "-shm", "-journal"}, func(end string) bool { return strings.HasSuffix(path, end) }) ||
-		slices.ContainsFunc(marks, func(mark string) bool { return bytes.Contains(start, []byte(mark)) })
+	return privateKey.Match(start) || slices.ContainsFunc(marks, func(mark string) bool { return bytes.Contains(start, []byte(mark)) })
 }
 
 // snapshot copies the root without the ledger, databases, keys and env files: whatever has such a name, or
-// holds such a thing or the value of a credential.
+// holds such a thing or the value of a credential. It must not even open a file that SQLite has open here: closing
+// it would drop this process's locks on it, and another would then take itself for the last user, and remove the log.
 func (s *scheduler) snapshot(to string) error {
-	apart := []os.FileInfo{valueOf(os.Stat(s.stateRoot())), valueOf(os.Stat(s.workspaces())), valueOf(os.Stat(s.envFile))}
+	var apart []os.FileInfo
+	for _, path := range append([]string{s.stateRoot(), s.workspaces(), s.envFile}, s.databases...) {
+		apart = append(apart, valueOf(os.Stat(path)))
+	}
 	marks, files, size := slices.Concat(privateMarks, s.secrets), 0, int64(0)
 	var leftOut []byte
 	defer func() { os.WriteFile(filepath.Join(s.stateRoot(), "left-out.txt"), leftOut, 0o600) }()
@@ -69,6 +72,8 @@ func (s *scheduler) snapshot(to string) error {
 			return false, nil
 		} else if !info.Mode().IsRegular() {
 			return true, nil
+		} else if slices.ContainsFunc([]string{"-wal", "-shm", "-journal"}, func(end string) bool { return strings.HasSuffix(path, end) }) {
+			return false, nil
 		}
 		file, err := os.Open(path)
 		if err != nil {
