@@ -140,7 +140,7 @@ func commandTable() []command {
 
 		{"mcp serve", "", "Serve the reviewed tools to an MCP client on stdio", "mcp serve --config synapsor.runner.json", writesLocally,
 			[]flag{{"read-only", "", "hide the proposal tools"}, namesFlag, {"ticket", "FILE", "within a task's turn: relay to the server that its scheduler starts"},
-				{"task", "ID", "set by a scheduler: the task that proposals belong to"}, {"env-file", "FILE", "take the read URL, the trusted values and a shared ledger's URL, and nothing else, from this file"}, configFlag, storeFlag}, runServe},
+				{"task", "ID", "set by a scheduler: the task that proposals belong to"}, {"env-file", "FILE", "take the variables that the server needs, and no write URL, from this file"}, configFlag, storeFlag}, runServe},
 		{"mcp config", "[CLIENT]", "Print or install the entry for an MCP client", "mcp config cursor --write --destination .cursor/mcp.json", writesLocally, clientFlags, runClientConfig},
 		{"mcp configure", "", "The same, with --client", "mcp configure --client vscode", writesLocally, clientFlags, runClientConfig},
 		{"mcp audit", "[TARGET]", "The same as audit", "mcp audit tools.json", startsServers, auditFlags, runAudit},

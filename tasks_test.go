@@ -256,13 +256,15 @@ func TestPromise10AgentsGetNoSecretAndNoWayOut(t *testing.T) {
 			w.save(name, content)
 		}
 		w.ok("reviewers", "keygen", "dana", "--output", w.path("dana.json"))
+		w.ok("proposals", "writeback-job", w.approved("app.fee", "A", 0), "--output", "job.json")
+		w.ok("replay", "export", "latest", "--output", "replay.json")
 		os.Symlink(w.path(".env.local"), w.path("outside"))
 		for _, id := range list("../../up", "A/b", "a b", "a-b", ".", "日本") {
 			w.ok("tasks", "add", "$(touch escaped) `touch escaped`", "--id", id, "--store", "ledger")
 		}
 		w.ok("tasks", "run", "--pass-env", "LOG", "--store", "ledger", "--env-file", "vars")
 		contains(w, w.logged(), "./src/kept.txt", "./src/pem.go", "./.env.example", "SYMPHIFO_MCP_CONFIG=")
-		lacks(w, w.logged(), readerPassword, writerPassword, "./.env.local", "./prod.env", "./vars", "./.env-production", "./env.sh", "./settings.yml", "./tls.txt", "./dana.json", "./ledger", "./outside", "./escaped")
+		lacks(w, w.logged(), readerPassword, writerPassword, "./.env.local", "./prod.env", "./vars", "./job.json", "./replay.json", "./.env-production", "./env.sh", "./settings.yml", "./tls.txt", "./dana.json", "./ledger", "./outside", "./escaped")
 		contains(w, w.load(".symphifo/left-out.txt"), "env.sh")
 		w.ok("tasks", "add", "of another queue", "--id", "a-b")
 		w.ok("tasks", "run", "--pass-env", "LOG")
@@ -522,7 +524,7 @@ func TestASnapshotLeavesTheLedgersLocksAlone(t *testing.T) {
 		w.useScriptedAgent()
 		w.env["SYNAPSOR_LOCAL_STORE"] = "beside-the-config"
 		w.ok("tasks", "add", "0")
-		w.ok("tasks", "run")
+		w.ok("LINGER=600ms", "tasks", "run", "--pass-env", "LINGER") // until the log is next synced
 		equal(w, "state", w.taskStates(), "In Review")
 	}, fileLedger)
 }

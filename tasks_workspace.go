@@ -35,7 +35,7 @@ func (s *taskSettings) workspaces() string {
 var (
 	privateName = regexp.MustCompile(`(?i)^(\.git|node_modules|\.symphifo|\.synapsor|\.dbcli|\.ssh|\.aws|\.gnupg|\.config|\.env.*|.*\.env|\.dev\.vars|\.pgpass|\.my\.cnf|\.netrc|\.npmrc|\.pypirc|\.git-credentials|` +
 		`.*\.(pem|key|p12|pfx|keystore))$`)
-	privateMarks = []string{"SQLite format 3\x00", keyFileVersion}
+	privateMarks = []string{"SQLite format 3\x00", keyFileVersion, `"schema_version": "` + changeSetVersion, `"schema_version": "` + jobVersion, `"linearDepth":`} // the last three are exports
 	privateKey   = regexp.MustCompile(`PRIVATE KEY-----(\s|\\[rn])+[\w+/:-]{9}`)
 	privateLine  = regexp.MustCompile(`^\s*(export\s+)?\w+=["']?[\w+]+://[^\s:/@]*:[^\s@]+@`)
 )
