@@ -7,9 +7,7 @@ import (
 	"time"
 )
 
-const (
-	longestRest = 5 * time.Minute
-)
+const longestRest = 5 * time.Minute
 
 // leased is a proposal that this process holds.
 type leased struct {

@@ -248,7 +248,7 @@ func (d *doctor) examineRunner(w *worker, cfg *config) {
 		d.writable(writer, cfg.capability(name))
 	}
 	if schemas == nil {
-		schemas = []string{map[string]string{enginePostgres: "public", engineMySQL: r.database.database, engineSQLite: "main"}[r.database.engine]}
+		schemas = []string{usualSchema(r.database.engine, r.database.database)}
 	}
 	d.receipts("", writer, schemas)
 }

@@ -125,3 +125,7 @@ func (t *table) isUniqueBy(columns ...string) bool {
 		return i.unique && !slices.ContainsFunc(i.columns, func(name string) bool { return name == "" || !containsFold(columns, name) })
 	})
 }
+
+func usualSchema(engine, database string) string {
+	return map[string]string{enginePostgres: "public", engineMySQL: database, engineSQLite: "main"}[engine]
+}

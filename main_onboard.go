@@ -185,7 +185,7 @@ func (inv *invocation) startingPoint(from *recipe) (s *spec, found *inspection, 
 	if found != nil {
 		s.Engine = found.Engine
 	} else if engine != "" && engine != s.Engine { // the old engine's schema would mean nothing
-		s.Engine, s.Schema = engine, map[string]string{enginePostgres: "public", engineMySQL: "app", engineSQLite: "main"}[engine]
+		s.Engine, s.Schema = engine, usualSchema(engine, "app")
 	}
 	return s, found, asks, cmp.Or(err, unknown)
 }

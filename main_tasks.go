@@ -240,14 +240,10 @@ func (inv *invocation) printTaskState(t *task) {
 }
 
 func runTasksList(inv *invocation) error {
-	filter := taskFilter{state: stateNamed(inv.value("state")), category: inv.value("category"), limit: math.MaxInt32}
-	if filter.state == "" && inv.has("state") {
-		return errUsage.saying("--state takes one of %s", joinNames(taskStates))
-	}
 	var tasks []*task
 	q, _, err := inv.openQueue(openLedger)
 	if err == nil {
-		tasks, err = q.all(filter)
+		tasks, err = q.listed(taskFilter{state: inv.value("state"), category: inv.value("category"), limit: math.MaxInt32}, "")
 	}
 	if err != nil && !errors.Is(err, errNoStore) {
 		return err

@@ -161,7 +161,7 @@ func (w *wizard) askLimits(c *inspectedColumn) {
 	}
 	w.choose("patch-from-arg", c.Name, argument)
 	kind, example := "transition-guard", "open:paid|void;paid:refunded"
-	if isNumber := regexp.MustCompile(`(?i)^(\w*int|numeric|decimal|real|float|double)(eger)?\b`).MatchString(c.DataType); isNumber {
+	if isNumber := regexp.MustCompile(`(?i)^((tiny|small|medium|big)?int|numeric|decimal|real|float|double)(eger)?\b`).MatchString(c.DataType); isNumber {
 		kind, example = "numeric-bound", "0:10000"
 	} else if !slices.Contains(w.VisibleColumns, c.Name) || !slices.ContainsFunc(nameWords(c.Name), func(word string) bool { return word == "status" || word == "state" }) {
 		return

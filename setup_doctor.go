@@ -109,11 +109,10 @@ func (d *doctor) trustedValues() {
 			continue
 		}
 		for _, name := range c.trustedNames() {
-			variable, literal := d.cfg.contextFor(c).source(name)
-			if label := cmp.Or(variable, "values."+name); !seen[label] {
+			if value, label := d.cfg.contextFor(c).find(name); !seen[label] {
 				seen[label] = true
 				var err error
-				if !usableBinding(cmp.Or(os.Getenv(variable), literal)) {
+				if !usableBinding(value) {
 					err = errNoBinding.saying("it is unset, blank or a placeholder").advising("Set %s to the %s that the agent acts for, or add --env-file.", label, strings.ReplaceAll(strings.TrimSuffix(name, "_id"), "_", " "))
 				}
 				d.expect("env:"+label, "it is set", err)

@@ -17,8 +17,8 @@ type proposal struct {
 	Evidence *evidence
 
 	seq        int64
-	head       string // the last event's hash
-	indexed    [7]string
+	head       string    // the last event's hash
+	indexed    [7]string // the columns that repeat parts of the change set, in the order that verify compares them
 	changeText string
 	flaw       error // set when it was loaded among others, and does not verify
 }
@@ -142,7 +142,8 @@ func (l *ledger) selectWhole(tx querier, query string, arg any) (whole []*propos
 	bySeq, byID := map[int64]*proposal{}, map[string]*evidence{}
 	for i := range found {
 		p := &found[i]
-		whole, bySeq[p.seq], seqs, citedIDs = append(whole, p), p, append(seqs, p.seq), append(citedIDs, p.indexed[4])
+		evidenceID := p.indexed[4]
+		whole, bySeq[p.seq], seqs, citedIDs = append(whole, p), p, append(seqs, p.seq), append(citedIDs, evidenceID)
 	}
 	events, err := selectRows(tx, (*event).fields, l.sql(sqlSelectEvents), jsonColumn(seqs))
 	if err != nil {

@@ -73,27 +73,15 @@ func serveTaskMCP(ctx context.Context, q queue, underscores bool, in io.Reader, 
 }
 
 func (s taskService) own(name string) (*task, error) {
-	t, err := s.find(name)
-	if err == nil && s.tenant != "" && cmp.Or(t.Tenant, s.tenant) != s.tenant {
-		return nil, errNoTask.saying("there is no task %s", quoteName(name))
-	} else if err == nil {
+	t, err := s.findFor(s.tenant, name)
+	if err == nil {
 		t.Pipeline = nil // whose stages hold their commands
 	}
 	return t, err
 }
 
 func (s taskService) page(args jsonValue) (jsonValue, error) {
-	filter := taskFilter{state: stateNamed(args.get("state").text), category: cmp.Or(args.get("capabilityCategory").text, args.get("category").text), tenant: s.tenant, limit: 201}
-	if filter.state == "" && args.member("state") != nil {
-		return jsonValue{}, errArgNotAllowed.saying("state must be one of %s", joinNames(taskStates))
-	} else if after := args.member("after"); after != nil {
-		last, err := s.own(after.text)
-		if err != nil {
-			return jsonValue{}, err
-		}
-		filter.after = last.row.seq
-	}
-	tasks, err := s.all(filter)
+	tasks, err := s.listed(taskFilter{state: args.get("state").text, category: cmp.Or(args.get("capabilityCategory").text, args.get("category").text), tenant: s.tenant, limit: 201}, args.get("after").text)
 	if err != nil {
 		return jsonValue{}, err
 	}

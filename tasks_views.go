@@ -15,6 +15,29 @@ func withoutPipelines(tasks []*task) []*task {
 	return append([]*task{}, tasks...)
 }
 
+// listed takes a state as a person writes it, and the name of the task before the page.
+func (q queue) listed(f taskFilter, after string) ([]*task, error) {
+	if f.state != "" && stateNamed(f.state) == "" {
+		return nil, errUsage.saying("the state must be one of %s", joinNames(taskStates))
+	} else if f.state = stateNamed(f.state); after != "" {
+		last, err := q.findFor(f.tenant, after)
+		if err != nil {
+			return nil, err
+		}
+		f.after = last.row.seq
+	}
+	return q.all(f)
+}
+
+// findFor does not find another tenant's task.
+func (q queue) findFor(tenant, name string) (*task, error) {
+	t, err := q.find(name)
+	if err == nil && tenant != "" && cmp.Or(t.Tenant, tenant) != tenant {
+		return nil, errNoTask.saying("there is no task %s", quoteName(name))
+	}
+	return t, err
+}
+
 type linkedProposal struct {
 	ID     string        `json:"proposal_id"`
 	Action string        `json:"action"`

@@ -102,17 +102,7 @@ func (r *uiRequest) taskState(q queue) (any, error) {
 
 func (r *uiRequest) tasksAsked(q queue) ([]*task, error) {
 	asked := r.URL.Query()
-	filter := taskFilter{state: stateNamed(asked.Get("state")), category: cmp.Or(asked.Get("capabilityCategory"), asked.Get("category")), limit: 500}
-	if filter.state == "" && asked.Get("state") != "" {
-		return nil, errUsage.saying("state must be one of %s", joinNames(taskStates))
-	} else if asked.Has("after") {
-		last, err := q.find(asked.Get("after"))
-		if err != nil {
-			return nil, err
-		}
-		filter.after = last.row.seq
-	}
-	return q.all(filter)
+	return q.listed(taskFilter{state: asked.Get("state"), category: cmp.Or(asked.Get("capabilityCategory"), asked.Get("category")), limit: 500}, asked.Get("after"))
 }
 
 func (r *uiRequest) taskList(q queue) (any, error) {
