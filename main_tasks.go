@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -239,26 +238,34 @@ func (inv *invocation) printTaskState(t *task) {
 	}
 }
 
+// runTasksList reads a page at a time, since a queue has no limit.
 func runTasksList(inv *invocation) error {
-	var tasks []*task
+	rows, opening := [][]string{{"ID", "STATE", "PRIORITY", "CATEGORY", "TITLE", "NOTE"}}, `{"issues": [`
 	q, _, err := inv.openQueue(openLedger)
-	if err == nil {
-		tasks, err = q.listed(taskFilter{state: inv.value("state"), category: inv.value("category"), limit: math.MaxInt32}, "")
+	for filter := (taskFilter{state: inv.value("state"), category: inv.value("category"), limit: 1000}); err == nil; {
+		var page []*task
+		if page, err = q.listed(filter, ""); len(page) == 0 {
+			break
+		}
+		for _, t := range withoutPipelines(page) {
+			if filter.after = t.row.seq; inv.has("json") {
+				fmt.Fprint(inv.out, opening, "\n", escapeUnseen(string(marshal(t))))
+				opening = ","
+			} else {
+				rows = append(rows, []string{t.ID, t.State, strconv.Itoa(t.Priority), t.Category, t.Title, q.remark(t)})
+			}
+		}
 	}
-	if err != nil && !errors.Is(err, errNoStore) {
+	switch {
+	case ignoring(err, errNoStore) != nil:
 		return err
-	} else if inv.has("json") {
-		inv.printJSON(map[string]any{"issues": withoutPipelines(tasks)})
-		return nil
-	} else if len(tasks) == 0 {
+	case inv.has("json"):
+		fmt.Fprint(inv.out, strings.TrimSuffix(opening, ","), "]}\n")
+	case len(rows) == 1:
 		inv.note("No tasks match. Add one with `%s tasks add TITLE`.", productName)
-		return nil
+	default:
+		inv.table(rows)
 	}
-	rows := [][]string{{"ID", "STATE", "PRIORITY", "CATEGORY", "TITLE", "NOTE"}}
-	for _, t := range tasks {
-		rows = append(rows, []string{t.ID, t.State, strconv.Itoa(t.Priority), t.Category, t.Title, q.remark(t)})
-	}
-	inv.table(rows)
 	return nil
 }
 
