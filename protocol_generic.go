@@ -17,8 +17,7 @@ func choose[T any](condition bool, then, otherwise T) T {
 	return otherwise
 }
 
-// valueOf drops the second result of a call that cannot fail.
-// must drops the second result, where the zero value serves after a failure, or none can happen.
+// valueOf drops the second result, where the zero value serves after a failure, or none can happen.
 func valueOf[T, U any](value T, _ U) T { return value }
 
 // put sets a key in a copy of the map, which may be nil or shared.
