@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// This file tries out a writer without changing anything, and writes the SQL that sets one up.
+// This file tries out a writer without changing anything.
 
 // rehearse runs work in a transaction that is always rolled back, on a connection of its own.
 func (w *writer) rehearse(ctx context.Context, schema string, before, work func(*rowWrite) error) error {

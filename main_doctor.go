@@ -6,8 +6,6 @@ import (
 	"strings"
 )
 
-// This file holds the commands that check a set-up, or print what it still needs.
-
 func (inv *invocation) examine(configPath string) *doctor {
 	d := &doctor{ctx: inv.ctx, allowShared: inv.has("allow-shared-credential"), allowWrite: inv.has("allow-write-credential")}
 	d.allowShared = d.allowShared || d.allowWrite && inv.command.name != "doctor" // onboarding was told that the database is disposable

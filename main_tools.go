@@ -10,7 +10,7 @@ import (
 	"syscall"
 )
 
-// This file holds the commands about the config and the tools.
+// This file holds the commands about the tools.
 
 func (inv *invocation) underscores() (bool, error) {
 	style, err := inv.choice("tool-names", "dot", "underscore")
