@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -51,8 +50,8 @@ func locatorOf(written jsonValue) (at locator) {
 }
 
 var (
-	envMention  = regexp.MustCompile(`\benv:[A-Za-z_]\w*`)
-	placeholder = regexp.MustCompile(`\{[A-Za-z_]\w*\}`)
+	envMention  = lazyPattern(`\benv:[A-Za-z_]\w*`)
+	placeholder = lazyPattern(`\{[A-Za-z_]\w*\}`)
 )
 
 // variables are all that a locator takes from the environment.
@@ -62,7 +61,7 @@ func (at locator) variables() []string {
 		texts = append(texts, at.Headers[name])
 	}
 	names := slices.Clone(at.Options.PassEnv)
-	for _, mention := range envMention.FindAllString(strings.Join(texts, " "), -1) {
+	for _, mention := range envMention().FindAllString(strings.Join(texts, " "), -1) {
 		names = append(names, strings.TrimPrefix(mention, "env:"))
 	}
 	return names
@@ -126,7 +125,7 @@ func (c *configCheck) locator(path string, written jsonValue, context contextCon
 	if placeholderInHost(at.URL) {
 		c.fail(path+".url", "INVALID_LOCATOR", "has a {name} before its path, where it could choose the host")
 	}
-	for _, name := range placeholder.FindAllString(at.URL+" "+at.Path, -1) {
+	for _, name := range placeholder().FindAllString(at.URL+" "+at.Path, -1) {
 		if variable, literal := context.source(strings.Trim(name, "{}")); cmp.Or(variable, literal) == "" {
 			c.fail(path, "TRUSTED_VALUE_NOT_BOUND", "%s is not bound by the context; add %s_env to its values", name, strings.Trim(name, "{}"))
 		}

@@ -19,7 +19,7 @@ func redactConfig(document jsonValue, identities bool) jsonValue {
 	for _, owner := range slices.Concat(document.get("capabilities").items, document.get("objects").items, document.get("event_lists").items) {
 		for _, headers := range [][]jsonValue{owner.get("validation_engine").get("headers").items, owner.get("schema").get("headers").items} {
 			for i := range headers {
-				if !envMention.MatchString(headers[i].text) {
+				if !envMention().MatchString(headers[i].text) {
 					hide(&headers[i])
 				}
 			}

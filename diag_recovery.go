@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"os"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -44,12 +43,12 @@ var planSteps = map[string][4]string{
 	"handler":          {"handler test --json", "write", "Send the handler a sample that is marked as a dry run.", "Checks that pass."},
 }
 
-var stepPlaceholder = regexp.MustCompile(`<[A-Za-z][\w -]*>`)
+var stepPlaceholder = lazyPattern(`<[A-Za-z][\w -]*>`)
 
 func planStep(name string, about faultSubject) guideStep {
 	template := planSteps[name]
 	step, known := guideStep{Risk: template[1], Rationale: template[2], Expects: template[3], Interactive: name == "init" || name == "onboard", DBWrite: name == "handler"}, toJSON(about)
-	step.Command = productName + " " + stepPlaceholder.ReplaceAllStringFunc(template[0], func(placeholder string) string {
+	step.Command = productName + " " + stepPlaceholder().ReplaceAllStringFunc(template[0], func(placeholder string) string {
 		value := known.get(strings.Trim(placeholder, "<>")).text
 		if placeholder == "<hint>" {
 			value = cmp.Or(about.hint, strings.Join(nameWords(about.Snippet[strings.LastIndex(about.Snippet, "/")+1:]), " "))
@@ -209,14 +208,14 @@ type stepSummary struct {
 	Stderr   string `json:"stderrSummary"`
 }
 
-var mentionedCode = regexp.MustCompile(`\[([A-Z_]+)\]|"code": ?"([A-Z_]+)"`)
+var mentionedCode = lazyPattern(`\[([A-Z_]+)\]|"code": ?"([A-Z_]+)"`)
 
 // next chooses what follows a step, or nil. After a failure, looking further is no use: it goes on to
 // the plan for another fault that the step has run into, or else to the next remedy, or else to doctor.
 func (e *recoveryEnvelope) next(after int, result stepSummary) (step *guideStep, instead *recoveryPlan) {
 	rest := e.Recovery[after:]
 	if result.Status == "failed" || result.ExitCode != 0 {
-		for _, match := range mentionedCode.FindAllStringSubmatch(result.Stdout+result.Stderr, -1) {
+		for _, match := range mentionedCode().FindAllStringSubmatch(result.Stdout+result.Stderr, -1) {
 			if plan, found := planFor(match[1] + match[2]); found && plan.Category != e.Error.Category {
 				return nil, &plan
 			}

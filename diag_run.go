@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"time"
 )
@@ -53,7 +52,7 @@ func (p snippetParam) bind(value scalar, engine string) (savedParameter, string)
 }
 
 // sessionViews hold other sessions' statements.
-var sessionViews = regexp.MustCompile(`(?i)^(x\$)?(pg_stat_(get_)?(backend_)?activity|pg_stat_statements|processlist|innodb_trx|\w+_lock_waits|threads|session|slow_log|general_log|events_statements\w+|statement\w+|prepared_statements\w+)$`)
+var sessionViews = lazyPattern(`(?i)^(x\$)?(pg_stat_(get_)?(backend_)?activity|pg_stat_statements|processlist|innodb_trx|\w+_lock_waits|threads|session|slow_log|general_log|events_statements\w+|statement\w+|prepared_statements\w+)$`)
 
 // run gives at most so many rows, with nothing hidden in them. errDenied means that it cannot run here.
 func (d *diagnosis) run(s *snippet, given cells, timeout time.Duration, most int, each func(row jsonValue) (keep bool)) (result savedResult, err error) {
@@ -74,7 +73,7 @@ func (d *diagnosis) run(s *snippet, given cells, timeout time.Duration, most int
 	if err != nil {
 		return result, err
 	}
-	showsSessions, isOwn := slices.ContainsFunc(namesIn(tokens), sessionViews.MatchString), s.layer == snippetLayers[0]
+	showsSessions, isOwn := slices.ContainsFunc(namesIn(tokens), sessionViews().MatchString), s.layer == snippetLayers[0]
 	hidden, err := l.widen(d.cfg.Blacklist)
 	if err == nil && !isOwn {
 		if err = hidden.checkNames(tokens); err == nil {
@@ -88,7 +87,7 @@ func (d *diagnosis) run(s *snippet, given cells, timeout time.Duration, most int
 	names := hidden.names()
 	result, err = l.runSaved(d.ctx, l.bindSaved(tokens, bound), most, func(row *jsonValue) bool {
 		for i, cell := range row.items {
-			if cell.kind == jsonString && showsSessions && (holdsStatement.MatchString(cell.name) || !isOwn && startsAsSQL.MatchString(cell.text)) {
+			if cell.kind == jsonString && showsSessions && (holdsStatement().MatchString(cell.name) || !isOwn && startsAsSQL().MatchString(cell.text)) {
 				row.items[i].text = l.redact(cell.text, names)
 			} else if cell.name == "index_name" && isOwn && (inspectedIndex{Name: cell.text}).mentions(names) {
 				row.items[i].text = "(hidden)"
@@ -106,8 +105,8 @@ func (d *diagnosis) run(s *snippet, given cells, timeout time.Duration, most int
 }
 
 var (
-	holdsStatement = regexp.MustCompile(`(?i)query|statement|sql|info`)
-	startsAsSQL    = regexp.MustCompile(`(?is)^\s*(/\*|--|\(|(select|insert|update|delete|with|merge|replace|call|do|copy|set|create|alter|begin|prepare|execute|explain|declare|notify)\b)`)
+	holdsStatement = lazyPattern(`(?i)query|statement|sql|info`)
+	startsAsSQL    = lazyPattern(`(?is)^\s*(/\*|--|\(|(select|insert|update|delete|with|merge|replace|call|do|copy|set|create|alter|begin|prepare|execute|explain|declare|notify)\b)`)
 )
 
 // explain adds what a query needs to the server's refusal.

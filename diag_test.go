@@ -248,7 +248,7 @@ func TestEveryPlannedStepParsesAndHasItsTrueRisk(t *testing.T) {
 	w := newWorkspace(t, fileLedger)
 	inv := new(invocation)
 	check := func(step guideStep) {
-		step.Command, step.Placeholders = stepPlaceholder.ReplaceAllString(step.Command, "x"), nil
+		step.Command, step.Placeholders = stepPlaceholder().ReplaceAllString(step.Command, "x"), nil
 		_, _, err := parseStep(step.Command)
 		equal(t, step.Command, err, nil)
 		_, skipped, _ := inv.gate(guideStep{Command: step.Command}, writesToSource)
@@ -257,7 +257,7 @@ func TestEveryPlannedStepParsesAndHasItsTrueRisk(t *testing.T) {
 	for name := range planSteps {
 		step := planStep(name, faultSubject{Table: "a b", Snippet: "@it's", Param: "p", proposal: "wrp_1"})
 		check(step)
-		_, skipped, _ := inv.gate(guideStep{Command: stepPlaceholder.ReplaceAllString(step.Command, "x")}, readsOnly)
+		_, skipped, _ := inv.gate(guideStep{Command: stepPlaceholder().ReplaceAllString(step.Command, "x")}, readsOnly)
 		equal(t, name+" changes nothing", skipped == "", step.Risk != "write")
 	}
 	for _, plan := range recoveryPlans() {

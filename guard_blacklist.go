@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -40,7 +39,7 @@ func (b blacklist) checkNames(tokens []sqlToken) error {
 		}
 	}
 	for _, name := range namesIn(tokens) {
-		if b.hidesTable("", name) || len(b.names()) > 0 && statisticsView.MatchString(name) {
+		if b.hidesTable("", name) || len(b.names()) > 0 && statisticsView().MatchString(name) {
 			return errHiddenTable.concerning(faultSubject{Table: name})
 		}
 		for _, column := range b.hiddenColumns("", name) {
@@ -52,7 +51,7 @@ func (b blacklist) checkNames(tokens []sqlToken) error {
 	return nil
 }
 
-var statisticsView = regexp.MustCompile(`(?i)^(pg_stats|pg_statistic|column_statistics$|column_stats$|sqlite_stat4$)`)
+var statisticsView = lazyPattern(`(?i)^(pg_stats|pg_statistic|column_statistics$|column_stats$|sqlite_stat4$)`)
 
 func namesIn(tokens []sqlToken) (names []string) {
 	for _, token := range tokens {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"regexp"
 	"strings"
 )
 
@@ -35,9 +34,9 @@ func (t sqlToken) name() string {
 func (t sqlToken) is(word string) bool { return strings.EqualFold(t.text, word) }
 
 var (
-	sqlWord     = regexp.MustCompile(`^[\w$\x{80}-\x{10FFFF}]+`)
-	sqlNumber   = regexp.MustCompile(`^\.?\d(?:[eE][+-]\d|[\w.])*`)
-	dollarQuote = regexp.MustCompile(`^\$(?:[A-Za-z_\x{80}-\x{10FFFF}][\w\x{80}-\x{10FFFF}]*)?\$`)
+	sqlWord     = lazyPattern(`^[\w$\x{80}-\x{10FFFF}]+`)
+	sqlNumber   = lazyPattern(`^\.?\d(?:[eE][+-]\d|[\w.])*`)
+	dollarQuote = lazyPattern(`^\$(?:[A-Za-z_\x{80}-\x{10FFFF}][\w\x{80}-\x{10FFFF}]*)?\$`)
 )
 
 // tokenize splits SQL as the engine would, far enough to tell names from literals and comments.
@@ -74,17 +73,17 @@ func (d *dialect) firstToken(sql string, afterE bool) sqlToken {
 		return quotedToken(tokenName, sql, false)
 	case first == '[' && d.engine == engineSQLite:
 		return through(tokenName, 1, "]")
-	case first == '$' && isPostgres && dollarQuote.MatchString(sql):
-		tag := dollarQuote.FindString(sql)
+	case first == '$' && isPostgres && dollarQuote().MatchString(sql):
+		tag := dollarQuote().FindString(sql)
 		return through(tokenLiteral, len(tag), tag)
 	case strings.HasPrefix(sql, "::"):
 		return sqlToken{text: "::"}
-	case first == ':' && isIdentifier(sqlWord.FindString(sql[1:])):
-		return sqlToken{kind: tokenParameter, text: ":" + sqlWord.FindString(sql[1:])}
-	case sqlNumber.MatchString(sql):
-		return sqlToken{kind: tokenLiteral, text: sqlNumber.FindString(sql)}
-	case sqlWord.MatchString(sql):
-		return sqlToken{kind: tokenName, text: sqlWord.FindString(sql)}
+	case first == ':' && isIdentifier(sqlWord().FindString(sql[1:])):
+		return sqlToken{kind: tokenParameter, text: ":" + sqlWord().FindString(sql[1:])}
+	case sqlNumber().MatchString(sql):
+		return sqlToken{kind: tokenLiteral, text: sqlNumber().FindString(sql)}
+	case sqlWord().MatchString(sql):
+		return sqlToken{kind: tokenName, text: sqlWord().FindString(sql)}
 	}
 	return sqlToken{text: sql[:1]}
 }

@@ -192,7 +192,7 @@ func (inv *invocation) gate(claimed guideStep, allowed risk) (words []string, sk
 	switch {
 	case claimed.Interactive:
 		return nil, "interactive", "it needs a person at a terminal"
-	case claimed.Placeholders != nil || stepPlaceholder.MatchString(claimed.Command):
+	case claimed.Placeholders != nil || stepPlaceholder().MatchString(claimed.Command):
 		return nil, "placeholder", "it has a placeholder to fill in"
 	case err != nil:
 		return nil, "unsafe-command", err.Error()

@@ -4,8 +4,10 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -176,4 +178,9 @@ func shortTime(instant string) string {
 		return strings.Replace(whole, "T", " ", 1) + "Z"
 	}
 	return instant
+}
+
+// lazyPattern compiles on first use, so that a command does not pay at start-up for another's patterns.
+func lazyPattern(pattern string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 	"unicode/utf8"
@@ -112,7 +111,7 @@ func (r *yamlReader) column() int {
 
 func (r *yamlReader) atItem() bool { return r.peek(0) == '-' && isYAMLSpace(r.peek(1)) }
 
-var yamlKey = regexp.MustCompile(`^(?:"(?:[^"\\]|\\.)*"|'(?:[^']|'')*'|[^\s"'\[\]{}#&*!|>%@` + "`" + `](?:[^\s:]|:\S|[ \t]+[^\s#:])*)[ \t]*:(?:[ \t]|$)`)
+var yamlKey = lazyPattern(`^(?:"(?:[^"\\]|\\.)*"|'(?:[^']|'')*'|[^\s"'\[\]{}#&*!|>%@` + "`" + `](?:[^\s:]|:\S|[ \t]+[^\s#:])*)[ \t]*:(?:[ \t]|$)`)
 
 func (r *yamlReader) nest() func() {
 	if r.depth++; r.depth > maxNesting/2 {
@@ -129,7 +128,7 @@ func (r *yamlReader) block(parent int, afterKey bool) jsonValue {
 	if column < parent || column < 0 || column == parent && !(afterKey && r.atItem()) {
 		return jsonValue{}
 	}
-	isList, isMap := r.atItem(), yamlKey.MatchString(r.line())
+	isList, isMap := r.atItem(), yamlKey().MatchString(r.line())
 	if !isList && !isMap {
 		value := r.value(parent, false)
 		if !r.skip() {
@@ -144,7 +143,7 @@ func (r *yamlReader) block(parent int, afterKey bool) jsonValue {
 		if isList {
 			r.at++
 			collection.items = append(collection.items, r.block(column, false))
-		} else if !yamlKey.MatchString(r.line()) {
+		} else if !yamlKey().MatchString(r.line()) {
 			r.fail("a key and a colon were expected")
 		} else {
 			name := r.key(seen, false)
@@ -286,11 +285,11 @@ func (r *yamlReader) quoted() string {
 	return ""
 }
 
-var blockHeader = regexp.MustCompile(`^([|>])([+-]?)([1-9]?)([+-]?)(?:[ \t]+#.*|[ \t]*)$`)
+var blockHeader = lazyPattern(`^([|>])([+-]?)([1-9]?)([+-]?)(?:[ \t]+#.*|[ \t]*)$`)
 
 // blockString stops at the end of its last line.
 func (r *yamlReader) blockString(parent int) string {
-	header := blockHeader.FindStringSubmatch(r.line())
+	header := blockHeader().FindStringSubmatch(r.line())
 	if header == nil {
 		r.fail("only a comment may follow | or >")
 		return ""

@@ -146,7 +146,7 @@ func (at checkpointScope) importLine(line checkpointLine) (isNew bool, err error
 		kind = kindObject
 	}
 	created, isTime := parseTimestamp(cmp.Or(line.CreatedAt, nowInstant()))
-	if !checkpointName.MatchString(id) || !isTime {
+	if !checkpointName().MatchString(id) || !isTime {
 		return false, errDocumentInvalid.saying("it needs a plain filterId, objectId, commitId or targetId, and any createdAt must be a time")
 	}
 	parent := newRoot(kind, cmp.Or(line.Tool, line.Type, cmp.Or(at.cfg.subjects(kind)...)))

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -17,7 +16,7 @@ var (
 	idPrefixes = map[string]string{kindFilter: "flt_", kindObject: "obj_", kindEvent: "evt_"}
 	// idKeys name a checkpoint in a tool's arguments and result.
 	idKeys         = map[string]string{kindFilter: "filter_id", kindObject: "object_id", kindEvent: "commit_id"}
-	checkpointName = regexp.MustCompile(`^\w[\w.-]{0,63}$`)
+	checkpointName = lazyPattern(`^\w[\w.-]{0,63}$`)
 )
 
 // loadedCheckpoint is a checkpoint with its whole content, which is never changed once it is shared.
@@ -101,7 +100,7 @@ func (at checkpointScope) remember(v *loadedCheckpoint) {
 
 // find takes an id or an alias.
 func (at checkpointScope) find(kind, name string) (v *loadedCheckpoint, err error) {
-	if checkpointName.MatchString(name) {
+	if checkpointName().MatchString(name) {
 		if kind != kindTemplate {
 			v, err = at.load(name)
 		}
@@ -236,7 +235,7 @@ func (s shelf) add(c *checkpoint) error {
 }
 
 func (s shelf) setName(group, name, id string) error {
-	if !checkpointName.MatchString(name) || slices.ContainsFunc(sortedKeys(idPrefixes), func(kind string) bool { return strings.HasPrefix(name, idPrefixes[kind]) }) {
+	if !checkpointName().MatchString(name) || slices.ContainsFunc(sortedKeys(idPrefixes), func(kind string) bool { return strings.HasPrefix(name, idPrefixes[kind]) }) {
 		return errArgType.saying("a name has up to 64 letters, digits and _ . -, and does not start as an id does")
 	}
 	return s.setPin(pin{group + ":" + name, id})

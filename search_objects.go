@@ -52,7 +52,7 @@ func (at checkpointScope) changeObject(parent *loadedCheckpoint, data jsonValue)
 	delta := difference(parent.data, data)
 	var links []*loadedCheckpoint
 	for _, target := range uniqueNames(delta.references()) {
-		if id, _, _ := strings.Cut(target, "#"); checkpointName.MatchString(id) && !slices.ContainsFunc(links, func(v *loadedCheckpoint) bool { return v.id == id }) {
+		if id, _, _ := strings.Cut(target, "#"); checkpointName().MatchString(id) && !slices.ContainsFunc(links, func(v *loadedCheckpoint) bool { return v.id == id }) {
 			if rows, err := at.lineage(id, 0); err != nil {
 				return nil, err
 			} else if len(rows) > 0 && rows[0].kind == kindObject {

@@ -110,7 +110,7 @@ func (at checkpointScope) fetch(ctx context.Context, where locator, request []by
 
 // expand fills in env:NAME and, in an address, each {name}. A trusted value is escaped, and is never expanded itself.
 func (at checkpointScope) expand(template string, isAddress bool) (text string, err error) {
-	text = envMention.ReplaceAllStringFunc(template, func(mention string) string {
+	text = envMention().ReplaceAllStringFunc(template, func(mention string) string {
 		value := os.Getenv(mention[len("env:"):])
 		if !usableBinding(value) {
 			err = errValidator.because("%s is empty or unset", mention[len("env:"):])
@@ -122,7 +122,7 @@ func (at checkpointScope) expand(template string, isAddress bool) (text string, 
 	} else if strings.Contains(text, "://") && placeholderInHost(text) {
 		return "", errValidator.because("a {name} could choose the host")
 	}
-	return placeholder.ReplaceAllStringFunc(text, func(name string) string {
+	return placeholder().ReplaceAllStringFunc(text, func(name string) string {
 		value := at.trusted[strings.Trim(name, "{}")].text
 		if !usableBinding(value) || strings.Trim(value, ".") == "" {
 			err = errValidator.because("the trusted value %s is unset, or only dots", name)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -34,7 +33,7 @@ func parseTask(given jsonValue, priority int) (taskInput, error) {
 	} else if err := document.decodeInto(&input); err != nil {
 		return input, errTaskInvalid.because("%v", err)
 	}
-	created, isTime := parseMoment(compactOffset.ReplaceAllString(cmp.Or(input.CreatedAt, nowInstant()), "$1:$2"))
+	created, isTime := parseMoment(compactOffset().ReplaceAllString(cmp.Or(input.CreatedAt, nowInstant()), "$1:$2"))
 	if !isTime {
 		return input, errTaskInvalid.because("createdAt must be a date, or a time such as 2027-01-15T09:30:00Z")
 	}
@@ -42,7 +41,7 @@ func parseTask(given jsonValue, priority int) (taskInput, error) {
 	return input, nil
 }
 
-var compactOffset = regexp.MustCompile(`([+-]\d\d)(\d\d)$`) // as some trackers write it
+var compactOffset = lazyPattern(`([+-]\d\d)(\d\d)$`) // as some trackers write it
 
 var taskSchema = sync.OnceValue(func() *jsonSchema { return embeddedSchema("task.v1") })
 

@@ -61,7 +61,7 @@ func (p *pipeline) nextTurn() *turn {
 
 // report is what a turn hands on to another stage.
 func (t *turn) report() string {
-	return strings.TrimSpace(strings.Join(uniqueNames([]string{t.Summary, t.NextPrompt, strings.TrimSpace(markerLine.ReplaceAllString(t.Output, ""))}), "\n"))
+	return strings.TrimSpace(strings.Join(uniqueNames([]string{t.Summary, t.NextPrompt, strings.TrimSpace(markerLine().ReplaceAllString(t.Output, ""))}), "\n"))
 }
 
 // advance moves a task on by what a turn said.

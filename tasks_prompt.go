@@ -5,18 +5,17 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 )
 
-var templateTag, templateField = regexp.MustCompile(`\{[{%].*?[%}]\}`), regexp.MustCompile(`\{\{[\s\pZ]*issue\.(\w+)[\s\pZ]*\}\}`)
+var templateTag, templateField = lazyPattern(`\{[{%].*?[%}]\}`), lazyPattern(`\{\{[\s\pZ]*issue\.(\w+)[\s\pZ]*\}\}`)
 
 // render fills in the template once, so a task's own text is never read as one.
 func (s *taskSettings) render(t *task) string {
 	fields := toJSON(t)
-	return templateField.ReplaceAllStringFunc(s.prompt, func(mention string) string {
-		name := plainName(templateField.FindStringSubmatch(mention)[1])
+	return templateField().ReplaceAllStringFunc(s.prompt, func(mention string) string {
+		name := plainName(templateField().FindStringSubmatch(mention)[1])
 		if at := slices.IndexFunc(fields.items, func(field jsonValue) bool { return plainName(field.name) == name }); at >= 0 {
 			return fields.items[at].text + joinNames(fields.items[at].texts())
 		}
@@ -61,5 +60,5 @@ func (s *taskSettings) prompts(t *task, instructions string, hasTools bool) (pro
 		"The database", choose(hasTools, "Use the MCP tools to read rows and propose changes. A person reviews each proposal after you finish, so do not wait for that.", ""),
 		"When you stop", fmt.Sprintf("This is turn %d of at most %d. Print a line that starts with SYMPHIFO_STATUS= and ends with done, continue, blocked or failed.", p.Turn, s.maxTurns))
 	// An agent that echoes its prompt must not seem to give a status that the task's text holds.
-	return markerLine.ReplaceAllString(prompt, "> $0"), markerLine.ReplaceAllString(turnPrompt, "> $0") + "\n"
+	return markerLine().ReplaceAllString(prompt, "> $0"), markerLine().ReplaceAllString(turnPrompt, "> $0") + "\n"
 }

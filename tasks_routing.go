@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -86,7 +85,7 @@ func (t *task) words(inferred []string) string {
 	return spacedWords(slices.Concat([]string{t.Identifier, t.Title, t.Description}, t.ownLabels(), t.Paths, inferred)...)
 }
 
-var mentionedPath = regexp.MustCompile(`(?:^|[\s"'(` + "`" + `])((?:[\w.-]+/)+[\w.-]*\w|[\w-]+\.(?:[cm]?[jt]sx?|go|py|rb|rs|java|s?css|html|vue|svelte|sql|ya?ml|tf|mdx?|pem|json))\b`)
+var mentionedPath = lazyPattern(`(?:^|[\s"'(` + "`" + `])((?:[\w.-]+/)+[\w.-]*\w|[\w-]+\.(?:[cm]?[jt]sx?|go|py|rb|rs|java|s?css|html|vue|svelte|sql|ya?ml|tf|mdx?|pem|json))\b`)
 
 // route takes the files that have changed in the task's workspace.
 func (s *taskSettings) route(t *task, changed []string) {
@@ -95,7 +94,7 @@ func (s *taskSettings) route(t *task, changed []string) {
 		return
 	}
 	if len(t.Paths) == 0 {
-		for _, match := range mentionedPath.FindAllStringSubmatch(t.Title+"\n"+t.Description, 32) {
+		for _, match := range mentionedPath().FindAllStringSubmatch(t.Title+"\n"+t.Description, 32) {
 			t.Inferred = append(t.Inferred, match[1])
 		}
 		t.Inferred = append([]string{}, uniqueNames(t.Inferred, changed)...)

@@ -434,7 +434,7 @@ func FuzzTaskFiles(f *testing.F) {
 			s.route(task, nil)
 			task.Pipeline = &pipeline{Stages: s.stagesFor(task)}
 			_, prompt := s.prompts(task, "", true)
-			equal(t, "a status in the prompt", markerLine.MatchString(prompt), false)
+			equal(t, "a status in the prompt", markerLine().MatchString(prompt), false)
 			equal(t, "the workspace's parent", filepath.Dir(s.workspaceOf(task)), s.workspaces())
 		}
 	})

@@ -3,13 +3,12 @@ package main
 import (
 	"bytes"
 	"cmp"
-	"regexp"
 	"slices"
 	"strings"
 )
 
 // markerLine allows for the Markdown that a model puts around one.
-var markerLine = regexp.MustCompile("(?im)^[ \t*_`]*SYMPHIFO_(STATUS|SUMMARY) *=(.*)$")
+var markerLine = lazyPattern("(?im)^[ \t*_`]*SYMPHIFO_(STATUS|SUMMARY) *=(.*)$")
 
 // transcript keeps the end of an agent's output, and the first status and summary wherever they came.
 type transcript struct {
@@ -35,7 +34,7 @@ func (t *transcript) endLine() {
 	line := t.line
 	if t.line = t.line[:0]; bytes.IndexByte(line, '=') < 0 {
 		return
-	} else if marker := markerLine.FindStringSubmatch(printable(line)); marker != nil && strings.EqualFold(marker[1], "STATUS") {
+	} else if marker := markerLine().FindStringSubmatch(printable(line)); marker != nil && strings.EqualFold(marker[1], "STATUS") {
 		t.status, t.hasMarker = cmp.Or(t.status, turnStatus(cmp.Or(strings.Fields(spacedWords(marker[2]))...))), true
 	} else if marker != nil {
 		t.summary = cmp.Or(t.summary, strings.TrimSpace(marker[2]))

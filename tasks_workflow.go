@@ -72,8 +72,8 @@ func parseWorkflow(data []byte) (w taskWorkflow, err error) {
 		*unknown.node = jsonValue{name: unknown.node.name}
 	}
 	fields := toJSON(taskInput{MaxAttempts: 1, Branch: "-", URL: "-", Assignee: "-", Tenant: "-", Principal: "-"}).names()
-	for _, tag := range templateTag.FindAllString(w.prompt, 20) {
-		if name := templateField.FindStringSubmatch(tag); name == nil || !slices.ContainsFunc(append(fields, toJSON(task{LastError: "-"}).names()...), func(field string) bool { return plainName(field) == plainName(name[1]) }) {
+	for _, tag := range templateTag().FindAllString(w.prompt, 20) {
+		if name := templateField().FindStringSubmatch(tag); name == nil || !slices.ContainsFunc(append(fields, toJSON(task{LastError: "-"}).names()...), func(field string) bool { return plainName(field) == plainName(name[1]) }) {
 			w.warnings = append(w.warnings, violation{Path: "the prompt", Message: "has " + quoteName(tag) + ", which is not {{ issue.FIELD }} with a task's field"})
 		}
 	}

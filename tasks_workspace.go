@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 )
@@ -33,22 +32,22 @@ func (s *taskSettings) workspaces() string {
 }
 
 var (
-	privateName = regexp.MustCompile(`(?i)^(\.git|node_modules|\.symphifo|\.synapsor|\.dbcli|\.ssh|\.aws|\.gnupg|\.config|\.env.*|.*\.env|\.dev\.vars|\.pgpass|\.my\.cnf|\.netrc|\.npmrc|\.pypirc|\.git-credentials|` +
+	privateName = lazyPattern(`(?i)^(\.git|node_modules|\.symphifo|\.synapsor|\.dbcli|\.ssh|\.aws|\.gnupg|\.config|\.env.*|.*\.env|\.dev\.vars|\.pgpass|\.my\.cnf|\.netrc|\.npmrc|\.pypirc|\.git-credentials|` +
 		`.*\.(pem|key|p12|pfx|keystore))$`)
 	privateMarks = []string{"SQLite format 3\x00", keyFileVersion, `"schema_version": "` + changeSetVersion, `"schema_version": "` + jobVersion, `"linearDepth":`} // the last three are exports
-	privateKey   = regexp.MustCompile(`PRIVATE KEY-----(\s|\\[rn])+[\w+/:-]{9}`)
-	privateLine  = regexp.MustCompile(`^\s*(export\s+)?\w+=["']?[\w+]+://[^\s:/@]*:[^\s@]+@`)
+	privateKey   = lazyPattern(`PRIVATE KEY-----(\s|\\[rn])+[\w+/:-]{9}`)
+	privateLine  = lazyPattern(`^\s*(export\s+)?\w+=["']?[\w+]+://[^\s:/@]*:[^\s@]+@`)
 )
 
 // isPrivate judges a file by its start. A document may show what a variable looks like.
 func isPrivate(path string, start []byte, marks []string) bool {
 	isDocument := strings.HasSuffix(path, ".md") || strings.HasSuffix(path, ".example")
 	for line := range bytes.Lines(start) {
-		if !isDocument && bytes.Contains(line, []byte("://")) && privateLine.Match(withoutBOM(line)) {
+		if !isDocument && bytes.Contains(line, []byte("://")) && privateLine().Match(withoutBOM(line)) {
 			return true
 		}
 	}
-	return privateKey.Match(start) || slices.ContainsFunc(marks, func(mark string) bool { return bytes.Contains(start, []byte(mark)) })
+	return privateKey().Match(start) || slices.ContainsFunc(marks, func(mark string) bool { return bytes.Contains(start, []byte(mark)) })
 }
 
 // snapshot copies the root without the ledger, databases, keys and env files: whatever has such a name, or
@@ -68,7 +67,7 @@ func (s *scheduler) snapshot(to string) error {
 				leftOut = fmt.Appendln(leftOut, escapeUnseen(path))
 			}
 		}()
-		if privateName.MatchString(info.Name()) && info.Name() != ".env.example" || slices.ContainsFunc(apart, func(other os.FileInfo) bool { return os.SameFile(info, other) }) {
+		if privateName().MatchString(info.Name()) && info.Name() != ".env.example" || slices.ContainsFunc(apart, func(other os.FileInfo) bool { return os.SameFile(info, other) }) {
 			return false, nil
 		} else if !info.Mode().IsRegular() {
 			return true, nil
@@ -160,7 +159,7 @@ func changedFiles(t *task) (changed []string) {
 		switch {
 		case err != nil || len(changed) == 32:
 			return filepath.SkipAll
-		case info.IsDir() && privateName.MatchString(info.Name()):
+		case info.IsDir() && privateName().MatchString(info.Name()):
 			return filepath.SkipDir
 		case info.Mode().IsRegular() && info.ModTime().After(since) && !strings.HasPrefix(info.Name(), "symphifo-"):
 			changed = append(changed, strings.ToValidUTF8(filepath.ToSlash(valueOf(filepath.Rel(t.Workspace, path))), "?"))
