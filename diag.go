@@ -84,8 +84,6 @@ func (d *diagnosis) system() scalar {
 	return textOrNull(strings.Replace(d.flavour(), enginePostgres, "postgresql", 1))
 }
 
-func textOrNull(text string) scalar { return choose(text != "", stringScalar(text), scalar{}) }
-
 func (b blacklist) counts() (tables, columns int) {
 	return len(b.Tables), len(b.names()) - len(b.Tables)
 }

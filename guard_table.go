@@ -42,7 +42,7 @@ func (l *link) planRow(ctx context.Context, schema, name string, scope, columns 
 	for _, name := range scope {
 		p.scope = append(p.scope, p.place[name])
 	}
-	p.typeMark = "/* " + hashFields(types...)[len("sha256:"):][:8] + " */"
+	p.typeMark = "/* " + shortHash(hashFields(types...), 8) + " */"
 	p.prefix = "SELECT " + p.typeMark + " " + strings.Join(selections, ", ") + " FROM " + l.tableName(t)
 	return p, nil
 }

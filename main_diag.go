@@ -17,7 +17,7 @@ func (inv *invocation) diagnose() (d *diagnosis, err error) {
 	if d.cfg, d.configErr = loadConfig(inv.configPath()); d.configErr != nil {
 		d.cfg = &config{dir: filepath.Dir(inv.configPath())}
 		return d, nil
-	} else if inv.command.name == "queries list" || strings.HasPrefix(inv.command.name, "blacklist") {
+	} else if inv.command.name == "queries list" {
 		return d, nil
 	}
 	d.storePath = inv.storePath(d.cfg)
@@ -198,8 +198,8 @@ func runBlacklistChange(inv *invocation) error {
 	if err := changeBlacklist(inv.configPath(), words[1] == "column", words[2] == "add", inv.operands[0]); err != nil {
 		return err
 	}
-	if d, _ := inv.diagnose(); d.configErr == nil {
-		d.hideInCaches()
+	if cfg, err := loadConfig(inv.configPath()); err == nil {
+		(&diagnosis{cfg: cfg}).hideInCaches()
 	}
 	inv.printWritten(inv.configPath())
 	return nil

@@ -242,6 +242,7 @@ func (inv *invocation) printTaskState(t *task) {
 func runTasksList(inv *invocation) error {
 	rows, opening := [][]string{{"ID", "STATE", "PRIORITY", "CATEGORY", "TITLE", "NOTE"}}, `{"issues": [`
 	q, _, err := inv.openQueue(openLedger)
+	err = cmp.Or(checkStateFilter(inv.value("state")), err)
 	for filter := (taskFilter{state: inv.value("state"), category: inv.value("category"), limit: 1000}); err == nil; {
 		var page []*task
 		if page, err = q.listed(filter, ""); len(page) == 0 {

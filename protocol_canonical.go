@@ -106,3 +106,6 @@ func hashFields(fields ...string) string {
 	}
 	return list.canonicalHash()
 }
+
+// shortHash gives the first digits of a hash.
+func shortHash(hash string, digits int) string { return hash[len("sha256:"):][:digits] }

@@ -200,3 +200,5 @@ func formatInstant(moment time.Time) string {
 }
 
 func nowInstant() string { return formatInstant(time.Now()) }
+
+func textOrNull(text string) scalar { return choose(text != "", stringScalar(text), scalar{}) }

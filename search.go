@@ -63,7 +63,7 @@ func (b *workbench) scopeIn(contextName string, known cells) (checkpointScope, e
 			return checkpointScope{}, errNoBinding.because("%s is unset, blank or an unexpanded placeholder", origin)
 		}
 	}
-	return checkpointScope{b, b.store.shelf(rowHash(trusted)[len("sha256:"):][:32]), trusted}, nil
+	return checkpointScope{b, b.store.shelf(shortHash(rowHash(trusted), 32)), trusted}, nil
 }
 
 func (b *workbench) scopeOfTool(t *tool) (checkpointScope, error) {

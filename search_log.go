@@ -43,9 +43,6 @@ func (b *workbench) continueHistory(token string) (jsonValue, error) {
 }
 
 func (c *checkpoint) heading(idKey string) jsonValue {
-	parent := jsonValue{name: "parent_id"}
-	if c.parent != "" {
-		parent.scalar = stringScalar(c.parent)
-	}
+	parent := jsonValue{scalar: textOrNull(c.parent), name: "parent_id"}
 	return jsonRecord(textMember(idKey, c.id), parent, textMember("created_at", c.createdAt))
 }

@@ -74,7 +74,7 @@ func sealProposal(change *changeSet, cited *evidence, lifetime string) *newPropo
 	created.link(change.Integrity.ProposalHash)
 	return &newProposal{
 		change: change, text: string(document.appendTo(make([]byte, 0, 2048), false)), created: created,
-		repeatKey: hashFields(document.without("proposal_id", "evidence", "approval", "integrity", "created_at").canonicalHash(), string(cited.Bindings), change.Evidence.Reverts, lifetime, strconv.Itoa(change.Approval.Signatures))[len("sha256:"):][:32],
+		repeatKey: shortHash(hashFields(document.without("proposal_id", "evidence", "approval", "integrity", "created_at").canonicalHash(), string(cited.Bindings), change.Evidence.Reverts, lifetime, strconv.Itoa(change.Approval.Signatures)), 32),
 		id:        change.ProposalID, evidenceID: cited.ID,
 	}
 }

@@ -120,8 +120,9 @@ func (t taskTables) leased() (count int, err error) {
 	return count, err
 }
 
-func (t taskTables) countWork(sessions, pipelines *int) error {
-	return selectInto(t.q, sqlCountWork, sessions, pipelines)
+func (t taskTables) countWork(tenant string, sessions, pipelines *int) error {
+	_, err := selectRows(t.q, func(*struct{}) []any { return []any{sessions, pipelines} }, sqlCountWork, tenant, tenant)
+	return err
 }
 
 // ready lists the first tasks in line that nobody holds, and that are due by then.
@@ -148,8 +149,8 @@ func (t taskTables) addEvent(e taskEvent) error {
 }
 
 // events gives the newest first. An empty argument selects all.
-func (t taskTables) events(task, kind, since string, limit int) ([]taskEvent, error) {
-	query, args := sqlTaskEvents, []any{since, kind}
+func (t taskTables) events(tenant, task, kind, since string, limit int) ([]taskEvent, error) {
+	query, args := sqlTaskEvents, []any{since, kind, tenant, tenant}
 	if task != "" {
 		query, args = query+` AND task = ?`, append(args, task)
 	}
@@ -237,10 +238,11 @@ const (
 	sqlRenameBlocker  = `UPDATE task_blockers SET blocker = ? WHERE blocker = ? AND NOT EXISTS (SELECT 1 FROM tasks WHERE id = blocker)
 		AND NOT EXISTS (SELECT 1 FROM task_blockers twin WHERE twin.task = task_blockers.task AND twin.blocker = ?)`
 
+	ofTenantsTask      = `(? = '' OR EXISTS (SELECT 1 FROM tasks WHERE id = task AND tenant_id IN ('', ?)))`
 	sqlInsertTaskEvent = `INSERT INTO task_events (task, kind, message, created_at) VALUES (?, ?, ?, ?)`
-	sqlTaskEvents      = `SELECT seq, task, kind, message, created_at FROM task_events WHERE created_at > ? AND ? IN ('', kind)`
+	sqlTaskEvents      = `SELECT seq, task, kind, message, created_at FROM task_events WHERE created_at > ? AND ? IN ('', kind) AND ` + ofTenantsTask
 	sqlInsertTurn      = `INSERT INTO task_turns (task, session, document) VALUES (?, ?, ?)`
-	sqlCountWork       = `SELECT count(DISTINCT session), count(DISTINCT task) FROM task_turns`
+	sqlCountWork       = `SELECT count(DISTINCT session), count(DISTINCT task) FROM task_turns WHERE ` + ofTenantsTask
 	sqlCountTaskLeases = `SELECT count(*) FROM leases WHERE queue = '` + taskQueueName + `' AND due > {now}`
 	sqlTaskTurns       = `SELECT document FROM task_turns WHERE task = ? ORDER BY seq`
 	sqlLatestTurns     = `SELECT document FROM (SELECT seq, document FROM task_turns ORDER BY seq DESC LIMIT 200) latest ORDER BY seq`

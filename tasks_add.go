@@ -85,7 +85,7 @@ func (q queue) add(inputs ...taskInput) (tasks []*task, added int, err error) {
 	ids := map[string]string{}
 	for i, input := range inputs {
 		if input.ID == "" && input.seed != "" { // so that it too loads only once for each tenant
-			inputs[i].ID = "SEED-" + hashBytes([]byte(input.seed + cmp.Or(input.Tenant, q.tenant)))[len("sha256:"):][:12]
+			inputs[i].ID = "SEED-" + shortHash(hashBytes([]byte(input.seed+cmp.Or(input.Tenant, q.tenant))), 12)
 		}
 		ids[input.Identifier] = input.ID
 	}

@@ -373,6 +373,7 @@ func TestTaskServerOffersTheQueueAndKeepsItRunning(t *testing.T) {
 		return len(s.call("symphifo.list_issues", object{"state": "Done"}).get("issues").items) == 1
 	})
 	equal(t, "status", s.call("symphifo.status", nil).get("issueCount").text, "1")
+	equal(t, "its own sessions", s.call("symphifo.status", nil).get("sessionCount").text, "1")
 	contains(t, text(s.call("symphifo.integration_config", object{"client": "codex"}))+text(s.resource(taskURI+"issue/a%2Fb")), `"tasks","mcp"`, "Fix a bug")
 	for _, resource := range s.request("resources/list", nil).get("result").get("resources").items {
 		contains(t, text(s.request("resources/read", object{"uri": resource.get("uri").text})), `"contents"`)

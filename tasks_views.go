@@ -15,10 +15,17 @@ func withoutPipelines(tasks []*task) []*task {
 	return append([]*task{}, tasks...)
 }
 
+func checkStateFilter(state string) error {
+	if state != "" && stateNamed(state) == "" {
+		return errUsage.saying("the state must be one of %s", joinNames(taskStates))
+	}
+	return nil
+}
+
 // listed takes a state as a person writes it, and the name of the task before the page.
 func (q queue) listed(f taskFilter, after string) ([]*task, error) {
-	if f.state != "" && stateNamed(f.state) == "" {
-		return nil, errUsage.saying("the state must be one of %s", joinNames(taskStates))
+	if err := checkStateFilter(f.state); err != nil {
+		return nil, err
 	} else if f.state = stateNamed(f.state); after != "" {
 		last, err := q.findFor(f.tenant, after)
 		if err != nil {
@@ -115,9 +122,9 @@ type queueSummary struct {
 	Tasks       int            `json:"issueCount"`
 	ByState     map[string]int `json:"issuesByState"`
 	ByCategory  map[string]int `json:"issuesByCapability"`
-	Sessions    int            `json:"sessionCount,omitzero"`
-	Pipelines   int            `json:"pipelineCount,omitzero"`
-	Events      int            `json:"recentEventCount,omitzero"`
+	Sessions    int            `json:"sessionCount"`
+	Pipelines   int            `json:"pipelineCount"`
+	Events      int            `json:"recentEventCount"`
 }
 
 func (q queue) summary(tenant string) (s queueSummary, err error) {
@@ -128,14 +135,11 @@ func (q queue) summary(tenant string) (s queueSummary, err error) {
 	for _, count := range s.ByState {
 		s.Tasks += count
 	}
-	if tenant != "" { // the rest counts every tenant's
-		return s, nil
-	}
-	events, err := q.events("", "", "", 500)
+	events, err := q.events(tenant, "", "", "", 500)
 	if s.Events = len(events); len(events) > 0 {
 		s.UpdatedAt = stringScalar(events[0].At)
 	}
-	return s, cmp.Or(err, q.countWork(&s.Sessions, &s.Pipelines))
+	return s, cmp.Or(err, q.countWork(tenant, &s.Sessions, &s.Pipelines))
 }
 
 // shown are the settings that hold, and no command, since one may hold a secret.

@@ -89,7 +89,7 @@ func (r *uiRequest) taskHealth(q queue) (any, error) {
 func (r *uiRequest) taskState(q queue) (any, error) {
 	summary, err := q.summary("")
 	tasks, unlisted := q.all(taskFilter{limit: 500})
-	events, unread := q.events("", "", "", 500)
+	events, unread := q.events("", "", "", "", 500)
 	if err = cmp.Or(err, unlisted, unread); err != nil {
 		return nil, err
 	}
@@ -187,6 +187,6 @@ func (r *uiRequest) taskEvents(q queue) (any, error) {
 	} else if asked.Get("since") != "" {
 		return nil, errUsage.saying("since takes a time such as 2027-01-15T09:30:00Z")
 	}
-	events, err := q.events(asked.Get("issueId"), asked.Get("kind"), since, 200)
+	events, err := q.events("", asked.Get("issueId"), asked.Get("kind"), since, 200)
 	return map[string]any{"events": events}, err
 }
