@@ -184,9 +184,19 @@ func (t taskTables) counts(tenant string) (byState, byGroup map[string]int, err 
 	return byState, byGroup, err
 }
 
-// proposalsOf loads and verifies a task's proposals.
-func (t taskTables) proposalsOf(task string) ([]*proposal, error) {
-	return t.ledger.selectWhole(t.q, sqlProposalsOfTask, task)
+// proposalsOf loads and verifies a task's proposals. A decision between the reads of a row and of its events would look like
+// tampering, so it takes a snapshot or, within a change to a shared ledger, locks the rows.
+func (t taskTables) proposalsOf(task string) (proposals []*proposal, err error) {
+	load := func(tx querier) (err error) {
+		proposals, err = t.ledger.selectWhole(tx, sqlProposalsOfTask+choose(tx == t.q && t.ledger.shared(), " FOR SHARE", ""), task)
+		return err
+	}
+	if t.q == t.ledger.db {
+		err = t.ledger.read(load)
+	} else {
+		err = load(t.q)
+	}
+	return proposals, err
 }
 
 // superseded lists a task's pending proposals to a row, with a tool, that were not its last word.

@@ -9,6 +9,8 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -528,4 +530,28 @@ func TestASnapshotLeavesTheLedgersLocksAlone(t *testing.T) {
 		w.ok("LINGER=600ms", "tasks", "run", "--pass-env", "LINGER") // until the log is next synced
 		equal(w, "state", w.taskStates(), "In Review")
 	}, fileLedger)
+}
+
+func TestAProposalThatIsBeingDecidedIsNotTakenForTampered(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		id, store := w.propose("app.fee", "A", 0), w.store()
+		w.editLedger(sqlLinkProposal, "t", id)
+		var deciding sync.WaitGroup
+		var finished atomic.Bool
+		defer deciding.Wait()
+		deciding.Go(func() {
+			defer finished.Store(true)
+			for range 150 {
+				store.decide(id, func(d *decision) error { return d.add(eventCosigned, "dana", eventPayload{}) })
+			}
+		})
+		load := func(tables taskTables) error {
+			proposals, err := tables.proposalsOf("t")
+			return cmp.Or(err, append(proposals, &proposal{flaw: errRecordNotFound})[0].flaw)
+		}
+		for !finished.Load() {
+			equal(w, "outside a change", load(store.tasks()), nil)
+			equal(w, "within one", store.tasks().change(load), nil)
+		}
+	}, "sqlite")
 }
