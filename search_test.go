@@ -252,7 +252,9 @@ func TestSearchRefusesBadInputAndShowsOnlyPublicNames(t *testing.T) {
 		}
 		filter := s.call("filter_init", object{"tool": "app.find", "rules": rules(where("amount", "gt", 1))}).get("filter_id").text
 		s.call("filter_inspect", object{"filter_id": filter})
-		lacks(w, s.transcript.String()+string(valueOf(base64.RawURLEncoding.DecodeString(token))), hiddenMarker, "fee", "invoices", "tenant_id")
+		shown := s.transcript.String() + string(valueOf(base64.RawURLEncoding.DecodeString(token)))
+		lacks(w, shown, hiddenMarker, "invoices", "tenant_id")
+		lacks(w, regexp.MustCompile(`[0-9a-f]{16,}|[\w-]{60,}`).ReplaceAllString(shown, ""), "fee") // which a random id or token can spell
 		contains(w, w.ok("checkpoints", "show", filter).out, "SELECT", "tenant_id", "fee")
 
 		if w.engine != "sqlite" {
