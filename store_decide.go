@@ -51,14 +51,20 @@ func (l *ledger) decideFrom(known *proposal, fence int64, work func(*decision) e
 	p := *known
 	p.Events = slices.Clip(p.Events)
 	p.expire()
-	if d := (&decision{proposal: &p, loaded: len(p.Events), fence: fence}); work(d) == nil && len(p.Events) > d.loaded {
-		l.makeCommitter.Do(func() { l.decisions.run = l.commitDecisions })
-		l.decisions.do(d, true)
-		if d.err != nil || d.saved {
-			return &p, d.err
-		}
+	d := &decision{proposal: &p, loaded: len(p.Events), fence: fence}
+	if work(d) != nil || len(p.Events) == d.loaded {
+		return l.decideFenced(known.ID, fence, work)
 	}
-	return l.decideFenced(known.ID, fence, work)
+	l.makeCommitter.Do(func() { l.decisions.run = l.commitDecisions })
+	if l.decisions.do(d, true); d.err != nil || d.saved {
+		return &p, d.err
+	}
+	return l.decideFenced(known.ID, fence, func(now *decision) error {
+		if slices.ContainsFunc(now.Events, func(e event) bool { return e.Hash == d.head }) {
+			return nil // it was saved by a statement whose reply was lost, and which was sent again
+		}
+		return work(now)
+	})
 }
 
 func (l *ledger) commitDecisions(waiting []any) {
@@ -66,35 +72,39 @@ func (l *ledger) commitDecisions(waiting []any) {
 	for i := range waiting {
 		decisions[i] = waiting[i].(*decision)
 	}
-	err := l.write(true, func(tx querier) error { return l.saveDecisions(tx, decisions) })
+	// One order of locks for all. A second decision on a proposal would follow a head that is gone.
+	slices.SortFunc(decisions, func(a, b *decision) int { return cmp.Compare(a.seq, b.seq) })
+	decisions = slices.CompactFunc(decisions, func(a, b *decision) bool { return a.seq == b.seq })
+	write := choose(l.shared(), l.writeStatement, l.write)
+	err := write(true, func(tx querier) error { return l.saveDecisions(tx, decisions) })
 	for _, d := range decisions {
 		d.err = err
 	}
 }
 
 // saveDecisions appends the new events of each proposal whose head is still the one that they follow.
+// On PostgreSQL it is one statement, since a source's row stays locked for each round trip.
 func (l *ledger) saveDecisions(tx querier, decisions []*decision) error {
-	slices.SortFunc(decisions, func(a, b *decision) int { return cmp.Compare(a.seq, b.seq) }) // one order of locks for all
 	var moves, events [][]any
-	byHead, byHash := map[string]*decision{}, map[string]*event{}
+	bySeq, byHash := map[int64]*decision{}, map[string]*event{}
 	for _, d := range decisions {
-		byHead[d.head], moves = d, append(moves, []any{d.seq, d.Events[d.loaded-1].Hash, d.State, d.head, d.UpdatedAt, d.fence})
-	}
-	moved, err := selectValues[string](tx, l.sql(sqlUpdateProposal), jsonRows(moves))
-	if len(moved) == 0 {
-		return err
-	}
-	for _, head := range moved {
-		d := byHead[head]
-		d.saved = true
+		bySeq[d.seq], moves = d, append(moves, []any{d.seq, d.Events[d.loaded-1].Hash, d.State, d.head, d.UpdatedAt, d.fence})
 		for i := d.loaded; i < len(d.Events); i++ {
 			e := &d.Events[i]
 			byHash[e.Hash], events = e, append(events, []any{d.seq, e.Kind, e.Actor, e.payloadText, e.CreatedAt, e.Hash, e.usageKey})
 		}
 	}
-	numbered, err := selectRows(tx, func(e *event) []any { return []any{&e.ID, &e.Hash} }, l.sql(sqlAppendEvents), jsonRows(events))
+	moved, rows := sqlUpdateProposal, jsonRows(moves)
+	if !l.shared() {
+		seqs, err := selectValues[int64](tx, l.sql(moved), rows)
+		if err != nil {
+			return err
+		}
+		moved, rows = sqlListedNumbers, jsonColumn(seqs)
+	}
+	numbered, err := selectRows(tx, func(e *event) []any { return []any{&e.proposalSeq, &e.ID, &e.Hash} }, l.sql("WITH moved AS ("+moved+") "+sqlAppendEvents), rows, jsonRows(events))
 	for _, e := range numbered {
-		byHash[e.Hash].ID = e.ID
+		bySeq[e.proposalSeq].saved, byHash[e.Hash].ID = true, e.ID
 	}
 	return err
 }

@@ -118,18 +118,20 @@ const (
 		VALUES ((SELECT seq FROM proposals WHERE id = ?), ?, ?, ?, ?, ?, ?)`
 	sqlSelectEvents = `SELECT proposal, id, kind, actor, payload, created_at, hash, usage_key FROM events
 		WHERE proposal` + amongNumbers + ` ORDER BY proposal, id`
-	sqlSelectCited = `SELECT ` + evidenceColumns + ` FROM evidence WHERE id` + amongTexts
-	amongNumbers   = ` {in}(SELECT CAST(value ->> 0 AS BIGINT) FROM {rows}){end}`
-	amongTexts     = ` {in}(SELECT value ->> 0 FROM {rows}){end}`
-	sqlLastUsage   = `SELECT payload FROM events WHERE usage_key = ? AND usage_key <> '' ORDER BY id DESC LIMIT 1`
+	sqlSelectCited   = `SELECT ` + evidenceColumns + ` FROM evidence WHERE id` + amongTexts
+	sqlListedNumbers = `SELECT CAST(value ->> 0 AS BIGINT) FROM {rows}`
+	amongNumbers     = ` {in}(` + sqlListedNumbers + `){end}`
+	amongTexts       = ` {in}(SELECT value ->> 0 FROM {rows}){end}`
+	sqlLastUsage     = `SELECT payload FROM events WHERE usage_key = ? AND usage_key <> '' ORDER BY id DESC LIMIT 1`
 	// Only a proposal that awaits review can be repeated.
 	sqlUpdateProposal = `UPDATE proposals SET state = value ->> 2, head = value ->> 3, updated_at = value ->> 4,
 		repeat_key = CASE WHEN value ->> 2 = 'pending_review' THEN repeat_key END
 		FROM {rows} WHERE seq = CAST(value ->> 0 AS BIGINT) AND head = value ->> 1
 		AND (CAST(value ->> 5 AS BIGINT) = 0 OR CAST(value ->> 5 AS BIGINT) = (SELECT number FROM leases WHERE queue = '` + applyQueueName + `' AND proposal = seq))
-		RETURNING head`
+		RETURNING seq`
 	sqlAppendEvents = `INSERT INTO events (proposal, kind, actor, payload, created_at, hash, usage_key)
-		SELECT CAST(value ->> 0 AS BIGINT), value ->> 1, value ->> 2, value ->> 3, value ->> 4, value ->> 5, value ->> 6 FROM {rows} RETURNING id, hash`
+		SELECT CAST(value ->> 0 AS BIGINT), value ->> 1, value ->> 2, value ->> 3, value ->> 4, value ->> 5, value ->> 6 FROM {rows}
+		WHERE CAST(value ->> 0 AS BIGINT) {in}(SELECT * FROM moved){end} RETURNING proposal, id, hash`
 
 	// The range and the coalesce leave a planner one way to do this: a walk along proposals_by_state.
 	sqlUnclaimed = `SELECT seq, head FROM proposals WHERE (state, seq) > (?, ?) AND state <= ? AND mode = 'review_required'
