@@ -2,7 +2,7 @@ package main
 
 import (
 	"database/sql/driver"
-	"fmt"
+	"strconv"
 	"strings"
 )
 
@@ -27,7 +27,7 @@ func (s *sqlText) bind(fragment string, value driver.Value) {
 			return
 		}
 		if s.args, fragment = append(s.args, value), after; s.numbered {
-			fmt.Fprintf(&s.text, "$%d", len(s.args))
+			s.write("$", strconv.Itoa(len(s.args)))
 		} else {
 			s.write("?")
 		}

@@ -95,16 +95,16 @@ var encodeBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 func hashBytes(data []byte) string {
 	sum := sha256.Sum256(data)
-	return "sha256:" + hex.EncodeToString(sum[:])
+	return string(hex.AppendEncode(append(make([]byte, 0, 80), "sha256:"...), sum[:]))
 }
 
 // hashFields is the canonical hash of a JSON list of strings.
 func hashFields(fields ...string) string {
-	list := jsonValue{scalar: scalar{kind: jsonArray}, items: make([]jsonValue, len(fields))}
-	for i, field := range fields {
-		list.items[i].scalar = stringScalar(field)
+	items := make([]jsonValue, 0, 12) // which stay on the stack
+	for _, field := range fields {
+		items = append(items, textMember("", field))
 	}
-	return list.canonicalHash()
+	return jsonList(items...).canonicalHash()
 }
 
 // shortHash gives the first digits of a hash.

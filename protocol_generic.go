@@ -26,7 +26,14 @@ func put[V any](m *map[string]V, key string, value V) {
 	(*m)[key] = value
 }
 
-func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }
+func sortedKeys[V any](m map[string]V) []string {
+	keys := slices.Grow([]string(nil), len(m)) // one allocation, where slices.Sorted makes five
+	for key := range m {
+		keys = append(keys, key)
+	}
+	slices.Sort(keys)
+	return keys
+}
 
 // containsFold ignores case, as MySQL and SQLite do in column names.
 func containsFold(names []string, name string) bool {

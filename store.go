@@ -109,11 +109,10 @@ func selectRows[T any](q querier, scan func(*T) []any, query string, args ...any
 	defer rows.Close()
 	var found []T
 	for rows.Next() {
-		var item T
-		if err := rows.Scan(scan(&item)...); err != nil {
+		found = append(found, *new(T))
+		if err := rows.Scan(scan(&found[len(found)-1])...); err != nil {
 			return nil, storeFault(err)
 		}
-		found = append(found, item)
 	}
 	return found, storeFault(rows.Err())
 }
