@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync"
 )
 
 const maxSnippetBytes = 64 << 10
@@ -59,7 +58,7 @@ func parseSnippet(layer, path string, data []byte) *snippet {
 	if len(data) > maxSnippetBytes {
 		err = errors.New("it is over the size limit of 64 KiB")
 	} else if err == nil {
-		if found := snippetSchema().validate(&header); found != nil {
+		if found := checkSchema("saved-query.v1", &header); found != nil {
 			err = errors.New(joinViolations(found))
 		}
 	}
@@ -76,8 +75,6 @@ func parseSnippet(layer, path string, data []byte) *snippet {
 	}
 	return s
 }
-
-var snippetSchema = sync.OnceValue(func() *jsonSchema { return embeddedSchema("saved-query.v1") })
 
 type snippetSet []*snippet
 

@@ -178,8 +178,7 @@ func (w *ledgerWorker) run(ctx context.Context) {
 		}
 	}
 	start("policy", 2, w.evaluate, w.evaluates, statePending)
-	// Twice as many as there are connections, so that none is idle while an outcome is recorded.
-	start(applyQueueName, 2*w.connections, w.apply, func(*capability) bool { return !w.noApply }, stateApproved, stateUnknown)
+	start(applyQueueName, w.width(), w.apply, func(*capability) bool { return !w.noApply }, stateApproved, stateUnknown)
 	start(noticeReview, 4, w.announce, func(*capability) bool { return w.notify != nil }, statePending)
 	start(noticeUnknown, 4, w.announce, func(*capability) bool { return w.notify != nil }, stateUnknown, stateIssued)
 	if queues.Wait(); !w.once {

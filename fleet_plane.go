@@ -35,7 +35,7 @@ type planeRequest struct {
 // claimReply adds to the protocol's jobs the records that they come from, by job id.
 type claimReply struct {
 	OK      bool                   `json:"ok"`
-	Jobs    []jsonValue            `json:"jobs"`
+	Jobs    []*writebackJob        `json:"jobs"`
 	Records map[string]shippedWork `json:"records,omitempty"`
 }
 
@@ -154,7 +154,7 @@ func (r *planeRequest) claim() (any, error) {
 		r.sweeps[r.from.Source] = s
 	}
 	s.term, s.capabilities = term, r.cfg.writtenBySQL(r.from.Source)
-	reply := claimReply{OK: true, Jobs: []jsonValue{}, Records: map[string]shippedWork{}}
+	reply := claimReply{OK: true, Jobs: []*writebackJob{}, Records: map[string]shippedWork{}}
 	// The sweep may have stopped halfway, so "no jobs" takes the rest of that one and a whole one.
 	for ends := 0; len(reply.Jobs) == 0 && ends < 2; {
 		claimed, more, err := s.claim(limit)
@@ -163,20 +163,34 @@ func (r *planeRequest) claim() (any, error) {
 		} else if !more {
 			ends++
 		}
-		for _, l := range claimed {
-			started := time.Now()
-			if wait := reissueIn(l.proposal); wait > 0 {
-				s.putOff(l, false, wait)
-			} else if job, record, err := r.issue(l, term); err != nil {
-				r.report("issue", &writebackJob{ProposalID: l.ID}, started, statusNotApplied, "", err)
-				s.putOff(l, asFault(err).retryable, longestRest)
-			} else {
-				r.report("issue", job, started, string(stateIssued), "", nil)
-				reply.Jobs, reply.Records[job.WritebackJobID] = append(reply.Jobs, toJSON(job)), record
+		var issuing sync.WaitGroup // side by side, so that they share a commit
+		jobs, records := make([]*writebackJob, len(claimed)), make([]shippedWork, len(claimed))
+		for i, l := range claimed {
+			issuing.Go(func() { jobs[i], records[i] = r.offer(s, l, term) })
+		}
+		issuing.Wait()
+		for i, job := range jobs {
+			if job != nil {
+				reply.Jobs, reply.Records[job.WritebackJobID] = append(reply.Jobs, job), records[i]
 			}
 		}
 	}
 	return reply, nil
+}
+
+// offer returns no job for a proposal that has to wait.
+func (r *planeRequest) offer(s *sweep, l *leased, term time.Duration) (*writebackJob, shippedWork) {
+	started := time.Now()
+	if wait := reissueIn(l.proposal); wait > 0 {
+		s.putOff(l, false, wait)
+	} else if job, record, err := r.issue(l, term); err != nil {
+		r.report("issue", &writebackJob{ProposalID: l.ID}, started, statusNotApplied, "", err)
+		s.putOff(l, asFault(err).retryable, longestRest)
+	} else {
+		r.report("issue", job, started, string(stateIssued), "", nil)
+		return job, record
+	}
+	return nil, shippedWork{}
 }
 
 func (r *planeRequest) issue(l *leased, term time.Duration) (job *writebackJob, record shippedWork, err error) {

@@ -22,6 +22,7 @@ type remoteRunner struct {
 	*worker
 	applier
 	plane         *url.URL
+	transport     *http.Transport
 	token, source string
 	database      *address
 	reachable     atomic.Bool // the source, when it was last tried
@@ -40,7 +41,8 @@ func configureRunner(w *worker, cfg *config) (r *remoteRunner, err error) {
 	if unset := slices.DeleteFunc(required, func(name string) bool { return usableBinding(read(name)) }); len(unset) > 0 {
 		return nil, errSetup.saying("a runner needs %s", joinNames(unset)).advising("docs/teams.md lists its variables.")
 	}
-	r = &remoteRunner{worker: w, applier: applier{cfg: cfg, runner: w.runner}, token: read("SYNAPSOR_RUNNER_TOKEN"), source: read("SYNAPSOR_SOURCE_ID")}
+	r = &remoteRunner{worker: w, applier: applier{cfg: cfg, runner: w.runner}, transport: keptConnections(4 * w.connections),
+		token: read("SYNAPSOR_RUNNER_TOKEN"), source: read("SYNAPSOR_SOURCE_ID")}
 	if r.plane, err = url.Parse(read(planeURLEnv)); err != nil || r.plane.Host == "" || r.plane.Scheme != "https" && !(r.plane.Scheme == "http" && isLocalHost(r.plane.Hostname())) {
 		return nil, errSetup.saying("%s must be an https:// URL, or an http:// one on this machine", planeURLEnv).advising("For your own certificate authority, set SSL_CERT_FILE.")
 	}
@@ -56,7 +58,7 @@ func (r *remoteRunner) call(ctx context.Context, path string, request any, tries
 	}
 	for try := 1; ; try++ {
 		header := http.Header{"Authorization": {"Bearer " + r.token}, "Content-Type": {"application/json"}}
-		answer := callEndpoint(ctx, method, r.plane.JoinPath("v1", path), header, body, 15*time.Second, 256<<20, io.ReadAll)
+		answer := callEndpoint(ctx, r.transport, method, r.plane.JoinPath("v1", path), header, body, 15*time.Second, 256<<20, io.ReadAll)
 		reply, _ = parseJSON(answer.output)
 		switch code := reply.get("error").text; {
 		case answer.err != nil:
@@ -96,6 +98,7 @@ func (r *remoteRunner) renew(ctx context.Context, job *remoteJob, term time.Dura
 func (r *remoteRunner) run(ctx context.Context) error {
 	r.writers = &writerPool{size: r.connections}
 	defer r.applier.close()
+	defer r.transport.CloseIdleConnections()
 	about := map[string]any{"runner_id": r.worker.runner, "runner_version": productVersion, "engines": []string{r.database.engine}}
 	registration := toJSON(about)
 	for key, value := range map[string]any{"schema_version": registrationVersion, "registered_at": nowInstant(), "scope": map[string]any{"project_id": "local", "source_ids": []string{r.source}},
@@ -115,7 +118,7 @@ func (r *remoteRunner) run(ctx context.Context) error {
 	}
 	r.call(ctx, "runner/heartbeat", about, 1)
 	seen := map[string]bool{}
-	pump(ctx, r.worker, r.connections, feed[*remoteJob]{name: applyQueueName, handle: r.handle,
+	pump(ctx, r.worker, r.width(), feed[*remoteJob]{name: applyQueueName, handle: r.handle,
 		claim: func(ctx context.Context) (jobs []*remoteJob, more bool, err error) {
 			// A job that comes straight back is no reason to ask again without a pause.
 			jobs, err = r.claim(ctx)
@@ -151,7 +154,7 @@ func (r *remoteRunner) claim(ctx context.Context) (jobs []*remoteJob, err error)
 		l.close()
 		r.reachable.Store(true)
 	}
-	reply, err := r.call(ctx, "writeback/jobs/claim", map[string]any{"source_id": r.source, "limit": r.connections, "lease_seconds": int(r.term.Seconds())}, 3)
+	reply, err := r.call(ctx, "writeback/jobs/claim", map[string]any{"source_id": r.source, "limit": r.width(), "lease_seconds": int(r.term.Seconds())}, 3)
 	if err != nil {
 		return nil, err
 	} else if reply.without("jobs").decodeInto(&claimed) != nil {

@@ -46,7 +46,7 @@ func (h *handler) post(ctx context.Context, id, idempotencyKey string, body []by
 		header.Set("Webhook-Timestamp", sent)
 		header.Set("Webhook-Signature", webhookSignature(h.signingKey, id, sent, body))
 	}
-	return callEndpoint(ctx, cmp.Or(h.Method, http.MethodPost), h.url, header, body, timeoutOf(h.TimeoutMS), maxReplyBytes, io.ReadAll)
+	return callEndpoint(ctx, newConnections(), cmp.Or(h.Method, http.MethodPost), h.url, header, body, timeoutOf(h.TimeoutMS), maxReplyBytes, io.ReadAll)
 }
 
 // reach connects, and checks the certificate if there is one. It sends no request.

@@ -15,9 +15,21 @@ import (
 	"time"
 )
 
-// callEndpoint makes one attempt on a new connection, with no proxy, and follows no redirect.
-// On a reused connection, net/http would send a request that has an idempotency key again by itself.
-func callEndpoint(ctx context.Context, method string, to *url.URL, header http.Header, body []byte, timeout time.Duration, limit int, read func(io.Reader) ([]byte, error)) exchange {
+// newConnections is for a request that must not be repeated. On a reused connection,
+// net/http would send one that has an idempotency key again by itself.
+func newConnections() *http.Transport {
+	return &http.Transport{DisableKeepAlives: true, DisableCompression: true}
+}
+
+// keptConnections lets go of an idle one before serveHTTP does. It speaks HTTP/1, where a call that times out ends its connection.
+func keptConnections(most int) *http.Transport {
+	t := &http.Transport{MaxIdleConnsPerHost: most, IdleConnTimeout: 20 * time.Second, DisableCompression: true, Protocols: new(http.Protocols)}
+	t.Protocols.SetHTTP1(true)
+	return t
+}
+
+// callEndpoint makes one attempt, with no proxy, and follows no redirect.
+func callEndpoint(ctx context.Context, over *http.Transport, method string, to *url.URL, header http.Header, body []byte, timeout time.Duration, limit int, read func(io.Reader) ([]byte, error)) exchange {
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, errTooSlow)
 	defer cancel()
 	var connected atomic.Bool
@@ -27,10 +39,7 @@ func callEndpoint(ctx context.Context, method string, to *url.URL, header http.H
 		return exchange{err: errors.New("has a URL that cannot be used")}
 	}
 	request.Header = header
-	client := http.Client{
-		Transport:     &http.Transport{DisableKeepAlives: true, DisableCompression: true},
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}
+	client := http.Client{Transport: over, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 	var result exchange
 	response, err := client.Do(request)
 	if err == nil {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"unicode/utf8"
 )
 
@@ -39,13 +40,19 @@ func checkSchema(name string, document *jsonValue) []violation {
 	return embeddedSchema(name).validate(document)
 }
 
+var compiledSchemas sync.Map
+
 func embeddedSchema(name string) *jsonSchema {
+	if s, ok := compiledSchemas.Load(name); ok {
+		return s.(*jsonSchema)
+	}
 	walker := jsonWalker{text: string(schemaText(name)), room: maxValues}
 	s, err := compileSchema(walker.value(1))
 	if err != nil {
 		panic(err)
 	}
 	s.ours = true
+	compiledSchemas.Store(name, s)
 	return s
 }
 

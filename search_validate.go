@@ -163,7 +163,7 @@ func (at checkpointScope) call(ctx context.Context, where locator, address strin
 			return nil, errors.New(asFault(err).detail)
 		}
 	}
-	answer := callEndpoint(ctx, method, to, header, request, timeoutOf(where.TimeoutMS), maxReplyBytes, io.ReadAll)
+	answer := callEndpoint(ctx, newConnections(), method, to, header, request, timeoutOf(where.TimeoutMS), maxReplyBytes, io.ReadAll)
 	// A refusal may come with a status of 4xx. A pass may not.
 	if refused := valueOf(parseJSON(answer.output)).get("valid").scalar == boolScalar(false); answer.err == nil && answer.status/100 != 2 && !(refused && answer.status/100 == 4) {
 		return nil, fmt.Errorf("it answered with status %d", answer.status)

@@ -87,7 +87,7 @@ func (s *httpSession) handshake() error {
 
 func (s *httpSession) post(method, message string) exchange {
 	s.header.Set("Mcp-Method", method)
-	answer := callEndpoint(s.ctx, http.MethodPost, s.url, s.header.Clone(), []byte(message), s.timeout, maxMessageBytes, s.readUntilReply)
+	answer := callEndpoint(s.ctx, newConnections(), http.MethodPost, s.url, s.header.Clone(), []byte(message), s.timeout, maxMessageBytes, s.readUntilReply)
 	if session := answer.header.Get("Mcp-Session-Id"); session != "" {
 		s.header.Set("Mcp-Session-Id", session)
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 )
 
 // parseTask takes its keys in camelCase or snake_case.
@@ -26,7 +25,7 @@ func parseTask(given jsonValue, priority int) (taskInput, error) {
 			return input, errTaskInvalid.because("it has the key %s%s", quoteName(item.name), suggestion(item.name, guarding))
 		}
 	}
-	if found := taskSchema().validate(&document); found != nil {
+	if found := checkSchema("task.v1", &document); found != nil {
 		return input, errTaskInvalid.because("%s", joinViolations(found))
 	} else if len(uniqueNames(document.names())) < len(document.items) {
 		return input, errTaskInvalid.because("it has one key in two spellings")
@@ -42,8 +41,6 @@ func parseTask(given jsonValue, priority int) (taskInput, error) {
 }
 
 var compactOffset = lazyPattern(`([+-]\d\d)(\d\d)$`) // as some trackers write it
-
-var taskSchema = sync.OnceValue(func() *jsonSchema { return embeddedSchema("task.v1") })
 
 // stateNamed forgives case and punctuation, and returns "" for any other text.
 func stateNamed(text string) string {

@@ -67,7 +67,7 @@ func (r *uiRequest) openAPI() (any, error) {
 		}
 		status, body := "200", jsonRecord(textMember("type", "object"))
 		if strings.HasSuffix(path, "issues") && method == http.MethodPost {
-			status, body = "201", taskSchema().root.without("$schema", "$defs")
+			status, body = "201", embeddedSchema("task.v1").root.without("$schema", "$defs")
 		}
 		operation := map[string]any{"summary": route.summary, "responses": map[string]any{status: map[string]string{"description": "JSON"}, "default": map[string]string{"description": `{"ok": false, "error": {…}}`}}}
 		if method == http.MethodPost {
