@@ -151,3 +151,27 @@ func BenchmarkWorkerBesidePgbench(b *testing.B) {
 		})
 	}
 }
+
+// PostgreSQL plans a statement once, while its tables are still small, and may choose to read all of one each time.
+func TestLedgerReadsGrowWithTheQueue(t *testing.T) {
+	const rows = 600
+	for _, drain := range list("worker", "start") {
+		t.Run(drain, func(t *testing.T) {
+			onEngines(t, func(w *workspace) {
+				w.addGreenCounters(rows)
+				w.proposeMany(2, rows, rows, new(atomic.Int64))()
+				w.ok("worker", "--once", "--no-apply")
+				w.shared.sql("VACUUM ANALYZE leases") // as after any quiet spell
+				w.ok(append(choose(drain == "start", w.plane(), nil), drain, "--once")...)
+				w.wantRows("SELECT sum(version) FROM counters", fmt.Sprint(rows))
+				const ours = " FROM pg_stat_activity WHERE datname = current_database() AND application_name = 'countersign'"
+				eventually(w, "the sessions have reported", func() bool { return w.shared.rows("SELECT pg_terminate_backend(pid)"+ours) == "" })
+				read := func(than string) string {
+					return w.shared.rows(fmt.Sprint("SELECT relname FROM pg_stat_user_tables WHERE seq_tup_read + idx_tup_fetch ", than, " ORDER BY 1"))
+				}
+				equal(w, "tables read for each proposal", read(fmt.Sprint(">= ", rows)), "events; evidence; leases; proposals")
+				equal(w, "tables read too often", read(fmt.Sprint("> ", 30*rows)), "")
+			}, sharedLedger)
+		})
+	}
+}

@@ -229,14 +229,14 @@ func reissueIn(p *proposal) time.Duration {
 	return time.Until(last.Add(backoff(len(issued)-1, time.Hour)))
 }
 
-// job loads a job that this runner was given, and says whether it is still theirs.
-func (r *planeRequest) job() (p *proposal, held bool, err error) {
-	if p, err = r.store.proposal(strings.TrimPrefix(r.jobID, "wbj_")); err != nil {
-		return nil, false, err
-	} else if p.Change.Source.SourceID != r.from.Source || !slices.ContainsFunc(p.eventsOf(eventJobIssued), func(e event) bool { return e.Actor == r.from.Name }) {
-		return nil, false, errProposalNotFound
+func (r *planeRequest) proposalID() string { return strings.TrimPrefix(r.jobID, "wbj_") }
+
+// checkGiven hides a proposal whose job this runner has never had.
+func (r *planeRequest) checkGiven(p *proposal) error {
+	if p.Change.Source.SourceID != r.from.Source || !slices.ContainsFunc(p.eventsOf(eventJobIssued), func(e event) bool { return e.Actor == r.from.Name }) {
+		return errProposalNotFound
 	}
-	return p, r.holds(p), nil
+	return nil
 }
 
 // holds also compares the attempt, which our own runner sends, since several may share a token.
@@ -251,12 +251,10 @@ func (r *planeRequest) heartbeat() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	p, _, err := r.job()
-	if err != nil {
-		return nil, err
-	}
-	_, err = r.store.decide(p.ID, func(d *decision) error { // under the lock that taking a job back needs too
-		if !r.holds(d.proposal) {
+	_, err = r.store.decide(r.proposalID(), func(d *decision) error { // under the lock that taking a job back needs too
+		if err := r.checkGiven(d.proposal); err != nil {
+			return err
+		} else if !r.holds(d.proposal) {
 			return errLeaseLost
 		}
 		return cmp.Or(r.cfg.checkInTime(&d.Change), d.reschedule(applyQueueName, term))
@@ -270,7 +268,10 @@ func (r *planeRequest) result() (any, error) {
 	if found := checkSchema("writeback-result.1.0", &r.body); found != nil || r.body.decodeInto(&result) != nil || result.JobID != r.jobID {
 		return nil, errDocumentInvalid.saying("the result is not valid, or is another job's").because("%s", joinViolations(found))
 	}
-	p, held, err := r.job()
+	p, err := r.store.proposal(r.proposalID())
+	if err == nil {
+		err = r.checkGiven(p)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -285,7 +286,7 @@ func (r *planeRequest) result() (any, error) {
 		receipt.SafeErrorCode = result.ErrorCode
 	case result.Status == statusConflict:
 		receipt.SafeErrorCode = errVersionConflict.code
-	case held: // a runner's own trouble says nothing about the change, so the job is offered again later
+	case r.holds(p): // a runner's own trouble says nothing about the change, so the job is offered again later
 		r.report("result", job, started, statusNotApplied, "", errControlPlane.saying("the runner %s could not apply it", r.from.Name).because("%.64s", result.ErrorCode))
 		return map[string]bool{"ok": true}, r.store.reschedule(applyQueueName, []lease{{seq: p.seq}}, 0)
 	}

@@ -38,7 +38,7 @@ func (l *ledger) claimIn(tx querier, q string, seqs []int64, term time.Duration)
 }
 
 // reschedule makes leases due after a term: a heartbeat, a backoff or, with none, a release.
-// The number 0 stands for whichever lease is the latest.
+// A lone lease may have the number 0, which stands for whichever is the latest.
 func (l *ledger) reschedule(q string, leases []lease, term time.Duration) error {
 	return l.writeStatement(false, func(tx querier) error { return l.rescheduleIn(tx, q, leases, term) })
 }
@@ -58,7 +58,8 @@ func (l *ledger) rescheduleIn(tx querier, q string, leases []lease, term time.Du
 	for i, held := range leases {
 		rows[i] = []int64{held.seq, held.number}
 	}
-	return execute(tx, l.sql(sqlReschedule), term.Milliseconds(), jsonRows(rows), q)
+	listed := jsonRows(rows)
+	return execute(tx, l.sql(sqlReschedule), term.Milliseconds(), q, listed, leases[0].number, listed)
 }
 
 // forgetLeases removes those of proposals that are in none of the states.

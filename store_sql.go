@@ -139,7 +139,9 @@ const (
 		AND coalesce((SELECT due FROM leases WHERE queue = ? AND proposal = seq), 0) <= {now} ORDER BY state, seq LIMIT ?`
 	sqlClaim = `INSERT INTO leases SELECT ?, CAST(value ->> 0 AS BIGINT), 1, {now} + ? FROM {rows} WHERE true
 		ON CONFLICT (proposal, queue) DO UPDATE SET number = leases.number + 1, due = excluded.due WHERE leases.due <= {now} RETURNING proposal, number`
-	sqlReschedule   = `UPDATE leases SET due = {now} + ? FROM {rows} WHERE queue = ? AND proposal = CAST(value ->> 0 AS BIGINT) AND CAST(value ->> 1 AS BIGINT) IN (0, number)`
+	// This is no join, since a plan that was made while the queue was short would then read all of it.
+	sqlReschedule = `UPDATE leases SET due = {now} + ? WHERE queue = ? AND proposal` + amongNumbers + `
+		AND (CAST(? AS BIGINT) = 0 OR (proposal, number) IN (SELECT CAST(value ->> 0 AS BIGINT), CAST(value ->> 1 AS BIGINT) FROM {rows}))`
 	sqlLiveLease    = `SELECT 1 FROM leases WHERE queue = '` + applyQueueName + `' AND proposal = ? AND due > {now}`
 	sqlForgetLeases = `DELETE FROM leases WHERE queue = ? AND NOT (SELECT state FROM proposals WHERE seq = proposal)` + amongTexts
 
