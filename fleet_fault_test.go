@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"os/exec"
 	"strconv"
 	"sync"
@@ -94,62 +93,6 @@ func TestPromise6FleetSurvivesKillsAndRestarts(t *testing.T) {
 	w.wantRows("SELECT proposal_id FROM "+receiptsTableName+" ORDER BY 1", w.shared.rows("SELECT id FROM proposals WHERE state = 'applied' ORDER BY 1"))
 	w.ok("ledger", "verify")
 	t.Logf("%d applied, %d in conflict, %d workers killed", count("= 'applied'"), count("= 'conflict'"), kills)
-}
-
-// guardedTransaction is what a worker sends for one change. pgbench gets the two timeouts with its connection.
-const guardedTransaction = `\set id :client_id * :each + :done
-\set done :done + 1
-BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE;
-INSERT INTO synapsor_writeback_receipts VALUES (gen_random_uuid(), gen_random_uuid(), 'wrp_00000000000000000000', 'applied', repeat('0', 71), now(), now()) ON CONFLICT DO NOTHING;
-SELECT id, tenant_id, n, version FROM counters WHERE id = :id AND tenant_id = 'acme' FOR UPDATE;
-SAVEPOINT versioned;
-UPDATE counters SET n = :done, version = version + 1 WHERE id = :id AND tenant_id = 'acme';
-SET CONSTRAINTS ALL IMMEDIATE;
-SELECT id, tenant_id, n, version FROM counters WHERE id = :id AND tenant_id = 'acme' FOR UPDATE;
-COMMIT;
-`
-
-// Each round drains a queue of approved proposals with one worker, and then runs pgbench with as many connections. Both are timed as whole processes.
-func BenchmarkWorkerBesidePgbench(b *testing.B) {
-	const rows = 16000
-	pgbench, err := findProgram("/usr/lib/postgresql/*/bin/pgbench", "pgbench")
-	if err != nil {
-		b.Skip(err)
-	}
-	for _, c := range []struct {
-		ledger      string
-		connections int
-	}{{"postgres", 8}, {"postgres", 32}, {"sqlite", 8}, {"sqlite", 32}} {
-		b.Run(fmt.Sprint(c.ledger, "/", c.connections), func(b *testing.B) {
-			ledger, connections := c.ledger, c.connections
-			var ours, theirs, ratios []float64
-			for b.Loop() {
-				w := newWorkspace(b, "postgres")
-				if w.addGreenCounters(rows); ledger == "postgres" {
-					w.shareLedger(ledger)
-				}
-				w.proposeMany(4, rows, rows, new(atomic.Int64))()
-				w.ok("worker", "--once", "--no-apply")
-				worker, started := w.command("worker", "--once", "--concurrency", fmt.Sprint(connections)), time.Now()
-				worker.Stderr, _ = os.Create(w.path("worker.log"))
-				equal(b, "the worker", worker.Run(), nil)
-				rate := rows / time.Since(started).Seconds()
-				w.wantRows("SELECT sum(version) FROM counters", fmt.Sprint(rows))
-
-				peer := exec.Command(pgbench, "-n", "-M", "prepared", "-j", "2", "-c", fmt.Sprint(connections), "-t", fmt.Sprint(rows/connections),
-					"-D", "done=0", "-D", fmt.Sprint("each=", rows/connections), "-f", w.save("guarded.sql", guardedTransaction), w.env["WRITE_URL"])
-				peer.Env, started = append(os.Environ(), "PGOPTIONS=-c statement_timeout=20000 -c idle_in_transaction_session_timeout=60000"), time.Now()
-				output, err := peer.CombinedOutput()
-				tps := rows / time.Since(started).Seconds()
-				equal(b, string(output), err, nil)
-				w.wantRows("SELECT sum(version) FROM counters", fmt.Sprint(2*rows))
-				ours, theirs, ratios = append(ours, rate), append(theirs, tps), append(ratios, rate/tps)
-			}
-			b.ReportMetric(percentile(ours, 0.5), "applies/s")
-			b.ReportMetric(percentile(theirs, 0.5), "pgbench/s")
-			b.ReportMetric(percentile(ratios, 0.5), "ratio")
-		})
-	}
 }
 
 // PostgreSQL plans a statement once, while its tables are still small, and may choose to read all of one each time.
