@@ -68,10 +68,18 @@ func (s *snapshot) diagWarnings() []diagWarning {
 	return warnings
 }
 
-func (d *diagnosis) report(o reportOptions) *diagReport {
+func (d *diagnosis) report(o reportOptions) (*diagReport, error) {
+	all, declared := d.snippets(), []string(nil)
+	for _, s := range all {
+		declared = append(declared, sortedKeys(s.Params)...)
+	}
+	for _, name := range sortedKeys(o.params) {
+		if !slices.Contains(declared, name) {
+			return nil, errUsage.saying("no saved query has a parameter %s%s", quoteName(name), suggestion(name, declared))
+		}
+	}
 	context := d.snapshot(o.probe, o.brief)
 	r := &diagReport{1, nowInstant(), context.diagWarnings(), nil, []reportSection{}, context}
-	all := d.snippets()
 	for _, group := range all.byKey() {
 		if _, err := group.find(group[0].key, d.flavour()); isAny(err, errSnippetAmbiguous) {
 			r.Warnings = append(r.Warnings, diagWarning{"warn", err.Error(), group[0].key})
@@ -93,7 +101,7 @@ func (d *diagnosis) report(o reportOptions) *diagReport {
 		r.Sections = append(r.Sections, section)
 	}
 	r.Suggested = uniqueNames(r.Suggested, context.Suggested)
-	return r
+	return r, nil
 }
 
 // gather runs one query. A row whose "problem" is not null needs attention.

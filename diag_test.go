@@ -78,6 +78,7 @@ func TestPromise10LocksAndSlowQueriesAreDiagnosedWithoutTheirLiterals(t *testing
 			found := evidenceOf(report.json())
 			return !slices.ContainsFunc(list("locks", "blocking-queries", "long-running"), func(name string) bool { return found[name].get("verdict").text != "attention" })
 		})
+		contains(w, w.fails(errUsage, "report", "--param", "min_second=1").err, `did you mean "min_seconds"`)
 		contains(w, report.out, "waits for a lock", "blocks session", "has run one statement", "UPDATE invoices SET ? = ?, fee = ? WHERE id = ?")
 		w.saveQuery(".dbcli/queries/mine.sql", "SELECT * FROM "+w.pick("pg_stat_activity WHERE datname = current_database()", "information_schema.processlist WHERE db = DATABASE()", ""))
 		lacks(w, report.out+w.ok("q", "@mine").out+w.ok("report", "--format", "markdown").out, "SECRET", "987654", "memo ")

@@ -147,7 +147,10 @@ func runReport(inv *invocation) error {
 	if o.probe, err = probe, cmp.Or(append(flaws[:], err)...); err != nil {
 		return err
 	}
-	report := d.report(o)
+	report, err := d.report(o)
+	if err != nil {
+		return err
+	}
 	inv.keepWorkspaces(report.Suggested, report.Context.Suggested)
 	return cmp.Or(choose[error](inv.ctx.Err() != nil, errInterrupted, nil), inv.printDocument(report, formatJSON))
 }
