@@ -87,17 +87,21 @@ func (q queue) add(inputs ...taskInput) (tasks []*task, added int, err error) {
 		ids[input.Identifier] = input.ID
 	}
 	err = q.inOneChange(func(q queue) error {
-		mayLoop := false
+		var waiting []string
 		for _, input := range inputs {
 			t, isNew, err := q.addOne(input, ids)
 			if tasks = append(tasks, t); err != nil {
 				return err
 			} else if isNew {
-				added, mayLoop = added+1, mayLoop || len(t.BlockedBy) > 0
+				if added++; len(t.BlockedBy) > 0 {
+					waiting = append(waiting, t.ID)
+				}
 			}
 		}
-		if mayLoop {
-			return q.refuseCycles()
+		for _, id := range waiting { // a new cycle passes through a new task that both waits and is awaited
+			if awaited, err := q.isAwaited(id); awaited || err != nil {
+				return cmp.Or(err, q.refuseCycles())
+			}
 		}
 		return nil
 	})

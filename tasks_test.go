@@ -518,6 +518,8 @@ func TestNoTaskIsDroppedOrLeftWaitingUnawares(t *testing.T) {
 		equal(w, "its time", w.task("u7").get("issue").get("createdAt").text, "2027-01-01T04:30:00.000000Z")
 		w.ok("tasks", "run")
 		equal(w, "after", w.taskStates(), "Done, Done, Done, Done")
+		w.ok(addFile(`[{"id": "head", "title": "x", "blocked_by": ["LATER-1"]}]`)...)
+		contains(w, w.fails(errTaskInvalid, addFile(`[{"id": "tail", "identifier": "LATER-1", "title": "x", "blocked_by": ["head"]}]`)...).err, "would wait for itself")
 	}, "sqlite")
 }
 
