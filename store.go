@@ -20,6 +20,8 @@ type ledger struct {
 	watchedFile
 	*ledgerDialect
 	db *sql.DB // for reads, which never wait for a writer
+	// needsNoBegin is set where PostgreSQL gives a lone statement the isolation that beginWrite asks for.
+	needsNoBegin bool
 
 	// These are for a SQLite file, which has one writer.
 	writing   sync.Mutex
@@ -146,8 +148,10 @@ func (l *ledger) write(durable bool, work func(querier) error) error {
 
 // writeStatement is write for work that is a single statement, and so its own transaction.
 func (l *ledger) writeStatement(durable bool, work func(querier) error) error {
-	if l.shared() {
+	if l.needsNoBegin {
 		return storeFault(work(l.db))
+	} else if l.shared() {
+		return l.write(durable, work)
 	}
 	l.writing.Lock()
 	defer l.writing.Unlock()

@@ -31,7 +31,8 @@ func TestPromise6LedgerLosesEachReply(t *testing.T) {
 
 func TestOfRivalDecisionsOneIsSaved(t *testing.T) {
 	onEngines(t, func(w *workspace) {
-		if w.shared != nil {
+		if w.engine == "pgbouncer" {
+			w.shareLedger(w.engine)
 			w.shared.sql("ALTER DATABASE " + w.shared.rows("SELECT current_database()") + " SET default_transaction_isolation = serializable")
 		}
 		store := w.store()
@@ -57,5 +58,5 @@ func TestOfRivalDecisionsOneIsSaved(t *testing.T) {
 		store.commitDecisions(batch)
 		equal(w, "one of two in a batch", batch[0].(*decision).saved != batch[1].(*decision).saved, true)
 		w.ok("ledger", "verify")
-	}, fileLedger, sharedLedger)
+	}, fileLedger, sharedLedger, "pgbouncer")
 }

@@ -25,9 +25,7 @@ var postgresLedger = ledgerDialect{
 
 const (
 	// A plan that is made while a table is small, or not yet analysed, would go on reading all of it as it grows.
-	// A lone statement has no BEGIN to choose its isolation.
-	sqlSetUpSession = `SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off;
-		SET default_transaction_isolation = 'read committed'`
+	sqlPreferKeys   = `SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off`
 	sqlLockProposal = `SELECT 1 FROM proposals WHERE id = ? FOR UPDATE`
 	sqlLockName     = `SELECT 1 FROM pg_advisory_xact_lock(hashtextextended(?, 0))`
 	sqlEventWriters = `SELECT virtualtransaction FROM pg_locks WHERE relation = 'events'::regclass AND mode = 'RowExclusiveLock'
@@ -52,6 +50,9 @@ func openSharedLedger(path string, create bool) (*ledger, error) {
 	}
 	l := newLedger(watchedFile{path: path}, &postgresLedger, &ledgerConnector{at: at})
 	format, err := sharedFormat(l.db)
+	if err == nil {
+		err = selectInto(l.db, `SELECT current_setting('default_transaction_isolation') = 'read committed'`, &l.needsNoBegin)
+	}
 	if err == nil && format == 0 && !create {
 		err = errNoStore.saying("the database in %s holds no ledger", sharedVariable(path))
 	} else if err == nil && format < len(migrations) {
@@ -200,7 +201,7 @@ func (c *ledgerConn) send(query string, args []driver.NamedValue, run func(strin
 
 func (c *ledgerConn) connect() (err error) {
 	if c.link, err = openLink(context.Background(), c.at, time.Minute, true); err == nil && c.link.statements != nil {
-		_, err = c.link.exec(context.Background(), sqlSetUpSession) // behind a pooler, nothing is prepared and nothing may be set
+		_, err = c.link.exec(context.Background(), sqlPreferKeys) // behind a pooler, nothing is prepared and nothing may be set
 	}
 	return err
 }
