@@ -24,9 +24,6 @@ type workerOptions struct {
 	once        bool
 }
 
-// width is how many changes are in hand at once: enough that no connection is idle while an outcome is recorded.
-func (o workerOptions) width() int { return 2 * o.connections }
-
 // worker is what all of a process's feeds share.
 type worker struct {
 	workerOptions

@@ -7,7 +7,11 @@ import (
 	"time"
 )
 
-const longestRest = 5 * time.Minute
+const (
+	longestRest = 5 * time.Minute
+	// A claim ends with the change that takes it past claimBytes, so that it fits in memory and in a control plane's reply.
+	claimBytes = 4 << 20
+)
 
 // leased is a proposal that this process holds.
 type leased struct {
@@ -51,7 +55,13 @@ func (s *sweep) claim(limit int) (claimed []*leased, more bool, err error) {
 	page, err := s.store.unclaimed(s.name, s.states[s.at], s.capabilities, s.after, limit)
 	if err != nil {
 		return nil, false, err
-	} else if more = true; len(page) == limit {
+	}
+	for i, bytes := 0, 0; i < len(page); i++ {
+		if bytes += page[i].bytes; bytes > claimBytes {
+			page, limit = page[:i+1], i+1
+		}
+	}
+	if more = true; len(page) == limit {
 		s.after = page[limit-1].seq
 	} else if s.at, s.after = (s.at+1)%len(s.states), 0; s.at == 0 {
 		more = false
@@ -178,7 +188,8 @@ func (w *ledgerWorker) run(ctx context.Context) {
 		}
 	}
 	start("policy", 2, w.evaluate, w.evaluates, statePending)
-	start(applyQueueName, w.width(), w.apply, func(*capability) bool { return !w.noApply }, stateApproved, stateUnknown)
+	// Twice as many as there are connections, so that none is idle while an outcome is recorded.
+	start(applyQueueName, 2*w.connections, w.apply, func(*capability) bool { return !w.noApply }, stateApproved, stateUnknown)
 	start(noticeReview, 4, w.announce, func(*capability) bool { return w.notify != nil }, statePending)
 	start(noticeUnknown, 4, w.announce, func(*capability) bool { return w.notify != nil }, stateUnknown, stateIssued)
 	if queues.Wait(); !w.once {

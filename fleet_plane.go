@@ -254,6 +254,8 @@ func (r *planeRequest) heartbeat() (any, error) {
 	_, err = r.store.decide(r.proposalID(), func(d *decision) error { // under the lock that taking a job back needs too
 		if err := r.checkGiven(d.proposal); err != nil {
 			return err
+		} else if d.State != stateIssued { // as when a heartbeat crosses the job's own result
+			return errLeaseLost.saying("%s is %s, so its job is no longer out", d.ID, d.State)
 		} else if !r.holds(d.proposal) {
 			return errLeaseLost
 		}

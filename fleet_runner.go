@@ -15,7 +15,7 @@ import (
 	"time"
 )
 
-const planeURLEnv = "SYNAPSOR_CONTROL_PLANE_URL"
+const planeURLEnv, claimPath = "SYNAPSOR_CONTROL_PLANE_URL", "writeback/jobs/claim"
 
 // remoteRunner is a worker whose jobs come from a control plane. It has the write credential, and no ledger.
 type remoteRunner struct {
@@ -50,7 +50,8 @@ func configureRunner(w *worker, cfg *config) (r *remoteRunner, err error) {
 	return r, err
 }
 
-// call tries again after a fault that may pass.
+// call tries again after a fault that may pass. A claim puts jobs out, so its answer is awaited even
+// in a shutdown, and the loss of one is not covered up by asking again.
 func (r *remoteRunner) call(ctx context.Context, path string, request any, tries int) (reply jsonValue, err error) {
 	method, body := http.MethodGet, []byte(nil)
 	if request != nil {
@@ -58,9 +59,11 @@ func (r *remoteRunner) call(ctx context.Context, path string, request any, tries
 	}
 	for try := 1; ; try++ {
 		header := http.Header{"Authorization": {"Bearer " + r.token}, "Content-Type": {"application/json"}}
-		answer := callEndpoint(ctx, r.transport, method, r.plane.JoinPath("v1", path), header, body, 15*time.Second, 256<<20, io.ReadAll)
+		answer := callEndpoint(choose(path == claimPath, context.WithoutCancel(ctx), ctx), r.transport, method, r.plane.JoinPath("v1", path), header, body, 15*time.Second, 256<<20, io.ReadAll)
 		reply, _ = parseJSON(answer.output)
 		switch code := reply.get("error").text; {
+		case answer.err != nil && answer.delivered && path == claimPath:
+			return reply, errControlPlane.because("%v; any jobs that it issued come back when their leases end", answer.err)
 		case answer.err != nil:
 			err = errControlPlane.because("%v", answer.err)
 		case answer.status/100 == 2 && reply.get("ok").text == "true":
@@ -118,7 +121,7 @@ func (r *remoteRunner) run(ctx context.Context) error {
 	}
 	r.call(ctx, "runner/heartbeat", about, 1)
 	seen := map[string]bool{}
-	pump(ctx, r.worker, r.width(), feed[*remoteJob]{name: applyQueueName, handle: r.handle,
+	pump(ctx, r.worker, r.connections, feed[*remoteJob]{name: applyQueueName, handle: r.handle,
 		claim: func(ctx context.Context) (jobs []*remoteJob, more bool, err error) {
 			// A job that comes straight back is no reason to ask again without a pause.
 			jobs, err = r.claim(ctx)
@@ -154,7 +157,7 @@ func (r *remoteRunner) claim(ctx context.Context) (jobs []*remoteJob, err error)
 		l.close()
 		r.reachable.Store(true)
 	}
-	reply, err := r.call(ctx, "writeback/jobs/claim", map[string]any{"source_id": r.source, "limit": r.width(), "lease_seconds": int(r.term.Seconds())}, 3)
+	reply, err := r.call(ctx, claimPath, map[string]any{"source_id": r.source, "limit": r.connections, "lease_seconds": int(r.term.Seconds())}, 3)
 	if err != nil {
 		return nil, err
 	} else if reply.without("jobs").decodeInto(&claimed) != nil {

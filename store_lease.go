@@ -15,13 +15,14 @@ type lease struct {
 
 // candidate is a proposal that nobody holds.
 type candidate struct {
-	seq  int64
-	head string
+	seq   int64
+	head  string
+	bytes int
 }
 
 // unclaimed lists a page of the queue's proposals that belong to one of the capabilities.
 func (l *ledger) unclaimed(q string, state proposalState, capabilities []string, after int64, limit int) ([]candidate, error) {
-	return selectRows(l.db, func(c *candidate) []any { return []any{&c.seq, &c.head} }, l.sql(sqlUnclaimed), string(state), after, string(state), jsonColumn(capabilities), nowInstant(), q, int64(limit))
+	return selectRows(l.db, func(c *candidate) []any { return []any{&c.seq, &c.head, &c.bytes} }, l.sql(sqlUnclaimed), string(state), after, string(state), jsonColumn(capabilities), nowInstant(), q, int64(limit))
 }
 
 // claim leases those of the proposals that nobody has leased meanwhile.

@@ -134,7 +134,7 @@ const (
 		WHERE CAST(value ->> 0 AS BIGINT) {in}(SELECT * FROM moved){end} RETURNING proposal, id, hash`
 
 	// The range and the coalesce leave a planner one way to do this: a walk along proposals_by_state.
-	sqlUnclaimed = `SELECT seq, head FROM proposals WHERE (state, seq) > (?, ?) AND state <= ? AND mode = 'review_required'
+	sqlUnclaimed = `SELECT seq, head, octet_length(change_set) FROM proposals WHERE (state, seq) > (?, ?) AND state <= ? AND mode = 'review_required'
 		AND coalesce(action` + amongTexts + `, false) AND NOT ` + isExpired + `
 		AND coalesce((SELECT due FROM leases WHERE queue = ? AND proposal = seq), 0) <= {now} ORDER BY state, seq LIMIT ?`
 	sqlClaim = `INSERT INTO leases SELECT ?, CAST(value ->> 0 AS BIGINT), 1, {now} + ? FROM {rows} WHERE true

@@ -1,0 +1,202 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+)
+
+// plane starts a control plane, and returns the variables of a runner that has nothing else.
+func (w *workspace) plane(flags ...string) []string {
+	made := w.ok("control-plane", "token", "r1", "--json").json()
+	w.config["runners"] = []any{made.get("runner")}
+	url := strings.TrimSpace(<-w.session(append(list("WRITE_URL=", "READ_URL=", "control-plane", "serve"), flags...)...).lines)
+	return list("SYNAPSOR_LOCAL_STORE=/none", planeURLEnv+"="+url, "SYNAPSOR_RUNNER_TOKEN="+made.get("token").text, "SYNAPSOR_SOURCE_ID=app", "SYNAPSOR_ENGINE="+w.family())
+}
+
+func TestRunnerAppliesFromTheControlPlane(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addReviewers("dana:ops", "erin:ops")
+		certificate, key := selfSignedCertificate()
+		runner := append(w.plane("--tls-cert", w.save("plane.crt", certificate), "--tls-key", w.save("plane.key", key)), "SSL_CERT_FILE="+w.path("plane.crt"))
+		with := func(args ...string) []string { return append(runner[:len(runner):len(runner)], args...) }
+		contains(w, w.ok(with("doctor")...).out, "accepts the token", "writable-target")
+		w.fails(errCheckFailed, with("SSL_CERT_FILE=/none", "doctor")...)
+		w.fails(errCheckFailed, with("SYNAPSOR_SOURCE_ID=other", "doctor")...)
+		w.fails(errRunnerToken, with("SYNAPSOR_RUNNER_TOKEN=wrong", "start", "--once")...)
+		w.fails(errRunnerToken, with("SYNAPSOR_SOURCE_ID=other", "SYNAPSOR_DATABASE_URL="+w.env["WRITE_URL"], "start", "--once")...)
+		w.fails(errUsage, "control-plane", "serve", "--listen", "0.0.0.0:0")
+
+		id, stale, waiting := w.propose("app.fee", "A", 0), w.propose("app.fee", "B", 1), w.propose("app.note", "A", "x")
+		w.ok(signAs("dana", id)...)
+		w.ok(signAs("dana", stale)...)
+		w.sql("UPDATE invoices SET fee = 2, updated_at = updated_at WHERE id = 'B'") // only the shipped record can show this
+		w.ok(with("start", "--once")...)
+		w.wantFees("0; 2; 99")
+		w.wantState(id, stateApplied)
+		w.wantState(stale, stateConflict)
+		w.wantState(waiting, statePending)
+
+		w.ok("revert", id, "--key", "erin.key")
+		w.ok(signAs("dana", "latest")...)
+		w.ok(with("start", "--once")...)
+
+		// This runner does not know the reviewer whom the control plane trusts.
+		other := w.propose("app.fee", "B", 3)
+		w.ok(signAs("dana", other)...)
+		stranger := w.ok("reviewers", "keygen", "dana", "--role", "ops", "--output", "other.key").json()
+		strict := mustParse(w, w.load(defaultConfigPath))
+		strict.set("reviewers", toJSON([]any{stranger}))
+		contains(w, w.fails(errCheckFailed, with("start", "--once", "--config", w.save("strict.json", text(strict)))...).err, errBadSignature.code)
+		w.wantFees("55; 2; 99")
+		w.wantState(other, stateIssued)
+		w.ok("ledger", "verify")
+
+		delete(w.config, "runners")
+		w.fails(errRunnerToken, with("start", "--once")...)
+	})
+}
+
+func TestControlPlaneFencesAndSurvivesALostResult(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		runner, id := w.plane("--allow-unsigned"), w.approved("app.fee", "A", 0)
+		_, base, _ := strings.Cut(runner[1], "=")
+		_, token, _ := strings.Cut(runner[2], "=")
+		call := func(status int, path string, body object) jsonValue {
+			request, _ := http.NewRequest(http.MethodPost, base+"/v1/writeback/jobs/"+path, strings.NewReader(string(marshal(body))))
+			request.Header.Set("Authorization", "Bearer "+token)
+			response, err := http.DefaultClient.Do(request)
+			equal(w, path, err, nil)
+			answer, _ := io.ReadAll(response.Body)
+			equal(w, path+string(answer), response.StatusCode, status)
+			return mustParse(w, string(answer))
+		}
+		claim := func(seconds int) []jsonValue {
+			return call(200, "claim", object{"source_id": "app", "limit": 5, "lease_seconds": seconds}).get("jobs").items
+		}
+		call(401, "claim", object{"source_id": "other"})
+		call(400, "claim", object{"limit": "many"})
+		call(404, "wbj_"+id+"/heartbeat", object{})
+		job := claim(3600)[0]
+		equal(w, "while it is leased", len(claim(3600)), 0)
+		w.fails(errState, "proposals", "resolve", id, "--outcome", "not_applied", "--reason", "checked", "--yes")
+		w.ok("apply", "--job", w.save("job.json", text(job)), "--store", "none.db", "--trust-job") // and its result is lost
+		call(200, "wbj_"+id+"/heartbeat", object{"lease_seconds": 1, "lease_attempt": 1})
+		eventually(w, "it is offered again", func() bool { return len(claim(1)) == 1 })
+		call(409, "wbj_"+id+"/heartbeat", object{"lease_attempt": 1})
+		stop := w.daemon(append(runner, "start", "--poll-ms", "50")...)
+		w.becomes(id, stateApplied)
+		stop()
+		contains(w, w.ok("replay", id, "--json").out, statusAlreadyApplied)
+		report := func(answer int, id, status string) {
+			call(answer, "wbj_"+id+"/result", object{"protocol_version": "1.0", "job_id": "wbj_" + id, "runner_id": "r", "status": status, "completed_at": nowInstant()})
+		}
+		report(409, id, statusConflict)
+
+		late := w.approved("app.fee", "B", 0)
+		w.fails(errCheckFailed, append(runner, "WRITE_URL=sqlite://missing.db", "start", "--once")...)
+		w.wantState(late, stateApproved)
+		claim(3600)
+		report(200, late, statusFailed)
+		w.ok("proposals", "resolve", late, "--outcome", "not_applied", "--reason", "checked", "--yes")
+		w.ok("proposals", "reject", late, "--reason", "no", "--yes")
+		report(200, late, statusApplied)
+		contains(w, w.ok("replay", late).out, "wrote it after it was taken back")
+	}, "sqlite")
+}
+
+func TestRunnerTakesBothShapesFromAnyControlPlane(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		modern := w.ok("proposals", "writeback-job", w.approved("app.fee", "A", 0)).json()
+		legacy := func(id, column string) object {
+			return object{"protocol_version": "1.0", "job_id": id, "proposal_id": id, "approval_id": "a", "source_id": "app", "engine": w.family(),
+				"target":          object{"schema": w.schema, "table": "invoices", "primary_key": object{"column": "id", "value": "B"}, "tenant_guard": object{"column": "tenant_id", "value": "acme"}},
+				"allowed_columns": list(column), "patch": object{column: 5}, "conflict_guard": object{"kind": "version_column", "column": "updated_at", "expected_value": "2026-06-20T14:31:08Z"},
+				"idempotency_key": id, "lease_expires_at": nowInstant()}
+		}
+		w.note["patch"], w.note["args"] = object{"note": object{"fixed": "waived"}}, object{"id": object{"type": "string"}}
+		var claims atomic.Int32
+		results := make(chan string, 9)
+		plane := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, in *http.Request) {
+			body, _ := io.ReadAll(in.Body)
+			request, reply := mustParse(w, string(body)), object{"ok": true}
+			switch path := in.URL.Path; {
+			case strings.HasSuffix(path, "/register"):
+				equal(w, "registration", len(checkSchema("runner-registration.v1", &request)), 0)
+			case strings.HasSuffix(path, "/claim") && claims.Add(1) == 1:
+				out.WriteHeader(http.StatusServiceUnavailable)
+			case strings.HasSuffix(path, "/claim") && claims.Load() == 2:
+				reply["jobs"] = []any{modern, legacy("old", "fee"), legacy("outside", "note"), object{"job_id": "broken"}}
+			case strings.HasSuffix(path, "/result"):
+				results <- fmt.Sprintln(request.get("job_id").text, request.get("status").text, request.get("error_code").text)
+			}
+			out.Write(marshal(reply))
+		}))
+		defer plane.Close()
+		w.fails(errCheckFailed, planeURLEnv+"="+plane.URL, "SYNAPSOR_RUNNER_TOKEN=t", "SYNAPSOR_SOURCE_ID=app", "start", "--once")
+		equal(w, "results", len(results), 4)
+		contains(w, <-results+<-results+<-results+<-results, modern.get("writeback_job_id").text+" applied", "old applied", "outside failed CONFIG_MISMATCH", "broken failed JOB_INVALID")
+		w.wantFees("0; 5; 99")
+	}, "postgres", "mysql")
+}
+
+func TestLargeChangesAreClaimedAFewAtATime(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addCounters(5)
+		w.sql("ALTER TABLE counters ADD body text")
+		w.add("app.body", "counters", "id version", "body")
+		s := w.serve()
+		for row := range 5 {
+			w.approve(s.try("app.body", object{"id": fmt.Sprint(row), "value": strings.Repeat(`"`, 400_000)}).get("proposal_id").text)
+		}
+		queue := &sweep{store: w.store(), name: applyQueueName, states: appliable, capabilities: list("app.body")}
+		for _, want := range []int{3, 2} { // each holds its value twice, escaped
+			claimed, _, err := queue.claim(64)
+			equal(w, "claiming", err, nil)
+			equal(w, "claimed", len(claimed), want)
+		}
+		w.ok(append(w.plane("--allow-unsigned"), "start", "--once", "--concurrency", "64")...)
+		w.wantRows("SELECT sum(length(body)) FROM counters", "2000000")
+	}, "sqlite")
+}
+
+func TestRunnerLosesNoClaimInSilence(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		job := w.ok("proposals", "writeback-job", w.approved("app.fee", "A", 0)).json()
+		var claims atomic.Int32
+		asked, answer, handedBack := make(chan bool), make(chan bool), make(chan string, 9)
+		plane := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, in *http.Request) {
+			body, _ := io.ReadAll(in.Body)
+			reply := object{"ok": true}
+			switch isClaim := strings.HasSuffix(in.URL.Path, "/claim"); {
+			case isClaim && claims.Add(1) == 1:
+				panic(http.ErrAbortHandler)
+			case isClaim && in.Header.Get("Authorization") == "Bearer slow":
+				asked <- true
+				<-answer
+				reply["jobs"] = []any{job}
+			case strings.Contains(in.URL.Path, "/wbj_"):
+				handedBack <- string(body)
+			}
+			out.Write(marshal(reply))
+		}))
+		defer plane.Close()
+		start := func(token string, more ...string) []string {
+			return append(list(planeURLEnv+"="+plane.URL, "SYNAPSOR_RUNNER_TOKEN="+token, "SYNAPSOR_SOURCE_ID=app", "start"), more...)
+		}
+		contains(w, w.fails(errCheckFailed, start("t", "--once")...).err, "come back when their leases end")
+
+		stop := w.daemon(start("slow")...)
+		<-asked
+		time.AfterFunc(300*time.Millisecond, func() { close(answer) })
+		equal(w, "exit", stop().exit, 0)
+		equal(w, "calls about the job", len(handedBack), 1)
+		equal(w, "its new lease", <-handedBack, `{"lease_seconds":1}`)
+		w.wantFees("55; 42; 99")
+	}, fileLedger)
+}
