@@ -171,7 +171,7 @@ func (w *ledgerWorker) run(ctx context.Context) {
 		}
 		queues.Go(func() {
 			pump(ctx, w.worker, width, feed[*leased]{name: name, extend: s.extend, giveBack: func(l *leased) { s.giveBack(l, 0) },
-				claim: func(context.Context) ([]*leased, bool, error) { return s.claim(max(2*width, 64)) },
+				claim: func(context.Context) ([]*leased, bool, error) { return s.claim(max(4*width, 64)) },
 				handle: func(ctx context.Context, l *leased) {
 					if l.flaw != nil {
 						w.report(name, &writebackJob{ProposalID: l.ID}, time.Now(), statusNotApplied, "", l.flaw)
