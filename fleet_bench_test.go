@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -32,7 +34,11 @@ func BenchmarkWorkerBesidePgbench(b *testing.B) {
 	for _, c := range []struct {
 		command, ledger string
 		connections     int
-	}{{"worker", "postgres", 8}, {"worker", "postgres", 32}, {"worker", "postgres", 64}, {"worker", "sqlite", 8}, {"worker", "sqlite", 32}, {"start", "postgres", 8}} {
+	}{
+		{"worker", "postgres", 8}, {"worker", "postgres", 32}, {"worker", "postgres", 64},
+		{"worker", "sqlite", 8}, {"worker", "sqlite", 32}, {"worker", "sqlite", 64},
+		{"start", "postgres", 8},
+	} {
 		b.Run(fmt.Sprint(c.command, "/", c.ledger, "/", c.connections), func(b *testing.B) {
 			ledger, connections := c.ledger, c.connections
 			var approvals, ours, theirs, ratios []float64
@@ -43,6 +49,9 @@ func BenchmarkWorkerBesidePgbench(b *testing.B) {
 				}
 				w.proposeMany(4, rows, rows, new(atomic.Int64))()
 				perSecond := func(command *exec.Cmd) float64 {
+					for _, database := range []*workspace{w, cmp.Or(w.shared, w)} {
+						database.sql("VACUUM ANALYZE") // or autovacuum would charge one step for another's leavings
+					}
 					log, _ := os.Create(w.path("log"))
 					defer log.Close()
 					command.Stderr = log
@@ -72,6 +81,8 @@ func BenchmarkWorkerBesidePgbench(b *testing.B) {
 			b.ReportMetric(percentile(ours, 0.5), "applies/s")
 			b.ReportMetric(percentile(theirs, 0.5), "pgbench/s")
 			b.ReportMetric(percentile(ratios, 0.5), "ratio")
+			b.ReportMetric(slices.Min(ratios), "ratio-least")
+			b.ReportMetric(slices.Max(ratios), "ratio-most")
 		})
 	}
 }
