@@ -11,7 +11,8 @@ import (
 	"time"
 )
 
-// guardedTransaction is what a worker sends for one change. pgbench gets the two timeouts with its connection.
+// guardedTransaction is what a worker sends for one change, though a busy one sends BEGIN along with the last COMMIT.
+// pgbench gets the two timeouts with its connection.
 const guardedTransaction = `\set id :client_id * :each + :done
 \set done :done + 1
 BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE;

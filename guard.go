@@ -66,6 +66,7 @@ type link struct {
 	kill   string
 	at     *address
 	recent *recentTables // a writer's
+	begun  bool          // a writer's last COMMIT also began its next transaction
 	shaped []string      // see keepFew
 
 	cancelling sync.Mutex // held while a request to cancel is on its way to the server

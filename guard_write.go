@@ -66,49 +66,7 @@ type rowChange struct {
 	checkRow func(cells) error
 	// beforeCommit runs once every guard has passed, with the row locked. An error rolls the change back.
 	beforeCommit func() error
-}
-
-// writer applies changes with a source's write credential, one at a time.
-type writer struct {
-	at      *address
-	timeout time.Duration
-	link    *link
-	tables  *recentTables // shared by the writers of one source
-}
-
-func (w *writer) close() {
-	if w.link != nil {
-		w.link.close()
-		w.link = nil
-	}
-}
-
-// apply returns the outcome's part of a receipt. After any error but
-// errOutcomeUnknown, it is certain that this call wrote nothing.
-func (w *writer) apply(ctx context.Context, change rowChange) (receipt executionReceipt, err error) {
-	for attempt := 1; ; attempt++ {
-		reused, started := w.link != nil, time.Now()
-		if !reused {
-			if w.link, err = openLink(ctx, w.at, w.timeout, true); err != nil {
-				return receipt, err
-			}
-			w.link.recent = w.tables
-		}
-		tx := &rowWrite{link: w.link, writeDialect: writeDialects[w.at.engine], rowChange: change}
-		if err = tx.run(ctx); err == nil {
-			return tx.receipt, nil
-		}
-		// A remembered table may have changed, and a used connection may be dead, so a "no" from either is asked again.
-		// When rivals wait for one receipt and its writer rolls back, MySQL ends one of them as a deadlock.
-		doubtful := attempt == 1 && (errors.Is(err, errSchema) || tx.plan != nil && tx.plan.table.described.Before(started)) || errors.Is(err, errDeadlock)
-		if w.tables.clear(); !tx.rolledBack || !errors.Is(err, errVersionConflict) { // conflicts are common, and harm no connection
-			w.close()
-			doubtful = doubtful || reused
-		}
-		if !doubtful || tx.committing || attempt == 3 {
-			return tx.receipt, err
-		}
-	}
+	beginNext    bool // another change is likely to follow at once
 }
 
 // rowWrite is one attempt at a change.
@@ -171,8 +129,11 @@ func (w *rowWrite) checkingSQLiteKeys(ctx context.Context, change func(context.C
 	return err
 }
 
+// commit can spare the next change a round trip, where PostgreSQL's session is ours alone.
 func (w *rowWrite) commit(ctx context.Context) error {
-	_, err := w.exec(ctx, "COMMIT")
+	chained := w.beginNext && w.engine == enginePostgres && w.kill != ""
+	_, err := w.exec(ctx, choose(chained, "COMMIT; "+w.begin, "COMMIT"))
+	w.begun = chained && err == nil
 	// Only these are a database's plain "no". A SQLite commit that times out never got its lock.
 	if err == nil || isAny(err, errRefusedValue, errDeadlock) || w.engine == engineSQLite && errors.Is(err, errTimeout) {
 		return err

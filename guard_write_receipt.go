@@ -14,7 +14,10 @@ const receiptsTableName = "synapsor_writeback_receipts"
 
 func (w *rowWrite) beginTransaction(ctx context.Context) error {
 	begin := w.begin
-	if w.kill == "" {
+	if w.begun {
+		w.begun = false
+		return nil
+	} else if w.kill == "" {
 		begin += strings.ReplaceAll(w.limits, "{ms}", strconv.FormatInt(w.timeout.Milliseconds(), 10))
 	}
 	_, err := w.exec(ctx, begin)
@@ -44,6 +47,8 @@ func (w *rowWrite) receiptsTable(ctx context.Context) (string, error) {
 	schema := w.job.Target.Schema
 	if name, err := w.findReceipts(ctx, schema, w.receipts); name != "" || err != nil {
 		return name, err
+	} else if w.begun { // so it is tried again on a new connection, where the table is committed by itself
+		return "", errNoReceipts
 	}
 	names := []string{w.name(schema) + "." + w.receipts, w.receipts}
 	var refusal error

@@ -24,37 +24,31 @@ type applier struct {
 
 // writerPool lends so many connections to each source.
 type writerPool struct {
-	size int
-	mu   sync.Mutex
-	idle map[string]chan *writer
+	size     int
+	mu       sync.Mutex
+	bySource map[string]*writers
 }
 
-func (a *applier) writersFor(source, engine string) (chan *writer, error) {
+func (a *applier) writersFor(source, engine string) (*writers, error) {
 	if a.writers == nil {
 		a.writers = &writerPool{size: 1}
 	}
 	pool := a.writers
 	pool.mu.Lock()
 	defer pool.mu.Unlock()
-	if pool.idle[source] == nil {
+	if pool.bySource[source] == nil {
 		at, err := a.cfg.writeAddress(source, engine)
 		if err != nil {
 			return nil, err
 		}
-		idle, tables := make(chan *writer, pool.size), &recentTables{byName: map[[2]string]*table{}}
-		for len(idle) < pool.size && (len(idle) == 0 || engine != engineSQLite) { // SQLite has one writer at a time
-			idle <- &writer{at: at, timeout: timeoutOf(a.cfg.Sources[source].TimeoutMS), tables: tables}
-		}
-		put(&pool.idle, source, idle)
+		put(&pool.bySource, source, newWriters(at, timeoutOf(a.cfg.Sources[source].TimeoutMS), pool.size))
 	}
-	return pool.idle[source], nil
+	return pool.bySource[source], nil
 }
 
 func (a *applier) close() {
-	for _, idle := range cmp.Or(a.writers, new(writerPool)).idle {
-		for len(idle) > 0 {
-			(<-idle).close()
-		}
+	for _, source := range cmp.Or(a.writers, new(writerPool)).bySource {
+		source.close()
 	}
 	a.writers = nil
 }
@@ -243,14 +237,12 @@ func (a *applier) reported(outcome applyOutcome) applyOutcome {
 // any other fault says nothing about the change, and leaves its approval standing.
 func (a *applier) write(ctx context.Context, change rowChange) applyOutcome {
 	job := change.job
-	idle, err := a.writersFor(job.RunnerScope.SourceID, job.Engine)
+	source, err := a.writersFor(job.RunnerScope.SourceID, job.Engine)
 	if err != nil {
 		return notApplied(job.ProposalID, err)
 	}
 	change.dryRun, change.receipts = a.dryRun, cmp.Or(a.receipts, receiptsTableName)
-	writer := <-idle
-	receipt, err := writer.apply(ctx, change)
-	idle <- writer
+	receipt, err := source.apply(ctx, change)
 	outcome := applyOutcome{proposalID: job.ProposalID}
 	switch {
 	case isAny(err, conflictFaults...):

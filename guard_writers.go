@@ -1,0 +1,101 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// writers lends a source's writers, each to one change at a time.
+type writers struct {
+	idle chan *writer
+	next chan *writer // passes one straight to a change that is waiting
+}
+
+func newWriters(at *address, timeout time.Duration, count int) *writers {
+	if at.engine == engineSQLite { // which has one writer at a time
+		count = 1
+	}
+	s, tables := &writers{make(chan *writer, count), make(chan *writer)}, &recentTables{byName: map[[2]string]*table{}}
+	for range count {
+		s.idle <- &writer{at: at, timeout: timeout, tables: tables}
+	}
+	return s
+}
+
+// apply expects that where one change had to wait, another will. An idle writer has no transaction open.
+func (s *writers) apply(ctx context.Context, change rowChange) (executionReceipt, error) {
+	var w *writer
+	select {
+	case w = <-s.idle:
+	case w = <-s.next:
+		change.beginNext = true
+	}
+	receipt, err := w.apply(ctx, change)
+	select {
+	case s.next <- w:
+	default:
+		w.rest()
+		s.idle <- w
+	}
+	return receipt, err
+}
+
+func (s *writers) close() {
+	for len(s.idle) > 0 {
+		(<-s.idle).close()
+	}
+}
+
+// writer applies changes with a source's write credential, one at a time.
+type writer struct {
+	at      *address
+	timeout time.Duration
+	link    *link
+	tables  *recentTables // shared by the writers of one source
+}
+
+func (w *writer) close() {
+	if w.link != nil {
+		w.link.close()
+		w.link = nil
+	}
+}
+
+// rest ends a transaction that was begun for a change that did not come.
+func (w *writer) rest() {
+	if w.link != nil && w.link.begun {
+		w.link.begun = false
+		if _, err := w.link.exec(context.Background(), "ROLLBACK"); err != nil {
+			w.close()
+		}
+	}
+}
+
+// apply returns the outcome's part of a receipt. After any error but
+// errOutcomeUnknown, it is certain that this call wrote nothing.
+func (w *writer) apply(ctx context.Context, change rowChange) (receipt executionReceipt, err error) {
+	for attempt := 1; ; attempt++ {
+		reused, started := w.link != nil, time.Now()
+		if !reused {
+			if w.link, err = openLink(ctx, w.at, w.timeout, true); err != nil {
+				return receipt, err
+			}
+			w.link.recent = w.tables
+		}
+		tx := &rowWrite{link: w.link, writeDialect: writeDialects[w.at.engine], rowChange: change}
+		if err = tx.run(ctx); err == nil {
+			return tx.receipt, nil
+		}
+		// A remembered table may have changed, and a used connection may be dead, so a "no" from either is asked again.
+		// When rivals wait for one receipt and its writer rolls back, MySQL ends one of them as a deadlock.
+		doubtful := attempt == 1 && (errors.Is(err, errSchema) || tx.plan != nil && tx.plan.table.described.Before(started)) || errors.Is(err, errDeadlock)
+		if w.tables.clear(); !tx.rolledBack || !errors.Is(err, errVersionConflict) { // conflicts are common, and harm no connection
+			w.close()
+			doubtful = doubtful || reused
+		}
+		if !doubtful || tx.committing || attempt == 3 {
+			return tx.receipt, err
+		}
+	}
+}
