@@ -23,13 +23,13 @@ func newWriters(at *address, timeout time.Duration, count int) *writers {
 	return s
 }
 
-// apply expects that where one change had to wait, another will. An idle writer has no transaction open.
+// apply leaves no idle writer with a transaction open.
 func (s *writers) apply(ctx context.Context, change rowChange) (executionReceipt, error) {
-	var w *writer
+	w, asked := (*writer)(nil), time.Now()
 	select {
 	case w = <-s.idle:
 	case w = <-s.next:
-		change.beginNext = true
+		change.queued = asked
 	}
 	receipt, err := w.apply(ctx, change)
 	select {
@@ -64,8 +64,8 @@ func (w *writer) close() {
 
 // rest ends a transaction that was begun for a change that did not come.
 func (w *writer) rest() {
-	if w.link != nil && w.link.begun {
-		w.link.begun = false
+	if w.link != nil && !w.link.begun.IsZero() {
+		w.link.begun = time.Time{}
 		if _, err := w.link.exec(context.Background(), "ROLLBACK"); err != nil {
 			w.close()
 		}

@@ -31,11 +31,17 @@ func TestPromise6LedgerLosesEachReply(t *testing.T) {
 
 func TestOfRivalDecisionsOneIsSaved(t *testing.T) {
 	onEngines(t, func(w *workspace) {
-		if w.engine == "pgbouncer" {
-			w.shareLedger(w.engine)
+		serialize := func() {
 			w.shared.sql("ALTER DATABASE " + w.shared.rows("SELECT current_database()") + " SET default_transaction_isolation = serializable")
 		}
+		if w.engine == "pgbouncer" {
+			w.shareLedger(w.engine)
+			serialize()
+		}
 		store := w.store()
+		if w.shared != nil {
+			serialize() // for the connections that it has yet to open
+		}
 		known, _ := store.proposal(w.propose("app.fee", "A", 0))
 		reject := func(d *decision) error { return d.add(eventRejected, "dana", eventPayload{}) }
 		late := make(chan error)

@@ -25,10 +25,11 @@ var postgresLedger = ledgerDialect{
 
 const (
 	// A plan that is made while a table is small, or not yet analysed, would go on reading all of it as it grows.
-	sqlPreferKeys   = `SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off`
-	sqlLockProposal = `SELECT 1 FROM proposals WHERE id = ? FOR UPDATE`
-	sqlLockName     = `SELECT 1 FROM pg_advisory_xact_lock(hashtextextended(?, 0))`
-	sqlEventWriters = `SELECT virtualtransaction FROM pg_locks WHERE relation = 'events'::regclass AND mode = 'RowExclusiveLock'
+	sqlPreferKeys    = `SET enable_seqscan = off; SET enable_bitmapscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off; SET jit = off`
+	sqlReadCommitted = `SET default_transaction_isolation = 'read committed'` // whatever the default has become since the ledger was opened
+	sqlLockProposal  = `SELECT 1 FROM proposals WHERE id = ? FOR UPDATE`
+	sqlLockName      = `SELECT 1 FROM pg_advisory_xact_lock(hashtextextended(?, 0))`
+	sqlEventWriters  = `SELECT virtualtransaction FROM pg_locks WHERE relation = 'events'::regclass AND mode = 'RowExclusiveLock'
 		AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`
 )
 
@@ -201,7 +202,7 @@ func (c *ledgerConn) send(query string, args []driver.NamedValue, run func(strin
 
 func (c *ledgerConn) connect() (err error) {
 	if c.link, err = openLink(context.Background(), c.at, time.Minute, true); err == nil && c.link.statements != nil {
-		_, err = c.link.exec(context.Background(), sqlPreferKeys) // behind a pooler, nothing is prepared and nothing may be set
+		_, err = c.link.exec(context.Background(), sqlPreferKeys+"; "+sqlReadCommitted) // behind a pooler, nothing is prepared and nothing may be set
 	}
 	return err
 }
