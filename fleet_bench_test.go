@@ -41,12 +41,12 @@ func BenchmarkWorkerBesidePgbench(b *testing.B) {
 		{"start", "postgres", 8},
 	} {
 		b.Run(fmt.Sprint(c.command, "/", c.ledger, "/", c.connections), func(b *testing.B) {
-			ledger, connections := c.ledger, c.connections
+			connections := c.connections
 			var approvals, ours, theirs, ratios []float64
 			for b.Loop() {
 				w := newWorkspace(b, "postgres")
-				if w.addGreenCounters(rows); ledger == "postgres" {
-					w.shareLedger(ledger)
+				if w.addGreenCounters(rows); c.ledger == "postgres" {
+					w.shareLedger(c.ledger)
 				}
 				w.proposeMany(4, rows, rows, new(atomic.Int64))()
 				perSecond := func(command *exec.Cmd) float64 {
@@ -65,8 +65,7 @@ func BenchmarkWorkerBesidePgbench(b *testing.B) {
 				approvals = append(approvals, perSecond(w.command("worker", "--once", "--no-apply")))
 				var variables []string
 				if c.command == "start" {
-					certificate, key := selfSignedCertificate()
-					variables = append(w.plane("--tls-cert", w.save("plane.crt", certificate), "--tls-key", w.save("plane.key", key)), "SSL_CERT_FILE="+w.path("plane.crt"))
+					variables = w.planeWithTLS()
 				}
 				rate := perSecond(w.command(append(variables, c.command, "--once", "--concurrency", fmt.Sprint(connections))...))
 				w.wantRows("SELECT sum(version) FROM counters", fmt.Sprint(rows))

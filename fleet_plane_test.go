@@ -19,11 +19,15 @@ func (w *workspace) plane(flags ...string) []string {
 	return list("SYNAPSOR_LOCAL_STORE=/none", planeURLEnv+"="+url, "SYNAPSOR_RUNNER_TOKEN="+made.get("token").text, "SYNAPSOR_SOURCE_ID=app", "SYNAPSOR_ENGINE="+w.family())
 }
 
+func (w *workspace) planeWithTLS() []string {
+	certificate, key := selfSignedCertificate()
+	return append(w.plane("--tls-cert", w.save("plane.crt", certificate), "--tls-key", w.save("plane.key", key)), "SSL_CERT_FILE="+w.path("plane.crt"))
+}
+
 func TestRunnerAppliesFromTheControlPlane(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.addReviewers("dana:ops", "erin:ops")
-		certificate, key := selfSignedCertificate()
-		runner := append(w.plane("--tls-cert", w.save("plane.crt", certificate), "--tls-key", w.save("plane.key", key)), "SSL_CERT_FILE="+w.path("plane.crt"))
+		runner := w.planeWithTLS()
 		with := func(args ...string) []string { return append(runner[:len(runner):len(runner)], args...) }
 		contains(w, w.ok(with("doctor")...).out, "accepts the token", "writable-target")
 		w.fails(errCheckFailed, with("SSL_CERT_FILE=/none", "doctor")...)

@@ -130,9 +130,7 @@ func TestPromise6LostLeaseCannotCommit(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		id, store := w.approved("app.fee", "A", 0), w.store()
 		cfg, _ := loadConfig(w.path(defaultConfigPath))
-		variable := "WRITE_" + randomHex(6)
-		os.Setenv(variable, w.env["WRITE_URL"])
-		cfg.Sources["app"] = sourceConfig{Engine: w.family(), WriteURLEnv: variable}
+		cfg.Sources["app"] = sourceConfig{Engine: w.family(), WriteURLEnv: w.export("WRITE_URL")}
 		claim := func(term time.Duration) []*leased {
 			claimed, err := store.claimProposals(applyQueueName, []int64{1}, term)
 			equal(w, "claiming", err, nil)

@@ -4,15 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"testing"
 	"time"
 )
 
 func (w *workspace) oneWriter() *writers {
-	variable := "WRITE_" + randomHex(6)
-	os.Setenv(variable, w.env["WRITE_URL"])
-	return newWriters(valueOf(addressFromEnv(variable, w.family(), w.dir)), 20*time.Second, 1)
+	return newWriters(valueOf(addressFromEnv(w.export("WRITE_URL"), w.family(), w.dir)), 20*time.Second, 1)
 }
 
 // On PostgreSQL, most of these run in a transaction that the last COMMIT began. Nothing follows the last one.

@@ -118,12 +118,18 @@ func (w *workspace) shareLedger(engine string) {
 	w.env["LEDGER_URL"], w.env["SYNAPSOR_LOCAL_STORE"] = w.shared.env["WRITE_URL"], "env:LEDGER_URL"
 }
 
+// export gives this process one of the workspace's variables, under a name that no parallel test uses.
+func (w *workspace) export(name string) string {
+	unique := name + "_" + randomHex(6)
+	os.Setenv(unique, w.env[name])
+	return unique
+}
+
 // store opens the ledger in this process.
 func (w *workspace) store() *ledger {
 	path := w.path(defaultStorePath)
 	if w.shared != nil {
-		path = "env:LEDGER_" + randomHex(6)
-		os.Setenv(sharedVariable(path), w.env["LEDGER_URL"])
+		path = sharedStorePrefix + w.export("LEDGER_URL")
 	}
 	store, err := createLedger(path)
 	equal(w, "opening the ledger", err, nil)
