@@ -93,7 +93,7 @@ func (r reviewer) mayApproveAs(role string) bool {
 }
 
 func (c *configCheck) approval(path string, capability *capability, written jsonValue) {
-	rules := capability.Approval
+	rules, earlierErrors := capability.Approval, len(c.Errors)
 	holders := func(role string) int {
 		return len(slices.DeleteFunc(slices.Clone(c.cfg.Reviewers), func(r reviewer) bool { return !r.mayApproveAs(role) }))
 	}
@@ -116,14 +116,96 @@ func (c *configCheck) approval(path string, capability *capability, written json
 	} else if c.cfg.Reviewers != nil && holders(policyRole) == 0 {
 		c.fail(path+".policy", "APPROVAL_IMPOSSIBLE", `needs a reviewer with the role "policy", whose key signs what the policy approves`)
 	}
-	for _, column := range uniqueNames(sortedKeys(rules.Policy.Columns), sortedKeys(capability.Patch)) {
-		at := path + ".policy.columns." + column
-		limits, listed := rules.Policy.Columns[column]
-		if checkDeclared(c, at, "POLICY_COLUMN_NOT_PATCHED", column, "patch", capability.Patch); !listed && capability.Patch[column].FromArg != "" {
-			c.fail(at, "POLICY_COLUMN_REQUIRED", "is required, since the model chooses this value; give it bounds, or {} to let any value pass unseen")
+	c.policyColumns(path+".policy.columns.", capability)
+	// What a policy lets through is judged only once it is complete and could approve something.
+	if len(c.Errors) > earlierErrors || rules.Policy.MaxCountPerDay == 0 {
+		return
+	}
+	for _, column := range sortedKeys(capability.Patch) {
+		c.policyEffect(path+".policy.columns."+column, capability, column)
+	}
+}
+
+func (c *configCheck) policyColumns(path string, capability *capability) {
+	columns := capability.Approval.Policy.Columns
+	for _, column := range uniqueNames(sortedKeys(columns), sortedKeys(capability.Patch)) {
+		limits, listed := columns[column]
+		checkDeclared(c, path+column, "POLICY_COLUMN_NOT_PATCHED", column, "patch", capability.Patch)
+		if !listed && capability.Patch[column].FromArg != "" {
+			c.fail(path+column, "POLICY_COLUMN_REQUIRED",
+				"is required, since the model chooses this value; give it bounds, or {} to let any value pass unseen")
 		}
 		for _, pair := range []bounds{limits.bounds, {Maximum: limits.MaxChange}, {Maximum: limits.MaxSumPerDay}} {
-			c.bounds(at, pair)
+			c.bounds(path+column, pair)
 		}
 	}
+}
+
+// policyEffect refuses limits that would reveal a hidden value, or that only seem to hold a change back.
+func (c *configCheck) policyEffect(path string, capability *capability, column string) {
+	const advice = "limit the distance from the old value with max_change, or write {} to let any change pass unseen"
+	limits, listed := capability.Approval.Policy.Columns[column]
+	_, fixesNumber := capability.Patch[column].Fixed.decimal()
+	switch {
+	case limits.measuresChange() && !capability.shows(column):
+		c.fail(path, "POLICY_COLUMN_HIDDEN", "has max_change or max_sum_per_day, so the model could learn the "+
+			"hidden value from what is approved; add the column to visible_columns, or let a person decide")
+	case limits.measuresChange():
+	case !listed && fixesNumber:
+		c.fail(path, "POLICY_COLUMN_REQUIRED", "is required, since a fixed number replaces any amount; %s", advice)
+	case limits.bounds != (bounds{}) && capability.alwaysWithin(column, limits.bounds):
+		c.fail(path, "POLICY_BOUND_NEVER_FAILS",
+			"bounds only the new value, and every value that this tool can propose is within that; %s", advice)
+	}
+}
+
+// measuresChange reports whether the policy's answer depends on the column's old value.
+func (l policyLimits) measuresChange() bool { return !l.MaxChange.isNull() || !l.MaxSumPerDay.isNull() }
+
+// alwaysWithin reports whether the capability's own rules keep each value of a column within limits.
+func (c *capability) alwaysWithin(column string, limits bounds) bool {
+	argument, numeric := c.Args[c.Patch[column].FromArg], c.NumericBounds[column]
+	choices := c.choices(column)
+	if choices == nil {
+		meetsMinimum := limits.Minimum.isNull() ||
+			isAtMost(limits.Minimum, argument.Minimum) || isAtMost(limits.Minimum, numeric.Minimum)
+		meetsMaximum := limits.Maximum.isNull() ||
+			isAtMost(argument.Maximum, limits.Maximum) || isAtMost(numeric.Maximum, limits.Maximum)
+		return meetsMinimum && meetsMaximum
+	}
+	return !slices.ContainsFunc(choices, func(value scalar) bool {
+		return argument.admits(value) && numeric.admits(value) && !limits.admits(value)
+	})
+}
+
+// choices lists the values that may be asked for in a column, or returns nil if the config does not list them.
+func (c *capability) choices(column string) []scalar {
+	binding := c.Patch[column]
+	argument := c.Args[binding.FromArg]
+	switch {
+	case binding.FromArg == "" && binding.FromContext == "":
+		return []scalar{binding.Fixed}
+	case argument.Enum != nil:
+		return argument.Enum
+	case argument.Type == "boolean":
+		return []scalar{boolScalar(false), boolScalar(true)}
+	}
+	var states []scalar
+	for _, next := range c.TransitionGuards[column].Allowed {
+		for _, state := range next {
+			states = append(states, stringScalar(state))
+		}
+	}
+	return states
+}
+
+func (b bounds) admits(value scalar) bool {
+	return b.check("", value, errPatchBelow, errPatchAbove) == nil
+}
+
+// isAtMost is false unless both are numbers.
+func isAtMost(a, b scalar) bool {
+	low, hasLow := a.decimal()
+	high, hasHigh := b.decimal()
+	return hasLow && hasHigh && low.compare(high) <= 0
 }

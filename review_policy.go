@@ -24,7 +24,7 @@ func (a approvalConfig) admits(change *changeSet) (amounts map[string]decimal, o
 			return nil, column + " would not be stored as it was asked for"
 		} else if err := limits.check(column, value, errPatchBelow, errPatchAbove); err != nil {
 			return nil, err.Error()
-		} else if limits.MaxChange.isNull() && limits.MaxSumPerDay.isNull() {
+		} else if !limits.measuresChange() {
 			continue
 		}
 		before, hadNumber := change.Before[column].quantity()
