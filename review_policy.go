@@ -83,6 +83,14 @@ func (cfg *config) evaluatePolicy(store *ledger, id string, signer verdict) (pol
 		if result.Reason = outside; outside != "" {
 			return nil
 		}
+		taskState, err := d.taskState()
+		if err != nil {
+			return err
+		}
+		if taskState == taskCancelled {
+			result.Reason = "its task was cancelled"
+			return nil
+		}
 		used, err := d.usage(hashFields(c.Name, d.Change.Scope.TenantID, time.Now().UTC().Format(time.DateOnly)))
 		if err != nil {
 			return err

@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"time"
 )
 
@@ -214,6 +216,48 @@ func (t taskTables) superseded(task string) (ids []string, err error) {
 	return uniqueNames(ids), err
 }
 
+// taskState is that of the task which made the proposal, or "" if none did. It holds until the decision ends.
+func (d *decision) taskState() (string, error) {
+	if d.Change.Evidence.Task == "" {
+		return "", nil
+	}
+	query := sqlTaskState + choose(d.store.shared(), " FOR SHARE", "")
+	states, err := selectValues[string](d.tx, query, d.Change.Evidence.Task)
+	return cmp.Or(states...), err
+}
+
+// decideApproved gives work each approved proposal that a task made, within a change that has updated the task's row.
+// That update has waited for every decision that called taskState, and later ones wait for this change.
+func (t taskTables) decideApproved(task string, work func(*decision) error) error {
+	ids, err := selectValues[string](t.q, sqlApprovedOfTask+choose(t.ledger.shared(), " FOR UPDATE", ""), task)
+	if err != nil {
+		return err
+	}
+	for _, id := range ids {
+		p, err := t.ledger.selectProposal(t.q, id)
+		if errors.Is(err, errTampered) { // nothing will apply it
+			continue
+		}
+		if err != nil {
+			return err
+		}
+		if p.State != stateApproved || p.Change.Evidence.Task != task {
+			continue
+		}
+		d := &decision{proposal: p, store: t.ledger, tx: t.q, loaded: len(p.Events)}
+		if err := work(d); err != nil {
+			return err
+		}
+		if len(p.Events) == d.loaded {
+			continue
+		}
+		if err := t.ledger.saveDecisions(t.q, []*decision{d}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (t taskTables) isAwaited(id string) (bool, error) {
 	waiting, err := selectValues[string](t.q, sqlFirstDependent, id)
 	return len(waiting) > 0, err
@@ -243,6 +287,9 @@ const (
 	sqlProposalsOfTask = sqlSelectProposals + ` WHERE id {in}(SELECT proposal FROM task_proposals WHERE task = ?){end} ORDER BY seq`
 	sqlLinksOfTask     = `SELECT p.id, p.action, p.object_id, p.state FROM task_proposals link JOIN proposals p ON p.id = link.proposal
 		WHERE link.task = ? AND p.mode = 'review_required' ORDER BY link.seq DESC`
+	sqlTaskState      = `SELECT state FROM tasks WHERE id = ?`
+	sqlApprovedOfTask = `SELECT id FROM proposals WHERE state = 'approved'
+		AND id IN (SELECT proposal FROM task_proposals WHERE task = ?) ORDER BY seq`
 	sqlFirstDependent = `SELECT task FROM task_blockers WHERE blocker = ? LIMIT 1`
 	sqlTaskWaits      = `SELECT task, blocker FROM task_blockers JOIN tasks ON id = task WHERE state <> 'Done'`
 	sqlRenameBlocker  = `UPDATE task_blockers SET blocker = ? WHERE blocker = ? AND NOT EXISTS (SELECT 1 FROM tasks WHERE id = blocker)

@@ -141,6 +141,9 @@ func (q queue) save(t *task) (err error) {
 	} else {
 		err = q.update(&row, t.row.state)
 	}
+	if err == nil && t.State == taskCancelled && t.row.state != taskCancelled {
+		err = q.withdrawPolicyApproved(t)
+	}
 	for _, e := range t.events {
 		if err = cmp.Or(err, q.addEvent(e)); q.logEvent != nil {
 			q.logEvent(e)

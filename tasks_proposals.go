@@ -23,6 +23,18 @@ func (q queue) withdrawSuperseded(t *task) error {
 	return err
 }
 
+// withdrawPolicyApproved keeps a cancelled task's work from being written with no person's consent.
+func (q queue) withdrawPolicyApproved(t *task) error {
+	byPolicy := func(e event) bool { return e.Kind == eventApproved && e.Payload.Usage != nil }
+	return q.decideApproved(t.ID, func(d *decision) error {
+		if !slices.ContainsFunc(d.Events, byPolicy) {
+			return nil
+		}
+		t.note("info", "%s is withdrawn, since only the policy had approved it", d.ID)
+		return d.add(eventCanceled, taskActor+t.ID, eventPayload{Reason: "its task was cancelled before it was applied"})
+	})
+}
+
 // conclude decides what becomes of a task whose agents have finished, by what has become of its proposals.
 func (q queue) conclude(t *task) error {
 	proposals, err := q.proposalsOf(t.ID)
