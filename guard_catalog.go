@@ -15,6 +15,7 @@ type table struct {
 	canRollBack  bool
 	rowSecurity  bool   // PostgreSQL's policies apply to this credential
 	definition   string // SQLite's CREATE statement, in capitals
+	storedOrder  string // what a SQLite table's rows can be walked by from either end, with no sorting
 	columns      []*column
 	indexes      []index
 	described    time.Time

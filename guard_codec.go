@@ -53,8 +53,15 @@ type column struct {
 	padded           bool // fills up to its length
 	zoned            bool
 	loose            bool // PostgreSQL text whose = is not byte for byte
+	compound         bool // a PostgreSQL type with other values inside it
 	mayBeJSON        bool // MariaDB's longtext, until markMariaDBJSON has looked
 	labels           []string
+	// money is PostgreSQL's, as a kindDecimal, or an array of it, as a kindOther. Select it through
+	// the dialect's selection and bind it through placeholder, or compare CAST(column AS numeric).
+	money bool
+	// kept is how a SQLite column's values are stored. A rowPlan's columns have it, where followsHabits.
+	// It comes from a sample, so other rows may differ: fit and bind follow it, and decode does not.
+	kept habits
 	// probe is a query that takes a value and returns it as the column would store it,
 	// then again without the column's limits. It is empty when fit needs no help.
 	probe string
@@ -91,6 +98,8 @@ func (c *column) decode(value driver.Value) scalar {
 		return c.decode(math.Float64frombits(binary.BigEndian.Uint64(bytes)))
 	case c.kind == kindInteger:
 		return c.decodeInteger(withoutZeroFill(string(bytes)))
+	case c.kind == kindDecimal && c.money:
+		return c.decodeMoney(string(bytes))
 	case c.kind == kindDecimal:
 		return stringScalar(withoutZeroFill(string(bytes)))
 	}
@@ -155,6 +164,11 @@ func (c *column) decodeText(text string) scalar {
 		if moment, ok := parseTimestamp(text); ok {
 			return stringScalar(formatTimestamp(moment.Time, c.zoned || moment.zone != ""))
 		}
+	case c.flag:
+		truth, _, isFlag := parseFlag(text)
+		if isFlag {
+			return boolScalar(truth)
+		}
 	case c.kind == kindTime:
 		return stringScalar(trimFraction(text))
 	case c.padded:
@@ -172,6 +186,12 @@ func trimFraction(text string) string {
 
 // bind turns a value that fit has accepted into a parameter.
 func (c *column) bind(value scalar) driver.Value {
+	if c.engine == engineSQLite && !value.isNull() {
+		bound, settled := c.bindSQLite(value)
+		if settled {
+			return bound
+		}
+	}
 	text := value.text
 	switch {
 	case value.isNull():
@@ -196,8 +216,6 @@ func (c *column) bind(value scalar) driver.Value {
 		return number
 	case c.kind == kindTimestamp && c.engine == engineMySQL: // which takes no Z; the session is in UTC
 		return strings.TrimSuffix(strings.Replace(text, "T", " ", 1), "Z")
-	case c.kind == kindTimestamp && c.engine == engineSQLite:
-		return strings.Replace(text, "T", " ", 1)
 	}
 	return text
 }
@@ -215,10 +233,20 @@ func (c *column) same(a, b scalar) bool {
 		return true
 	}
 	switch {
+	case a.isNull() || b.isNull():
+		return false
 	case c.kind == kindTimestamp:
-		x, xOK := parseTimestamp(a.text)
-		y, yOK := parseTimestamp(b.text)
-		return xOK && yOK && x.Equal(y.Time)
+		x, _, xOK := parseStyled(a.text)
+		y, _, yOK := parseStyled(b.text)
+		return xOK && yOK && x.Equal(y) || isMomentAsNumber(a, b) || isMomentAsNumber(b, a)
+	case c.kind == kindDate && a.kind != b.kind:
+		return isMomentAsNumber(a, b) || isMomentAsNumber(b, a)
+	case c.isUntyped() && a.kind != b.kind: // see sqliteTwin
+		return a.text == b.text
+	case c.flag && a.kind != b.kind && c.engine == engineSQLite: // an old proposal holds 't' as text
+		return c.decodeText(a.text) == c.decodeText(b.text)
+	case c.money && c.kind == kindDecimal:
+		return valueOf(c.decodeMoney(a.text).decimal()) == valueOf(c.decodeMoney(b.text).decimal())
 	case a.kind == jsonNumber && b.kind == jsonNumber, c.kind == kindInteger, c.kind == kindDecimal:
 		x, xOK := a.decimal()
 		y, yOK := b.decimal()

@@ -42,14 +42,21 @@ var engineTypes = map[string][]typeCase{
 		{"numeric(4,-2)", list(`1200 => "1200"`), list(`1234`)},
 		{"timestamptz", list(`"2027-01-15T10:00:00.000001+02:00" => "2027-01-15T08:00:00.000001Z"`, `"infinity"`), list(`"2027-01-15T10:00:00"`, `"2027-01-15T10:00:00.0000001Z"`, `"now"`)},
 		{"timestamp(0)", list(`"2027-03-14 02:30:00" => "2027-03-14T02:30:00"`), list(`"2027-01-15T10:00:00+02:00"`, `"2027-01-15T10:00:00.5"`)},
-		{"timetz", list(`"09:30:00+02"`), list(`"x"`)},
+		{"timetz", list(`"09:30:00+02"`), list(`"x"`, `"09:30:00.1234567+02"`, `"now"`)},
 		{"uuid", list(`"A0EEBC99-9C0B-4EF8-BB6D-6BB9BD380A11" => "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"`), list(`"a0ee"`)},
 		{"bytea", list(`"\\x00FF" => "\\x00ff"`, `"\\x"`), list(`"abc"`)},
 		{"jsonb", list(`"{\"b\":1,\"a\":9007199254740993}" => "{\"a\": 9007199254740993, \"b\": 1}"`), list(`"{"`)},
 		{"json", list(`"{\"b\":1,  \"a\":2}"`), list(`"nope"`)},
 		{"varchar(2)[]", list(`"{a,NULL,bc}"`), list(`"{abc}"`)},
-		{"interval", list(`"1 month 2 days" => "1 mon 2 days"`), list(`"soon"`)},
-		{"money", list(`1234.5 => "$1,234.50"`), list(`1.005`)},
+		{"interval", list(`"1 month 2 days" => "1 mon 2 days"`, `"1.5 hours" => "01:30:00"`), list(`"soon"`, `"0.1234567 seconds"`, `"1.01 years"`)},
+		{"money", list(`1234.5 => "1234.50"`), list(`1.005`)},
+		{"money[]", list(`"{1234.5,NULL}" => "{1234.50,NULL}"`), list(`"{1.005}"`)},
+		{"real[]", list(`"{0.50, 1e3}" => "{0.5,1000}"`), list(`"{0.123456789}"`)},
+		{"timestamp[]", list(`"{2027-01-15T10:00:00}" => "{\"2027-01-15 10:00:00\"}"`), list(`"{tomorrow}"`, `"{2027-01-15T10:00:00+02:00}"`)},
+		{"tstzrange", list(`"[2027-01-15T10:00:00+02:00,)" => "[\"2027-01-15 08:00:00+00\",)"`), list(`"[2027-01-15T10:00:00.1234567Z,)"`)},
+		{"daterange", list(`"[2027-01-15,2027-01-16]" => "[2027-01-15,2027-01-17)"`), list(`"[today,)"`)},
+		{"point", list(`"1.5,2" => "(1.5,2)"`), list(`"(0.12345678901234567891,2)"`)},
+		{"sized", list(`"(a,1.5)" => "(a,1.50)"`), list(`"(a,1.005)"`)},
 		{`"char"`, list(`"a"`), list(`"abc"`)},
 		{"tsvector", list(`"a" => "'a'"`), list(`"a:"`)},
 		{"inet", list(`"127.0.0.1"`), list(`"x"`)},
@@ -82,7 +89,7 @@ var engineTypes = map[string][]typeCase{
 	"sqlite": {
 		{"BIGINT", list(`5`, `"9007199254740993"`), list(`"9223372036854775808"`)},
 		{"DECIMAL(12,2)", list(`"1.50" => 1.5`, `3`), list(`"12345678901234567890.12"`, `"007"`)},
-		{"DATETIME", list(`"2027-01-15 10:00:00" => "2027-01-15T10:00:00"`, `"2027-01-15T10:00:00.5+02:00" => "2027-01-15T08:00:00.5Z"`), list(`"junk"`)},
+		{"DATETIME", list(`"2027-01-15 10:00:00" => "2027-01-15T10:00:00"`, `"2027-01-15T10:00:00.5+02:00" => "2027-01-15T08:00:00.5"`), list(`"junk"`)},
 		{"BLOB", list(`"\\x00ff"`, `"\\x"`), list(`"abc"`)},
 		{"UUID", list(`"a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"`), nil},
 		{"", list(`"007"`, `"1"`), nil},
@@ -99,6 +106,7 @@ func TestValuesAreExact(t *testing.T) {
 		}
 		if w.family() == "postgres" {
 			w.sql("CREATE TYPE mood AS ENUM ('ok', 'it''s ok'); CREATE DOMAIN price AS numeric(6,2) CHECK (VALUE > 0)")
+			w.sql("CREATE TYPE sized AS (name text, size numeric(6,2))")
 		}
 		var columns []string
 		for i, c := range cases {
@@ -125,7 +133,7 @@ func TestValuesAreExact(t *testing.T) {
 				equal(w, c.columnType+" proposed", text(made.get("diff").get(name).get("proposed")), shown)
 				w.applies(w.approve(made.get("proposal_id").text), statusApplied)
 				equal(w, c.columnType+" read", text(s.call("get."+name, object{"id": 1}).get("data").get(name)), shown)
-				if c.columnType != "json" {
+				if c.columnType != "json" && c.columnType != "point" && c.columnType != "sized" {
 					s.call("key."+name, object{"id": mustParse(w, shown).text})
 				}
 			}
@@ -245,8 +253,8 @@ func TestSQLiteTimesKeepTheirStorageClass(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.sql("CREATE TABLE prisma (id integer, tenant_id text, due DATETIME, version DATETIME); INSERT INTO prisma VALUES (1, 'acme', NULL, 1790000000000)")
 		w.add("app.due", "prisma", "due", "due")
-		w.serve().refuses(errValueMisfit, "app.due", object{"id": 1, "value": "2027-01-15T09:30:00Z"})
-		w.applies(w.approved("app.due", 1, "1700000000000"), statusApplied)
+		w.serve().refuses(errValueMisfit, "app.due", object{"id": 1, "value": "1700000000"})
+		w.applies(w.approved("app.due", 1, "2023-11-14T22:13:20Z"), statusApplied)
 		w.wantRows("SELECT typeof(due), +due, typeof(version), version > 1790000000000 FROM prisma", "integer 1700000000000 integer 1")
 	}, "sqlite")
 }

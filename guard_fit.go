@@ -19,8 +19,15 @@ func (c *column) fit(value scalar) (fitted scalar, flaw string) {
 	switch {
 	case value.isNull():
 		return value, flawUnless(c.nullable, "a value, not null")
+	case c.money && c.kind == kindDecimal:
+		return c.fitMoney(value)
 	case c.engine == enginePostgres && c.holdsSpecial(text):
 		return stringScalar(text), ""
+	case c.engine == engineSQLite:
+		fitted, flaw, settled := c.fitSQLite(value)
+		if settled {
+			return fitted, flaw
+		}
 	}
 	switch c.kind {
 	case kindInteger:
@@ -37,9 +44,6 @@ func (c *column) fit(value scalar) (fitted scalar, flaw string) {
 	case kindBool:
 		return boolScalar(text == "true" || text == "1"), flawUnless(slices.Contains([]string{"true", "false", "1", "0"}, text), "true or false")
 	case kindTimestamp:
-		if _, isNumber := value.decimal(); isNumber && c.engine == engineSQLite { // Unix time or a Julian day
-			return c.fitAny(value)
-		}
 		return c.fitTimestamp(text)
 	case kindDate:
 		day, err := time.Parse(time.DateOnly, text)
@@ -61,8 +65,6 @@ func (c *column) fit(value scalar) (fitted scalar, flaw string) {
 		return c.fitSet(text)
 	case kindBinary:
 		return c.fitBinary(text)
-	case kindAny:
-		return c.fitAny(value)
 	default:
 		return c.fitText(value)
 	}
@@ -149,7 +151,7 @@ func (c *column) fitTimestamp(text string) (scalar, string) {
 	switch year := moment.UTC().Year(); {
 	case c.zoned && (!ok || !zoned):
 		return scalar{}, "a time with its zone, such as 2027-01-15T09:30:00Z"
-	case !ok || year < 1 || year > 9999 || zoned && !c.zoned && c.engine != engineSQLite:
+	case !ok || year < 1 || year > 9999 || zoned && !c.zoned:
 		return scalar{}, "a time with no zone, such as 2027-01-15T09:30:00"
 	case fractionDigits(moment.Time) > c.scale:
 		return scalar{}, fmt.Sprintf("a time with at most %d decimal places in its seconds", c.scale)
@@ -204,7 +206,7 @@ func (c *column) fitAny(value scalar) (scalar, string) {
 	switch {
 	case value.kind == jsonBool:
 		return c.decodeInteger(map[string]string{"false": "0", "true": "1"}[value.text]), ""
-	case value.kind == jsonString && c.typeName == "":
+	case value.kind == jsonString && c.isUntyped():
 		return value, ""
 	case !isNumber:
 		_, err := strconv.ParseFloat(strings.TrimSpace(value.text), 64)
@@ -212,7 +214,7 @@ func (c *column) fitAny(value scalar) (scalar, string) {
 			(err == nil || strings.HasSuffix(err.Error(), "out of range"))
 		return value, flawUnless(!looksNumeric, "a plain number such as 12.5, or text that does not look like a number")
 	}
-	if _, err := strconv.ParseInt(number.String(), 10, 64); err == nil && (c.typeName != "" || number.exactInFloat()) {
+	if _, err := strconv.ParseInt(number.String(), 10, 64); err == nil && (!c.isUntyped() || c.kept.integer || number.exactInFloat()) {
 		return c.decodeInteger(number.String()), ""
 	}
 	return nearestFloat(number, 64)

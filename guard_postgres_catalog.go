@@ -10,6 +10,10 @@ import (
 // prints floats as extra_float_digits says, and the driver has no 24:00.
 func postgresSelection(c *column, quoted string) string {
 	switch {
+	case c.money && c.kind == kindOther:
+		return quoted + "::numeric[]"
+	case c.money:
+		return quoted + "::numeric"
 	case c.kind == kindFloat && c.wide:
 		return "pg_catalog.float8send(" + quoted + ")"
 	case c.kind == kindFloat:
@@ -34,7 +38,8 @@ SELECT n.nspname, r.relname, r.relkind, pg_catalog.row_security_active(r.oid), a
 	a.attgenerated <> '' OR a.attidentity = 'a', a.atttypid <> t.oid,
 	pg_catalog.format_type(t.oid, typed.modifier), pg_catalog.format_type(a.atttypid, a.atttypmod), pg_catalog.format_type(t.oid, -1),
 	(SELECT NOT c.collisdeterministic FROM pg_catalog.pg_collation c WHERE c.oid = a.attcollation),
-	(SELECT pg_catalog.json_agg(e.enumlabel ORDER BY e.enumsortorder) FROM pg_catalog.pg_enum e WHERE e.enumtypid = t.oid)
+	(SELECT pg_catalog.json_agg(e.enumlabel ORDER BY e.enumsortorder) FROM pg_catalog.pg_enum e WHERE e.enumtypid = t.oid),
+	` + moneyPlaces + `, t.typcategory, t.typnamespace = 'pg_catalog'::pg_catalog.regnamespace, t.oid
 FROM typed
 JOIN pg_catalog.pg_type t ON t.oid = typed.oid AND t.typtype <> 'd'
 JOIN pg_catalog.pg_attribute a ON a.attrelid = typed.attrelid AND a.attnum = typed.attnum
@@ -76,14 +81,46 @@ func readPostgresCatalog(ctx context.Context, l *link, schema, name string) (*ca
 		if c.setPostgresType(row[5], modifier); row[14] != "" && decodeJSON(row[14], &c.labels) == nil {
 			c.kind = kindEnum
 		}
+		switch c.typeName {
+		case "money":
+			c.setMoney(valueOf(strconv.Atoi(row[15])))
+		case "money[]":
+			c.money = true
+		}
 		if isDomain := isTrue(row[9]); isDomain || c.kind == kindOther {
-			c.probe = "SELECT " + postgresSelection(c, "CAST($1::text AS "+row[11]+")") + ", " + postgresSelection(c, "CAST($1::text AS "+row[12]+")")
+			c.probe = postgresProbe(c, row[11], row[12])
+		}
+		c.compound = strings.Contains("ACRG", row[16]) // arrays, composites, ranges and geometry
+		if c.compound && !c.money && name != "" && !isTrue(row[17]) {
+			c.opaque, err = holdsMoney(ctx, l, row[18])
+			if err != nil {
+				return nil, err
+			}
 		}
 		t.columns = append(t.columns, c)
 	}
 	rows, err = queryPostgresTables(ctx, l, postgresIndexes, schema, name)
 	found.addIndexes(rows)
 	return found, err
+}
+
+func postgresProbe(c *column, declaredType, unlimitedType string) string {
+	given := strings.Replace(c.placeholder(), "?", "$1::text", 1)
+	as := func(typeName string) string { return postgresSelection(c, "CAST("+given+" AS "+typeName+")") }
+	return "SELECT " + as(declaredType) + ", " + as(unlimitedType)
+}
+
+// holdsMoney looks inside a type of the user's own, where no cast can keep the locale from reading an amount.
+func holdsMoney(ctx context.Context, l *link, typeID string) (bool, error) {
+	found, err := l.query(ctx, `WITH RECURSIVE parts(oid) AS (
+		SELECT $1::pg_catalog.oid
+		UNION
+		SELECT part.oid FROM parts JOIN pg_catalog.pg_type t ON t.oid = parts.oid, LATERAL (
+			SELECT t.typelem UNION ALL SELECT t.typbasetype
+			UNION ALL SELECT atttypid FROM pg_catalog.pg_attribute WHERE attrelid = t.typrelid
+			UNION ALL SELECT rngsubtype FROM pg_catalog.pg_range WHERE rngtypid = t.oid) part(oid)
+	) SELECT 1 FROM parts WHERE oid = 'pg_catalog.money'::pg_catalog.regtype`, typeID)
+	return len(found.rows) > 0, err
 }
 
 func (c *column) setPostgresType(name string, modifier int) {

@@ -1,32 +1,33 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"database/sql/driver"
+	"regexp"
+	"slices"
 	"strings"
 )
 
 // fitPatch returns the patch as the table would store it, or refuses it.
 func (r *rowReader) fitPatch(ctx context.Context, lookup *rowLookup, patch cells) (cells, error) {
-	plan := lookup.plan
 	fitted := make(cells, len(patch))
 	for _, name := range sortedKeys(patch) {
-		c := plan.column(name)
-		value, flaw := c.fit(patch[name])
+		c, err := r.columnFor(ctx, lookup, name, patch[name])
+		if err != nil {
+			return nil, err
+		}
 		if c.generated || c.opaque {
 			return nil, errSchema.because("%s is generated, or of a type that cannot be written", name)
 		}
-		if flaw == "" && c.engine == engineSQLite && c.kind == kindTimestamp && !value.isNull() {
-			flaw = sqliteTimeFlaw(lookup, name, value)
-		}
+		value, flaw := c.fit(patch[name])
 		if flaw == "" && c.probe != "" && !value.isNull() {
-			if err := r.pool.with(ctx, func(l *link) (err error) {
+			err = r.pool.with(ctx, func(l *link) (err error) {
 				value, flaw, err = l.probeValue(ctx, c, value)
 				return err
-			}); err != nil {
-				return nil, err
-			}
+			})
+		}
+		if err != nil {
+			return nil, err
 		}
 		if flaw != "" {
 			return nil, errValueMisfit.saying("%s must be %s", name, flaw)
@@ -36,20 +37,50 @@ func (r *rowReader) fitPatch(ctx context.Context, lookup *rowLookup, patch cells
 	return fitted, nil
 }
 
-// sqliteTimeFlaw keeps a column of times all text or all numbers, since SQLite sorts
-// every number before any text. Where the old value is null, the row's other times tell.
-func sqliteTimeFlaw(lookup *rowLookup, name string, value scalar) string {
+// columnFor returns the column as this value would be written to this row. Where habits
+// have a say it learns them afresh, since the plan may be older than the column's first value.
+func (r *rowReader) columnFor(ctx context.Context, lookup *rowLookup, name string, value scalar) (*column, error) {
+	c := lookup.plan.column(name)
+	_, _, isTime := parseStyled(value.text)
+	isSpeltInText := c.engine == engineSQLite && c.kind == kindText && (isTime || value.kind == jsonBool)
+	if value.isNull() || !c.followsHabits() && !isSpeltInText {
+		return c, nil
+	}
+	old, err := r.storedValue(ctx, lookup, name)
+	if err != nil {
+		return nil, err
+	}
+	var learnt *column
+	err = r.pool.with(ctx, func(l *link) (err error) {
+		learnt, err = l.withHabits(ctx, lookup.plan.table, c)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return learnt.beside(old), nil
+}
+
+// storedValue reads one of the row's values again, as the driver gives it.
+func (r *rowReader) storedValue(ctx context.Context, lookup *rowLookup, name string) (driver.Value, error) {
 	plan := lookup.plan
-	like := lookup.row[plan.place[name]]
-	for i, c := range plan.columns {
-		if c.kind == kindTimestamp {
-			like = cmp.Or(like, lookup.row[i])
-		}
+	c := plan.column(name)
+	s := &sqlText{dialect: plan.dialect}
+	s.write("SELECT ", plan.typeMark, " ", plan.selection(c, plan.name(name)), " FROM ", plan.tableName(plan.table))
+	plan.where(s, lookup.scope)
+	s.write(" LIMIT 1")
+	var result resultSet
+	err := r.pool.with(ctx, func(l *link) (err error) {
+		result, err = l.query(ctx, s.text.String(), s.args...)
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
-	if like.kind == jsonNumber {
-		return flawUnless(value.kind == jsonNumber, "a number, in the unit of this table's other times")
+	if len(result.rows) == 0 {
+		return nil, errRowNotFound
 	}
-	return flawUnless(like.isNull() || value.kind == jsonString, "a time such as 2027-01-15T09:30:00")
+	return result.rows[0][0], nil
 }
 
 // probeValue asks the database how it would store a value of a type that only it knows.
@@ -69,26 +100,67 @@ func (l *link) probeValue(ctx context.Context, c *column, value scalar) (stored 
 		return value, "", err
 	}
 	stored, unlimited := c.decode(result.rows[0][0]), c.decode(result.rows[0][1])
-	if stored.isNull() || !c.same(stored, unlimited) || !keepsMeaning(c.typeName, stored.text, value.text) {
+	if stored.isNull() || !c.same(stored, unlimited) || !c.keepsMeaning(stored.text, value.text) {
 		return value, flaw, nil
 	}
 	return stored, "", nil
 }
 
-// keepsMeaning catches the rounding that no cast reveals: of money, and of numbers in MySQL's JSON.
-func keepsMeaning(typeName, stored, given string) bool {
-	if typeName == "json" || typeName == "jsonb" {
+// keepsMeaning catches the rounding that no cast reveals.
+func (c *column) keepsMeaning(stored, given string) bool {
+	switch name := c.typeName; {
+	case stored == given:
+		return true
+	case name == "json" || name == "jsonb": // MySQL rounds its numbers
 		before, unreadable := parseStored(given)
 		after, _ := parseStored(stored)
-		return stored == given || unreadable == nil && sameJSON(before, after)
+		return unreadable == nil && sameJSON(before, after)
+	case strings.HasPrefix(name, "interval") && !c.compound:
+		return keepsFractions(stored, given)
+	case wholeNumberRange.MatchString(name): // which holds [1,5] as [1,6), and refuses a fraction
+		return true
+	case name == "daterange" || name == "datemultirange":
+		return plainDates.MatchString(given)
+	case c.compound || strings.HasPrefix(name, "time") && c.kind == kindOther:
+		return slices.Equal(numbersIn(stored), numbersIn(given))
 	}
-	digits := func(text string) string {
-		return strings.Trim(strings.Map(func(r rune) rune {
-			if r < '0' || r > '9' {
-				return -1
-			}
-			return r
-		}, text), "0")
+	return true
+}
+
+var (
+	wholeNumberRange = regexp.MustCompile(`^int[48](multi)?range$`)
+	plainDates       = regexp.MustCompile(`^(\d{4}-\d\d-\d\d|-?infinity|[][(){}," ])*$`)
+	zonedTimeInText  = regexp.MustCompile(`\d{4}-\d\d-\d\d[T ]\d\d:[\d:.]+ ?(Z|[+-]\d\d(:?\d\d)?)`)
+	numberInText     = regexp.MustCompile(`(\d+\.?\d*|\.\d+)(e[+-]?\d+)?`)
+	fractionInText   = regexp.MustCompile(`\.(\d*[1-9])0* *([a-z]*)`)
+	exactUnit        = regexp.MustCompile(`^(w|d$|day|h|min)`)
+)
+
+// numbersIn lists the numbers within a value, other than zero, with its times in UTC. The database
+// may respell, pad and reorder the parts of a value, but if it rounds one or fills one in, this list changes.
+func numbersIn(text string) (numbers []string) {
+	text = zonedTimeInText.ReplaceAllStringFunc(text, func(written string) string {
+		moment, _, ok := parseStyled(written)
+		return choose(ok, formatTimestamp(moment, false), written)
+	})
+	for _, written := range numberInText.FindAllString(strings.ToLower(text), -1) {
+		number, ok := parseDecimal(strings.TrimSuffix(withoutZeroFill("0"+written), "."))
+		if !ok || number != (decimal{}) {
+			numbers = append(numbers, choose(ok, number.String(), written))
+		}
 	}
-	return typeName != "money" || digits(stored) == digits(given)
+	slices.Sort(numbers)
+	return numbers
+}
+
+// keepsFractions allows an interval the fractions that it shows again, and those that come to whole microseconds.
+func keepsFractions(stored, given string) bool {
+	for _, match := range fractionInText.FindAllStringSubmatch(strings.ToLower(given), -1) {
+		places, unit := match[1], match[2]
+		isWhole := len(places) <= 6 && exactUnit.MatchString(unit)
+		if !isWhole && !strings.HasSuffix(stored, "."+places) {
+			return false
+		}
+	}
+	return true
 }

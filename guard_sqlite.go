@@ -19,13 +19,25 @@ var sqliteDialect = dialect{
 	connect: connectSQLite, catalog: readSQLiteCatalog, classify: classifySQLite,
 	// The plus hides the declared type, by which the driver would rewrite dates and booleans.
 	selection: func(_ *column, quoted string) string { return "+" + quoted },
-	exact: func(c *column, quoted string) string {
-		if c.kind == kindTimestamp { // one moment has many spellings
-			moment := searchWords["stored moment"][2]
-			return strings.ReplaceAll(moment, "{0}", quoted) + " = " + strings.ReplaceAll(moment, "{0}", "?")
-		}
-		return quoted + " = ? AND " + quoted + " = ? COLLATE BINARY"
-	},
+	exact:     sqliteExact,
+}
+
+func sqliteExact(c *column, quoted string) string {
+	switch {
+	case c.flag:
+		return "(" + quoted + " IS NOT NULL AND countersign_flag(" + quoted + ") = countersign_flag(?))"
+	case c.kind == kindDate:
+		return quoted + " IN (?, julianday(?), unixepoch(?), unixepoch(?) * 1000, unixepoch(?) * 1000000, " +
+			"unixepoch(?) * 1000000000)"
+	case c.kind == kindTimestamp: // one moment has many spellings
+		moment := searchWords["stored moment"][2]
+		sameMoment := strings.ReplaceAll(moment, "{0}", quoted) + " = " + strings.ReplaceAll(moment, "{0}", "?")
+		return "iif(typeof(" + quoted + ") = 'text' OR typeof(?) = 'text', " + sameMoment + ", " + quoted + " = ?)"
+	case c.kind == kindAny || c.kind == kindBinary:
+		const either = " IN (?, countersign_twin(?))"
+		return quoted + either + " AND " + quoted + " COLLATE BINARY" + either
+	}
+	return quoted + " = ? AND " + quoted + " = ? COLLATE BINARY"
 }
 
 func connectSQLite(_ context.Context, l *link, at *address) error {
@@ -43,14 +55,16 @@ func connectSQLite(_ context.Context, l *link, at *address) error {
 	}
 	l.conn, l.statements = conn, map[string]driver.Stmt{}
 	own := any(conn).(*sqlite3.SQLiteConn) // without cgo, that type is no driver.Conn
-	return errors.Join(own.RegisterFunc("countersign_math", sqliteMath, true), own.RegisterFunc("countersign_moment", sqliteMoment, true))
+	return errors.Join(own.RegisterFunc("countersign_twin", sqliteTwin, true),
+		own.RegisterFunc("countersign_flag", sqliteFlag, true),
+		own.RegisterFunc("countersign_math", sqliteMath, true), own.RegisterFunc("countersign_moment", sqliteMoment, true))
 }
 
 const (
 	sqliteTables = ` FROM pragma_table_list t, sqlite_schema s, {more}
 		WHERE t.schema = 'main' AND s.name = t.name AND s.type IN ('table', 'view')
 		AND (t.name = ?1 COLLATE NOCASE OR ?1 = '' AND t.type IN ('table', 'view') AND t.name NOT LIKE 'sqlite\_%' ESCAPE '\')`
-	sqliteColumns = `SELECT t.name, t.type, iif(c.cid = 0, upper(s.sql), ''), c.name, upper(c.type), c."notnull", c.hidden IN (2, 3), c.pk`
+	sqliteColumns = `SELECT t.name, t.type, iif(c.cid = 0, upper(s.sql), ''), c.name, upper(c.type), c."notnull", c.hidden IN (2, 3), c.pk, t.wr`
 	sqliteIndexes = `SELECT 'main', t.name, i.name, part.name, i."unique" AND NOT i.partial, i.origin = 'pk', i.partial`
 )
 
@@ -70,6 +84,12 @@ func readSQLiteCatalog(ctx context.Context, l *link, _, name string) (*catalog, 
 		t.isView, t.canRollBack, t.definition = row[1] == "view", row[1] == "table", t.definition+row[2]
 		c := &column{name: row[3], engine: engineSQLite, typeName: row[4], nullable: !isTrue(row[5]), generated: isTrue(row[6]), precision: -1, scale: -1}
 		c.setSQLiteType()
+		switch withoutRowID := isTrue(row[8]); {
+		case row[1] == "table" && !withoutRowID:
+			t.storedOrder = "_rowid_"
+		case row[1] == "table" && row[7] == "1":
+			t.storedOrder = l.name(c.name)
+		}
 		if t.columns = append(t.columns, c); row[7] != "0" {
 			keys[t] = append(keys[t], c.name)
 		}

@@ -36,6 +36,12 @@ func (l *link) planRow(ctx context.Context, schema, name string, scope, columns 
 		if c == nil {
 			return nil, errSchema.because("the credential sees no column %s in %s.%s%s", name, t.schema, t.name, suggestion(name, t.columnNames()))
 		}
+		if c.followsHabits() {
+			c, err = l.withHabits(ctx, t, c)
+			if err != nil {
+				return nil, err
+			}
+		}
 		p.columns, p.place[name] = append(p.columns, c), i
 		selections, types = append(selections, l.selection(c, l.name(name))), append(types, c.typeName)
 	}
@@ -54,7 +60,7 @@ func (p *rowPlan) column(name string) *column { return p.columns[p.place[name]] 
 func (p *rowPlan) fitScope(key, bound []scalar) ([]scalar, error) {
 	scope := slices.Concat(key, bound)
 	for i, place := range p.scope {
-		value, flaw := p.columns[place].fit(scope[i])
+		value, flaw := p.columns[place].fitKey(scope[i])
 		if flaw != "" || value.isNull() {
 			return nil, errRowNotFound
 		}
@@ -79,7 +85,8 @@ func (p *rowPlan) where(s *sqlText, scope []scalar) { p.matchScope(s, " WHERE ",
 func (p *rowPlan) matchScope(s *sqlText, joiner string, scope []scalar) {
 	for i, place := range p.scope {
 		c := p.columns[place]
-		s.bind(joiner+p.exact(c, p.name(p.names[place])), c.bind(scope[i]))
+		condition := strings.ReplaceAll(p.exact(c, p.name(p.names[place])), "?", c.placeholder())
+		s.bind(joiner+condition, c.bind(scope[i]))
 		joiner = " AND "
 	}
 }

@@ -206,11 +206,11 @@ func (w *rowWrite) changeRow(ctx context.Context) (err error) {
 	}
 	patch, values := cells{}, map[string]driver.Value{}
 	for name, given := range w.job.Patch {
-		c, flaw := w.plan.column(name), ""
+		c, flaw := w.plan.column(name).beside(raw[w.plan.place[name]]), ""
 		if patch[name], flaw = c.fit(given); flaw != "" {
 			return errValueMisfit.saying("%s must be %s", name, flaw)
 		}
-		values[name] = c.bindLike(patch[name], raw[w.plan.place[name]])
+		values[name] = c.bind(patch[name])
 	}
 	var stored cells
 	if _, patched := patch[version]; version != "" && w.advance && !patched {
@@ -265,7 +265,7 @@ func (w *rowWrite) update(ctx context.Context, values map[string]driver.Value) (
 	}
 	s.write(w.tableName(w.plan.table))
 	for _, name := range sortedKeys(values) {
-		s.bind(joiner+w.name(name)+" = ?", values[name])
+		s.bind(joiner+w.name(name)+" = "+w.plan.column(name).placeholder(), values[name])
 		joiner = ", "
 	}
 	w.plan.where(s, w.scope)

@@ -62,15 +62,3 @@ func (c *column) nextVersion(old driver.Value, now time.Time) driver.Value {
 	}
 	return nil
 }
-
-// bindLike is bind, except that a time in SQLite keeps the spelling of the one it
-// replaces. It is only text there, and the application sorts and parses it as such.
-func (c *column) bindLike(value scalar, old driver.Value) driver.Value {
-	if c.engine == engineSQLite && c.kind == kindTimestamp {
-		style, hadMoment := parseTimestamp(textOf(old))
-		if moment, ok := parseTimestamp(value.text); ok && hadMoment && (style.zone == "") == (moment.zone == "") {
-			return style.spell(moment.Time)
-		}
-	}
-	return c.bind(value)
-}
