@@ -97,16 +97,26 @@ func connectPostgres(ctx context.Context, l *link, at *address) error {
 	return l.claimSession(ctx)
 }
 
-// claimSession prepares statements and sets timeouts only with proof that the session is ours
-// alone: the server sees our own address and port, where behind a pooler it would see the pooler's.
+// sqlClaimSession gives a row, and makes its settings, only in the session that the parameters describe.
+const sqlClaimSession = `SELECT pg_catalog.pg_backend_pid(), pg_catalog.set_config('statement_timeout', $1, false),
+	pg_catalog.set_config('idle_in_transaction_session_timeout', '60000', false),
+	pg_catalog.set_config('extra_float_digits', '1', false)
+	WHERE pg_catalog.inet_client_addr() = $2 AND pg_catalog.inet_client_port() = $3
+	AND pg_catalog.inet_server_addr() = $4 AND pg_catalog.inet_server_port() = $5 AND pg_catalog.pg_backend_pid() = $6`
+
+// claimSession prepares statements and sets timeouts only with proof that the session is ours alone. The server must
+// see both ends of our socket, and no other connection in a network has the same two. A pooler in another network,
+// behind a tunnel or in a container, might. So the session must also be the process that greeted us: a pooler
+// greets a client before it has chosen a session, with a number of its own.
 func (l *link) claimSession(ctx context.Context) error {
 	local, isTCP := l.socket.LocalAddr().(*net.TCPAddr)
 	if !isTCP {
 		return nil
 	}
-	own, err := l.queryTexts(ctx, `SELECT pg_catalog.pg_backend_pid(), pg_catalog.set_config('statement_timeout', $1, false),
-		pg_catalog.set_config('idle_in_transaction_session_timeout', '60000', false), pg_catalog.set_config('extra_float_digits', '1', false)
-		WHERE pg_catalog.inet_client_addr() = $2 AND pg_catalog.inet_client_port() = $3`, l.timeout.Milliseconds(), local.IP.String(), int64(local.Port))
+	remote := l.socket.RemoteAddr().(*net.TCPAddr)
+	greeter := driverField(l.conn, "pid").Int()
+	own, err := l.queryTexts(ctx, sqlClaimSession, l.timeout.Milliseconds(),
+		local.IP.String(), int64(local.Port), remote.IP.String(), int64(remote.Port), greeter)
 	if len(own) == 1 {
 		l.statements, l.kill = map[string]driver.Stmt{}, "SELECT pg_catalog.pg_cancel_backend("+own[0][0]+")"
 	}
@@ -131,8 +141,10 @@ func classifyPostgres(err error) *fault {
 		kind = errLogin
 	case class == "08" || class == "53" || class == "57":
 		kind = errUnavailable
-	case class == "40":
+	case code == "40000" || code == "40001" || code == "40002" || code == "40P01": // each says that it rolled back
 		kind = errDeadlock
+	case class == "40": // such as 40003, by which the server does not know whether the statement took effect
+		kind = errUnavailable
 	case class == "22" || class == "23" || class == "44" || code == "P0001":
 		kind = errRefusedValue
 	case class == "42" || class == "3F" || code == "0A000":
