@@ -43,18 +43,30 @@ func (p *readPool) with(ctx context.Context, work func(*link) error) error {
 				return err
 			}
 		}
-		err := work(l)
-		if err == nil {
-			p.mu.Lock()
-			p.idle = append(p.idle, l)
-			p.mu.Unlock()
-			return nil
-		}
-		l.close()
+		err := p.lend(l, work)
 		if !reused || !errors.Is(err, errUnavailable) {
 			return err
 		}
 	}
+}
+
+// lend takes the link back if work succeeds, and closes it after an error or a panic.
+func (p *readPool) lend(l *link, work func(*link) error) error {
+	sound := false
+	defer func() {
+		if !sound {
+			l.close()
+		}
+	}()
+	err := work(l)
+	if err != nil {
+		return err
+	}
+	sound = true
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.idle = append(p.idle, l)
+	return nil
 }
 
 func (p *readPool) takeSlot(ctx context.Context) error {

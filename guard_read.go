@@ -47,6 +47,7 @@ func newRowReader(pool *readPool, capability *capability, scope rowKey) *rowRead
 	r := &rowReader{pool: pool, capability: capability, within: scope}
 	r.scope, r.bound = scope.split()
 	r.lookups.run = r.readTogether
+	r.lookups.fail = func(lookup *rowLookup, err error) { lookup.row, lookup.err, lookup.done = nil, err, true }
 	return r
 }
 

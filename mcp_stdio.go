@@ -76,6 +76,7 @@ func (server *mcpServer) serve(ctx context.Context, in io.Reader, out io.Writer)
 		slots: make(chan struct{}, maxInFlight), idleWorker: make(chan startedCall), pending: map[scalar]context.CancelFunc{},
 	}
 	s.replies.run = s.writeReplies
+	s.replies.fail = func(_ []byte, err error) { s.stop(errFile.because("a reply could not be written: %v", err)) }
 	ctx, s.stop = context.WithCancelCause(ctx)
 	s.relief = time.AfterFunc(math.MaxInt64, s.relieveReader)
 	defer s.relief.Stop()

@@ -10,6 +10,8 @@ import (
 // A lone caller runs at once on its own goroutine; nothing ever waits for company.
 type batcher[T any] struct {
 	run func(items []T)
+	// fail overrules whatever a run that panicked had said of an item.
+	fail func(item T, err error)
 
 	mu      sync.Mutex
 	busy    bool
@@ -17,7 +19,7 @@ type batcher[T any] struct {
 	turns   []chan bool // one for each waiting item: true to lead the next batch, false when done
 }
 
-// do returns when run has dealt with the item. Only one run is under way at a time.
+// do returns when run, or else fail, has dealt with the item. Only one run is under way at a time.
 // A crowded caller knows that others are about to arrive, and lets them in first.
 func (b *batcher[T]) do(item T, crowded bool) {
 	var turn chan bool
@@ -40,7 +42,7 @@ func (b *batcher[T]) do(item T, crowded bool) {
 	b.waiting, b.turns = b.waiting[:0], b.turns[:0]
 	b.mu.Unlock()
 
-	b.run(items)
+	b.runOrFail(items)
 
 	for _, done := range turns {
 		done <- false
@@ -50,4 +52,23 @@ func (b *batcher[T]) do(item T, crowded bool) {
 		b.turns[0] <- true
 	}
 	b.mu.Unlock()
+}
+
+// runOrFail keeps a panic from leaving the batch's callers, and all who come later, waiting for ever.
+func (b *batcher[T]) runOrFail(items []T) {
+	all := slices.Clone(items) // run may reorder or drop them
+	defer func() {
+		cause := recover()
+		if cause == nil {
+			return
+		}
+		err := errInternal.because("a panic of type %T", cause) // its text could quote a row
+		if known, ok := cause.(runtime.Error); ok {
+			err = errInternal.because("%v", known)
+		}
+		for _, item := range all {
+			b.fail(item, err)
+		}
+	}()
+	b.run(items)
 }

@@ -52,6 +52,8 @@ func newLedger(file watchedFile, dialect *ledgerDialect, connector driver.Connec
 	l.db.SetMaxOpenConns(5)
 	l.db.SetMaxIdleConns(5)
 	l.records.run = l.commitRecords
+	l.records.fail = func(record *callRecord, err error) { record.err = err }
+	l.decisions.fail = func(waiting any, err error) { waiting.(interface{ Fail(error) }).Fail(err) }
 	return l
 }
 
@@ -177,13 +179,18 @@ func transact(conn *sql.Conn, begin string, work func(querier) error) error {
 	if err := execute(conn, begin); err != nil {
 		return storeFault(err)
 	}
+	committed := false
+	// After a panic too, or the connection's next statement would join a transaction that nobody commits.
+	defer func() {
+		if !committed {
+			_ = execute(conn, "ROLLBACK") // fails only when the error has ended the transaction already
+		}
+	}()
 	err := work(conn)
 	if err == nil {
 		err = execute(conn, "COMMIT")
 	}
-	if err != nil {
-		_ = execute(conn, "ROLLBACK") // fails only when the error has ended the transaction already
-	}
+	committed = err == nil
 	return storeFault(err)
 }
 
