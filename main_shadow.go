@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 )
@@ -69,31 +70,62 @@ func runShadowCompare(inv *invocation) error {
 }
 
 func runShadowReport(inv *invocation) error {
-	report := shadowReport{Comparisons: []shadowComparison{}}
+	var counts shadowCounts
+	var differences []string
 	store, err := inv.openStore(nil)
 	if err == nil {
-		err = report.fill(store)
+		counts, err = countShadows(store, func(c shadowComparison) {
+			differ := uniqueNames(c.Differing, c.Missing, c.Extra)
+			if differ != nil {
+				differences = append(differences, fmt.Sprintf("%s  %s: %s", c.ProposalID, c.Status, joinNames(differ)))
+			}
+		})
 	}
 	if errors.Is(err, errNoStore) {
 		inv.note("No proposals: %s.", err)
 	} else if err != nil {
 		return err
 	}
-	if inv.has("json") {
-		inv.printJSON(report)
+	if inv.has("json") && counts.Total == 0 {
+		inv.printJSON(shadowReport{Comparisons: []shadowComparison{}})
 		return nil
 	}
+	if inv.has("json") {
+		return inv.streamShadowReport(store, counts)
+	}
 	share := func(count int) string {
-		return fmt.Sprintf("%d  (%.0f%%)", count, 100*float64(count)/float64(max(report.WithAction, 1)))
+		return fmt.Sprintf("%d  (%.0f%%)", count, 100*float64(count)/float64(max(counts.WithAction, 1)))
 	}
 	inv.table([][]string{
-		{"Shadow proposals", fmt.Sprint(report.Total)}, {"With a human action", fmt.Sprint(report.WithAction)},
-		{"  exact matches", share(report.Exact)}, {"  partial matches", share(report.Partial)}, {"  mismatches", share(report.Mismatches)},
+		{"Shadow proposals", fmt.Sprint(counts.Total)},
+		{"With a human action", fmt.Sprint(counts.WithAction)},
+		{"  exact matches", share(counts.Exact)},
+		{"  partial matches", share(counts.Partial)},
+		{"  mismatches", share(counts.Mismatches)},
 	})
-	for _, c := range report.Comparisons {
-		if differ := uniqueNames(c.Differing, c.Missing, c.Extra); differ != nil {
-			inv.say("%s  %s: %s", c.ProposalID, c.Status, joinNames(differ))
-		}
+	for _, line := range differences {
+		inv.say("%s", line)
 	}
 	return nil
+}
+
+// streamShadowReport prints each comparison as it is made, since together they may not fit in memory.
+// The counts are from an earlier pass, so a damaged record is reported before anything is printed.
+func (inv *invocation) streamShadowReport(store *ledger, counts shadowCounts) error {
+	const indent = "\n    "
+	inv.out.Write(bytes.TrimSuffix(indentJSON(counts), []byte("\n}\n")))
+	inv.out.WriteString(",\n  \"comparisons\": [")
+	printed := 0
+	_, err := countShadows(store, func(c shadowComparison) {
+		if printed == counts.Total { // it was proposed since
+			return
+		}
+		inv.out.WriteString(choose(printed > 0, ",", "") + indent)
+		inv.out.Write(bytes.ReplaceAll(bytes.TrimSpace(indentJSON(c)), []byte("\n"), []byte(indent)))
+		printed++
+	})
+	if err == nil {
+		inv.out.WriteString("\n  ]\n}\n")
+	}
+	return err
 }

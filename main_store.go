@@ -98,23 +98,41 @@ func runStorePrune(inv *invocation) error {
 		return err
 	}
 	count, err := store.prunable(before)
-	verb := "would remove"
-	if err == nil && !inv.has("dry-run") {
-		if count > 0 {
-			err = inv.confirm("Remove the evidence of " + plural(int(count), "read") + " for good?")
-		}
-		if verb = "removed"; err == nil {
-			count, err = store.prune(inv.ctx, before)
-		}
-	}
 	if err != nil {
 		return err
-	} else if inv.has("json") {
-		inv.printJSON(map[string]any{"ok": true, "dry_run": inv.has("dry-run"), "before": formatInstant(before), "evidence_removed": count})
-	} else {
-		inv.say("%s the evidence of %s from before %s", verb, plural(int(count), "read"), shortTime(formatInstant(before)))
+	}
+	dryRun := inv.has("dry-run")
+	if !dryRun {
+		if count, err = inv.pruneAndErase(store, before, count); err != nil {
+			return err
+		}
+	}
+	if inv.has("json") {
+		inv.printJSON(map[string]any{"ok": true, "dry_run": dryRun, "before": formatInstant(before),
+			"evidence_removed": count, "erased": !dryRun && !store.shared()})
+		return nil
+	}
+	verb := choose(dryRun, "would remove", "removed")
+	inv.say("%s the evidence of %s from before %s", verb, plural(int(count), "read"), shortTime(formatInstant(before)))
+	if store.shared() {
+		inv.note("That does not erase it: PostgreSQL keeps deleted rows in its files until it reuses their space, " +
+			"and in its write-ahead log, replicas and backups.")
 	}
 	return nil
+}
+
+// pruneAndErase erases even when there is nothing to remove, since an earlier prune may have failed to.
+func (inv *invocation) pruneAndErase(store *ledger, before time.Time, expected int64) (removed int64, err error) {
+	if expected > 0 {
+		if err := inv.confirm("Remove the evidence of " + plural(int(expected), "read") + " for good?"); err != nil {
+			return 0, err
+		}
+	}
+	removed, err = store.prune(inv.ctx, before)
+	if err != nil || store.shared() {
+		return removed, err
+	}
+	return removed, store.erase(inv.ctx)
 }
 
 func runLedgerVerify(inv *invocation) error {

@@ -60,6 +60,7 @@ var (
 	errValueMisfit    = define("VALUE_DOES_NOT_FIT", exitFailed, permanent, "the column cannot hold that value exactly", "Propose a value that the column can hold.")
 	errRowNotFound    = define("ROW_NOT_FOUND", exitConflict, permanent, "no row has that key", "Check the key and the tenant.")
 	errKeyAmbiguous   = define("KEY_NOT_UNIQUE", exitFailed, permanent, "that key matches more than one row", "Make target.primary_key a unique key; a list of columns is allowed.")
+	errRowTooLarge    = define("ROW_TOO_LARGE", exitFailed, permanent, "the row is over the limit of 8 MiB", "Leave its largest column out of the capability.")
 	errResultTooLarge = define("RESULT_TOO_LARGE", exitFailed, permanent, "the result is over the limit of 256 KiB", "Shorten visible_columns.")
 
 	errRule        = define("RULE_INVALID", exitFailed, permanent, "a rule is not valid", fixArguments)
@@ -122,6 +123,7 @@ var (
 	errHandlerUnknown     = errOutcomeUnknown.advising("Send the same request again with `countersign apply ID --retry`, or find out what happened and record it with `countersign proposals resolve ID`.")
 
 	errStore            = define("STORE_UNAVAILABLE", exitFailed, transient, "the ledger could not be read or written", "Check the store's path, permissions and free space.")
+	errNotErased        = define("STORE_NOT_ERASED", exitFailed, transient, "the evidence was removed, but its values may still be in the store's files", "Stop what else uses the store, and prune again.")
 	errStoreFormat      = define("STORE_FORMAT_UNSUPPORTED", exitFailed, permanent, "the store is not in a format that this version reads", "Use a newer countersign, or name another file with --store.")
 	errNoStore          = define("STORE_NOT_FOUND", exitFailed, permanent, "there is no store", "Name the store that the MCP server uses with --store, or its config with --config.")
 	errTampered         = define("LEDGER_TAMPERED", exitFailed, permanent, "the ledger's record does not match its hashes", "Do not trust this proposal. Find out who edited the store, and restore it from a backup.")

@@ -1,5 +1,7 @@
 package main
 
+import "slices"
+
 // In shadow mode the agent proposes while people work as before, and the two are compared afterwards.
 
 type humanAction struct {
@@ -89,29 +91,54 @@ func compareShadow(p *proposal) shadowComparison {
 	return c
 }
 
+type shadowCounts struct {
+	Total      int `json:"total_shadow_proposals"`
+	WithAction int `json:"with_human_action"`
+	Exact      int `json:"exact_matches"`
+	Partial    int `json:"partial_matches"`
+	Mismatches int `json:"mismatches"`
+	NoAction   int `json:"no_human_action"`
+}
+
 type shadowReport struct {
-	Total       int                `json:"total_shadow_proposals"`
-	WithAction  int                `json:"with_human_action"`
-	Exact       int                `json:"exact_matches"`
-	Partial     int                `json:"partial_matches"`
-	Mismatches  int                `json:"mismatches"`
-	NoAction    int                `json:"no_human_action"`
+	shadowCounts
 	Comparisons []shadowComparison `json:"comparisons"`
 }
 
-func (r *shadowReport) fill(store *ledger) error {
-	counts := map[string]*int{"exact_match": &r.Exact, "partial_match": &r.Partial, "mismatch": &r.Mismatches, "no_human_action": &r.NoAction}
+// countShadows compares every shadow proposal, oldest first, and keeps none.
+func countShadows(store *ledger, visit func(shadowComparison)) (counts shadowCounts, err error) {
+	byStatus := map[string]*int{
+		"exact_match": &counts.Exact, "partial_match": &counts.Partial,
+		"mismatch": &counts.Mismatches, "no_human_action": &counts.NoAction,
+	}
 	for p, err := range store.eachProposal(proposalFilter{mode: changeInShadow}) {
 		if err == nil && p.UpdatedAt != p.Change.CreatedAt { // otherwise it has no further events to load
 			p, err = store.proposal(p.ID)
 		}
 		if err != nil {
-			return err
+			return counts, err
 		}
 		comparison := compareShadow(p)
-		*counts[comparison.Status]++
-		r.Comparisons = append(r.Comparisons, comparison)
+		counts.Total++
+		*byStatus[comparison.Status]++
+		visit(comparison)
 	}
-	r.Total, r.WithAction = len(r.Comparisons), len(r.Comparisons)-r.NoAction
-	return nil
+	counts.WithAction = counts.Total - counts.NoAction
+	return counts, nil
+}
+
+// fill counts every comparison, and keeps as many of the newest as make a page.
+func (r *shadowReport) fill(store *ledger) (err error) {
+	var sizes []int
+	total := 0
+	r.shadowCounts, err = countShadows(store, func(c shadowComparison) {
+		// The copy lets go of the rest of the proposal's text, which may be far larger.
+		text, kept := string(marshal(c)), shadowComparison{}
+		_ = decodeJSON(text, &kept) // it was encoded just now
+		r.Comparisons, sizes, total = append(r.Comparisons, kept), append(sizes, len(text)), total+len(text)
+		for len(sizes) > pageRecords || len(sizes) > 1 && total > pageBytes {
+			r.Comparisons, sizes, total = slices.Delete(r.Comparisons, 0, 1), sizes[1:], total-sizes[0]
+		}
+	})
+	return err
 }

@@ -9,12 +9,14 @@ import (
 	"strings"
 )
 
-// copiedTables gives each table's columns, its key first. Leases and the key of page tokens are not part of the record.
-var copiedTables = []struct {
+type copiedTable struct {
 	name, columns string
-	start         any
+	start         any // less than any key
 	numbers       []string
-}{
+}
+
+// copiedTables gives each table's columns, its key first. Leases and the key of page tokens are not part of the record.
+var copiedTables = []copiedTable{
 	{"evidence", evidenceColumns, "", []string{"row_count"}},
 	{"proposals", "seq, id, state, head, mode, tenant_id, action, object_id, evidence_id, repeat_key, expires_at, created_at, updated_at, change_set", int64(math.MinInt64), []string{"seq"}},
 	{"events", "id, proposal, kind, actor, payload, created_at, hash, usage_key", int64(math.MinInt64), []string{"id", "proposal"}},
@@ -34,7 +36,7 @@ func (l *ledger) copyTo(ctx context.Context, path string) (report ledgerReport, 
 		return report, err
 	}
 	defer to.close()
-	var hashes []string
+	var original ledgerDigest
 	err = l.read(func(from querier) error {
 		return to.write(true, func(into querier) (err error) {
 			for _, table := range copiedTables {
@@ -51,12 +53,12 @@ func (l *ledger) copyTo(ctx context.Context, path string) (report ledgerReport, 
 			} else if err := to.copyRows(ctx, from, into); err != nil {
 				return err
 			}
-			hashes, err = selectValues[string](from, sqlSelectAllHashes, int64(math.MaxInt64))
+			original, _, err = digestEvents(from, math.MaxInt64, nil)
 			return err
 		})
 	})
 	if err == nil {
-		report, err = to.verify(new(digestOf(hashes)), func(*proposal) []string { return nil })
+		report, err = to.verify(&original, func(*proposal) []string { return nil })
 	}
 	if err == nil && !report.OK {
 		err = errTampered.saying("the ledger was copied, and does not verify").because("%s", report.Problems[0]).advising("Run `countersign ledger verify` on the original.")
@@ -66,36 +68,54 @@ func (l *ledger) copyTo(ctx context.Context, path string) (report ledgerReport, 
 
 func (l *ledger) copyRows(ctx context.Context, from, into querier) error {
 	for _, table := range copiedTables {
-		columns := strings.Split(table.columns, ", ")
-		values := make([]string, len(columns))
-		for i, column := range columns {
-			if values[i] = fmt.Sprint("value ->> ", i); slices.Contains(table.numbers, column) {
-				values[i] = "CAST(" + values[i] + " AS BIGINT)"
-			}
-		}
-		scan := func(row *[]any) (fields []any) {
-			*row = make([]any, len(columns))
-			for i := range *row {
-				fields = append(fields, &(*row)[i])
-			}
-			return fields
-		}
-		page := fmt.Sprintf("SELECT %s FROM %s WHERE %s > ? ORDER BY %[3]s LIMIT 200", table.columns, table.name, columns[0])
-		insert := l.sql(fmt.Sprintf("INSERT INTO %s (%s) SELECT %s FROM {rows}", table.name, table.columns, joinNames(values)))
-		rows, err := selectRows(from, scan, page, table.start)
-		for ; len(rows) > 0; rows, err = selectRows(from, scan, page, rows[len(rows)-1][0]) {
-			if ctx.Err() != nil {
-				return errInterrupted
-			} else if err := execute(into, insert, jsonRows(rows)); err != nil {
-				return err
-			}
-		}
-		if err == nil && l.shared() && slices.Contains(table.numbers, columns[0]) {
-			err = execute(into, fmt.Sprintf("SELECT setval(pg_get_serial_sequence('%s', '%s'), (SELECT max(%[2]s) FROM %[1]s))", table.name, columns[0]))
-		}
-		if err != nil {
+		if err := l.copyTable(ctx, table, from, into); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (l *ledger) copyTable(ctx context.Context, table copiedTable, from, into querier) error {
+	columns := strings.Split(table.columns, ", ")
+	key := columns[0]
+	var values, lengths []string
+	for i, column := range columns {
+		if slices.Contains(table.numbers, column) {
+			values = append(values, fmt.Sprintf("CAST(value ->> %d AS BIGINT)", i))
+			continue
+		}
+		values = append(values, fmt.Sprintf("value ->> %d", i))
+		lengths = append(lengths, "coalesce(octet_length("+column+"), 0)")
+	}
+	scan := func(row *[]any) (fields []any) {
+		*row = make([]any, len(columns))
+		for i := range *row {
+			fields = append(fields, &(*row)[i])
+		}
+		return fields
+	}
+	sizes := fmt.Sprintf("SELECT %s, %s FROM %s WHERE %[1]s > ? ORDER BY %[1]s LIMIT %[4]d",
+		key, strings.Join(lengths, " + "), table.name, pageRecords)
+	page := fmt.Sprintf("SELECT %s FROM %s WHERE %s BETWEEN ? AND ? ORDER BY %[3]s", table.columns, table.name, key)
+	insert := l.sql(fmt.Sprintf("INSERT INTO %s (%s) SELECT %s FROM {rows}", table.name, table.columns, joinNames(values)))
+	for keys, err := range keyPages(from, sizes, table.start) {
+		if err != nil {
+			return err
+		}
+		if ctx.Err() != nil {
+			return errInterrupted
+		}
+		rows, err := selectRows(from, scan, page, keys[0], keys[len(keys)-1])
+		if err != nil {
+			return err
+		}
+		if err := execute(into, insert, jsonRows(rows)); err != nil {
+			return err
+		}
+	}
+	if !l.shared() || !slices.Contains(table.numbers, key) {
+		return nil
+	}
+	const resumeNumbers = "SELECT setval(pg_get_serial_sequence('%s', '%s'), (SELECT max(%[2]s) FROM %[1]s))"
+	return execute(into, fmt.Sprintf(resumeNumbers, table.name, key))
 }

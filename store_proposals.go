@@ -243,14 +243,27 @@ type proposalPage struct {
 	Next      string      `json:"next_after,omitempty"`
 }
 
+// listProposals gives fewer than the limit where the changes are large, and then says where to go on.
 func (l *ledger) listProposals(filter proposalFilter) (proposalPage, error) {
+	const usualChangeBytes = 2 << 10
 	page := proposalPage{Proposals: []*proposal{}}
-	query, args := filter.listQuery()
-	found, err := selectRows(l.db, (*proposal).fields, query, args...)
-	if len(found) > filter.limit {
-		found = found[:filter.limit]
-		page.Next = found[len(found)-1].ID
-	}
+	var found []proposal
+	err := l.read(func(tx querier) error {
+		query, args := filter.listQuery()
+		sizes, err := selectRows(tx, (*sizedKey[int64]).fields, query, args...)
+		if len(sizes) == 0 {
+			return err
+		}
+		seqs := keysWithin(sizes[:min(len(sizes), filter.limit)], int64(pageBytes+filter.limit*usualChangeBytes))
+		found, err = selectRows(tx, (*proposal).fields, l.sql(sqlProposalsAt), jsonColumn(seqs))
+		if !filter.oldestFirst {
+			slices.Reverse(found)
+		}
+		if len(found) > 0 && len(sizes) > len(seqs) {
+			page.Next = found[len(found)-1].ID
+		}
+		return err
+	})
 	for i := range found {
 		if decodeJSON(found[i].changeText, &found[i].Change) != nil {
 			found[i].Change = changeSet{} // one damaged record must not hide the queue; showing it says what is wrong
@@ -263,7 +276,7 @@ func (l *ledger) listProposals(filter proposalFilter) (proposalPage, error) {
 
 // eachProposal lists all that match, oldest first, a page at a time.
 func (l *ledger) eachProposal(filter proposalFilter) iter.Seq2[*proposal, error] {
-	filter.oldestFirst, filter.limit = true, 200
+	filter.oldestFirst, filter.limit = true, pageRecords
 	return func(yield func(*proposal, error) bool) {
 		for more := true; more; more = filter.after != "" {
 			page, err := l.listProposals(filter)

@@ -134,7 +134,8 @@ const (
 		WHERE CAST(value ->> 0 AS BIGINT) {in}(SELECT * FROM moved){end} RETURNING proposal, id, hash`
 
 	// The range and the coalesce leave a planner one way to do this: a walk along proposals_by_state.
-	sqlUnclaimed = `SELECT seq, head, octet_length(change_set) FROM proposals WHERE (state, seq) > (?, ?) AND state <= ? AND mode = 'review_required'
+	sqlUnclaimed = `SELECT seq, head, ` + bytesWithEvidence + `
+		FROM proposals WHERE (state, seq) > (?, ?) AND state <= ? AND mode = 'review_required'
 		AND coalesce(action` + amongTexts + `, false) AND NOT ` + isExpired + `
 		AND coalesce((SELECT due FROM leases WHERE queue = ? AND proposal = seq), 0) <= {now} ORDER BY state, seq LIMIT ?`
 	sqlClaim = `INSERT INTO leases SELECT ?, CAST(value ->> 0 AS BIGINT), 1, {now} + ? FROM {rows} WHERE true
@@ -148,12 +149,18 @@ const (
 	sqlSelectProposals = `SELECT seq, id, state, head, mode, tenant_id, action, object_id, evidence_id, expires_at, created_at, updated_at, change_set FROM proposals`
 	sqlSelectProposal  = sqlSelectProposals + ` WHERE id = ?`
 	sqlProposalsAt     = sqlSelectProposals + ` WHERE seq` + amongNumbers + ` ORDER BY seq`
-	sqlProposalsAfter  = sqlSelectProposals + ` WHERE seq > ? ORDER BY seq LIMIT 200`
 	sqlSelectLatestID  = `SELECT id FROM proposals ORDER BY seq DESC LIMIT 1`
 	sqlSelectIDRange   = `SELECT id FROM proposals WHERE id >= ? AND id < ? ORDER BY id LIMIT 2`
 
-	sqlSelectAllHashes = `SELECT hash FROM events WHERE id <= ? ORDER BY id`
-	sqlCountOrphans    = `SELECT count(*) FROM events WHERE NOT EXISTS (SELECT 1 FROM proposals WHERE seq = events.proposal)`
+	// A proposal is loaded with the whole row that it cites, which may be far larger than its change.
+	bytesWithEvidence = `octet_length(change_set)
+		+ coalesce((SELECT octet_length(data) FROM evidence WHERE evidence.id = proposals.evidence_id), 0)`
+	sqlWholeSizes = `SELECT seq, ` + bytesWithEvidence + `
+		+ coalesce((SELECT sum(octet_length(payload)) FROM events WHERE proposal = seq), 0)
+		FROM proposals WHERE seq > ? ORDER BY seq LIMIT 200`
+
+	sqlHashesAfter  = `SELECT id, hash FROM events WHERE id > ? AND id <= ? ORDER BY id LIMIT 10000`
+	sqlCountOrphans = `SELECT count(*) FROM events WHERE NOT EXISTS (SELECT 1 FROM proposals WHERE seq = events.proposal)`
 
 	// Expiry is a fact of the clock and no event, so that nothing has to run for it to happen.
 	isExpired       = `(state IN ('pending_review', 'approved') AND expires_at <> '' AND expires_at <= ?)`
@@ -166,8 +173,12 @@ const (
 	// An evidence id starts with its time, so a range of ids is a span of time.
 	uncitedEvidence  = ` FROM evidence WHERE id >= ? AND id < ? AND NOT EXISTS (SELECT 1 FROM proposals WHERE evidence_id = evidence.id)`
 	sqlCountPrunable = `SELECT count(*)` + uncitedEvidence
-	sqlPruneEvidence = `DELETE` + uncitedEvidence
-	sqlNextChunk     = `SELECT id FROM evidence WHERE id >= ? AND id < ? ORDER BY id LIMIT 1 OFFSET 2000`
+	sqlPruneEvidence = `DELETE` + uncitedEvidence + ` AND id <= ?`
+	sqlEvidenceSizes = `SELECT id, octet_length(data) FROM evidence WHERE id > ? ORDER BY id LIMIT 2000`
+	// The evidence of a search by a filter starts with these 23 characters, and then the 20 of the filter's id.
+	sqlCitedFilters = `SELECT DISTINCT substr(data, 24, 20) FROM evidence
+		WHERE id BETWEEN ? AND ? AND substr(data, 1, 23) = '{"query":{"filter_id":"'`
+	sqlFilterCitations = `SELECT key, target FROM pins WHERE key LIKE '%/cited:flt%'`
 )
 
 const (
@@ -192,9 +203,9 @@ const (
 	sqlInsertTokenKey = `INSERT INTO secrets VALUES ('page tokens', ?) ON CONFLICT DO NOTHING`
 )
 
-// listQuery builds the query for one page of proposals.
+// listQuery builds the query for the numbers and sizes of one page of proposals, and of one more.
 func (f proposalFilter) listQuery() (query string, args []any) {
-	query = sqlSelectProposals + ` WHERE 1 = 1`
+	query = `SELECT seq, octet_length(change_set) FROM proposals WHERE 1 = 1`
 	beyond, order := `<`, `DESC`
 	if f.oldestFirst {
 		beyond, order = `>`, `ASC`

@@ -64,28 +64,64 @@ func (l *ledger) prunable(before time.Time) (int64, error) {
 	return counts[0], nil
 }
 
-// prune removes that evidence in short transactions, so that servers go on answering.
+// prune removes that evidence in short transactions, so that servers go on answering. Its bytes stay until erase.
 func (l *ledger) prune(ctx context.Context, before time.Time) (removed int64, err error) {
 	end := evidencePrefix(before)
-	for from := ""; from < end && err == nil; {
+	for ids, err := range keyPages(l.db, sqlEvidenceSizes, "") {
+		if err != nil {
+			return removed, err
+		}
+		if ids[0] >= end {
+			break
+		}
 		started := time.Now()
 		err = l.write(false, func(tx querier) error {
-			next, err := selectValues[string](tx, sqlNextChunk, from, end)
-			if err != nil {
-				return err
-			}
-			to := append(next, end)[0]
-			count, err := executeCounting(tx, l.eraseFreed+sqlPruneEvidence, from, to)
-			removed, from = removed+count, to
+			count, err := executeCounting(tx, l.eraseFreed+sqlPruneEvidence, ids[0], end, ids[len(ids)-1])
+			removed += count
 			return err
 		})
+		if err != nil {
+			return removed, err
+		}
 		select { // SQLite has no queue of writers, so a rival gets its turn only in a pause
 		case <-ctx.Done():
 			return removed, errInterrupted
 		case <-time.After(time.Since(started)):
 		}
 	}
-	return removed, err
+	return removed, l.releaseFilters()
+}
+
+// releaseFilters unpins the filters that no evidence names any more, so that they can be collected like any other.
+func (l *ledger) releaseFilters() error {
+	pins, err := selectRows(l.db, func(p *pin) []any { return []any{&p.name, &p.target} }, sqlFilterCitations)
+	if len(pins) == 0 {
+		return err
+	}
+	cited := map[string]bool{}
+	for ids, err := range keyPages(l.db, sqlEvidenceSizes, "") {
+		if err != nil {
+			return err
+		}
+		filters, err := selectValues[string](l.db, sqlCitedFilters, ids[0], ids[len(ids)-1])
+		if err != nil {
+			return err
+		}
+		for _, id := range filters {
+			cited[id] = true
+		}
+	}
+	return l.write(false, func(tx querier) error {
+		for _, p := range pins {
+			if cited[p.target] {
+				continue
+			}
+			if err := execute(tx, sqlDeletePin, p.name); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
 }
 
 // revision grows whenever any proposal is made or changes.

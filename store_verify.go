@@ -42,23 +42,21 @@ func (l *ledger) verify(earlier *ledgerDigest, also func(*proposal) []string) (l
 		return report, err
 	}
 	err = l.read(func(tx querier) error {
-		page, err := l.selectWhole(tx, sqlProposalsAfter, int64(math.MinInt64))
-		for ; len(page) > 0; page, err = l.selectWhole(tx, sqlProposalsAfter, page[len(page)-1].seq) {
-			for _, p := range page {
-				if report.Proposals++; p.flaw != nil {
-					report.Problems = append(report.Problems, asFault(p.flaw).detail)
-				} else {
-					report.Problems = append(report.Problems, also(p)...)
-				}
+		err := l.eachWhole(tx, func(p *proposal) {
+			report.Proposals++
+			if p.flaw != nil {
+				report.Problems = append(report.Problems, asFault(p.flaw).detail)
+			} else {
+				report.Problems = append(report.Problems, also(p)...)
 			}
-		}
+		})
 		var orphans int
 		if err = errors.Join(err, selectInto(tx, sqlCountOrphans, &orphans)); orphans > 0 {
 			report.Problems = append(report.Problems, "a proposal was removed, and left "+plural(orphans, "event")+" behind")
 		}
-		hashes, unread := selectValues[string](tx, sqlSelectAllHashes, settled)
-		report.Events, report.Digest = len(hashes), digestOf(hashes)
-		if earlier != nil && digestOf(hashes[:min(earlier.events, len(hashes))]) != *earlier {
+		digest, extends, unread := digestEvents(tx, settled, earlier)
+		report.Events, report.Digest = digest.events, digest
+		if earlier != nil && !extends {
 			report.Problems = append(report.Problems, "the records that the earlier digest covers were changed or removed, or it is another ledger's")
 		}
 		return errors.Join(err, unread)
@@ -67,10 +65,31 @@ func (l *ledger) verify(earlier *ledgerDigest, also func(*proposal) []string) (l
 	return report, err
 }
 
-func digestOf(hashes []string) ledgerDigest {
-	sum := sha256.New()
-	for _, hash := range hashes {
-		fmt.Fprintln(sum, hash)
+// digestEvents covers the events up to an id, and says whether they begin with those of an earlier digest.
+func digestEvents(tx querier, last int64, earlier *ledgerDigest) (digest ledgerDigest, extends bool, err error) {
+	sum, count := sha256.New(), 0
+	soFar := func() ledgerDigest { return ledgerDigest{count, fmt.Sprintf("sha256:%x", sum.Sum(nil))} }
+	compare := func() {
+		if earlier != nil && earlier.events == count {
+			extends = soFar() == *earlier
+		}
 	}
-	return ledgerDigest{len(hashes), fmt.Sprintf("sha256:%x", sum.Sum(nil))}
+	type eventHash struct {
+		id   int64
+		hash string
+	}
+	fields := func(e *eventHash) []any { return []any{&e.id, &e.hash} }
+	compare()
+	for after := int64(math.MinInt64); ; {
+		page, err := selectRows(tx, fields, sqlHashesAfter, after, last)
+		if len(page) == 0 {
+			return soFar(), extends, err
+		}
+		for _, e := range page {
+			fmt.Fprintln(sum, e.hash)
+			count++
+			compare()
+		}
+		after = page[len(page)-1].id
+	}
 }
