@@ -203,6 +203,8 @@ func commandTable() []command {
 
 		{"tasks run", "", "Have agents work through the task queue", "tasks run --concurrency 4", writesLocally, taskFlags(schedulerFlags...), runTasks},
 		{"tasks mcp", "", "Serve the task queue to an MCP client, and run it meanwhile", "tasks mcp --workspace .", writesLocally, taskFlags(append(slices.Clip(schedulerFlags), namesFlag)...), runTasksMCP},
+		{"tasks agent", "PROGRAM [ARG...]", "Within a turn, run codex or claude with only that turn's MCP server",
+			"tasks agent -- codex exec --sandbox read-only", writesLocally, []flag{jsonFlag}, runTasksAgent},
 		{"tasks add", "[TITLE]", "Add a task, or a file of them", `tasks add "Review the late fee on INV-3001" --tenant acme`, writesLocally,
 			taskFlags(flag{"title", "TEXT", "the same as giving the TITLE"}, flag{"description", "TEXT", "what to do"}, flag{"id", "ID", "default LOCAL-n"}, flag{"priority", "N", "lower runs first (default 1)"},
 				flag{"label", "LABEL...", "a label"}, flag{"path", "PATH...", "a file that it is about"}, flag{"blocked-by", "ID...", "a task that must be done first"}, flag{"max-attempts", "N", "default: the scheduler's"},

@@ -136,6 +136,10 @@ func (inv *invocation) findCommand(table []command, args []string) (err error) {
 
 func (inv *invocation) checkOperands() error {
 	operands := strings.Fields(inv.command.operands)
+	takesAnyNumber := strings.HasSuffix(inv.command.operands, "...]")
+	if len(inv.operands) > len(operands) && takesAnyNumber {
+		return nil
+	}
 	if len(inv.operands) > len(operands) { // not quoted: it may be a URL in the wrong place
 		return errUsage.saying("%s takes %s, and got %d", inv.command.name, plural(len(operands), "argument"), len(inv.operands))
 	}

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
+	"time"
 )
 
 func taskFlags(more ...flag) []flag {
@@ -96,6 +98,9 @@ func (inv *invocation) openScheduler() (s *scheduler, err error) {
 		}
 	}
 	if cfg.Capabilities != nil {
+		if err := s.writeWrappers(); err != nil {
+			return nil, fileFault(err)
+		}
 		if s.gateway, err = openGateway(cfg, valueOf(filepath.Abs(inv.configPath())), storePath); err != nil {
 			return nil, err
 		}
@@ -153,6 +158,9 @@ func runTasks(inv *invocation) error {
 
 // runTasksMCP keeps the scheduler going for as long as the client stays.
 func runTasksMCP(inv *invocation) error {
+	if err := refuseWithinTurn(); err != nil {
+		return err
+	}
 	underscores, err := inv.underscores()
 	if err != nil {
 		return err
@@ -183,6 +191,25 @@ func runTasksMCP(inv *invocation) error {
 	err = serveTaskMCP(ctx, queue{taskTables: s.taskTables, taskSettings: s.taskSettings}, underscores, os.Stdin, os.Stdout)
 	stop()
 	return errors.Join(err, <-scheduled)
+}
+
+// runTasksAgent exits as the program did, so that a script cannot tell it from the program.
+func runTasksAgent(inv *invocation) error {
+	process, err := agentProcess(inv.ctx, inv.operands[0], inv.operands[1:])
+	if err != nil {
+		return err
+	}
+	if err := process.Start(); err != nil {
+		return errNoAgent.because("%v", err)
+	}
+	context.AfterFunc(inv.ctx, func() { // under sudo, the scheduler's own signals reach only this process
+		process.Process.Signal(syscall.SIGTERM)
+		time.Sleep(stopGrace)
+		process.Process.Kill()
+	})
+	process.Wait()
+	os.Exit(process.ProcessState.ExitCode())
+	return nil
 }
 
 func runTasksAdd(inv *invocation) error {

@@ -21,6 +21,9 @@ func runServe(inv *invocation) error {
 	if inv.has("ticket") {
 		return relayMCP(inv.ctx, inv.value("ticket"), os.Stdin, os.Stdout)
 	}
+	if err := refuseWithinTurn(); err != nil {
+		return err
+	}
 	underscores, err := inv.underscores()
 	if err != nil {
 		return err

@@ -106,6 +106,8 @@ var (
 	errTaskState    = define("TASK_STATE_INVALID", exitFailed, permanent, "the task's state does not allow that", "Wait for its turn to end, or add a new task.")
 	errTaskRepeat   = define("TASK_ALREADY_PROPOSED", exitFailed, permanent, "this task has already made that change", "Add a new task to change the row again.")
 	errTaskWorkflow = define("TASK_WORKFLOW_INVALID", exitFailed, permanent, "the workflow cannot be used", "Correct it; docs/tasks.md lists its keys.")
+	errWithinTurn   = define("NOT_THE_TURNS_SERVER", exitFailed, permanent, "a task's agent may use only its turn's server", "Run the agent with `countersign tasks agent`, or give it the MCP config in $SYMPHIFO_MCP_CONFIG.")
+	errNoAgent      = define("AGENT_NOT_STARTED", exitFailed, permanent, "the agent's program could not be started", "Install or update it, and check that it runs as this user.")
 	errTurnOver     = define("TURN_OVER", exitFailed, permanent, "that ticket is not one of a turn that is running", "Use the MCP config in $SYMPHIFO_MCP_CONFIG, during its turn.")
 
 	errNoRollback      = define("TABLE_CANNOT_ROLL_BACK", exitFailed, permanent, "the table cannot roll back, so no guarded write is possible", "Target a base table with a transactional engine, such as InnoDB.")

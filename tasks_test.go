@@ -102,7 +102,7 @@ func TestTasksRunInOrderAndSeedsLoadOnce(t *testing.T) {
 		w.fails(errTaskExists, "tasks", "add", "x", "--id", "absent")
 		w.fails(errTaskInvalid, "tasks", "add", "x", "--id", "me", "--blocked-by", "me")
 		w.fails(errTaskInvalid, `SYMPHIFO_ISSUES_JSON=[{"id": "a", "title": "x"}, {"id": "b"}]`, "tasks", "run")
-		w.fails(errTaskWorkflow, "SYMPHIFO_AGENT_COMMAND=", "tasks", "run")
+		w.fails(errTaskWorkflow, "SYMPHIFO_AGENT_COMMAND=", "PATH=", "tasks", "run")
 		w.ok("store", "copy", "copy.db")
 		equal(t, "a copy", w.ok("tasks", "list", "--store", "copy.db").out, w.ok("tasks", "list").out)
 	}
@@ -304,7 +304,7 @@ func TestTasksFollowTheirProposals(t *testing.T) {
 		w.approve(latest("t4"))
 		w.ok("tasks", "run")
 		equal(w, "then", w.taskStates(), "Done, In Review, In Review, Cancelled, In Review")
-		model := w.session("SYMPHIFO_AGENT_COMMAND=", "tasks", "mcp")
+		model := w.session("SYMPHIFO_AGENT_COMMAND=", "PATH=", "tasks", "mcp")
 		model.refuses(errTaskState, "symphifo.update_issue_state", object{"issueId": "t3", "state": "Todo"})
 		model.refuses(errTaskState, "symphifo.update_issue_state", object{"issueId": "t1", "state": "Done"})
 		contains(w, text(w.task("t1").get("sessions"))+text(w.task("t2").get("sessions")), "VERSION_CONFLICT", "TRY-AGAIN")

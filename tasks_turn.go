@@ -14,16 +14,10 @@ import (
 
 const (
 	resultFile, promptFile, turnPromptFile = "symphifo-result.json", "symphifo-prompt.md", "symphifo-turn-prompt.md"
-	clientFile, ticketFile                 = "symphifo-mcp.json", "symphifo-ticket.json"
+	clientFile                             = "symphifo-mcp.json"
 
 	hookTimeout = 5 * time.Minute
 )
-
-// providerVariables are what each provider's own program needs in order to log in.
-var providerVariables = map[string][]string{
-	"codex":  {"OPENAI_API_KEY", "CODEX_API_KEY", "CODEX_HOME"},
-	"claude": {"ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN", "CLAUDE_CONFIG_DIR"},
-}
 
 // turnRun is one turn under way. The task's text reaches a command only in variables, in files and on stdin.
 type turnRun struct {
@@ -56,7 +50,7 @@ func (r *turnRun) attempt() error {
 	prompt, turnPrompt := r.prompts(t, instructions, r.gateway != nil)
 	inWorkspace := func(name string) string { return filepath.Join(t.Workspace, name) }
 	record.Prompt, record.PromptFile = turnPrompt, inWorkspace(turnPromptFile)
-	r.env = childEnvironment(uniqueNames(r.Agent.PassEnv, providerVariables[own.Provider])...)
+	r.env = childEnvironment(agentVariables(own.Provider, r.Agent.PassEnv)...)
 	r.set("ISSUE_ID", t.ID, "ISSUE_IDENTIFIER", t.Identifier, "ISSUE_TITLE", t.Title, "ISSUE_PRIORITY", t.Priority, "ISSUE_JSON", string(marshal(t.taskInput)), "WORKSPACE_PATH", t.Workspace,
 		"PROMPT", prompt, "PROMPT_FILE", inWorkspace(promptFile), "TURN_PROMPT", turnPrompt, "TURN_PROMPT_FILE", record.PromptFile, "RESULT_FILE", inWorkspace(resultFile),
 		"AGENT_PROVIDER", own.Provider, "AGENT_ROLE", own.Role, "AGENT_PROFILE", own.Profile, "AGENT_PROFILE_FILE", profileFile, "AGENT_PROFILE_INSTRUCTIONS", instructions,
@@ -77,7 +71,8 @@ func (r *turnRun) attempt() error {
 		defer revoke()
 		defer dir.Remove(ticketFile)
 		files[ticketFile], files[clientFile] = marshal(ticket), r.gateway.clientConfig(inWorkspace(ticketFile))
-		r.set("MCP_CONFIG", inWorkspace(clientFile))
+		r.set("MCP_CONFIG", inWorkspace(clientFile), "PROGRAM", selfCommand()[0], "WRAPPERS", r.wrappers())
+		r.env = append(r.env, "PATH="+r.wrappers()+string(filepath.ListSeparator)+os.Getenv("PATH"))
 	}
 	for name, data := range files {
 		if err := cmp.Or(dir.RemoveAll(name), dir.WriteFile(name, data, 0o660)); err != nil {
@@ -87,7 +82,7 @@ func (r *turnRun) attempt() error {
 	if err := cmp.Or(r.hook("before_run"), dir.RemoveAll(resultFile)); err != nil {
 		return err
 	}
-	output, ended := r.shell(r.commandFor(own), turnPrompt, r.timeoutFor(own))
+	output, ended := r.shell(cmp.Or(r.commandFor(own), usualCommand(own.Provider)), turnPrompt, r.timeoutFor(own))
 	record.Output, record.Code, record.Status, record.Summary = output.text(), ended.status, output.status, output.summary
 	unreadable := record.readResult(dir)
 	r.set("LAST_EXIT_CODE", record.Code, "LAST_OUTPUT", record.Output)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -162,6 +163,7 @@ func (s *taskSettings) stagesFor(t *task) []stage {
 	return stages
 }
 
+// commandFor is "" where the user has written none.
 func (s *taskSettings) commandFor(own stage) string {
 	return cmp.Or(own.Command, strings.TrimSpace(os.Getenv(taskVariable+"AGENT_COMMAND")), s.header.get(own.Provider).get("command").text, s.Agent.Command)
 }
@@ -180,8 +182,11 @@ func (s *taskSettings) checkCommands() error {
 		}
 	}
 	for _, own := range stages {
-		if s.commandFor(own) == "" {
-			return errTaskWorkflow.saying("there is no command to run %s with", own.Provider).advising("Set %sAGENT_COMMAND, or %s.command in %s.", taskVariable, own.Provider, workflowName)
+		_, missing := exec.LookPath(own.Provider)
+		if s.commandFor(own) == "" && (usualCommand(own.Provider) == "" || missing != nil) {
+			return errTaskWorkflow.saying("there is no command to run %s with", own.Provider).advising(
+				"Install codex or claude and name it in %[1]sAGENT_PROVIDER, or set %[1]sAGENT_COMMAND, or %s.command in %s.",
+				taskVariable, own.Provider, workflowName)
 		}
 	}
 	return nil
