@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"errors"
+	"slices"
 	"time"
 )
 
@@ -226,36 +227,37 @@ func (d *decision) taskState() (string, error) {
 	return cmp.Or(states...), err
 }
 
-// decideApproved gives work each approved proposal that a task made, within a change that has updated the task's row.
-// That update has waited for every decision that called taskState, and later ones wait for this change.
-func (t taskTables) decideApproved(task string, work func(*decision) error) error {
+// policyApproved loads and locks what the policy has approved of a task's own proposals, and nothing has begun to write.
+// It misses none within a change that has updated the task's row: that update has waited for every decision that called
+// taskState, and later ones wait for the change.
+func (t taskTables) policyApproved(task string) (approved []*proposal, err error) {
 	ids, err := selectValues[string](t.q, sqlApprovedOfTask+choose(t.ledger.shared(), " FOR UPDATE", ""), task)
 	if err != nil {
-		return err
+		return nil, err
 	}
+	byPolicy := func(e event) bool { return e.Kind == eventApproved && e.Payload.Usage != nil }
 	for _, id := range ids {
 		p, err := t.ledger.selectProposal(t.q, id)
 		if errors.Is(err, errTampered) { // nothing will apply it
 			continue
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
-		if p.State != stateApproved || p.Change.Evidence.Task != task {
-			continue
-		}
-		d := &decision{proposal: p, store: t.ledger, tx: t.q, loaded: len(p.Events)}
-		if err := work(d); err != nil {
-			return err
-		}
-		if len(p.Events) == d.loaded {
-			continue
-		}
-		if err := t.ledger.saveDecisions(t.q, []*decision{d}); err != nil {
-			return err
+		if p.State == stateApproved && p.Change.Evidence.Task == task && slices.ContainsFunc(p.Events, byPolicy) {
+			approved = append(approved, p)
 		}
 	}
-	return nil
+	return approved, nil
+}
+
+// cancelProposal takes one that this change has locked.
+func (t taskTables) cancelProposal(p *proposal, actor, reason string) error {
+	d := &decision{proposal: p, store: t.ledger, tx: t.q, loaded: len(p.Events)}
+	if err := d.add(eventCanceled, actor, eventPayload{Reason: reason}); err != nil {
+		return err
+	}
+	return t.ledger.saveDecisions(t.q, []*decision{d})
 }
 
 func (t taskTables) isAwaited(id string) (bool, error) {

@@ -141,8 +141,8 @@ func (q queue) save(t *task) (err error) {
 	} else {
 		err = q.update(&row, t.row.state)
 	}
-	if err == nil && t.State == taskCancelled && t.row.state != taskCancelled {
-		err = q.withdrawPolicyApproved(t)
+	if err == nil && q.byModel && t.State == taskCancelled {
+		err = q.refuseIfPolicyApproved(t)
 	}
 	for _, e := range t.events {
 		if err = cmp.Or(err, q.addEvent(e)); q.logEvent != nil {
@@ -163,43 +163,69 @@ func (q queue) inOneChange(work func(queue) error) error {
 // edit gives work the task as it is now.
 func (q queue) edit(name string, work func(queue, *task) error) (t *task, err error) {
 	err = q.inOneChange(func(q queue) error {
-		if t, err = q.find(name); err == nil {
-			err = work(q, t)
-		}
-		if err != nil {
-			return err
-		}
-		return q.save(t)
+		t, err = q.editInChange(name, work)
+		return err
 	})
 	return t, err
 }
 
-// move is a person's, or a client's, change of state. A turn that is under way is stopped, and its result is dropped.
-func (q queue) move(name, wanted, why string) (*task, error) {
-	state := stateNamed(wanted)
-	if state == "" {
-		return nil, errTaskInvalid.saying("the state must be one of %s", joinNames(taskStates))
+func (q queue) editInChange(name string, work func(queue, *task) error) (*task, error) {
+	t, err := q.find(name)
+	if err != nil {
+		return nil, err
 	}
-	return q.edit(name, func(q queue, t *task) error {
-		if t.CancelledForGood && state == taskCancelled {
-			return nil
-		} else if t.CancelledForGood {
-			return errTaskState.saying("%s was cancelled, which is final", t.ID)
-		} else if state == taskCancelled && t.State == taskDone {
-			return errTaskState.saying("%s is done", t.ID)
-		} else if q.byModel && state != taskCancelled {
-			if proposals, err := q.proposalsOf(t.ID); err != nil || len(proposals) > 0 {
-				return cmp.Or(err, error(errTaskState.saying("%s has proposals, so its state follows what people decide of them", t.ID)))
-			}
-			t.Assigned = t.Assigned && state == t.State
+	if err := work(q, t); err != nil {
+		return t, err
+	}
+	return t, q.save(t)
+}
+
+// editOrCancel is edit for work that may cancel the task. It can withdraw proposals, so no model may reach it.
+func (q queue) editOrCancel(name string, work func(queue, *task) error) (t *task, err error) {
+	err = q.inOneChange(func(q queue) error {
+		t, err = q.editInChange(name, work)
+		if err != nil || t.State != taskCancelled {
+			return err
 		}
-		if state == taskTodo && t.State != taskTodo {
-			t.Attempts = max(t.Attempts-1, 0)
-		}
-		t.CancelledForGood, t.Holder, t.Pipeline = state == taskCancelled, nil, nil
-		t.become(state, "manual", cmp.Or(why, "set by hand"))
-		return nil
+		return q.withdrawPolicyApproved(t)
 	})
+	return t, err
+}
+
+// move is a person's change of state.
+func (q queue) move(name, wanted, why string) (*task, error) {
+	return q.editOrCancel(name, func(q queue, t *task) error { return q.setState(t, wanted, why) })
+}
+
+// setState stops a turn that is under way, whose result is then dropped.
+func (q queue) setState(t *task, wanted, why string) error {
+	state := stateNamed(wanted)
+	switch {
+	case state == "":
+		return errTaskInvalid.saying("the state must be one of %s", joinNames(taskStates))
+	case t.CancelledForGood && state == taskCancelled:
+		return nil
+	case t.CancelledForGood:
+		return errTaskState.saying("%s was cancelled, which is final", t.ID)
+	case state == taskCancelled && t.State == taskDone:
+		return errTaskState.saying("%s is done", t.ID)
+	}
+	if q.byModel && state != taskCancelled {
+		proposals, err := q.proposalsOf(t.ID)
+		if err != nil {
+			return err
+		}
+		if len(proposals) > 0 {
+			return errTaskState.saying("%s has proposals, so its state follows what people decide of them", t.ID)
+		}
+		t.Assigned = t.Assigned && state == t.State
+	}
+	if state == taskTodo && t.State != taskTodo {
+		t.Attempts = max(t.Attempts-1, 0)
+	}
+	t.CancelledForGood, t.Holder, t.Pipeline = state == taskCancelled, nil, nil
+	t.become(state, "manual", cmp.Or(why, "set by hand"))
+	return nil
 }
 
 // retry also hands a task to the scheduler that was made without that.

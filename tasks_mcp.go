@@ -113,10 +113,7 @@ func (s taskService) Call(_ context.Context, name string, given jsonValue, _ boo
 	case "create_issue":
 		result, err = s.create(args)
 	case "update_issue_state":
-		var t *task
-		if t, err = s.own(args.get("issueId").text); err == nil {
-			result, err = s.move(t.ID, args.get("state").text, args.get("note").text)
-		}
+		result, err = s.update(args)
 	default:
 		result = s.clientEntry(args.get("client").text)
 	}
@@ -124,6 +121,16 @@ func (s taskService) Call(_ context.Context, name string, given jsonValue, _ boo
 		return nil, err
 	}
 	return resultWithin(toJSON(result), nil)
+}
+
+func (s taskService) update(args jsonValue) (*task, error) {
+	t, err := s.own(args.get("issueId").text)
+	if err != nil {
+		return nil, err
+	}
+	return s.edit(t.row.id, func(q queue, t *task) error {
+		return q.setState(t, args.get("state").text, args.get("note").text)
+	})
 }
 
 func (s taskService) create(args jsonValue) (*task, error) {

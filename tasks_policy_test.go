@@ -32,6 +32,10 @@ func TestThePolicyWritesNothingOfACancelledTask(t *testing.T) {
 		w.ok("proposals", "auto-approve", byPolicy)
 		w.wantState(byPolicy, stateApproved)
 		w.approve(byPerson)
+		model := w.session("tasks", "mcp")
+		model.refuses(errTaskState, "symphifo.update_issue_state", object{"issueId": "1", "state": taskCancelled})
+		model.call("symphifo.update_issue_state", object{"issueId": "0", "state": taskCancelled})
+		model.close()
 		for _, id := range list("0", "1", "2") {
 			w.ok("tasks", "cancel", id)
 		}

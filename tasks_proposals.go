@@ -25,14 +25,26 @@ func (q queue) withdrawSuperseded(t *task) error {
 
 // withdrawPolicyApproved keeps a cancelled task's work from being written with no person's consent.
 func (q queue) withdrawPolicyApproved(t *task) error {
-	byPolicy := func(e event) bool { return e.Kind == eventApproved && e.Payload.Usage != nil }
-	return q.decideApproved(t.ID, func(d *decision) error {
-		if !slices.ContainsFunc(d.Events, byPolicy) {
-			return nil
+	approved, err := q.policyApproved(t.ID)
+	if len(approved) == 0 || err != nil {
+		return err
+	}
+	for _, p := range approved {
+		if err := q.cancelProposal(p, taskActor+t.ID, "its task was cancelled before it was applied"); err != nil {
+			return err
 		}
-		t.note("info", "%s is withdrawn, since only the policy had approved it", d.ID)
-		return d.add(eventCanceled, taskActor+t.ID, eventPayload{Reason: "its task was cancelled before it was applied"})
-	})
+		t.note("info", "%s is withdrawn, since only the policy had approved it", p.ID)
+	}
+	return q.save(t)
+}
+
+// refuseIfPolicyApproved is for a model, which can withdraw nothing, and so could not stop the write.
+func (q queue) refuseIfPolicyApproved(t *task) error {
+	approved, err := q.policyApproved(t.ID)
+	if len(approved) == 0 {
+		return err
+	}
+	return errTaskState.saying("the policy has approved %s, so only an operator can cancel %s", approved[0].ID, t.ID)
 }
 
 // conclude decides what becomes of a task whose agents have finished, by what has become of its proposals.

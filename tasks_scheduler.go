@@ -236,7 +236,7 @@ func (s *scheduler) finish(held *slot, record *turn, cutShort bool) error {
 	if s.gateway != nil {
 		unwithdrawn = s.withdrawSuperseded(held.task)
 	}
-	_, err := s.edit(held.task.ID, func(q queue, t *task) error {
+	_, err := s.editOrCancel(held.task.ID, func(q queue, t *task) error {
 		isOurs := t.Holder != nil && *t.Holder == *held.task.Holder
 		if t.Holder == nil || isOurs {
 			t.Holder, t.PreparedAt, t.Changed = nil, held.task.PreparedAt, held.task.Changed
