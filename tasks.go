@@ -6,6 +6,7 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"net/url"
 	"slices"
 	"time"
 )
@@ -99,8 +100,21 @@ func taskFrom(row taskRow) (*task, error) {
 	return t, nil
 }
 
+// modelPrefix starts each id that a tenant's model chooses. With it, a model can neither tell that another tenant has an
+// id, nor take one that another's task has or waits for.
+func modelPrefix(tenant string) string {
+	if tenant == "" {
+		return ""
+	}
+	return url.QueryEscape(tenant) + ":"
+}
+
+// find also takes the id that the usual tenant's model knows a task by.
 func (q queue) find(name string) (*task, error) {
 	row, err := q.named(name)
+	if row == nil && err == nil {
+		row, err = q.named(modelPrefix(q.tenant) + name)
+	}
 	if row == nil || err != nil {
 		return nil, cmp.Or(err, error(errNoTask.saying("there is no task %s", quoteName(name))))
 	}

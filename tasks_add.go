@@ -147,7 +147,12 @@ func (q queue) addOne(input taskInput, idsOfBatch map[string]string) (t *task, i
 		return nil, false, err
 	} else if row != nil && row.id == input.ID {
 		t, err = taskFrom(*row)
-		if err == nil && input.seed != "" && (t.Numbered && t.Title != input.Title || input.Tenant != "" && cmp.Or(t.Tenant, input.Tenant) != input.Tenant) {
+		if err != nil {
+			return nil, false, err
+		}
+		tenant := cmp.Or(input.Tenant, q.tenant)
+		isAnotherTenants := tenant != "" && t.Tenant != "" && t.Tenant != tenant
+		if input.seed != "" && (isAnotherTenants || t.Numbered && t.Title != input.Title) {
 			err = errTaskExists.saying("%s is the id of a different task", t.ID)
 		}
 		return t, false, err

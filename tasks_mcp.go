@@ -74,16 +74,26 @@ func serveTaskMCP(ctx context.Context, q queue, underscores bool, in io.Reader, 
 
 func (s taskService) own(name string) (*task, error) {
 	t, err := s.findFor(s.tenant, name)
-	if err == nil {
-		t.Pipeline = nil // whose stages hold their commands
+	return s.forModel(t), err
+}
+
+// forModel gives a task the id that the model chose for it, and no pipeline, whose stages hold their commands.
+func (s taskService) forModel(t *task) *task {
+	if t == nil {
+		return nil
 	}
-	return t, err
+	prefix := modelPrefix(s.tenant)
+	t.ID, t.Identifier, t.Pipeline = strings.TrimPrefix(t.ID, prefix), strings.TrimPrefix(t.Identifier, prefix), nil
+	return t
 }
 
 func (s taskService) page(args jsonValue) (jsonValue, error) {
 	tasks, err := s.listed(taskFilter{state: args.get("state").text, category: cmp.Or(args.get("capabilityCategory").text, args.get("category").text), tenant: s.tenant, limit: 201}, args.get("after").text)
 	if err != nil {
 		return jsonValue{}, err
+	}
+	for _, t := range tasks {
+		s.forModel(t)
 	}
 	shown, _ := fillPage(toJSON(tasks[:min(len(tasks), 200)]).mapItems(func(t jsonValue) jsonValue { return t.without("history", "pipeline", "commandOutputTail") }).items)
 	return jsonRecord(jsonList(shown...).named("issues"), member("has_more", len(shown) < len(tasks))), nil
@@ -128,9 +138,10 @@ func (s taskService) update(args jsonValue) (*task, error) {
 	if err != nil {
 		return nil, err
 	}
-	return s.edit(t.row.id, func(q queue, t *task) error {
+	t, err = s.edit(t.row.id, func(q queue, t *task) error {
 		return q.setState(t, args.get("state").text, args.get("note").text)
 	})
+	return s.forModel(t), err
 }
 
 func (s taskService) create(args jsonValue) (*task, error) {
@@ -138,11 +149,17 @@ func (s taskService) create(args jsonValue) (*task, error) {
 	if input.Assigned = false; err != nil {
 		return nil, errTaskInvalid.saying("%s", asFault(err).detail)
 	}
+	if input.ID != "" {
+		if _, err := s.own(input.ID); !isAny(err, errNoTask) {
+			return nil, cmp.Or(err, error(errTaskExists))
+		}
+		input.ID = modelPrefix(s.tenant) + input.ID
+	}
 	tasks, added, err := s.add(input)
 	if err == nil && added == 0 {
 		return nil, errTaskExists
 	}
-	return append(tasks, nil)[0], err
+	return s.forModel(append(tasks, nil)[0]), err
 }
 
 func (s taskService) Read(uri string) (payload []byte, mimeType string, err error) {

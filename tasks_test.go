@@ -254,6 +254,7 @@ func TestPromise10AgentsGetNoSecretAndNoWayOut(t *testing.T) {
 		w.env["SYMPHIFO_AGENT_COMMAND"] = `{ env; pwd; find . -type f -o -type l; cat symphifo-*; } >> "$LOG"`
 		os.MkdirAll(w.path("src"), 0o700)
 		for name, content := range map[string]string{"src/kept.txt": "", ".env.example": "", ".env.local": "", "prod.env": "", "vars": "A=1", "settings.yml": "url: " + w.env["WRITE_URL"], "tls.txt": "-----BEGIN PRIVATE KEY-----\r\nMIIEvQIBADANBg",
+			"dump.sql": strings.Repeat("-", 2<<20-9) + w.env["WRITE_URL"], "large.txt": strings.Repeat("-", 2<<20),
 			".env-production": "", "env.sh": "export U='mysql://w:hunter2@db/x'", "src/pem.go": `const end = "PRIVATE KEY-----"`} {
 			w.save(name, content)
 		}
@@ -265,8 +266,8 @@ func TestPromise10AgentsGetNoSecretAndNoWayOut(t *testing.T) {
 			w.ok("tasks", "add", "$(touch escaped) `touch escaped`", "--id", id, "--store", "ledger")
 		}
 		w.ok("tasks", "run", "--pass-env", "LOG", "--store", "ledger", "--env-file", "vars")
-		contains(w, w.logged(), "./src/kept.txt", "./src/pem.go", "./.env.example", "SYMPHIFO_MCP_CONFIG=")
-		lacks(w, w.logged(), readerPassword, writerPassword, "./.env.local", "./prod.env", "./vars", "./job.json", "./replay.json", "./.env-production", "./env.sh", "./settings.yml", "./tls.txt", "./dana.json", "./ledger", "./outside", "./escaped")
+		contains(w, w.logged(), "./src/kept.txt", "./src/pem.go", "./large.txt", "./.env.example", "SYMPHIFO_MCP_CONFIG=")
+		lacks(w, w.logged(), readerPassword, writerPassword, "./dump.sql", "./.env.local", "./prod.env", "./vars", "./job.json", "./replay.json", "./.env-production", "./env.sh", "./settings.yml", "./tls.txt", "./dana.json", "./ledger", "./outside", "./escaped")
 		contains(w, w.load(".symphifo/left-out.txt"), "env.sh")
 		w.ok("tasks", "add", "of another queue", "--id", "a-b")
 		w.ok("tasks", "run", "--pass-env", "LOG")
@@ -367,7 +368,7 @@ func TestTaskServerOffersTheQueueAndKeepsItRunning(t *testing.T) {
 	s.refuses(errBindingForged, "symphifo.create_issue", object{"title": "x", "tenantId": "other"})
 	s.refuses(errTaskInvalid, "symphifo.update_issue_state", object{"issueId": "a/b", "state": "Nearly"})
 	s.refuses(errNoTask, "symphifo.update_issue_state", object{"issueId": "secret", "state": "Done"})
-	w.ok("tasks", "add", "waits", "--tenant", "other", "--blocked-by", "gate")
+	w.ok("tasks", "add", "waits", "--tenant", "other", "--blocked-by", "acme:gate")
 	s.refuses(errTaskState, "symphifo.create_issue", object{"title": "x", "id": "gate", "state": "Done"})
 	w.fails(errNoBinding, "SYNAPSOR_TENANT_ID=${TENANT}", "tasks", "mcp")
 	w.ok("tasks", "retry", "a/b")
@@ -388,6 +389,29 @@ func TestTaskServerOffersTheQueueAndKeepsItRunning(t *testing.T) {
 	lacks(t, s.stderr.String(), "token=")
 	database := w.serve()
 	lacks(t, text(database.request("tools/list", nil))+text(database.request("prompts/list", nil)), "symphifo")
+}
+
+func TestTenantsShareNoIdUnawares(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.env["SYMPHIFO_AGENT_COMMAND"] = "true"
+		w.ok("tasks", "add", "theirs", "--id", "secret", "--tenant", "other", "--blocked-by", "awaited")
+		model := w.session("tasks", "mcp")
+		for _, id := range list("secret", "awaited", "gate") {
+			made := model.call("symphifo.create_issue", object{"title": "x", "id": id, "state": taskDone})
+			equal(w, "its id", made.get("id").text, id)
+		}
+		model.call("symphifo.update_issue_state", object{"issueId": "secret", "state": taskTodo})
+		equal(w, "a page", len(model.call("symphifo.list_issues", object{"after": "secret"}).get("issues").items), 2)
+		lacks(w, model.transcript.String(), "theirs")
+		model.close()
+		w.ok("tasks", "add", "waits", "--tenant", "other", "--blocked-by", "gate")
+		w.ok("tasks", "run")
+		equal(w, "the other tenant's still wait", w.taskStates(), "Todo, Todo, Done, Done, Todo")
+
+		seeds := w.save("seeds.json", `[{"id": "monthly", "title": "x"}]`)
+		w.ok("tasks", "add", "--file", seeds)
+		w.fails(errTaskExists, "SYNAPSOR_TENANT_ID=other", "tasks", "add", "--file", seeds)
+	}, "sqlite")
 }
 
 func TestTaskRoutesNeedTheTokenAndAreDescribed(t *testing.T) {

@@ -38,11 +38,16 @@ func (q queue) listed(f taskFilter, after string) ([]*task, error) {
 
 // findFor does not find another tenant's task.
 func (q queue) findFor(tenant, name string) (*task, error) {
-	t, err := q.find(name)
-	if err == nil && tenant != "" && cmp.Or(t.Tenant, tenant) != tenant {
-		return nil, errNoTask.saying("there is no task %s", quoteName(name))
+	for _, spelling := range []string{modelPrefix(tenant) + name, name} {
+		row, err := q.named(spelling)
+		if err != nil {
+			return nil, err
+		}
+		if row != nil && (tenant == "" || row.tenant == "" || row.tenant == tenant) {
+			return taskFrom(*row)
+		}
 	}
-	return t, err
+	return nil, errNoTask.saying("there is no task %s", quoteName(name))
 }
 
 type linkedProposal struct {

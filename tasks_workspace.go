@@ -50,6 +50,26 @@ func isPrivate(path string, start []byte, marks []string) bool {
 	return privateKey().Match(start) || slices.ContainsFunc(marks, func(mark string) bool { return bytes.Contains(start, []byte(mark)) })
 }
 
+// holdsAny searches a whole file, a window at a time. What cannot be read may hold one.
+func holdsAny(file io.ReaderAt, secrets []string) bool {
+	const step = 1 << 20
+	overlap := 0
+	for _, secret := range secrets {
+		overlap = max(overlap, len(secret))
+	}
+	window := make([]byte, step+overlap)
+	for offset := int64(0); len(secrets) > 0; offset += step {
+		length, err := file.ReadAt(window, offset)
+		if slices.ContainsFunc(secrets, func(secret string) bool { return bytes.Contains(window[:length], []byte(secret)) }) {
+			return true
+		}
+		if err != nil {
+			return err != io.EOF
+		}
+	}
+	return false
+}
+
 // snapshot copies the root without the ledger, databases, keys and env files: whatever has such a name, or
 // holds such a thing or the value of a credential. It must not even open a file that SQLite has open here: closing
 // it would drop this process's locks on it, and another would then take itself for the last user, and remove the log.
@@ -81,6 +101,8 @@ func (s *scheduler) snapshot(to string) error {
 		defer file.Close()
 		start, err := io.ReadAll(io.LimitReader(file, 1<<20))
 		if isPrivate(path, start, marks) {
+			return false, nil
+		} else if err == nil && info.Size() > int64(len(start)) && holdsAny(file, s.secrets) {
 			return false, nil
 		} else if files, size = files+1, size+info.Size(); files > maxSnapshotFiles || size > maxSnapshotBytes {
 			return false, errTooComplex.saying("the workspace is over the limit of 1 GiB or 100,000 files; name a smaller one, or fill it with hooks.after_create")
