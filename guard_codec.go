@@ -80,7 +80,7 @@ func (c *column) decode(value driver.Value) scalar {
 	case float32:
 		return decodeFloat(float64(v), 32)
 	case float64:
-		return decodeFloat(v, 64)
+		return decodeFloat(v, choose(c.kind == kindFloat, c.floatBits(), 64))
 	case time.Time:
 		return c.decodeTime(v)
 	case string:

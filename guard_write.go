@@ -295,7 +295,11 @@ func (w *rowWrite) update(ctx context.Context, values map[string]driver.Value) (
 func (w *rowWrite) updateAndAdvance(ctx context.Context, values map[string]driver.Value, old driver.Value) (cells, error) {
 	name := w.job.ConflictGuard.Column
 	c, stuck := w.plan.column(name), errVersionStuck.because("%s has no next value, and no trigger changed it", name)
-	if next := c.nextVersion(old, time.Now()); next != nil && !c.generated {
+	next, err := w.versionAfter(ctx, c, old)
+	if err != nil {
+		return nil, err
+	}
+	if next != nil && !c.generated {
 		stuck = errVersionStuck.because("a trigger left %s as it was", name).advising("If it counts whole seconds, apply again.")
 		if _, err := w.exec(ctx, "SAVEPOINT versioned"); err != nil {
 			return nil, err
