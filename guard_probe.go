@@ -16,16 +16,7 @@ func (r *rowReader) fitPatch(ctx context.Context, lookup *rowLookup, patch cells
 		if err != nil {
 			return nil, err
 		}
-		if c.generated || c.opaque {
-			return nil, errSchema.because("%s is generated, or of a type that cannot be written", name)
-		}
-		value, flaw := c.fit(patch[name])
-		if flaw == "" && c.probe != "" && !value.isNull() {
-			err = r.pool.with(ctx, func(l *link) (err error) {
-				value, flaw, err = l.probeValue(ctx, c, value)
-				return err
-			})
-		}
+		value, flaw, err := r.fitValue(ctx, c, patch[name])
 		if err != nil {
 			return nil, err
 		}
@@ -35,6 +26,22 @@ func (r *rowReader) fitPatch(ctx context.Context, lookup *rowLookup, patch cells
 		fitted[name] = value
 	}
 	return fitted, nil
+}
+
+// fitValue is fit, with the database's help where the type needs it.
+func (r *rowReader) fitValue(ctx context.Context, c *column, value scalar) (fitted scalar, flaw string, err error) {
+	if c.generated || c.opaque {
+		return value, "", errSchema.because("%s is generated, or of a type that cannot be written", c.name)
+	}
+	value, flaw = c.fit(value)
+	if flaw != "" || c.probe == "" || value.isNull() {
+		return value, flaw, nil
+	}
+	err = r.pool.with(ctx, func(l *link) (err error) {
+		fitted, flaw, err = l.probeValue(ctx, c, value)
+		return err
+	})
+	return fitted, flaw, err
 }
 
 // columnFor returns the column as this value would be written to this row. Where habits

@@ -17,7 +17,7 @@ const habitsUnclear = "written by hand this once, since the column's other value
 // fitSQLite takes a value that is not null. It leaves to fit what the declared type settles.
 func (c *column) fitSQLite(value scalar) (fitted scalar, flaw string, settled bool) {
 	kept := c.kept
-	_, _, isTime := parseStyled(value.text)
+	_, style, isTime := parseStyled(value.text)
 	isOpen := c.kind == kindText || c.kind == kindAny
 	switch {
 	case c.flag:
@@ -27,7 +27,7 @@ func (c *column) fitSQLite(value scalar) (fitted scalar, flaw string, settled bo
 	case isOpen && value.kind == jsonBool && kept.flags != nil && !kept.notFlags:
 		fitted = c.decode(kept.flags[0].spell(value.text == "true"))
 		flaw = flawUnless(len(kept.flags) == 1, habitsUnclear)
-	case isOpen && isTime && kept.styles != nil && !kept.notTimes && !kept.numbers():
+	case isOpen && isTime && kept.hasStyleLike(style) && !kept.notTimes && !kept.numbers():
 		fitted, flaw = c.fitStyledTime(value.text)
 	case c.kind == kindAny, c.kind == kindBinary && !kept.empty():
 		fitted, flaw = c.fitStorageClass(value)
@@ -77,9 +77,14 @@ func (c *column) fitSQLiteTime(value scalar) (scalar, string) {
 
 // takesTimeLike allows a date for a time, or a time for a date, only where the column has such values already.
 func (c *column) takesTimeLike(given timeStyle) bool {
-	isDate := given.separator == ""
-	return isDate == (c.kind == kindDate) ||
-		slices.ContainsFunc(c.kept.styles, func(style timeStyle) bool { return isDate == (style.separator == "") })
+	return (given.separator == "") == (c.kind == kindDate) || c.kept.hasStyleLike(given)
+}
+
+// hasStyleLike looks for a date if it is given a date, and otherwise for a time.
+func (h habits) hasStyleLike(given timeStyle) bool {
+	return slices.ContainsFunc(h.styles, func(style timeStyle) bool {
+		return (style.separator == "") == (given.separator == "")
+	})
 }
 
 // fitCountedTime refuses seconds among milliseconds, and the like.

@@ -117,7 +117,7 @@ func (c *column) holdsTimes() bool { return c.kind == kindTimestamp || c.kind ==
 // beside returns the column as it is written in a row that now holds old.
 // Where that value shows a way of its own, it counts for more than the other rows.
 func (c *column) beside(old driver.Value) *column {
-	if c.engine != engineSQLite {
+	if !c.followsHabits() && c.kept.empty() { // text is spelt when it is proposed, and written as it was approved
 		return c
 	}
 	near := *c
@@ -132,6 +132,8 @@ func (c *column) beside(old driver.Value) *column {
 		near.kept.integer, near.kept.real = own.integer, own.real
 	case own.numeral:
 		near.kept.integer, near.kept.real, near.kept.blob = false, false, false
+	case own.styles != nil:
+		near.kept.styles = own.styles
 	case own.word: // which may stand for a missing number, as n/a does
 		near.kept.blob = false
 	case own.blob:

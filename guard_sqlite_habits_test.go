@@ -56,6 +56,8 @@ func TestSQLiteWritesAsTheColumnIsKept(t *testing.T) {
 		{"DATETIME", "NULL|'2026-01-01 10:00:00'|'2026-01-01T10:00:00'", moment, refused},
 		{"DATETIME", "NULL|'01/02/2026 10:00'", moment, refused},
 		{"TEXT", "NULL|'2026-01-01 10:00:00'", moment, "'2026-02-01 10:30:00'"},
+		{"TEXT", "'2026-01-01 10:00:00'|'room 101'", moment, "'2026-02-01T10:30:00Z'"},
+		{"TEXT", "'2026-01-01'", moment, "'2026-02-01T10:30:00Z'"},
 		{"DATE", "NULL|1767225600000", `"2026-02-01"`, "1769904000000"},
 		{"DATE", "NULL|1767222000000", `"2026-02-01"`, refused},
 		{"DATE", "julianday('2026-01-01')", `"2026-02-01"`, "2461072.5"},

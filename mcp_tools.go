@@ -2,11 +2,9 @@ package main
 
 import (
 	"context"
-	"encoding/hex"
 	"errors"
 	"maps"
 	"math"
-	"strings"
 )
 
 // toolbox runs the config's capabilities. The server and `propose` both call it.
@@ -194,20 +192,19 @@ func (b *toolbox) changeFor(ctx context.Context, t *tool, lookup *rowLookup, d d
 		return nil, lookup.err
 	}
 	plan := lookup.plan
-	patch, err := t.reader.fitPatch(ctx, lookup, d.patch)
-	if err != nil {
-		return nil, err
-	}
-	before := plan.cells(lookup.row, t.guardedColumns(sortedKeys(patch)))
+	var patch cells
+	var err error
+	before := plan.cells(lookup.row, t.guardedColumns(sortedKeys(d.patch)))
 	if d.undoes != nil {
 		if changed := plan.differences(d.undoes.Patch, before); changed != nil {
 			return nil, errVersionConflict.saying("a revert would overwrite a later change").because("changed: %s", joinNames(changed))
 		}
-		for name, old := range patch {
-			if bytes, isHex := strings.CutPrefix(old.text, `\x`); isHex && plan.column(name).kind != kindBinary && len(valueOf(hex.DecodeString(bytes)))*2 == len(bytes) {
-				return nil, errValueMisfit.saying("%s may have held bytes that are not text, which a revert cannot restore", name).advising("Restore it by hand.")
-			}
-		}
+		patch, err = t.reader.fitRevert(ctx, lookup, d.undoes)
+	} else {
+		patch, err = t.reader.fitPatch(ctx, lookup, d.patch)
+	}
+	if err != nil {
+		return nil, err
 	}
 	if err := t.checkPatch(patch, before); err != nil {
 		return nil, err
@@ -219,6 +216,10 @@ func (b *toolbox) changeFor(ctx context.Context, t *tool, lookup *rowLookup, d d
 	change := b.cfg.changeSet(t.capability, t.who, key, before, patch)
 	change.Evidence.Requested, change.Evidence.Items = maps.Clone(d.patch), d.cited
 	maps.DeleteFunc(change.Evidence.Requested, func(column string, value scalar) bool { return patch[column] == value })
+	change.Evidence.StoredForms, err = t.reader.storedForms(ctx, lookup, patch)
+	if err != nil {
+		return nil, err
+	}
 	if d.undoes != nil {
 		change.Evidence.Reverts = d.undoes.ProposalID
 	}
