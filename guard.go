@@ -52,8 +52,9 @@ func (d *dialect) name(identifier string) string {
 type link struct {
 	*dialect
 	conn     driver.Conn
-	socket   net.Conn    // nil for SQLite
-	file     watchedFile // SQLite's
+	socket   net.Conn     // nil for SQLite
+	file     watchedFile  // SQLite's
+	schema   *schemaWatch // a SQLite reader's
 	timeout  time.Duration
 	deadline time.Time // the socket's; the MySQL driver reports passing it as a lost connection
 	writable bool
@@ -94,6 +95,9 @@ func (d *dialect) open(ctx context.Context, at *address, timeout time.Duration, 
 			return nil, errConnTimeout
 		}
 		return nil, err
+	}
+	if l.engine == engineSQLite && !writable {
+		l.schema = watchSchema(l.conn)
 	}
 	return l, nil
 }
@@ -163,7 +167,7 @@ func (l *link) stream(ctx context.Context, sql string, args []driver.Value, want
 		}
 		defer rows.Close()
 		width := len(rows.Columns())
-		shape = shapeOf(rows, width)
+		shape = l.describedShape(rows)
 		for {
 			row := make([]driver.Value, width)
 			if err := rows.Next(row); err == io.EOF {
@@ -181,7 +185,11 @@ func (l *link) stream(ctx context.Context, sql string, args []driver.Value, want
 			}
 		}
 	})
-	return shape, err
+	if err != nil || l.schema == nil {
+		return shape, err
+	}
+	shape, err = l.schema.shape(l.conn)
+	return shape, l.fault(ctx, err)
 }
 
 // exec returns the number of rows that the statement matched.
@@ -254,29 +262,6 @@ func (l *link) interrupt() {
 		other.exec(context.Background(), l.kill) // if this fails, the server's timeout ends the query
 		other.close()
 	}
-}
-
-// shapeOf folds the result's column types into a number. They come with every
-// reply, so a schema change is noticed without a second round trip.
-func shapeOf(rows driver.Rows, width int) uint64 {
-	shape := uint64(14695981039346656037)
-	fold := func(value uint64) { shape = (shape ^ value) * 1099511628211 }
-	names, _ := rows.(driver.RowsColumnTypeDatabaseTypeName)
-	lengths, _ := rows.(driver.RowsColumnTypeLength)
-	scales, _ := rows.(driver.RowsColumnTypePrecisionScale)
-	for i := 0; scales != nil && i < width; i++ { // SQLite's values carry their own types
-		for _, letter := range names.ColumnTypeDatabaseTypeName(i) {
-			fold(uint64(letter))
-		}
-		precision, scale, _ := scales.ColumnTypePrecisionScale(i)
-		fold(uint64(precision))
-		fold(uint64(scale))
-		if lengths != nil {
-			length, _ := lengths.ColumnTypeLength(i)
-			fold(uint64(length))
-		}
-	}
-	return shape
 }
 
 // fault never passes on a server's own words, which can quote a row or a URL.

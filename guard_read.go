@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"database/sql/driver"
+	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
@@ -24,10 +25,12 @@ type rowReader struct {
 type readPlan struct {
 	*rowPlan
 	fingerprint string
-	shape       atomic.Uint64
+	shapes      knownShapes
 	loaded      time.Time
-	// shareable means that the key is a unique index's, so that many lookups cost
-	// little more than one, and no slow row can hold up the others.
+	ordinary    *rowPlan // selects a row without its long cells
+	long        []int    // the places of the columns that may have one
+	patched     []*column
+	// shareable means that the key is a unique index's, so that many lookups cost little more than one.
 	shareable bool
 	search    *searchPlan
 }
@@ -53,18 +56,26 @@ func newRowReader(pool *readPool, capability *capability, scope rowKey) *rowRead
 
 func (r *rowReader) read(ctx context.Context, key []scalar, crowded bool) *rowLookup {
 	lookup := &rowLookup{ctx: ctx, key: key}
-	if plan := r.plan.Load(); plan == nil || plan.shareable {
+	plan := r.plan.Load()
+	if plan != nil {
+		lookup.err = r.checkLabels(ctx, plan, plan.patched)
+	}
+	if lookup.err != nil {
+		return lookup
+	}
+	if plan == nil || plan.shareable {
 		r.lookups.do(lookup, crowded)
 	}
-	if !lookup.done {
-		r.readAlone(lookup)
+	// Outside the batch, where waiting for a turn holds up nobody else.
+	if !lookup.done || errors.Is(lookup.err, errRowTooLarge) {
+		r.readAlone(lookup, true)
 	}
 	return lookup
 }
 
 // currentPlan asks the catalog unless it has a plan.
 func (r *rowReader) currentPlan(ctx context.Context) (*readPlan, error) {
-	// A reply's types do not show every limit that a proposed value must meet, or the columns behind a search's.
+	// A reply does not show all that a proposal or a search goes by, such as NOT NULL or a collation.
 	if plan := r.plan.Load(); plan != nil && (r.capability.Kind == "read" || time.Since(plan.loaded) < 10*time.Second) {
 		return plan, nil
 	}
@@ -82,6 +93,11 @@ func (r *rowReader) currentPlan(ctx context.Context) (*readPlan, error) {
 	key := plan.columns[plan.scope[0]]
 	plan.shareable = len(c.Target.PrimaryKey) == 1 && plan.table.isUniqueBy(append([]string{key.name}, r.scope...)...) && slices.Contains([]columnKind{kindText, kindInteger, kindUUID}, key.kind)
 	plan.fingerprint = hashBytes([]byte(plan.selectRow(make([]scalar, len(plan.scope))).text.String()))
+	plan.long = plan.longPlaces()
+	plan.ordinary = plan.withholding(max(ordinaryRowBytes/max(len(plan.long), 1), ordinaryCellBytes))
+	for name := range c.Patch {
+		plan.patched = append(plan.patched, plan.table.column(name))
+	}
 	r.plan.Store(plan)
 	return plan, nil
 }
@@ -94,43 +110,66 @@ func (r *rowReader) fetch(ctx context.Context, plan *readPlan, s *sqlText) (rows
 	var result resultSet
 	err = r.pool.with(ctx, func(l *link) (err error) {
 		result, err = l.query(ctx, s.text.String(), s.args...)
-		return err
+		if err != nil {
+			return err
+		}
+		return plan.checkShape(ctx, l, result.shape)
 	})
 	if err != nil {
 		return nil, err
 	}
-	if plan.shape.CompareAndSwap(0, result.shape); plan.shape.Load() != result.shape {
-		return nil, errSchema.because("a column's type changed during the read")
+	rows = make([][]scalar, len(result.rows))
+	for i, raw := range result.rows {
+		rows[i] = plan.decodeOrdinary(raw)
 	}
-	return plan.decodeAll(result), nil
+	return rows, nil
 }
 
 // readAlone asks the catalog again before it gives up on a key or a query, since the table may have changed.
-func (r *rowReader) readAlone(lookup *rowLookup) {
+// Unless it may wait for a turn, it leaves a large row with errRowTooLarge.
+func (r *rowReader) readAlone(lookup *rowLookup, mayWait bool) {
 	for fresh := r.plan.Load() == nil; ; fresh = true {
 		if lookup.plan, lookup.err = r.currentPlan(lookup.ctx); lookup.err != nil {
 			return
 		}
-		var rows [][]scalar
 		plan := lookup.plan
-		if lookup.scope, lookup.err = plan.fitScope(lookup.key, r.bound); lookup.err == nil {
-			rows, lookup.err = r.fetch(lookup.ctx, plan, plan.selectRow(lookup.scope))
+		lookup.scope, lookup.err = plan.fitScope(lookup.key, r.bound)
+		keyMisfits := lookup.err != nil
+		if !keyMisfits {
+			lookup.row, lookup.err = r.readRow(lookup, mayWait)
 		}
-		switch {
-		case lookup.err == nil:
-			lookup.row, lookup.err = plan.pick(rows, lookup.scope)
+		if fresh || !keyMisfits && !isAny(lookup.err, errSchema, errRefusedValue, errDatabase) {
+			lookup.err = plan.readFault(lookup.err)
 			return
-		case !fresh && isAny(lookup.err, errRowNotFound, errSchema, errRefusedValue, errDatabase):
-			r.forget(plan)
-			continue
 		}
-		lookup.err = plan.readFault(lookup.err)
-		return
+		r.startAfresh(plan, lookup.err)
 	}
 }
 
-// readTogether answers many lookups with one query. It leaves to readAlone any
-// that it cannot settle, so that one caller's bad key does not fail another's.
+// startAfresh also drops the idle connections after a change of schema. PostgreSQL goes on
+// refusing a statement that was prepared before one, and the new plan's may have the same text.
+func (r *rowReader) startAfresh(plan *readPlan, cause error) {
+	r.forget(plan)
+	if errors.Is(cause, errSchema) {
+		r.pool.close()
+	}
+}
+
+func (r *rowReader) readRow(lookup *rowLookup, mayWait bool) ([]scalar, error) {
+	plan := lookup.plan
+	rows, err := r.fetch(lookup.ctx, plan, plan.ordinary.selectRow(lookup.scope))
+	if err != nil {
+		return nil, err
+	}
+	row, err := plan.pickWhole(rows, lookup.scope)
+	if mayWait && errors.Is(err, errRowTooLarge) {
+		return r.readLarge(lookup.ctx, plan, lookup.scope)
+	}
+	return row, err
+}
+
+// readTogether answers many lookups with one query. It leaves to readAlone any that
+// it cannot settle, so that one caller's bad key or slow row does not fail another's read.
 func (r *rowReader) readTogether(lookups []*rowLookup) {
 	ctx := lookups[0].ctx
 	if len(lookups) > 1 {
@@ -139,8 +178,9 @@ func (r *rowReader) readTogether(lookups []*rowLookup) {
 	plan, err := r.currentPlan(ctx)
 	if err == nil && !plan.shareable {
 		return
-	} else if err == nil && len(lookups) == 1 {
-		r.readAlone(lookups[0])
+	}
+	if err == nil && len(lookups) == 1 {
+		r.readAlone(lookups[0], false)
 		lookups[0].done = true
 		return
 	}
@@ -154,13 +194,15 @@ func (r *rowReader) readTogether(lookups []*rowLookup) {
 			return
 		}
 		s, limit := plan.selectRows(lookups)
-		if rows, err = r.fetch(ctx, plan, s); len(rows) == limit || isAny(err, errSchema, errRefusedValue, errDatabase) {
+		rows, err = r.fetch(ctx, plan, s)
+		if len(rows) == limit || isAny(err, errSchema, errRefusedValue, errDatabase, errTimeout) {
 			return
 		}
 	}
 	for _, lookup := range lookups {
-		if lookup.plan, lookup.err, lookup.done = plan, err, true; err == nil {
-			lookup.row, lookup.err = plan.pick(rows, lookup.scope)
+		lookup.plan, lookup.err, lookup.done = plan, err, true
+		if err == nil {
+			lookup.row, lookup.err = plan.pickWhole(rows, lookup.scope)
 		}
 	}
 }
@@ -177,7 +219,7 @@ func (p *readPlan) selectRows(lookups []*rowLookup) (s *sqlText, limit int) {
 		keys[i] = key.bind(lookups[min(i, len(lookups)-1)].scope[0])
 	}
 	s = &sqlText{dialect: p.dialect}
-	s.write(p.prefix, " WHERE ", p.name(p.names[p.scope[0]]), " IN (")
+	s.write(p.ordinary.prefix, " WHERE ", p.name(p.names[p.scope[0]]), " IN (")
 	s.bindAll("?", keys)
 	s.write(")")
 	for i := 1; i < len(p.scope); i++ {

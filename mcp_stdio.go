@@ -194,9 +194,22 @@ func (s *mcpSession) work(call startedCall) {
 	}
 }
 
+// answerInTurn keeps calls that run side by side from each holding a large row.
+func (s *mcpServer) answerInTurn(ctx context.Context, request *rpcRequest) []byte {
+	if request.method == "resources/read" { // a record's size is not known until it is loaded
+		recordTurns <- struct{}{}
+		defer func() { <-recordTurns }()
+	}
+	ctx, turn := withRowTurn(ctx)
+	defer turn.end()
+	return s.answer(ctx, request)
+}
+
+var recordTurns = make(chan struct{}, 2)
+
 // finish sends no reply to a cancelled request.
 func (s *mcpSession) finish(ctx context.Context, request *rpcRequest) {
-	reply := s.answer(ctx, request)
+	reply := s.answerInTurn(ctx, request)
 	s.mu.Lock()
 	delete(s.pending, request.id)
 	s.mu.Unlock()
@@ -220,7 +233,7 @@ func (s *mcpSession) answerBatch(messages []jsonValue) {
 		case request.id.isNull():
 			s.notified(&request)
 		default:
-			replies = append(replies, s.answer(context.Background(), &request))
+			replies = append(replies, s.answerInTurn(context.Background(), &request))
 		}
 	}
 	if replies != nil {

@@ -1,0 +1,196 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+// retype changes the type of things.c and then sets it. SQLite has no ALTER for that, so its table is rebuilt.
+func (w *workspace) retype(typeName, value string) {
+	w.Helper()
+	w.sql(fmt.Sprintf(w.pick(
+		"ALTER TABLE things ALTER c TYPE %s USING NULL",
+		"UPDATE things SET c = NULL; ALTER TABLE things MODIFY c %s",
+		`CREATE TABLE rebuilt (id integer PRIMARY KEY, tenant_id varchar(9), c %s, version integer);
+		INSERT INTO rebuilt SELECT id, tenant_id, NULL, version FROM things;
+		DROP TABLE things; ALTER TABLE rebuilt RENAME TO things`), typeName))
+	w.sql("UPDATE things SET c = " + value)
+}
+
+func (w *workspace) addThings() {
+	w.sql(`CREATE TABLE things (id integer PRIMARY KEY, tenant_id varchar(9), c integer, version integer);
+		INSERT INTO things VALUES (1, 'acme', NULL, 0)`)
+	w.add("app.thing", "things", "id c", "")
+	w.add("app.set", "things", "id c", "c")
+}
+
+// typeStep is the next type of a column, a value in SQL and as it is read, and a value that the type can hold.
+type typeStep struct{ typeName, stored, read, proposed string }
+
+func (w *workspace) typeSteps() []typeStep {
+	return map[string][]typeStep{
+		"postgres": {
+			{"real", "1.5", `1.5`, "2"},
+			{"numeric(12,2)", "1234567.89", `"1234567.89"`, "7654321.98"},
+			{"double precision", "1234567.89", `1234567.89`, "2"},
+			{"bigint", "9007199254740993", `"9007199254740993"`, "2"},
+			{"real", "1.5", `1.5`, "2"},
+			{"double precision", "1234567.89", `1234567.89`, "2"},
+			{"timestamp", "'2027-01-15 09:30'", `"2027-01-15T09:30:00"`, "2027-01-16T09:30:00"},
+			{"timestamptz", "'2027-01-15 09:30Z'", `"2027-01-15T09:30:00Z"`, "2027-01-16T09:30:00Z"},
+			{"time", "'09:30'", `"09:30:00"`, "10:00:00"},
+			{"text", "'1.500'", `"1.500"`, "x"},
+			{`text COLLATE "POSIX"`, "'1.500'", `"1.500"`, "y"},
+			{"money", "2", `"2.00"`, "3"},
+			{"integer", "2", `2`, "3"},
+		},
+		"mysql": {
+			{"tinyint(1)", "1", `true`, "false"},
+			{"tinyint", "1", `1`, "5"},
+			{"tinyint(1)", "1", `true`, "false"},
+			{"int", "1", `1`, "5"},
+			{"bit(1)", "1", `true`, "false"},
+			{"bit(8)", "1", `1`, "5"},
+			{"float", "1.5", `1.5`, "2"},
+			{"decimal(12,2)", "1234567.89", `"1234567.89"`, "7654321.98"},
+			{"datetime", "'2027-01-15 09:30'", `"2027-01-15T09:30:00"`, "2027-01-16T09:30:00"},
+			{"timestamp NULL", "from_unixtime(1800005400)", `"2027-01-15T09:30:00Z"`, "2027-01-16T09:30:00Z"},
+			{"text", "'ab'", `"ab"`, "x"},
+			{"blob", "'ab'", `"\\x6162"`, `\x00`},
+		},
+		"sqlite": {
+			{"BOOLEAN", "1", `true`, "false"},
+			{"INTEGER", "1", `1`, "5"},
+			{"TEXT", "'2027-01-15 09:30:00'", `"2027-01-15 09:30:00"`, "x"},
+			{"DATETIME", "'2027-01-15 09:30:00'", `"2027-01-15T09:30:00"`, "2027-01-16T09:30:00"},
+			{"TEXT", "'2027-01-15 09:30:00'", `"2027-01-15 09:30:00"`, "x"},
+		},
+	}[w.family()]
+}
+
+func TestReadsAndProposalsFollowAChangeOfTypeAtOnce(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addThings()
+		s := w.serve()
+		for _, step := range w.typeSteps() {
+			w.retype(step.typeName, step.stored)
+			const together = 6 // so that they share a query
+			for range together {
+				s.sendCall("app.thing", object{"id": "1"})
+			}
+			for range together {
+				read := s.receive().get("result").get("structuredContent")
+				equal(w, step.typeName+" in "+text(read), text(read.get("data").get("c")), step.read)
+			}
+			made := s.call("app.set", object{"id": "1", "value": step.proposed})
+			equal(w, step.typeName+", proposed", text(made.get("diff").get("c").get("before")), step.read)
+		}
+	})
+}
+
+func TestAChangeOfTypeBeforeAPlansFirstQueryIsNoticed(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addThings()
+		steps := w.typeSteps()
+		w.retype(steps[0].typeName, steps[0].stored)
+		s := w.serve()
+		s.refuses(errRowNotFound, "app.thing", object{"id": "no number"}) // which makes a plan, and sends no query
+		w.retype(steps[1].typeName, steps[1].stored)
+		equal(w, "the value", text(s.call("app.thing", object{"id": "1"}).get("data").get("c")), steps[1].read)
+	})
+}
+
+func TestAProposalFollowsAnEnumsLabelsAtOnce(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addThings()
+		w.sql(w.pick("CREATE TYPE level AS ENUM ('low', 'mid')", "SELECT 1", ""))
+		w.retype(w.pick("level", "enum('low', 'mid')", ""), "'low'")
+		s := w.serve()
+		s.call("app.set", object{"id": "1", "value": "mid"})
+		w.sql(w.pick("ALTER TYPE level RENAME VALUE 'mid' TO 'top'", "ALTER TABLE things MODIFY c enum('low', 'top')", ""))
+		s.refuses(errValueMisfit, "app.set", object{"id": "1", "value": "mid"})
+		s.call("app.set", object{"id": "1", "value": "top"})
+	}, serverEngines...)
+}
+
+// addDocs has a row for each size, whose key is its place.
+func (w *workspace) addDocs(sizes ...int) {
+	w.sql("CREATE TABLE docs (id integer PRIMARY KEY, tenant_id varchar(9), body " + w.pick("text", "longtext", "text") +
+		", extra " + w.pick("jsonb", "longblob", "blob") + ")")
+	for id, bytes := range sizes {
+		body := fmt.Sprintf(w.pick("repeat('00', %d)", "repeat('00', %d)", "hex(zeroblob(%d))"), bytes/2)
+		w.sql(fmt.Sprintf("INSERT INTO docs VALUES (%d, 'acme', %s, NULL)", id, body))
+	}
+	w.add("app.doc", "docs", "id body extra", "")
+}
+
+func TestARowOverTheLimitIsRefusedAndFailsNoOtherRead(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addDocs(10, 100_000, maxRowBytes+2, maxRowBytes/2+2, 0)
+		w.sql("UPDATE docs SET extra = " + w.pick("to_jsonb(body)", "body", "body") + " WHERE id = 3")
+		s := w.serve()
+		want := []string{"10 null", "100000 null", errRowTooLarge.code, errRowTooLarge.code, "0 null"}
+		rowOf := map[string]int{}
+		for i := range 3 * len(want) {
+			rowOf[fmt.Sprint(s.sendCall("app.doc", object{"id": fmt.Sprint(i % len(want))}))] = i % len(want)
+		}
+		for range rowOf {
+			reply := s.receive()
+			read := reply.get("result").get("structuredContent")
+			got := read.get("code").text
+			if got == "" {
+				got = fmt.Sprint(len(read.get("data").get("body").text), " ", text(read.get("data").get("extra")))
+			}
+			equal(w, "the row", got, want[rowOf[reply.get("id").text]])
+		}
+		s.close()
+		contains(w, s.stderr.String(), "the limit of 8 MiB", "docs.body")
+	})
+}
+
+func TestManyReadsOfALargeRowTakeLittleMemory(t *testing.T) {
+	needMemoryFigures(t)
+	onEngines(t, func(w *workspace) {
+		w.addDocs(5e6)
+		s := w.serve()
+		peak := watchMemory(w, s.child.Process)
+		var evidence []string
+		for range maxInFlight {
+			s.sendCall("app.doc", object{"id": "0"})
+		}
+		for range maxInFlight {
+			read := s.receive().get("result").get("structuredContent")
+			equal(w, "marked as cut", strings.HasSuffix(read.get("data").get("body").text, "of 5000000 bytes shown]"), true)
+			evidence = append(evidence, read.get("evidence_resource").text)
+		}
+		for _, uri := range evidence {
+			s.send("resources/read", object{"uri": uri})
+		}
+		for range evidence {
+			equal(w, "contents", len(s.receive().get("result").get("contents").items), 1)
+		}
+		wantLittleMemory(w, "the server", peak())
+	}, "postgres")
+}
+
+func TestASlowRowFailsNoOtherRead(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(`CREATE FUNCTION pause(id text) RETURNS boolean LANGUAGE sql
+				AS 'SELECT pg_sleep(CASE id WHEN ''B'' THEN 30 ELSE 0.01 END) IS NOT NULL';
+			ALTER TABLE invoices ENABLE ROW LEVEL SECURITY; CREATE POLICY slow ON invoices USING (pause(id))`)
+		w.setTimeout(1500)
+		s := w.serve()
+		s.call("app.read", object{"id": "A"})
+		rowOf := map[string]string{}
+		for _, row := range strings.Fields("A A A B A A A") {
+			rowOf[fmt.Sprint(s.sendCall("app.read", object{"id": row}))] = row
+		}
+		for range rowOf {
+			reply := s.receive()
+			row := rowOf[reply.get("id").text]
+			code := reply.get("result").get("structuredContent").get("code").text
+			equal(w, row+"'s error", code, choose(row == "B", errTimeout.code, ""))
+		}
+	}, "postgres")
+}

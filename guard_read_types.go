@@ -1,0 +1,95 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+)
+
+// This file keeps a plan from outliving the types that it was made for.
+
+// knownShapes holds the shapes of replies that a plan was found to fit.
+type knownShapes struct{ list atomic.Pointer[[]uint64] }
+
+func (k *knownShapes) all() []uint64 {
+	list := k.list.Load()
+	if list == nil {
+		return nil
+	}
+	return *list
+}
+
+// add may lose to a rival, and forgets the oldest. Either costs one more question to the catalog.
+func (k *knownShapes) add(shape uint64) {
+	const most = 64
+	known := k.all()
+	k.list.Store(new(append([]uint64{shape}, known[:min(len(known), most-1)]...)))
+}
+
+var errTypeChanged = errSchema.because("a column's type changed during the read")
+
+// checkShape lets a reply be decoded by the plan. The first of each shape is checked against the catalog, and
+// after the query: a table that changed just after the plan was made would otherwise pass for the planned one.
+func (p *readPlan) checkShape(ctx context.Context, l *link, shape uint64) error {
+	if slices.Contains(p.shapes.all(), shape) {
+		return nil
+	}
+	err := p.checkCatalog(ctx, l)
+	if err == nil {
+		p.shapes.add(shape)
+	}
+	return err
+}
+
+func (p *rowPlan) checkCatalog(ctx context.Context, l *link) error {
+	now, err := l.describeTable(ctx, p.table.schema, p.table.name)
+	if err != nil {
+		return err
+	}
+	for _, name := range p.names {
+		was, is := p.table.column(name), now.column(name)
+		sameType := is != nil && is.typeName == was.typeName && slices.Equal(is.labels, was.labels)
+		if !sameType || is.nullable != was.nullable || is.loose != was.loose || is.probe != was.probe {
+			return errTypeChanged
+		}
+	}
+	return nil
+}
+
+// witnesses are further selections, which show the types of the columns that are not selected as they are.
+// Without one, float4send(price) would go on rounding a price that has become a decimal.
+func (p *rowPlan) witnesses(selections []string) (more []string) {
+	if p.engine == engineSQLite {
+		return nil
+	}
+	for i, name := range p.names {
+		quoted := p.name(name)
+		switch {
+		case slices.Contains(selections, quoted):
+		case p.columns[i].mayBeLarge():
+			more = append(more, "CASE WHEN 1 = 0 THEN "+quoted+" END")
+		default:
+			more = append(more, quoted)
+		}
+	}
+	return more
+}
+
+// checkLabels is for a call that is about to rely on the labels of an enum or a set, which no reply shows.
+// A read never does: it gives the label that the server sent.
+func (r *rowReader) checkLabels(ctx context.Context, plan *readPlan, relied []*column) error {
+	if !slices.ContainsFunc(relied, func(c *column) bool { return c != nil && c.labels != nil }) {
+		return nil
+	}
+	return r.forgetIfChanged(ctx, plan)
+}
+
+func (r *rowReader) forgetIfChanged(ctx context.Context, plan *readPlan) error {
+	err := r.pool.with(ctx, func(l *link) error { return plan.checkCatalog(ctx, l) })
+	if !errors.Is(err, errSchema) {
+		return err
+	}
+	r.forget(plan)
+	return nil
+}
