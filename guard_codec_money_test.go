@@ -52,7 +52,8 @@ func TestMoneyIsADecimalInEveryLocale(t *testing.T) {
 func TestPrintedMoneyStillGuardsAndIsNeverWritten(t *testing.T) {
 	c := &column{engine: enginePostgres}
 	c.setMoney(2)
-	for printed, amount := range map[string]string{"$1,234.50": "1234.50", "-1.234,50 €": "-1234.50", "($0.05)": "-0.05"} {
+	amounts := map[string]string{"$1,234.50": "1234.50", "-1.234,50 €": "-1234.50", "($0.05)": "-0.05"}
+	for printed, amount := range amounts {
 		equal(t, printed, c.same(stringScalar(printed), stringScalar(amount)), true)
 		equal(t, printed+" against another", c.same(stringScalar(printed), stringScalar("0.05")), false)
 		_, flaw := c.fit(stringScalar(printed))

@@ -57,7 +57,8 @@ func connectSQLite(_ context.Context, l *link, at *address) error {
 	own := any(conn).(*sqlite3.SQLiteConn) // without cgo, that type is no driver.Conn
 	return errors.Join(own.RegisterFunc("countersign_twin", sqliteTwin, true),
 		own.RegisterFunc("countersign_flag", sqliteFlag, true),
-		own.RegisterFunc("countersign_math", sqliteMath, true), own.RegisterFunc("countersign_moment", sqliteMoment, true))
+		own.RegisterFunc("countersign_math", sqliteMath, true),
+		own.RegisterFunc("countersign_moment", sqliteMoment, true))
 }
 
 const (

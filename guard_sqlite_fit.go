@@ -132,7 +132,8 @@ func (c *column) fitStyledTime(text string) (scalar, string) {
 	return c.decode(style.spell(moment)), ""
 }
 
-// styleFor picks, of the column's styles, the one with the fewest places that are enough. With none, it is SQLite's own.
+// styleFor picks, of the column's styles, the one with the fewest places that are enough.
+// With none, it is SQLite's own.
 func (c *column) styleFor(moment time.Time, given timeStyle) timeStyle {
 	if c.kept.styles == nil && given.separator != "" {
 		return timeStyle{separator: " ", seconds: true, zone: choose(given.zone == "", "", "Z")}
@@ -158,7 +159,7 @@ func (c *column) fitStorageClass(value scalar) (scalar, string) {
 	declares := func(words ...string) bool {
 		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(c.typeName, word) })
 	}
-	keepsNumbers := kept.numbers() || declares("NUM", "DEC", "MONEY") && !declares("ENUM") && !kept.notTimes && kept.styles == nil
+	keepsNumbers := kept.numbers() || declares("NUM", "DEC", "MONEY") && !kept.notTimes && kept.styles == nil
 	switch {
 	case kept.blob && (c.kind == kindBinary || !kept.numbers() && !kept.text()):
 		return c.fitBinary(value.text)

@@ -176,7 +176,8 @@ func (l *link) withHabits(ctx context.Context, t *table, c *column) (*column, er
 
 // readHabits looks at the newest values first, and at no more of each than tells its kind.
 func (l *link) readHabits(ctx context.Context, t *table, c *column) (kept habits, err error) {
-	const oneEnd = `SELECT * FROM (SELECT CASE typeof(v) WHEN 'text' THEN substr(v, 1, 80) WHEN 'blob' THEN x'00' ELSE v END
+	const oneEnd = `SELECT * FROM (
+		SELECT CASE typeof(v) WHEN 'text' THEN substr(v, 1, 80) WHEN 'blob' THEN x'00' ELSE v END
 		FROM (SELECT %s AS v FROM %s ORDER BY %s %s LIMIT ?1) WHERE typeof(v) <> 'null' AND v <> '' LIMIT ?2)`
 	end := func(direction string) string {
 		return fmt.Sprintf(oneEnd, l.name(c.name), l.tableName(t), t.storedOrder, direction)

@@ -8,7 +8,8 @@ import (
 
 // addKept makes a table with a row for each value of c, numbered from 1, and a tool of the same name that sets c.
 func (w *workspace) addKept(name, columnType string, values ...string) object {
-	w.sql("CREATE TABLE " + name + " (id integer PRIMARY KEY, tenant_id varchar(9), version integer, c " + columnType + ")")
+	w.sql("CREATE TABLE " + name + " (id integer PRIMARY KEY, tenant_id varchar(9), version integer, c " +
+		columnType + ")")
 	for i, value := range values {
 		w.sql(fmt.Sprintf("INSERT INTO %s VALUES (%d, 'acme', 0, %s)", name, i+1, value))
 	}

@@ -16,7 +16,8 @@ import (
 var (
 	clockName   = regexp.MustCompile(`(?i:(^|_)(at|on|ts)$|time$|stamp$|epoch$)|[a-z](At|On)$`)
 	changeName  = regexp.MustCompile(`(?i)time|date|modified|changed|edited`)
-	counterName = regexp.MustCompile(`(?i)version|(^|_)(rev|ver|lock|num|n_|no$|id$)|seq|serial|generation|count|times|updates`)
+	counterName = regexp.MustCompile(`(?i)version|(^|_)(rev|ver|lock|num|n_|no$|id$)|` +
+		`seq|serial|generation|count|times|updates`)
 )
 
 func (c *column) isNamedAsClock() bool {
@@ -32,7 +33,8 @@ func (w *rowWrite) versionAfter(ctx context.Context, c *column, old driver.Value
 	if !isUnclear {
 		return c.nextVersion(old, time.Now()), nil
 	}
-	const someRows = "SELECT %s FROM (SELECT %s AS v FROM %s LIMIT %d) sampled WHERE v IS NOT NULL ORDER BY v DESC LIMIT 1"
+	const someRows = "SELECT %s FROM (SELECT %s AS v FROM %s LIMIT %d) sampled " +
+		"WHERE v IS NOT NULL ORDER BY v DESC LIMIT 1"
 	greatest, err := w.query(ctx,
 		fmt.Sprintf(someRows, w.selection(c, "v"), w.name(c.name), w.tableName(w.plan.table), habitRows))
 	if err != nil {

@@ -45,6 +45,9 @@ func TestVersionThatHoldsUnixTimeMovesToNow(t *testing.T) {
 				"INSERT INTO %[1]s VALUES (1, 'acme', 0, %[4]s), (2, 'acme', 0, %[5]s)", table, name, columnType, old, other))
 			w.add("set."+table, table, "n", "n")["conflict_guard"] = object{"column": name}
 			w.applies(w.approved("set."+table, 1, "1"), statusApplied)
+			if columnType == single { // which a server prints with six digits
+				name += w.pick("::float8", " * 1e0", "")
+			}
 			return w.rows("SELECT " + name + " FROM " + table + " WHERE id = 1")
 		}
 		for _, c := range clocks {
