@@ -67,9 +67,7 @@ type link struct {
 	kill   string
 	at     *address
 	recent *recentTables // a writer's
-	// A writer's COMMIT may also begin its next transaction. These say when the last was sent that did, and that did not.
-	begun, paused time.Time
-	shaped        []string // see keepFew
+	shaped []string      // see keepFew
 
 	cancelling sync.Mutex // held while a request to cancel is on its way to the server
 	closed     bool

@@ -66,7 +66,6 @@ type rowChange struct {
 	checkRow func(cells) error
 	// beforeCommit runs once every guard has passed, with the row locked. An error rolls the change back.
 	beforeCommit func() error
-	queued       time.Time // when it began to wait for a writer, if it had to
 }
 
 // rowWrite is one attempt at a change.
@@ -129,17 +128,8 @@ func (w *rowWrite) checkingSQLiteKeys(ctx context.Context, change func(context.C
 	return err
 }
 
-// commit expects that where one change had to wait, another will, and spares it a round trip if PostgreSQL's session
-// is ours alone. It pauses each second, since only between transactions does a session report its writes to autovacuum.
 func (w *rowWrite) commit(ctx context.Context) error {
-	now := time.Now()
-	chained := !w.queued.IsZero() && w.engine == enginePostgres && w.kill != "" && now.Sub(w.paused) < time.Second
-	_, err := w.exec(ctx, choose(chained, "COMMIT; "+w.begin, "COMMIT"))
-	if chained && err == nil {
-		w.begun = now
-	} else {
-		w.paused = now
-	}
+	_, err := w.exec(ctx, "COMMIT")
 	// Only these are a database's plain "no". A SQLite commit that times out never got its lock.
 	if err == nil || isAny(err, errRefusedValue, errDeadlock) || w.engine == engineSQLite && errors.Is(err, errTimeout) {
 		return err

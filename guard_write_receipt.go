@@ -13,12 +13,8 @@ import (
 const receiptsTableName = "synapsor_writeback_receipts"
 
 func (w *rowWrite) beginTransaction(ctx context.Context) error {
-	begin, begun := w.begin, w.begun
-	if w.begun = (time.Time{}); begun.After(w.queued) {
-		return nil
-	} else if !begun.IsZero() { // its now() could be older than this change's approval
-		begin = "ROLLBACK; " + begin
-	} else if w.kill == "" {
+	begin := w.begin
+	if w.kill == "" {
 		begin += strings.ReplaceAll(w.limits, "{ms}", strconv.FormatInt(w.timeout.Milliseconds(), 10))
 	}
 	_, err := w.exec(ctx, begin)
@@ -48,8 +44,6 @@ func (w *rowWrite) receiptsTable(ctx context.Context) (string, error) {
 	schema := w.job.Target.Schema
 	if name, err := w.findReceipts(ctx, schema, w.receipts); name != "" || err != nil {
 		return name, err
-	} else if !w.begun.IsZero() { // so it is tried again on a new connection, where the table is committed by itself
-		return "", errNoReceipts
 	}
 	names := []string{w.name(schema) + "." + w.receipts, w.receipts}
 	var refusal error

@@ -9,36 +9,24 @@ import (
 // writers lends a source's writers, each to one change at a time.
 type writers struct {
 	idle chan *writer
-	next chan *writer // passes one straight to a change that is waiting
 }
 
 func newWriters(at *address, timeout time.Duration, count int) *writers {
 	if at.engine == engineSQLite { // which has one writer at a time
 		count = 1
 	}
-	s, tables := &writers{make(chan *writer, count), make(chan *writer)}, &recentTables{byName: map[[2]string]*table{}}
+	s := &writers{idle: make(chan *writer, count)}
+	tables := &recentTables{byName: map[[2]string]*table{}}
 	for range count {
 		s.idle <- &writer{at: at, timeout: timeout, tables: tables}
 	}
 	return s
 }
 
-// apply leaves no idle writer with a transaction open.
 func (s *writers) apply(ctx context.Context, change rowChange) (executionReceipt, error) {
-	w, asked := (*writer)(nil), time.Now()
-	select {
-	case w = <-s.idle:
-	case w = <-s.next:
-		change.queued = asked
-	}
-	receipt, err := w.apply(ctx, change)
-	select {
-	case s.next <- w:
-	default:
-		w.rest()
-		s.idle <- w
-	}
-	return receipt, err
+	w := <-s.idle
+	defer func() { s.idle <- w }()
+	return w.apply(ctx, change)
 }
 
 func (s *writers) close() {
@@ -59,16 +47,6 @@ func (w *writer) close() {
 	if w.link != nil {
 		w.link.close()
 		w.link = nil
-	}
-}
-
-// rest ends a transaction that was begun for a change that did not come.
-func (w *writer) rest() {
-	if w.link != nil && !w.link.begun.IsZero() {
-		w.link.begun = time.Time{}
-		if _, err := w.link.exec(context.Background(), "ROLLBACK"); err != nil {
-			w.close()
-		}
 	}
 }
 
