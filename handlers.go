@@ -158,7 +158,9 @@ func (h *handler) send(ctx context.Context, id, idempotencyKey string, message a
 	if h.Type == executorHTTP {
 		return h.post(ctx, id, idempotencyKey, marshal(message))
 	}
-	return runCommand(ctx, h.argv, childEnvironment(h.PassEnv...), append(marshal(message), '\n'), timeoutOf(h.TimeoutMS))
+	program := child{argv: h.argv, env: childEnvironment(h.PassEnv...), timeout: timeoutOf(h.TimeoutMS)}
+	program.stdin = bytes.NewReader(append(marshal(message), '\n'))
+	return runWatched(ctx, program)
 }
 
 func (h *handler) interpret(result exchange) handlerAnswer {

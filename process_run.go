@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -48,6 +47,7 @@ type child struct {
 	stdout, stderr io.Writer
 	timeout        time.Duration
 	files          []*os.File // from descriptor 3 on
+	started        func(pid int)
 }
 
 // run ends the whole group if the program runs too long, or ctx ends.
@@ -64,6 +64,9 @@ func (c child) run(ctx context.Context) exchange {
 		}
 		return exchange{status: -1, err: err}
 	}
+	if c.started != nil {
+		c.started(process.Process.Pid)
+	}
 	process.Wait()
 	result := exchange{delivered: true, status: process.ProcessState.ExitCode()}
 	if ctx.Err() != nil {
@@ -73,12 +76,14 @@ func (c child) run(ctx context.Context) exchange {
 	return result
 }
 
-// runCommand gives a program one input, and also ends it if it writes too much.
-func runCommand(ctx context.Context, argv, env []string, input []byte, timeout time.Duration) exchange {
+// runCommand runs a program for its output, and also ends it if it writes too much.
+func runCommand(ctx context.Context, c child) exchange {
 	ctx, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
-	stdout, stderr := &cappedBuffer{limit: maxReplyBytes, onOverflow: func() { stop(errReplyTooBig) }}, &cappedBuffer{limit: 2000}
-	result := child{argv: argv, env: env, stdin: bytes.NewReader(input), stdout: stdout, stderr: stderr, timeout: timeout}.run(ctx)
+	stdout := &cappedBuffer{limit: maxReplyBytes, onOverflow: func() { stop(errReplyTooBig) }}
+	stderr := &cappedBuffer{limit: 2000}
+	c.stdout, c.stderr = stdout, stderr
+	result := c.run(ctx)
 	result.output, result.stderr = stdout.kept, stderr.String()
 	return result
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -183,7 +184,10 @@ func (at checkpointScope) runScript(ctx context.Context, where locator, subject 
 	} else if file.Close(); filepath.Base(runtime) != runtime {
 		runtime = resolvePath(at.cfg.dir, runtime)
 	}
-	answer := runCommand(ctx, []string{runtime, resolvePath(at.cfg.dir, script)}, childEnvironment(where.Options.PassEnv...), subject.appendTo(nil, false), timeoutOf(where.TimeoutMS))
+	answer := runCommand(ctx, child{
+		argv: []string{runtime, resolvePath(at.cfg.dir, script)}, env: childEnvironment(where.Options.PassEnv...),
+		stdin: bytes.NewReader(subject.appendTo(nil, false)), timeout: timeoutOf(where.TimeoutMS),
+	})
 	reply, err := parseJSON(withoutBOM(answer.output))
 	if answer.err == nil && answer.status != 0 {
 		err = fmt.Errorf("it exited with status %d", answer.status)
