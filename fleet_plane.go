@@ -292,18 +292,21 @@ func (r *planeRequest) result() (any, error) {
 		r.report("result", job, started, statusNotApplied, "", errControlPlane.saying("the runner %s could not apply it", r.from.Name).because("%.64s", result.ErrorCode))
 		return map[string]bool{"ok": true}, r.store.reschedule(applyQueueName, []lease{{seq: p.seq}}, 0)
 	}
+	if receipt.tookEffect() && p.mayBeWrittenLate() {
+		r.log.Error("a runner wrote a change after it was taken back", "proposal_id", p.ID, "runner", r.from.Name)
+	}
 	_, err = r.store.decideFrom(p, 0, func(d *decision) error {
 		if d.State == stateApplied && receipt.tookEffect() || string(d.State) == receipt.Status {
 			return nil // a repeat
-		} else if !receipt.tookEffect() && !r.holds(d.proposal) {
-			return errLeaseLost
-		} else if d.State == stateApproved { // it was taken back, and the runner was only slow
-			receipt = executionReceipt{Status: statusAlreadyApplied}
-		} else if d.allows("writeback_"+receipt.Status) != nil {
-			r.log.Error("a runner wrote a change after it was taken back", "proposal_id", d.ID, "runner", r.from.Name)
-			return d.add(eventLateWrite, r.from.Name, eventPayload{})
 		}
-		return d.add("writeback_"+receipt.Status, r.from.Name, eventPayload{Receipt: receipt.sealed(job, r.from.Name)})
+		payload := eventPayload{Receipt: receipt.sealed(job, r.from.Name)}
+		if receipt.tookEffect() {
+			return d.addWrite(r.from.Name, payload)
+		}
+		if !r.holds(d.proposal) {
+			return errLeaseLost
+		}
+		return d.add("writeback_"+receipt.Status, r.from.Name, payload)
 	})
 	r.report("result", job, started, receipt.Status, receipt.SafeErrorCode, err)
 	return map[string]bool{"ok": true}, err

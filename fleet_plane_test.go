@@ -110,7 +110,9 @@ func TestControlPlaneFencesAndSurvivesALostResult(t *testing.T) {
 		w.ok("proposals", "resolve", late, "--outcome", "not_applied", "--reason", "checked", "--yes")
 		w.ok("proposals", "reject", late, "--reason", "no", "--yes")
 		report(200, late, statusApplied)
-		contains(w, w.ok("replay", late).out, "wrote it after it was taken back")
+		report(200, late, statusApplied) // a repeat adds nothing
+		equal(w, "flagged", strings.Count(w.ok("replay", late).out, "LATE WRITE"), 1)
+		w.wantState(late, stateApplied)
 	}, "sqlite")
 }
 

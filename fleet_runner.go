@@ -250,11 +250,14 @@ func (d *doctor) examineRunner(w *worker, cfg *config) {
 	}
 	d.transport("write-tls", r.database)
 	writer, schemas := &writer{at: r.database, timeout: defaultTimeout}, cfg.writtenSchemas(r.source)
+	var targets []*capability
 	for _, name := range cfg.writtenBySQL(r.source) {
+		targets = append(targets, cfg.capability(name))
 		d.writable(writer, cfg.capability(name))
 	}
 	if schemas == nil {
 		schemas = []string{usualSchema(r.database.engine, r.database.database)}
 	}
 	d.receipts("", writer, schemas)
+	d.durability("", writer, targets, schemas)
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"os"
 	"strings"
-	"time"
 )
 
 // writeDialect is what differs between engines in the guarded write.
@@ -25,7 +24,10 @@ type writeDialect struct {
 
 var writeDialects = map[string]writeDialect{
 	enginePostgres: {
-		begin:         "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE",
+		// The ledger will say "applied", so COMMIT must wait for the disk. Any setting but off does that already.
+		begin: "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE; " +
+			"SELECT pg_catalog.set_config('synchronous_commit', 'on', true) " +
+			"WHERE pg_catalog.current_setting('synchronous_commit') = 'off'",
 		limits:        "; SET LOCAL statement_timeout = {ms}; SET LOCAL idle_in_transaction_session_timeout = 60000",
 		checkDeferred: "SET CONSTRAINTS ALL IMMEDIATE",
 		lock:          " FOR UPDATE", ignoreDuplicate: " ON CONFLICT DO NOTHING",
@@ -62,6 +64,10 @@ type rowChange struct {
 	advance  bool
 	dryRun   bool
 	receipts string // the receipts table's name
+	// inDoubt says that an earlier apply got as far as COMMIT, so that only its receipt can tell what became of it.
+	inDoubt bool
+	// onlyAsk looks for the receipt, waiting for any rival that holds it, and leaves the row alone.
+	onlyAsk bool
 	// checkRow, if set, sees the locked row. It is for a job that carries no old values.
 	checkRow func(cells) error
 	// beforeCommit runs once every guard has passed, with the row locked. An error rolls the change back.
@@ -77,15 +83,20 @@ type rowWrite struct {
 	scope                  []scalar
 	receipt                executionReceipt
 	committing, rolledBack bool
+	recentReceipts         recentReceipts
+	unsearched             string // a receipts table that the writer may not read
 }
 
 // run alone owns the transaction. It stops at the first error, since after some
 // errors MySQL and SQLite would commit each further statement by itself.
 func (w *rowWrite) run(ctx context.Context) error {
+	if w.onlyAsk {
+		return w.askForReceipt(ctx)
+	}
 	if err := w.planWrite(ctx); err != nil {
 		return err
 	}
-	receipts, err := w.receiptsTable(ctx)
+	receipts, err := w.receiptsTables(ctx)
 	if err != nil {
 		return err
 	}
@@ -93,9 +104,12 @@ func (w *rowWrite) run(ctx context.Context) error {
 		return err
 	}
 	// The receipt goes first. Its key makes rivals wait here, and then tells them whether we committed.
-	claimed, err := w.claimReceipt(ctx, receipts)
+	claimed, err := w.claimReceipts(ctx, receipts)
 	if claimed && err == nil {
 		err = w.checkingSQLiteKeys(ctx, w.changeRow)
+	}
+	if w.inDoubt && w.unsearched != "" && isAny(err, errVersionConflict, errRowNotFound) {
+		err = w.unsearchedFault() // the row may have been changed by this very change
 	}
 	if claimed && err == nil && !w.dryRun {
 		w.committing = true
@@ -103,9 +117,13 @@ func (w *rowWrite) run(ctx context.Context) error {
 			return w.commit(context.WithoutCancel(ctx))
 		}
 	}
-	_, lost := w.exec(context.WithoutCancel(ctx), "ROLLBACK")
-	w.rolledBack = lost == nil
-	return cmp.Or(err, lost)
+	return cmp.Or(err, w.rollBack(ctx))
+}
+
+func (w *rowWrite) rollBack(ctx context.Context) error {
+	_, err := w.exec(context.WithoutCancel(ctx), "ROLLBACK")
+	w.rolledBack = err == nil
+	return err
 }
 
 // checkingSQLiteKeys lets a dry run see a broken deferred foreign key, which SQLite checks only at COMMIT.
@@ -153,10 +171,6 @@ func (w *rowWrite) planWrite(ctx context.Context) (err error) {
 	return nil
 }
 
-// Under row security, a hidden row looks like a deleted one, so its absence says nothing about the change.
-var errHiddenByPolicy = errDenied.because("row security hides the row from the writer, or the row is gone").
-	advising("Give the writer SELECT and UPDATE policies for this row and apply again, or reject the proposal.")
-
 // lockRow returns the row both as the driver gave it and decoded.
 func (w *rowWrite) lockRow(ctx context.Context) ([]driver.Value, cells, error) {
 	s := w.plan.selectRow(w.scope)
@@ -167,28 +181,36 @@ func (w *rowWrite) lockRow(ctx context.Context) ([]driver.Value, cells, error) {
 		return nil, nil, errManyRows
 	}
 	row, err := w.plan.pick(w.plan.decodeAll(result), w.scope)
-	if errors.Is(err, errRowNotFound) && w.plan.table.rowSecurity {
-		return nil, nil, errHiddenByPolicy
-	} else if err != nil {
+	if errors.Is(err, errRowNotFound) {
+		return nil, nil, w.missingRowFault(ctx, w.plan.table, errHiddenByPolicy)
+	}
+	if err != nil {
 		return nil, nil, err
 	}
 	return result.rows[0], w.plan.cells(row, w.plan.names), nil
 }
 
-// changeRow locks, compares, writes and reads back.
-func (w *rowWrite) changeRow(ctx context.Context) (err error) {
+// lockReviewedRow is lockRow, and refuses a row that is no longer the one that was reviewed.
+func (w *rowWrite) lockReviewedRow(ctx context.Context) (raw []driver.Value, row cells, err error) {
 	_, scope := w.job.Target.PrimaryKey.within(w.job.TenantGuard).split()
-	if w.scope, err = w.plan.fitScope(scope, nil); err != nil {
-		return err
+	w.scope, err = w.plan.fitScope(scope, nil)
+	if err != nil {
+		return nil, nil, err
 	}
-	raw, old, err := w.lockRow(ctx)
+	raw, row, err = w.lockRow(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	return raw, row, w.compare(row)
+}
+
+// changeRow locks, compares, writes and reads back.
+func (w *rowWrite) changeRow(ctx context.Context) error {
+	raw, old, err := w.lockReviewedRow(ctx)
 	if err != nil {
 		return err
 	}
 	version := w.job.ConflictGuard.Column
-	if err := w.compare(old); err != nil {
-		return err
-	}
 	if w.checkRow != nil {
 		if err := w.checkRow(old); err != nil {
 			return err
@@ -221,7 +243,6 @@ func (w *rowWrite) changeRow(ctx context.Context) (err error) {
 	return nil
 }
 
-// compare refuses a row that is no longer the one that was reviewed.
 func (w *rowWrite) compare(row cells) error {
 	guard := w.job.ConflictGuard
 	changed := w.plan.differences(w.before, row)
@@ -309,8 +330,14 @@ func (w *rowWrite) updateAndAdvance(ctx context.Context, values map[string]drive
 		delete(values, name)
 	}
 	stored, err := w.update(ctx, values)
-	if err == nil && c.same(stored[name], c.decode(old)) {
+	switch {
+	case err != nil:
+		return nil, err
+	case c.same(stored[name], c.decode(old)):
 		return nil, stuck
+	case c.wentBack(c.decode(old), stored[name]):
+		return nil, errVersionStuck.because("the database moved %s backwards", name).
+			advising("Correct the trigger or the database's clock, or set conflict_guard.advance to false.")
 	}
-	return stored, err
+	return stored, nil
 }

@@ -36,7 +36,8 @@ func (w *writer) rehearse(ctx context.Context, schema string, before, work func(
 // tryReceipt inserts a receipt. It returns the table's name, or "" if the first apply will create it.
 func (w *writer) tryReceipt(ctx context.Context, schema string) (name string, err error) {
 	err = w.rehearse(ctx, schema, func(tx *rowWrite) error {
-		name, err = tx.receiptsTable(ctx)
+		tables, err := tx.receiptsTables(ctx)
+		name = cmp.Or(tables...)
 		return err
 	}, func(tx *rowWrite) error {
 		if name == "" && tx.engine == engineMySQL {
@@ -50,7 +51,10 @@ func (w *writer) tryReceipt(ctx context.Context, schema string) (name string, er
 			}
 			return nil
 		}
-		if _, err := tx.claimReceipt(ctx, name); err != nil || name == "" {
+		if name == "" {
+			return nil
+		}
+		if _, err := tx.claimReceipt(ctx, name); err != nil {
 			return err
 		}
 		_, err := tx.claimReceipt(ctx, name) // a repeat has to read the receipt too
@@ -139,4 +143,70 @@ func (l *link) invokerTriggers(ctx context.Context, table string) [][]string {
 		WHERE t.tgrelid = pg_catalog.to_regclass($1) AND NOT t.tgisinternal AND t.tgenabled <> 'D' AND t.tgtype & 16 <> 0
 		AND NOT p.prosecdef AND p.prosrc ~* '\m(insert|update|delete|select|perform|execute)\M'`, table)
 	return triggers
+}
+
+// crashRisk is a reason why a crash could lose a committed change, which no session can override.
+type crashRisk struct{ cause, fix string }
+
+// serverCrashRisks finds none for SQLite, where the writer's own connection syncs every commit.
+func (l *link) serverCrashRisks(ctx context.Context) (risks []crashRisk, err error) {
+	var checks [][3]string // a condition, the cause and the fix
+	switch l.engine {
+	case enginePostgres:
+		checks = [][3]string{{"pg_catalog.current_setting('fsync') = 'off'", "fsync is off", "Turn fsync on."}}
+	case engineMySQL:
+		checks = [][3]string{
+			{"@@innodb_flush_log_at_trx_commit IN (0, 2)", "innodb_flush_log_at_trx_commit is not 1", "Set it to 1."},
+			{"@@log_bin AND @@sync_binlog <> 1", "the binary log is on, and sync_binlog is not 1", "Set it to 1."},
+		}
+	}
+	for _, check := range checks {
+		holds, err := l.queryTexts(ctx, "SELECT "+check[0])
+		if err != nil {
+			return nil, err
+		}
+		if isTrue(holds[0][0]) {
+			risks = append(risks, crashRisk{check[1], check[2]})
+		}
+	}
+	return risks, nil
+}
+
+// postgresUnlogged lists the unlogged tables that a write to $1 may land in, through views and partitions.
+const postgresUnlogged = postgresUnderViews + `
+SELECT DISTINCT t.oid::pg_catalog.regclass::text FROM reached, pg_catalog.pg_class t
+WHERE t.relpersistence = 'u' AND t.relkind = 'r'
+	AND (t.oid = reached.relation OR t.oid IN (SELECT relid FROM pg_catalog.pg_partition_tree(reached.relation)))`
+
+func (l *link) tableCrashRisks(ctx context.Context, table string) (risks []crashRisk, err error) {
+	if l.engine != enginePostgres {
+		return nil, nil
+	}
+	unlogged, err := l.queryTexts(ctx, postgresUnlogged, table)
+	for _, row := range unlogged {
+		risks = append(risks, crashRisk{row[0] + " is unlogged", "Run ALTER TABLE " + row[0] + " SET LOGGED."})
+	}
+	return risks, err
+}
+
+// crashRisks covers the server, the capabilities' targets, and the receipts tables of the schemas.
+func (w *writer) crashRisks(ctx context.Context, targets []*capability, schemas []string) ([]crashRisk, error) {
+	l, err := openLink(ctx, w.at, w.timeout, false)
+	if err != nil {
+		return nil, err
+	}
+	defer l.close()
+	tables := []string{receiptsTableName}
+	for _, schema := range schemas {
+		tables = append(tables, l.name(schema)+"."+receiptsTableName)
+	}
+	for _, c := range targets {
+		tables = append(tables, l.name(c.Target.Schema)+"."+l.name(c.Target.Table))
+	}
+	risks, err := l.serverCrashRisks(ctx)
+	for _, table := range uniqueNames(tables) {
+		more, unread := l.tableCrashRisks(ctx, table)
+		risks, err = append(risks, more...), cmp.Or(err, unread)
+	}
+	return risks, err
 }

@@ -37,10 +37,11 @@ func (s *writers) close() {
 
 // writer applies changes with a source's write credential, one at a time.
 type writer struct {
-	at      *address
-	timeout time.Duration
-	link    *link
-	tables  *recentTables // shared by the writers of one source
+	at       *address
+	timeout  time.Duration
+	link     *link
+	tables   *recentTables // shared by the writers of one source
+	receipts recentReceipts
 }
 
 func (w *writer) close() {
@@ -59,9 +60,10 @@ func (w *writer) apply(ctx context.Context, change rowChange) (receipt execution
 			if w.link, err = openLink(ctx, w.at, w.timeout, true); err != nil {
 				return receipt, err
 			}
-			w.link.recent = w.tables
+			w.link.recent, w.receipts = w.tables, recentReceipts{}
 		}
 		tx := &rowWrite{link: w.link, writeDialect: writeDialects[w.at.engine], rowChange: change}
+		tx.recentReceipts = w.receipts
 		if err = tx.run(ctx); err == nil {
 			return tx.receipt, nil
 		}

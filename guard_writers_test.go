@@ -31,7 +31,8 @@ func TestChangesThatShareAWriterStayApart(t *testing.T) {
 		w.wantRows("SELECT id FROM counters WHERE n = -1 AND version = 1 ORDER BY id", "0; 2; 4; 5")
 		w.wantRows("SELECT count(*), (SELECT count(*) FROM later_receipts) FROM "+receiptsTableName, "3 1")
 		if w.family() == enginePostgres {
-			w.wantRows("SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND state LIKE 'idle in%'", "")
+			const sessions = "SELECT pid FROM pg_stat_activity WHERE datname = current_database()"
+			w.wantRows(sessions+" AND state LIKE 'idle in%'", "")
 		}
 	})
 }

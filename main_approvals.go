@@ -85,7 +85,7 @@ func (inv *invocation) present(cfg *config, p *proposal, checkRow bool) {
 	defer aside.out.Flush()
 	if aside.printProposal(cfg, p); checkRow {
 		row := cfg.rowStatus(inv.ctx, p)
-		aside.say("  Row now: %s\n", inv.paint(choose(row.stale(), red, bold), row.String()))
+		aside.say("  Row now: %s\n", inv.paint(choose(row.changed(), red, bold), row.String()))
 	}
 }
 
@@ -126,21 +126,30 @@ func runApprove(inv *invocation) error {
 }
 
 // decideWith shows a proposal, asks, and records an unsigned decision.
-func (inv *invocation) decideWith(kind, question string, record func(*ledger, verdict) (*proposal, error)) error {
+func (inv *invocation) decideWith(question string, checkRow bool, allowed func(*proposal) error,
+	record func(*config, *ledger, verdict) (*proposal, error)) error {
 	cfg, store, p, err := inv.openProposal()
 	if err != nil {
 		return err
-	} else if err := p.allows(kind); err != nil {
+	}
+	if err := allowed(p); err != nil {
 		return err
 	}
-	inv.present(cfg, p, kind == eventNotApplied)
+	inv.present(cfg, p, checkRow)
 	if err := inv.confirm(question); err != nil {
 		return err
 	}
-	if p, err = record(store, verdict{id: p.ID, hash: p.hash(), actor: inv.actor(), reason: inv.value("reason")}); err == nil {
+	p, err = record(cfg, store, verdict{id: p.ID, hash: p.hash(), actor: inv.actor(), reason: inv.value("reason")})
+	if err == nil {
 		inv.printDecision(cfg, p)
 	}
 	return err
+}
+
+func (inv *invocation) decline(kind, question string) error {
+	allowed := func(p *proposal) error { return p.allows(kind) }
+	record := func(_ *config, store *ledger, v verdict) (*proposal, error) { return declineProposal(store, v, kind) }
+	return inv.decideWith(question, false, allowed, record)
 }
 
 func runReject(inv *invocation) error {
@@ -148,11 +157,11 @@ func runReject(inv *invocation) error {
 		return errUsage.saying("a rejection needs --reason")
 	}
 	kind := choose(inv.has("request-changes"), eventChangesAsked, eventRejected)
-	return inv.decideWith(kind, "Reject this change?", func(store *ledger, v verdict) (*proposal, error) { return declineProposal(store, v, kind) })
+	return inv.decline(kind, "Reject this change?")
 }
 
 func runCancel(inv *invocation) error {
-	return inv.decideWith(eventCanceled, "Cancel this proposal?", func(store *ledger, v verdict) (*proposal, error) { return declineProposal(store, v, eventCanceled) })
+	return inv.decline(eventCanceled, "Cancel this proposal?")
 }
 
 func runResolve(inv *invocation) error {
@@ -162,7 +171,11 @@ func runResolve(inv *invocation) error {
 	} else if status == "" || !inv.has("reason") {
 		return errUsage.saying("resolve needs --outcome, and a --reason that says how you know")
 	}
-	return inv.decideWith(eventNotApplied, "Record this change as "+status+"?", func(store *ledger, v verdict) (*proposal, error) { return resolveProposal(store, v, status) })
+	allowed := func(p *proposal) error { return p.checkResolvable(status) }
+	record := func(cfg *config, store *ledger, v verdict) (*proposal, error) {
+		return cfg.resolve(inv.ctx, store, v, status)
+	}
+	return inv.decideWith("Record this change as "+status+"?", true, allowed, record)
 }
 
 // runReview steps through the queue, oldest first.

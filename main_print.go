@@ -69,6 +69,9 @@ func (c *console) printProposal(cfg *config, p *proposal) {
 	for _, column := range sortedKeys(change.Patch) {
 		c.printChange(column, change.Before[column].String(), change.Patch[column].String())
 	}
+	if move := cfg.versionMove(change); move != nil {
+		c.printChange(move.Column, move.Before.String(), move.After)
+	}
 	c.say("")
 }
 

@@ -108,19 +108,29 @@ func (a *applier) applyProposal(ctx context.Context, id string) applyOutcome {
 }
 
 func (a *applier) applyLoaded(ctx context.Context, p *proposal) applyOutcome {
-	for id, attempt, err := p.ID, 1, error(nil); ; attempt++ {
+	id, lostCommit := p.ID, false
+	for attempt := 1; ; attempt++ {
 		outcome := a.attempt(ctx, p)
+		lostCommit = lostCommit || outcome.settleable
 		// A second attempt settles a lost COMMIT through its receipt, and sees what a rival did.
 		if outcome.fault == errRaced && attempt < 5 || outcome.settleable && attempt == 1 {
-			if p, err = a.store.proposal(id); err != nil && outcome.settleable {
+			var err error
+			p, err = a.store.proposal(id)
+			if err != nil && outcome.settleable {
 				return outcome
-			} else if err != nil {
+			}
+			if err != nil {
 				return notApplied(id, err)
 			}
 			continue
 		}
-		if outcome.status == statusNotApplied && p.State == stateUnknown && !a.dryRun && !a.settled(id) {
-			return notApplied(id, errOutcomeUnknown.because("an earlier apply may have written it, and this one could not settle it: %v", outcome.fault))
+		if outcome.status != statusNotApplied || a.dryRun {
+			return outcome
+		}
+		onlyAWord := lostCommit && p.State == stateApproved && p.wasResolved()
+		if onlyAWord || p.State == stateUnknown && !a.settled(id) {
+			const cause = "an earlier apply may have written it, and this one could not settle it: %v"
+			return notApplied(id, errOutcomeUnknown.because(cause, outcome.fault))
 		}
 		return outcome
 	}
@@ -132,6 +142,9 @@ func (a *applier) settled(id string) bool {
 }
 
 func (a *applier) attempt(ctx context.Context, p *proposal) applyOutcome {
+	if outcome, answered := a.mendLateWrite(ctx, p); answered {
+		return outcome
+	}
 	if outcome, ended := a.recordedOutcome(p); ended {
 		return outcome
 	}
@@ -144,6 +157,7 @@ func (a *applier) attempt(ctx context.Context, p *proposal) applyOutcome {
 	// starts counts the applies that got as far as COMMIT. While it stands still, no rival can have written.
 	starts, started := len(p.eventsOf(eventStarted)), false
 	change := p.Change.rowChange(capability.advancesVersion())
+	change.inDoubt = p.State == stateUnknown
 	change.beforeCommit = func() error {
 		// A rejection that came in meanwhile fails this, and so rolls the change back. So does a lost lease.
 		now, err := a.store.decideFrom(p, a.fence, func(d *decision) error {
@@ -163,7 +177,8 @@ func (a *applier) attempt(ctx context.Context, p *proposal) applyOutcome {
 	}
 	// Only an apply that holds the receipt finds that time is up, which proves that no earlier one has written.
 	disproved := p.State == stateUnknown && outcome.fault != nil && outcome.fault.Is(errExpired)
-	if outcome.settleable = outcome.status == statusUnknown; outcome.receipt == nil && !started && !disproved {
+	outcome.settleable = outcome.status == statusUnknown
+	if outcome.receipt == nil && !started && !disproved {
 		return outcome
 	}
 	return a.finish(p, outcome, starts)
@@ -272,10 +287,10 @@ func (a *applier) finish(p *proposal, outcome applyOutcome, starts int) applyOut
 		if outcome.receipt == nil {
 			payload.ErrorCode = cmp.Or(outcome.code, outcome.fault.code)
 		}
-		switch {
-		case outcome.status == statusAlreadyApplied && d.State == stateApplied:
-			return nil
-		case !written && (len(d.eventsOf(eventStarted)) != starts || d.allows(kind) != nil):
+		if written {
+			return d.addWrite(a.runner, payload)
+		}
+		if len(d.eventsOf(eventStarted)) != starts || d.allows(kind) != nil {
 			return errRaced
 		}
 		return d.add(kind, a.runner, payload)

@@ -20,12 +20,10 @@ func (a *applier) dispatch(ctx context.Context, p *proposal, c *capability, appr
 		return notApplied(p.ID, err)
 	}
 	job, starts, wasUnknown := p.Change.handlerJob(), len(p.eventsOf(eventStarted)), p.State == stateUnknown
-	// The handler checks the version under its own lock; this only spares it a request that is
-	// known to be stale. After an unknown outcome, a changed row may be the handler's own work.
-	if !wasUnknown {
-		if row := a.cfg.rowStatus(ctx, p); row.stale() {
-			receipt := executionReceipt{Status: statusConflict, SafeErrorCode: row.fault.code}.sealed(job, a.runner)
-			return a.finish(p, applyOutcome{status: statusConflict, proposalID: p.ID, receipt: receipt, fault: row.fault}, starts)
+	// Once a call has had no clear answer, a changed row may be the handler's own work.
+	if !wasUnknown && !p.wasResolved() {
+		if outcome, refused := a.refuseStale(ctx, p); refused {
+			return outcome
 		}
 	}
 	if err := a.cfg.checkInTime(&p.Change); err != nil && wasUnknown {
@@ -69,6 +67,24 @@ func (a *applier) dispatch(ctx context.Context, p *proposal, c *capability, appr
 	return a.finish(now, outcome, starts+1)
 }
 
+// refuseStale spares the handler, which checks under its own lock, a request that is known to be stale.
+// The reader may be a replica that lags, so only a newer version ends the proposal. An older or unordered
+// one, a row hash that differs and a missing row are all left to the handler.
+func (a *applier) refuseStale(ctx context.Context, p *proposal) (outcome applyOutcome, refused bool) {
+	row := a.cfg.lookAtRow(ctx, &p.Change, nil)
+	if !row.stale() || row.leftToHandler() {
+		return outcome, false
+	}
+	if row.version == versionSame { // nothing says which values came first, and a check of the version would pass
+		const advice = "Nothing was sent, and the approval stands. If the reader lags, apply again; if not, reject it."
+		return notApplied(p.ID, row.fault.advising(advice)), true
+	}
+	receipt := executionReceipt{Status: statusConflict, SafeErrorCode: row.fault.code}
+	outcome = applyOutcome{status: statusConflict, proposalID: p.ID, fault: row.fault}
+	outcome.receipt = receipt.sealed(p.Change.handlerJob(), a.runner)
+	return a.finish(p, outcome, len(p.eventsOf(eventStarted))), true
+}
+
 // underWay reports whether some apply is still waiting for this proposal's handler.
 func underWay(p *proposal) bool {
 	claim := p.Events[len(p.Events)-1].Payload.Dispatch
@@ -97,7 +113,7 @@ func (a *applier) await(ctx context.Context, p *proposal) applyOutcome {
 
 // receiptJob is the job that the proposal's receipts name.
 func (p *proposal) receiptJob() *writebackJob {
-	if started := p.eventsOf(eventStarted); started != nil && started[0].Payload.Dispatch != nil {
+	if p.wasDispatched() {
 		return p.Change.handlerJob()
 	}
 	return p.Change.job("", jobLease{})

@@ -87,6 +87,7 @@ func (cfg *config) trustedChange(job *writebackJob) (rowChange, error) {
 func (a *applier) writeSettled(ctx context.Context, change rowChange) applyOutcome {
 	outcome := a.write(ctx, change)
 	if outcome.status == statusUnknown {
+		change.inDoubt = true
 		if again := a.write(ctx, change); again.receipt != nil {
 			return again
 		}

@@ -52,6 +52,7 @@ func (cfg *config) replayOf(p *proposal) *replay {
 
 var eventPhrases = map[string]string{
 	eventLateWrite:      "reported that it wrote it after it was taken back; check the row",
+	eventAppliedLate:    "recorded a LATE WRITE: the change took effect after the ledger had said that it did not",
 	eventCreated:        "proposed the change",
 	eventApproved:       "approved it",
 	eventRejected:       "rejected it",

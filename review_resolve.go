@@ -1,29 +1,138 @@
 package main
 
-// resolveProposal records what an operator found out about a write whose outcome the ledger cannot know.
-func resolveProposal(store *ledger, v verdict, status string) (*proposal, error) {
+import (
+	"cmp"
+	"context"
+)
+
+// This file settles writes whose outcome the ledger does not know, or has wrong.
+
+// sourceAnswer is what the receipts in a source say of a change.
+type sourceAnswer int
+
+const (
+	sourceCannotSay sourceAnswer = iota
+	sourceHasReceipt
+	sourceLacksReceipt // and no write is in flight
+)
+
+// askSource waits for a write that is in flight. An error means that the source should know, and did not answer.
+func (a *applier) askSource(ctx context.Context, p *proposal) (sourceAnswer, error) {
+	job := p.receiptJob()
+	if _, known := a.cfg.Sources[job.RunnerScope.SourceID]; !known || p.wasDispatched() {
+		return sourceCannotSay, nil
+	}
+	var receipt executionReceipt
+	source, err := a.writersFor(job.RunnerScope.SourceID, job.Engine)
+	if err == nil {
+		question := rowChange{job: job, onlyAsk: true, receipts: cmp.Or(a.receipts, receiptsTableName)}
+		receipt, err = source.apply(ctx, question)
+	}
+	switch {
+	case isAny(err, errNoCredential, errNoReceipts, errKeyReused):
+		return sourceCannotSay, nil
+	case err != nil:
+		return sourceCannotSay, err
+	case receipt.tookEffect():
+		return sourceHasReceipt, nil
+	}
+	return sourceLacksReceipt, nil
+}
+
+// mendLateWrite looks for the receipt of a change that has ended as not written. It needs no approval,
+// since it writes nothing. For one that is still approved, the write itself does the looking.
+func (a *applier) mendLateWrite(ctx context.Context, p *proposal) (outcome applyOutcome, answered bool) {
+	if !p.mayBeWrittenLate() || p.State == stateApproved {
+		return outcome, false
+	}
+	answer, err := a.askSource(ctx, p)
+	if err != nil && p.wasResolved() {
+		const cause = "it is %s on an operator's word, and the database could not confirm that: %v"
+		return notApplied(p.ID, errOutcomeUnknown.because(cause, p.State, err)), true
+	}
+	if answer != sourceHasReceipt {
+		return outcome, false
+	}
+	receipt := executionReceipt{Status: statusAlreadyApplied}.sealed(p.receiptJob(), a.runner)
+	return a.finish(p, applyOutcome{status: receipt.Status, proposalID: p.ID, receipt: receipt}, 0), true
+}
+
+// checkResolvable also lets an operator say that a change which was given up has been written after all.
+func (p *proposal) checkResolvable(status string) error {
+	if p.State == stateUnknown || p.State == stateIssued || status == statusApplied && p.mayBeWrittenLate() {
+		return nil
+	}
+	return errState.saying("%s is %s, so there is nothing to resolve", p.ID, p.State)
+}
+
+// resolve records what an operator found out about a write. Where the source can be asked, it must agree.
+func (cfg *config) resolve(ctx context.Context, store *ledger, v verdict, status string) (*proposal, error) {
+	asked, err := store.proposal(v.id)
+	if err != nil {
+		return nil, err
+	}
+	if err := asked.checkResolvable(status); err != nil {
+		return nil, err
+	}
+	answer, err := cfg.checkWithSource(ctx, asked, status)
+	if err != nil {
+		return nil, err
+	}
 	return store.decide(v.id, func(d *decision) error {
-		if d.State != stateUnknown && d.State != stateIssued {
-			return errState.saying("%s is %s, so there is nothing to resolve", d.ID, d.State)
-		} else if claim := d.Events[len(d.Events)-1].Payload.Dispatch; claim != nil && claim.Until > nowInstant() && (status != statusApplied || underWay(d.proposal)) {
-			// The handler may be at work even though the apply that called it has been killed.
-			return errState.saying("the handler may still be at work").advising("Wait until %s.", claim.Until)
+		if d.head != asked.head {
+			return errState.saying("%s changed while it was being resolved", d.ID)
 		}
-		if leased, err := d.isLeased(); err != nil {
-			return err
-		} else if leased && d.State == stateIssued && status != statusApplied {
-			return errState.saying("a runner holds this job, and may be committing it").advising("Stop the runner, and wait for its lease to run out.")
-		} else if err := d.reschedule(noticeUnknown, 0); err != nil { // so that the next unknown outcome is news again
+		if answer != sourceHasReceipt {
+			if err := checkNoWriterAtWork(d, status); err != nil {
+				return err
+			}
+		}
+		if err := d.reschedule(noticeUnknown, 0); err != nil { // so that the next unknown outcome is news again
 			return err
 		}
 		payload := v.payload()
-		if status != statusNotApplied {
-			receipt := executionReceipt{Status: status, SafeErrorCode: "RESOLVED_BY_OPERATOR", SourceDatabaseMutated: status == statusApplied}
-			if status == statusApplied {
-				receipt.RowsAffected, receipt.SafeErrorCode = 1, ""
-			}
+		switch status {
+		case statusApplied:
+			receipt := executionReceipt{Status: status, RowsAffected: 1, SourceDatabaseMutated: true}
+			payload.Receipt = receipt.sealed(d.receiptJob(), v.actor)
+			return d.addWrite(v.actor, payload)
+		case statusConflict, statusFailed:
+			receipt := executionReceipt{Status: status, SafeErrorCode: "RESOLVED_BY_OPERATOR"}
 			payload.Receipt = receipt.sealed(d.receiptJob(), v.actor)
 		}
 		return d.add("writeback_"+status, v.actor, payload)
 	})
+}
+
+// checkWithSource refuses an outcome that the receipt contradicts, and any while a write may be in flight.
+func (cfg *config) checkWithSource(ctx context.Context, p *proposal, status string) (sourceAnswer, error) {
+	a := &applier{cfg: cfg}
+	defer a.close()
+	answer, err := a.askSource(ctx, p)
+	switch {
+	case err != nil:
+		return answer, errState.saying("a write may be in flight, and the database could not rule that out").
+			because("%v", err).advising("Try again. With the write URL unset, resolve takes your word for it.")
+	case answer == sourceHasReceipt && status != statusApplied:
+		return answer, errState.saying("the database holds this change's receipt, so it was written").
+			advising("Record that with `countersign apply %s`.", p.ID)
+	case answer == sourceLacksReceipt && status == statusApplied:
+		return answer, errState.saying("the database holds no receipt of this change, so no apply has written it").
+			advising("Run `countersign apply %s`, or resolve it as not_applied.", p.ID)
+	}
+	return answer, nil
+}
+
+func checkNoWriterAtWork(d *decision, status string) error {
+	claim := d.Events[len(d.Events)-1].Payload.Dispatch
+	// The handler may be at work even though the apply that called it has been killed.
+	if claim != nil && claim.Until > nowInstant() && (status != statusApplied || underWay(d.proposal)) {
+		return errState.saying("the handler may still be at work").advising("Wait until %s.", claim.Until)
+	}
+	leased, err := d.isLeased()
+	if leased {
+		return errState.saying("a worker or runner holds this proposal, and may be committing it").
+			advising("Let it finish, or stop it and wait for its lease to run out.")
+	}
+	return err
 }

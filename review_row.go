@@ -2,55 +2,158 @@ package main
 
 import (
 	"context"
+	"maps"
 	"time"
 )
 
-// rowStatus is how a proposal's row stands now. With no fault, it is as the proposer saw it.
-type rowStatus struct{ fault *fault }
-
-func (s rowStatus) stale() bool { return s.fault != nil && s.fault.exit == exitConflict }
-
-func (s rowStatus) String() string {
-	switch {
-	case s.fault == nil:
-		return "unchanged since it was proposed"
-	case s.fault.Is(errRowNotFound):
-		return "STALE: the row is gone, so apply would refuse"
-	case s.stale():
-		return "STALE, so apply would refuse; " + s.fault.detail
-	}
-	return "not checked: " + s.fault.Error()
+// rowStatus is how a proposal's row stands now, by the read credential, which may lead to a replica that lags.
+type rowStatus struct {
+	rowComparison
+	// fault is nil if all that apply compares is as the proposer saw it.
+	fault      *fault
+	uncompared []string // columns that the agent read, and that today's config hides
+	byHandler  bool
 }
 
-// rowStatus looks with the read credential, and waits only briefly. It is advice: the check that counts is apply's, under a lock.
+var errReaderBehind = errUnavailable.saying("the reader sees an older version of the row than the agent did").
+	advising("It may be a replica that lags. Look again shortly; apply does not rely on it.")
+
+// stale reports whether the row that the reader sees would not pass the change's guards.
+func (s rowStatus) stale() bool { return s.fault != nil && s.fault.exit == exitConflict }
+
+// changed reports whether anything that the agent read is out of date, guarded or not.
+func (s rowStatus) changed() bool { return s.stale() || s.fault == nil && s.unguarded != nil }
+
+func (s rowStatus) unchanged() bool {
+	return s.fault == nil && s.unguarded == nil && s.uncompared == nil
+}
+
+// leftToHandler reports whether lag could explain what the reader sees, and a handler's own guard will tell.
+func (s rowStatus) leftToHandler() bool { return s.byHandler && s.version == versionUnordered }
+
+func (s rowStatus) String() string {
+	if s.fault != nil && !s.stale() {
+		return "not checked: " + s.fault.Error()
+	}
+	text := "unchanged since it was proposed"
+	refusal := choose(s.leftToHandler(), "its handler should refuse", "apply would refuse")
+	switch {
+	case s.stale() && s.fault.Is(errRowNotFound):
+		return "STALE: the row is gone, so " + refusal
+	case s.stale():
+		text = "STALE, so " + refusal + "; changed: " + joinNames(uniqueNames(s.guarded, s.unguarded))
+	case s.unguarded != nil:
+		text = "CHANGED since the agent read it, but apply would still write; changed: " + joinNames(s.unguarded)
+	}
+	if s.uncompared != nil {
+		text += "; now hidden, and not compared: " + joinNames(s.uncompared)
+	}
+	return text
+}
+
+// rowStatus compares every column that the agent read. It is advice: the check that counts is apply's, under a lock.
 func (cfg *config) rowStatus(ctx context.Context, p *proposal) rowStatus {
-	change := &p.Change
+	read, err := p.Evidence.cells()
+	if err != nil {
+		return rowStatus{fault: asFault(err)}
+	}
+	return cfg.lookAtRow(ctx, &p.Change, read)
+}
+
+// lookAtRow waits only briefly.
+func (cfg *config) lookAtRow(ctx context.Context, change *changeSet, read cells) rowStatus {
 	source, known := cfg.Sources[change.Source.SourceID]
-	if c := cfg.capability(change.Action); !known || c == nil {
-		return rowStatus{errConfigMissing.saying("no config with its capability was given")}
-	} else if c.Target.Schema != change.Source.Schema || c.Target.Table != change.Source.Table {
-		return rowStatus{errConfigChanged}
+	c := cfg.capability(change.Action)
+	if !known || c == nil {
+		return rowStatus{fault: errConfigMissing.saying("no config with its capability was given")}
+	}
+	if c.Target.Schema != change.Source.Schema || c.Target.Table != change.Source.Table {
+		return rowStatus{fault: errConfigChanged}
+	}
+	status := rowStatus{byHandler: cfg.executorFor(c).Type != executorSQL}
+	shown := maps.Clone(read)
+	for _, name := range sortedKeys(read) {
+		if _, isGuarded := change.Before[name]; !isGuarded && !c.shows(name) {
+			status.uncompared = append(status.uncompared, name)
+			delete(shown, name)
+		}
 	}
 	source.TimeoutMS = int(min(timeoutOf(source.TimeoutMS), 2*time.Second).Milliseconds())
 	pool := newReadPool(source, cfg.dir)
 	defer pool.close()
-	if err := pool.with(ctx, func(l *link) error { return l.compareRow(ctx, change) }); err != nil {
-		return rowStatus{asFault(err)}
+	err := pool.with(ctx, func(l *link) (err error) {
+		status.rowComparison, err = l.compareRow(ctx, change, shown)
+		return err
+	})
+	switch {
+	case err != nil:
+		status.fault = asFault(err)
+	case status.version == versionOlder:
+		status.fault = errReaderBehind
+	case status.guarded != nil:
+		status.fault = errVersionConflict.because("changed: %s", joinNames(status.guarded))
 	}
-	return rowStatus{}
+	return status
 }
 
-// needsAttention says why a proposal needs someone's attention: its outcome is unknown, or its row has changed.
+// needsAttention says why a proposal needs someone's attention: its outcome is in doubt, or its row has changed.
 func (cfg *config) needsAttention(ctx context.Context, p *proposal) error {
 	switch {
+	case p.State == stateApplied:
+		return nil
 	case p.State == stateUnknown:
 		return errOutcomeUnknown
+	case p.eventsOf(eventLateWrite) != nil:
+		return p.lateWriteFault("a runner has reported that it wrote it")
+	}
+	isOpen := p.State == statePending || p.State == stateApproved
+	var row rowStatus
+	if isOpen || p.wasAttempted() {
+		row = cfg.rowStatus(ctx, p)
+	}
+	switch {
+	case p.wasAttempted() && row.holdsPatch:
+		return p.lateWriteFault("its row holds the proposed values")
 	case p.State == stateConflict:
 		return errVersionConflict
-	case p.State == statePending || p.State == stateApproved:
-		if status := cfg.rowStatus(ctx, p); status.fault != nil {
-			return status.fault
-		}
+	case row.fault != nil && (isOpen || p.wasResolved() && !row.stale()):
+		return row.fault
+	case isOpen && row.changed():
+		return errVersionConflict.because("changed: %s", joinNames(row.unguarded)).
+			advising("Apply does not compare those columns, and would still write. Reject the change if they matter.")
+	}
+	return nil
+}
+
+func (p *proposal) lateWriteFault(sign string) error {
+	doubt := errOutcomeUnknown.because("%s is %s, but %s", p.ID, p.State, sign)
+	if p.wasDispatched() {
+		return doubt.advising("If its handler wrote it, run `countersign proposals resolve %s --outcome applied`.", p.ID)
+	}
+	return doubt.advising("Run `countersign apply %s`, which looks for its receipt and mends the ledger.", p.ID)
+}
+
+// versionMove is the part of a write that no patch names.
+type versionMove struct {
+	Column string `json:"column"`
+	Before scalar `json:"before"`
+	After  string `json:"after"` // in words, since apply chooses the value
+}
+
+// versionMove returns nil when apply leaves the version to the application, or there is none.
+func (cfg *config) versionMove(change *changeSet) *versionMove {
+	version := change.Guards.ExpectedVersion
+	if _, patched := change.Patch[version.Column]; patched || version.Column == rowHashColumn {
+		return nil
+	}
+	move := &versionMove{version.Column, version.Value, "(the next version, set by apply)"}
+	c := cfg.capability(change.Action)
+	switch {
+	case c != nil && c.advancesVersion() && cfg.executorFor(c).Type == executorSQL:
+		return move
+	case c == nil && change.Writeback.Executor == executorSQL:
+		move.After = "(the next version, unless apply's config turns that off)"
+		return move
 	}
 	return nil
 }

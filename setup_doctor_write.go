@@ -46,7 +46,22 @@ func (d *doctor) writeback(name string, reader *link, capabilities []*capability
 		}
 	}
 	d.receipts(prefix, w, d.cfg.writtenSchemas(name))
+	d.durability(prefix, w, bySQL, d.cfg.writtenSchemas(name))
 	return configured
+}
+
+// durability only warns, since a development database may well give it up on purpose.
+func (d *doctor) durability(prefix string, w *writer, targets []*capability, schemas []string) {
+	name := prefix + "durability"
+	risks, err := w.crashRisks(d.ctx, targets, schemas)
+	for _, risk := range risks {
+		d.add(name, levelWarn, risk.cause+", so a crash could lose a change that the ledger calls applied", risk.fix)
+	}
+	if err != nil {
+		d.add(name, levelWarn, "not checked: "+err.Error(), asFault(err).next)
+	} else if risks == nil {
+		d.add(name, levelPass, "a committed change survives a crash", "")
+	}
 }
 
 func (d *doctor) writable(w *writer, c *capability) {

@@ -124,6 +124,18 @@ func (d *decision) add(kind, actor string, payload eventPayload) error {
 	return nil
 }
 
+// addWrite records that the change took effect, whatever has been decided meanwhile. The payload has its receipt.
+func (d *decision) addWrite(actor string, payload eventPayload) error {
+	kind := "writeback_" + payload.Receipt.Status
+	if d.State == stateApplied && kind == eventAlreadyApplied {
+		return nil
+	}
+	if d.mayBeWrittenLate() || d.allows(kind) != nil {
+		kind = eventAppliedLate
+	}
+	return d.add(kind, actor, payload)
+}
+
 // usage returns what the policy has approved under a key so far. No rival can add to it before this decision ends.
 func (d *decision) usage(key string) (policyUsage, error) {
 	if err := d.store.lockName(d.tx, key); err != nil {

@@ -31,7 +31,8 @@ const (
 	eventCosigned       = "approval_recorded" // an approval that changes no state, such as the first of two
 	eventHumanAction    = "human_action_recorded"
 	eventJobIssued      = "writeback_job_recorded"
-	eventLateWrite      = "late_write_reported" // by a runner, after an operator said that it had not written
+	eventLateWrite      = "late_write_reported" // only older stores hold it, and it changed no state
+	eventAppliedLate    = "late_write_applied"  // it was written, although the ledger had been told otherwise
 	eventStarted        = "writeback_started"
 	eventNotApplied     = "writeback_" + statusNotApplied
 	eventUnknown        = "writeback_" + statusUnknown
@@ -43,6 +44,9 @@ const (
 
 // appliable are the states in which apply may go to the source.
 var appliable = []proposalState{stateApproved, stateIssued, stateUnknown}
+
+// unwritten are the states after approval which say that nothing has been written.
+var unwritten = []proposalState{stateApproved, stateExpired, stateRejected, stateCanceled, stateConflict, stateFailed}
 
 // transitions is the whole state machine. A proposal's state is the result of its events, and of nothing else.
 var transitions = map[string]struct {
@@ -57,7 +61,8 @@ var transitions = map[string]struct {
 	eventCosigned:     {append([]proposalState{statePending}, appliable...), ""},
 	eventHumanAction:  {[]proposalState{statePending, stateRejected, stateCanceled}, ""},
 	eventJobIssued:    {[]proposalState{stateApproved, stateIssued}, stateIssued},
-	eventLateWrite:    {[]proposalState{stateApproved, stateExpired, stateRejected, stateCanceled, stateConflict, stateFailed}, ""},
+	eventLateWrite:    {unwritten, ""},
+	eventAppliedLate:  {unwritten, stateApplied},
 	// The intent is recorded before COMMIT, so a crash at any later point leaves the truth behind.
 	eventStarted:    {appliable, stateUnknown},
 	eventNotApplied: {[]proposalState{stateUnknown, stateIssued}, stateApproved},
@@ -72,6 +77,29 @@ var transitions = map[string]struct {
 func (s proposalState) after(kind string) (proposalState, bool) {
 	rule := transitions[kind]
 	return cmp.Or(rule.to, s), slices.Contains(rule.from, s)
+}
+
+// wasAttempted reports whether a write has ever begun, or a job been out. If not, nothing can have been written.
+func (p *proposal) wasAttempted() bool {
+	return p.eventsOf(eventStarted) != nil || p.eventsOf(eventJobIssued) != nil
+}
+
+// wasDispatched reports whether its writer is a handler, which leaves no receipt in the source.
+func (p *proposal) wasDispatched() bool {
+	return slices.ContainsFunc(p.Events, func(e event) bool { return e.Payload.Dispatch != nil })
+}
+
+// wasResolved reports whether an operator has said that it was not written, which is a word and no proof.
+func (p *proposal) wasResolved() bool {
+	return slices.ContainsFunc(p.Events, func(e event) bool {
+		saysUnwritten := e.Kind == eventNotApplied || e.Kind == eventConflict || e.Kind == eventFailed
+		return saysUnwritten && e.Payload.Identity != ""
+	})
+}
+
+// mayBeWrittenLate reports whether the ledger says "not written" of a change that was once on its way.
+func (p *proposal) mayBeWrittenLate() bool {
+	return slices.Contains(unwritten, p.State) && p.wasAttempted()
 }
 
 type event struct {

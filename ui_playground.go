@@ -54,9 +54,10 @@ func (r *uiRequest) playground() (any, error) {
 	params.set("arguments", r.body.get("arguments"))
 	server := &mcpServer{service: box}
 	result := struct {
-		Envelope jsonValue `json:"envelope"`
-		Evidence *evidence `json:"evidence"`
-		Proposal *proposal `json:"proposal"`
+		Envelope    jsonValue    `json:"envelope"`
+		Evidence    *evidence    `json:"evidence"`
+		Proposal    *proposal    `json:"proposal"`
+		VersionMove *versionMove `json:"version_move,omitempty"`
 	}{}
 	result.Envelope, _ = parseJSON(server.answer(r.Context(), &rpcRequest{id: numberScalar("1"), method: "tools/call", params: params}))
 	payload := result.Envelope.get("result").get("structuredContent")
@@ -65,6 +66,9 @@ func (r *uiRequest) playground() (any, error) {
 	}
 	if id := payload.get("proposal_id").text; id != "" && err == nil {
 		result.Proposal, err = store.proposal(id)
+	}
+	if result.Proposal != nil {
+		result.VersionMove = r.cfg.versionMove(&result.Proposal.Change)
 	}
 	return result, err
 }

@@ -58,11 +58,13 @@ func (r *uiRequest) detail() (any, error) {
 	}
 	return struct {
 		proposalRecord
-		Evidence      *evidence `json:"evidence"`
-		Timeline      []string  `json:"timeline"` // one line for each event
-		Approvals     string    `json:"approvals,omitempty"`
-		CannotDecline error     `json:"cannot_reject"`
-	}{r.cfg.recordOf(p), p.Evidence, timeline, describeTally(r.cfg, p), p.allows(eventRejected)}, nil
+		Evidence      *evidence    `json:"evidence"`
+		Timeline      []string     `json:"timeline"` // one line for each event
+		Approvals     string       `json:"approvals,omitempty"`
+		CannotDecline error        `json:"cannot_reject"`
+		VersionMove   *versionMove `json:"version_move,omitempty"`
+	}{r.cfg.recordOf(p), p.Evidence, timeline, describeTally(r.cfg, p), p.allows(eventRejected),
+		r.cfg.versionMove(&p.Change)}, nil
 }
 
 // checks are apart from detail because they go to the source, which may be slow.
@@ -79,7 +81,7 @@ func (r *uiRequest) checks() (any, error) {
 	}{}
 	if p.allows(eventCosigned) == nil {
 		row := r.cfg.rowStatus(r.Context(), p)
-		result.Row, result.Stale, result.Unchanged = row.String(), row.stale(), row.fault == nil
+		result.Row, result.Stale, result.Unchanged = row.String(), row.changed(), row.unchanged()
 	}
 	_, result.CannotApprove = r.approval(p, p.hash())
 	return result, nil

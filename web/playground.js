@@ -8,13 +8,13 @@ function control(name, schema, required) {
   return h("input", { ...attributes, autocomplete: "off", inputmode: schema.type === "number" ? "decimal" : null });
 }
 
-function outcome({ envelope, evidence, proposal }) {
+function outcome({ envelope, evidence, proposal, version_move }) {
   const payload = envelope.result.structuredContent;
   return [
     card("What the model gets", envelope.result.isError ? problem({ message: payload.message, next: `\`${payload.code}\`` })
       : payload.data ? table(["Column", "Value"], Object.entries(payload.data).map(([column, value]) => [column, h("code", {}, cell(value))]))
         : h("pre", {}, JSON.stringify(payload, null, 2))),
-    proposal && card("Proposal, as a reviewer sees it", h("p", {}, h("strong", {}, titleOf(proposal)), " ", stateBadge(proposal)), diff(proposal.change_set),
+    proposal && card("Proposal, as a reviewer sees it", h("p", {}, h("strong", {}, titleOf(proposal)), " ", stateBadge(proposal)), diff(proposal.change_set, version_move),
       h("div.actions", {}, link("Open in review", `#/review/${proposal.proposal_id}`), h("span.muted", {}, "The database is unchanged."))),
     evidence && evidenceCard(evidence),
     card("", h("details", {}, h("summary", {}, "Raw JSON-RPC envelope"), copyable("the envelope", JSON.stringify(envelope, null, 2)))),

@@ -16,14 +16,29 @@ function marked(text, other) {
   return [a.slice(0, start).join(""), h("mark", {}, a.slice(start, a.length - end).join("")), a.slice(a.length - end).join("")];
 }
 
-export function diff({ before, patch }) {
-  const line = (kind, sign, label, content) =>
-    h(`div.line.${kind}`, {}, h("span.sign", { "aria-hidden": "true" }, sign), h("span.unseen", {}, label), h("code", {}, content));
-  return h("div.diff", {}, Object.keys(patch).map((column) => {
-    const [old, next] = [cell(before[column]), cell(patch[column])];
-    return h("div.change", {}, h("div.column", {}, column),
-      h("div.sides", {}, old === next ? line("same", "=", "unchanged", old) : [line("removed", "−", "before", marked(old, next)), line("added", "+", "after", marked(next, old))]));
-  }));
+function diffLine(kind, sign, label, content) {
+  return h(
+    `div.line.${kind}`,
+    {},
+    h("span.sign", { "aria-hidden": "true" }, sign),
+    h("span.unseen", {}, label),
+    h("code", {}, content),
+  );
+}
+
+function columnChange(column, old, next) {
+  const sides =
+    old === next
+      ? diffLine("same", "=", "unchanged", old)
+      : [diffLine("removed", "−", "before", marked(old, next)), diffLine("added", "+", "after", marked(next, old))];
+  return h("div.change", {}, h("div.column", {}, column), h("div.sides", {}, sides));
+}
+
+// diff shows every column that apply writes: those of the patch, and the version if apply moves it.
+export function diff({ before, patch }, versionMove) {
+  const changes = Object.keys(patch).map((column) => columnChange(column, cell(before[column]), cell(patch[column])));
+  if (versionMove) changes.push(columnChange(versionMove.column, cell(versionMove.before), versionMove.after));
+  return h("div.diff", {}, changes);
 }
 
 export function target(proposal, approvals) {

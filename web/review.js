@@ -89,7 +89,7 @@ export async function review(page, signal, firstID) {
 
   const back = () => h("a.back", { href: "#/review" }, "← Queue");
 
-  function drawDetail({ proposal, events, evidence, timeline: lines, approvals, cannot_reject }, checks) {
+  function drawDetail({ proposal, events, evidence, timeline: lines, approvals, cannot_reject, version_move }, checks) {
     const id = proposal.proposal_id;
     const blocked = { approve: !checks || checks.cannot_approve, reject: cannot_reject, "request-changes": cannot_reject };
     const next = { approved: `Approved, and not yet written. Run \`countersign apply ${id}\`.`,
@@ -103,7 +103,7 @@ export async function review(page, signal, firstID) {
       h("p.muted.small", { id: "why-not" }, !checks ? "Checking the row and the writer…" : checks.cannot_approve
         ? ["Approval is off. ", sentence(checks.cannot_approve.message), " ", !cannot_reject && !next && prose(checks.cannot_approve.next)] : "Approving writes nothing. It lets apply write exactly this, once."),
       next && h("div.notice.info", {}, h("span", {}, prose(next))),
-      card("Change", diff(proposal.change_set),
+      card("Change", diff(proposal.change_set, version_move),
         checks?.row && !isShadow(proposal) && h(`p.freshness.${checks.stale ? "bad" : checks.unchanged ? "good" : "warn"}`, {}, `Row now: ${checks.row}.`)),
       h("div.columns", {}, card("Target", target(proposal, approvals)), evidenceCard(evidence)),
       card("Replay", timeline(events, lines), h("div.actions", {}, button("Download as JSON", () => download(id), { id: "download" }), h("code.small.muted", {}, id))));
