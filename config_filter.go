@@ -17,7 +17,19 @@ const (
 	maxSortTerms    = 4
 )
 
-var ruleOperators = []string{"eq", "neq", "lt", "leq", "gt", "geq", "in", "between", "like", "is_null", "is_not_null"}
+var ruleOperators = []string{
+	"eq", "neq", "lt", "leq", "gt", "geq", "in", "between", "like", "contains", "is_null", "is_not_null",
+}
+
+func testsEquality(operator string) bool {
+	return operator == "eq" || operator == "neq" || operator == "in"
+}
+
+func testsOrder(operator string) bool {
+	return slices.Contains([]string{"lt", "leq", "gt", "geq", "between"}, operator)
+}
+
+func testsNull(operator string) bool { return operator == "is_null" || operator == "is_not_null" }
 
 var comparisons = map[string]string{"eq": "=", "neq": "<>", "lt": "<", "leq": "<=", "gt": ">", "geq": ">="}
 

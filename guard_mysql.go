@@ -33,6 +33,11 @@ var mysqlDialect = dialect{
 	},
 }
 
+// mariadbDialect spells all that MySQL's does. A plan tells by it which of the two it was made for.
+var mariadbDialect dialect
+
+func init() { mariadbDialect = mysqlDialect } // connectMySQL names it, so it cannot be set where it is declared
+
 func connectMySQL(ctx context.Context, l *link, at *address) (err error) {
 	settings := mysql.NewConfig()
 	settings.User, settings.Passwd, settings.DBName = at.user, at.password, at.database
@@ -61,6 +66,7 @@ func connectMySQL(ctx context.Context, l *link, at *address) (err error) {
 	l.mariadb = strings.Contains(version[0][0], "MariaDB")
 	limit, access := fmt.Sprintf("max_execution_time = %d, sort_buffer_size = 67108864", l.timeout.Milliseconds()), "READ ONLY" // a sort fails if one row outgrows that buffer, which grows as needed
 	if l.mariadb {
+		l.dialect = &mariadbDialect
 		limit = fmt.Sprintf("max_statement_time = %.3f", l.timeout.Seconds())
 	}
 	if l.writable {

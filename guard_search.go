@@ -19,6 +19,11 @@ type searchPlan struct {
 	uniqueKey   bool
 	inScope     piece
 	bound       []scalar // the scope's values in their columns' types
+
+	// PostgreSQL fails a statement that parses broken JSON. The wary plan checks each text first, which is
+	// slow, and so is used only after such a failure.
+	checksJSON bool
+	wary       *searchPlan
 }
 
 // newSearchPlan takes a row plan whose scope is the key, and then the columns that the trusted values fix.
@@ -26,19 +31,41 @@ func newSearchPlan(row *rowPlan, c *capability, scope rowKey) (p *searchPlan, er
 	scoped := *row
 	scoped.scope = row.scope[len(c.Target.PrimaryKey):]
 	names, values := scope.split()
-	p = &searchPlan{rowPlan: &scoped, translation: &c.Translation, properties: map[string]operand{}, key: c.openKey(), inScope: piece{text: "1 = 0"},
+	p = &searchPlan{rowPlan: &scoped, translation: &c.Translation, key: c.openKey(), inScope: piece{text: "1 = 0"},
 		uniqueKey: row.table.isUniqueBy(slices.Concat(c.Target.PrimaryKey, names)...)}
 	if p.bound, err = p.fitScope(nil, values); err == nil {
 		s := &sqlText{dialect: &sqliteDialect} // which leaves each ? as it is
 		p.matchScope(s, "", p.bound)
 		p.inScope = piece{"(" + cmp.Or(s.text.String(), "1 = 1") + ")", s.args}
 	}
-	for _, name := range c.Translation.order {
-		if p.properties[name], err = p.compileProperty(&c.Translation, name); err != nil {
-			return nil, err
-		}
+	err = p.compileProperties()
+	if err != nil || p.engine != enginePostgres {
+		return p, err
+	}
+	wary := *p
+	wary.checksJSON = true
+	if wary.compileProperties() == nil { // its longer SQL can be over the limit
+		p.wary = &wary
 	}
 	return p, nil
+}
+
+func (p *searchPlan) compileProperties() (err error) {
+	p.properties = map[string]operand{}
+	for _, name := range p.translation.order {
+		p.properties[name], err = p.compileProperty(p.translation, name)
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// identifiesRow is true of the columns of the key and of the scope, which are always matched exactly.
+func (p *searchPlan) identifiesRow(name string) bool {
+	c := p.table.column(name)
+	inKey := slices.ContainsFunc(p.key, func(key string) bool { return p.column(key) == c })
+	return inKey || slices.ContainsFunc(p.scope, func(place int) bool { return p.columns[place] == c })
 }
 
 type searchQuery struct {
@@ -60,6 +87,7 @@ type compiledSearch struct {
 	terms      []orderTerm
 	statements []piece // each lacks the value of its LIMIT
 	conditions []rule
+	trials     []valueTrial
 	limit      int
 }
 
@@ -76,6 +104,7 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 		}
 	}
 	search := &compiledSearch{searchPlan: p, terms: p.orderFor(q.sort), conditions: compiler.flat, limit: q.limit}
+	search.trials = compiler.trials
 	var cursor []driver.Value
 	for _, cell := range q.after {
 		cursor = append(cursor, cursorValue(cell))
@@ -85,7 +114,11 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 	}
 	var selections []piece
 	pick := func(c *column, sql piece) {
-		selections = append(selections, piece{p.selection(cmp.Or(c, new(column)), sql.text), sql.args})
+		selection := p.selection(cmp.Or(c, new(column)), sql.text)
+		if p.engine == enginePostgres { // which names a cast after its column, and in ORDER BY could mean either
+			selection += ` AS " "`
+		}
+		selections = append(selections, piece{selection, sql.args})
 	}
 	for _, name := range p.translation.order {
 		pick(p.properties[name].column, p.properties[name].sql)
@@ -181,26 +214,40 @@ func (l *link) keepFew(sql string) {
 	}
 }
 
-// prepareSearch compiles a query, and sends nothing but questions to the catalog.
+// prepareSearch compiles a query, and reads no row.
 func (r *rowReader) prepareSearch(ctx context.Context, q searchQuery) (*compiledSearch, error) {
 	plan, err := r.currentPlan(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return plan.search.compile(q)
+	search, err := plan.search.compile(q)
+	if err != nil || len(search.trials) == 0 {
+		return search, err
+	}
+	return search, r.pool.with(ctx, func(l *link) error { return search.tryValues(ctx, l) })
 }
 
 // runSearch asks the catalog again before it gives up, since the table may have changed.
-func (r *rowReader) runSearch(ctx context.Context, q searchQuery, search *compiledSearch) (found []foundRow, err error) {
-	run := func(l *link) (err error) {
-		found, err = search.run(ctx, l)
-		return err
-	}
-	if err = r.pool.with(ctx, run); isAny(err, errSchema, errRefusedValue, errDatabase) {
-		r.plan.Store(nil)
-		if search, err = r.prepareSearch(ctx, q); err == nil {
-			err = r.pool.with(ctx, run)
+// It leaves in search the statements that were sent last, for the evidence to name.
+func (r *rowReader) runSearch(ctx context.Context, q searchQuery, search *compiledSearch) ([]foundRow, error) {
+	var found []foundRow
+	run := func(next *compiledSearch, err error) error {
+		if err != nil {
+			return err
 		}
+		*search = *next
+		return r.pool.with(ctx, func(l *link) (err error) {
+			found, err = search.run(ctx, l)
+			return err
+		})
+	}
+	err := run(search, nil)
+	if errors.Is(err, errRefusedValue) && search.wary != nil {
+		err = run(search.wary.compile(q))
+	}
+	if isAny(err, errSchema, errRefusedValue, errDatabase) {
+		r.plan.Store(nil)
+		err = run(r.prepareSearch(ctx, q))
 	}
 	if errors.Is(err, errRefusedValue) {
 		return nil, errDatabase.saying("a row holds a value that a property cannot be computed from").because("%s", asFault(err).detail)

@@ -24,11 +24,12 @@ func (p *searchPlan) orderFor(sort []sortTerm) (terms []orderTerm) {
 		if o.class == classText {
 			term.bare = o.sql
 		}
-		// Only in its own collation can a key's index give the order.
-		isKey := o.column != nil && p.uniqueKey && containsFold(p.key, o.column.name) && p.engine != engineSQLite && (o.column.kind == kindText || o.column.kind == kindUUID)
 		switch {
-		case isKey:
+		case p.keepsOwnOrder(o):
 			term.sql = o.sql
+		case o.is(kindEnum):
+			term.sql = p.rank(o)
+			term.column = choose(p.engine == engineMySQL, p.madeUp(classNumber), o.column)
 		case o.class == classText || o.column == nil && o.class == classNumber:
 			term.column, term.given = p.madeUp(o.class), p.template(string(o.class))
 		case o.column == nil:
@@ -53,7 +54,29 @@ func (p *searchPlan) orderFor(sort []sortTerm) (terms []orderTerm) {
 	for _, name := range p.key {
 		add(p.columnOperand(name))
 	}
+	for _, name := range p.key {
+		o := p.columnOperand(name)
+		if p.keepsOwnOrder(o) && p.mayTie(o.column) {
+			term := orderTerm{sql: p.comparable(o), bare: o.sql, descending: descending, nullable: o.column.nullable}
+			term.column, term.given = p.madeUp(classText), p.template("text")
+			terms = append(terms, term)
+		}
+	}
 	return terms
+}
+
+// keepsOwnOrder is true of a text or UUID key on a server, whose index can give no order but the database's own.
+func (p *searchPlan) keepsOwnOrder(o operand) bool {
+	isText := o.is(kindText) || o.is(kindUUID)
+	return isText && p.engine != engineSQLite && p.uniqueKey && containsFold(p.key, o.column.name)
+}
+
+// mayTie is true of a key whose collation can make two values level. On PostgreSQL any unique index but the
+// primary key's can have a stricter collation than its column.
+func (p *searchPlan) mayTie(key *column) bool {
+	return key.loose && !slices.ContainsFunc(p.table.indexes, func(i index) bool {
+		return i.primary && !slices.ContainsFunc(i.columns, func(name string) bool { return !p.identifiesRow(name) })
+	})
 }
 
 // stretch is a run of consecutive rows that one range of an index can give.

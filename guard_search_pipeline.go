@@ -43,6 +43,8 @@ func (p *searchPlan) columnOperand(name string) operand {
 		return operand{class: classNumber, sql: phrase(map[string]string{"MONEY": "CAST({0} AS numeric)", "OID": "CAST({0} AS bigint)"}[declared], o.sql)}
 	case p.engine == engineMySQL && strings.HasPrefix(declared, "YEAR"): // which would take 20 for 2020
 		return operand{class: classNumber, sql: phrase("({0} + 0)", o.sql)}
+	case p.engine == enginePostgres && c.kind == kindEnum && c.probe != "": // a domain over an enum has no operators
+		o.sql = phrase("CAST({0} AS {1})", o.sql, piece{text: c.typeName})
 	case c.kind == kindBool || c.flag:
 		o.class = classFlag
 	case c.kind == kindInteger || c.kind == kindDecimal || c.kind == kindFloat,
@@ -127,23 +129,44 @@ func (p *searchPlan) operate(op string, args []operand) (result operand, err err
 	case "get":
 		result = operand{class: classJSON, sql: take(classJSON, args[0])[0]}
 		for _, step := range args[1:] {
-			word, path := "json key", `$."`+step.constant.text+`"`
-			if step.constant.kind == jsonNumber {
-				word, path = "json index", "$["+step.constant.text+"]"
-			}
-			if p.engine == enginePostgres {
-				path = step.constant.text
-			}
-			result.sql = p.sqlFor(word, result.sql, parameter(path))
+			result.sql = p.jsonStep(result.sql, step.constant)
 		}
 	case "year", "month", "day", "quarter", "date_diff":
 		result = operand{class: classNumber, sql: p.sqlFor("number", p.sqlFor(strings.Replace(op, "day", "day of", 1), take(classDay, args...)...))}
 	case "add", "sub", "mul", "div", "mod", "exp":
 		result = operand{class: classNumber, sql: p.sqlFor("operand", p.sqlFor(op, take(classNumber, args...)...))}
 	default:
+		if args[0].hasOwnComparison() || args[1].hasOwnComparison() {
+			return p.compareAsRule(op, args[0], args[1])
+		}
 		result = operand{class: classFlag, sql: phrase("({0} "+comparisons[op]+" {1})", take(sharedClass(args[0], args[1]), args...)...)}
 	}
 	return result, err
+}
+
+// hasOwnComparison is true of a column whose text would compare wrongly.
+func (o operand) hasOwnComparison() bool { return o.is(kindEnum) || o.isUnordered() }
+
+// compareAsRule is a pipeline's comparison of such a column. It means what a rule would, or is refused.
+func (p *searchPlan) compareAsRule(op string, a, b operand) (operand, error) {
+	if !a.hasOwnComparison() {
+		mirrored := map[string]string{"lt": "gt", "leq": "geq", "gt": "lt", "geq": "leq"}
+		a, b, op = b, a, cmp.Or(mirrored[op], op)
+	}
+	sql, flaw := piece{}, "a constant, or an enum of the same type, beside this column"
+	switch {
+	case !b.constant.isNull():
+		sql, flaw = p.condition(a, op, []jsonValue{{scalar: b.constant}})
+		sql = phrase("CASE WHEN {0} IS NOT NULL THEN {1} END", a.sql, sql)
+	case testsEquality(op) && b.class == classText:
+		sql, flaw = phrase("{0} "+comparisons[op]+" {1}", p.comparable(a), p.comparable(b)), ""
+	case a.is(kindEnum) && b.is(kindEnum) && a.column.typeName == b.column.typeName:
+		sql, flaw = phrase("{0} "+comparisons[op]+" {1}", p.rank(a), p.rank(b)), ""
+	}
+	if flaw != "" {
+		return operand{}, errSchema.because("%s takes %s", op, flaw)
+	}
+	return operand{class: classFlag, sql: phrase("({0})", sql)}, nil
 }
 
 // sharedClass is the class in which two operands are compared. A moment beside a day counts as its day.
@@ -164,10 +187,7 @@ func (p *searchPlan) as(class valueClass, o operand) (sql piece, ok bool) {
 		inner := map[valueClass]valueClass{classNumber: classNumber, classFlag: classFlag}[class]
 		return p.as(class, operand{class: cmp.Or(inner, classText), sql: p.sqlFor("json "+string(cmp.Or(inner, classText)), o.sql)})
 	case class == classJSON && (o.class == classText || o.class == classNative):
-		if o.column != nil && o.column.typeName == "jsonb" {
-			return o.sql, true
-		}
-		return p.sqlFor("json_parse", o.sql, p.inScope, parameter(startOfJSON)), true
+		return p.document(o), true
 	case class == classDay && (o.class == classDay || o.class == classMoment):
 		return choose(o.class == classDay && p.engine == engineSQLite, p.comparable(o), p.sqlFor("day at", p.comparable(o))), true
 	case class == classDay && (o.class == classText || o.class == classNative):
@@ -178,8 +198,13 @@ func (p *searchPlan) as(class valueClass, o operand) (sql piece, ok bool) {
 	return p.comparable(o), class == o.class
 }
 
-// isUnordered is true of a type that only the database knows, such as an interval. Its text can be matched, but is in no true order.
-func (o operand) isUnordered() bool { return o.column != nil && o.column.kind == kindOther }
+// is tells whether an operand is a column of that kind, as it stands.
+func (o operand) is(kind columnKind) bool { return o.column != nil && o.column.kind == kind }
+
+// isUnordered is true of a collection, a shape, or a type that only the database knows. Its text is in no true order.
+func (o operand) isUnordered() bool {
+	return o.is(kindOther) || o.is(kindSet) || o.isDocument() || o.column != nil && o.column.opaque
+}
 
 func (p *searchPlan) comparable(o operand) piece {
 	switch o.class {

@@ -2,8 +2,6 @@ package main
 
 import (
 	"slices"
-	"strings"
-	"unicode/utf8"
 )
 
 // ruleCompiler turns a tree of rules into one condition.
@@ -11,6 +9,7 @@ type ruleCompiler struct {
 	*searchPlan
 	// flat lists the conditions as a validator gets them: out of their groups, and with values in their property's type.
 	flat       []rule
+	trials     []valueTrial
 	text, args int
 }
 
@@ -36,6 +35,7 @@ func (c *ruleCompiler) compile(r *rule, withinOr bool) (piece, error) {
 	} else if c.text, c.args = c.text+len(sql.text), c.args+len(sql.args); c.text > maxSearchSQL || c.args > maxSearchArgs {
 		return sql, errTooComplex.saying("the rules are over the limit of 2 MiB of SQL or %d parameters", maxSearchArgs)
 	}
+	c.trials = append(c.trials, c.trialsFor(r, sql)...)
 	typed := rule{Property: r.Property, Operator: r.Operator, Value: r.Value}
 	if r.Value.kind == jsonArray {
 		typed.Value.items = values
@@ -54,116 +54,104 @@ func (c *ruleCompiler) compile(r *rule, withinOr bool) (piece, error) {
 }
 
 // condition gives the values their property's type as it goes. A null meets no condition but is_null.
+// Where a rule can mean nothing, flaw says what the operator takes.
 func (p *searchPlan) condition(o operand, operator string, values []jsonValue) (sql piece, flaw string) {
-	if o.class == classJSON {
+	switch {
+	case o.class == classJSON:
 		return p.jsonCondition(o, operator, values)
+	case testsNull(operator):
+		return p.nullCondition(o, operator), ""
+	case o.isDocument():
+		return p.documentCondition(o, operator, values)
+	case o.isArray():
+		return arrayCondition(o, operator, values)
+	case o.is(kindSet):
+		return p.setCondition(o, operator, values)
+	case o.column != nil && o.column.opaque:
+		return sql, "another property; this one takes only is_null and is_not_null"
+	case operator == "like" || operator == "contains":
+		return p.patternCondition(o, operator, values)
+	case o.is(kindOther):
+		return foreignTypeCondition(o, operator, values)
+	case o.is(kindEnum):
+		return p.enumCondition(o, operator, values)
+	case o.class == classText:
+		return p.textCondition(o, operator, values)
 	}
-	if operator == "like" && o.class != classText {
-		return sql, "a property that is text"
-	} else if o.isUnordered() && slices.Contains([]string{"lt", "leq", "gt", "geq", "between"}, operator) {
-		return sql, "a property that has an order; this one can only be matched as it is shown"
-	}
-	given := make([]piece, len(values))
-	for i := range values {
-		if given[i], values[i].scalar, flaw = p.given(o, values[i].scalar); flaw != "" {
-			return sql, flaw
-		}
-	}
-	switch operator {
-	case "is_null":
-		if p.engine == engineMySQL && o.column != nil && !o.column.nullable { // where a zero date would count
-			return piece{text: "1 = 0"}, ""
-		}
-		return phrase("{0} IS NULL", o.sql), ""
-	case "is_not_null":
-		return phrase("{0} IS NOT NULL", o.sql), ""
-	case "eq", "in":
-		return p.among(o, values, given), ""
-	case "neq":
-		return phrase("({0} IS NOT NULL AND NOT {1})", o.sql, p.among(o, values, given)), ""
-	case "between":
-		return phrase("({0} >= {1} AND {0} <= {2})", p.comparable(o), given[0], given[1]), ""
-	case "like":
-		pattern, ok := globOf(values[0].text)
-		if p.engine != engineSQLite {
-			pattern = values[0].text
-		}
-		return p.sqlFor("like", o.sql, parameter(pattern)), flawUnless(ok, `a pattern in which % is any text, _ is one character and \ escapes the next`)
-	}
-	return phrase("{0} "+comparisons[operator]+" {1}", p.comparable(o), given[0]), ""
+	return p.valueCondition(o, operator, values)
 }
 
-// among leaves out the values that a column cannot hold, so that the database gets no chance to coerce them.
-func (p *searchPlan) among(o operand, values []jsonValue, given []piece) piece {
-	var exact, native []piece
-	c := o.column
-	indexed := c != nil && slices.Contains([]columnKind{kindText, kindEnum, kindUUID}, c.kind)
-	for i, value := range values {
-		if !indexed && (c == nil || o.class != classNumber) {
-			exact = append(exact, given[i])
-		} else if fitted, flaw := c.fit(value.scalar); flaw == "" && indexed {
-			exact, native = append(exact, p.sqlFor("text", parameter(fitted.text))), append(native, parameter(fitted.text))
-		} else if flaw == "" {
-			exact = append(exact, given[i])
+func (p *searchPlan) nullCondition(o operand, operator string) piece {
+	if operator == "is_not_null" {
+		return phrase("{0} IS NOT NULL", o.sql)
+	}
+	if p.engine == engineMySQL && o.column != nil && !o.column.nullable { // where a zero date would count
+		return piece{text: "1 = 0"}
+	}
+	return phrase("{0} IS NULL", o.sql)
+}
+
+// valueCondition compares numbers, booleans, dates, times and bytes.
+func (p *searchPlan) valueCondition(o operand, operator string, values []jsonValue) (piece, string) {
+	var given []piece
+	for i := range values {
+		sql, typed, flaw := p.given(o, values[i].scalar)
+		if flaw != "" {
+			return piece{}, flaw
+		}
+		values[i].scalar = typed
+		// A number that the column cannot hold equals none of its values, and the database gets no chance to coerce it.
+		if testsEquality(operator) && o.column != nil && o.class == classNumber {
+			_, flaw = o.column.fit(typed)
+		}
+		if flaw == "" {
+			given = append(given, sql)
 		}
 	}
-	if exact == nil {
+	return o.compared(p.comparable(o), operator, given), ""
+}
+
+// compared tests one form of an operand, such as its text or its rank, against values in the same form.
+func (o operand) compared(form piece, operator string, given []piece) piece {
+	switch {
+	case testsEquality(operator):
+		return o.matched(operator, among(form, given))
+	case operator == "between":
+		return phrase("({0} >= {1} AND {0} <= {2})", form, given[0], given[1])
+	}
+	return phrase("{0} "+comparisons[operator]+" {1}", form, given[0])
+}
+
+// matched turns the condition that an operand equals one of a rule's values into that rule's own.
+func (o operand) matched(operator string, equal piece) piece {
+	if operator == "neq" {
+		return phrase("({0} IS NOT NULL AND NOT {1})", o.sql, equal)
+	}
+	return equal
+}
+
+func among(form piece, given []piece) piece {
+	if len(given) == 0 {
 		return piece{text: "(1 = 0)"}
 	}
-	sql, inOwnCollation := phrase("({0} IN ({1}))", p.comparable(o), joinPieces(exact, ", ")), phrase("({0} IN ({1}))", o.sql, joinPieces(native, ", "))
-	beyondASCII := func(v jsonValue) bool { return utf8.RuneCountInString(v.text) < len(v.text) }
-	switch {
-	case !indexed || p.engine == engineMySQL && (c.probe != "" || c.kind == kindEnum) && slices.ContainsFunc(values, beyondASCII): // which its character set may lack
-		return sql
-	case p.engine == enginePostgres && !c.loose:
-		return inOwnCollation
-	}
-	return phrase("({0} AND {1})", inOwnCollation, sql)
+	return phrase("({0} IN ({1}))", form, joinPieces(given, ", "))
 }
 
-// jsonCondition compares each value with what has that value's type in JSON.
-func (p *searchPlan) jsonCondition(o operand, operator string, values []jsonValue) (sql piece, flaw string) {
-	typed := func(value jsonValue) operand {
-		return operand{class: classOf(value.scalar), sql: p.sqlFor("json "+string(classOf(value.scalar)), o.sql)}
+// textParameters leaves it to the database to read each value in the type of what it is compared with.
+func textParameters(values []jsonValue) (given []piece) {
+	for _, value := range values {
+		given = append(given, parameter(value.text))
 	}
-	switch kind := p.sqlFor("json kind", o.sql); operator {
-	case "is_null", "is_not_null":
-		return p.condition(operand{sql: kind}, operator, nil)
-	case "neq":
-		sql, flaw = p.condition(typed(values[0]), "eq", values)
-		return phrase("({0} IS NOT NULL AND {1} IS NOT TRUE)", kind, sql), flaw
-	case "in":
-		var parts []piece
-		for _, kind := range []jsonKind{jsonString, jsonNumber, jsonBool} {
-			if alike := slices.DeleteFunc(slices.Clone(values), func(v jsonValue) bool { return v.kind != kind }); len(alike) > 0 && flaw == "" {
-				sql, flaw = p.condition(typed(alike[0]), operator, alike)
-				parts = append(parts, sql)
-			}
-		}
-		return combinePieces(parts, combineOr), flaw
-	}
-	return p.condition(typed(values[0]), operator, values)
+	return given
 }
 
-// globOf respells a LIKE pattern for SQLite, whose LIKE ignores case.
-func globOf(pattern string) (glob string, complete bool) {
-	var out strings.Builder
-	escaped := false
-	for _, r := range pattern {
-		switch {
-		case !escaped && r == '\\':
-			escaped = true
-			continue
-		case !escaped && r == '%':
-			out.WriteByte('*')
-		case !escaped && r == '_':
-			out.WriteByte('?')
-		case strings.ContainsRune("*?[", r):
-			out.WriteString("[" + string(r) + "]")
-		default:
-			out.WriteRune(r)
+// fitAll gives each value the form in which a column holds it.
+func (c *column) fitAll(values []jsonValue) (flaw string) {
+	for i := range values {
+		values[i].scalar, flaw = c.fit(values[i].scalar)
+		if flaw != "" {
+			return flaw
 		}
-		escaped = false
 	}
-	return out.String(), !escaped
+	return ""
 }

@@ -19,14 +19,15 @@ func combinePieces(parts []piece, combine string) piece {
 }
 
 // searchWords spells each step of a search for PostgreSQL, MySQL and SQLite, so that it means the same on all:
-// text compares by code point, arithmetic is decimal, and what has no answer is null and not an error,
+// text is ordered by code point, arithmetic is decimal, and what has no answer is null and not an error,
 // since an error could come from a row that the model may not see.
 var searchWords = map[string][3]string{
-	"text":   {`(CAST({0} AS text) COLLATE "C")`, `CAST(CONVERT({0} USING utf8mb4) AS BINARY)`, `({0} COLLATE BINARY)`},
-	"number": {`CAST({0} AS numeric)`, `CAST({0} AS DECIMAL(65,30))`, `{0}`},
-	"day":    {`CAST({0} AS date)`, `CAST({0} AS DATE)`, `{0}`},
-	"moment": {`CAST({0} AS timestamptz)`, `CAST({0} AS DATETIME(6))`, `{0}`},
-	"like":   {`CAST({0} AS text) COLLATE "C" LIKE {1}`, `CONVERT({0} USING utf8mb4) COLLATE utf8mb4_bin LIKE {1}`, `{0} GLOB {1}`},
+	"text":     {`(CAST({0} AS text) COLLATE "C")`, `CAST(CONVERT({0} USING utf8mb4) AS BINARY)`, `({0} COLLATE BINARY)`},
+	"number":   {`CAST({0} AS numeric)`, `CAST({0} AS DECIMAL(65,30))`, `{0}`},
+	"day":      {`CAST({0} AS date)`, `CAST({0} AS DATE)`, `{0}`},
+	"moment":   {`CAST({0} AS timestamptz)`, `CAST({0} AS DATETIME(6))`, `{0}`},
+	"like":     {`CAST({0} AS text) COLLATE "C" LIKE {1}`, `CONVERT({0} USING utf8mb4) COLLATE utf8mb4_bin LIKE {1}`, `{0} GLOB {1}`},
+	"contains": {`CAST({0} AS text) COLLATE "C" ~ {1}`, `CONVERT({0} USING utf8mb4) COLLATE utf8mb4_bin REGEXP {1}`, `{0} GLOB {1}`},
 	// SQLite holds a moment as text in any zone, as Unix seconds or milliseconds, or as a Julian day. This gives microseconds.
 	"stored moment": {`{0}`, `{0}`, `iif(typeof({0}) = 'text', coalesce(unixepoch({0}) * 1000000 + CAST(round(('0' || substr({0}, 20, 7)) * 1e6) AS INTEGER), countersign_moment({0})), ` +
 		`CAST(iif({0} > 1e11, {0} * 1000, unixepoch({0}, 'auto', 'subsec') * 1e6) AS INTEGER))`},
@@ -62,6 +63,23 @@ var searchWords = map[string][3]string{
 	"json number": {`CASE WHEN jsonb_typeof({0}) = 'number' THEN CAST({0} AS numeric) END`,
 		`IF(JSON_TYPE({0}) IN ('INTEGER', 'UNSIGNED INTEGER', 'DOUBLE', 'DECIMAL'), CAST(JSON_UNQUOTE({0}) AS DECIMAL(65,30)), NULL)`,
 		`iif(json_type({0}) IN ('integer', 'real'), {0} ->> '$', NULL)`},
+	// Some element of the array {0} meets the condition {1}, in which it is called as below.
+	"json some": {
+		`CASE WHEN jsonb_typeof({0}) = 'array' THEN ` +
+			`EXISTS (SELECT 1 FROM jsonb_array_elements({0}) element(item) WHERE {1}) END`,
+		`(SELECT COUNT(*) FROM JSON_TABLE(IF(JSON_TYPE({0}) = 'ARRAY', {0}, '[]'), ` +
+			`'$[*]' COLUMNS (item JSON PATH '$')) element WHERE {1}) > 0`,
+		`EXISTS (SELECT 1 FROM (SELECT {0} AS items) list, json_each(list.items) element ` +
+			`WHERE json_type(list.items) = 'array' AND {1})`},
+	"json element": {`element.item`, `element.item`, `(list.items -> element.fullkey)`},
+	// An object's text with no escapes left: it is quoted as one JSON string, and that is read.
+	"json object text": {
+		`CASE WHEN jsonb_typeof({0}) = 'object' THEN CAST('"' || replace(replace(replace(CAST({0} AS text), ` +
+			`E'\\\\', E'\\u005c'), E'\\"', '"'), '"', E'\\"') || '"' AS jsonb) #>> ARRAY[]::text[] END`,
+		`IF(JSON_TYPE({0}) = 'OBJECT', JSON_UNQUOTE(CONCAT('"', REPLACE(REPLACE(REPLACE(JSON_EXTRACT({0}, '$'), ` +
+			`'\\\\', '\\u005c'), '\\"', '"'), '"', '\\"'), '"')), NULL)`,
+		`iif(json_type({0}) = 'object', ('"' || replace(replace(replace(json({0}), ` +
+			`'\\', '\u005c'), '\"', '"'), '"', '\"') || '"') ->> '$', NULL)`},
 	"json flag": {`CASE WHEN jsonb_typeof({0}) = 'boolean' THEN CAST({0} AS boolean) END`, `IF(JSON_TYPE({0}) = 'BOOLEAN', JSON_UNQUOTE({0}) = 'true', NULL)`,
 		`CASE json_type({0}) WHEN 'true' THEN 1 WHEN 'false' THEN 0 END`},
 }
@@ -74,7 +92,7 @@ const (
 
 	calendarDay = `^(?!0000)([0-9]{4}-((0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)|` +
 		`([0-9]{2}(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00)-02-29)`
-	startOfJSON = `^\s*([[{"]|(-?(0|[1-9][0-9]*)(\.[0-9]+)?|true|false)\s*$)`
+	startOfJSON = `^\s*([[{"]|(-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?|true|false)\s*$)`
 )
 
 func (d *dialect) template(name string) string {

@@ -96,7 +96,7 @@ func (c *capability) describeSearch(tool *toolDefinition) {
 		"rules": {Type: "array", Description: "All must hold. Each is a property, operator and value, or a group with combine and rules.",
 			Items: &argumentSchema{Type: "object", Properties: map[string]argumentSchema{
 				"property": {Type: "string", Enum: property.Enum, Description: strings.Join(notes, "; ")}, "operator": oneOf(ruleOperators...),
-				"value":   {Description: "A list for in and between; for like, a case-sensitive pattern with % and _."},
+				"value":   {Description: "A list for in and between; for like, a pattern with % and _; for contains, text in any case, or an array element."},
 				"combine": oneOf(combineAnd, combineOr), "rules": listOf(argumentSchema{Type: "object"})}}},
 		"sort":       listOf(argumentSchema{Type: "object", Properties: map[string]argumentSchema{"property": property, "direction": oneOf("asc", "desc")}}),
 		"limit":      {Type: "integer", Minimum: numberScalar("1"), Description: "A page has at most " + plural(c.MaxRows, "row") + "."},

@@ -69,10 +69,32 @@ func compareValues(a, b any) int {
 	return strings.Compare(fmt.Sprint(a), fmt.Sprint(b))
 }
 
-func meets(r object, row object) bool {
+// collation stands in for a column's own, on the text that the test below uses.
+type collation struct{ fold, pad func(string) string }
+
+func (w *workspace) itemCollation() collation {
+	same := func(text string) string { return text }
+	switch w.engine {
+	case "sqlite": // NOCASE knows only ASCII
+		return collation{strings.NewReplacer("A", "a", "B", "b").Replace, same}
+	case "mysql", "mariadb":
+		unpadded := func(text string) string { return strings.TrimRight(text, " ") }
+		return collation{strings.NewReplacer("A", "a", "B", "b", "á", "a", "Á", "a").Replace, unpadded}
+	}
+	return collation{same, same}
+}
+
+func (c collation) equal(a, b any) bool {
+	if text, isText := a.(string); isText {
+		return c.pad(c.fold(text)) == c.pad(c.fold(b.(string)))
+	}
+	return compareValues(a, b) == 0
+}
+
+func (c collation) meets(r object, row object) bool {
 	if inner, isGroup := r["rules"].([]object); isGroup {
 		isOr := r["combine"] == "OR"
-		return slices.ContainsFunc(inner, func(r object) bool { return meets(r, row) == isOr }) == isOr
+		return slices.ContainsFunc(inner, func(r object) bool { return c.meets(r, row) == isOr }) == isOr
 	}
 	cell, values := row[r["property"].(string)], []any{r["value"]}
 	if many, ok := r["value"].([]any); ok {
@@ -81,16 +103,18 @@ func meets(r object, row object) bool {
 	switch operator := r["operator"]; {
 	case cell == nil || operator == "is_null" || operator == "is_not_null":
 		return (cell == nil) == (operator == "is_null")
-	case operator == "in":
-		return slices.ContainsFunc(values, func(v any) bool { return compareValues(cell, v) == 0 })
+	case operator == "eq" || operator == "in" || operator == "neq":
+		return slices.ContainsFunc(values, func(v any) bool { return c.equal(cell, v) }) != (operator == "neq")
+	case operator == "contains":
+		return strings.Contains(strings.ToLower(cell.(string)), strings.ToLower(values[0].(string)))
 	case operator == "between":
 		return compareValues(cell, values[0]) >= 0 && compareValues(cell, values[1]) <= 0
 	case operator == "like":
-		pattern := strings.NewReplacer(`\\%`, "%", `\\_`, "_", `\\\\`, `\\`, "%", ".*", "_", ".").Replace(regexp.QuoteMeta(values[0].(string)))
-		return regexp.MustCompile("(?s)^" + pattern + "$").MatchString(cell.(string))
+		pattern := strings.NewReplacer(`\\%`, "%", `\\_`, "_", `\\\\`, `\\`, "%", ".*", "_", ".").Replace(regexp.QuoteMeta(c.fold(values[0].(string))))
+		return regexp.MustCompile("(?s)^" + pattern + "$").MatchString(c.fold(cell.(string)))
 	}
 	order := compareValues(cell, values[0])
-	return map[any]bool{"eq": order == 0, "neq": order != 0, "lt": order < 0, "leq": order <= 0, "gt": order > 0, "geq": order >= 0}[r["operator"]]
+	return map[any]bool{"lt": order < 0, "leq": order <= 0, "gt": order > 0, "geq": order >= 0}[r["operator"]]
 }
 
 func TestPromise2RandomRulesAgreeWithAnEvaluatorAndStayInTheTenant(t *testing.T) {
@@ -104,7 +128,7 @@ func TestPromise2RandomRulesAgreeWithAnEvaluatorAndStayInTheTenant(t *testing.T)
 		others := map[string][]any{"n": {1.5, -1e12, 1e30}, "price": {0.105, 19.991, 1e20}, "ratio": {0.2, 3.0}, "name": {"aa", "z", strings.Repeat("a", 40)}}
 		properties := sortedKeys(stored)
 		w.sql(`CREATE TABLE items (id integer PRIMARY KEY, tenant_id varchar(9) NOT NULL, at ` + w.pick("timestamptz", "datetime(6)", "DATETIME") +
-			`, day date, n integer, name varchar(20)` + w.pick(` COLLATE "und-x-icu"`, "", " COLLATE NOCASE") + `, ok boolean, price decimal(12,2), ratio double precision)`)
+			`, day date, n integer, name varchar(20)` + w.pick(` COLLATE "und-x-icu"`, " CHARACTER SET utf8mb4 COLLATE utf8mb4_general_ci", " COLLATE NOCASE") + `, ok boolean, price decimal(12,2), ratio double precision)`)
 		var mine []object
 		for id := range 150 {
 			row, values := object{"id": float64(id)}, []any{id, list("acme", "acme", "ACME", "acme ", "other")[id%5]}
@@ -140,6 +164,8 @@ func TestPromise2RandomRulesAgreeWithAnEvaluatorAndStayInTheTenant(t *testing.T)
 				return where(name, operator, nil)
 			case "in", "between":
 				return where(name, operator, []any{value(), value()})
+			case "contains":
+				return where("name", operator, list("a", "Á", "b", "%", "_", "*", "[", "]", `\`, " ", "😀", ".")[random.IntN(12)])
 			case "like":
 				return where("name", operator, list("a%", "%", "_", "a_", `a\_`, `%\%`, "a*", "[a]", "A%", `a\\`, "%a", "")[random.IntN(12)])
 			}
@@ -160,7 +186,7 @@ func TestPromise2RandomRulesAgreeWithAnEvaluatorAndStayInTheTenant(t *testing.T)
 				}
 				return result
 			}) {
-				if meets(tree, row) {
+				if w.itemCollation().meets(tree, row) {
 					want = append(want, fmt.Sprint(row["id"]))
 				}
 			}
