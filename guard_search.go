@@ -63,9 +63,8 @@ func (p *searchPlan) compileProperties() (err error) {
 
 // identifiesRow is true of the columns of the key and of the scope, which are always matched exactly.
 func (p *searchPlan) identifiesRow(name string) bool {
-	c := p.table.column(name)
-	inKey := slices.ContainsFunc(p.key, func(key string) bool { return p.column(key) == c })
-	return inKey || slices.ContainsFunc(p.scope, func(place int) bool { return p.columns[place] == c })
+	inKey := slices.ContainsFunc(p.key, func(key string) bool { return p.column(key).name == name })
+	return inKey || slices.ContainsFunc(p.scope, func(place int) bool { return p.columns[place].name == name })
 }
 
 type searchQuery struct {
@@ -99,7 +98,7 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 		return nil, err
 	}
 	for _, by := range q.sort {
-		if p.properties[by.Property].isUnordered() {
+		if p.properties[by.Property].isUnordered() || p.properties[by.Property].hasNoKnownOrder() {
 			return nil, errRule.saying("%s has no order to sort by", by.Property)
 		}
 	}

@@ -27,6 +27,10 @@ func (p *searchPlan) orderFor(sort []sortTerm) (terms []orderTerm) {
 		switch {
 		case p.keepsOwnOrder(o):
 			term.sql = o.sql
+		case o.sortsAsStored():
+			term.sql, term.bare = o.sql, o.sql
+		case o.class == classFlag && p.engine == engineSQLite:
+			term.column, term.nullable = p.madeUp(classFlag), true
 		case o.is(kindEnum):
 			term.sql = p.rank(o)
 			term.column = choose(p.engine == engineMySQL, p.madeUp(classNumber), o.column)

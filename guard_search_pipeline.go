@@ -26,6 +26,7 @@ type operand struct {
 	class    valueClass
 	sql      piece
 	column   *column // when it is a column as it stands
+	kept     habits  // that column's, on SQLite
 	constant scalar
 	clock    bool
 }
@@ -36,11 +37,16 @@ type clockArgument valueClass
 const maxPropertySQL = 64 << 10
 
 func (p *searchPlan) columnOperand(name string) operand {
-	c := p.column(name)
-	o := operand{class: classText, sql: piece{text: p.name(name)}, column: c}
+	c := new(*p.column(name))
+	o := operand{class: classText, sql: piece{text: p.name(name)}, column: c, kept: c.kept}
+	c.kept = habits{} // by which fit and bind would spell a value for writing, in one way only
 	switch declared := strings.ToUpper(c.typeName); {
-	case p.engine == enginePostgres && (declared == "MONEY" || declared == "OID"):
-		return operand{class: classNumber, sql: phrase(map[string]string{"MONEY": "CAST({0} AS numeric)", "OID": "CAST({0} AS bigint)"}[declared], o.sql)}
+	case c.money && c.kind == kindOther:
+		o.sql = phrase("CAST({0} AS numeric[])", o.sql)
+	case c.money: // which the server would read and print as lc_monetary says
+		o.class, o.sql = classNumber, phrase("CAST({0} AS numeric)", o.sql)
+	case p.engine == enginePostgres && declared == "OID":
+		return operand{class: classNumber, sql: phrase("CAST({0} AS bigint)", o.sql)}
 	case p.engine == engineMySQL && strings.HasPrefix(declared, "YEAR"): // which would take 20 for 2020
 		return operand{class: classNumber, sql: phrase("({0} + 0)", o.sql)}
 	case p.engine == enginePostgres && c.kind == kindEnum && c.probe != "": // a domain over an enum has no operators
@@ -48,7 +54,7 @@ func (p *searchPlan) columnOperand(name string) operand {
 	case c.kind == kindBool || c.flag:
 		o.class = classFlag
 	case c.kind == kindInteger || c.kind == kindDecimal || c.kind == kindFloat,
-		c.kind == kindAny && (strings.HasPrefix(declared, "DEC") || strings.HasPrefix(declared, "NUM")):
+		c.kind == kindAny && (strings.HasPrefix(declared, "DEC") || strings.HasPrefix(declared, "NUM") || declared == "MONEY"):
 		o.class = classNumber
 	case c.kind == kindDate:
 		o.class = classDay
@@ -188,12 +194,14 @@ func (p *searchPlan) as(class valueClass, o operand) (sql piece, ok bool) {
 		return p.as(class, operand{class: cmp.Or(inner, classText), sql: p.sqlFor("json "+string(cmp.Or(inner, classText)), o.sql)})
 	case class == classJSON && (o.class == classText || o.class == classNative):
 		return p.document(o), true
+	case o.hasUnreadableTimes() || o.countsUnknownUnit():
+		return sql, false
 	case class == classDay && (o.class == classDay || o.class == classMoment):
 		return choose(o.class == classDay && p.engine == engineSQLite, p.comparable(o), p.sqlFor("day at", p.comparable(o))), true
 	case class == classDay && (o.class == classText || o.class == classNative):
 		return p.sqlFor("written day", p.sqlFor("text", o.sql), parameter(calendarDay)), true
-	case class == classNumber && o.class == classNative && p.engine == engineSQLite:
-		return o.sql, true
+	case class == classNumber && p.engine == engineSQLite && o.column != nil:
+		return phrase(sqliteAsNumber, o.sql), o.class == classNumber || o.class == classNative
 	}
 	return p.comparable(o), class == o.class
 }
@@ -213,12 +221,23 @@ func (p *searchPlan) comparable(o operand) piece {
 			return p.sqlFor("text", phrase("CASE WHEN {0} IS NOT NULL THEN concat({0}) END", o.sql))
 		}
 		return p.sqlFor("text", o.sql)
+	case classFlag:
+		if p.engine == engineSQLite && o.column != nil {
+			return sqliteFlagAsNumber(o.sql)
+		}
 	case classDay:
-		return p.sqlFor("stored date", o.sql)
+		if p.engine == engineSQLite {
+			return p.sqlFor("stored date", o.sql, p.sqlFor("day at", p.moment(o)))
+		}
 	case classMoment:
-		return p.sqlFor("stored moment", o.sql)
+		return p.moment(o)
 	}
 	return o.sql
+}
+
+func (p *searchPlan) moment(o operand) piece {
+	counted, hasUnit := o.sqliteMicroseconds()
+	return choose(hasUnit, counted, p.sqlFor("stored moment", o.sql))
 }
 
 // given binds a value for comparison with an operand. It also returns the value in that operand's type.

@@ -71,6 +71,8 @@ func (p *searchPlan) condition(o operand, operator string, values []jsonValue) (
 		return sql, "another property; this one takes only is_null and is_not_null"
 	case operator == "like" || operator == "contains":
 		return p.patternCondition(o, operator, values)
+	case p.engine == engineSQLite && o.column != nil && !o.is(kindText):
+		return p.sqliteCondition(o, operator, values)
 	case o.is(kindOther):
 		return foreignTypeCondition(o, operator, values)
 	case o.is(kindEnum):

@@ -283,3 +283,80 @@ func TestBrokenJSONTextIsNullAndFailsNoSearch(t *testing.T) {
 		s.finds("notes", where("a", "gt", 0), "1 2")
 	})
 }
+
+func TestSQLiteComparesLikeWithLike(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.searchColumn("flags", "BOOLEAN", list("'t'", "'f'", "1", "0", "'true'", "'FALSE'", "''"), "set=c|eq(IT, true)")
+		w.searchColumn("foreign_flags", "BOOLEAN", list("'si'", "'no'"))
+		for _, columnType := range list("integer", "numeric", "real", "money") {
+			w.searchColumn("of_"+columnType, columnType, list("5", "''", "'n/a'", "2000"), "big=c|gt(IT, 1000)")
+		}
+		w.searchColumn("counts", "", list("9", "10", "10.5", "''"))
+		w.searchColumn("mixed", "", list("9", "'10'", "'8'", "'n/a'"))
+		w.searchColumn("words", "", list("'b'", "'ab'"))
+		w.sql("CREATE VIEW sums AS SELECT id, tenant_id, c + 0 AS c FROM counts")
+		w.addSearch("app.sums", "sums", "id", "c")
+		// The first day of 2026, the second of 1970, and the last of 1959.
+		for unit, zeros := range map[string]string{"s": "", "ms": "000", "us": "000000", "ns": "000000000"} {
+			values := list("1767225600"+zeros, "86400"+zeros, "-315705600"+zeros)
+			w.searchColumn("at_"+unit, "DATETIME", values)
+			w.searchColumn("on_"+unit, "DATE", values)
+		}
+		w.searchColumn("spelt", "DATETIME", list("1767225600", "1767225600000", "1767225600000000", "1767225600000000000",
+			"2461041.5", "'2026-01-01 01:00:00+01:00'", "''"))
+		w.searchColumn("apple", "DATETIME", list("788918400", "2500000", "99"))
+		w.searchColumn("local", "DATE", list("1767222000000"))
+		w.searchColumn("american", "DATE", list("'01/02/2026'"))
+		s := w.serve()
+		s.finds("flags", where("c", "eq", true), "1 3 5")
+		s.finds("flags", where("c", "lt", true), "2 4 6")
+		s.finds("flags", where("set", "eq", false), "2 4 6")
+		s.sorts("flags", "c", "asc", "7 2 4 6 1 3 5")
+		s.refusesRule("foreign_flags", where("c", "eq", true))
+		for _, name := range list("of_integer", "of_numeric", "of_real", "of_money") {
+			s.finds(name, where("c", "gt", 1000), "4")
+			s.finds(name, where("big", "eq", true), "4")
+		}
+		for _, name := range list("counts", "sums") {
+			s.finds(name, where("c", "gt", 9), "2 3")
+			s.finds(name, where("c", "gt", "9"), "2 3")
+			s.finds(name, where("c", "in", list("10", "10.50")), "2 3")
+		}
+		s.refusesRule("counts", where("c", "lt", "2026-01-01"), "number")
+		s.finds("mixed", where("c", "geq", 9), "1 2")
+		s.finds("mixed", where("c", "eq", 10), "2")
+		s.refuses(errRule, "app.mixed", object{"sort": rules(object{"property": "c"})})
+		s.finds("words", where("c", "gt", "ab"), "1")
+		s.finds("words", where("c", "contains", "A"), "2")
+		s.refusesRule("words", where("c", "gt", 5), "text")
+		for _, unit := range list("s", "ms", "us", "ns") {
+			for _, name := range list("at_"+unit, "on_"+unit) {
+				s.finds(name, where("c", "in", list("2026-01-01", "1970-01-02", "1959-12-31")), "1 2 3")
+				s.finds(name, where("c", "eq", strings.Fields(s.column("app."+name, "c", nil))[0]), "1")
+				s.refusesRule(name, where("c", "gt", 2026))
+				s.sorts(name, "c", "asc", "3 2 1")
+			}
+		}
+		s.finds("spelt", where("c", "eq", "2026-01-01"), "1 2 3 4 5 6")
+		s.sorts("apple", "c", "asc", "3 2 1")
+		for _, name := range list("apple", "local", "american") {
+			s.refusesRule(name, where("c", "geq", "2026-01-01"))
+		}
+	}, "sqlite")
+}
+
+func TestMoneyIsSearchedAsADecimal(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.useLocale("de_DE.UTF-8")
+		w.searchColumn("prices", "money", list("12.5", "125", "-1234.5", "9.99"), "double=c|mul(IT, 2)")
+		w.searchColumn("lists", "money[]", list("ARRAY[12.5]", "ARRAY[125]"))
+		s := w.serve()
+		equal(w, "amounts", s.column("app.prices", "c", nil), "12.50 125.00 -1234.50 9.99")
+		s.finds("prices", where("c", "eq", 12.5), "1")
+		s.finds("prices", where("c", "gt", "12.499"), "1 2")
+		s.finds("prices", where("double", "eq", 25), "1")
+		s.finds("lists", where("c", "contains", 12.5), "1")
+		s.sorts("prices", "c", "asc", "3 4 1 2")
+		s.refusesRule("prices", where("c", "eq", "12,50"))
+	}, "postgres", "pgbouncer")
+}

@@ -67,7 +67,8 @@ func citextSchema(c *column) string {
 }
 
 func (p *searchPlan) patternCondition(o operand, operator string, values []jsonValue) (piece, string) {
-	if o.class != classText || values[0].kind == jsonBool {
+	mayBeText := o.column != nil && o.column.isUntyped() && !o.keepsBytes()
+	if o.class != classText && !mayBeText || values[0].kind == jsonBool {
 		return piece{}, "text, and a property that is text"
 	}
 	text := values[0].text

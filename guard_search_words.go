@@ -28,10 +28,13 @@ var searchWords = map[string][3]string{
 	"moment":   {`CAST({0} AS timestamptz)`, `CAST({0} AS DATETIME(6))`, `{0}`},
 	"like":     {`CAST({0} AS text) COLLATE "C" LIKE {1}`, `CONVERT({0} USING utf8mb4) COLLATE utf8mb4_bin LIKE {1}`, `{0} GLOB {1}`},
 	"contains": {`CAST({0} AS text) COLLATE "C" ~ {1}`, `CONVERT({0} USING utf8mb4) COLLATE utf8mb4_bin REGEXP {1}`, `{0} GLOB {1}`},
-	// SQLite holds a moment as text in any zone, as Unix seconds or milliseconds, or as a Julian day. This gives microseconds.
+	// SQLite holds a moment as text in any zone, as Unix time in a unit that its size tells, or as a Julian day.
+	// This gives microseconds.
 	"stored moment": {`{0}`, `{0}`, `iif(typeof({0}) = 'text', coalesce(unixepoch({0}) * 1000000 + CAST(round(('0' || substr({0}, 20, 7)) * 1e6) AS INTEGER), countersign_moment({0})), ` +
-		`CAST(iif({0} > 1e11, {0} * 1000, unixepoch({0}, 'auto', 'subsec') * 1e6) AS INTEGER))`},
-	"stored date": {`{0}`, `{0}`, `date(iif(typeof({0}) = 'text', substr({0}, 1, 10), iif({0} > 1e11, {0} / 1000, {0})), 'auto')`},
+		`CAST(CASE WHEN {0} NOT BETWEEN -1e17 AND 1e17 THEN {0} / 1000 WHEN {0} NOT BETWEEN -3e14 AND 3e14 THEN {0} ` +
+		`WHEN {0} NOT BETWEEN -1e11 AND 1e11 THEN {0} * 1000 ` +
+		`ELSE round(unixepoch({0}, 'auto', 'subsec') * 1e3) * 1000 END AS INTEGER))`},
+	"stored date": {`{0}`, `{0}`, `iif(typeof({0}) = 'text', date(substr({0}, 1, 10)), {1})`},
 	"day at":      {`CASE WHEN isfinite({0}) THEN CAST({0} AS date) END`, `DATE({0})`, `date({0} / 1000000 - ({0} % 1000000 < 0), 'unixepoch')`},
 	// A float counts as the digits that it is shown with. MySQL can print only six of a FLOAT's.
 	"stored float": {`CAST({0} AS text)`, `IF(CAST(CAST({0} AS CHAR) AS FLOAT) = {0}, CAST(CAST({0} AS CHAR) AS DOUBLE), {0})`, `{0}`},
