@@ -67,12 +67,16 @@ func (r *rowReader) fitRevert(ctx context.Context, lookup *rowLookup, original *
 			return nil, err
 		}
 		if flaw != "" || !c.restores(fitted, old, original.Evidence.StoredForms[name]) {
-			return nil, errValueMisfit.saying("%s held a value that a revert cannot write back as it was stored", name).
-				advising("Restore it by hand.")
+			return nil, cannotRestore(name)
 		}
 		patch[name] = fitted
 	}
 	return patch, nil
+}
+
+func cannotRestore(column string) error {
+	return errValueMisfit.saying("%s held a value that a revert cannot write back as it was stored", column).
+		advising("Restore it by hand.")
 }
 
 // restores is given no stored form by a proposal from before they were kept.

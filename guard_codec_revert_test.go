@@ -69,6 +69,18 @@ func TestRevertIsExactOrRefused(t *testing.T) {
 	}, fileLedger, "postgres", "mysql", "mariadb")
 }
 
+func TestRevertIsCheckedAgainWhenApplied(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addKept("flags", "BOOLEAN", "'t'", "'f'")["patch"] = object{"c": object{"fixed": nil}}
+		id := w.approved("set.flags", 1, "")
+		w.applies(id, statusApplied)
+		w.ok("revert", id, "--actor", "erin")
+		w.sql("UPDATE flags SET c = 0 WHERE id = 2")
+		w.fails(errValueMisfit, "apply", w.approve("latest"))
+		w.wantRows("SELECT quote(c) FROM flags WHERE id = 1", "NULL")
+	}, fileLedger)
+}
+
 func TestRevertOfAProposalWithNoStoredForms(t *testing.T) {
 	restores := func(typeName string, old scalar) bool {
 		c := &column{engine: engineSQLite, typeName: typeName}

@@ -64,6 +64,8 @@ type rowChange struct {
 	advance  bool
 	dryRun   bool
 	receipts string // the receipts table's name
+	// restoredForms has the hash of what a revert must bind, for the columns whose values do not settle that.
+	restoredForms map[string]string
 	// inDoubt says that an earlier apply got as far as COMMIT, so that only its receipt can tell what became of it.
 	inDoubt bool
 	// onlyAsk looks for the receipt, waiting for any rival that holds it, and leaves the row alone.
@@ -223,6 +225,10 @@ func (w *rowWrite) changeRow(ctx context.Context) error {
 			return errValueMisfit.saying("%s must be %s", name, flaw)
 		}
 		values[name] = c.bind(patch[name])
+		form := w.restoredForms[name]
+		if form != "" && form != c.hashStored(values[name]) {
+			return cannotRestore(name)
+		}
 	}
 	var stored cells
 	if _, patched := patch[version]; version != "" && w.advance && !patched {

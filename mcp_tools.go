@@ -222,6 +222,7 @@ func (b *toolbox) changeFor(ctx context.Context, t *tool, lookup *rowLookup, d d
 	}
 	if d.undoes != nil {
 		change.Evidence.Reverts = d.undoes.ProposalID
+		change.Evidence.RestoredForms = d.undoes.Evidence.StoredForms
 	}
 	if change.Evidence.Task = b.task; b.task != "" {
 		return change, b.store.checkFirstInTask(change)

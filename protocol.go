@@ -148,6 +148,8 @@ type changeEvidence struct {
 	Items            []evidenceItem `json:"items"`
 	// StoredForms hashes an old value as it was stored, where Before does not tell. A revert must match it.
 	StoredForms map[string]string `json:"stored_forms,omitempty"`
+	// RestoredForms is, in a revert, the StoredForms of its original.
+	RestoredForms map[string]string `json:"restored_forms,omitempty"`
 	// Requested holds a patch value as the tool gave it, where the column's type spells it otherwise.
 	Requested cells  `json:"requested,omitempty"`
 	Bindings  cells  `json:"bindings,omitempty"` // the trusted values that the capability used

@@ -185,7 +185,8 @@ func (a *applier) attempt(ctx context.Context, p *proposal) applyOutcome {
 }
 
 func (c *changeSet) rowChange(advance bool) rowChange {
-	return rowChange{job: c.job("", jobLease{}), before: c.Before, hashed: sortedKeys(c.Before), advance: advance}
+	return rowChange{job: c.job("", jobLease{}), before: c.Before, hashed: sortedKeys(c.Before), advance: advance,
+		restoredForms: c.Evidence.RestoredForms}
 }
 
 // authorize is the one gate before any executor. find gives the proposal that a revert undoes.
