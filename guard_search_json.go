@@ -53,7 +53,32 @@ func postgresCheckedJSON(text piece) piece {
 		`FROM (SELECT CAST({0} AS text) COLLATE "C" AS source OFFSET 0) given)`, text, isJSON)
 }
 
-// jsonStep is the part of a JSON value that a key or an index leads to.
+// jsonPart is what keys and indexes lead to in a document, which was read from source.
+func (p *searchPlan) jsonPart(source operand, document piece, steps []operand) piece {
+	part := document
+	for _, step := range steps {
+		part = p.jsonStep(part, step.constant)
+	}
+	if p.dialect != &mariadbDialect {
+		return part
+	}
+	// MariaDB finds a key only as the path spells it, so the document is respelt first.
+	respelt := phrase("CONVERT({0} USING utf8mb4)", document)
+	for _, step := range steps {
+		key := step.constant
+		if key.kind == jsonString {
+			plain := parameter(`"` + key.text + `"`)
+			respelt = phrase("REGEXP_REPLACE({0}, {1}, {2})", respelt, parameter(escapedSpellings(key.text)), plain)
+		}
+		respelt = p.jsonStep(respelt, key)
+	}
+	if source.column == nil {
+		return respelt
+	}
+	// Most rows have no escape, and are spared the cost.
+	return phrase(`IF(LOCATE('\\', CAST({0} AS BINARY)) = 0, {1}, {2})`, source.sql, part, respelt)
+}
+
 func (p *searchPlan) jsonStep(value piece, step scalar) piece {
 	word, path := "json key", `$."`+step.text+`"`
 	if step.kind == jsonNumber {
@@ -61,10 +86,6 @@ func (p *searchPlan) jsonStep(value piece, step scalar) piece {
 	}
 	if p.engine == enginePostgres {
 		path = step.text
-	}
-	if p.dialect == &mariadbDialect && step.kind != jsonNumber { // which finds a key only as the path spells it
-		value = phrase("REGEXP_REPLACE(CONVERT({0} USING utf8mb4), {1}, {2})",
-			value, parameter(escapedSpellings(step.text)), parameter(`"`+step.text+`"`))
 	}
 	return p.sqlFor(word, value, parameter(path))
 }

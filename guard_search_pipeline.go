@@ -54,7 +54,8 @@ func (p *searchPlan) columnOperand(name string) operand {
 	case c.kind == kindBool || c.flag:
 		o.class = classFlag
 	case c.kind == kindInteger || c.kind == kindDecimal || c.kind == kindFloat,
-		c.kind == kindAny && (strings.HasPrefix(declared, "DEC") || strings.HasPrefix(declared, "NUM") || declared == "MONEY"):
+		c.kind == kindAny && (strings.HasPrefix(declared, "DEC") || strings.HasPrefix(declared, "NUM")),
+		c.kind == kindAny && declared == "MONEY":
 		o.class = classNumber
 	case c.kind == kindDate:
 		o.class = classDay
@@ -74,12 +75,16 @@ func classOf(value scalar) valueClass {
 func (p *searchPlan) compileProperty(t *translation, name string) (result operand, err error) {
 	column, path := t.column(name)
 	result = p.columnOperand(column)
+	steps := []operand{result}
 	for _, step := range path {
 		key := stringScalar(step)
 		if allDigits(step) && len(step) < 10 {
 			key.kind = jsonNumber
 		}
-		result, err = p.operate("get", []operand{result, {constant: key}})
+		steps = append(steps, operand{constant: key})
+	}
+	if len(path) > 0 {
+		result, err = p.operate("get", steps)
 	}
 	initial, variables := result, map[string]operand{}
 	for _, step := range t.Properties[name].Transform.Pipeline {
@@ -133,10 +138,7 @@ func (p *searchPlan) operate(op string, args []operand) (result operand, err err
 		}
 		result = operand{class: classJSON, sql: take(classJSON, args[0])[0]}
 	case "get":
-		result = operand{class: classJSON, sql: take(classJSON, args[0])[0]}
-		for _, step := range args[1:] {
-			result.sql = p.jsonStep(result.sql, step.constant)
-		}
+		result = operand{class: classJSON, sql: p.jsonPart(args[0], take(classJSON, args[0])[0], args[1:])}
 	case "year", "month", "day", "quarter", "date_diff":
 		result = operand{class: classNumber, sql: p.sqlFor("number", p.sqlFor(strings.Replace(op, "day", "day of", 1), take(classDay, args...)...))}
 	case "add", "sub", "mul", "div", "mod", "exp":

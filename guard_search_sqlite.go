@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/hex"
 	"fmt"
 	"slices"
 	"strconv"
@@ -26,6 +27,10 @@ func (p *searchPlan) sqliteCondition(o operand, operator string, values []jsonVa
 		return p.sqliteTimeCondition(o, operator, values)
 	case o.class == classNumber:
 		return p.sqliteNumberCondition(o, operator, values)
+	case o.column.typeName == "UUID" && testsEquality(operator) && !p.identifiesRow(o.column.name):
+		return sqliteUUIDCondition(o, operator, values)
+	case o.column.typeName == "TIME" && !o.kept.numbers():
+		return sqliteClockCondition(o, operator, values)
 	case o.keepsBytes():
 		o.column = &column{engine: engineSQLite, kind: kindBinary}
 		sql, flaw := p.valueCondition(o, operator, values)
@@ -83,8 +88,8 @@ func (p *searchPlan) sqliteFlagCondition(o operand, operator string, values []js
 	flaw := o.column.fitAll(values)
 	var stored []piece
 	for _, value := range values {
-		isFlag := value.kind == jsonBool
-		stored = append(stored, choose(isFlag, spellingsOf(value.text == "true"), parameter(o.column.bind(value.scalar))))
+		number := parameter(o.column.bind(value.scalar))
+		stored = append(stored, choose(value.kind == jsonBool, spellingsOf(value.text == "true"), number))
 	}
 	return o.compared(o.sql, operator, stored), flaw
 }
@@ -129,12 +134,44 @@ func (o operand) sqliteMicroseconds() (piece, bool) {
 		return piece{}, false
 	}
 	counted := "{0} / 1000"
-	if tick := o.kept.units[0].tick; tick >= time.Microsecond {
+	tick := o.kept.units[0].tick
+	if tick >= time.Microsecond {
 		counted = fmt.Sprint("{0} * ", tick.Microseconds())
 	}
 	template := "CASE typeof({0}) WHEN 'integer' THEN " + counted +
 		" WHEN 'real' THEN CAST(round(" + counted + ") AS INTEGER) ELSE {1} END"
 	return phrase(template, o.sql, sqliteDialect.sqlFor("stored moment", o.sql)), true
+}
+
+// sqliteUUIDCondition finds a UUID in either case, with or without its dashes, or as bytes.
+func sqliteUUIDCondition(o operand, operator string, values []jsonValue) (piece, string) {
+	var stored []piece
+	for _, value := range values {
+		digits := strings.ReplaceAll(strings.TrimPrefix(value.text, `\x`), "-", "")
+		bytes, err := hex.DecodeString(digits)
+		if err != nil || len(bytes) != 16 {
+			return piece{}, "a UUID such as 123e4567-e89b-12d3-a456-426614174000"
+		}
+		dashed := fmt.Sprintf("%x-%x-%x-%x-%x", bytes[:4], bytes[4:6], bytes[6:8], bytes[8:10], bytes[10:])
+		for _, text := range []string{dashed, digits} {
+			stored = append(stored, parameter(strings.ToLower(text)), parameter(strings.ToUpper(text)))
+		}
+		stored = append(stored, parameter(bytes))
+	}
+	return o.compared(o.sql, operator, stored), ""
+}
+
+// sqliteClockCondition compares times of day to the millisecond, however many places are stored.
+func sqliteClockCondition(o operand, operator string, values []jsonValue) (piece, string) {
+	const clock = `strftime('%H:%M:%f', {0})`
+	var given []piece
+	for _, value := range values {
+		if !timeOfDay[enginePostgres].MatchString(value.text) {
+			return piece{}, "a time such as 09:30:00"
+		}
+		given = append(given, phrase(clock, parameter(value.text)))
+	}
+	return o.compared(phrase(clock, o.sql), operator, given), ""
 }
 
 // sqliteOpenEquality is for a column whose type says nothing. There 7 is also found as '7', and true as 't'.

@@ -82,12 +82,14 @@ func TestAnEnumIsSearchedInItsDeclaredOrder(t *testing.T) {
 	}, "postgres", "pgbouncer", "mysql", "mariadb")
 }
 
-const caselessCollation = `CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false)`
+const caselessCollation = `CREATE COLLATION caseless
+	(provider = icu, locale = 'und-u-ks-level2', deterministic = false)`
 
 func TestTextIsMatchedInItsOwnCollation(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		values := w.literals("Bob@Example.com", "bob@example.com", "ann", "BOB_")
-		loose := map[string]string{"loose": w.pick("citext", "varchar(40) COLLATE utf8mb4_general_ci", "text COLLATE NOCASE")}
+		caseless := w.pick("citext", "varchar(40) COLLATE utf8mb4_general_ci", "text COLLATE NOCASE")
+		loose := map[string]string{"loose": caseless}
 		if w.family() == "postgres" {
 			w.sql("CREATE EXTENSION citext; CREATE DOMAIN email AS citext; " + caselessCollation)
 			loose["wrapped"] = "email"
@@ -194,19 +196,26 @@ func TestARuleOnAnOddTypeIsAnsweredRightlyOrRefused(t *testing.T) {
 			{"contains", "blues", ""}, {"eq", "red", refused}, {"neq", "red", refused}, {"like", "red", refused}}},
 		{"postgres", "integer[]", list("'{1,2}'", "'{12}'"), []answer{{"contains", 2, "1"}, {"contains", "x", refused}}},
 		{"postgres", "interval", list("'1 day'", "'2 days'"), []answer{
-			{"eq", "24 hours", "1"}, {"neq", "P1D", "2"}, {"eq", "soon", refused}, {"eq", 1, refused}, {"gt", "1 day", refused}}},
+			{"eq", "24 hours", "1"}, {"neq", "P1D", "2"}, {"eq", "soon", refused},
+			{"eq", 1, refused}, {"gt", "1 day", refused}}},
 		{"postgres", "inet", list("'10.0.0.9'", "'::1'"), []answer{{"in", list("10.0.0.9/32", "0::1"), "1 2"},
 			{"like", "10.%9", "1"}, {"neq", "10.0.0", refused}, {"contains", "10.0.0.9", refused}}},
-		{"postgres", "int4range", list("'[1,5]'"), []answer{{"eq", "[1,5]", "1"}, {"eq", 3, refused}, {"contains", 3, refused}}},
+		{"postgres", "int4range", list("'[1,5]'"), []answer{
+			{"eq", "[1,5]", "1"}, {"eq", 3, refused}, {"contains", 3, refused}}},
 		{"postgres", "box", list("'(1,1),(0,0)'"), []answer{{"eq", "(2,2),(1,1)", refused}}},
 		{"postgres", "xml", list("'<a/>'"), []answer{{"eq", "<a/>", refused}, {"like", "<a%", "1"}}},
 		{"postgres mariadb", "uuid", list("'" + uuid + "'"), uuids},
+		{"sqlite", "uuid", list("'"+uuid+"'", "x'"+strings.ReplaceAll(uuid, "-", "")+"'"), []answer{
+			{"eq", strings.ToUpper(uuid), "1 2"}, {"neq", "123", refused}}},
+		{"postgres mysql mariadb sqlite", "time", list("'09:30:00.000000'", "'10:00:00'"), []answer{
+			{"eq", "09:30:00", "1"}, {"gt", "09:30:00", "2"}, {"gt", "9:00", refused}}},
 		{"mariadb", "inet6", list("'::1'"), []answer{{"eq", "0::1", "1"}, {"neq", "nonsense", refused}}},
 		{"mysql mariadb", "set('a', 'b', 'ab')", list("'a,b'", "'ab'", "'a'"), []answer{{"contains", "a", "1 3"},
 			{"eq", "b,a", "1"}, {"contains", "z", refused}, {"neq", "z", refused}, {"gt", "a", refused}}},
 		{"mysql mariadb", "point", list("POINT(1, 1)"), []answer{{"eq", `\x00`, refused}, {"is_not_null", nil, "1"}}},
 		{"mysql mariadb sqlite", "blob", list("x'6162'"), []answer{{"eq", `\x6162`, "1"}, {"eq", "ab", refused}}},
-		{"postgres mysql mariadb sqlite", "date", list("'2026-02-28'"), []answer{{"neq", "2026-02-30", refused}, {"gt", 2026, refused}}},
+		{"postgres mysql mariadb sqlite", "date", list("'2026-02-28'"), []answer{
+			{"neq", "2026-02-30", refused}, {"gt", 2026, refused}}},
 		{"postgres mysql mariadb sqlite", "json", list(`'{"a": 1}'`, "NULL"), []answer{
 			{"eq", `{"a":1}`, refused}, {"neq", "x", refused}, {"is_null", nil, "2"}}},
 	}
@@ -273,9 +282,11 @@ func TestJSONIsFoundHoweverItIsEscaped(t *testing.T) {
 func TestBrokenJSONTextIsNullAndFailsNoSearch(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		texts := list(`{"a": 1}`, ` {"b": [{}, [], -1.5e3, "\"}\ud83d\ude00", null], "a" : 2} `, `{"a": 3`, `{"a": 3}}`,
-			`{"a": 3,}`, `{"a": 03}`, `{a: 3}`, `{"a": 3, "b": [1 2]}`, `{"a": 3, 4: 4}`, `"`, `[`, "{\"a\": 3, \"b\": \x02}")
+			`{"a": 3,}`, `{"a": 03}`, `{a: 3}`, `{"a": 3, "b": [1 2]}`, `{"a": 3, 4: 4}`, `"`, `[`,
+			"{\"a\": 3, \"b\": \x02}")
 		if w.family() == "postgres" { // whose jsonb cannot hold these
-			texts = append(texts, `{"a": 3, "b": "\u0000"}`, `{"a": 3, "b": "\ud83d"}`, `{"a": 3, "b": 1e999999}`, `{"a": "\x"}`)
+			texts = append(texts, `{"a": 3, "b": "\u0000"}`, `{"a": 3, "b": "\ud83d"}`,
+				`{"a": 3, "b": 1e999999}`, `{"a": "\x"}`)
 		}
 		w.searchColumn("notes", "text", w.literals(texts...), "a=c.a")
 		s := w.serve()
@@ -302,8 +313,8 @@ func TestSQLiteComparesLikeWithLike(t *testing.T) {
 			w.searchColumn("at_"+unit, "DATETIME", values)
 			w.searchColumn("on_"+unit, "DATE", values)
 		}
-		w.searchColumn("spelt", "DATETIME", list("1767225600", "1767225600000", "1767225600000000", "1767225600000000000",
-			"2461041.5", "'2026-01-01 01:00:00+01:00'", "''"))
+		w.searchColumn("spelt", "DATETIME", list("1767225600", "1767225600000", "1767225600000000",
+			"1767225600000000000", "2461041.5", "'2026-01-01 01:00:00+01:00'", "''"))
 		w.searchColumn("apple", "DATETIME", list("788918400", "2500000", "99"))
 		w.searchColumn("local", "DATE", list("1767222000000"))
 		w.searchColumn("american", "DATE", list("'01/02/2026'"))
@@ -359,4 +370,30 @@ func TestMoneyIsSearchedAsADecimal(t *testing.T) {
 		s.sorts("prices", "c", "asc", "3 4 1 2")
 		s.refusesRule("prices", where("c", "eq", "12,50"))
 	}, "postgres", "pgbouncer")
+}
+
+func TestAnIndexServesTextInItsOwnCollation(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.searchColumn("mail", w.pick(`text COLLATE "C"`, "varchar(40)", "text COLLATE NOCASE"), nil)
+		var rows []string
+		for id := range 2000 {
+			rows = append(rows, fmt.Sprintf("(%d, 'acme', 'user%d@example.com')", id, id))
+		}
+		w.sql("INSERT INTO mail VALUES " + strings.Join(rows, ", ") + "; CREATE INDEX by_address ON mail (c); " +
+			"ANALYZE " + w.pick("", "TABLE ", "") + "mail")
+		names := map[string]int{"id": 0, "tenant_id": 1, "c": 2}
+		row := &rowPlan{dialect: dialectFor(w.family()), table: new(table), place: names,
+			columns: []*column{{kind: kindInteger}, {kind: kindText}, {kind: kindText}}}
+		plan := &searchPlan{rowPlan: row}
+		for operator, value := range map[string]string{"eq": "user77@example.com", "like": "user777%"} {
+			condition, _ := plan.condition(plan.columnOperand("c"), operator, []jsonValue{{scalar: stringScalar(value)}})
+			for _, arg := range condition.args {
+				condition.text = strings.Replace(condition.text, "?", w.literals(arg.(string))[0], 1)
+			}
+			explain := w.pick("EXPLAIN", "EXPLAIN FORMAT=JSON", "EXPLAIN QUERY PLAN")
+			steps := w.rows(explain + " SELECT tenant_id FROM mail WHERE " + condition.text)
+			contains(w, steps, "by_address")
+			lacks(w, steps, `"ALL"`, "SCAN", "Seq Scan")
+		}
+	}, "sqlite", "postgres", "mysql", "mariadb")
 }

@@ -47,7 +47,8 @@ func (p *searchPlan) equalText(o operand, values []jsonValue) piece {
 		values = slices.DeleteFunc(slices.Clone(values), func(v jsonValue) bool { return len(v.text) > c.maxBytes })
 	}
 	collated := among(o.sql, textParameters(values))
-	if schema := citextSchema(c); schema != "" {
+	schema := citextSchema(c)
+	if schema != "" {
 		var each []piece
 		for _, text := range textParameters(values) {
 			each = append(each, phrase("{0} OPERATOR({1}.=) {2}", o.sql, piece{text: schema}, text))

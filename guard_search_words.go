@@ -22,12 +22,14 @@ func combinePieces(parts []piece, combine string) piece {
 // text is ordered by code point, arithmetic is decimal, and what has no answer is null and not an error,
 // since an error could come from a row that the model may not see.
 var searchWords = map[string][3]string{
-	"text":     {`(CAST({0} AS text) COLLATE "C")`, `CAST(CONVERT({0} USING utf8mb4) AS BINARY)`, `({0} COLLATE BINARY)`},
-	"number":   {`CAST({0} AS numeric)`, `CAST({0} AS DECIMAL(65,30))`, `{0}`},
-	"day":      {`CAST({0} AS date)`, `CAST({0} AS DATE)`, `{0}`},
-	"moment":   {`CAST({0} AS timestamptz)`, `CAST({0} AS DATETIME(6))`, `{0}`},
-	"like":     {`CAST({0} AS text) COLLATE "C" LIKE {1}`, `CONVERT({0} USING utf8mb4) COLLATE utf8mb4_bin LIKE {1}`, `{0} GLOB {1}`},
-	"contains": {`CAST({0} AS text) COLLATE "C" ~ {1}`, `CONVERT({0} USING utf8mb4) COLLATE utf8mb4_bin REGEXP {1}`, `{0} GLOB {1}`},
+	"text":   {`(CAST({0} AS text) COLLATE "C")`, `CAST(CONVERT({0} USING utf8mb4) AS BINARY)`, `({0} COLLATE BINARY)`},
+	"number": {`CAST({0} AS numeric)`, `CAST({0} AS DECIMAL(65,30))`, `{0}`},
+	"day":    {`CAST({0} AS date)`, `CAST({0} AS DATE)`, `{0}`},
+	"moment": {`CAST({0} AS timestamptz)`, `CAST({0} AS DATETIME(6))`, `{0}`},
+	"like":   {`CAST({0} AS text) COLLATE "C" LIKE {1}`, `CONVERT({0} USING utf8mb4) COLLATE utf8mb4_bin LIKE {1}`, `{0} GLOB {1}`},
+
+	"contains": {`CAST({0} AS text) COLLATE "C" ~ {1}`,
+		`CONVERT({0} USING utf8mb4) COLLATE utf8mb4_bin REGEXP {1}`, `{0} GLOB {1}`},
 	// SQLite holds a moment as text in any zone, as Unix time in a unit that its size tells, or as a Julian day.
 	// This gives microseconds.
 	"stored moment": {`{0}`, `{0}`, `iif(typeof({0}) = 'text', coalesce(unixepoch({0}) * 1000000 + CAST(round(('0' || substr({0}, 20, 7)) * 1e6) AS INTEGER), countersign_moment({0})), ` +

@@ -165,7 +165,8 @@ func TestPromise2RandomRulesAgreeWithAnEvaluatorAndStayInTheTenant(t *testing.T)
 			case "in", "between":
 				return where(name, operator, []any{value(), value()})
 			case "contains":
-				return where("name", operator, list("a", "Á", "b", "%", "_", "*", "[", "]", `\`, " ", "😀", ".")[random.IntN(12)])
+				pieces := list("a", "Á", "b", "%", "_", "*", "[", "]", `\`, " ", "😀", ".")
+				return where("name", operator, pieces[random.IntN(len(pieces))])
 			case "like":
 				return where("name", operator, list("a%", "%", "_", "a_", `a\_`, `%\%`, "a*", "[a]", "A%", `a\\`, "%a", "")[random.IntN(12)])
 			}
