@@ -120,6 +120,9 @@ type capability struct {
 	MaxRows       int            `json:"max_rows,omitzero"`
 	hidden        blacklist      // the config's
 	Translation   translation    `json:"translation,omitzero"`
+
+	neighbours []*capability // all the tools on its table, itself too
+	watched    []string      // the columns that it shows, and that a proposal on that table relies on
 }
 
 type argument struct {
@@ -249,12 +252,7 @@ func (c *capability) shows(column string) bool { return slices.Contains(c.Visibl
 // guardedColumns are those whose values must not change between a proposal and
 // its apply. With no version column, that is every column that was read.
 func (c *capability) guardedColumns(patched []string) []string {
-	columns := slices.Concat(patched, sortedKeys(c.Target.Scope))
-	for _, column := range patched {
-		if guard, ok := c.TransitionGuards[column]; ok {
-			columns = append(columns, cmp.Or(guard.FromColumn, column))
-		}
-	}
+	columns := slices.Concat(c.testedColumns(patched), sortedKeys(c.Target.Scope))
 	if c.ConflictGuard.Column == "" {
 		return uniqueNames(c.VisibleColumns, columns)
 	}
@@ -268,7 +266,7 @@ func (c *capability) columnsRead() []string {
 	} else if !c.proposes() {
 		return c.VisibleColumns
 	}
-	return uniqueNames(c.VisibleColumns, c.guardedColumns(sortedKeys(c.Patch)))
+	return uniqueNames(c.VisibleColumns, c.guardedColumns(sortedKeys(c.Patch)), c.neighbourKeys())
 }
 
 // proposing names the chosen proposal capabilities.

@@ -68,6 +68,7 @@ func checkConfig(document jsonValue) (*config, configReport) {
 		}
 		c.capability(path, capability, document.get("capabilities").items[i])
 	}
+	c.linkToolsOnOneTable()
 	c.draftTypes("$.objects", c.cfg.Objects)
 	c.draftTypes("$.event_lists", c.cfg.EventLists)
 	c.OK = len(c.Errors) == 0

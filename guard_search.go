@@ -19,6 +19,7 @@ type searchPlan struct {
 	uniqueKey   bool
 	inScope     piece
 	bound       []scalar // the scope's values in their columns' types
+	sighted     []string // the columns that a sighting needs, whatever the properties make of them
 
 	// PostgreSQL fails a statement that parses broken JSON. The wary plan checks each text first, which is
 	// slow, and so is used only after such a failure.
@@ -37,6 +38,9 @@ func newSearchPlan(row *rowPlan, c *capability, scope rowKey) (p *searchPlan, er
 		s := &sqlText{dialect: &sqliteDialect} // which leaves each ? as it is
 		p.matchScope(s, "", p.bound)
 		p.inScope = piece{"(" + cmp.Or(s.text.String(), "1 = 1") + ")", s.args}
+	}
+	if len(c.watched) > 0 {
+		p.sighted = uniqueNames(c.Target.PrimaryKey, c.watched)
 	}
 	err = p.compileProperties()
 	if err != nil || p.engine != enginePostgres {
@@ -78,6 +82,7 @@ type searchQuery struct {
 type foundRow struct {
 	shown  jsonValue
 	cursor []string
+	raw    []driver.Value
 }
 
 // compiledSearch is the statements that give one page, to be sent in order until it is full.
@@ -88,6 +93,7 @@ type compiledSearch struct {
 	conditions []rule
 	trials     []valueTrial
 	limit      int
+	selected   map[string]int // where each sighted column is in a row
 }
 
 // compile puts the trusted scope outside whatever the model built.
@@ -128,6 +134,7 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 	for _, place := range p.scope {
 		pick(p.columns[place], piece{text: p.name(p.names[place])})
 	}
+	selections = search.selectSighted(selections)
 	from := phrase("SELECT {0} {1} FROM {2} WHERE ", piece{text: p.typeMark}, joinPieces(selections, ", "), piece{text: p.tableName(p.table)})
 	for _, s := range p.stretchesAfter(search.terms, cursor) {
 		statement := phrase("{0}{1}", from, joinPieces(append([]piece{p.inScope, condition}, s.where...), " AND "))
@@ -182,7 +189,7 @@ func (s *compiledSearch) run(ctx context.Context, l *link) (found []foundRow, er
 const maxSortBytes = 1000
 
 func (s *compiledSearch) decodeFound(raw []driver.Value) (row foundRow, err error) {
-	row = foundRow{jsonRecord(make([]jsonValue, len(s.translation.order))...), make([]string, len(s.terms))}
+	row = foundRow{jsonRecord(make([]jsonValue, len(s.translation.order))...), make([]string, len(s.terms)), raw}
 	for i, name := range s.translation.order {
 		row.shown.items[i] = s.show(s.properties[name], raw[i]).named(name)
 	}

@@ -296,7 +296,7 @@ func (p *searchPlan) show(o operand, raw any) jsonValue {
 	if o.column != nil || shown.isNull() {
 		return shown
 	} else if o.class == classJSON {
-		if parsed, err := parseStored(shown.text); err == nil {
+		if parsed, err := parseStored(shown.text); err == nil && parsed.depth() <= maxNesting {
 			return parsed.normalized().sorted()
 		}
 	} else if number, ok := shown.decimal(); ok {

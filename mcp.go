@@ -7,6 +7,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -171,6 +172,30 @@ type toolRefusal struct {
 	Code      string `json:"code"`
 	Message   string `json:"message"`
 	Retryable bool   `json:"retryable"`
+	// These come with ROW_CHANGED.
+	Data     jsonText `json:"data,omitempty"`
+	Evidence string   `json:"evidence_resource,omitempty"`
+}
+
+func refusalOf(f *fault) toolRefusal {
+	return toolRefusal{Code: f.code, Message: f.message, Retryable: f.retryable}
+}
+
+func refusalPayload(err error) []byte {
+	refusal := refusalOf(asFault(err))
+	shown, hasRow := errors.AsType[*refusalWithRow](err)
+	if !hasRow {
+		return marshal(refusal)
+	}
+	payload, tooLarge := fitResult(func(limit int) []byte {
+		refusal.Data = jsonText(shown.capability.appendVisible(nil, shown.row, limit))
+		refusal.Evidence = evidenceURI + shown.evidenceID
+		return marshal(refusal)
+	})
+	if tooLarge != nil {
+		return refusalPayload(shown.fault)
+	}
+	return payload
 }
 
 func (s *mcpServer) appendToolResult(ctx context.Context, out []byte, request *rpcRequest) ([]byte, *rpcError) {
@@ -179,10 +204,10 @@ func (s *mcpServer) appendToolResult(ctx context.Context, out []byte, request *r
 	if err != nil {
 		refused := asFault(err)
 		if refused.Is(errToolNotFound) {
-			return nil, &rpcError{rpcInvalidParams, refused.message, toolRefusal{false, refused.code, refused.message, false}}
+			return nil, &rpcError{rpcInvalidParams, refused.message, refusalOf(refused)}
 		}
 		s.report(name, refused)
-		payload = marshal(toolRefusal{false, refused.code, refused.message, refused.retryable})
+		payload = refusalPayload(err)
 		out = append(out, `"isError":true,`...)
 	}
 	out = slices.Grow(out, 2*len(payload)+len(payload)/4+100)

@@ -96,6 +96,26 @@ func (c *capability) visible(row cells, limit int) cells {
 	return shown
 }
 
+// visibleRows is visible for a search. A name is not enough: it must still stand for the same column, computed in the same way.
+func (c *capability) visibleRows(e *evidence) (jsonValue, error) {
+	var recorded struct {
+		Query recordedQuery `json:"query"`
+		Rows  []jsonValue   `json:"rows"`
+	}
+	if decodeJSON(string(e.Data), &recorded) != nil {
+		return jsonValue{}, errTampered.because("the evidence %s cannot be read", e.ID)
+	}
+	then, now := recorded.Query.Origins, c.Translation.origins()
+	withheld := func(name string) bool {
+		_, public := c.Translation.Properties[name]
+		return !public || then == nil || then[name] != now[name]
+	}
+	for i, row := range recorded.Rows {
+		recorded.Rows[i].items = slices.DeleteFunc(row.items, func(cell jsonValue) bool { return withheld(cell.name) })
+	}
+	return jsonList(recorded.Rows...), nil
+}
+
 func (b *toolbox) evidenceResource(id string) ([]byte, error) {
 	e, err := b.store.evidence(id)
 	if err != nil {
@@ -106,9 +126,10 @@ func (b *toolbox) evidenceResource(id string) ([]byte, error) {
 		return nil, errRecordNotFound
 	}
 	if t.searches() {
-		rows := valueOf(parseStored(string(e.Data))).get("rows").mapItems(func(row jsonValue) jsonValue {
-			return row.without(slices.DeleteFunc(row.names(), func(name string) bool { return slices.Contains(t.shown(), name) })...)
-		})
+		rows, err := t.visibleRows(e)
+		if err != nil {
+			return nil, err
+		}
 		return resultWithin(toJSON(evidenceView{e.ID, e.Action, e.Fingerprint, e.RowCount, rows, e.CreatedAt}), nil)
 	}
 	row, err := e.cells()

@@ -61,7 +61,7 @@ func serveMCP(ctx context.Context, cfg *config, options serveOptions, in io.Read
 		return err
 	}
 	box := newToolbox(cfg, store)
-	box.task = options.task
+	box.workFor(options.task)
 	server := &mcpServer{service: box, tools: marshal(cfg.toolDefinitions(options.underscores)), resources: []byte("[]"), templates: marshal(resourceTemplates)}
 	err = server.serve(ctx, in, out)
 	box.close()

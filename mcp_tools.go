@@ -11,7 +11,13 @@ import (
 type toolbox struct {
 	*workbench
 	pools map[string]*readPool
-	task  string // the one that its proposals belong to, if any
+}
+
+// workFor makes every call part of a task.
+func (b *toolbox) workFor(task string) {
+	for _, t := range b.tools {
+		t.task = task
+	}
 }
 
 func newToolbox(cfg *config, store *ledger) *toolbox {
@@ -138,6 +144,9 @@ func (b *toolbox) recordRead(read *evidence, made *newProposal, outcome error, c
 
 func (b *toolbox) read(ctx context.Context, t *tool, key []scalar, crowded bool) ([]byte, error) {
 	lookup, read := t.lookUp(ctx, key, crowded)
+	if lookup.err == nil {
+		t.noteSighting(read, lookup.value)
+	}
 	if err := b.recordRead(read, nil, lookup.err, crowded); err != nil {
 		return nil, err
 	}
@@ -179,8 +188,13 @@ func (b *toolbox) propose(ctx context.Context, t *tool, d draft, crowded bool) (
 	if err == nil && ctx.Err() != nil {
 		err = errInterrupted
 	}
+	if errors.Is(err, errRowChanged) { // which shows the row, and so counts as a read
+		t.noteSighting(read, lookup.value)
+		err = &refusalWithRow{asFault(err), t.capability, lookup.row, read.ID}
+	}
 	var made *newProposal
 	if err == nil {
+		t.noteProposal(read, lookup.value)
 		made = sealProposal(change, read, t.Approval.ExpiresAfter)
 	}
 	return made, b.recordRead(read, made, err, crowded)
@@ -206,6 +220,11 @@ func (b *toolbox) changeFor(ctx context.Context, t *tool, lookup *rowLookup, d d
 	if err != nil {
 		return nil, err
 	}
+	if d.undoes == nil {
+		if err := b.checkUnchanged(t, lookup, patch); err != nil {
+			return nil, err
+		}
+	}
 	if err := t.checkPatch(patch, before); err != nil {
 		return nil, err
 	}
@@ -224,11 +243,31 @@ func (b *toolbox) changeFor(ctx context.Context, t *tool, lookup *rowLookup, d d
 		change.Evidence.Reverts = d.undoes.ProposalID
 		change.Evidence.RestoredForms = d.undoes.Evidence.StoredForms
 	}
-	if change.Evidence.Task = b.task; b.task != "" {
+	if change.Evidence.Task = t.task; t.task != "" {
 		return change, b.store.checkFirstInTask(change)
 	}
 	return change, nil
 }
+
+// checkUnchanged refuses a patch that was worked out from values that the row no longer has.
+func (b *toolbox) checkUnchanged(t *tool, lookup *rowLookup, patch cells) error {
+	changed, err := b.changedSinceSeen(t, lookup, patch)
+	if err != nil || changed == nil {
+		return err
+	}
+	return errRowChanged.saying("%s changed after you read this row; work out the change again from the row as it is now", joinNames(changed))
+}
+
+// refusalWithRow gives the model the row beside a fault, which itself never holds a value.
+type refusalWithRow struct {
+	fault      *fault
+	capability *capability
+	row        []scalar
+	evidenceID string
+}
+
+func (r *refusalWithRow) Error() string { return r.fault.Error() }
+func (r *refusalWithRow) Unwrap() error { return r.fault }
 
 // columnDiff leaves out the old value of a column that the model may not see.
 type columnDiff struct {

@@ -59,6 +59,8 @@ var (
 	errTransition     = define("PATCH_TRANSITION_NOT_ALLOWED", exitFailed, permanent, "that change of state is not allowed", "Propose a change that transition_guards lists.")
 	errValueMisfit    = define("VALUE_DOES_NOT_FIT", exitFailed, permanent, "the column cannot hold that value exactly", "Propose a value that the column can hold.")
 	errRowNotFound    = define("ROW_NOT_FOUND", exitConflict, permanent, "no row has that key", "Check the key and the tenant.")
+	errRowChanged     = define("ROW_CHANGED", exitConflict, permanent, "the row has changed since it was read", "Read the row again, and propose from its present values.")
+	errNoReference    = define("REFERENCE_NOT_FOUND", exitFailed, permanent, "a proposed value refers to no row", "Nothing was written. Propose the key of a row in the tenant's scope.")
 	errKeyAmbiguous   = define("KEY_NOT_UNIQUE", exitFailed, permanent, "that key matches more than one row", "Make target.primary_key a unique key; a list of columns is allowed.")
 	errRowTooLarge    = define("ROW_TOO_LARGE", exitFailed, permanent, "the row is over the limit of 8 MiB", "Leave its largest column out of the capability.")
 	errResultTooLarge = define("RESULT_TOO_LARGE", exitFailed, permanent, "the result is over the limit of 256 KiB", "Shorten visible_columns.")

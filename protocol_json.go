@@ -36,12 +36,17 @@ type jsonValue struct {
 
 // parseJSON reads one document. Its errors quote no value. When the syntax is
 // sound but a rule is broken, it also returns what it read before that point.
-func parseJSON(data []byte) (jsonValue, error) { return parseUpTo(data, maxValues) }
+func parseJSON(data []byte) (jsonValue, error) { return parseUpTo(data, maxValues, maxNesting) }
 
 // parseStored is for what a ledger or a source holds, which must stay readable however large it is.
-func parseStored(text string) (jsonValue, error) { return parseUpTo([]byte(text), math.MaxInt) }
+func parseStored(text string) (jsonValue, error) {
+	return parseUpTo([]byte(text), math.MaxInt, storedNesting)
+}
 
-func parseUpTo(data []byte, values int) (jsonValue, error) {
+// storedNesting leaves room for the records that are wrapped around a value at the limit of maxNesting.
+const storedNesting = 2 * maxNesting
+
+func parseUpTo(data []byte, values, nesting int) (jsonValue, error) {
 	if !utf8.Valid(data) {
 		return jsonValue{}, errors.New("the text is not UTF-8")
 	}
@@ -53,7 +58,7 @@ func parseUpTo(data []byte, values int) (jsonValue, error) {
 		}
 		return jsonValue{}, fmt.Errorf("%s: %s", position(string(data), int(syntax.Offset)-1), syntax)
 	}
-	walker := jsonWalker{text: string(data), room: values}
+	walker := jsonWalker{text: string(data), room: values, nesting: nesting}
 	value := walker.value(1)
 	return value, walker.err
 }
@@ -68,10 +73,11 @@ func position(text string, offset int) string {
 
 // jsonWalker builds the tree of a text whose syntax json.Valid has accepted.
 type jsonWalker struct {
-	text string
-	at   int
-	room int // for further values
-	err  error
+	text    string
+	at      int
+	room    int // for further values
+	nesting int
+	err     error
 }
 
 // peek skips what only separates tokens, and returns the next byte.
@@ -108,7 +114,7 @@ func (w *jsonWalker) value(depth int) jsonValue {
 }
 
 func (w *jsonWalker) container(kind jsonKind, closer byte, depth int) jsonValue {
-	if depth > maxNesting {
+	if depth > w.nesting {
 		w.err = errTooDeep
 		return jsonValue{}
 	}
@@ -179,7 +185,7 @@ func marshal(value any) []byte {
 
 // toJSON gives the tree of one of this program's own types.
 func toJSON(value any) jsonValue {
-	walker := jsonWalker{text: string(marshal(value)), room: math.MaxInt}
+	walker := jsonWalker{text: string(marshal(value)), room: math.MaxInt, nesting: storedNesting}
 	tree := walker.value(1)
 	if walker.err != nil {
 		panic(walker.err)

@@ -46,7 +46,7 @@ func embeddedSchema(name string) *jsonSchema {
 	if s, ok := compiledSchemas.Load(name); ok {
 		return s.(*jsonSchema)
 	}
-	walker := jsonWalker{text: string(schemaText(name)), room: maxValues}
+	walker := jsonWalker{text: string(schemaText(name)), room: maxValues, nesting: maxNesting}
 	s, err := compileSchema(walker.value(1))
 	if err != nil {
 		panic(err)

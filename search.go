@@ -21,6 +21,7 @@ type tool struct {
 	whoErr   error // a server with no tenant still lists its tools, and refuses every call
 	reader   *rowReader
 	bindings jsonText
+	task     string // the one that it works for, if any
 }
 
 func (t *tool) newEvidence(fingerprint string) *evidence {
@@ -79,6 +80,8 @@ type recordedQuery struct {
 	Sort     []sortTerm `json:"sort,omitempty"`
 	Limit    int        `json:"limit"`
 	AsOf     string     `json:"as_of"`
+	// Origins says where the properties came from, so that old evidence can be held to today's config.
+	Origins map[string]string `json:"origins"`
 }
 
 // A search's evidence is these two, so that its query can be read without its rows.
@@ -111,6 +114,8 @@ func (b *workbench) search(ctx context.Context, t *tool, args jsonValue, crowded
 	}
 	rows, text := fillPage(rows)
 	read := t.newEvidence(search.fingerprint())
+	t.noteSighting(read, search.sightedIn(found[:len(rows)])...)
+	asked.Origins = t.Translation.origins()
 	read.RowCount, read.Data = len(rows), jsonText(queryOfSearch+string(marshal(asked))+rowsOfSearch+string(text)+"]}")
 	if asked.FilterID != "" {
 		err = at.cite(asked.FilterID)
@@ -185,7 +190,7 @@ func (at checkpointScope) resume(t *tool, token string, again recordedQuery) (fi
 		}
 	}
 	before := toJSON(first)
-	for _, part := range toJSON(again).without("limit", "as_of").items {
+	for _, part := range toJSON(again).without("limit", "as_of", "origins").items {
 		if !sameJSON(part, before.get(part.name)) {
 			return first, nil, errPageToken.saying("the page token is for a search with another %s; send it alone, or with the same arguments", part.name)
 		}

@@ -17,7 +17,7 @@ type copiedTable struct {
 
 // copiedTables gives each table's columns, its key first. Leases and the key of page tokens are not part of the record.
 var copiedTables = []copiedTable{
-	{"evidence", evidenceColumns, "", []string{"row_count"}},
+	{"evidence", evidenceColumns + ", subject, sighted", "", []string{"row_count", "subject"}},
 	{"proposals", "seq, id, state, head, mode, tenant_id, action, object_id, evidence_id, repeat_key, expires_at, created_at, updated_at, change_set", int64(math.MinInt64), []string{"seq"}},
 	{"events", "id, proposal, kind, actor, payload, created_at, hash, usage_key", int64(math.MinInt64), []string{"id", "proposal"}},
 	{"checkpoints", "key, " + checkpointColumns, "", []string{"depth", "credit"}},

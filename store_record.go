@@ -20,6 +20,10 @@ type evidence struct {
 	Bindings  jsonText `json:"bindings,omitempty"`
 	queryAudit
 	Data jsonText `json:"data"` // the visible columns, uncut; null when no row matched
+
+	// These are written with it, and read only as a sighting.
+	subject sightingSubject
+	sighted string
 }
 
 // queryAudit describes a query without any of its parameters.
@@ -98,7 +102,8 @@ func (l *ledger) commitRecords(records []*callRecord) {
 	err := write(durable, func(tx querier) error {
 		for _, record := range records {
 			e := record.evidence
-			err := execute(tx, sqlInsertEvidence, e.ID, e.CreatedAt, e.Tenant, e.Principal, e.Action, e.SourceID, e.Table, e.Fingerprint, int64(e.RowCount), string(e.Data), string(e.Bindings))
+			err := execute(tx, sqlInsertEvidence, e.ID, e.CreatedAt, e.Tenant, e.Principal, e.Action, e.SourceID, e.Table,
+				e.Fingerprint, int64(e.RowCount), string(e.Data), string(e.Bindings), int64(e.subject), e.sighted)
 			if err == nil && record.proposal != nil {
 				err = record.proposal.insert(tx)
 			}

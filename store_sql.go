@@ -99,11 +99,15 @@ CREATE TABLE task_turns (seq {serial}, task TEXT NOT NULL, session TEXT NOT NULL
 CREATE INDEX task_turns_by_task ON task_turns (task, session);
 CREATE TABLE task_events (seq {serial}, task TEXT NOT NULL, kind TEXT NOT NULL, message TEXT NOT NULL, created_at TEXT NOT NULL);
 CREATE INDEX task_events_by_task ON task_events (task, seq);
+`, `
+ALTER TABLE evidence ADD COLUMN subject BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE evidence ADD COLUMN sighted TEXT NOT NULL DEFAULT '';
+CREATE INDEX evidence_by_subject ON evidence (subject, created_at) WHERE subject <> 0;
 `}
 
 const (
 	evidenceColumns   = `id, created_at, tenant_id, principal, action, source_id, source_table, fingerprint, row_count, data, bindings`
-	sqlInsertEvidence = `INSERT INTO evidence (` + evidenceColumns + `) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`
+	sqlInsertEvidence = `INSERT INTO evidence (` + evidenceColumns + `, subject, sighted) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`
 	sqlSelectEvidence = `SELECT ` + evidenceColumns + ` FROM evidence WHERE id = ?`
 
 	sqlInsertProposal = `INSERT INTO proposals

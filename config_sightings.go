@@ -1,0 +1,84 @@
+package main
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+)
+
+// A proposal is refused if the row has changed since the agent saw it. This file says which
+// tools can have shown it the row, and which of their columns matter.
+
+// testedColumns are those whose present values an agent relies on when it proposes a patch.
+func (c *capability) testedColumns(patched []string) []string {
+	columns := slices.Clone(patched)
+	for _, column := range patched {
+		if guard, ok := c.TransitionGuards[column]; ok {
+			columns = append(columns, cmp.Or(guard.FromColumn, column))
+		}
+	}
+	return uniqueNames(columns)
+}
+
+// sameColumnName gives one spelling to all the names by which the engine knows a column.
+func sameColumnName(engine, column string) string {
+	if engine == enginePostgres {
+		return column
+	}
+	return strings.ToLower(column)
+}
+
+// linkToolsOnOneTable sets each capability's neighbours and watched columns.
+func (c *configCheck) linkToolsOnOneTable() {
+	byTable := map[[3]string][]*capability{}
+	for i := range c.cfg.Capabilities {
+		tool := &c.cfg.Capabilities[i]
+		table := tool.Target.Table
+		if c.cfg.Sources[tool.Source].Engine == engineSQLite {
+			table = strings.ToLower(table)
+		}
+		place := [3]string{tool.Source, tool.Target.Schema, table}
+		byTable[place] = append(byTable[place], tool)
+	}
+	for place, tools := range byTable {
+		linkTools(c.cfg.Sources[place[0]].Engine, tools)
+	}
+}
+
+func linkTools(engine string, tools []*capability) {
+	tested := map[string]bool{}
+	for _, tool := range tools {
+		for _, column := range tool.testedColumns(sortedKeys(tool.Patch)) {
+			tested[sameColumnName(engine, column)] = true
+		}
+	}
+	for _, tool := range tools {
+		// A refusal tells of a change even to a patched column that is not visible.
+		told := uniqueNames(tool.VisibleColumns, tool.Translation.columns(), sortedKeys(tool.Patch))
+		tool.neighbours = tools
+		tool.watched = slices.DeleteFunc(told, func(column string) bool {
+			return !tested[sameColumnName(engine, column)]
+		})
+	}
+}
+
+// neighbourKeys are the columns by which any tool finds a row of this one's table.
+func (c *capability) neighbourKeys() (columns []string) {
+	for _, other := range c.neighbours {
+		if len(other.watched) > 0 {
+			columns = append(columns, other.Target.PrimaryKey...)
+		}
+	}
+	return uniqueNames(columns)
+}
+
+// origins has a hash of how each property is made, unless it is simply the column of its name.
+func (t *translation) origins() map[string]string {
+	origins := map[string]string{}
+	for name, p := range t.Properties {
+		if from := cmp.Or(p.Internal, name); from != name || p.Transform.Pipeline != nil {
+			origins[name] = shortHash(hashFields(from, string(marshal(p.Transform))), 16)
+		}
+	}
+	return origins
+}

@@ -1,0 +1,114 @@
+package main
+
+import (
+	"strings"
+	"testing"
+)
+
+func (w *workspace) addFinder(name string, properties object) object {
+	c := object{"name": name, "kind": "search", "source": "app", "translation": object{"properties": properties},
+		"target": object{"schema": w.schema, "table": "invoices", "primary_key": "id", "tenant_key": "tenant_id"}}
+	w.config["capabilities"] = append(w.config["capabilities"].([]object), c)
+	return c
+}
+
+func TestPromise5WriteBetweenReadAndProposalIsNotLost(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		s, fee := w.serve(), object{"id": "A", "value": 105}
+		s.call("app.read", object{"id": "A"})
+		w.sql("UPDATE invoices SET fee = 97 WHERE id IN ('A', 'B')")
+
+		s.call("app.note", object{"id": "A", "value": "another column"})
+		s.call("app.fee", object{"id": "B", "value": 1}) // never read
+		w.serve("SYNAPSOR_PRINCIPAL=other").call("app.fee", fee)
+
+		// Another process, as a replica or a restarted server would be.
+		refusal := w.serve().refuses(errRowChanged, "app.fee", fee)
+		equal(w, "the present fee", refusal.get("data").get("fee").text, "97")
+		lacks(w, text(refusal), hiddenMarker)
+		equal(w, "its evidence", s.resource(refusal.get("evidence_resource").text).get("data").get("fee").text, "97")
+		w.applies(w.approve(s.call("app.fee", fee).get("proposal_id").text), statusApplied)
+
+		// The caller's own write is no surprise, and someone else's after it is.
+		s.call("app.fee", object{"id": "A", "value": 106})
+		w.sql("UPDATE invoices SET fee = 3 WHERE id = 'A'")
+		s.refuses(errRowChanged, "app.fee", object{"id": "A", "value": 106})
+
+		// Nor does an own write from before the last read excuse that value's return.
+		w.sql("UPDATE invoices SET fee = 105 WHERE id = 'A'")
+		s.refuses(errRowChanged, "app.fee", object{"id": "A", "value": 107})
+
+		w.sql("UPDATE invoices SET fee = 4 WHERE id = 'A'")
+		w.editLedger("UPDATE evidence SET created_at = '2020-01-01T00:00:00.000000Z' WHERE sighted <> ''")
+		s.call("app.fee", object{"id": "A", "value": 108})
+	})
+}
+
+func TestPromise5EveryWayOfSeeingARowCounts(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql("ALTER TABLE invoices ADD COLUMN code varchar(9); UPDATE invoices SET code = lower(id)")
+		w.add("app.by_code", "invoices", "fee", "")["target"].(object)["primary_key"] = "code"
+		w.add("app.status", "invoices", "id status", "")
+		w.addFinder("app.find", object{"charge": object{"internal": "fee"}, "note": object{}})
+		w.note["transition_guards"] = object{"note": object{"from_column": "status", "allowed": object{"open": []string{"x"}, "late": []string{"x"}}}}
+		w.note["visible_columns"] = []string{"id", "status"}
+		s, fee := w.serve(), object{"id": "B", "value": 1}
+		changeFee := func() { w.sql("UPDATE invoices SET fee = fee + 1 WHERE id = 'B'") }
+
+		s.call("app.by_code", object{"id": "b"})
+		changeFee()
+		s.call("app.status", object{"id": "B"}) // which does not show the fee
+		s.refuses(errRowChanged, "app.fee", fee)
+
+		changeFee()
+		s.call("app.find", object{})
+		s.call("app.fee", fee)
+		changeFee()
+		s.call("app.find", object{"limit": 1}) // which stops before B
+		s.refuses(errRowChanged, "app.fee", fee)
+
+		note := object{"id": "B", "value": "x"}
+		w.sql("UPDATE invoices SET status = 'late' WHERE id = 'B'")
+		contains(w, text(s.refuses(errRowChanged, "app.note", note)), "status changed")
+		w.sql("UPDATE invoices SET note = '" + strings.Repeat("long ", 50) + "' WHERE id = 'B'")
+		s.call("app.find", object{})
+		w.sql("UPDATE invoices SET note = '" + strings.Repeat("long ", 50) + hiddenMarker + "' WHERE id = 'B'")
+		lacks(w, text(s.refuses(errRowChanged, "app.note", note)), hiddenMarker)
+		s.call("app.note", note)
+	})
+}
+
+func TestPromise3OldEvidenceFollowsTodaysColumns(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		year := object{"pipeline": []object{{"op": "year", "args": []object{{"$init": "value"}}}}}
+		properties := object{"id": object{}, "memo": object{}, "remark": object{"internal": "memo"}, "updated_at": object{}}
+		w.addFinder("app.find", properties)
+		uri := w.serve().call("app.find", object{"limit": 1}).get("evidence_resource").text
+		contains(w, text(w.serve().resource(uri)), hiddenMarker, "2026-06-20")
+
+		properties["memo"], properties["remark"] = object{"internal": "note"}, object{"internal": "status"}
+		properties["updated_at"] = object{"transform": year}
+		equal(w, "rows", text(w.serve().resource(uri).get("data")), `[{"id":"A"}]`)
+	}, "sqlite")
+}
+
+func TestDeepJSONIsWholeInItsEvidence(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		parse := object{"pipeline": []object{{"op": "json_parse", "args": []object{{"$init": "value"}}}}}
+		w.addFinder("app.find", object{"note": object{"transform": parse}})
+		s := w.serve()
+		for _, depth := range []int{62, 64, 65, 200} {
+			if depth > 100 && w.engine == "mysql" { // its own limit
+				continue
+			}
+			w.sql("UPDATE invoices SET note = '" + strings.Repeat("[", depth) + "7" + strings.Repeat("]", depth) + "'")
+			s.sendCall("app.find", object{"limit": 1})
+			reply, err := parseStored(<-s.lines)
+			equal(w, "reading the reply", err, nil)
+			page := reply.get("result").get("structuredContent")
+			contains(w, text(page.get("rows")), strings.Repeat("[", depth)+"7")
+			recorded := s.request("resources/read", object{"uri": page.get("evidence_resource").text})
+			contains(w, text(recorded), strings.Repeat("[", depth)+"7")
+		}
+	}, "sqlite", "postgres", "mysql")
+}
