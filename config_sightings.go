@@ -28,6 +28,16 @@ func sameColumnName(engine, column string) string {
 	return strings.ToLower(column)
 }
 
+// valueFor finds a column however a tool's config spells it.
+func valueFor(row cells, column, engine string) (scalar, bool) {
+	for name, value := range row {
+		if sameColumnName(engine, name) == sameColumnName(engine, column) {
+			return value, true
+		}
+	}
+	return scalar{}, false
+}
+
 // linkToolsOnOneTable sets each capability's neighbours and watched columns.
 func (c *configCheck) linkToolsOnOneTable() {
 	byTable := map[[3]string][]*capability{}

@@ -19,6 +19,7 @@ type table struct {
 	columns      []*column
 	indexes      []index
 	described    time.Time
+	references   referenceCache
 }
 
 type index struct {

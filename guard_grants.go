@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"strings"
 )
@@ -44,9 +45,9 @@ func (cfg *config) grantsSQL(source, reader, writer string, createUsers bool) (s
 			statements = append(statements, fmt.Sprintf(map[string]string{enginePostgres: "CREATE ROLE %s LOGIN PASSWORD 'CHANGE_ME';", engineMySQL: "CREATE USER %s IDENTIFIED BY 'CHANGE_ME';"}[engine], user))
 		}
 	}
-	columns := func(names []string) string {
-		return "(" + d.quote + strings.Join(names, d.quote+", "+d.quote) + d.quote + ")" // these are plain identifiers
-	}
+	columns := d.columnList
+	catalog := newReadPool(cfg.Sources[source], cfg.dir)
+	defer catalog.close()
 	for i := range cfg.Capabilities {
 		c := &cfg.Capabilities[i]
 		if c.Source != source {
@@ -58,12 +59,64 @@ func (cfg *config) grantsSQL(source, reader, writer string, createUsers bool) (s
 			statements = append(statements, fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s;", d.name(c.Target.Schema), joinNames(users)))
 		}
 		statements = append(statements, fmt.Sprintf("GRANT SELECT %s ON %s TO %s;", columns(uniqueNames(c.columnsRead(), c.Target.PrimaryKey, scope)), target, users[0]))
+		checkers := users[:1]
 		if c.proposes() && cfg.executorFor(c).Type == executorSQL {
 			statements = append(statements, fmt.Sprintf("GRANT SELECT %s, UPDATE %s ON %s TO %s;", columns(c.columnsLocked()), columns(c.columnsWritten()), target, users[1]))
+			checkers = users
 		}
+		statements = append(statements, referenceGrants(catalog, c, cfg.unboundReferenceRules(c), joinNames(checkers))...)
 	}
 	for _, schema := range schemas {
 		statements = append(statements, receiptsDDL(engine, schema), fmt.Sprintf("GRANT SELECT, INSERT ON %s.%s TO %s;", d.name(schema), receiptsTableName, users[1]))
 	}
 	return uniqueNames(statements)
+}
+
+func (d *dialect) columnList(names []string) string {
+	quoted := make([]string, len(names))
+	for i, name := range names {
+		quoted[i] = d.name(name)
+	}
+	return "(" + joinNames(quoted) + ")"
+}
+
+// referenceGrants lets the users check where a capability's foreign keys point. Only the catalog knows those keys.
+func referenceGrants(catalog *readPool, c *capability, rules referenceRules, users string) (statements []string) {
+	if !rules.mayMatter() {
+		return nil
+	}
+	ctx, d := context.Background(), dialectFor(catalog.source.Engine)
+	reveal := func(schema, table string) {
+		grant := "GRANT USAGE ON SCHEMA " + d.name(schema)
+		if d.engine == engineMySQL { // which shows the table's columns and keys, and none of its rows
+			grant = "GRANT REFERENCES ON " + d.name(schema) + "." + d.name(table)
+		}
+		statements = append(statements, grant+" TO "+users+";")
+	}
+	reveal(c.Target.Schema, c.Target.Table)
+	err := catalog.with(ctx, func(l *link) error {
+		t, err := l.describeTable(ctx, c.Target.Schema, c.Target.Table)
+		if err != nil {
+			return err
+		}
+		keys, err := l.chosenKeys(ctx, t, rules)
+		if err != nil {
+			return err
+		}
+		for _, key := range keys {
+			reveal(key.ReferencedSchema, key.ReferencedTable)
+		}
+		references, err := l.referencesFrom(ctx, t, rules)
+		for _, r := range references {
+			for _, read := range r.reads(t) {
+				target := d.name(read.schema) + "." + d.name(read.table)
+				statements = append(statements, "GRANT SELECT "+d.columnList(read.columns)+" ON "+target+" TO "+users+";")
+			}
+		}
+		return err
+	})
+	if err != nil {
+		statements = append(statements, "-- Not every foreign key could be seen. Apply these grants, set the read URL, and print them again.")
+	}
+	return statements
 }

@@ -24,6 +24,17 @@ type foreignKey struct {
 	ReferencedColumns []string `json:"referenced_columns"`
 }
 
+// addKeyColumn takes a key's name, its next column, and the referenced schema, table and column.
+func addKeyColumn(keys []foreignKey, row []string) []foreignKey {
+	if len(keys) == 0 || keys[len(keys)-1].Name != row[0] {
+		keys = append(keys, foreignKey{Name: row[0], ReferencedSchema: row[2], ReferencedTable: row[3]})
+	}
+	last := &keys[len(keys)-1]
+	last.Columns = append(last.Columns, row[1])
+	last.ReferencedColumns = append(last.ReferencedColumns, row[4])
+	return keys
+}
+
 // surveyQueries each take the schema, or "" for all.
 var surveyQueries = map[string]struct{ identity, defaults, foreignKeys string }{
 	enginePostgres: {
@@ -78,13 +89,8 @@ func (l *link) survey(ctx context.Context, schema string) (*survey, error) {
 		return nil, err
 	}
 	for _, row := range rows {
-		keys := s.foreignKeys[[2]string(row)]
-		if len(keys) == 0 || keys[len(keys)-1].Name != row[2] {
-			keys = append(keys, foreignKey{Name: row[2], ReferencedSchema: row[4], ReferencedTable: row[5]})
-		}
-		last := &keys[len(keys)-1]
-		last.Columns, last.ReferencedColumns = append(last.Columns, row[3]), append(last.ReferencedColumns, row[6])
-		s.foreignKeys[[2]string(row)] = keys
+		table := [2]string(row)
+		s.foreignKeys[table] = addKeyColumn(s.foreignKeys[table], row[2:])
 	}
 	s.writeAccess, err = l.writeAccess(ctx)
 	return s, err

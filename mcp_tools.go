@@ -233,6 +233,10 @@ func (b *toolbox) changeFor(ctx context.Context, t *tool, lookup *rowLookup, d d
 		key[i] = columnValue{name, lookup.row[plan.place[name]]}
 	}
 	change := b.cfg.changeSet(t.capability, t.who, key, before, patch)
+	change.Evidence.ReferenceBindings = b.cfg.referenceBindings(t.capability, t.who)
+	if err := t.reader.checkReferences(ctx, plan.table, change, b.cfg.referenceRules(t.capability, change)); err != nil {
+		return nil, err
+	}
 	change.Evidence.Requested, change.Evidence.Items = maps.Clone(d.patch), d.cited
 	maps.DeleteFunc(change.Evidence.Requested, func(column string, value scalar) bool { return patch[column] == value })
 	change.Evidence.StoredForms, err = t.reader.storedForms(ctx, lookup, patch)

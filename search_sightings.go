@@ -83,7 +83,7 @@ func (b *workbench) changedSinceSeen(t *tool, lookup *rowLookup, patch cells) (c
 			return nil, err
 		}
 		isOwnWork := slices.ContainsFunc(patches, func(patch cells) bool {
-			written, patched := valueFor(patch, column)
+			written, patched := valueFor(patch, column.name, column.engine)
 			return patched && column.same(written, now)
 		})
 		if !isOwnWork {
@@ -96,19 +96,9 @@ func (b *workbench) changedSinceSeen(t *tool, lookup *rowLookup, patch cells) (c
 // lastSeen returns no time if none of the sightings has the column.
 func lastSeen(sightings []sighting, c *column) (value scalar, at string) {
 	for _, s := range slices.Backward(sightings) {
-		if value, shown := valueFor(s.values, c); shown {
+		if value, shown := valueFor(s.values, c.name, c.engine); shown {
 			return value, s.at
 		}
 	}
 	return scalar{}, ""
-}
-
-// valueFor finds a column however a tool's config spells it.
-func valueFor(row cells, c *column) (scalar, bool) {
-	for name, value := range row {
-		if sameColumnName(c.engine, name) == sameColumnName(c.engine, c.name) {
-			return value, true
-		}
-	}
-	return scalar{}, false
 }

@@ -282,6 +282,9 @@ func (d *doctor) mapping(reader *link, c *capability) error {
 	if err == nil {
 		err = reader.tryRead(d.ctx, plan)
 	}
+	if rules := d.cfg.unboundReferenceRules(c); err == nil && rules.mayMatter() {
+		d.expect(prefix+"references", "the reader can check its foreign keys", reader.tryReferences(d.ctx, t.schema, t.name, rules))
+	}
 	if err == nil && c.searches() {
 		d.expect(prefix+"properties", "the database can compute each property", reader.trySearch(d.ctx, plan, c))
 	}

@@ -1,0 +1,113 @@
+package main
+
+import (
+	"strings"
+	"testing"
+)
+
+// addPayments makes a table whose every other column is a foreign key, and a tool for each.
+func (w *workspace) addPayments() {
+	w.sql(`CREATE TABLE countries (id varchar(9) PRIMARY KEY);
+		CREATE TABLE staff (id integer PRIMARY KEY, org varchar(9), desk varchar(9));
+		CREATE TABLE slots (day integer, hour integer, tenant_id varchar(9), PRIMARY KEY (day, hour));
+		CREATE TABLE payments (id integer PRIMARY KEY, tenant_id varchar(9), version integer,
+			invoice varchar(64), country varchar(9), clerk integer, parent integer, day integer, hour integer,
+			FOREIGN KEY (invoice) REFERENCES invoices (id), FOREIGN KEY (country) REFERENCES countries (id),
+			FOREIGN KEY (clerk) REFERENCES staff ` + w.pick("", "(id)", "") + `, FOREIGN KEY (parent) REFERENCES payments (id),
+			FOREIGN KEY (day, hour) REFERENCES slots (day, hour));
+		INSERT INTO countries VALUES ('CH');
+		INSERT INTO staff VALUES (1, 'acme', 'north'), (2, 'acme', 'south'), (3, 'other', 'north');
+		INSERT INTO slots VALUES (1, 8, 'acme'), (1, 9, 'acme'), (1, 10, 'other'), (2, 10, 'acme');
+		INSERT INTO payments (id, tenant_id, version, day, hour) VALUES (1, 'acme', 1, 1, 8), (2, 'acme', 1, 1, 8), (3, 'other', 1, 1, 10)`)
+	for _, column := range strings.Fields("invoice country clerk parent hour") {
+		w.add("pay."+column, "payments", "id", column)
+	}
+	staff := w.add("app.staff", "staff", "id", "")["target"].(object)
+	staff["tenant_key"], staff["scope"] = "org", object{"desk": "desk"}
+	w.config["trusted_context"].(object)["values"] = object{"desk_env": "DESK"}
+	w.env["DESK"] = "north"
+}
+
+func TestPromise2ReferencesStayInTheScope(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addPayments()
+		s := w.serve()
+		for _, c := range []struct{ tool, own, foreign, missing string }{
+			{"pay.invoice", "B", "Z", "nothing"}, {"pay.invoice", "A", "z", "a"}, {"pay.parent", "2", "3", "4"},
+			{"pay.clerk", "1", "3", "4"}, {"pay.clerk", "1", "2", "4"}, {"pay.hour", "9", "10", "11"},
+		} {
+			foreign := s.refuses(errNoReference, c.tool, object{"id": "1", "value": c.foreign})
+			missing := s.refuses(errNoReference, c.tool, object{"id": "1", "value": c.missing})
+			equal(w, "the refusal of another tenant's row", text(foreign), text(missing))
+			w.applies(w.approved(c.tool, "1", c.own), statusApplied)
+		}
+		w.applies(w.approved("pay.country", "1", "CH"), statusApplied)
+		w.wantRows("SELECT invoice, parent, clerk, hour, country FROM payments WHERE id = 1", "A 2 1 9 CH")
+
+		moved := w.approved("pay.invoice", "2", "B")
+		w.sql("UPDATE invoices SET tenant_id = 'other' WHERE id = 'B'")
+		w.fails(errNoReference, "apply", moved)
+		w.wantState(moved, stateFailed)
+		moved = w.approved("pay.clerk", "2", "1")
+		w.sql("UPDATE staff SET desk = 'south'")
+		w.fails(errNoReference, "DESK=south", "apply", moved)
+		w.wantRows("SELECT invoice, clerk FROM payments WHERE id = 2", "NULL NULL")
+	})
+}
+
+func TestReferencesAreFoundThroughViewsAndPartitions(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(`CREATE TABLE parts (id integer, tenant_id text, version integer, invoice text) PARTITION BY RANGE (id);
+			CREATE TABLE parts_low PARTITION OF parts (FOREIGN KEY (invoice) REFERENCES invoices) FOR VALUES FROM (0) TO (9);
+			CREATE VIEW inner_parts AS SELECT version, invoice AS "the bill", id, tenant_id FROM parts;
+			CREATE VIEW outer_parts AS SELECT id, tenant_id, version, "the bill" AS bill FROM inner_parts;
+			INSERT INTO parts VALUES (1, 'acme', 1, 'A')`)
+		w.add("app.part", "parts", "id", "invoice")
+		w.add("app.view", "outer_parts", "id", "bill")
+		s := w.serve()
+		for _, tool := range []string{"app.part", "app.view"} {
+			s.refuses(errNoReference, tool, object{"id": "1", "value": "Z"})
+			w.applies(w.approved(tool, "1", "B"), statusApplied)
+		}
+	}, "postgres")
+}
+
+func TestATenantsOwnKeyScopesNoOtherTable(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(`CREATE TABLE plans (id varchar(9) PRIMARY KEY); INSERT INTO plans VALUES ('gold');
+			CREATE TABLE orgs (id varchar(9) PRIMARY KEY, version integer, plan varchar(9) REFERENCES plans);
+			INSERT INTO orgs VALUES ('acme', 1, NULL)`)
+		w.add("app.plan", "orgs", "id", "plan")["target"].(object)["tenant_key"] = "id"
+		w.applies(w.approved("app.plan", "acme", "gold"), statusApplied)
+	}, "sqlite")
+}
+
+func TestPrintedGrantsCoverReferences(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addPayments()
+		reader, writer := "r"+randomHex(5), "w"+randomHex(5)
+		for user, variable := range map[string]string{reader: "READ_URL", writer: "WRITE_URL"} {
+			w.sql(w.pick("CREATE ROLE "+user+" LOGIN PASSWORD 'pw'", "CREATE USER "+user+" IDENTIFIED BY 'pw'", ""))
+			w.Cleanup(func() { w.db.Exec(w.pick("DROP OWNED BY "+user+"; DROP ROLE ", "DROP USER ", "") + user) })
+			_, place, _ := strings.Cut(w.env[variable], "@")
+			w.env[variable] = w.family() + "://" + user + ":pw@" + place
+		}
+		w.sql("GRANT SELECT (id, tenant_id, version, invoice) ON payments TO " + reader)
+		w.serve().refuses(errDenied, "pay.invoice", object{"id": "1", "value": "Z"})
+		contains(w, w.run("doctor").out, "writeback grants")
+		for round := 0; ; round++ {
+			grants := w.ok("writeback", "grants").out
+			if w.sql(grants); !strings.Contains(grants, "print them again") {
+				break
+			} else if round == 2 {
+				w.Fatal("the grants never became complete:\n" + grants)
+			}
+		}
+		contains(w, w.run("doctor").out, "pay.invoice:references")
+		lacks(w, w.run("doctor").out, "writeback grants")
+		w.serve().refuses(errNoReference, "pay.hour", object{"id": "1", "value": "10"})
+		for tool, value := range map[string]string{"pay.invoice": "B", "pay.country": "CH", "pay.clerk": "1", "pay.hour": "9"} {
+			w.applies(w.approved(tool, "1", value), statusApplied)
+		}
+	}, "postgres", "mysql", "mariadb")
+}
