@@ -41,7 +41,7 @@ type claimReply struct {
 
 type shippedWork struct {
 	portableRecord
-	Advance  bool           `json:"advance_version"`
+	writeRules
 	Original portableRecord `json:"reverts,omitzero"`
 }
 
@@ -201,7 +201,8 @@ func (r *planeRequest) issue(l *leased, term time.Duration) (job *writebackJob, 
 	if err != nil {
 		return nil, record, err
 	}
-	if record.Advance = c.advancesVersion(); l.Change.Evidence.Reverts != "" {
+	record.writeRules = r.cfg.writeRules(c, &l.Change)
+	if l.Change.Evidence.Reverts != "" {
 		original, err := r.store.proposal(l.Change.Evidence.Reverts)
 		if err != nil {
 			return nil, record, err

@@ -192,7 +192,7 @@ func (r *remoteRunner) change(job *remoteJob) (change rowChange, err error) {
 	} else if err := checkIssued(p, job.writebackJob); err != nil && !errors.Is(err, errLeaseExpired) { // the heartbeat decides that
 		return change, err
 	} else if r.cfg.Capabilities == nil {
-		return p.Change.rowChange(job.record.Advance), nil
+		return p.Change.rowChange(job.record.writeRules), nil
 	}
 	c, _, err := r.authorize(p, func(string) (*proposal, error) { return job.record.Original.verified() })
 	if err = cmp.Or(err, r.cfg.checkInTime(&p.Change)); err != nil {
@@ -200,7 +200,7 @@ func (r *remoteRunner) change(job *remoteJob) (change rowChange, err error) {
 	} else if r.cfg.executorFor(c).Type != executorSQL {
 		return change, errConfigChanged.because("a handler applies %s", c.Name)
 	}
-	return p.Change.rowChange(c.advancesVersion()), nil
+	return p.Change.rowChange(r.cfg.writeRules(c, &p.Change)), nil
 }
 
 // handle reports verdicts and refusals. After a fault that may pass it reports nothing, and the job is offered again.

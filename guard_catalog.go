@@ -13,13 +13,14 @@ type table struct {
 	schema, name string
 	isView       bool
 	canRollBack  bool
-	rowSecurity  bool   // PostgreSQL's policies apply to this credential
-	definition   string // SQLite's CREATE statement, in capitals
-	storedOrder  string // what a SQLite table's rows can be walked by from either end, with no sorting
-	columns      []*column
-	indexes      []index
-	described    time.Time
-	references   referenceCache
+	rowSecurity  bool // PostgreSQL's policies apply to this credential
+	// SQLite tells these only in a table's CREATE statement.
+	resolvesConflicts, defersKeys bool
+	storedOrder                   string // what a SQLite table's rows can be walked by from either end, with no sorting
+	columns                       []*column
+	indexes                       []index
+	described                     time.Time
+	references                    referenceCache
 }
 
 type index struct {

@@ -173,7 +173,7 @@ func markMariaDBJSON(ctx context.Context, l *link, t *table) error {
 		return nil
 	}
 	for _, c := range t.columns {
-		if err == nil && strings.Contains(created[0][1], "CHECK (json_valid("+l.name(c.name)+"))") {
+		if err == nil && l.says(created[0][1], "CHECK (json_valid("+l.name(c.name)+"))") {
 			c.kind, c.typeName, c.probe = kindOther, "json", "SELECT IF(JSON_VALID(value), value, NULL), ? FROM (SELECT ? AS value) given"
 		}
 	}

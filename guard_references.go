@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -25,26 +26,27 @@ type referenceCache struct {
 }
 
 // checkReferences refuses a patch that points outside the scope, in the same way whether or not the row exists.
-// row is the patched row's key and tenant.
-func (l *link) checkReferences(ctx context.Context, t *table, row rowKey, patch cells, rules referenceRules) error {
+// row is the patched row's key and tenant. It returns the columns that needed the check.
+func (l *link) checkReferences(ctx context.Context, t *table, row rowKey, patch cells, rules referenceRules) (checked []string, err error) {
 	rules.Chosen = slices.DeleteFunc(slices.Clone(rules.Chosen), func(name string) bool { return patch[name].isNull() })
 	references, err := l.referencesFrom(ctx, t, rules)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for _, r := range references {
 		key, err := l.referencedKey(ctx, t, r, row, patch)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if slices.ContainsFunc(key, func(part columnValue) bool { return part.Value.isNull() }) {
 			continue // it refers to nothing
 		}
 		if err := l.findReferenced(ctx, t, r, key); err != nil {
-			return err
+			return nil, err
 		}
+		checked = uniqueNames(checked, r.Columns)
 	}
-	return nil
+	return checked, nil
 }
 
 // referencedKey is what a foreign key will hold after the patch, under the referenced table's names.
@@ -76,8 +78,11 @@ func (l *link) findReferenced(ctx context.Context, t *table, r reference, key ro
 			return nil
 		case !errors.Is(err, errRowNotFound):
 			return r.explain(err)
-		case l.writable && found.rowSecurity: // where absence is no verdict on the change
-			return errDenied.because("row security hides the row that %s refers to, or it is gone", joinNames(r.Columns))
+		case l.writable: // under row security, absence is no verdict on the change
+			hidden := errDenied.because("row security hides the row that %s refers to, or it is gone", joinNames(r.Columns))
+			if err := l.missingRowFault(ctx, found, hidden); !errors.Is(err, errRowNotFound) {
+				return err
+			}
 		}
 	}
 	return refusal
@@ -288,20 +293,22 @@ func distinctKeys(all []foreignKey) (keys []foreignKey) {
 	return keys
 }
 
-// checkReferences is the check as a proposal is made.
-func (r *rowReader) checkReferences(ctx context.Context, t *table, change *changeSet, rules referenceRules) error {
+// checkReferences is the check with the read credential. With no table, it asks the catalog.
+func (p *readPool) checkReferences(ctx context.Context, t *table, change *changeSet, rules referenceRules) (checked []string, err error) {
 	if !rules.mayMatter() {
-		return nil
+		return nil, nil
 	}
 	var refusal error
-	err := r.pool.with(ctx, func(l *link) error {
-		refusal = l.checkReferences(ctx, t, change.Source.PrimaryKey.within(change.Guards.Tenant), change.Patch, rules)
+	err = p.with(ctx, func(l *link) (err error) {
+		if t == nil {
+			if t, err = l.describeTable(ctx, change.Source.Schema, change.Source.Table); err != nil {
+				return err
+			}
+		}
+		checked, refusal = l.checkReferences(ctx, t, change.Source.PrimaryKey.within(change.Guards.Tenant), change.Patch, rules)
 		return ignoring(refusal, errNoReference) // which is no reason to close the connection
 	})
-	if err != nil {
-		return err
-	}
-	return refusal
+	return checked, cmp.Or(err, refusal)
 }
 
 // tryReferences runs each check's statement on no row.

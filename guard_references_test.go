@@ -111,3 +111,31 @@ func TestPrintedGrantsCoverReferences(t *testing.T) {
 		}
 	}, "postgres", "mysql", "mariadb")
 }
+
+func TestAHandlerGetsNoReferenceThatHasLeftTheScope(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addPayments()
+		w.add("pay.by_app", "payments", "id", "invoice")["executor"] = "app"
+		w.config["executors"] = object{"app": object{"type": "command_handler", "command_env": "HANDLER"}}
+		w.env["HANDLER"] = w.save("handler", "#!/bin/sh\necho '{\"status\": \"applied\"}'")
+		id := w.approved("pay.by_app", "1", "B")
+		w.fails(errNoCredential, "READ_URL=", "apply", id)
+		w.sql("UPDATE invoices SET tenant_id = 'other' WHERE id = 'B'")
+		w.fails(errNoReference, "apply", id)
+		w.sql("UPDATE invoices SET tenant_id = 'acme' WHERE id = 'B'")
+		w.applies(id, statusApplied)
+	}, "sqlite", "postgres")
+}
+
+func TestAConflictClauseDeletesNoRow(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		for i, gap := range []string{" ", " /* c */ ", "/**/", " -- c\n"} {
+			name := "t" + string(rune('a'+i))
+			w.sql("CREATE TABLE " + name + " (id integer PRIMARY KEY, tenant_id text, version integer, c text UNIQUE on" + gap +
+				"conflict REPLACE); INSERT INTO " + name + " VALUES (1, 'acme', 1, 'a'), (2, 'other', 1, 'z')")
+			w.add("app."+name, name, "id", "c")
+			w.fails(errRefusedValue, "apply", w.approved("app."+name, "1", "z"))
+			w.wantRows("SELECT c FROM "+name+" ORDER BY id", "a; z")
+		}
+	}, fileLedger)
+}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"slices"
 	"strings"
 )
 
@@ -46,6 +47,21 @@ func (d *dialect) tokenize(sql string) (tokens []sqlToken) {
 		tokens, sql = append(tokens, token), sql[len(token.text):]
 	}
 	return tokens
+}
+
+// says reports whether a statement has these words in a row, whatever space or comments
+// lie between them, and not merely inside a string, a name or a comment.
+func (d *dialect) says(sql, words string) bool {
+	isBlank := func(t sqlToken) bool { return t.kind == tokenSpace || t.kind == tokenComment }
+	same := func(a, b sqlToken) bool { return a.is(b.text) }
+	tokens := slices.DeleteFunc(d.tokenize(sql), isBlank)
+	wanted := slices.DeleteFunc(d.tokenize(words), isBlank)
+	for ; len(tokens) >= len(wanted); tokens = tokens[1:] {
+		if slices.EqualFunc(tokens[:len(wanted)], wanted, same) {
+			return true
+		}
+	}
+	return false
 }
 
 func (d *dialect) firstToken(sql string, afterE bool) sqlToken {

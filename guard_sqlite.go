@@ -82,7 +82,11 @@ func readSQLiteCatalog(ctx context.Context, l *link, _, name string) (*catalog, 
 	for _, row := range rows {
 		t := found.table("main", row[0])
 		// A view reports no count of rows, and a virtual table may be anywhere.
-		t.isView, t.canRollBack, t.definition = row[1] == "view", row[1] == "table", t.definition+row[2]
+		t.isView, t.canRollBack = row[1] == "view", row[1] == "table"
+		if definition := row[2]; definition != "" {
+			t.resolvesConflicts = l.says(definition, "ON CONFLICT")
+			t.defersKeys = l.says(definition, "INITIALLY DEFERRED")
+		}
 		c := &column{name: row[3], engine: engineSQLite, typeName: row[4], nullable: !isTrue(row[5]), generated: isTrue(row[6]), precision: -1, scale: -1}
 		c.setSQLiteType()
 		switch withoutRowID := isTrue(row[8]); {

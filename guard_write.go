@@ -6,7 +6,6 @@ import (
 	"database/sql/driver"
 	"errors"
 	"os"
-	"strings"
 )
 
 // writeDialect is what differs between engines in the guarded write.
@@ -56,12 +55,18 @@ func (c *config) writeAddress(sourceID, engine string) (*address, error) {
 	return addressFromEnv(variable, engine, c.dir)
 }
 
+// writeRules are what the config adds to a change when it is applied.
+type writeRules struct {
+	Advance    bool           `json:"advance_version"`
+	References referenceRules `json:"references,omitzero"`
+}
+
 // rowChange is one guarded write.
 type rowChange struct {
-	job      *writebackJob
-	before   cells    // what the row must still hold, besides the job's own guard
-	hashed   []string // the columns behind a row_hash guard
-	advance  bool
+	job    *writebackJob
+	before cells    // what the row must still hold, besides the job's own guard
+	hashed []string // the columns behind a row_hash guard
+	writeRules
 	dryRun   bool
 	receipts string // the receipts table's name
 	// restoredForms has the hash of what a revert must bind, for the columns whose values do not settle that.
@@ -130,7 +135,7 @@ func (w *rowWrite) rollBack(ctx context.Context) error {
 
 // checkingSQLiteKeys lets a dry run see a broken deferred foreign key, which SQLite checks only at COMMIT.
 func (w *rowWrite) checkingSQLiteKeys(ctx context.Context, change func(context.Context) error) error {
-	if !w.dryRun || !strings.Contains(w.plan.table.definition, "DEFERRED") {
+	if !w.dryRun || !w.plan.table.defersKeys {
 		return change(ctx)
 	}
 	const broken = "SELECT count(*) FROM pragma_foreign_key_check(?)"
@@ -230,8 +235,12 @@ func (w *rowWrite) changeRow(ctx context.Context) error {
 			return cannotRestore(name)
 		}
 	}
+	row := w.job.Target.PrimaryKey.within(w.job.TenantGuard)
+	if _, err := w.checkReferences(ctx, w.plan.table, row, patch, w.References); err != nil {
+		return err
+	}
 	var stored cells
-	if _, patched := patch[version]; version != "" && w.advance && !patched {
+	if _, patched := patch[version]; version != "" && w.Advance && !patched {
 		stored, err = w.updateAndAdvance(ctx, values, raw[w.plan.place[version]])
 	} else {
 		stored, err = w.update(ctx, values)
@@ -277,7 +286,7 @@ func (w *rowWrite) update(ctx context.Context, values map[string]driver.Value) (
 	s, joiner := &sqlText{dialect: w.dialect}, " SET "
 	s.write("UPDATE ")
 	// A SQLite table's own ON CONFLICT REPLACE would delete another row. Overriding it overrides its triggers' too.
-	if strings.Contains(strings.Join(strings.Fields(w.plan.table.definition), " "), "ON CONFLICT") {
+	if w.plan.table.resolvesConflicts {
 		s.write("OR ABORT ")
 	}
 	s.write(w.tableName(w.plan.table))

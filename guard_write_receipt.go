@@ -106,7 +106,7 @@ func (w *rowWrite) receiptsTables(ctx context.Context) ([]string, error) {
 
 // versionStandsStill proves without a receipt that no earlier write landed, since that would have moved the version.
 func (w *rowWrite) versionStandsStill(ctx context.Context) bool {
-	if !w.advance || w.job.ConflictGuard.Kind != guardByColumn || w.beginTransaction(ctx) != nil {
+	if !w.Advance || w.job.ConflictGuard.Kind != guardByColumn || w.beginTransaction(ctx) != nil {
 		return false
 	}
 	_, _, err := w.lockReviewedRow(ctx)

@@ -234,7 +234,8 @@ func (b *toolbox) changeFor(ctx context.Context, t *tool, lookup *rowLookup, d d
 	}
 	change := b.cfg.changeSet(t.capability, t.who, key, before, patch)
 	change.Evidence.ReferenceBindings = b.cfg.referenceBindings(t.capability, t.who)
-	if err := t.reader.checkReferences(ctx, plan.table, change, b.cfg.referenceRules(t.capability, change)); err != nil {
+	change.Evidence.References, err = t.reader.pool.checkReferences(ctx, plan.table, change, b.cfg.referenceRules(t.capability, change))
+	if err != nil {
 		return nil, err
 	}
 	change.Evidence.Requested, change.Evidence.Items = maps.Clone(d.patch), d.cited

@@ -151,8 +151,9 @@ type changeEvidence struct {
 	// RestoredForms is, in a revert, the StoredForms of its original.
 	RestoredForms map[string]string `json:"restored_forms,omitempty"`
 	// Requested holds a patch value as the tool gave it, where the column's type spells it otherwise.
-	Requested cells `json:"requested,omitempty"`
-	Bindings  cells `json:"bindings,omitempty"` // the trusted values that the capability used
+	Requested  cells    `json:"requested,omitempty"`
+	Bindings   cells    `json:"bindings,omitempty"`   // the trusted values that the capability used
+	References []string `json:"references,omitempty"` // the foreign keys' columns that must stay within the scope
 	// ReferenceBindings are those that only the scopes of referenced tables use.
 	ReferenceBindings cells  `json:"reference_bindings,omitempty"`
 	Task              string `json:"task,omitempty"`    // of the queue, if one made it

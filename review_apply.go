@@ -156,7 +156,7 @@ func (a *applier) attempt(ctx context.Context, p *proposal) applyOutcome {
 	}
 	// starts counts the applies that got as far as COMMIT. While it stands still, no rival can have written.
 	starts, started := len(p.eventsOf(eventStarted)), false
-	change := p.Change.rowChange(capability.advancesVersion())
+	change := p.Change.rowChange(a.cfg.writeRules(capability, &p.Change))
 	change.inDoubt = p.State == stateUnknown
 	change.beforeCommit = func() error {
 		// A rejection that came in meanwhile fails this, and so rolls the change back. So does a lost lease.
@@ -184,9 +184,13 @@ func (a *applier) attempt(ctx context.Context, p *proposal) applyOutcome {
 	return a.finish(p, outcome, starts)
 }
 
-func (c *changeSet) rowChange(advance bool) rowChange {
-	return rowChange{job: c.job("", jobLease{}), before: c.Before, hashed: sortedKeys(c.Before), advance: advance,
+func (c *changeSet) rowChange(rules writeRules) rowChange {
+	return rowChange{job: c.job("", jobLease{}), before: c.Before, hashed: sortedKeys(c.Before), writeRules: rules,
 		restoredForms: c.Evidence.RestoredForms}
+}
+
+func (cfg *config) writeRules(c *capability, change *changeSet) writeRules {
+	return writeRules{c.advancesVersion(), cfg.referenceRules(c, change)}
 }
 
 // authorize is the one gate before any executor. find gives the proposal that a revert undoes.
@@ -224,7 +228,7 @@ func (a *applier) recordedOutcome(p *proposal) (outcome applyOutcome, ended bool
 // These are the verdicts on a change itself, which end its proposal.
 var (
 	conflictFaults = []*fault{errVersionConflict, errRowNotFound}
-	refusalFaults  = []*fault{errRefusedValue, errValueMisfit, errReadBack, errManyRows}
+	refusalFaults  = []*fault{errRefusedValue, errValueMisfit, errReadBack, errManyRows, errNoReference}
 )
 
 // receiptFault is nil for a change that took effect. A handler or an operator may have chosen the code.

@@ -26,6 +26,9 @@ func (a *applier) dispatch(ctx context.Context, p *proposal, c *capability, appr
 			return outcome
 		}
 	}
+	if err := a.checkReferences(ctx, c, &p.Change); err != nil {
+		return notApplied(p.ID, err)
+	}
 	if err := a.cfg.checkInTime(&p.Change); err != nil && wasUnknown {
 		return notApplied(p.ID, errOutcomeUnknown.because("it has expired, so it cannot be sent again").advising("Find out what happened, and record it with `countersign proposals resolve ID`."))
 	} else if err != nil {
@@ -83,6 +86,21 @@ func (a *applier) refuseStale(ctx context.Context, p *proposal) (outcome applyOu
 	outcome = applyOutcome{status: statusConflict, proposalID: p.ID, fault: row.fault}
 	outcome.receipt = receipt.sealed(p.Change.handlerJob(), a.runner)
 	return a.finish(p, outcome, len(p.eventsOf(eventStarted))), true
+}
+
+// checkReferences looks with the read credential, which may lag, so its refusal leaves the approval standing.
+// Only a change that is known to have a reference needs that credential.
+func (a *applier) checkReferences(ctx context.Context, c *capability, change *changeSet) error {
+	pool := newReadPool(a.cfg.Sources[c.Source], a.cfg.dir)
+	defer pool.close()
+	_, err := pool.checkReferences(ctx, nil, change, a.cfg.referenceRules(c, change))
+	if errors.Is(err, errNoReference) {
+		return asFault(err).advising("Nothing was sent, and the approval stands. If the reader lags, apply again; if not, reject it.")
+	}
+	if change.Evidence.References == nil {
+		return nil
+	}
+	return err
 }
 
 // underWay reports whether some apply is still waiting for this proposal's handler.

@@ -69,13 +69,15 @@ func (a *applier) applyTrustedJob(ctx context.Context, job *writebackJob) applyO
 
 // trustedChange holds a job that comes with no record to the config, if there is one.
 func (cfg *config) trustedChange(job *writebackJob) (rowChange, error) {
-	change := rowChange{job: job, advance: true}
+	change := rowChange{job: job, writeRules: writeRules{Advance: true}}
 	if cfg.Capabilities != nil {
 		c, err := cfg.capabilityForJob(job)
 		if err != nil {
 			return change, err
 		}
-		change.advance, change.hashed = c.advancesVersion(), c.guardedColumns(sortedKeys(job.Patch))
+		var known changeSet // a job names its tenant, and no other trusted value
+		known.Scope.TenantID = job.TenantGuard.Value.text
+		change.writeRules, change.hashed = cfg.writeRules(c, &known), c.guardedColumns(sortedKeys(job.Patch))
 		change.checkRow = func(row cells) error { return c.allowsPatch(job.Patch, row) }
 	} else if job.ConflictGuard.Kind == guardByHash {
 		return change, errConfigMissing.saying("only the config says which columns a row_hash covers, and there is none")
