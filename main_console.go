@@ -88,9 +88,28 @@ func (c *console) table(rows [][]string) {
 
 func (c *console) printJSON(value any) { c.out.Write(indentJSON(value)) }
 
-// ask reads one line from the terminal.
+// discardTypeAhead drops what was typed before a question, since it cannot be an answer to something not yet shown.
+// A pipe keeps its lines: they are a script's answers, and no approval is read from one.
+func (c *console) discardTypeAhead() error {
+	if !isTerminal(os.Stdin) {
+		return nil
+	}
+	c.in.Reset(os.Stdin)
+	if err := flushTerminalInput(); err != nil {
+		return errNotConfirmed.because("what was typed ahead could not be discarded: %v", err)
+	}
+	return nil
+}
+
+// ask reads one line. On a terminal, it is one that was typed after the prompt appeared.
 func (c *console) ask(ctx context.Context, prompt string) (string, error) {
 	c.out.Flush()
+	if ctx.Err() != nil { // an earlier question may still be reading
+		return "", errInterrupted
+	}
+	if err := c.discardTypeAhead(); err != nil {
+		return "", err
+	}
 	fmt.Fprint(os.Stderr, escapeUnseen(prompt))
 	answers := make(chan string, 1)
 	go func() {

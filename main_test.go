@@ -16,13 +16,17 @@ func emptyWorkspace(t testing.TB) *workspace {
 
 // shell runs a script in which `countersign` is the product.
 func (w *workspace) shell(script string) (string, error) {
+	output, err := w.shellCommand(script).CombinedOutput()
+	return string(output), err
+}
+
+func (w *workspace) shellCommand(script string) *exec.Cmd {
 	product := w.command("help")
 	bin := w.TempDir()
 	os.Symlink(product.Path, filepath.Join(bin, productName))
 	command := exec.CommandContext(w.Context(), "sh", "-ec", script)
 	command.Dir, command.Env = w.dir, append(product.Env, "PATH="+bin+":"+os.Getenv("PATH"))
-	output, err := command.CombinedOutput()
-	return string(output), err
+	return command
 }
 
 func TestDemoAndTheCommandsThatItSuggests(t *testing.T) {
@@ -100,12 +104,56 @@ func TestReviewFromTheCommandLine(t *testing.T) {
 	}, "sqlite")
 }
 
-// onTerminal runs a command line on a real pseudo-terminal, and types the input into it.
+// onTerminal runs a command line on a real pseudo-terminal, and types one line of the input at each prompt.
 func (w *workspace) onTerminal(input, commandLine string) (string, error) {
+	return w.answerPrompts(commandLine, slices.Collect(strings.Lines(input))...)
+}
+
+// answerPrompts types each answer once a prompt has appeared, and ends the input at the prompt after the last.
+func (w *workspace) answerPrompts(commandLine string, answers ...string) (string, error) {
 	if version, _ := exec.Command("script", "--version").Output(); !strings.Contains(string(version), "util-linux") {
 		skipOutsideCI(w, "util-linux's script is not installed")
 	}
-	return w.shell("printf %s " + shellWord(input) + " | SHELL=/bin/sh script -qec " + shellWord(commandLine) + " /dev/null")
+	command := w.shellCommand("SHELL=/bin/sh exec script -qec " + shellWord(commandLine) + " /dev/null 2>&1")
+	keyboard, _ := command.StdinPipe()
+	display, _ := command.StdoutPipe()
+	if err := command.Start(); err != nil {
+		return "", err
+	}
+	screen, chunk := "", make([]byte, 1<<16)
+	for {
+		length, err := display.Read(chunk)
+		screen += string(chunk[:length])
+		switch {
+		case err != nil:
+			return screen, command.Wait()
+		case !strings.HasSuffix(screen, ": ") && !strings.HasSuffix(screen, "? "):
+		case len(answers) == 0:
+			keyboard.Close()
+		default:
+			keyboard.Write([]byte(answers[0]))
+			answers = answers[1:]
+		}
+	}
+}
+
+func TestWhatIsTypedAheadDecidesNothing(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		first, second, third := w.propose("app.fee", "A", 0), w.propose("app.fee", "B", 0), w.propose("app.fee", "B", 1)
+		// The second "a" is a whole line, and the third is one that the next Enter would finish.
+		screen, _ := w.answerPrompts("countersign proposals review --actor dana", "a\na\na", "\n", "q\n")
+		contains(w, screen, "1 approved, 0 rejected, 0 skipped")
+		w.wantState(first, stateApproved)
+		w.wantState(second, statePending)
+
+		for _, decision := range list("approve", "reject --reason no", "cancel") {
+			// The shell's read takes one line, and leaves the other waiting for the next command.
+			commandLine := "printf 'Ready? '; read answer; countersign proposals " + decision + " --actor dana " + third
+			screen, _ = w.answerPrompts(commandLine, "go\nyes\n", "no\n")
+			contains(w, screen, errNotConfirmed.code)
+			w.wantState(third, statePending)
+		}
+	}, fileLedger)
 }
 
 func TestApprovalOnATerminal(t *testing.T) {

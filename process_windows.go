@@ -69,3 +69,12 @@ func hideTyping(hide bool) error {
 	}
 	return nil
 }
+
+// flushTerminalInput empties the console's input queue.
+func flushTerminalInput() error {
+	ok, _, err := kernel32.NewProc("FlushConsoleInputBuffer").Call(uintptr(syscall.Stdin))
+	if ok == 0 {
+		return err
+	}
+	return nil
+}
