@@ -136,8 +136,16 @@ func (r *uiRequest) decide() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	hash := cmp.Or(r.body.get("proposal_hash").text, p.hash())
+	// What "latest" or a prefix stands for can change between looking and deciding.
+	if r.PathValue("id") != p.ID {
+		return nil, errUsage.saying("a decision needs the proposal's full id")
+	}
+	hash := r.body.get("proposal_hash").text
 	if kind == eventApproved {
+		if hash == "" {
+			return nil, errUsage.saying("an approval needs the proposal_hash of the change that was reviewed").
+				advising("Send the one that GET /api/proposals/ID gave with that change.")
+		}
 		v, err := r.approval(p, hash)
 		if err != nil {
 			return nil, err
@@ -145,7 +153,10 @@ func (r *uiRequest) decide() (any, error) {
 		return r.cfg.approve(store, v)
 	}
 	v, _ := r.reviewer() // saying no needs no key
-	if v.id, v.hash, v.actor, v.reason = p.ID, hash, cmp.Or(v.actor, r.actor), strings.TrimSpace(r.body.get("reason").text); v.reason == "" {
+	v.id, v.hash = p.ID, cmp.Or(hash, p.hash())
+	v.actor = cmp.Or(v.actor, r.actor)
+	v.reason = strings.TrimSpace(r.body.get("reason").text)
+	if v.reason == "" {
 		return nil, errUsage.saying("give a reason, which the agent can read")
 	}
 	return declineProposal(store, v, kind)

@@ -68,6 +68,33 @@ func (a *webApp) refuses(want *fault, path string, body any) {
 	contains(a, answer, `"ok":false`, `"code":"`+want.code+`"`)
 }
 
+// approval is the body that approves a proposal as the page shows it.
+func (a *webApp) approval(id string) object {
+	a.Helper()
+	hash := a.api(200, "proposals/"+id, nil).get("proposal").get("proposal_hash").text
+	return object{"confirm": "approve", "proposal_hash": hash}
+}
+
+func TestUIDecisionsNeedTheFullIDAndApprovalTheHash(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		id := w.propose("app.fee", "A", 0)
+		app := w.ui()
+		for _, decision := range list("approve", "reject", "request-changes") {
+			body := app.approval(id)
+			body["confirm"], body["reason"] = decision, "a reason"
+			for _, loose := range list("latest", id[:12], strings.TrimPrefix(id, "wrp_"), "replay_"+id) {
+				app.refuses(errUsage, "proposals/"+loose+"/"+decision, body)
+			}
+		}
+		for _, hash := range []any{nil, "", object{}} {
+			app.refuses(errUsage, "proposals/"+id+"/approve", object{"confirm": "approve", "proposal_hash": hash})
+		}
+		w.wantState(id, statePending)
+		app.api(200, "proposals/"+id+"/approve", app.approval(id))
+		w.wantState(id, stateApproved)
+	}, "sqlite")
+}
+
 func TestUIAnswersOnlyItsOwnPage(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		id := w.propose("app.fee", "A", 0)
@@ -93,10 +120,11 @@ func TestUIAnswersOnlyItsOwnPage(t *testing.T) {
 func TestUIApprovesWhatWasShownAndNeverApplies(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		id, other := w.propose("app.fee", "A", 0), w.propose("app.fee", "B", 0)
-		path, approve := "proposals/"+id+"/", object{"confirm": "approve"}
+		path := "proposals/" + id + "/"
 		writeURL := w.env["WRITE_URL"]
 		w.env["WRITE_URL"] = ""
 		unready := w.ui()
+		approve := unready.approval(id)
 		contains(w, text(unready.api(200, path+"checks", nil).get("cannot_approve")), "WRITE_URL")
 		unready.refuses(errNotReady, path+"approve", approve)
 		equal(w, "with the writer elsewhere", text(w.ui("--applied-elsewhere").api(200, path+"checks", nil).get("cannot_approve")), "null")
@@ -128,8 +156,11 @@ func TestUISignsWithTheReviewersKey(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.addReviewers("dana:ops")
 		id := w.propose("app.fee", "A", 0)
-		w.ui().refuses(errNeedsSignature, "proposals/"+id+"/approve", object{"confirm": "approve"})
-		w.ui("--key", "dana.key").api(200, "proposals/"+id+"/approve", object{"confirm": "approve", "actor": "mallory"})
+		keyless := w.ui()
+		approve := keyless.approval(id)
+		keyless.refuses(errNeedsSignature, "proposals/"+id+"/approve", approve)
+		approve["actor"] = "mallory"
+		w.ui("--key", "dana.key").api(200, "proposals/"+id+"/approve", approve)
 		lacks(w, w.ok("proposals", "show", id).out, "mallory")
 		w.applies(id, statusApplied)
 	}, "sqlite")
