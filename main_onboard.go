@@ -19,7 +19,8 @@ var databaseFlags = []flag{
 var specFlags = append([]flag{
 	{"mode", "MODE", "read_only, shadow or review (default: shadow with a patch, else read_only)"},
 	{"primary-key", "COLUMNS", "the key"}, {"tenant-key", "COLUMN", "the tenant column"}, {"single-tenant-dev", "", "accept a table with no tenant column"},
-	{"scope", "COLUMN=NAME...", "a column that must hold a trusted value"}, {"conflict-column", "COLUMN", "the version column"},
+	{"scope", "COLUMN=NAME...", "a column that must hold a trusted value"},
+	{"conflict-column", "COLUMN", "the version column, or none"},
 	{"visible-columns", "COLUMNS", "all that the model sees (default: those not flagged)"}, {"allow-field", "COLUMNS...", "flagged columns to show as well"},
 	{"patch-fixed", "COLUMN=VALUE...", "a proposal sets this value"}, {"patch-from-arg", "COLUMN=ARG...", "the model chooses this value"},
 	{"patch-from-context", "COLUMN=NAME...", "a trusted value gives it"}, {"allowed-columns", "COLUMNS", "the writable columns (default: the patched ones)"},
@@ -50,6 +51,9 @@ func (inv *invocation) applyFlags(s *spec) (err error) {
 	}
 	if inv.has("namespace") || inv.has("object-name") {
 		s.ReadTool, s.ProposalTool = "", ""
+	}
+	if inv.value("conflict-column") == "none" {
+		s.ConflictColumn, s.noVersion = "", true
 	}
 	if inv.has("single-tenant-dev") {
 		s.SingleTenantDev, s.TenantKey = true, inv.value("tenant-key")
@@ -83,6 +87,7 @@ type initResult struct {
 	Withheld []string    `json:"withheld_columns"`
 	Written  []string    `json:"written"`
 	Warnings []violation `json:"warnings"`
+	tableChoices
 
 	variables []string
 }
@@ -95,27 +100,13 @@ func (inv *invocation) initialize(from *recipe, showInspection bool) (*initResul
 	} else if found != nil && (showInspection || asks) && !inv.has("json") {
 		inv.printInspection(found)
 	}
-	var t *inspectedTable
-	if from != nil && found != nil {
-		if t, err = found.table(inv.value("schema"), inv.value("table", s.Table)); err != nil {
-			return nil, err
-		}
-		s.adaptTo(t)
-	}
-	if err = inv.applyFlags(s); err == nil && asks {
-		t, err = (&wizard{invocation: inv, spec: s}).run(found)
-	} else if err == nil && found != nil && t == nil {
-		t, err = found.table(s.Schema, s.Table)
-	}
-	if err == nil && t != nil {
-		err = s.fitTo(t)
-	}
+	draft, err := openDraft(inv.value("output", defaultConfigPath))
 	if err != nil {
 		return nil, err
 	}
-	draft, err := openDraft(inv.value("output", defaultConfigPath))
+	t, err := inv.completeSpec(s, draft.cfg, found, asks)
 	if err == nil {
-		err = draft.add(s, inv.has("force"))
+		err = draft.add(s, found, inv.has("force"))
 	}
 	if err != nil {
 		return nil, err
@@ -128,6 +119,7 @@ func (inv *invocation) initialize(from *recipe, showInspection bool) (*initResul
 		return nil, errCanWrite.because("%s", found.WriteAccess)
 	}
 	result := &initResult{OK: true, Config: draft.path, Mode: draft.cfg.Mode, Tools: draft.tools, Withheld: []string{}, Warnings: draft.warnings, variables: draft.cfg.serverVariables()}
+	result.tableChoices = s.choices(found)
 	if t != nil {
 		result.Withheld = slices.DeleteFunc(t.columnNames(), func(name string) bool {
 			return slices.ContainsFunc(draft.cfg.Capabilities, func(c capability) bool {
@@ -137,12 +129,48 @@ func (inv *invocation) initialize(from *recipe, showInspection bool) (*initResul
 	}
 	if asks {
 		inv.printTools(draft.cfg, draft.tools)
+		inv.printChoices(result.tableChoices)
 		if err := inv.confirm("Write " + draft.path + "?"); err != nil {
 			return nil, err
 		}
 	}
 	result.Written, err = draft.save(inv.storePath(draft.cfg))
 	return result, err
+}
+
+// completeSpec lays the flags and the wizard's answers over a spec, and suggests the rest.
+// The table is nil when there is no database at hand.
+func (inv *invocation) completeSpec(s *spec, cfg *config, found *inspection, asks bool) (*inspectedTable, error) {
+	var t *inspectedTable
+	var err error
+	if s.isTemplate {
+		s.Schema, s.Table = inv.value("schema", s.Schema), inv.value("table", s.Table)
+		if found != nil {
+			t, err = found.table(inv.value("schema"), s.Table)
+			if err != nil {
+				return nil, err
+			}
+			s.adaptTo(t)
+		}
+		s.keepHidden(cfg)
+	}
+	if err := inv.applyFlags(s); err != nil {
+		return nil, err
+	}
+	switch {
+	case found == nil:
+		s.VisibleColumns = uniqueNames(s.VisibleColumns, s.allowedFields)
+		return nil, nil
+	case asks:
+		t, err = (&wizard{invocation: inv, spec: s, cfg: cfg, found: found}).run()
+	case t == nil:
+		t, err = found.table(s.Schema, s.Table)
+	}
+	if err != nil {
+		return nil, err
+	}
+	s.suggestFrom(cfg, found, t)
+	return t, s.fitTo(t)
 }
 
 // startingPoint finds the spec to start from, the database to check it against if there is one, and whether to ask.
@@ -190,11 +218,18 @@ func (inv *invocation) startingPoint(from *recipe) (s *spec, found *inspection, 
 	return s, found, asks, cmp.Or(err, unknown)
 }
 
+func (c *console) printChoices(chosen tableChoices) {
+	for _, line := range chosen.Explained {
+		c.say("%s", line)
+	}
+}
+
 func (inv *invocation) printInit(result *initResult) {
 	for _, path := range result.Written {
 		inv.say("wrote %s", path)
 	}
 	inv.say("\n%s, in %s mode: %s", result.Config, result.Mode, joinNames(result.Tools))
+	inv.printChoices(result.tableChoices)
 	if len(result.Withheld) > 0 {
 		inv.say("Kept from the model: %s. To show one, repeat the command with --allow-field NAME --force.", joinNames(result.Withheld))
 	}

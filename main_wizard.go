@@ -13,7 +13,9 @@ import (
 type wizard struct {
 	*invocation
 	*spec
-	err error // once set, every further question takes its suggestion
+	cfg   *config // as it is so far
+	found *inspection
+	err   error // once set, every further question takes its suggestion
 }
 
 // question asks until check, which returns what is wrong, is satisfied.
@@ -75,7 +77,8 @@ func (w *wizard) askVariable() (string, error) {
 	return variable, w.err
 }
 
-func (w *wizard) run(found *inspection) (t *inspectedTable, err error) {
+func (w *wizard) run() (t *inspectedTable, err error) {
+	found := w.found
 	if len(found.Tables) == 0 {
 		return nil, errSetup.saying("the credential can read no table")
 	} else if found.WriteAccess != "" && !w.has("allow-write-credential") {
@@ -90,7 +93,7 @@ func (w *wizard) run(found *inspection) (t *inspectedTable, err error) {
 	if w.err != nil {
 		return nil, w.err
 	}
-	w.suggestFrom(t)
+	w.suggestFrom(w.cfg, found, t)
 	w.askScope(t)
 	w.askVisible(t)
 	w.note("read_only only reads. shadow records proposals that are never applied. review applies what a person approves.")
@@ -116,15 +119,39 @@ func (w *wizard) askScope(t *inspectedTable) {
 	columns := t.columnNames()
 	w.note("Its columns: %s", joinNames(columns))
 	w.PrimaryKey = w.some("Key", w.PrimaryKey, columns, 1, len(columns))
+	if w.whyNoTenant != "" {
+		w.note("Take care: %s.", w.whyNoTenant)
+	}
+	const question = "Tenant column, which limits the agent to one tenant's rows"
+	suggested := splitList(w.TenantKey, ",")
 	for w.err == nil {
-		w.TenantKey = cmp.Or(w.some("Tenant column, which limits the agent to one tenant's rows", splitList(w.TenantKey, ","), columns, 0, 1)...)
-		if w.SingleTenantDev = w.TenantKey == "" && w.agrees("Then the agent can reach every row. Is that right?"); w.TenantKey != "" || w.SingleTenantDev {
+		w.TenantKey = cmp.Or(w.some(question, suggested, columns, 0, 1)...)
+		w.SingleTenantDev = w.TenantKey == "" && w.agrees("Then the agent can reach every row. Is that right?")
+		if w.SingleTenantDev || w.TenantKey != "" && w.acceptsTenant(t) {
 			return
 		}
 	}
 }
 
+// acceptsTenant says at once what saving would say at the end.
+func (w *wizard) acceptsTenant(t *inspectedTable) bool {
+	use := w.found.useOf(t.pathOf(w.TenantKey))
+	use.source, use.origin = w.source().ReadURLEnv, w.tenantVariable()
+	earlier := w.cfg.earlierUses(w.spec, w.found)
+	if w.has("force") { // this table's tools may be the ones that are replaced
+		earlier = slices.DeleteFunc(earlier, func(other tenantUse) bool { return other.meaning.table == t.Name })
+	}
+	refusal := use.check(earlier)
+	if refusal != nil {
+		w.note("  %s. %s", w.paint(red, refusal.Error()), refusal.next)
+	}
+	return refusal == nil
+}
+
 func (w *wizard) askVisible(t *inspectedTable) {
+	if hidden := w.cfg.hiddenEarlier(t.Schema, t.Name, t.columnNames()); len(hidden) > 0 {
+		w.note("Hidden by this table's other tools, and so unless you name them: %s", joinNames(hidden))
+	}
 	w.VisibleColumns = w.some("Columns that the model sees", w.VisibleColumns, t.columnNames(), 1, len(t.Columns))
 	for _, name := range t.columnNames() {
 		flagged := !slices.Contains(t.Suggestions.Visible, name) && !slices.Contains(t.Suggestions.Unsupported, name)

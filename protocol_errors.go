@@ -35,6 +35,7 @@ var (
 	errNoBinding     = define("TRUSTED_BINDING_MISSING", exitFailed, permanent, "the server was started without a usable tenant, principal or other trusted value", "Set the variable to a real value in the server's environment.")
 	errNoProvider    = define("TRUSTED_CONTEXT_UNSUPPORTED", exitFailed, permanent, "this context provider does not work over stdio", "Use the environment provider.")
 	errSetup         = define("SETUP_INVALID", exitFailed, permanent, "those choices do not make a config", "Correct them; --help lists the flags, and docs/onboarding.md describes the files.")
+	errTenantMeaning = define("TENANT_MEANING_DIFFERS", exitFailed, permanent, "one tenant value would have two meanings", "Use a column that means the same, through a view if need be, or give these tools a tenant variable of their own (--tenant-env).")
 	errCanWrite      = define("READ_CREDENTIAL_CAN_WRITE", exitFailed, permanent, "the agent's credential is not read-only, so nothing was saved", "Run this again with the reader's URL, or add --allow-write-credential for a disposable database.")
 	errUnmergeable   = define("CLIENT_CONFIG_UNREADABLE", exitFailed, permanent, "the client's file could not be parsed, so it was left as it is", "Correct it, or paste in what this command prints without --write.")
 	errNotReady      = define("WRITEBACK_NOT_READY", exitFailed, transient, "writeback is not ready", "Run `countersign doctor`. If another machine applies, start the UI with --applied-elsewhere.")

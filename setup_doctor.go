@@ -45,8 +45,9 @@ type doctor struct {
 	// These turn two failures into warnings, for a disposable database.
 	allowShared, allowWrite bool
 
-	failures   int
-	firstFault *fault
+	inspections map[string]*inspection // by the variable of the source's URL
+	failures    int
+	firstFault  *fault
 }
 
 func (d *doctor) add(name, level, message, fix string) {
@@ -97,7 +98,49 @@ func (d *doctor) examine(storeFor func(*config) string) {
 		}
 		d.Sources = append(d.Sources, sourceState{name, state})
 	}
+	d.tenantMeanings()
 	d.runtime()
+}
+
+// inspectSource keeps a source's catalog for tenantMeanings. The blacklist must not hide a foreign key from that.
+func (d *doctor) inspectSource(name string, reader *link, schemas []string) {
+	if reader.engine != engineMySQL { // only there does "" mean a single schema
+		schemas = []string{""}
+	}
+	all := &inspection{Engine: reader.engine}
+	for _, schema := range uniqueNames(schemas) {
+		found, err := inspectThrough(d.ctx, reader, schema, nil, blacklist{})
+		if err != nil {
+			d.expect("source:"+name+":catalog", "", err)
+			return
+		}
+		all.Tables = append(all.Tables, found.Tables...)
+	}
+	variable := d.cfg.Sources[name].ReadURLEnv
+	if earlier := d.inspections[variable]; earlier != nil {
+		all.Tables = append(all.Tables, earlier.Tables...)
+	}
+	put(&d.inspections, variable, all)
+}
+
+// tenantMeanings checks that each tenant value means one thing in all of the tools that get it.
+func (d *doctor) tenantMeanings() {
+	uses := d.cfg.tenantUses(d.inspections)
+	for _, use := range uses {
+		name := "capability:" + use.tool + ":tenant"
+		refusal := use.check(uses)
+		if refusal == nil {
+			d.add(name, levelPass, "it is "+use.meaning.String(), "")
+			continue
+		}
+		d.expect(name, "", refusal)
+		worseStates := []string{"credentials_missing", "connection_failed", "permission_error"}
+		for i, source := range d.Sources {
+			if source.Name == d.cfg.capability(use.tool).Source && !slices.Contains(worseStates, source.State) {
+				d.Sources[i].State = "mapping_required"
+			}
+		}
+	}
 }
 
 func (d *doctor) trustedValues() {
@@ -222,6 +265,7 @@ func (d *doctor) source(name string) (state string) {
 	for _, c := range capabilities {
 		denied = errors.Is(d.mapping(reader, c), errDenied) || denied
 	}
+	d.inspectSource(name, reader, schemas)
 	unmapped := failed() || capabilities == nil
 	configured := writing == nil || d.writeback(name, reader, writing)
 	switch {

@@ -21,6 +21,7 @@ type configDraft struct {
 	cfg      *config
 	source   string
 	tools    []string
+	choices  []string // in words, for each table that was added
 	warnings []violation
 }
 
@@ -37,7 +38,8 @@ func openDraft(path string) (d *configDraft, err error) {
 }
 
 // add puts a spec's tools into the draft. All that is there stays as it is, but for a capability of the same name when replace is set.
-func (d *configDraft) add(s *spec, replace bool) error {
+// The inspection is nil when there is no database at hand.
+func (d *configDraft) add(s *spec, found *inspection, replace bool) error {
 	tools, context, err := s.capabilities()
 	if err != nil {
 		return err
@@ -81,7 +83,11 @@ func (d *configDraft) add(s *spec, replace bool) error {
 			return errSetup.saying("%s has a different %s already", path, tool.Name).advising("Choose another --namespace or --object-name, or add --force to replace that one tool.")
 		}
 	}
-	return d.check()
+	if err := d.check(); err != nil {
+		return err
+	}
+	d.choices = append(d.choices, s.choices(found).Explained...)
+	return d.checkTenant(s, found, tools)
 }
 
 // limitsLost names what confines the old tool and is absent from its replacement.

@@ -66,23 +66,19 @@ type inspectedColumn struct {
 		Immutable     bool `json:"immutable"`
 		LargeOrBinary bool `json:"large_or_binary"`
 	} `json:"suggestions"`
+
+	described *column // nil in an inspection that was read from a file
 }
 
-// These are in the order of preference. A counter beats a time, since the application's own optimistic locking checks it.
 var (
-	tenantNames   = strings.Fields("tenant_id account_id organization_id organisation_id org_id workspace_id company_id team_id shop_id customer_id")
-	conflictNames = strings.Fields("lock_version row_version version updated_at modified_at updated_on last_modified date_modified modified updated etag")
-	// A marker matches at the start of a word, so that phone finds phone_number and phoneNumber, and not microphone. After a *, it matches anywhere.
-	defaultMarkers = strings.Fields(`*passw pwd pass_ passphrase passcode *secret *token key_ keys_ *apikey private *credential cookie session salt digest hash_ signature jwt auth_
-		otp totp mfa recovery_code backup_code verification_code confirmation_code reset_code security_ pin_ *creditcard *birth diagnos
-		encrypted ssn social_security tax_id passport national_id license_number licence_number card cc_ cvv cvc iban routing_number account_number bank payment_method payment_detail
-		email e_mail phone mobile address street postal zip ip_ dob_ salary internal_note internal_memo medical`)
+	// These may be a document's own edition, or a flag.
+	unclearVersionNames = strings.Fields("version modified updated etag")
+	// conflictNames are in the order of preference. A lock counter beats a time, since the application's own
+	// optimistic locking checks it.
+	conflictNames = append(strings.Fields(`lock_version row_version updated_at modified_at updated_on modified_on
+		last_update last_updated last_updated_at last_modified last_modified_at date_modified date_updated modified_date
+		update_time`), unclearVersionNames...)
 )
-
-func isMarked(name string, markers []string) bool {
-	words := "_" + plainName(name) + "_"
-	return slices.ContainsFunc(markers, func(marker string) bool { return strings.Contains(words, strings.TrimPrefix("_"+marker, "_*")) })
-}
 
 // inspectDatabase reads the catalog and no row. Markers add to the default ones.
 func inspectDatabase(ctx context.Context, at *address, schema string, markers []string, hidden blacklist) (*inspection, error) {
@@ -91,19 +87,29 @@ func inspectDatabase(ctx context.Context, at *address, schema string, markers []
 		return nil, err
 	}
 	defer l.close()
+	return inspectThrough(ctx, l, schema, markers, hidden)
+}
+
+func inspectThrough(ctx context.Context, l *link, schema string, markers []string, hidden blacklist) (
+	*inspection, error) {
 	found, err := l.survey(ctx, schema)
 	if err != nil {
 		return nil, err
 	}
-	report := &inspection{at.engine, found.version, found.user, nowInstant(), found.writeAccess, []string{}, []inspectedTable{}, []string{}}
-	allMarkers := slices.Clone(defaultMarkers)
+	hidden, err = l.widen(hidden)
+	if err != nil {
+		return nil, err
+	}
+	report := &inspection{l.engine, found.version, found.user, nowInstant(), found.writeAccess,
+		[]string{}, []inspectedTable{}, []string{}}
+	var ownMarkers []string
 	for _, marker := range markers {
-		allMarkers = append(allMarkers, cmp.Or(plainName(marker), marker))
+		ownMarkers = append(ownMarkers, cmp.Or(plainName(marker), marker))
 	}
 	for _, t := range found.tables {
 		if t.name != receiptsTableName && !hidden.hidesTable(t.schema, t.name) {
 			found.hide(t, hidden)
-			report.Tables = append(report.Tables, inspectTable(t, found, allMarkers))
+			report.Tables = append(report.Tables, inspectTable(t, found, ownMarkers))
 		}
 		if !slices.Contains(report.Schemas, t.schema) {
 			report.Schemas = append(report.Schemas, t.schema)
@@ -129,7 +135,7 @@ func (s *survey) hide(t *table, b blacklist) {
 	})
 }
 
-func inspectTable(t *table, found *survey, markers []string) inspectedTable {
+func inspectTable(t *table, found *survey, ownMarkers []string) inspectedTable {
 	it := inspectedTable{Schema: t.schema, Name: t.name, Type: "table", Writable: t.canRollBack, PrimaryKey: []string{},
 		Uniques: []inspectedIndex{}, Indexes: []inspectedIndex{}, ForeignKeys: append([]foreignKey{}, found.foreignKeys[[2]string{t.schema, t.name}]...)}
 	if t.isView {
@@ -152,12 +158,13 @@ func inspectTable(t *table, found *survey, markers []string) inspectedTable {
 	}
 	for position, c := range t.columns {
 		ic := inspectedColumn{Name: c.name, DataType: c.typeName, Nullable: c.nullable, Generated: c.generated, Position: position + 1,
-			Default: found.defaults[[3]string{t.schema, t.name, c.name}], Argument: argumentFor(c)}
+			Default: found.defaults[[3]string{t.schema, t.name, c.name}], Argument: argumentFor(c), described: c}
 		name, kind, flags := plainName(c.name), strings.ToLower(c.typeName), &ic.Suggestions
 		unsupported := listIf(&s.Unsupported, c.name, c.opaque || !isIdentifier(c.name) || strings.HasPrefix(kind, "geo") || strings.HasPrefix(kind, "vector"))
 		flags.Tenant = listIf(&s.Tenant, c.name, slices.Contains(tenantNames, name))
-		flags.Conflict = listIf(&s.Conflict, c.name, slices.Contains(conflictNames, name) && c.mayBeVersion(name))
-		if flags.Sensitive = listIf(&s.Sensitive, c.name, isMarked(c.name, markers)); flags.Sensitive {
+		isVersion := slices.Contains(conflictNames, name) && c.mayBeVersion(name)
+		flags.Conflict = listIf(&s.Conflict, c.name, isVersion && !slices.Contains(it.PrimaryKey, c.name))
+		if flags.Sensitive = listIf(&s.Sensitive, c.name, it.isSensitive(c, ownMarkers)); flags.Sensitive {
 			ic.Default = "" // it may be a secret itself
 		}
 		flags.Immutable = c.generated || flags.Tenant || slices.Contains(it.PrimaryKey, c.name) || name == "created_at"
@@ -232,4 +239,43 @@ func (t *inspectedTable) column(name string) *inspectedColumn {
 		return &t.Columns[at]
 	}
 	return nil
+}
+
+// tableAt returns nil for a table that was not inspected, and where there is no inspection.
+func (i *inspection) tableAt(at columnPath) *inspectedTable {
+	if i == nil {
+		return nil
+	}
+	for n := range i.Tables {
+		t := &i.Tables[n]
+		sameName := t.Name == at.table || i.Engine == engineSQLite && strings.EqualFold(t.Name, at.table)
+		if sameName && t.Schema == at.schema {
+			return t
+		}
+	}
+	return nil
+}
+
+// columnLike forgives case, as MySQL and SQLite do, and takes a table that was not inspected.
+func (t *inspectedTable) columnLike(name string) *inspectedColumn {
+	if t == nil {
+		return nil
+	}
+	if exact := t.column(name); exact != nil {
+		return exact
+	}
+	for n := range t.Columns {
+		if strings.EqualFold(t.Columns[n].Name, name) {
+			return &t.Columns[n]
+		}
+	}
+	return nil
+}
+
+func (t *inspectedTable) hasSoleKey(name string) bool {
+	return t != nil && len(t.PrimaryKey) == 1 && strings.EqualFold(t.PrimaryKey[0], name)
+}
+
+func (t *inspectedTable) pathOf(column string) columnPath {
+	return columnPath{t.Schema, t.Name, column}
 }

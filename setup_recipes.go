@@ -37,7 +37,11 @@ func parseRecipe(document jsonValue) (r *recipe, err error) {
 	if err = document.decodeInto(r); err == nil {
 		r.spec, err = parseSpec(document.get("spec"))
 	}
-	return r, err
+	if err != nil {
+		return nil, err
+	}
+	r.spec.isTemplate = true
+	return r, nil
 }
 
 // findRecipe takes a built-in recipe's id, or the path of a file.
@@ -61,6 +65,7 @@ func findRecipe(name string) (*recipe, error) {
 // adaptTo drops what a recipe only guessed and the real table lacks, so that the table's own
 // suggestions take its place. Its visible columns are only ever narrowed, and its patch is never adapted.
 func (s *spec) adaptTo(t *inspectedTable) {
+	s.Schema, s.Table = t.Schema, t.Name
 	lacks := func(name string) bool { return t.column(name) == nil }
 	if slices.ContainsFunc(s.PrimaryKey, lacks) {
 		s.PrimaryKey = nil

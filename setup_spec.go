@@ -48,6 +48,8 @@ type spec struct {
 	guessedColumns []string // which are visible though nobody has named them
 	modeGuessed    bool     // nobody has named the mode
 	noVersion      bool     // a person has declined every suggested version column
+	isTemplate     bool     // a recipe chose the columns, and not a person who knows this config
+	whyNoTenant    string   // why none was suggested, where a column looked like one
 }
 
 func parseSpec(document jsonValue) (*spec, error) {
@@ -61,31 +63,8 @@ func parseSpec(document jsonValue) (*spec, error) {
 	return s, nil
 }
 
-// suggestFrom fills in what was not chosen from the table itself. It never adds a patch.
-func (s *spec) suggestFrom(t *inspectedTable) {
-	s.Schema, s.Table = t.Schema, t.Name
-	if s.PrimaryKey == nil && len(t.PrimaryKey) > 0 {
-		s.PrimaryKey = t.PrimaryKey
-	}
-	for _, likely := range []string{"id", plainName(singular(t.Name)) + "_id", plainName(t.Name) + "_id"} {
-		if at := slices.IndexFunc(t.Columns, func(c inspectedColumn) bool { return plainName(c.Name) == likely }); s.PrimaryKey == nil && at >= 0 {
-			s.PrimaryKey = nameList{t.Columns[at].Name}
-		}
-	}
-	if s.TenantKey == "" && !s.SingleTenantDev {
-		s.TenantKey = cmp.Or(t.Suggestions.Tenant...)
-	}
-	if s.ConflictColumn == "" && !s.noVersion {
-		s.ConflictColumn = cmp.Or(t.Suggestions.Conflict...)
-	}
-	if s.VisibleColumns == nil {
-		s.VisibleColumns, s.guessedColumns = t.Suggestions.Visible, t.Suggestions.Visible
-	}
-}
-
 // fitTo checks every name against the table, and gives each argument its column's type.
 func (s *spec) fitTo(t *inspectedTable) error {
-	s.suggestFrom(t)
 	s.VisibleColumns = uniqueNames(s.VisibleColumns, s.allowedFields)
 	for _, name := range slices.Concat(s.PrimaryKey, []string{s.TenantKey, s.ConflictColumn}, s.VisibleColumns, s.AllowedColumns, sortedKeys(s.Patch), sortedKeys(s.Scope)) {
 		if name != "" && t.column(name) == nil {
@@ -103,9 +82,39 @@ func (s *spec) fitTo(t *inspectedTable) error {
 		} else if _, chosen := s.PatchArgs[binding.FromArg]; !chosen && c.Argument != nil {
 			s.PatchArgs[binding.FromArg] = *c.Argument
 		}
+		if err := s.fitValues(c); err != nil {
+			return err
+		}
 	}
 	if s.Mode == modeReview && !t.Writable {
 		return errNoRollback.because("%s", t.Name)
+	}
+	return nil
+}
+
+// fitValues refuses a fixed value or a state that a patched column could never hold.
+func (s *spec) fitValues(c *inspectedColumn) error {
+	if c.described == nil {
+		return nil
+	}
+	var values []scalar
+	if binding := s.Patch[c.Name]; binding.FromArg == "" && binding.FromContext == "" {
+		values = append(values, binding.Fixed)
+	}
+	guard := s.TransitionGuards[c.Name]
+	for _, from := range sortedKeys(guard.Allowed) {
+		if cmp.Or(guard.FromColumn, c.Name) == c.Name {
+			values = append(values, stringScalar(from))
+		}
+		for _, to := range guard.Allowed[from] {
+			values = append(values, stringScalar(to))
+		}
+	}
+	for _, value := range values {
+		if _, flaw := c.described.fit(value); flaw != "" {
+			return errSetup.saying("%s cannot hold %s; it must be %s", c.Name, value, flaw).
+				advising("Correct that value.")
+		}
 	}
 	return nil
 }
@@ -126,6 +135,10 @@ func (s *spec) capabilities() ([]capability, contextConfig, error) {
 	switch {
 	case s.PrimaryKey == nil:
 		return nil, contextConfig{}, errSetup.saying("%s has no primary key", s.Table).advising("Name its unique columns with --primary-key.")
+	case s.TenantKey == "" && !s.SingleTenantDev && s.whyNoTenant != "":
+		return nil, contextConfig{}, errSetup.saying("%s", s.whyNoTenant).
+			advising("Name the tenant column with --tenant-key, or use a view that joins it in. " +
+				"If every tenant may reach every row, add --single-tenant-dev.")
 	case s.TenantKey == "" && !s.SingleTenantDev:
 		return nil, contextConfig{}, errSetup.saying("no column of %s looks like a tenant", s.Table).advising("Name one with --tenant-key, or add --single-tenant-dev to let the agent reach every row.")
 	case s.Mode != modeReadOnly && len(s.Patch) == 0:

@@ -43,8 +43,11 @@ func TestFromURLToAppliedChange(t *testing.T) {
 				fmt.Sprint(list(style.key), list(style.tenant), list(style.version)))
 			contains(w, text(found), map[string]string{"shop_order": `"referenced_table":"shop_org","referenced_columns":["id"]`, "subscriptions": `"default":"0"`}[style.table])
 
-			// Each table is added to the same config.
+			// Each table is added to the same config, with a tenant value of its own.
+			tenantVariable := "TENANT_OF_" + strings.ToUpper(style.table)
+			w.env[tenantVariable] = "7"
 			done := w.ok("onboard", "db", "--from-env", "READ_URL", "--write-url-env", "WRITE_URL", "--table", style.table, "--mode", "review",
+				"--tenant-env", tenantVariable,
 				"--patch-from-arg", style.patched+"=value", "--numeric-bound", style.patched+"=1:10", "--lookup-arg", "id", "--object-name", strings.ToLower(style.table))
 			contains(w, done.out, "Kept from the model: "+style.withheld+".", "is writeback_enabled")
 			tool := strings.ToLower(style.table)
@@ -178,17 +181,6 @@ func TestInitNeverLoosensSilently(t *testing.T) {
 			equal(w, "saved if it said so", strings.Contains(w.load(defaultConfigPath), fmt.Sprint("racer", i)), ok)
 		}
 	}, "sqlite")
-}
-
-func TestFlaggedNames(t *testing.T) {
-	for want, names := range map[bool]string{
-		true:  "encryption_key signingKey key jwt pass backup_codes verification_code userpassword accesstoken creditcard dateofbirth",
-		false: "keyword passenger_count microphone author hashtag status",
-	} {
-		for _, name := range strings.Fields(names) {
-			equal(t, name, isMarked(name, defaultMarkers), want)
-		}
-	}
 }
 
 // paths saves the config as the next command would.

@@ -153,7 +153,7 @@ func respond(out http.ResponseWriter, result any, err error, status int) {
 		case status != 0:
 		case isAny(err, errProposalNotFound, errNoStore, errToolNotFound, errNoTask):
 			status = http.StatusNotFound
-		case isAny(err, errUsage, errSetup, errWorkflow, errIDAmbiguous, errTaskInvalid):
+		case isAny(err, errUsage, errSetup, errTenantMeaning, errWorkflow, errIDAmbiguous, errTaskInvalid):
 			status = http.StatusBadRequest
 		case errors.Is(err, errRateLimited):
 			status = http.StatusTooManyRequests

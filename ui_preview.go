@@ -33,6 +33,7 @@ func (r *uiRequest) previewOrSave(draft *configDraft, before jsonValue, blocked 
 	for _, name := range draft.tools {
 		preview.Summary = append(preview.Summary, draft.cfg.summarize(draft.cfg.capability(name)))
 	}
+	preview.Summary = append(preview.Summary, draft.choices...)
 	for _, client := range mcpClients {
 		snippet, _ := client.merge(nil, serverEntryName, client.entry(draft.path, r.storeFor(draft.cfg), ""))
 		preview.Clients[client.name] = string(snippet)

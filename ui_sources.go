@@ -74,7 +74,34 @@ func (r *uiRequest) testSource() (any, error) {
 	case err != nil:
 		state = "connection_failed"
 	}
-	return map[string]any{"state": state, "problem": err, "inspection": found}, nil
+	starts := r.cfg.tableStarts(found, variable)
+	return map[string]any{"state": state, "problem": err, "inspection": found, "starts": starts}, nil
+}
+
+// tableStart is where the page's choices for a table begin.
+type tableStart struct {
+	Tenant        string   `json:"tenant_column"`
+	WhyNoTenant   string   `json:"why_no_tenant"`
+	Version       string   `json:"version_column"`
+	HiddenEarlier []string `json:"hidden_earlier"`
+}
+
+// tableStarts makes init's suggestions for each table, by schema.table.
+func (cfg *config) tableStarts(found *inspection, variable string) map[string]tableStart {
+	starts := map[string]tableStart{}
+	if found == nil {
+		return starts
+	}
+	s := &spec{ReadURLEnv: variable}
+	earlier := cfg.earlierUses(s, found)
+	for i := range found.Tables {
+		t := &found.Tables[i]
+		start := tableStart{Version: s.likelyVersion(cfg, t)}
+		start.Tenant, start.WhyNoTenant = found.suggestTenant(t, t.Suggestions.Tenant, variable, earlier)
+		start.HiddenEarlier = append([]string{}, cfg.hiddenEarlier(t.Schema, t.Name, t.columnNames())...)
+		starts[t.Schema+"."+t.Name] = start
+	}
+	return starts
 }
 
 func (r *uiRequest) checkReadOnly(found *inspection) error {
@@ -109,16 +136,31 @@ func (r *uiRequest) importTables() (any, error) {
 			return nil, errSetup.saying("that source has not passed a test").advising("Test it first.")
 		}
 		s.Engine, s.Mode, s.noVersion, blocked = found.Engine, cmp.Or(s.Mode, modeReadOnly), true, cmp.Or(blocked, r.checkReadOnly(found))
-		t, err := found.table(s.Schema, s.Table)
-		if err == nil {
-			err = s.fitTo(t)
-		}
-		if err == nil {
-			err = draft.add(s, r.body.get("replace").text == "true")
-		}
-		if err != nil {
+		if err := r.importTable(draft, s, found); err != nil {
 			return nil, err
 		}
 	}
 	return r.previewOrSave(draft, before, blocked)
+}
+
+// importTable shows a column that was hidden earlier only if the request's "reveal" names it, as schema.table.column.
+// The page may have been opened before the column was hidden.
+func (r *uiRequest) importTable(draft *configDraft, s *spec, found *inspection) error {
+	t, err := found.table(s.Schema, s.Table)
+	if err != nil {
+		return err
+	}
+	s.suggestFrom(draft.cfg, found, t)
+	revealed := r.body.get("reveal").texts()
+	hidden := slices.DeleteFunc(r.cfg.hiddenEarlier(t.Schema, t.Name, s.VisibleColumns), func(name string) bool {
+		return slices.Contains(revealed, t.Schema+"."+t.Name+"."+name)
+	})
+	s.VisibleColumns = withoutNames(s.VisibleColumns, hidden)
+	if err := s.fitTo(t); err != nil {
+		return err
+	}
+	if len(hidden) > 0 {
+		draft.choices = append(draft.choices, "Still hidden in "+t.Name+": "+joinNames(hidden)+".")
+	}
+	return draft.add(s, found, r.body.get("replace").text == "true")
 }

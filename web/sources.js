@@ -2,7 +2,7 @@
 import { api, session } from "./api.js";
 import { contract } from "./contract.js";
 import { badge, button, card, field, fill, h, plural, problem, prose, sentence, table } from "./dom.js";
-import { bindStep, missing, specsOf, tablesStep, templateStep } from "./wizard.js";
+import { bindStep, missing, revealed, specsOf, tablesStep, templateStep } from "./wizard.js";
 
 const stateMeanings = {
   credentials_missing: "Its variable is not set.",
@@ -57,7 +57,7 @@ function sourceStep(state, redraw) {
 
 function contractStep(state) {
   const element = h("div.stack", {}, h("p.muted", {}, "Checking…"));
-  const show = (replace) => contract(element, "sources/import", { specs: specsOf(state), replace }, { saved: state.saved,
+  const show = (replace) => contract(element, "sources/import", { specs: specsOf(state), reveal: revealed(state), replace }, { saved: state.saved,
     adjust: (error) => error.next?.includes("--force") && h("div.actions", {}, button("Replace the tools of the same name", () => show(true))) });
   show(false);
   return element;

@@ -9,12 +9,14 @@ const isFlagged = (t, name) => isSupported(t, name) && !t.suggestions.default_vi
 const snakeCase = (name) => name.replace(/([a-z0-9])([A-Z])/g, "$1_$2").toLowerCase();
 const everyRow = "(none)";
 
-// A flagged column starts undecided, and nothing starts writable.
-const choiceFor = (t) => ({
-  table: t, key: t.primary_key.length ? t.primary_key : columnsOf(t).filter((name) => name.toLowerCase() === "id"),
-  shown: new Map(t.suggestions.default_visible_columns.map((name) => [name, true])),
-  tenant: t.suggestions.tenant_columns[0] ?? "", version: t.suggestions.conflict_columns[0] ?? "", scope: "", changes: new Map(),
-});
+// choiceFor starts from the server's suggestions. A column that the table's other tools hide starts hidden,
+// any other flagged one starts undecided, and nothing starts writable.
+function choiceFor(t, start) {
+  const shown = new Map(t.suggestions.default_visible_columns.map((name) => [name, true]));
+  for (const name of start.hidden_earlier) shown.set(name, false);
+  const key = t.primary_key.length ? t.primary_key : columnsOf(t).filter((name) => name.toLowerCase() === "id");
+  return { table: t, start, key, shown, tenant: start.tenant_column, version: start.version_column, scope: "", changes: new Map() };
+}
 
 const chosen = (state) => [...state.tables.values()];
 const undecided = (c) => columnsOf(c.table).filter((name) => isFlagged(c.table, name) && !c.shown.has(name));
@@ -46,7 +48,9 @@ function columnChoices(c, redraw) {
       onchange: () => ((c.key = c.key.includes(name) ? c.key.filter((other) => other !== name) : [...c.key, name]), redraw()) });
     const control = !isSupported(t, name) ? h("span.muted", {}, "Not supported") : isFlagged(t, name) ? h("div.actions", {}, radio("Keep out", false), radio("Allow", true))
       : check("Show", { id, checked: c.shown.get(name), "aria-label": `Show ${name}`, onchange: set(!c.shown.get(name)) });
-    return [[h("code", {}, name), " ", isFlagged(t, name) && badge("flagged", suggestions.sensitive ? "sensitive" : "large or binary")], h("span.muted", {}, data_type), inKey, control];
+    const flag = isFlagged(t, name) && badge("flagged", suggestions.sensitive ? "sensitive" : "large or binary");
+    const earlier = c.start.hidden_earlier.includes(name) && badge("flagged", "hidden earlier");
+    return [[h("code", {}, name), " ", flag, " ", earlier], h("span.muted", {}, data_type), inKey, control];
   });
   return h("div.stack", {}, h("h3", {}, nameOf(t)), table(["Column", "Type", "Key", "For the agent"], rows));
 }
@@ -55,7 +59,7 @@ export function tablesStep(state, redraw) {
   const picker = h("div.picker");
   function drawPicker() {
     const found = state.test.inspection.tables.filter((t) => nameOf(t).toLowerCase().includes((state.find ?? "").toLowerCase()));
-    const toggle = (t) => () => (state.tables.delete(nameOf(t)) || state.tables.set(nameOf(t), choiceFor(t)), redraw());
+    const toggle = (t) => () => (state.tables.delete(nameOf(t)) || state.tables.set(nameOf(t), choiceFor(t, state.test.starts[nameOf(t)])), redraw());
     fill(picker, found.slice(0, 60).map((t) => check(`${nameOf(t)}${t.type === "view" ? " (view)" : ""}`, { id: `table-${nameOf(t)}`, checked: state.tables.has(nameOf(t)), onchange: toggle(t) })),
       found.length > 60 && h("span.muted", {}, `and ${found.length - 60} more: search to find them`), !found.length && h("span.muted", {}, "No table has that in its name."));
   }
@@ -73,6 +77,7 @@ export function bindStep(state, redraw) {
         h("div.fields", {}, field("Tenant column", select([["", "Choose…"], ...columns, [everyRow, "None: a single tenant"]], bound(c, "tenant", `tenant-${nameOf(c.table)}`, redraw))),
           field("A further column that must match (optional)", select([["", "None"], ...columns.filter((name) => name !== c.tenant)], bound(c, "scope", `scope-${nameOf(c.table)}`, redraw)),
             c.scope && `Its value comes from SYNAPSOR_${snakeCase(c.scope).toUpperCase()}.`)),
+        c.start.why_no_tenant && problem({ message: c.start.why_no_tenant }, "warn"),
         c.tenant === everyRow && problem({ message: `The agent can reach every row of ${c.table.name}` }, "warn"));
     }));
 }
@@ -132,6 +137,10 @@ const exactNumber = (text) => (String(Number(text)) === text ? Number(text) : /^
 
 // A number that JavaScript would change stays text, which the column's type reads exactly.
 const typed = (text) => (["null", "true", "false"].includes(text) || (text !== "" && String(Number(text)) === text && Number.isFinite(Number(text))) ? JSON.parse(text) : text);
+
+// revealed names the columns that were hidden earlier, and that the person has now chosen to show.
+export const revealed = (state) => chosen(state).flatMap((c) =>
+  c.start.hidden_earlier.filter((name) => c.shown.get(name)).map((name) => `${nameOf(c.table)}.${name}`));
 
 export const specsOf = (state) => chosen(state).map((c) => {
   const spec = { engine: state.test.inspection.engine, mode: "read_only", read_url_env: state.variable, schema: c.table.schema, table: c.table.name, primary_key: c.key,
