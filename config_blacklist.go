@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 )
@@ -10,6 +11,17 @@ import (
 type blacklist struct {
 	Tables  []string            `json:"tables"`
 	Columns map[string][]string `json:"columns"`
+	Except  []string            `json:"except,omitempty"` // views and functions that a person has reviewed
+
+	// These come from the database's catalog; see link.widen.
+	routines []string          // the functions that may read something hidden
+	reasons  map[string]string // why a view is among the tables, by its entry in lower case
+}
+
+// clone can be added to, and has no nil list.
+func (b blacklist) clone() blacklist {
+	tables, columns := append([]string{}, b.Tables...), maps.Collect(maps.All(b.Columns))
+	return blacklist{Tables: tables, Columns: columns, Except: b.Except}
 }
 
 // namesTable takes an empty schema to mean any.
@@ -20,6 +32,21 @@ func namesTable(entry, schema, table string) bool {
 
 func (b blacklist) hidesTable(schema, table string) bool {
 	return slices.ContainsFunc(b.Tables, func(entry string) bool { return namesTable(entry, schema, table) })
+}
+
+func (b blacklist) excepts(schema, name string) bool {
+	return slices.ContainsFunc(b.Except, func(entry string) bool { return namesTable(entry, schema, name) })
+}
+
+// whyHidden explains a hidden table, which may be a view that the config does not list.
+func (b blacklist) whyHidden(schema, table string) string {
+	for _, entry := range sortedKeys(b.reasons) {
+		if namesTable(entry, schema, table) {
+			return fmt.Sprintf("the blacklist hides %s, since %s; if it gives nothing away, add it to blacklist.except",
+				table, b.reasons[entry])
+		}
+	}
+	return table + " is on the blacklist"
 }
 
 func (b blacklist) hiddenColumns(schema, table string) (columns []string) {
@@ -49,7 +76,7 @@ func (b blacklist) violations(path string, capability *capability) (found []viol
 		found = append(found, violation{Path: path, Code: code, Message: fmt.Sprintf(format, args...)})
 	}
 	if b.hidesTable(target.Schema, target.Table) {
-		fail(path+".target.table", planBlacklistTable, "%s is on the blacklist", target.Table)
+		fail(path+".target.table", planBlacklistTable, "%s", b.whyHidden(target.Schema, target.Table))
 	}
 	written := slices.Concat(capability.AllowedColumns, []string{capability.ConflictGuard.Column})
 	exposed := slices.Concat(capability.VisibleColumns, capability.Translation.columns(), capability.openKey())

@@ -2,32 +2,49 @@ package main
 
 import (
 	"context"
-	"maps"
 	"slices"
 	"strings"
 )
 
 const postgresDescendants = `WITH RECURSIVE family AS (SELECT inhrelid AS child, inhparent AS ancestor FROM pg_catalog.pg_inherits
 	UNION SELECT child, inhparent FROM family JOIN pg_catalog.pg_inherits ON inhrelid = ancestor)
-SELECT cn.nspname || '.' || c.relname, an.nspname, a.relname FROM family
+SELECT cn.nspname, c.relname, an.nspname, a.relname FROM family
 JOIN pg_catalog.pg_class c ON c.oid = child JOIN pg_catalog.pg_namespace cn ON cn.oid = c.relnamespace
 JOIN pg_catalog.pg_class a ON a.oid = ancestor JOIN pg_catalog.pg_namespace an ON an.oid = a.relnamespace WHERE c.relkind <> 'i'`
 
-// widen adds to a blacklist the partitions and heirs of its tables, which hold the same rows under other names.
+// widen adds to a blacklist all that gives the same values under another name: partitions, views and functions.
 func (l *link) widen(b blacklist) (blacklist, error) {
-	if l.engine != enginePostgres || len(b.names()) == 0 {
+	if len(b.names()) == 0 {
 		return b, nil
 	}
-	rows, err := l.queryTexts(context.Background(), postgresDescendants)
-	wide := blacklist{slices.Clone(b.Tables), maps.Collect(maps.All(b.Columns))}
-	for _, row := range rows {
-		if hidden := b.hiddenColumns(row[1], row[2]); b.hidesTable(row[1], row[2]) {
-			wide.Tables = append(wide.Tables, row[0])
-		} else if hidden != nil {
-			wide.Columns[row[0]] = slices.Concat(wide.Columns[row[0]], hidden)
+	ctx, wide := context.Background(), b.clone()
+	if l.engine == enginePostgres {
+		rows, err := l.queryTexts(ctx, postgresDescendants)
+		if err != nil {
+			return wide, err
+		}
+		for _, row := range rows { // a partition holds its table's rows, and the table gives the partition's
+			wide.inherit(b, row[2], row[3], row[0]+"."+row[1])
+			wide.inherit(b, row[0], row[1], row[2]+"."+row[3])
 		}
 	}
-	return wide, err
+	definitions, err := l.definitions(ctx)
+	if err != nil {
+		return wide, err
+	}
+	wide.follow(l.dialect, definitions)
+	return wide, nil
+}
+
+// inherit hides in heir whatever the listed blacklist hides in a table.
+func (b *blacklist) inherit(listed blacklist, schema, table, heir string) {
+	if listed.hidesTable(schema, table) {
+		b.Tables = append(b.Tables, heir)
+		return
+	}
+	if hidden := listed.hiddenColumns(schema, table); hidden != nil {
+		b.Columns[heir] = uniqueNames(b.Columns[heir], hidden)
+	}
 }
 
 // checkNames refuses a query that names a hidden table, or a hidden column of a table that it names.
@@ -39,8 +56,12 @@ func (b blacklist) checkNames(tokens []sqlToken) error {
 		}
 	}
 	for _, name := range namesIn(tokens) {
-		if b.hidesTable("", name) || len(b.names()) > 0 && statisticsView().MatchString(name) {
-			return errHiddenTable.concerning(faultSubject{Table: name})
+		if b.hidesTable("", name) {
+			return errHiddenTable.saying("%s", b.whyHidden("", name)).concerning(faultSubject{Table: name})
+		}
+		if b.reaches(name) {
+			return errHiddenTable.saying("%s may read what is on the blacklist", name).
+				concerning(faultSubject{Table: name})
 		}
 		for _, column := range b.hiddenColumns("", name) {
 			if containsFold(namesIn(tokens), column) {

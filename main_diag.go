@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"encoding/csv"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -185,12 +184,15 @@ func runBlacklistList(inv *invocation) error {
 	if err = cmp.Or(unknown, err); err != nil {
 		return err
 	}
-	listed, rows := blacklist{append([]string{}, cfg.Blacklist.Tables...), maps.Collect(maps.All(cfg.Blacklist.Columns))}, []jsonValue{}
+	listed, rows := cfg.Blacklist.clone(), []jsonValue{}
 	for _, table := range listed.Tables {
 		rows = append(rows, jsonRecord(textMember("table", table), textMember("hidden", "all of it")))
 	}
 	for _, table := range sortedKeys(listed.Columns) {
 		rows = append(rows, jsonRecord(textMember("table", table), member("hidden", listed.Columns[table])))
+	}
+	for _, name := range listed.Except {
+		rows = append(rows, jsonRecord(textMember("table", name), textMember("hidden", "not followed")))
 	}
 	inv.printRows(format, listed, []string{"table", "hidden"}, rows)
 	return nil
