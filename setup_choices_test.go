@@ -116,6 +116,10 @@ func TestDoctorFollowsForeignKeysWithTheNarrowestGrants(t *testing.T) {
 		w.sql("REVOKE SELECT ON " + everything + " FROM " + readerName)
 		w.sql("GRANT SELECT (id, organization_id) ON customers TO " + readerName)
 		w.sql("GRANT SELECT (id, owner) ON boards TO " + readerName)
+		if w.engine == "mariadb" {
+			contains(w, w.fails(errCheckFailed, "doctor").out, "grant the reader REFERENCES")
+			w.sql("GRANT REFERENCES ON customers TO " + readerName + "; GRANT REFERENCES ON boards TO " + readerName)
+		}
 		contains(w, w.ok("doctor").out, "boards.owner (which refers to organizations.id)")
 	}, "postgres", "mysql", "mariadb")
 }

@@ -107,7 +107,7 @@ func (d *doctor) inspectSource(name string, reader *link, schemas []string) {
 	if reader.engine != engineMySQL { // only there does "" mean a single schema
 		schemas = []string{""}
 	}
-	all := &inspection{Engine: reader.engine}
+	all := &inspection{Engine: reader.engine, mayLackForeignKeys: reader.mariadb}
 	for _, schema := range uniqueNames(schemas) {
 		found, err := inspectThrough(d.ctx, reader, schema, nil, blacklist{})
 		if err != nil {
@@ -132,6 +132,10 @@ func (d *doctor) tenantMeanings() {
 		if refusal == nil {
 			d.add(name, levelPass, "it is "+use.meaning.String(), "")
 			continue
+		}
+		if found := d.inspections[use.source]; found != nil && found.mayLackForeignKeys {
+			refusal = refusal.advising("%s If foreign keys show that they mean the same, grant the reader REFERENCES "+
+				"on both tables: MariaDB hides those keys from a user who has only column grants.", refusal.next)
 		}
 		d.expect(name, "", refusal)
 		worseStates := []string{"credentials_missing", "connection_failed", "permission_error"}

@@ -17,6 +17,8 @@ type inspection struct {
 	Schemas       []string         `json:"schemas"`
 	Tables        []inspectedTable `json:"tables"`
 	Warnings      []string         `json:"warnings"`
+
+	mayLackForeignKeys bool
 }
 
 type inspectedTable struct {
@@ -100,8 +102,9 @@ func inspectThrough(ctx context.Context, l *link, schema string, markers []strin
 	if err != nil {
 		return nil, err
 	}
-	report := &inspection{l.engine, found.version, found.user, nowInstant(), found.writeAccess,
-		[]string{}, []inspectedTable{}, []string{}}
+	report := &inspection{Engine: l.engine, ServerVersion: found.version, CurrentUser: found.user,
+		InspectedAt: nowInstant(), WriteAccess: found.writeAccess,
+		Schemas: []string{}, Tables: []inspectedTable{}, Warnings: []string{}}
 	var ownMarkers []string
 	for _, marker := range markers {
 		ownMarkers = append(ownMarkers, cmp.Or(plainName(marker), marker))
