@@ -32,6 +32,8 @@ func (inv *invocation) worker(usualPoll int) (*worker, error) {
 		return nil, errUsage.saying("SYNAPSOR_DRY_RUN is set, and a worker has no dry run").advising("Unset it, or use `countersign apply ID --dry-run`.")
 	}
 	debug.SetGCPercent(400) // the heap is a few megabytes, and all but that is garbage
+	// Among large changes it is not, and five times as much would be too much.
+	debug.SetMemoryLimit(min(debug.SetMemoryLimit(-1), 128<<20))
 	w := newWorker(workerOptions{inv.runner(), connections, time.Duration(poll) * time.Millisecond, time.Duration(seconds) * time.Second, inv.has("once")}, os.Stderr)
 	if inv.has("metrics") {
 		listener, err := listen(inv.value("metrics"))

@@ -78,14 +78,11 @@ func (l *ledger) copyRows(ctx context.Context, from, into querier) error {
 func (l *ledger) copyTable(ctx context.Context, table copiedTable, from, into querier) error {
 	columns := strings.Split(table.columns, ", ")
 	key := columns[0]
-	var values, lengths []string
-	for i, column := range columns {
-		if slices.Contains(table.numbers, column) {
-			values = append(values, fmt.Sprintf("CAST(value ->> %d AS BIGINT)", i))
-			continue
+	var lengths []string
+	for _, column := range columns {
+		if !slices.Contains(table.numbers, column) {
+			lengths = append(lengths, "coalesce(octet_length("+column+"), 0)")
 		}
-		values = append(values, fmt.Sprintf("value ->> %d", i))
-		lengths = append(lengths, "coalesce(octet_length("+column+"), 0)")
 	}
 	scan := func(row *[]any) (fields []any) {
 		*row = make([]any, len(columns))
@@ -97,7 +94,6 @@ func (l *ledger) copyTable(ctx context.Context, table copiedTable, from, into qu
 	sizes := fmt.Sprintf("SELECT %s, %s FROM %s WHERE %[1]s > ? ORDER BY %[1]s LIMIT %[4]d",
 		key, strings.Join(lengths, " + "), table.name, pageRecords)
 	page := fmt.Sprintf("SELECT %s FROM %s WHERE %s BETWEEN ? AND ? ORDER BY %[3]s", table.columns, table.name, key)
-	insert := l.sql(fmt.Sprintf("INSERT INTO %s (%s) SELECT %s FROM {rows}", table.name, table.columns, joinNames(values)))
 	for keys, err := range keyPages(from, sizes, table.start) {
 		if err != nil {
 			return err
@@ -109,7 +105,7 @@ func (l *ledger) copyTable(ctx context.Context, table copiedTable, from, into qu
 		if err != nil {
 			return err
 		}
-		if err := execute(into, insert, jsonRows(rows)); err != nil {
+		if err := l.insertCopies(into, table, rows); err != nil {
 			return err
 		}
 	}
@@ -118,4 +114,28 @@ func (l *ledger) copyTable(ctx context.Context, table copiedTable, from, into qu
 	}
 	const resumeNumbers = "SELECT setval(pg_get_serial_sequence('%s', '%s'), (SELECT max(%[2]s) FROM %[1]s))"
 	return execute(into, fmt.Sprintf(resumeNumbers, table.name, key))
+}
+
+// insertCopies sends PostgreSQL a page in one round trip. SQLite has none to save, and its JSON functions
+// would take many times the page's size in memory.
+func (l *ledger) insertCopies(into querier, table copiedTable, rows [][]any) error {
+	insert := fmt.Sprintf("INSERT INTO %s (%s) ", table.name, table.columns)
+	columns := strings.Split(table.columns, ", ")
+	if !l.shared() {
+		insert += "VALUES (?" + strings.Repeat(", ?", len(columns)-1) + ")"
+		for _, row := range rows {
+			if err := execute(into, insert, row...); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	values := make([]string, len(columns))
+	for i, column := range columns {
+		values[i] = fmt.Sprint("value ->> ", i)
+		if slices.Contains(table.numbers, column) {
+			values[i] = "CAST(" + values[i] + " AS BIGINT)"
+		}
+	}
+	return execute(into, l.sql(insert+"SELECT "+joinNames(values)+" FROM {rows}"), jsonRows(rows))
 }

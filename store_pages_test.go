@@ -113,7 +113,7 @@ func TestWalkingALedgerOfLargeProposalsTakesLittleMemory(t *testing.T) {
 		equal(w, "proposals copied", copied.get("proposals").count(), count)
 		w.okInLittleMemory("store", "backup", "back.db")
 
-		page := valueOf(parseStored(w.okInLittleMemory("proposals", "list", "--json", "--limit", "200").out))
+		page := valueOf(parseStored(w.okInLittleMemory("proposals", "list", "--json", "--limit", "10000").out))
 		listed := page.get("proposals").items
 		equal(w, "the first listed", listed[0].get("proposal_id").text, ids[count-1])
 		equal(w, "the next page follows", page.get("next_after").text, ids[count-len(listed)])

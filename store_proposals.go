@@ -254,7 +254,10 @@ func (l *ledger) listProposals(filter proposalFilter) (proposalPage, error) {
 		if len(sizes) == 0 {
 			return err
 		}
-		seqs := keysWithin(sizes[:min(len(sizes), filter.limit)], int64(pageBytes+filter.limit*usualChangeBytes))
+		for i := range sizes {
+			sizes[i].bytes = max(sizes[i].bytes-usualChangeBytes, 0) // the limit alone bounds that much of each
+		}
+		seqs := keysWithin(sizes[:min(len(sizes), filter.limit)], pageBytes)
 		found, err = selectRows(tx, (*proposal).fields, l.sql(sqlProposalsAt), jsonColumn(seqs))
 		if !filter.oldestFirst {
 			slices.Reverse(found)
