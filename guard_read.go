@@ -113,7 +113,7 @@ func (r *rowReader) fetch(ctx context.Context, plan *readPlan, s *sqlText) (rows
 		if err != nil {
 			return err
 		}
-		return plan.checkShape(ctx, l, result.shape)
+		return plan.shapes.check(ctx, l, plan.rowPlan, result.shape)
 	})
 	if err != nil {
 		return nil, err

@@ -184,3 +184,26 @@ func (p *readPlan) checkSize(ctx context.Context, l *link, scope []scalar) error
 	}
 	return err
 }
+
+// runWithinMemory gives up a search at its first large row, and runs it again in its turn.
+func (r *rowReader) runWithinMemory(ctx context.Context, search *compiledSearch) (found []foundRow, err error) {
+	run := func(inTurn bool) error {
+		return r.pool.with(ctx, func(l *link) (err error) {
+			found, err = search.run(ctx, l, inTurn)
+			return err
+		})
+	}
+	err = run(false)
+	if err != nil || !slices.ContainsFunc(found, foundRow.isLarge) {
+		return found, err
+	}
+	found = nil
+	err = inRowTurn(ctx, func() error { return run(true) })
+	// Only the first can be on this page: a large row that follows another starts the next.
+	if len(found) > 0 && found[0].shown.leastBytes() > maxRowBytes {
+		return nil, errRowTooLarge
+	}
+	return found, err
+}
+
+func (row foundRow) isLarge() bool { return row.shown.leastBytes() > maxResultBytes }

@@ -23,6 +23,7 @@ func (w *workspace) addThings() {
 		INSERT INTO things VALUES (1, 'acme', NULL, 0)`)
 	w.add("app.thing", "things", "id c", "")
 	w.add("app.set", "things", "id c", "c")
+	w.addSearch("app.find", "things", "id", "c")
 }
 
 // typeStep is the next type of a column, a value in SQL and as it is read, and a value that the type can hold.
@@ -69,7 +70,7 @@ func (w *workspace) typeSteps() []typeStep {
 	}[w.family()]
 }
 
-func TestReadsAndProposalsFollowAChangeOfTypeAtOnce(t *testing.T) {
+func TestReadsSearchesAndProposalsFollowAChangeOfTypeAtOnce(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.addThings()
 		s := w.serve()
@@ -83,6 +84,8 @@ func TestReadsAndProposalsFollowAChangeOfTypeAtOnce(t *testing.T) {
 				read := s.receive().get("result").get("structuredContent")
 				equal(w, step.typeName+" in "+text(read), text(read.get("data").get("c")), step.read)
 			}
+			found := s.call("app.find", object{}).get("rows").items[0]
+			equal(w, step.typeName+", found", text(found.get("c")), step.read)
 			made := s.call("app.set", object{"id": "1", "value": step.proposed})
 			equal(w, step.typeName+", proposed", text(made.get("diff").get("c").get("before")), step.read)
 		}
@@ -114,6 +117,28 @@ func TestAProposalFollowsAnEnumsLabelsAtOnce(t *testing.T) {
 	}, serverEngines...)
 }
 
+func TestASearchsRulesFollowAChangeOfTypeAtOnce(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addThings()
+		s := w.serve()
+		matches := func(operator string, value any) int {
+			rules := []object{{"property": "c", "operator": operator, "value": value}}
+			return len(s.call("app.find", object{"rules": rules}).get("rows").items)
+		}
+		w.retype("boolean", "true")
+		equal(w, "a flag", matches("eq", true), 1)
+		w.retype("integer", "5")
+		equal(w, "a counter", matches("gt", 4), 1)
+		if w.family() != "mysql" {
+			return
+		}
+		w.retype("enum('low', 'top')", "'top'")
+		equal(w, "above low", matches("gt", "low"), 1)
+		w.retype("enum('top', 'low')", "'low'")
+		equal(w, "above low, in the new order", matches("gt", "low"), 0)
+	})
+}
+
 // addDocs has a row for each size, whose key is its place.
 func (w *workspace) addDocs(sizes ...int) {
 	w.sql("CREATE TABLE docs (id integer PRIMARY KEY, tenant_id varchar(9), body " + w.pick("text", "longtext", "text") +
@@ -123,6 +148,7 @@ func (w *workspace) addDocs(sizes ...int) {
 		w.sql(fmt.Sprintf("INSERT INTO docs VALUES (%d, 'acme', %s, NULL)", id, body))
 	}
 	w.add("app.doc", "docs", "id body extra", "")
+	w.addSearch("app.find", "docs", "id", "body")
 }
 
 func TestARowOverTheLimitIsRefusedAndFailsNoOtherRead(t *testing.T) {
@@ -144,6 +170,11 @@ func TestARowOverTheLimitIsRefusedAndFailsNoOtherRead(t *testing.T) {
 			}
 			equal(w, "the row", got, want[rowOf[reply.get("id").text]])
 		}
+		firstFrom := func(id int) object {
+			return object{"limit": 1, "rules": []object{{"property": "id", "operator": "geq", "value": id}}}
+		}
+		equal(w, "the row before it", len(s.call("app.find", firstFrom(1)).get("rows").items), 1)
+		s.refuses(errRowTooLarge, "app.find", firstFrom(2))
 		s.close()
 		contains(w, s.stderr.String(), "the limit of 8 MiB", "docs.body")
 	})
@@ -169,6 +200,12 @@ func TestManyReadsOfALargeRowTakeLittleMemory(t *testing.T) {
 		}
 		for range evidence {
 			equal(w, "contents", len(s.receive().get("result").get("contents").items), 1)
+		}
+		for range maxInFlight {
+			s.sendCall("app.find", object{})
+		}
+		for range maxInFlight {
+			equal(w, "rows", len(s.receive().get("result").get("structuredContent").get("rows").items), 1)
 		}
 		wantLittleMemory(w, "the server", peak())
 	}, "postgres")

@@ -29,15 +29,15 @@ func (k *knownShapes) add(shape uint64) {
 
 var errTypeChanged = errSchema.because("a column's type changed during the read")
 
-// checkShape lets a reply be decoded by the plan. The first of each shape is checked against the catalog, and
+// check lets a reply be decoded by the plan. The first of each shape is checked against the catalog, and
 // after the query: a table that changed just after the plan was made would otherwise pass for the planned one.
-func (p *readPlan) checkShape(ctx context.Context, l *link, shape uint64) error {
-	if slices.Contains(p.shapes.all(), shape) {
+func (k *knownShapes) check(ctx context.Context, l *link, p *rowPlan, shape uint64) error {
+	if slices.Contains(k.all(), shape) {
 		return nil
 	}
 	err := p.checkCatalog(ctx, l)
 	if err == nil {
-		p.shapes.add(shape)
+		k.add(shape)
 	}
 	return err
 }
@@ -92,4 +92,40 @@ func (r *rowReader) forgetIfChanged(ctx context.Context, plan *readPlan) error {
 	}
 	r.forget(plan)
 	return nil
+}
+
+// compileCurrent asks the catalog before it refuses a query, or goes by an enum's labels.
+func (r *rowReader) compileCurrent(ctx context.Context, q searchQuery) (*compiledSearch, error) {
+	plan, err := r.currentPlan(ctx)
+	if err != nil {
+		return nil, err
+	}
+	search, refusal := plan.search.compile(q)
+	if refusal != nil {
+		err = r.forgetIfChanged(ctx, plan)
+	} else {
+		err = r.checkLabels(ctx, plan, search.compared(q))
+	}
+	if err != nil {
+		return nil, err
+	}
+	if r.plan.Load() == plan {
+		return search, refusal
+	}
+	plan, err = r.currentPlan(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return plan.search.compile(q)
+}
+
+// compared lists the columns that a query filters or sorts by. A computed property has nil.
+func (s *compiledSearch) compared(q searchQuery) (columns []*column) {
+	for _, condition := range s.conditions {
+		columns = append(columns, s.properties[condition.Property].column)
+	}
+	for _, by := range q.sort {
+		columns = append(columns, s.properties[by.Property].column)
+	}
+	return columns
 }

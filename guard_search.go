@@ -18,6 +18,7 @@ type searchPlan struct {
 	key         []string
 	uniqueKey   bool
 	inScope     piece
+	shapes      *knownShapes
 	bound       []scalar // the scope's values in their columns' types
 	sighted     []string // the columns that a sighting needs, whatever the properties make of them
 
@@ -34,6 +35,7 @@ func newSearchPlan(row *rowPlan, c *capability, scope rowKey) (p *searchPlan, er
 	names, values := scope.split()
 	p = &searchPlan{rowPlan: &scoped, translation: &c.Translation, key: c.openKey(), inScope: piece{text: "1 = 0"},
 		uniqueKey: row.table.isUniqueBy(slices.Concat(c.Target.PrimaryKey, names)...)}
+	p.shapes = new(knownShapes)
 	if p.bound, err = p.fitScope(nil, values); err == nil {
 		s := &sqlText{dialect: &sqliteDialect} // which leaves each ? as it is
 		p.matchScope(s, "", p.bound)
@@ -118,8 +120,10 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 		return nil, errPageToken
 	}
 	var selections []piece
+	var selected []string
 	pick := func(c *column, sql piece) {
 		selection := p.selection(cmp.Or(c, new(column)), sql.text)
+		selected = append(selected, selection)
 		if p.engine == enginePostgres { // which names a cast after its column, and in ORDER BY could mean either
 			selection += ` AS " "`
 		}
@@ -135,6 +139,9 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 		pick(p.columns[place], piece{text: p.name(p.names[place])})
 	}
 	selections = search.selectSighted(selections)
+	for _, witness := range p.witnesses(selected) {
+		pick(nil, piece{text: witness})
+	}
 	from := phrase("SELECT {0} {1} FROM {2} WHERE ", piece{text: p.typeMark}, joinPieces(selections, ", "), piece{text: p.tableName(p.table)})
 	for _, s := range p.stretchesAfter(search.terms, cursor) {
 		statement := phrase("{0}{1}", from, joinPieces(append([]piece{p.inScope, condition}, s.where...), " AND "))
@@ -160,22 +167,27 @@ func (s *compiledSearch) fingerprint() string {
 }
 
 // run returns more rows than a page can hold, if there are so many, and stops there.
-func (s *compiledSearch) run(ctx context.Context, l *link) (found []foundRow, err error) {
+// Unless it has its turn, it also stops at a large row.
+func (s *compiledSearch) run(ctx context.Context, l *link, inTurn bool) (found []foundRow, err error) {
 	limited, cancel := context.WithTimeout(ctx, l.timeout+stallGrace/2)
 	defer cancel()
 	var unreadable error
-	bytes := 0
+	bytes, needsTurn := 0, false
 	wantsMore := func() bool {
-		return unreadable == nil && len(found) <= s.limit && (bytes <= maxResultBytes || len(found) < 2)
+		return unreadable == nil && !needsTurn && len(found) <= s.limit && (bytes <= maxResultBytes || len(found) < 2)
 	}
 	for i := 0; i < len(s.statements) && wantsMore(); i++ {
 		statement := s.statements[i]
-		_, err := l.stream(limited, statement.text, append(slices.Clip(statement.args), int64(s.limit+1-len(found))), func(raw []driver.Value) bool {
+		shape, err := l.stream(limited, statement.text, append(slices.Clip(statement.args), int64(s.limit+1-len(found))), func(raw []driver.Value) bool {
 			var row foundRow
 			row, unreadable = s.decodeFound(raw)
 			found, bytes = append(found, row), bytes+row.shown.leastBytes()
+			needsTurn = !inTurn && row.isLarge()
 			return wantsMore()
 		})
+		if err == nil {
+			err = s.shapes.check(limited, l, s.rowPlan, shape)
+		}
 		if l.keepFew(statement.text); errors.Is(err, errInterrupted) && ctx.Err() == nil {
 			return nil, errTimeout
 		} else if err != nil {
@@ -222,11 +234,7 @@ func (l *link) keepFew(sql string) {
 
 // prepareSearch compiles a query, and reads no row.
 func (r *rowReader) prepareSearch(ctx context.Context, q searchQuery) (*compiledSearch, error) {
-	plan, err := r.currentPlan(ctx)
-	if err != nil {
-		return nil, err
-	}
-	search, err := plan.search.compile(q)
+	search, err := r.compileCurrent(ctx, q)
 	if err != nil || len(search.trials) == 0 {
 		return search, err
 	}
@@ -242,17 +250,15 @@ func (r *rowReader) runSearch(ctx context.Context, q searchQuery, search *compil
 			return err
 		}
 		*search = *next
-		return r.pool.with(ctx, func(l *link) (err error) {
-			found, err = search.run(ctx, l)
-			return err
-		})
+		found, err = r.runWithinMemory(ctx, search)
+		return err
 	}
 	err := run(search, nil)
 	if errors.Is(err, errRefusedValue) && search.wary != nil {
 		err = run(search.wary.compile(q))
 	}
 	if isAny(err, errSchema, errRefusedValue, errDatabase) {
-		r.plan.Store(nil)
+		r.startAfresh(r.plan.Load(), err)
 		err = run(r.prepareSearch(ctx, q))
 	}
 	if errors.Is(err, errRefusedValue) {
@@ -269,7 +275,7 @@ func (l *link) trySearch(ctx context.Context, row *rowPlan, c *capability) error
 	}
 	search, err := plan.compile(searchQuery{rules: &rule{Combine: combineOr}})
 	if err == nil {
-		_, err = search.run(ctx, l)
+		_, err = search.run(ctx, l, false)
 	}
 	return err
 }
