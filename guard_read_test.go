@@ -139,6 +139,18 @@ func TestASearchsRulesFollowAChangeOfTypeAtOnce(t *testing.T) {
 	})
 }
 
+func TestASearchLearnsASQLiteColumnOnceItHasValues(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addThings()
+		w.retype("BOOLEAN", "NULL")
+		s := w.serve()
+		s.call("app.find", object{})
+		w.sql("UPDATE things SET c = 'ja'")
+		rules := []object{{"property": "c", "operator": "eq", "value": true}}
+		contains(w, text(s.try("app.find", object{"rules": rules})), "not known to mean true or false")
+	}, fileLedger)
+}
+
 // addDocs has a row for each size, whose key is its place.
 func (w *workspace) addDocs(sizes ...int) {
 	w.sql("CREATE TABLE docs (id integer PRIMARY KEY, tenant_id varchar(9), body " + w.pick("text", "longtext", "text") +

@@ -96,6 +96,10 @@ func (r *rowReader) forgetIfChanged(ctx context.Context, plan *readPlan) error {
 
 // compileCurrent asks the catalog before it refuses a query, or goes by an enum's labels.
 func (r *rowReader) compileCurrent(ctx context.Context, q searchQuery) (*compiledSearch, error) {
+	known := r.plan.Load()
+	if known != nil && known.awaitsRows() {
+		r.forget(known)
+	}
 	plan, err := r.currentPlan(ctx)
 	if err != nil {
 		return nil, err
