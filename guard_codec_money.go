@@ -1,8 +1,10 @@
 package main
 
 import (
+	"context"
 	"math"
 	"math/big"
+	"strconv"
 	"strings"
 )
 
@@ -56,3 +58,14 @@ func (c *column) decodeMoney(text string) scalar {
 
 // moneyPlaces is an expression for the number of places that the session's locale gives to money.
 const moneyPlaces = "pg_catalog.scale(0::pg_catalog.money::pg_catalog.numeric)"
+
+func (l *link) placesOfMoney(ctx context.Context) (int, error) {
+	if l.engine != enginePostgres {
+		return 0, nil
+	}
+	rows, err := l.queryTexts(ctx, "SELECT "+moneyPlaces)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.Atoi(rows[0][0])
+}

@@ -82,6 +82,10 @@ func (l *link) runSaved(ctx context.Context, sql piece, most int, keep func(row 
 			return result, err
 		}
 	}
+	places, err := l.placesOfMoney(ctx)
+	if err != nil {
+		return result, err
+	}
 	l.statements = nil
 	started := time.Now()
 	err = l.run(ctx, sql.text, sql.args, func(ctx context.Context, _ driver.Stmt, args []driver.NamedValue) error {
@@ -102,6 +106,9 @@ func (l *link) runSaved(ctx context.Context, sql piece, most int, keep func(row 
 		defer rows.Close()
 		columns := l.resultColumns(rows)
 		for _, c := range columns {
+			if c.typeName == "MONEY" && l.engine == enginePostgres {
+				c.setMoney(places)
+			}
 			result.columns = append(result.columns, c.name)
 		}
 		for raw := make([]driver.Value, len(columns)); result.count <= most; {
