@@ -11,16 +11,24 @@ export const decisions = {
 
 async function load(id, which) {
   try {
-    const [{ proposal, cannot_reject }, checks] = await Promise.all([api(`proposals/${id}`), which === "approve" ? api(`proposals/${id}/checks`) : {}]);
-    return { id, proposal, stale: checks.stale && checks.row, error: which === "approve" ? checks.cannot_approve : cannot_reject };
+    const approving = which === "approve";
+    const [detail, checks] = await Promise.all([api(`proposals/${id}`), approving ? api(`proposals/${id}/checks`) : {}]);
+    return {
+      id,
+      proposal: detail.proposal,
+      versionMove: detail.version_move,
+      stale: checks.stale && checks.row,
+      error: approving ? checks.cannot_approve : detail.cannot_reject,
+    };
   } catch (error) {
     return { id, error };
   }
 }
 
-const entry = ({ id, proposal, stale, error }) =>
+const entry = ({ id, proposal, versionMove, stale, error }) =>
   h("div.entry", {}, h("h3", {}, proposal ? `${titleOf(proposal)}, tenant ${proposal.tenant_id}` : id),
-    proposal && [h("p.muted.small", {}, `${proposal.action} · ${id}`), diff(proposal.change_set)], stale && problem({ message: stale }, "warn"), error && problem(error));
+    proposal && [h("p.muted.small", {}, `${proposal.action} · ${id}`), diff(proposal.change_set, versionMove)],
+    stale && problem({ message: stale }, "warn"), error && problem(error));
 
 // decide resolves to the ids that were decided.
 export async function decide(which, ids) {
