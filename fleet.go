@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -47,14 +48,19 @@ type feed[T comparable] struct {
 	// claim reports whether it is worth asking again at once.
 	claim  func(ctx context.Context) (claimed []T, more bool, err error)
 	extend func(held []T) error
+	bytes  func(T) int
 	// handle gets a context that outlives a shutdown, so that what has begun is finished. giveBack gets what has not begun.
 	handle   func(context.Context, T)
 	giveBack func(T)
 }
 
+// maxBytesInHand holds back the next claim, since a count of changes says little of their size.
+const maxBytesInHand = 16 << 20
+
 // pump works through a feed, so many at a time, until ctx ends or, with once, until nothing is ready.
 func pump[T comparable](ctx context.Context, w *worker, width int, f feed[T]) {
 	var held sync.Map
+	var bytesInHand atomic.Int64
 	var handlers, heart sync.WaitGroup
 	tasks, drained := make(chan T, width), make(chan struct{})
 	for range width {
@@ -65,7 +71,8 @@ func pump[T comparable](ctx context.Context, w *worker, width int, f feed[T]) {
 				} else {
 					f.giveBack(task)
 				}
-				held.Delete(task)
+				bytes, _ := held.LoadAndDelete(task)
+				bytesInHand.Add(-bytes.(int64))
 			}
 		})
 	}
@@ -86,9 +93,15 @@ func pump[T comparable](ctx context.Context, w *worker, width int, f feed[T]) {
 		}
 	})
 	for failures := 0; ctx.Err() == nil; {
+		if bytesInHand.Load() > maxBytesInHand {
+			sleep(ctx, 5*time.Millisecond)
+			continue
+		}
 		claimed, more, err := f.claim(ctx)
 		for _, task := range claimed {
-			held.Store(task, true)
+			bytes := int64(f.bytes(task))
+			held.Store(task, bytes)
+			bytesInHand.Add(bytes)
 		}
 		for _, task := range claimed {
 			tasks <- task

@@ -21,6 +21,13 @@ type leased struct {
 	returned bool
 }
 
+func (l *leased) bytes() int {
+	if l.Evidence == nil { // it has a flaw
+		return len(l.changeText)
+	}
+	return len(l.changeText) + len(l.Evidence.Data)
+}
+
 // sweep walks a queue from oldest to newest, and then starts over.
 type sweep struct {
 	store        *ledger
@@ -171,6 +178,7 @@ func (w *ledgerWorker) run(ctx context.Context) {
 		}
 		queues.Go(func() {
 			pump(ctx, w.worker, width, feed[*leased]{name: name, extend: s.extend, giveBack: func(l *leased) { s.giveBack(l, 0) },
+				bytes: (*leased).bytes,
 				claim: func(context.Context) ([]*leased, bool, error) { return s.claim(max(4*width, 64)) },
 				handle: func(ctx context.Context, l *leased) {
 					if l.flaw != nil {

@@ -34,6 +34,16 @@ type remoteJob struct {
 	flaw   error
 }
 
+func (j *remoteJob) bytes() (total int) {
+	for _, value := range j.Patch {
+		total += len(value.text)
+	}
+	if j.record != nil {
+		total += len(j.record.Change) + len(j.record.Original.Change)
+	}
+	return total
+}
+
 // configureRunner reads the runner's variables. cfg may be empty.
 func configureRunner(w *worker, cfg *config) (r *remoteRunner, err error) {
 	read := func(name string) string { return strings.TrimSpace(os.Getenv(name)) }
@@ -122,6 +132,7 @@ func (r *remoteRunner) run(ctx context.Context) error {
 	r.call(ctx, "runner/heartbeat", about, 1)
 	seen := map[string]bool{}
 	pump(ctx, r.worker, r.connections, feed[*remoteJob]{name: applyQueueName, handle: r.handle,
+		bytes: (*remoteJob).bytes,
 		claim: func(ctx context.Context) (jobs []*remoteJob, more bool, err error) {
 			// A job that comes straight back is no reason to ask again without a pause.
 			jobs, err = r.claim(ctx)

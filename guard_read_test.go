@@ -111,7 +111,8 @@ func TestAProposalFollowsAnEnumsLabelsAtOnce(t *testing.T) {
 		w.retype(w.pick("level", "enum('low', 'mid')", ""), "'low'")
 		s := w.serve()
 		s.call("app.set", object{"id": "1", "value": "mid"})
-		w.sql(w.pick("ALTER TYPE level RENAME VALUE 'mid' TO 'top'", "ALTER TABLE things MODIFY c enum('low', 'top')", ""))
+		w.sql(w.pick("ALTER TYPE level RENAME VALUE 'mid' TO 'top'",
+			"ALTER TABLE things MODIFY c enum('low', 'top')", ""))
 		s.refuses(errValueMisfit, "app.set", object{"id": "1", "value": "mid"})
 		s.call("app.set", object{"id": "1", "value": "top"})
 	}, serverEngines...)
@@ -204,7 +205,8 @@ func TestManyReadsOfALargeRowTakeLittleMemory(t *testing.T) {
 		}
 		for range maxInFlight {
 			read := s.receive().get("result").get("structuredContent")
-			equal(w, "marked as cut", strings.HasSuffix(read.get("data").get("body").text, "of 5000000 bytes shown]"), true)
+			body := read.get("data").get("body").text
+			equal(w, "marked as cut", strings.HasSuffix(body, "of 5000000 bytes shown]"), true)
 			evidence = append(evidence, read.get("evidence_resource").text)
 		}
 		for _, uri := range evidence {

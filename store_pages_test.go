@@ -1,7 +1,9 @@
 package main
 
 import (
+	"context"
 	"fmt"
+	"io"
 	"os"
 	"regexp"
 	"runtime/debug"
@@ -9,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -90,7 +93,7 @@ func (w *workspace) proposeLarge(count, bytes int) (ids []string) {
 	return ids
 }
 
-// Set COUNTERSIGN_TEST_LARGE for 200 proposals of a text of 1 MB, which takes minutes.
+// largeProposals gives 200 if COUNTERSIGN_TEST_LARGE is set, which takes minutes.
 func largeProposals() (count, bytes int) {
 	if os.Getenv("COUNTERSIGN_TEST_LARGE") != "" {
 		return 200, 1e6
@@ -108,7 +111,7 @@ func TestWalkingALedgerOfLargeProposalsTakesLittleMemory(t *testing.T) {
 		digest := w.okInLittleMemory("ledger", "verify", "--json").json().get("digest").text
 
 		w.shareLedger("postgres")
-		copied := w.okInLittleMemory("store", "copy", "--from", defaultStorePath, "--to", "env:LEDGER_URL", "--json").json()
+		copied := w.okInLittleMemory("store", "copy", "--from", defaultStorePath, "env:LEDGER_URL", "--json").json()
 		equal(w, "the copy's digest", copied.get("digest").text, digest)
 		equal(w, "proposals copied", copied.get("proposals").count(), count)
 		w.okInLittleMemory("store", "backup", "back.db")
@@ -142,6 +145,24 @@ func TestAShadowReportOfLargeProposalsTakesLittleMemory(t *testing.T) {
 		equal(w, "its length", len(newest.Comparisons), pageBytes/bytes)
 		equal(w, "its last", newest.Comparisons[pageBytes/bytes-1].ProposalID, ids[count-1])
 	}, fileLedger)
+}
+
+func TestAWorkerClaimsNoMoreWhileItsHandsAreFull(t *testing.T) {
+	const width, changes, fit = 16, 20, 4
+	var claimed, inHand, most atomic.Int64
+	pump(t.Context(), newWorker(workerOptions{term: time.Minute, once: true}, io.Discard), width, feed[int64]{
+		bytes: func(int64) int { return maxBytesInHand / fit },
+		claim: func(context.Context) ([]int64, bool, error) {
+			most.Store(max(most.Load(), inHand.Add(1)))
+			return []int64{claimed.Add(1)}, claimed.Load() < changes, nil
+		},
+		handle: func(context.Context, int64) {
+			time.Sleep(20 * time.Millisecond)
+			inHand.Add(-1)
+		},
+	})
+	equal(t, "claimed", claimed.Load(), changes)
+	equal(t, "at most one more than fit was in hand", most.Load() <= fit+1, true)
 }
 
 func TestAClaimCountsTheRowThatAProposalCites(t *testing.T) {
