@@ -212,9 +212,11 @@ func (w *ledgerWorker) evaluates(c *capability) bool {
 func (w *ledgerWorker) evaluate(_ context.Context, s *sweep, l *leased) {
 	started := time.Now()
 	result, err := w.cfg.evaluatePolicy(w.store, l.ID, *w.signer)
-	w.report(s.name, l.receiptJob(), started, choose(result.Approved, "approved", "left_for_review"), "", err)
+	if !result.Deferred {
+		w.report(s.name, l.receiptJob(), started, choose(result.Approved, "approved", "left_for_review"), "", err)
+	}
 	if !result.Approved {
-		s.putOff(l, err != nil, longestRest)
+		s.putOff(l, err != nil || result.Deferred, longestRest)
 	}
 }
 
@@ -243,7 +245,8 @@ func (w *ledgerWorker) announce(ctx context.Context, s *sweep, l *leased) {
 		s.putOff(l, false, settling)
 		return
 	} else if s.name == noticeReview && w.evaluates(w.cfg.capability(l.Change.Action)) {
-		if result, err := w.cfg.evaluatePolicy(w.store, l.ID, *w.signer); result.Approved || err != nil || !w.stillPending(l.ID) {
+		result, err := w.cfg.evaluatePolicy(w.store, l.ID, *w.signer)
+		if result.Approved || result.Deferred || err != nil || !w.stillPending(l.ID) {
 			s.putOff(l, true, longestRest)
 			return
 		}

@@ -63,7 +63,8 @@ func (p policyConfig) spend(used policyUsage, amounts map[string]decimal) (*poli
 type policyResult struct {
 	ID       string `json:"proposal_id"`
 	Approved bool   `json:"approved"`
-	Reason   string `json:"reason,omitempty"` // why it waits for a person
+	Reason   string `json:"reason,omitempty"`  // why it waits for a person
+	Deferred bool   `json:"deferred,omitzero"` // the policy may approve it later, though it has not changed
 }
 
 // evaluatePolicy reads the day's totals and approves in one transaction, so racing evaluators cannot pass a limit together.
@@ -87,8 +88,12 @@ func (cfg *config) evaluatePolicy(store *ledger, id string, signer verdict) (pol
 		if err != nil {
 			return err
 		}
-		if taskState == taskCancelled {
+		switch taskState {
+		case taskCancelled:
 			result.Reason = "its task was cancelled"
+			return nil
+		case taskTodo, taskInProgress, taskBlocked: // a later turn may correct it, or a reviewer send it back
+			result.Reason, result.Deferred = "its task's agents have not finished", true
 			return nil
 		}
 		used, err := d.usage(hashFields(c.Name, d.Change.Scope.TenantID, time.Now().UTC().Format(time.DateOnly)))

@@ -7,11 +7,11 @@ import (
 	"testing"
 )
 
+var greenCounters = object{"mode": "policy", "policy": object{"max_count_per_day": 99, "columns": object{"n": object{}}}}
+
 // greenTasks runs a task for each counter, named for it, and returns their proposals, which the policy admits.
 func (w *workspace) greenTasks(count int) (proposals []string) {
-	w.addCounters(count)["approval"] = object{
-		"mode": "policy", "policy": object{"max_count_per_day": 99, "columns": object{"n": object{}}},
-	}
+	w.addCounters(count)["approval"] = greenCounters
 	w.useScriptedAgent()
 	var seeds []object
 	for i := range count {
@@ -45,6 +45,23 @@ func TestThePolicyWritesNothingOfACancelledTask(t *testing.T) {
 		w.wantState(byPolicy, stateCanceled)
 		w.applies(w.approve(pending), statusApplied)
 		w.ok("ledger", "verify")
+	}, "sqlite")
+}
+
+func TestThePolicyWaitsForATasksAgents(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addCounters(1)["approval"] = greenCounters
+		w.useScriptedAgent()
+		agent := w.env["SYMPHIFO_AGENT_COMMAND"]
+		w.ok("tasks", "add", "0", "--id", "t")
+		w.ok("SYMPHIFO_AGENT_COMMAND=STEPS=5 "+agent+"; exit 1", "tasks", "run")
+		equal(w, "state", w.taskStates(), taskBlocked)
+		contains(w, w.ok("proposals", "auto-approve").out, "have not finished")
+		w.daemon("worker", "--poll-ms", "20")
+		w.ok("tasks", "retry", "t")
+		w.ok("LINGER=300ms", "tasks", "run", "--pass-env", "LINGER") // for the worker to see it too soon
+		w.becomes("latest", stateApplied)
+		w.wantRows("SELECT n FROM counters", "1")
 	}, "sqlite")
 }
 
