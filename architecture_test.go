@@ -18,7 +18,7 @@ import (
 )
 
 // families is the order of docs/architecture.md. A family may use only those before it.
-var families = []string{"protocol", "config", "process", "guard", "store", "handlers", "search", "mcp", "review", "setup", "diag", "fleet", "tasks", "bench", "ui", "main"}
+var families = []string{"protocol", "config", "process", "guard", "store", "handlers", "tool", "search", "mcp", "review", "setup", "diag", "fleet", "tasks", "bench", "ui", "main"}
 
 // declaration is a top-level function, method, variable, constant or type.
 type declaration struct {

@@ -21,7 +21,7 @@ func (cfg *config) changeSet(c *capability, who identity, key rowKey, before, pa
 		Approval: changeApproval{Status: "pending", RequiredRole: c.Approval.RequiredRole},
 	}
 	maps.Copy(change.After, patch)
-	change.Evidence.Bindings = who.bound
+	change.Evidence.Bindings = c.bindings(who)
 	change.Principal.ID, change.Principal.Source = who.principal, who.provider
 	change.Scope.TenantID, change.Scope.BusinessObject, change.Scope.ObjectID = who.tenant, singular(c.Target.Table), key.objectID()
 	change.Writeback.Status, change.Writeback.Mode, change.Writeback.Executor = statusNotApplied, "trusted_worker_required", c.Executor

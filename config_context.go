@@ -16,23 +16,6 @@ type contextConfig struct {
 	Values   cells  `json:"values"`
 }
 
-// identity is who and what a call is for. It comes from the operator, never from the model.
-type identity struct {
-	tenant, principal, provider string
-	bound                       cells // the further trusted values that one capability uses
-}
-
-func (who identity) value(name string) scalar {
-	if name == tenantValue {
-		return stringScalar(who.tenant)
-	}
-	return who.bound[name]
-}
-
-func (c *changeSet) proposer() identity {
-	return identity{c.Scope.TenantID, c.Principal.ID, c.Principal.Source, c.Evidence.Bindings}
-}
-
 func (cfg *config) contextFor(c *capability) contextConfig { return cfg.contextNamed(c.Context) }
 
 func (cfg *config) contextNamed(name string) contextConfig {
@@ -67,9 +50,19 @@ func (c contextConfig) source(name string) (variable, literal string) {
 	return cmp.Or(variable, map[string]string{tenantValue: "SYNAPSOR_TENANT_ID", principalValue: "SYNAPSOR_PRINCIPAL"}[name]), ""
 }
 
+// sharesTenantWith reports whether two contexts mean the same thing by their tenant.
+func (c contextConfig) sharesTenantWith(other contextConfig) bool {
+	variable, literal := c.source(tenantValue)
+	otherVariable, otherLiteral := other.source(tenantValue)
+	return variable == otherVariable && literal == otherLiteral
+}
+
 // boundNames lists the trusted values that shape what the capability reads or writes, apart from the tenant.
 func (c *capability) boundNames() []string {
-	names := slices.Collect(maps.Values(c.Target.Scope))
+	var names []string
+	for _, name := range c.Target.Scope {
+		names = append(names, name)
+	}
 	for _, binding := range c.Patch {
 		if binding.FromContext != "" {
 			names = append(names, binding.FromContext)
@@ -83,41 +76,12 @@ func (c *capability) trustedNames() []string {
 	return uniqueNames([]string{tenantValue, principalValue}, c.boundNames())
 }
 
-func (cfg *config) identityFor(c *capability) (identity, error) {
-	context := cfg.contextFor(c)
-	if context.Provider != "environment" && context.Provider != "static_dev" {
-		return identity{}, errNoProvider.because("%s", context.Provider)
+// scopeColumns are those that every read must match besides the key.
+func (c *capability) scopeColumns() []string {
+	if c.Target.TenantKey == "" {
+		return sortedKeys(c.Target.Scope)
 	}
-	return c.identityFrom(context.Provider, context.find)
-}
-
-func (c *capability) identityFrom(provider string, find func(name string) (value, origin string)) (identity, error) {
-	values := cells{}
-	for _, name := range c.trustedNames() {
-		value, origin := find(name)
-		if values[name] = stringScalar(value); !usableBinding(value) {
-			return identity{}, errNoBinding.because("%s is unset, blank or an unexpanded placeholder", origin)
-		}
-	}
-	who := identity{tenant: values[tenantValue].text, principal: values[principalValue].text, provider: provider}
-	for _, name := range c.boundNames() {
-		if who.bound == nil {
-			who.bound = cells{}
-		}
-		who.bound[name] = values[name]
-	}
-	return who, nil
-}
-
-// scopeFor gives the columns that every read must match besides the key, with their values.
-func (c *capability) scopeFor(who identity) (scope rowKey) {
-	if c.Target.TenantKey != "" {
-		scope = append(scope, columnValue{c.Target.TenantKey, stringScalar(who.tenant)})
-	}
-	for _, column := range sortedKeys(c.Target.Scope) {
-		scope = append(scope, columnValue{column, who.value(c.Target.Scope[column])})
-	}
-	return scope
+	return append([]string{c.Target.TenantKey}, sortedKeys(c.Target.Scope)...)
 }
 
 // isScope reports whether the trusted context gives a column's value.
@@ -152,32 +116,6 @@ func (cfg *config) serverVariables() (variables []string) {
 		variables = append(variables, at.variables()...)
 	}
 	return uniqueNames(variables)
-}
-
-// A server that works for a task takes its tenant and principal from these, whatever the context says.
-const taskTenantEnv, taskPrincipalEnv = "COUNTERSIGN_TASK_TENANT", "COUNTERSIGN_TASK_PRINCIPAL"
-
-func (cfg *config) actForTask() {
-	bind := func(context contextConfig) contextConfig {
-		context.Values = maps.Collect(maps.All(context.Values))
-		for name, variable := range map[string]string{tenantValue: taskTenantEnv, principalValue: taskPrincipalEnv} {
-			context.Values[name+"_env"], context.Values[name] = stringScalar(variable), scalar{}
-		}
-		return context
-	}
-	cfg.TrustedContext = bind(cfg.TrustedContext)
-	for name, context := range cfg.Contexts {
-		cfg.Contexts[name] = bind(context)
-	}
-}
-
-// usualIdentity is whom the first capability acts for in this process. Either part may be "".
-func (cfg *config) usualIdentity() (tenant, principal string) {
-	context := cfg.contextFor(&append(slices.Clip(cfg.Capabilities), capability{})[0])
-	usable := func(name string) string {
-		return choose(usableBinding(valueOf(context.find(name))), valueOf(context.find(name)), "")
-	}
-	return usable(tenantValue), usable(principalValue)
 }
 
 // tokenSecretEnv may hold the key of page tokens.

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"maps"
 	"slices"
 	"strings"
 )
@@ -46,40 +45,29 @@ func (cfg *config) otherScopes(c *capability) (tools []*capability) {
 		if other.Source != c.Source || !scoped || slices.ContainsFunc(other.neighbours, sameColumn) {
 			continue
 		}
-		if other.Target.TenantKey == "" || cfg.sharesTenant(c, other) {
+		if other.Target.TenantKey == "" || cfg.contextFor(c).sharesTenantWith(cfg.contextFor(other)) {
 			tools = append(tools, other)
 		}
 	}
 	return tools
 }
 
-// sharesTenant reports whether two tools mean the same thing by their tenant.
-func (cfg *config) sharesTenant(a, b *capability) bool {
-	variable, literal := cfg.contextFor(a).source(tenantValue)
-	otherVariable, otherLiteral := cfg.contextFor(b).source(tenantValue)
-	return variable == otherVariable && literal == otherLiteral
-}
-
 // referenceBindings finds the trusted values that other tables' scopes need, and that a proposal would not otherwise keep.
 func (cfg *config) referenceBindings(c *capability, who identity) (values cells) {
 	for _, other := range cfg.otherScopes(c) {
 		for _, name := range other.Target.Scope {
-			value, _ := cfg.contextFor(other).find(name)
-			if who.value(name).isNull() && name != principalValue && usableBinding(value) {
-				put((*map[string]scalar)(&values), name, stringScalar(value))
+			isKept := slices.Contains(c.trustedNames(), name)
+			if value := who.value(name); !isKept && usableBinding(value.text) {
+				put((*map[string]scalar)(&values), name, value)
 			}
 		}
 	}
 	return values
 }
 
-// referenceRules holds a change to today's config.
-func (cfg *config) referenceRules(c *capability, change *changeSet) referenceRules {
-	who := change.proposer()
-	rules := referenceRules{Chosen: c.chosenColumns(), Tenant: columnValue{c.commonTenantColumn(), who.value(tenantValue)}}
-	who.bound = cells{principalValue: stringScalar(who.principal)}
-	maps.Copy(who.bound, change.Evidence.ReferenceBindings)
-	maps.Copy(who.bound, change.Evidence.Bindings)
+func (cfg *config) referenceRules(c *capability, who identity) referenceRules {
+	tenant := columnValue{c.commonTenantColumn(), who.value(tenantValue)}
+	rules := referenceRules{Chosen: c.chosenColumns(), Tenant: tenant}
 	for _, other := range cfg.otherScopes(c) {
 		table := scopedTable{other.Target.Schema, other.Target.Table, other.scopeFor(who)}
 		if !slices.ContainsFunc(rules.Tables, table.equals) {
@@ -91,7 +79,7 @@ func (cfg *config) referenceRules(c *capability, change *changeSet) referenceRul
 
 // unboundReferenceRules are for asking what the checks need, with no caller.
 func (cfg *config) unboundReferenceRules(c *capability) referenceRules {
-	return cfg.referenceRules(c, new(changeSet))
+	return cfg.referenceRules(c, identity{})
 }
 
 func (t scopedTable) equals(other scopedTable) bool {

@@ -176,7 +176,7 @@ func (d *diagnosis) capabilityIndexes() (rows []jsonValue, err error) {
 		} else if t == nil || t.isView { // drift reports the one, and the other has no index to look at
 			continue
 		}
-		scope, problem := valueOf(c.scopeFor(identity{}).split()), ""
+		scope, problem := c.scopeColumns(), ""
 		// An index serves if, after any scope columns, it goes on with the key.
 		serves := func(i index) bool {
 			rest := slices.IndexFunc(i.columns, func(name string) bool { return !containsFold(scope, name) })

@@ -202,7 +202,7 @@ func (d *diagnosis) unmet(c *capability, p *schemaPicture) (found []drift) {
 	if at < 0 {
 		return []drift{{"capability_table_missing", name, "", c.Name, c.Name + " needs " + name + ", which the credential does not see"}}
 	}
-	for _, needed := range uniqueNames(c.Target.PrimaryKey, valueOf(c.scopeFor(identity{}).split()), c.columnsRead(), c.AllowedColumns) {
+	for _, needed := range uniqueNames(c.Target.PrimaryKey, c.scopeColumns(), c.columnsRead(), c.AllowedColumns) {
 		isIt := func(has columnPicture) bool {
 			return has.Name == needed || engine != enginePostgres && strings.EqualFold(has.Name, needed)
 		}

@@ -8,7 +8,7 @@ import (
 
 // columnsLocked are those that the writer reads.
 func (c *capability) columnsLocked() []string {
-	scope, _ := c.scopeFor(identity{}).split()
+	scope := c.scopeColumns()
 	return uniqueNames(c.Target.PrimaryKey, scope, c.guardedColumns(sortedKeys(c.Patch)))
 }
 
@@ -54,7 +54,7 @@ func (cfg *config) grantsSQL(source, reader, writer string, createUsers bool) (s
 			continue
 		}
 		target := d.name(c.Target.Schema) + "." + d.name(c.Target.Table)
-		scope, _ := c.scopeFor(identity{}).split()
+		scope := c.scopeColumns()
 		if engine == enginePostgres {
 			statements = append(statements, fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s;", d.name(c.Target.Schema), joinNames(users)))
 		}

@@ -12,15 +12,15 @@ func (lookup *rowLookup) value(column string) scalar { return lookup.row[lookup.
 
 // selectSighted adds those of the sighted columns that are not selected already.
 func (s *compiledSearch) selectSighted(selections []piece) []piece {
-	s.selected = make(map[string]int, len(s.sighted))
+	s.sightedAt = make(map[string]int, len(s.sighted))
 	for _, name := range s.sighted {
-		sql := s.selection(s.column(name), s.name(name))
-		at := slices.IndexFunc(selections, func(other piece) bool { return other.text == sql })
+		sql := s.selected(s.column(name), piece{text: s.name(name)})
+		at := slices.IndexFunc(selections, func(other piece) bool { return other.text == sql.text })
 		if at < 0 {
 			at = len(selections)
-			selections = append(selections, piece{text: sql})
+			selections = append(selections, sql)
 		}
-		s.selected[name] = at
+		s.sightedAt[name] = at
 	}
 	return selections
 }
@@ -28,7 +28,7 @@ func (s *compiledSearch) selectSighted(selections []piece) []piece {
 func (s *compiledSearch) sightedIn(found []foundRow) []rowValues {
 	rows := make([]rowValues, len(found))
 	for i := range found {
-		rows[i] = func(column string) scalar { return s.column(column).decode(found[i].raw[s.selected[column]]) }
+		rows[i] = func(column string) scalar { return s.column(column).decode(found[i].raw[s.sightedAt[column]]) }
 	}
 	return rows
 }

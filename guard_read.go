@@ -10,14 +10,10 @@ import (
 	"time"
 )
 
-// rowReader reads rows for one capability and one tenant. It remembers the table's
-// types, and never a row.
+// rowReader reads rows for one capability, and for any caller. It remembers the table's types, and never a row.
 type rowReader struct {
 	pool       *readPool
 	capability *capability
-	within     rowKey   // the tenant column and others that must match
-	scope      []string // their names
-	bound      []scalar // their values
 	plan       atomic.Pointer[readPlan]
 	lookups    batcher[*rowLookup]
 }
@@ -39,23 +35,23 @@ type readPlan struct {
 type rowLookup struct {
 	ctx   context.Context
 	key   []scalar
+	bound []scalar // the caller's values of the capability's scope columns
 	plan  *readPlan
-	scope []scalar
+	scope []scalar // the key and those values, in their columns' types
 	row   []scalar
 	err   error
 	done  bool
 }
 
-func newRowReader(pool *readPool, capability *capability, scope rowKey) *rowReader {
-	r := &rowReader{pool: pool, capability: capability, within: scope}
-	r.scope, r.bound = scope.split()
-	r.lookups.run = r.readTogether
+func newRowReader(pool *readPool, capability *capability) *rowReader {
+	r := &rowReader{pool: pool, capability: capability}
+	r.lookups.run = r.readByScope
 	r.lookups.fail = func(lookup *rowLookup, err error) { lookup.row, lookup.err, lookup.done = nil, err, true }
 	return r
 }
 
-func (r *rowReader) read(ctx context.Context, key []scalar, crowded bool) *rowLookup {
-	lookup := &rowLookup{ctx: ctx, key: key}
+func (r *rowReader) read(ctx context.Context, key []scalar, within rowKey) *rowLookup {
+	lookup := &rowLookup{ctx: ctx, key: key, bound: within.values()}
 	plan := r.plan.Load()
 	if plan != nil {
 		lookup.err = r.checkLabels(ctx, plan, plan.patched)
@@ -64,7 +60,7 @@ func (r *rowReader) read(ctx context.Context, key []scalar, crowded bool) *rowLo
 		return lookup
 	}
 	if plan == nil || plan.shareable {
-		r.lookups.do(lookup, crowded)
+		r.lookups.do(lookup)
 	}
 	// Outside the batch, where waiting for a turn holds up nobody else.
 	if !lookup.done || errors.Is(lookup.err, errRowTooLarge) {
@@ -81,17 +77,17 @@ func (r *rowReader) currentPlan(ctx context.Context) (*readPlan, error) {
 	}
 	c, plan := r.capability, &readPlan{loaded: time.Now()}
 	err := r.pool.with(ctx, func(l *link) (err error) {
-		plan.rowPlan, err = l.planFor(ctx, c, r.scope)
+		plan.rowPlan, err = l.planFor(ctx, c, c.scopeColumns())
 		return err
 	})
 	if err == nil && c.searches() {
-		plan.search, err = newSearchPlan(plan.rowPlan, c, r.within)
+		plan.search, err = newSearchPlan(plan.rowPlan, c)
 	}
 	if err != nil {
 		return nil, err
 	}
 	key := plan.columns[plan.scope[0]]
-	plan.shareable = len(c.Target.PrimaryKey) == 1 && plan.table.isUniqueBy(append([]string{key.name}, r.scope...)...) && slices.Contains([]columnKind{kindText, kindInteger, kindUUID}, key.kind)
+	plan.shareable = len(c.Target.PrimaryKey) == 1 && plan.table.isUniqueBy(append([]string{key.name}, c.scopeColumns()...)...) && slices.Contains([]columnKind{kindText, kindInteger, kindUUID}, key.kind)
 	plan.fingerprint = hashBytes([]byte(plan.selectRow(make([]scalar, len(plan.scope))).text.String()))
 	plan.long = plan.longPlaces()
 	plan.ordinary = plan.withholding(max(ordinaryRowBytes/max(len(plan.long), 1), ordinaryCellBytes))
@@ -133,7 +129,7 @@ func (r *rowReader) readAlone(lookup *rowLookup, mayWait bool) {
 			return
 		}
 		plan := lookup.plan
-		lookup.scope, lookup.err = plan.fitScope(lookup.key, r.bound)
+		lookup.scope, lookup.err = plan.fitScope(lookup.key, lookup.bound)
 		keyMisfits := lookup.err != nil
 		if !keyMisfits {
 			lookup.row, lookup.err = r.readRow(lookup, mayWait)
@@ -168,7 +164,23 @@ func (r *rowReader) readRow(lookup *rowLookup, mayWait bool) ([]scalar, error) {
 	return row, err
 }
 
-// readTogether answers many lookups with one query. It leaves to readAlone any that
+// readByScope lets lookups share a query only if their scopes are the same, since a query has one scope.
+func (r *rowReader) readByScope(lookups []*rowLookup) {
+	for len(lookups) > 0 {
+		var alike, others []*rowLookup
+		for _, lookup := range lookups {
+			if slices.Equal(lookup.bound, lookups[0].bound) {
+				alike = append(alike, lookup)
+			} else {
+				others = append(others, lookup)
+			}
+		}
+		r.readTogether(alike)
+		lookups = others
+	}
+}
+
+// readTogether answers many lookups of one scope with one query. It leaves to readAlone any that
 // it cannot settle, so that one caller's bad key or slow row does not fail another's read.
 func (r *rowReader) readTogether(lookups []*rowLookup) {
 	ctx := lookups[0].ctx
@@ -187,7 +199,7 @@ func (r *rowReader) readTogether(lookups []*rowLookup) {
 	var rows [][]scalar
 	if err == nil {
 		lookups = slices.DeleteFunc(lookups, func(lookup *rowLookup) bool {
-			lookup.scope, lookup.err = plan.fitScope(lookup.key, r.bound)
+			lookup.scope, lookup.err = plan.fitScope(lookup.key, lookup.bound)
 			return lookup.err != nil
 		})
 		if len(lookups) == 0 {
@@ -223,8 +235,8 @@ func (p *readPlan) selectRows(lookups []*rowLookup) (s *sqlText, limit int) {
 	s.bindAll("?", keys)
 	s.write(")")
 	for i := 1; i < len(p.scope); i++ {
-		c := p.columns[p.scope[i]]
-		s.bind(" AND "+p.exact(c, p.name(p.names[p.scope[i]])), c.bind(lookups[0].scope[i]))
+		place := p.scope[i]
+		s.bind(" AND "+p.exactly(place), p.columns[place].bind(lookups[0].scope[i]))
 	}
 	s.write(fmt.Sprintf(" LIMIT %d", size+1))
 	return s, size + 1

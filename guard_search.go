@@ -10,16 +10,15 @@ import (
 	"time"
 )
 
-// searchPlan is a search capability compiled against its table, for one tenant.
+// searchPlan is a search capability compiled against its table, for any caller.
 type searchPlan struct {
 	*rowPlan
 	translation *translation
 	properties  map[string]operand
 	key         []string
 	uniqueKey   bool
-	inScope     piece
+	inScope     piece // its arguments are of type scopeArgument
 	shapes      *knownShapes
-	bound       []scalar // the scope's values in their columns' types
 	sighted     []string // the columns that a sighting needs, whatever the properties make of them
 
 	// PostgreSQL fails a statement that parses broken JSON. The wary plan checks each text first, which is
@@ -29,18 +28,12 @@ type searchPlan struct {
 }
 
 // newSearchPlan takes a row plan whose scope is the key, and then the columns that the trusted values fix.
-func newSearchPlan(row *rowPlan, c *capability, scope rowKey) (p *searchPlan, err error) {
+func newSearchPlan(row *rowPlan, c *capability) (p *searchPlan, err error) {
 	scoped := *row
 	scoped.scope = row.scope[len(c.Target.PrimaryKey):]
-	names, values := scope.split()
-	p = &searchPlan{rowPlan: &scoped, translation: &c.Translation, key: c.openKey(), inScope: piece{text: "1 = 0"},
-		uniqueKey: row.table.isUniqueBy(slices.Concat(c.Target.PrimaryKey, names)...)}
-	p.shapes = new(knownShapes)
-	if p.bound, err = p.fitScope(nil, values); err == nil {
-		s := &sqlText{dialect: &sqliteDialect} // which leaves each ? as it is
-		p.matchScope(s, "", p.bound)
-		p.inScope = piece{"(" + cmp.Or(s.text.String(), "1 = 1") + ")", s.args}
-	}
+	p = &searchPlan{rowPlan: &scoped, translation: &c.Translation, key: c.openKey(), shapes: new(knownShapes)}
+	p.uniqueKey = row.table.isUniqueBy(slices.Concat(c.Target.PrimaryKey, c.scopeColumns())...)
+	p.inScope = p.scopeCondition()
 	if len(c.watched) > 0 {
 		p.sighted = uniqueNames(c.Target.PrimaryKey, c.watched)
 	}
@@ -54,6 +47,19 @@ func newSearchPlan(row *rowPlan, c *capability, scope rowKey) (p *searchPlan, er
 		p.wary = &wary
 	}
 	return p, nil
+}
+
+// scopeArgument stands for the caller's value of the scope column at that place, until a query is compiled.
+type scopeArgument int
+
+func (p *searchPlan) scopeCondition() piece {
+	s := &sqlText{dialect: &sqliteDialect} // which leaves each ? as it is
+	joiner := ""
+	for i, place := range p.scope {
+		s.bind(joiner+p.exactly(place), scopeArgument(i))
+		joiner = " AND "
+	}
+	return piece{"(" + cmp.Or(s.text.String(), "1 = 1") + ")", s.args}
 }
 
 func (p *searchPlan) compileProperties() (err error) {
@@ -74,11 +80,12 @@ func (p *searchPlan) identifiesRow(name string) bool {
 }
 
 type searchQuery struct {
-	rules *rule
-	sort  []sortTerm
-	limit int
-	now   time.Time
-	after []string // the cursor of the last row that was shown
+	within rowKey // the caller's scope
+	rules  *rule
+	sort   []sortTerm
+	limit  int
+	now    time.Time
+	after  []string // the cursor of the last row that was shown
 }
 
 type foundRow struct {
@@ -90,12 +97,13 @@ type foundRow struct {
 // compiledSearch is the statements that give one page, to be sent in order until it is full.
 type compiledSearch struct {
 	*searchPlan
+	bound      []scalar // the scope's values in their columns' types
 	terms      []orderTerm
 	statements []piece // each lacks the value of its LIMIT
 	conditions []rule
 	trials     []valueTrial
 	limit      int
-	selected   map[string]int // where each sighted column is in a row
+	sightedAt  map[string]int // where each sighted column is in a row
 }
 
 // compile puts the trusted scope outside whatever the model built.
@@ -112,6 +120,10 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 	}
 	search := &compiledSearch{searchPlan: p, terms: p.orderFor(q.sort), conditions: compiler.flat, limit: q.limit}
 	search.trials = compiler.trials
+	search.bound, err = p.fitScope(nil, q.within.values())
+	if err != nil { // the columns cannot hold those values, and null matches no row
+		search.bound = make([]scalar, len(p.scope))
+	}
 	var cursor []driver.Value
 	for _, cell := range q.after {
 		cursor = append(cursor, cursorValue(cell))
@@ -122,12 +134,8 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 	var selections []piece
 	var selected []string
 	pick := func(c *column, sql piece) {
-		selection := p.selection(cmp.Or(c, new(column)), sql.text)
-		selected = append(selected, selection)
-		if p.engine == enginePostgres { // which names a cast after its column, and in ORDER BY could mean either
-			selection += ` AS " "`
-		}
-		selections = append(selections, piece{selection, sql.args})
+		selected = append(selected, p.selection(cmp.Or(c, new(column)), sql.text))
+		selections = append(selections, p.selected(c, sql))
 	}
 	for _, name := range p.translation.order {
 		pick(p.properties[name].column, p.properties[name].sql)
@@ -149,8 +157,11 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 			statement = phrase("{0} ORDER BY {1}", statement, joinPieces(s.order, ", "))
 		}
 		for i, arg := range statement.args {
-			if class, isClock := arg.(clockArgument); isClock {
-				statement.args[i] = p.clockValue(valueClass(class), q.now)
+			switch arg := arg.(type) {
+			case clockArgument:
+				statement.args[i] = p.clockValue(valueClass(arg), q.now)
+			case scopeArgument:
+				statement.args[i] = p.columns[p.scope[arg]].bind(search.bound[arg])
 			}
 		}
 		if p.engine == engineSQLite { // which compares each bare parameter with all before it, in time that grows as their square
@@ -159,6 +170,14 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 		search.statements = append(search.statements, piece{p.number(statement.text + " LIMIT ?"), statement.args})
 	}
 	return search, nil
+}
+
+func (p *searchPlan) selected(c *column, sql piece) piece {
+	selection := p.selection(cmp.Or(c, new(column)), sql.text)
+	if p.engine == enginePostgres { // which names a cast after its column, and in ORDER BY could mean either
+		selection += ` AS " "`
+	}
+	return piece{selection, sql.args}
 }
 
 // fingerprint covers the statements, and none of their values.
@@ -269,11 +288,11 @@ func (r *rowReader) runSearch(ctx context.Context, q searchQuery, search *compil
 
 // trySearch runs a search's own statement, on no row.
 func (l *link) trySearch(ctx context.Context, row *rowPlan, c *capability) error {
-	plan, err := newSearchPlan(row, c, c.scopeFor(identity{}))
+	plan, err := newSearchPlan(row, c)
 	if err != nil {
 		return err
 	}
-	search, err := plan.compile(searchQuery{rules: &rule{Combine: combineOr}})
+	search, err := plan.compile(searchQuery{within: c.scopeFor(identity{}), rules: &rule{Combine: combineOr}})
 	if err == nil {
 		_, err = search.run(ctx, l, false)
 	}

@@ -84,11 +84,15 @@ func (p *rowPlan) where(s *sqlText, scope []scalar) { p.matchScope(s, " WHERE ",
 
 func (p *rowPlan) matchScope(s *sqlText, joiner string, scope []scalar) {
 	for i, place := range p.scope {
-		c := p.columns[place]
-		condition := strings.ReplaceAll(p.exact(c, p.name(p.names[place])), "?", c.placeholder())
-		s.bind(joiner+condition, c.bind(scope[i]))
+		s.bind(joiner+p.exactly(place), p.columns[place].bind(scope[i]))
 		joiner = " AND "
 	}
+}
+
+// exactly is the condition that a column holds exactly the value that each ? takes.
+func (p *rowPlan) exactly(place int) string {
+	c := p.columns[place]
+	return strings.ReplaceAll(p.exact(c, p.name(p.names[place])), "?", c.placeholder())
 }
 
 // selectRow asks for two rows, so that a key that is not unique shows itself.

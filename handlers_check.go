@@ -16,7 +16,7 @@ func (cfg *config) sampleRequest(c *capability) *handlerRequest {
 	}
 	who := identity{sampleMarker, sampleMarker, "static_dev", cells{}}
 	for _, name := range c.boundNames() {
-		who.bound[name] = stringScalar(sampleMarker)
+		who.values[name] = stringScalar(sampleMarker)
 	}
 	patch, _ := c.patchFrom(c.sampleArguments(), who)
 	before := cells{}

@@ -27,7 +27,7 @@ func (inv *invocation) openPlace(open func(string) (*ledger, error)) (at checkpo
 	}
 	box := newToolbox(cfg, store)
 	inv.cleanups = append(inv.cleanups, box.close, func() { store.close() })
-	return box.scopeIn(context, nil)
+	return box.scopeIn(cfg.environmentCaller(), context)
 }
 
 func runCheckpointsList(inv *invocation) error {
@@ -81,7 +81,7 @@ func runCheckpointsShow(inv *invocation) error {
 	shown := jsonRecord(append(v.heading("id").items, textMember("kind", v.kind), textMember("for", v.subject), v.content().named("content"))...)
 	if t := at.tools[v.subject]; v.kind == kindFilter && t != nil && t.searches() {
 		statements, err := at.statementsOf(inv.ctx, v)
-		if err = cmp.Or(t.whoErr, err); err != nil {
+		if err != nil {
 			return err
 		}
 		sql := shown.ensure("sql", jsonArray)

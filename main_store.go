@@ -146,7 +146,7 @@ func runLedgerVerify(inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	drafts := &workbench{store: store}
+	drafts := &searchService{toolset: &toolset{store: store}}
 	report, err := store.verify(earlier, func(p *proposal) []string { return append(cfg.forgeries(p), drafts.lostDrafts(p)...) })
 	switch {
 	case err != nil:

@@ -38,14 +38,15 @@ func runServe(inv *invocation) error {
 			return err
 		}
 	}
+	by := cfg.environmentCaller()
 	if inv.has("task") {
-		cfg.actForTask()
+		by = cfg.taskCaller(inv.value("task"))
 	}
 	if inv.has("read-only") {
 		cfg.Mode = modeReadOnly
 	}
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // if the client goes away, the ledger is still closed properly
-	return serveMCP(inv.ctx, cfg, serveOptions{inv.storePath(cfg), inv.value("task"), underscores}, os.Stdin, os.Stdout)
+	return serveMCP(inv.ctx, cfg, serveOptions{inv.storePath(cfg), by, underscores}, os.Stdin, os.Stdout)
 }
 
 func runToolsPreview(inv *invocation) error {
@@ -160,7 +161,7 @@ func runPropose(inv *invocation) error {
 	if box.store, err = createLedger(inv.storePath(cfg)); err != nil {
 		return err
 	}
-	payload, err := box.Call(inv.ctx, name, arguments, false)
+	payload, err := box.Call(inv.ctx, cfg.environmentCaller(), name, arguments)
 	if from == "sample" && errors.Is(err, errRowNotFound) {
 		err = errRowNotFound.advising("Put a real key into those arguments, and pass them with --json.")
 	}

@@ -47,8 +47,8 @@ type mcpServer struct {
 
 // mcpService is the database's tools, or the task queue's.
 type mcpService interface {
-	Call(ctx context.Context, tool string, arguments jsonValue, crowded bool) ([]byte, error)
-	Read(uri string) (payload []byte, mimeType string, err error)
+	Call(ctx context.Context, by *caller, tool string, arguments jsonValue) ([]byte, error)
+	Read(by *caller, uri string) (payload []byte, mimeType string, err error)
 }
 
 type promptService interface {
@@ -61,10 +61,9 @@ func (s *mcpServer) capabilities() string {
 
 // rpcRequest is a request, or a notification when its id is null.
 type rpcRequest struct {
-	id      scalar
-	method  string
-	params  jsonValue
-	crowded bool // other requests are under way
+	id     scalar
+	method string
+	params jsonValue
 }
 
 const (
@@ -94,7 +93,7 @@ func parseRequest(message jsonValue) (request rpcRequest, refusal *rpcError) {
 func (r *rpcRequest) waits() bool { return r.method == "tools/call" || r.method == "resources/read" }
 
 // answer returns the whole response to a request.
-func (s *mcpServer) answer(ctx context.Context, request *rpcRequest) []byte {
+func (s *mcpServer) answer(ctx context.Context, by *caller, request *rpcRequest) []byte {
 	stateless, refusal := request.era()
 	if refusal != nil {
 		return errorResponse(request.id, refusal)
@@ -122,13 +121,13 @@ func (s *mcpServer) answer(ctx context.Context, request *rpcRequest) []byte {
 	case "tools/list":
 		out = append(append(out, `"tools":`...), s.tools...)
 	case "tools/call":
-		out, refusal = s.appendToolResult(ctx, out, request)
+		out, refusal = s.appendToolResult(ctx, by, out, request)
 	case "resources/list":
 		out = append(append(out, `"resources":`...), s.resources...)
 	case "resources/templates/list":
 		out = append(append(out, `"resourceTemplates":`...), s.templates...)
 	case "resources/read":
-		out, refusal = s.appendResource(out, request.params.get("uri").text, stateless)
+		out, refusal = s.appendResource(by, out, request.params.get("uri").text, stateless)
 	default:
 		out, refusal = s.appendPrompts(out, request)
 	}
@@ -188,7 +187,7 @@ func refusalPayload(err error) []byte {
 		return marshal(refusal)
 	}
 	payload, tooLarge := fitResult(func(limit int) []byte {
-		refusal.Data = jsonText(shown.capability.appendVisible(nil, shown.row, limit))
+		refusal.Data = jsonText(appendVisible(nil, shown.capability, shown.row, limit))
 		refusal.Evidence = evidenceURI + shown.evidenceID
 		return marshal(refusal)
 	})
@@ -198,9 +197,9 @@ func refusalPayload(err error) []byte {
 	return payload
 }
 
-func (s *mcpServer) appendToolResult(ctx context.Context, out []byte, request *rpcRequest) ([]byte, *rpcError) {
+func (s *mcpServer) appendToolResult(ctx context.Context, by *caller, out []byte, request *rpcRequest) ([]byte, *rpcError) {
 	name := request.params.get("name").text
-	payload, err := s.service.Call(ctx, name, request.params.get("arguments"), request.crowded)
+	payload, err := s.service.Call(ctx, by, name, request.params.get("arguments"))
 	if err != nil {
 		refused := asFault(err)
 		if refused.Is(errToolNotFound) {
@@ -215,8 +214,8 @@ func (s *mcpServer) appendToolResult(ctx context.Context, out []byte, request *r
 	return append(append(out, `}],"structuredContent":`...), payload...), nil
 }
 
-func (s *mcpServer) appendResource(out []byte, uri string, stateless bool) ([]byte, *rpcError) {
-	payload, mimeType, err := s.service.Read(uri)
+func (s *mcpServer) appendResource(by *caller, out []byte, uri string, stateless bool) ([]byte, *rpcError) {
+	payload, mimeType, err := s.service.Read(by, uri)
 	switch missing := isAny(err, errRecordNotFound, errProposalNotFound); {
 	case missing && stateless:
 		return nil, &rpcError{Code: rpcInvalidParams, Message: "Resource not found"}

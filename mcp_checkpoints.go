@@ -17,8 +17,8 @@ type checkpointCall struct {
 	name string            // how it was named
 }
 
-func (b *toolbox) callBuiltin(ctx context.Context, t builtinTool, given jsonValue) (result jsonValue, err error) {
-	c, definition := &checkpointCall{checkpointScope: checkpointScope{workbench: b.workbench}, ctx: ctx, kind: t.kind()}, b.cfg.builtinDefinition(t, false)
+func (b *toolbox) callBuiltin(ctx context.Context, by *caller, t builtinTool, given jsonValue) (result jsonValue, err error) {
+	c, definition := &checkpointCall{checkpointScope: checkpointScope{searchService: b.searchService, caller: by}, ctx: ctx, kind: t.kind()}, b.cfg.builtinDefinition(t, false)
 	if c.args, err = definition.check(given); err != nil {
 		return result, err
 	}
@@ -30,13 +30,13 @@ func (b *toolbox) callBuiltin(ctx context.Context, t builtinTool, given jsonValu
 	}
 	if named := cmp.Or(c.args.member(idKeys[c.kind]), c.args.member("id_or_alias")); named != nil {
 		c.name = named.text
-		c.checkpointScope, c.from, err = b.locate(c.kind, c.name)
+		c.checkpointScope, c.from, err = b.locate(by, c.kind, c.name)
 	} else if strings.HasSuffix(t.name, "_init") {
 		if capability := b.tools[subject]; capability != nil {
 			subject = capability.Name
 		}
 		c.from = newRoot(c.kind, subject)
-		c.checkpointScope, err = b.scopeOfSubject(c.kind, subject)
+		c.checkpointScope, err = b.scopeOfSubject(by, c.kind, subject)
 	}
 	if err != nil {
 		return result, err
@@ -93,7 +93,7 @@ func (c *checkpointCall) collect() (jsonValue, error) {
 	if !ok {
 		return jsonValue{}, errArgType.saying("older_than must be a span such as 90s, 12h or 7d")
 	}
-	removed, kept, err := c.workbench.collect(c.kind, c.args.get("keep").texts(), age)
+	removed, kept, err := c.searchService.collect(c.caller, c.kind, c.args.get("keep").texts(), age)
 	return jsonRecord(member("removed", removed), member("kept", kept)), err
 }
 
@@ -168,7 +168,7 @@ func (c *checkpointCall) objectSave() (jsonValue, error) {
 }
 
 func (c *checkpointCall) objectFromSaved() (jsonValue, error) {
-	at, template, err := c.locate(kindTemplate, c.text("template_id"))
+	at, template, err := c.locate(c.caller, kindTemplate, c.text("template_id"))
 	if err != nil {
 		return jsonValue{}, err
 	}
@@ -233,4 +233,6 @@ func (c *checkpointCall) logOpen() (jsonValue, error) {
 	return c.history(c.from.id, min(cmp.Or(c.args.get("limit").count(), 5), 100))
 }
 
-func (c *checkpointCall) logNext() (jsonValue, error) { return c.continueHistory(c.text("page_token")) }
+func (c *checkpointCall) logNext() (jsonValue, error) {
+	return c.continueHistory(c.caller, c.text("page_token"))
+}

@@ -55,28 +55,36 @@ type eventView struct {
 	CreatedAt string `json:"created_at"`
 }
 
-func (b *toolbox) Read(uri string) ([]byte, string, error) {
-	payload, err := b.resource(uri)
+func (b *toolbox) Read(by *caller, uri string) ([]byte, string, error) {
+	payload, err := b.resource(by, uri)
 	return payload, "application/json", err
 }
 
 // resource gives the same error for another tenant's record as for one that does not exist.
-func (b *toolbox) resource(uri string) ([]byte, error) {
+func (b *toolbox) resource(by *caller, uri string) ([]byte, error) {
 	if id, ok := strings.CutPrefix(uri, evidenceURI); ok {
-		return b.evidenceResource(id)
+		return b.evidenceResource(by, id)
 	} else if id, ok := strings.CutPrefix(uri, proposalURI); ok {
-		return b.proposalResource(id, false)
+		return b.proposalResource(by, id, false)
 	} else if id, ok := strings.CutPrefix(uri, replayURI); ok {
-		return b.proposalResource(id, true)
+		return b.proposalResource(by, id, true)
 	}
 	return nil, errRecordNotFound
 }
 
-// owner returns the tool that made a record, if this server has the same tenant and trusted values.
+// owner returns the tool that made a record, if the caller has the same tenant and trusted values.
 // A store can be shared by configs that use one tool name for different tables.
-func (b *toolbox) owner(e *evidence) *tool {
+func (b *toolbox) owner(by *caller, e *evidence) *tool {
 	t := b.tools[e.Action]
-	if t == nil || t.whoErr != nil || t.who.tenant != e.Tenant || t.bindings != e.Bindings || t.Source != e.SourceID || t.Target.Schema+"."+t.Target.Table != e.Table {
+	if t == nil {
+		return nil
+	}
+	call, err := t.calledBy(by)
+	if err != nil {
+		return nil
+	}
+	own := call.newEvidence("")
+	if own.Tenant != e.Tenant || own.Bindings != e.Bindings || own.SourceID != e.SourceID || own.Table != e.Table {
 		return nil
 	}
 	return t
@@ -116,12 +124,12 @@ func (c *capability) visibleRows(e *evidence) (jsonValue, error) {
 	return jsonList(recorded.Rows...), nil
 }
 
-func (b *toolbox) evidenceResource(id string) ([]byte, error) {
+func (b *toolbox) evidenceResource(by *caller, id string) ([]byte, error) {
 	e, err := b.store.evidence(id)
 	if err != nil {
 		return nil, err
 	}
-	t := b.owner(e)
+	t := b.owner(by, e)
 	if t == nil {
 		return nil, errRecordNotFound
 	}
@@ -141,7 +149,7 @@ func (b *toolbox) evidenceResource(id string) ([]byte, error) {
 	})
 }
 
-func (b *toolbox) proposalResource(id string, withEvents bool) ([]byte, error) {
+func (b *toolbox) proposalResource(by *caller, id string, withEvents bool) ([]byte, error) {
 	p, err := b.store.proposal(id)
 	if errors.Is(err, errTampered) { // whose it is can no longer be told
 		serverLog.Print(escapeUnseen(err.Error()))
@@ -150,7 +158,7 @@ func (b *toolbox) proposalResource(id string, withEvents bool) ([]byte, error) {
 		return nil, err
 	}
 	c := &p.Change
-	t := b.owner(p.Evidence)
+	t := b.owner(by, p.Evidence)
 	if t == nil {
 		return nil, errRecordNotFound
 	}

@@ -26,6 +26,7 @@ const maxReaderAbsence = 2 * time.Millisecond
 // mcpSession moves newline-delimited messages between a server and one client.
 type mcpSession struct {
 	*mcpServer
+	caller  *caller // on stdio, of every request
 	in      *bufio.Reader
 	out     io.Writer
 	replies batcher[[]byte]
@@ -45,8 +46,9 @@ type mcpSession struct {
 }
 
 type serveOptions struct {
-	storePath, task string
-	underscores     bool
+	storePath   string
+	caller      *caller
+	underscores bool
 }
 
 // serveMCP serves a config's tools. It lists no resource: a record is reached through the link in a tool's result.
@@ -61,18 +63,17 @@ func serveMCP(ctx context.Context, cfg *config, options serveOptions, in io.Read
 		return err
 	}
 	box := newToolbox(cfg, store)
-	box.workFor(options.task)
 	server := &mcpServer{service: box, tools: marshal(cfg.toolDefinitions(options.underscores)), resources: []byte("[]"), templates: marshal(resourceTemplates)}
-	err = server.serve(ctx, in, out)
+	err = server.serve(ctx, options.caller, in, out)
 	box.close()
 	return errors.Join(err, store.close())
 }
 
 // serve answers until the input ends or ctx does, and then finishes what it owes.
-func (server *mcpServer) serve(ctx context.Context, in io.Reader, out io.Writer) error {
+func (server *mcpServer) serve(ctx context.Context, by *caller, in io.Reader, out io.Writer) error {
 	s := &mcpSession{
-		mcpServer: server,
-		in:        bufio.NewReaderSize(in, 64<<10), out: out,
+		mcpServer: server, caller: by,
+		in: bufio.NewReaderSize(in, 64<<10), out: out,
 		slots: make(chan struct{}, maxInFlight), idleWorker: make(chan startedCall), pending: map[scalar]context.CancelFunc{},
 	}
 	s.replies.run = s.writeReplies
@@ -96,7 +97,7 @@ func (s *mcpSession) readMessages() {
 	for {
 		line, tooLong, err := readLine(s.in)
 		if tooLong {
-			s.send(errorResponse(salvageID(line), &rpcError{Code: rpcInvalidRequest, Message: "the message is over the size limit of 4 MiB"}), false)
+			s.send(errorResponse(salvageID(line), &rpcError{Code: rpcInvalidRequest, Message: "the message is over the size limit of 4 MiB"}))
 		} else if line = bytes.TrimSpace(withoutBOM(line)); len(line) > 0 {
 			if request := s.receive(line); request != nil && !s.start(request) {
 				return
@@ -121,18 +122,18 @@ func (s *mcpSession) receive(line []byte) *rpcRequest {
 	request, refusal := parseRequest(message)
 	switch {
 	case err != nil:
-		s.send(errorResponse(cmp.Or(request.id, salvageID(line)), &rpcError{Code: rpcParseError, Message: err.Error()}), false)
+		s.send(errorResponse(cmp.Or(request.id, salvageID(line)), &rpcError{Code: rpcParseError, Message: err.Error()}))
 	case message.kind == jsonArray && len(message.items) > 0 && s.batching.Load():
 		s.slots <- struct{}{}
 		go s.answerBatch(message.items)
 	case refusal != nil:
-		s.send(errorResponse(request.id, refusal), false)
+		s.send(errorResponse(request.id, refusal))
 	case request.id.isNull():
 		s.notified(&request)
 	case request.waits():
 		return &request
 	default:
-		s.send(s.answer(context.Background(), &request), false)
+		s.send(s.answer(context.Background(), s.caller, &request))
 	}
 	return nil
 }
@@ -162,12 +163,13 @@ func (s *mcpSession) notified(request *rpcRequest) {
 // start answers a request beside the others, and says whether its caller is still the reader.
 func (s *mcpSession) start(request *rpcRequest) (stillReading bool) {
 	s.slots <- struct{}{}
-	request.crowded = len(s.slots) > 1 || s.in.Buffered() > 0
+	hasCompany := len(s.slots) > 1 || s.in.Buffered() > 0
 	ctx, cancel := context.WithCancel(context.Background())
 	s.mu.Lock()
 	s.pending[request.id] = cancel
 	s.mu.Unlock()
-	if request.crowded {
+	if hasCompany {
+		parallelCalls.Add(1)
 		select {
 		case s.idleWorker <- startedCall{ctx, request}:
 		default:
@@ -191,18 +193,19 @@ type startedCall struct {
 func (s *mcpSession) work(call startedCall) {
 	for ; call.request != nil; call = <-s.idleWorker {
 		s.finish(call.ctx, call.request)
+		parallelCalls.Add(-1)
 	}
 }
 
 // answerInTurn keeps calls that run side by side from each holding a large row.
-func (s *mcpServer) answerInTurn(ctx context.Context, request *rpcRequest) []byte {
+func (s *mcpSession) answerInTurn(ctx context.Context, request *rpcRequest) []byte {
 	if request.method == "resources/read" { // a record's size is not known until it is loaded
 		recordTurns <- struct{}{}
 		defer func() { <-recordTurns }()
 	}
 	ctx, turn := withRowTurn(ctx)
 	defer turn.end()
-	return s.answer(ctx, request)
+	return s.answer(ctx, s.caller, request)
 }
 
 var recordTurns = make(chan struct{}, 2)
@@ -214,7 +217,7 @@ func (s *mcpSession) finish(ctx context.Context, request *rpcRequest) {
 	delete(s.pending, request.id)
 	s.mu.Unlock()
 	if ctx.Err() == nil {
-		s.send(reply, request.crowded)
+		s.send(reply)
 	}
 	<-s.slots
 }
@@ -222,7 +225,7 @@ func (s *mcpSession) finish(ctx context.Context, request *rpcRequest) {
 func (s *mcpSession) answerBatch(messages []jsonValue) {
 	defer func() { <-s.slots }()
 	if len(messages) > maxInFlight {
-		s.send(errorResponse(scalar{}, &rpcError{Code: rpcInvalidRequest, Message: "the batch is over the limit of 64 messages"}), false)
+		s.send(errorResponse(scalar{}, &rpcError{Code: rpcInvalidRequest, Message: "the batch is over the limit of 64 messages"}))
 		return
 	}
 	var replies [][]byte
@@ -237,12 +240,12 @@ func (s *mcpSession) answerBatch(messages []jsonValue) {
 		}
 	}
 	if replies != nil {
-		s.send([]byte("["+string(bytes.Join(replies, []byte(",")))+"]"), false)
+		s.send([]byte("[" + string(bytes.Join(replies, []byte(","))) + "]"))
 	}
 }
 
 // send returns when the reply is written, so a client that reads slowly slows the server and costs it no memory.
-func (s *mcpSession) send(reply []byte, crowded bool) { s.replies.do(append(reply, '\n'), crowded) }
+func (s *mcpSession) send(reply []byte) { s.replies.do(append(reply, '\n')) }
 
 func (s *mcpSession) writeReplies(replies [][]byte) {
 	text := replies[0]

@@ -4,7 +4,12 @@ import (
 	"runtime"
 	"slices"
 	"sync"
+	"sync/atomic"
 )
+
+// parallelCalls counts the calls that are under way beside others. While there are any, more items are
+// about to reach every batcher, which therefore lets them in first. It affects speed, and nothing else.
+var parallelCalls atomic.Int32
 
 // batcher lets calls that wait at the same time share one query, commit or write.
 // A lone caller runs at once on its own goroutine; nothing ever waits for company.
@@ -12,6 +17,8 @@ type batcher[T any] struct {
 	run func(items []T)
 	// fail overrules whatever a run that panicked had said of an item.
 	fail func(item T, err error)
+	// expectsCompany is for items that always come from several goroutines at once.
+	expectsCompany bool
 
 	mu      sync.Mutex
 	busy    bool
@@ -20,8 +27,7 @@ type batcher[T any] struct {
 }
 
 // do returns when run, or else fail, has dealt with the item. Only one run is under way at a time.
-// A crowded caller knows that others are about to arrive, and lets them in first.
-func (b *batcher[T]) do(item T, crowded bool) {
+func (b *batcher[T]) do(item T) {
 	var turn chan bool
 	b.mu.Lock()
 	if b.busy {
@@ -32,7 +38,7 @@ func (b *batcher[T]) do(item T, crowded bool) {
 	if turn != nil && !<-turn {
 		return
 	}
-	if crowded {
+	if b.expectsCompany || parallelCalls.Load() > 0 {
 		runtime.Gosched()
 	}
 

@@ -23,11 +23,11 @@ func TestAPanicInABatchFailsItsCallersAndNoLaterOne(t *testing.T) {
 			panic("a row's value")
 		}
 		for i := range outcomes {
-			callers.Go(func() { b.do(&outcomes[i], false) })
+			callers.Go(func() { b.do(&outcomes[i]) })
 		}
 		eventually(t, "all are waiting", func() bool { return waiting() == len(outcomes) })
 	}
-	b.do(new(error), false)
+	b.do(new(error))
 	callers.Wait()
 	for _, outcome := range outcomes {
 		equal(t, "an error", errors.Is(outcome, errInternal), true)
@@ -35,7 +35,7 @@ func TestAPanicInABatchFailsItsCallersAndNoLaterOne(t *testing.T) {
 	}
 	ran := false
 	b.run = func([]*error) { ran = true }
-	b.do(new(error), false)
+	b.do(new(error))
 	equal(t, "a later caller's batch ran", ran, true)
 }
 
@@ -45,8 +45,8 @@ func TestAPanicInTheLedgerIsNoSuccessAndLeavesNoTransactionOpen(t *testing.T) {
 		newRead := func() *evidence { return &evidence{ID: newEvidenceID(time.Now()), Data: "null"} }
 		lost, kept := newRead(), newRead()
 		// A proposal with no change set makes the commit panic, once its evidence is inserted.
-		equal(w, "an error", errors.Is(store.record(lost, new(newProposal), false), errInternal), true)
-		equal(w, "the next record", store.record(kept, nil, false), nil)
+		equal(w, "an error", errors.Is(store.record(lost, new(newProposal)), errInternal), true)
+		equal(w, "the next record", store.record(kept, nil), nil)
 		stored := queryText(w, w.ledgerDB(), "SELECT id FROM evidence WHERE data = 'null'")
 		equal(w, "what another process sees", stored, kept.ID)
 

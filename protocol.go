@@ -66,6 +66,14 @@ func (k rowKey) split() (columns []string, values []scalar) {
 	return columns, values
 }
 
+func (k rowKey) values() []scalar {
+	values := make([]scalar, len(k))
+	for i, part := range k {
+		values[i] = part.Value
+	}
+	return values
+}
+
 // within adds the tenant to a key, where the table has one.
 func (k rowKey) within(tenant columnValue) rowKey {
 	if tenant.Column == noTenantColumn {

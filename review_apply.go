@@ -190,7 +190,7 @@ func (c *changeSet) rowChange(rules writeRules) rowChange {
 }
 
 func (cfg *config) writeRules(c *capability, change *changeSet) writeRules {
-	return writeRules{c.advancesVersion(), cfg.referenceRules(c, change)}
+	return writeRules{c.advancesVersion(), cfg.referenceRules(c, proposerOf(change))}
 }
 
 // authorize is the one gate before any executor. find gives the proposal that a revert undoes.

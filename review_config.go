@@ -19,7 +19,7 @@ func (cfg *config) stillAllows(change *changeSet) (*capability, error) {
 	if err := c.allowsPatch(change.Patch, change.Before); err != nil || change.Evidence.Reverts != "" { // see checkRevert
 		return c, err
 	}
-	return c, c.couldBind(change.requested(), change.proposer())
+	return c, c.couldBind(change.requested(), proposerOf(change))
 }
 
 // stillTargets checks that the capability still means the same row, guarded and written in the same way.
@@ -31,7 +31,7 @@ func (cfg *config) stillTargets(change *changeSet) (*capability, error) {
 	} else if c == nil || !c.proposes() {
 		return nil, refuse("it has no proposal capability %s", change.Action)
 	}
-	today := cfg.changeSet(c, change.proposer(), change.Source.PrimaryKey, change.Before, change.Patch)
+	today := cfg.changeSet(c, proposerOf(change), change.Source.PrimaryKey, change.Before, change.Patch)
 	key, _ := change.Source.PrimaryKey.split()
 	switch {
 	case !reflect.DeepEqual(today.Source, change.Source) || !slices.Equal(key, c.Target.PrimaryKey) || today.Scope.ObjectID != change.Scope.ObjectID:

@@ -93,7 +93,7 @@ func (a *applier) refuseStale(ctx context.Context, p *proposal) (outcome applyOu
 func (a *applier) checkReferences(ctx context.Context, c *capability, change *changeSet) error {
 	pool := newReadPool(a.cfg.Sources[c.Source], a.cfg.dir)
 	defer pool.close()
-	_, err := pool.checkReferences(ctx, nil, change, a.cfg.referenceRules(c, change))
+	_, err := pool.checkReferences(ctx, nil, change, a.cfg.referenceRules(c, proposerOf(change)))
 	if errors.Is(err, errNoReference) {
 		return asFault(err).advising("Nothing was sent, and the approval stands. If the reader lags, apply again; if not, reject it.")
 	}

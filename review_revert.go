@@ -14,11 +14,12 @@ func (cfg *config) revert(ctx context.Context, store *ledger, original *proposal
 	} else if err := cfg.checkRevertible(c, original); err != nil {
 		return nil, err
 	}
-	box := newToolbox(cfg, store)
-	defer box.close()
-	_, key := change.Source.PrimaryKey.split()
-	t := box.toolFor(c, identity{change.Scope.TenantID, actor, "environment", change.Evidence.Bindings})
-	made, err := box.propose(ctx, t, draft{key: key, patch: change.replaced(), undoes: change}, false)
+	tools := newToolset(cfg, store)
+	defer tools.close()
+	who := proposerOf(change)
+	who.principal, who.provider = actor, "environment"
+	call := &toolCall{tool: tools.tools[c.Name], caller: new(caller), who: who}
+	made, err := tools.propose(ctx, call, draft{key: change.Source.PrimaryKey.values(), patch: change.replaced(), undoes: change})
 	if err != nil {
 		return nil, err
 	}

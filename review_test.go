@@ -436,7 +436,7 @@ func (w *workspace) forgeProposal(id string, edit func(*changeSet)) string {
 	p.Evidence.ID, p.Change.Principal.ID = "ev_"+randomHex(8), randomHex(4)
 	edit(&p.Change)
 	made := sealProposal(&p.Change, p.Evidence, "")
-	equal(w, "record", store.record(p.Evidence, made, false), nil)
+	equal(w, "record", store.record(p.Evidence, made), nil)
 	return made.id
 }
 

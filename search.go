@@ -7,37 +7,14 @@ package main
 import (
 	"cmp"
 	"context"
-	"maps"
 	"slices"
 	"strings"
 	"sync"
-	"time"
 )
 
-// tool is a capability bound to one identity.
-type tool struct {
-	*capability
-	who      identity
-	whoErr   error // a server with no tenant still lists its tools, and refuses every call
-	reader   *rowReader
-	bindings jsonText
-	task     string // the one that it works for, if any
-}
-
-func (t *tool) newEvidence(fingerprint string) *evidence {
-	now := time.Now()
-	return &evidence{
-		ID: newEvidenceID(now), CreatedAt: formatInstant(now), Tenant: t.who.tenant, Principal: t.who.principal, Action: t.Name, Bindings: t.bindings,
-		queryAudit: queryAudit{SourceID: t.Source, Table: t.Target.Schema + "." + t.Target.Table, Fingerprint: fingerprint},
-		Data:       "null",
-	}
-}
-
-// workbench holds what one process shares between calls.
-type workbench struct {
-	cfg   *config
-	store *ledger
-	tools map[string]*tool // under both spellings of each name
+// searchService is the tools, with what searches and checkpoints keep between calls.
+type searchService struct {
+	*toolset
 
 	mu       sync.Mutex
 	versions map[string]*loadedCheckpoint // recently used, by scope and id
@@ -47,30 +24,22 @@ type workbench struct {
 
 // checkpointScope is a scope: the tenant, the principal and every other value of a trusted context.
 type checkpointScope struct {
-	*workbench
+	*searchService
 	shelf
+	caller  *caller
 	trusted cells
 }
 
-// scopeIn takes the context's values from the environment, except those that are known.
-func (b *workbench) scopeIn(contextName string, known cells) (checkpointScope, error) {
-	context, trusted := b.cfg.contextNamed(contextName), cells{}
-	if context.Provider != "environment" && context.Provider != "static_dev" {
-		return checkpointScope{}, errNoProvider.because("%s", context.Provider)
+func (b *searchService) scopeIn(by *caller, context string) (checkpointScope, error) {
+	who, err := by.identityIn(context)
+	if err != nil {
+		return checkpointScope{}, err
 	}
-	for _, name := range context.names() {
-		value, origin := context.find(name)
-		if trusted[name] = cmp.Or(known[name], stringScalar(value)); (name == tenantValue || name == principalValue) && !usableBinding(trusted[name].text) {
-			return checkpointScope{}, errNoBinding.because("%s is unset, blank or an unexpanded placeholder", origin)
-		}
-	}
-	return checkpointScope{b, b.store.shelf(shortHash(rowHash(trusted), 32)), trusted}, nil
+	return b.scopeOf(by, who), nil
 }
 
-func (b *workbench) scopeOfTool(t *tool) (checkpointScope, error) {
-	known := cells{tenantValue: stringScalar(t.who.tenant), principalValue: stringScalar(t.who.principal)}
-	maps.Copy(known, t.who.bound)
-	return b.scopeIn(t.Context, known)
+func (b *searchService) scopeOf(by *caller, who identity) checkpointScope {
+	return checkpointScope{b, b.store.shelf(shortHash(rowHash(who.values), 32)), by, who.values}
 }
 
 // recordedQuery is a search as its evidence holds it, from where a page token takes it up again.
@@ -88,11 +57,8 @@ type recordedQuery struct {
 const queryOfSearch, rowsOfSearch = `{"query":`, `,"rows":[`
 
 // search returns one page, once its evidence is recorded.
-func (b *workbench) search(ctx context.Context, t *tool, args jsonValue, crowded bool) (jsonValue, error) {
-	at, err := b.scopeOfTool(t)
-	if err != nil {
-		return jsonValue{}, err
-	}
+func (b *searchService) search(ctx context.Context, t *toolCall, args jsonValue) (jsonValue, error) {
+	at := b.scopeOf(t.caller, t.who)
 	asked, q, err := at.queryFor(t, args)
 	if err != nil {
 		return jsonValue{}, err
@@ -121,7 +87,7 @@ func (b *workbench) search(ctx context.Context, t *tool, args jsonValue, crowded
 		err = at.cite(asked.FilterID)
 	}
 	if err == nil {
-		err = b.store.record(read, nil, crowded)
+		err = b.store.record(read, nil)
 	}
 	var next []string
 	if last := len(rows) - 1; len(found) > len(rows) {
@@ -137,15 +103,14 @@ func (b *workbench) search(ctx context.Context, t *tool, args jsonValue, crowded
 	return page, err
 }
 
-const evidenceURI = "synapsor://evidence/"
-
 // tokenPurpose ties a token to the tool as it is defined now.
-func (t *tool) tokenPurpose() string {
+func (t *toolCall) tokenPurpose() string {
 	return string(marshal([]any{t.Name, t.Source, t.Target, t.Translation}))
 }
 
 // queryFor reads a call's arguments. A page token stands for all that it leaves out.
-func (at checkpointScope) queryFor(t *tool, args jsonValue) (asked recordedQuery, q searchQuery, err error) {
+func (at checkpointScope) queryFor(t *toolCall, args jsonValue) (asked recordedQuery, q searchQuery, err error) {
+	q.within = t.scopeFor(t.who)
 	if q.rules, err = t.Translation.parseRules(args.get("rules")); err != nil {
 		return asked, q, err
 	} else if asked.Sort, err = t.Translation.parseSort(args.get("sort")); err != nil {
@@ -171,7 +136,7 @@ func (at checkpointScope) queryFor(t *tool, args jsonValue) (asked recordedQuery
 	return asked, q, nil
 }
 
-func (at checkpointScope) resume(t *tool, token string, again recordedQuery) (first recordedQuery, cursor []string, err error) {
+func (at checkpointScope) resume(t *toolCall, token string, again recordedQuery) (first recordedQuery, cursor []string, err error) {
 	fields, err := at.openToken(t.tokenPurpose(), token)
 	if err != nil {
 		return first, nil, err
@@ -199,7 +164,7 @@ func (at checkpointScope) resume(t *tool, token string, again recordedQuery) (fi
 }
 
 // checkedSearch compiles a query, and has the validator judge its conditions.
-func (at checkpointScope) checkedSearch(ctx context.Context, t *tool, q searchQuery) (*compiledSearch, error) {
+func (at checkpointScope) checkedSearch(ctx context.Context, t *toolCall, q searchQuery) (*compiledSearch, error) {
 	search, err := t.reader.prepareSearch(ctx, q)
 	if err == nil && !t.Validator.isNull() {
 		err = at.consult(ctx, t.capability, toJSON(search.conditions).named("rules"))

@@ -154,7 +154,7 @@ func (at checkpointScope) importLine(line checkpointLine) (isNew bool, err error
 		if parent, err = at.find(kind, name); err != nil {
 			return false, err
 		}
-	} else if home, err := at.scopeOfSubject(kind, parent.subject); err != nil || home.scope != at.scope {
+	} else if home, err := at.scopeOfSubject(at.caller, kind, parent.subject); err != nil || home.scope != at.scope {
 		return false, cmp.Or(err, error(errOtherSchema.saying("%s belongs to another context; name it with --context", parent.subject)))
 	}
 	v, err := at.childFrom(parent, line)

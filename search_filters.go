@@ -70,7 +70,10 @@ func (r *rule) asList() []*rule {
 
 // changeFilter checks the new rules against the table. A validator judges the whole of the result.
 func (at checkpointScope) changeFilter(ctx context.Context, parent *loadedCheckpoint, add, remove jsonValue, combine string) (*loadedCheckpoint, error) {
-	t := at.tools[parent.subject]
+	t, err := at.tools[parent.subject].calledBy(at.caller)
+	if err != nil {
+		return nil, err
+	}
 	added, err := t.Translation.parseRules(add)
 	if err != nil {
 		return nil, err
@@ -87,7 +90,7 @@ func (at checkpointScope) changeFilter(ctx context.Context, parent *loadedCheckp
 	} else if !t.Validator.isNull() {
 		added = next.filter
 	}
-	_, err = at.checkedSearch(ctx, t, searchQuery{rules: added})
+	_, err = at.checkedSearch(ctx, t, searchQuery{within: t.scopeFor(t.who), rules: added})
 	return next, err
 }
 
@@ -110,9 +113,12 @@ func (at checkpointScope) compress(old *loadedCheckpoint) (*loadedCheckpoint, er
 }
 
 // statementsOf gives the real SQL of a filter's first page. It is for the operator.
-func (b *workbench) statementsOf(ctx context.Context, v *loadedCheckpoint) ([]piece, error) {
-	t := b.tools[v.subject]
-	search, err := t.reader.prepareSearch(ctx, searchQuery{rules: v.filter, now: time.Now()})
+func (at checkpointScope) statementsOf(ctx context.Context, v *loadedCheckpoint) ([]piece, error) {
+	t, err := at.tools[v.subject].calledBy(at.caller)
+	if err != nil {
+		return nil, err
+	}
+	search, err := t.reader.prepareSearch(ctx, searchQuery{within: t.scopeFor(t.who), rules: v.filter, now: time.Now()})
 	if err != nil {
 		return nil, err
 	}

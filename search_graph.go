@@ -123,14 +123,14 @@ func (at checkpointScope) loadPinned(name string) (*loadedCheckpoint, error) {
 }
 
 // locate is find for a tool that serves every context. What another context's tool made looks like nothing.
-func (b *workbench) locate(kind, name string) (at checkpointScope, v *loadedCheckpoint, err error) {
+func (b *searchService) locate(by *caller, kind, name string) (at checkpointScope, v *loadedCheckpoint, err error) {
 	err = errCheckpoint.saying("there is no %s %s", kind, quoteName(name))
 	for _, context := range b.cfg.statefulContexts() {
-		here, unbound := b.scopeIn(context, nil)
+		here, unbound := b.scopeIn(by, context)
 		if unbound != nil {
 			err = unbound
 		} else if v, unread := here.find(kind, name); unread == nil {
-			if home, unknown := b.scopeOfSubject(v.kind, v.subject); unknown == nil && home.scope == here.scope {
+			if home, unknown := b.scopeOfSubject(by, v.kind, v.subject); unknown == nil && home.scope == here.scope {
 				return here, v, nil
 			}
 		} else if !isAny(unread, errCheckpoint) {
@@ -154,14 +154,12 @@ func (cfg *config) typesOf(kind string) map[string]draftType {
 	return map[string]map[string]draftType{kindObject: cfg.Objects, kindEvent: cfg.EventLists}[kind]
 }
 
-func (b *workbench) scopeOfSubject(kind, subject string) (checkpointScope, error) {
+func (b *searchService) scopeOfSubject(by *caller, kind, subject string) (checkpointScope, error) {
 	if t := b.tools[subject]; kind == kindFilter && t != nil && t.searches() {
-		if t.whoErr != nil {
-			return checkpointScope{}, t.whoErr
-		}
-		return b.scopeOfTool(t)
+		who, err := by.identityFor(t.capability)
+		return b.scopeOf(by, who), err
 	} else if declared, ok := b.cfg.typesOf(kind)[subject]; ok {
-		return b.scopeIn(declared.Context, nil)
+		return b.scopeIn(by, declared.Context)
 	}
 	return checkpointScope{}, errArgNotAllowed.saying("%s is not one of %s", quoteName(subject), joinNames(b.cfg.subjects(kind)))
 }
@@ -268,10 +266,10 @@ func (at checkpointScope) mark(v *loadedCheckpoint, alias, dropAlias string, loc
 	})
 }
 
-// collect clears each of this process's scopes. It leaves what today's config would not show.
-func (b *workbench) collect(kind string, keep []string, olderThan time.Duration) (removed, kept int, err error) {
+// collect clears each of the caller's scopes. It leaves what today's config would not show.
+func (b *searchService) collect(by *caller, kind string, keep []string, olderThan time.Duration) (removed, kept int, err error) {
 	for i, name := range keep {
-		_, v, err := b.locate(kind, name)
+		_, v, err := b.locate(by, kind, name)
 		if err != nil {
 			return 0, 0, err
 		}
@@ -279,7 +277,7 @@ func (b *workbench) collect(kind string, keep []string, olderThan time.Duration)
 	}
 	homes := map[string][]string{}
 	for _, subject := range b.cfg.subjects(kind) {
-		at, err := b.scopeOfSubject(kind, subject)
+		at, err := b.scopeOfSubject(by, kind, subject)
 		if err != nil {
 			return 0, 0, err
 		}

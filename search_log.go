@@ -29,9 +29,9 @@ func (at checkpointScope) history(id string, limit int) (jsonValue, error) {
 	return at.withToken(jsonRecord(jsonList(entries...).named("entries")), logPurpose, next)
 }
 
-func (b *workbench) continueHistory(token string) (jsonValue, error) {
+func (b *searchService) continueHistory(by *caller, token string) (jsonValue, error) {
 	for _, context := range b.cfg.statefulContexts() {
-		if at, unbound := b.scopeIn(context, nil); unbound == nil {
+		if at, unbound := b.scopeIn(by, context); unbound == nil {
 			if fields, err := at.openToken(logPurpose(), token); err == nil {
 				return at.history(fields[0], valueOf(strconv.Atoi(fields[1])))
 			} else if !isAny(err, errPageToken) {

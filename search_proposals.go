@@ -8,15 +8,12 @@ import (
 
 // argumentsFor gives a tool's arguments from the call or, for a proposal, from an object, once every check has passed.
 // An object becomes the proposal's evidence.
-func (b *workbench) argumentsFor(ctx context.Context, t *tool, given jsonValue) (arguments cells, cited []evidenceItem, err error) {
+func (b *searchService) argumentsFor(ctx context.Context, t *toolCall, given jsonValue) (arguments cells, cited []evidenceItem, err error) {
 	if !t.AcceptsObject && t.Validator.isNull() {
 		arguments, err = t.checkArguments(given)
 		return arguments, nil, err
 	}
-	at, err := b.scopeOfTool(t)
-	if err != nil {
-		return nil, nil, err
-	}
+	at := b.scopeOf(t.caller, t.who)
 	if t.AcceptsObject {
 		if given, cited, err = at.draftedArguments(t, given); err != nil {
 			return nil, nil, err
@@ -40,7 +37,7 @@ func (b *workbench) argumentsFor(ctx context.Context, t *tool, given jsonValue) 
 	return arguments, cited, err
 }
 
-func (at checkpointScope) draftedArguments(t *tool, given jsonValue) (jsonValue, []evidenceItem, error) {
+func (at checkpointScope) draftedArguments(t *toolCall, given jsonValue) (jsonValue, []evidenceItem, error) {
 	name := given.get("object_id")
 	if name.isNull() {
 		return given.without("object_id"), nil, nil
@@ -60,11 +57,11 @@ func (at checkpointScope) draftedArguments(t *tool, given jsonValue) (jsonValue,
 }
 
 // lostDrafts says which objects that a proposal cites are no longer as it hashed them.
-func (b *workbench) lostDrafts(p *proposal) (problems []string) {
+func (b *searchService) lostDrafts(p *proposal) (problems []string) {
 	for _, item := range p.Change.Evidence.Items {
 		if item.Kind != kindObject {
 			continue
-		} else if v, _ := (checkpointScope{workbench: b, shelf: b.store.shelf(item.Scope)}).load(item.ID); v == nil || v.data.canonicalHash() != item.Hash {
+		} else if v, _ := (checkpointScope{searchService: b, shelf: b.store.shelf(item.Scope)}).load(item.ID); v == nil || v.data.canonicalHash() != item.Hash {
 			problems = append(problems, p.ID+": the object that it was drafted as was edited or removed")
 		}
 	}

@@ -352,7 +352,7 @@ func FuzzParseRules(f *testing.F) {
 			}
 			row := &rowPlan{dialect: d, table: new(table), place: map[string]int{"a": 0, "b": 1, "c": 2},
 				columns: []*column{{kind: kindDecimal, precision: -1, scale: -1}, {kind: kindText}, {kind: kindTimestamp}}}
-			if search, err := valueOf(newSearchPlan(row, c, nil)).compile(searchQuery{rules: tree}); err == nil {
+			if search, err := valueOf(newSearchPlan(row, c)).compile(searchQuery{rules: tree}); err == nil {
 				sql := search.statements[0]
 				equal(t, "a value for each placeholder", strings.Count(strings.ReplaceAll(sql.text, "'$'", ""), choose(d.numbered, "$", "?")), len(sql.args)+1)
 			}

@@ -151,7 +151,7 @@ func (d *doctor) trustedValues() {
 	seen := map[string]bool{}
 	for i := range d.cfg.Capabilities {
 		c := &d.cfg.Capabilities[i]
-		if _, err := d.cfg.identityFor(c); errors.Is(err, errNoProvider) {
+		if _, err := d.cfg.environmentCaller().identityFor(c); errors.Is(err, errNoProvider) {
 			d.expect("capability:"+c.Name+":context", "", err)
 			continue
 		}
@@ -171,7 +171,7 @@ func (d *doctor) trustedValues() {
 // validators reads each schema, and has each validator that is a program judge a search with no rules or a sample proposal.
 func (d *doctor) validators() {
 	try := func(name, context string, written jsonValue, c *capability) {
-		at, err := (&workbench{cfg: d.cfg}).scopeIn(context, nil)
+		at, err := (&searchService{toolset: &toolset{cfg: d.cfg}}).scopeIn(d.cfg.environmentCaller(), context)
 		if written.isNull() || err != nil {
 			return
 		} else if c == nil {
@@ -305,7 +305,7 @@ func (d *doctor) mapping(reader *link, c *capability) error {
 	if !d.expect(prefix+"target", c.Target.Schema+"."+c.Target.Table+" exists", err) {
 		return err
 	}
-	who, unbound := d.cfg.identityFor(c)
+	who, unbound := d.cfg.environmentCaller().identityFor(c)
 	scope, _ := c.scopeFor(who).split()
 	names := uniqueNames(c.Target.PrimaryKey, scope, c.columnsRead(), c.AllowedColumns)
 	for _, name := range names {

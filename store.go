@@ -51,6 +51,7 @@ func newLedger(file watchedFile, dialect *ledgerDialect, connector driver.Connec
 	l := &ledger{watchedFile: file, ledgerDialect: dialect, db: sql.OpenDB(connector), durable: true}
 	l.db.SetMaxOpenConns(5)
 	l.db.SetMaxIdleConns(5)
+	l.decisions.expectsCompany = true
 	l.records.run = l.commitRecords
 	l.records.fail = func(record *callRecord, err error) { record.err = err }
 	l.decisions.fail = func(waiting any, err error) { waiting.(interface{ Fail(error) }).Fail(err) }

@@ -56,7 +56,7 @@ func (l *ledger) decideFrom(known *proposal, fence int64, work func(*decision) e
 		return l.decideFenced(known.ID, fence, work)
 	}
 	l.makeCommitter.Do(func() { l.decisions.run = l.commitDecisions })
-	if l.decisions.do(d, true); d.err != nil || d.saved {
+	if l.decisions.do(d); d.err != nil || d.saved {
 		return &p, d.err
 	}
 	return l.decideFenced(known.ID, fence, func(now *decision) error {

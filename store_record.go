@@ -84,9 +84,9 @@ func sealProposal(change *changeSet, cited *evidence, lifetime string) *newPropo
 }
 
 // record returns once the evidence is committed, and any proposal is also on the disk.
-func (l *ledger) record(read *evidence, proposal *newProposal, crowded bool) error {
+func (l *ledger) record(read *evidence, proposal *newProposal) error {
 	record := callRecord{evidence: read, proposal: proposal}
-	l.records.do(&record, crowded)
+	l.records.do(&record)
 	return record.err
 }
 

@@ -40,16 +40,16 @@ func TestPromise8DurabilityOfEachKindOfCommit(t *testing.T) {
 	cited := &evidence{ID: "ev_2"}
 	made := sealProposal(cfg.changeSet(&cfg.Capabilities[1], identity{}, rowKey{{}}, cells{}, cells{"a": {}}), cited, "")
 
-	equal(t, "read", store.record(&evidence{ID: "ev_1"}, nil, false), nil)
+	equal(t, "read", store.record(&evidence{ID: "ev_1"}, nil), nil)
 	equal(t, "after a read", level(), normal)
 	eventually(t, "the evidence is in the main file", func() bool {
 		size, _ := selectValues[int](store.db, "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
 		info, _ := os.Stat(store.path)
 		return info.Size() == int64(size[0])
 	})
-	equal(t, "propose", store.record(cited, made, false), nil)
+	equal(t, "propose", store.record(cited, made), nil)
 	equal(t, "after a proposal", level(), full)
-	equal(t, "read", store.record(&evidence{ID: "ev_3"}, nil, false), nil)
+	equal(t, "read", store.record(&evidence{ID: "ev_3"}, nil), nil)
 	_, err = declineProposal(store, verdict{id: made.id}, eventRejected)
 	equal(t, "reject", err, nil)
 	equal(t, "after a decision", level(), full)
@@ -94,11 +94,11 @@ func TestBatcherRunsEachItemOnceAndOneBatchAtATime(t *testing.T) {
 		}
 	}
 	var callers sync.WaitGroup
-	for caller := range 50 {
+	for range 50 {
 		callers.Go(func() {
 			for range 200 {
 				runs := 0
-				if b.do(&runs, caller%2 == 0); runs != 1 {
+				if b.do(&runs); runs != 1 {
 					t.Errorf("an item was run %d times", runs)
 				}
 			}

@@ -69,7 +69,7 @@ func serveTaskMCP(ctx context.Context, q queue, underscores bool, in io.Reader, 
 		tools[i].Name = underscoreName(tools[i].Name)
 	}
 	return (&mcpServer{service: taskService{q}, tools: marshal(tools), resources: marshal(resources), prompts: marshal(taskPrompts),
-		templates: []byte(`[{"uriTemplate":"` + taskURI + `issue/{id}","name":"issue"}]`)}).serve(ctx, in, out)
+		templates: []byte(`[{"uriTemplate":"` + taskURI + `issue/{id}","name":"issue"}]`)}).serve(ctx, nil, in, out)
 }
 
 func (s taskService) own(name string) (*task, error) {
@@ -104,7 +104,7 @@ func (s taskService) clientEntry(client string) jsonValue {
 	return jsonRecord(textMember("client", cmp.Or(client, "generic")), member("mcpServers", map[string]serverEntry{"symphifo": {Command: argv[0], Args: argv[1:]}}))
 }
 
-func (s taskService) Call(_ context.Context, name string, given jsonValue, _ bool) ([]byte, error) {
+func (s taskService) Call(_ context.Context, _ *caller, name string, given jsonValue) ([]byte, error) {
 	tools := taskTools()
 	at := slices.IndexFunc(tools, func(tool toolDefinition) bool { return underscoreName(tool.Name) == underscoreName(name) })
 	if at < 0 {
@@ -162,7 +162,7 @@ func (s taskService) create(args jsonValue) (*task, error) {
 	return s.forModel(append(tasks, nil)[0]), err
 }
 
-func (s taskService) Read(uri string) (payload []byte, mimeType string, err error) {
+func (s taskService) Read(_ *caller, uri string) (payload []byte, mimeType string, err error) {
 	var result any
 	name := strings.TrimPrefix(uri, taskURI)
 	switch id, isTask := strings.CutPrefix(name, "issue/"); {

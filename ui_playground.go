@@ -16,7 +16,7 @@ func (r *uiRequest) tools() (any, error) {
 		if c == nil {
 			continue
 		}
-		for _, name := range c.trustedNames() {
+		for _, name := range r.cfg.contextFor(c).names() {
 			if value, _ := r.cfg.contextFor(c).find(name); name != principalValue {
 				trusted[name] = choose(strings.Contains(value, "://"), "", value)
 			}
@@ -37,10 +37,13 @@ func (r *uiRequest) playground() (any, error) {
 	if err != nil && c.proposes() {
 		return nil, err
 	}
-	who, err := c.identityFrom("environment", func(name string) (string, string) {
-		return choose(name == principalValue, cmp.Or(v.actor, r.actor), r.body.get("trusted").get(name).text), name
+	by := r.cfg.resolveCaller(func(_ contextConfig, name string) (value, origin string) {
+		if name == principalValue {
+			return cmp.Or(v.actor, r.actor), name
+		}
+		return r.body.get("trusted").get(name).text, name
 	})
-	if err != nil {
+	if _, err := by.identityFor(c); err != nil {
 		return nil, errUsage.saying("%s", asFault(err).detail).advising("Fill in every trusted value.")
 	}
 	store, err := r.ledger(createLedger)
@@ -49,7 +52,6 @@ func (r *uiRequest) playground() (any, error) {
 	}
 	box := newToolbox(r.cfg, store)
 	defer box.close()
-	box.tools[c.Name] = box.toolFor(c, who)
 	params := toJSON(map[string]string{"name": c.Name})
 	params.set("arguments", r.body.get("arguments"))
 	server := &mcpServer{service: box}
@@ -59,7 +61,7 @@ func (r *uiRequest) playground() (any, error) {
 		Proposal    *proposal    `json:"proposal"`
 		VersionMove *versionMove `json:"version_move,omitempty"`
 	}{}
-	result.Envelope, _ = parseJSON(server.answer(r.Context(), &rpcRequest{id: numberScalar("1"), method: "tools/call", params: params}))
+	result.Envelope, _ = parseJSON(server.answer(r.Context(), by, &rpcRequest{id: numberScalar("1"), method: "tools/call", params: params}))
 	payload := result.Envelope.get("result").get("structuredContent")
 	if id, found := strings.CutPrefix(payload.get("evidence_resource").text, evidenceURI); found {
 		result.Evidence, err = store.evidence(id)

@@ -53,7 +53,7 @@ func (r *uiRequest) previewOrSave(draft *configDraft, before jsonValue, blocked 
 // summarize says in plain words what a capability lets the agent do.
 func (cfg *config) summarize(c *capability) string {
 	rows := "any row of " + c.Target.Table
-	if scope, _ := c.scopeFor(identity{}).split(); scope != nil {
+	if scope := c.scopeColumns(); scope != nil {
 		rows = "a row of " + c.Target.Table + " that has the session's " + strings.Join(scope, " and ")
 	}
 	if !c.proposes() {

@@ -5,16 +5,16 @@ import "slices"
 // This file keeps an agent from overwriting a change that was made after it read the row.
 
 // toolSubject covers the caller, and a tool on the table of the one that was called.
-func (t *tool) toolSubject(c *capability) sightingSubject {
+func (t *toolCall) toolSubject(c *capability) sightingSubject {
 	var parts []scalar
-	for _, text := range []string{t.who.tenant, t.who.principal, t.task, c.Name, c.Source, c.Target.Schema, c.Target.Table} {
+	for _, text := range []string{t.who.tenant, t.who.principal, t.caller.task, c.Name, c.Source, c.Target.Schema, c.Target.Table} {
 		parts = append(parts, stringScalar(text))
 	}
 	return subjectOf(0, parts...)
 }
 
 // sightedRow says where this caller's sightings of a row through some tool are kept.
-func (t *tool) sightedRow(c *capability, ofTool sightingSubject, row rowValues) sightedRow {
+func (t *toolCall) sightedRow(c *capability, ofTool sightingSubject, row rowValues) sightedRow {
 	key := make([]scalar, 0, 4)
 	for _, column := range c.Target.PrimaryKey {
 		key = append(key, row(column))
@@ -27,7 +27,7 @@ func (t *tool) sightedRow(c *capability, ofTool sightingSubject, row rowValues) 
 }
 
 // noteSighting adds to a call's evidence what the call shows of these rows.
-func (t *tool) noteSighting(read *evidence, rows ...rowValues) {
+func (t *toolCall) noteSighting(read *evidence, rows ...rowValues) {
 	if len(t.watched) == 0 || len(rows) == 0 {
 		return
 	}
@@ -50,12 +50,12 @@ func (t *tool) noteSighting(read *evidence, rows ...rowValues) {
 }
 
 // noteProposal lets the caller's own proposals to a row be found again.
-func (t *tool) noteProposal(read *evidence, row rowValues) {
+func (t *toolCall) noteProposal(read *evidence, row rowValues) {
 	read.subject = t.sightedRow(t.capability, t.toolSubject(t.capability), row).subject
 }
 
 // changedSinceSeen names the columns that a patch relies on, and that someone else has changed since the caller last saw them.
-func (b *workbench) changedSinceSeen(t *tool, lookup *rowLookup, patch cells) (changed []string, err error) {
+func (b *toolset) changedSinceSeen(t *toolCall, lookup *rowLookup, patch cells) (changed []string, err error) {
 	var rows []sightedRow
 	var own []sightingSubject
 	for _, other := range t.neighbours {

@@ -1,0 +1,114 @@
+// The tool family runs a capability for a caller: it reads rows, makes proposals, and records the
+// evidence of both. It uses the read credential, and only ever adds to the ledger.
+
+package main
+
+import (
+	"context"
+	"errors"
+	"math"
+	"time"
+)
+
+const evidenceURI = "synapsor://evidence/"
+
+// toolset is a config's capabilities, ready to run. One serves every caller, so it holds none.
+type toolset struct {
+	cfg   *config
+	store *ledger
+	tools map[string]*tool // under both spellings of each name
+	pools map[string]*readPool
+}
+
+type tool struct {
+	*capability
+	reader *rowReader
+}
+
+// toolCall is a tool together with the one who is calling it.
+type toolCall struct {
+	*tool
+	caller *caller
+	who    identity
+}
+
+func newToolset(cfg *config, store *ledger) *toolset {
+	set := &toolset{cfg: cfg, store: store, tools: map[string]*tool{}, pools: map[string]*readPool{}}
+	for name, source := range cfg.Sources {
+		set.pools[name] = newReadPool(source, cfg.dir)
+	}
+	for i := range cfg.Capabilities {
+		c := &cfg.Capabilities[i]
+		t := &tool{c, newRowReader(set.pools[c.Source], c)}
+		set.tools[c.Name] = t
+		set.tools[underscoreName(c.Name)] = t
+	}
+	return set
+}
+
+func (b *toolset) close() {
+	for _, pool := range b.pools {
+		pool.close()
+	}
+}
+
+// calledBy refuses a caller who lacks a trusted value that the tool needs.
+func (t *tool) calledBy(by *caller) (*toolCall, error) {
+	who, err := by.identityFor(t.capability)
+	if err != nil {
+		return nil, err
+	}
+	return &toolCall{t, by, who}, nil
+}
+
+func (t *toolCall) newEvidence(fingerprint string) *evidence {
+	now := time.Now()
+	read := &evidence{
+		ID:        newEvidenceID(now),
+		CreatedAt: formatInstant(now),
+		Tenant:    t.who.tenant,
+		Principal: t.who.principal,
+		Action:    t.Name,
+		Data:      "null",
+	}
+	read.queryAudit = queryAudit{SourceID: t.Source, Table: t.Target.Schema + "." + t.Target.Table, Fingerprint: fingerprint}
+	if bindings := t.bindings(t.who); bindings != nil {
+		read.Bindings = jsonText(marshal(bindings))
+	}
+	return read
+}
+
+// lookUp reads the row. It returns evidence whenever the database was asked, even if no row matched.
+func (t *toolCall) lookUp(ctx context.Context, key []scalar) (*rowLookup, *evidence) {
+	lookup := t.reader.read(ctx, key, t.scopeFor(t.who))
+	if lookup.err != nil && !isAny(lookup.err, errRowNotFound, errKeyAmbiguous) {
+		return lookup, nil
+	}
+	read := t.newEvidence(lookup.plan.fingerprint)
+	if lookup.err == nil {
+		read.RowCount, read.Data = 1, jsonText(appendVisible(make([]byte, 0, 512), t.capability, lookup.row, math.MaxInt))
+	} else if errors.Is(lookup.err, errKeyAmbiguous) {
+		read.RowCount = 2
+	}
+	return lookup, read
+}
+
+// appendVisible writes the visible columns, which come first in a row.
+func appendVisible(out []byte, c *capability, row []scalar, limit int) []byte {
+	separator := byte('{')
+	for i, name := range c.VisibleColumns {
+		out = append(appendJSONString(append(out, separator), name), ':')
+		out, separator = row[i].cut(limit).appendTo(out), ','
+	}
+	return append(out, '}')
+}
+
+// recordRead records a read before anything that was learnt from it leaves, even a refusal.
+func (b *toolset) recordRead(read *evidence, made *newProposal, outcome error) error {
+	if read != nil {
+		if err := b.store.record(read, made); err != nil {
+			return err
+		}
+	}
+	return outcome
+}
