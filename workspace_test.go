@@ -120,7 +120,7 @@ func (w *workspace) shareLedger(engine string) {
 
 // export gives this process one of the workspace's variables, under a name that no parallel test uses.
 func (w *workspace) export(name string) string {
-	unique := name + "_" + randomHex(6)
+	unique := strings.ToUpper(name + "_" + randomHex(6))
 	os.Setenv(unique, w.env[name])
 	return unique
 }
