@@ -134,7 +134,7 @@ func (r *speedRun) prepare(dir string) (servers []*benchServer, err error) {
 		return nil, err
 	}
 	r.progress(fmt.Sprintf("filling %s with %s", r.table, plural(r.Rows, "row")))
-	if err := r.scratch.admin(r.ctx, func(l *link) error { return r.scratch.create(r.ctx, l, r.speedOptions) }); err != nil {
+	if err := r.scratch.admin(r.ctx, func(l *writeLink) error { return r.scratch.create(r.ctx, l, r.speedOptions) }); err != nil {
 		return nil, err
 	}
 	var tools []string
@@ -304,7 +304,7 @@ func (r *speedRun) measureApplies(s *benchServer, client *mcpClient) error {
 
 // checkApplied asks the database whether the applies really happened.
 func (r *speedRun) checkApplied() error {
-	return r.scratch.admin(r.ctx, func(l *link) error {
+	return r.scratch.admin(r.ctx, func(l *writeLink) error {
 		counted, err := l.queryTexts(r.ctx, "SELECT count(*) FROM "+l.name(r.table)+" WHERE late_fee_cents = 0")
 		if err == nil && counted[0][0] != fmt.Sprint(min(r.applied, r.Rows)) {
 			return errInternal.because("%d changes were applied, but %s rows changed", r.applied, counted[0][0])

@@ -33,8 +33,8 @@ type scratchTable struct {
 func (t *scratchTable) receipts() string { return t.name + "_receipts" }
 
 // admin runs work on a connection of its own, so that none idles through the rounds.
-func (t *scratchTable) admin(ctx context.Context, work func(*link) error) error {
-	l, err := openLink(ctx, t.at, 5*time.Minute, true)
+func (t *scratchTable) admin(ctx context.Context, work func(*writeLink) error) error {
+	l, err := openWriteLink(ctx, t.at, 5*time.Minute)
 	if err != nil {
 		return err
 	}
@@ -42,7 +42,7 @@ func (t *scratchTable) admin(ctx context.Context, work func(*link) error) error 
 	return work(l)
 }
 
-func (t *scratchTable) create(ctx context.Context, l *link, options *speedOptions) error {
+func (t *scratchTable) create(ctx context.Context, l *writeLink, options *speedOptions) error {
 	kinds := map[string][2]string{enginePostgres: {"text", "timestamptz"}, engineMySQL: {"longtext", "datetime(6)"}, engineSQLite: {"TEXT", "DATETIME"}}[l.engine]
 	t.columns = []string{"id", "tenant_id", "customer_name", "status", "late_fee_cents", "waiver_reason", "updated_at"}
 	ddl := "(id varchar(64) PRIMARY KEY, tenant_id varchar(64) NOT NULL, customer_name varchar(200) NOT NULL, status varchar(20) NOT NULL, " +
@@ -66,7 +66,7 @@ func (t *scratchTable) create(ctx context.Context, l *link, options *speedOption
 	return t.fill(ctx, l, options)
 }
 
-func (t *scratchTable) fill(ctx context.Context, l *link, options *speedOptions) error {
+func (t *scratchTable) fill(ctx context.Context, l *writeLink, options *speedOptions) error {
 	var padding driver.Value
 	if options.RowBytes > 0 {
 		padding = randomHex(options.RowBytes)[:options.RowBytes]
@@ -99,7 +99,7 @@ func (t *scratchTable) drop(ctx context.Context) error {
 	if t.made == nil {
 		return nil
 	}
-	return t.admin(ctx, func(l *link) (failures error) {
+	return t.admin(ctx, func(l *writeLink) (failures error) {
 		for _, name := range t.made {
 			if _, err := l.exec(ctx, "DROP TABLE "+l.name(name)); err != nil {
 				failures = errors.Join(failures, asFault(err).saying("the scratch table %s could not be dropped", name))

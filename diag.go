@@ -50,7 +50,7 @@ func (d *diagnosis) connect(ctx context.Context, timeout time.Duration) (*link, 
 	if err != nil {
 		return nil, err
 	}
-	l, err := openLink(ctx, at, cmp.Or(timeout, timeoutOf(d.cfg.Sources[d.source].TimeoutMS)), false)
+	l, err := openLink(ctx, at, cmp.Or(timeout, timeoutOf(d.cfg.Sources[d.source].TimeoutMS)))
 	if err == nil {
 		d.isMariaDB = l.mariadb
 	}

@@ -161,7 +161,7 @@ func (r *remoteRunner) claim(ctx context.Context) (jobs []*remoteJob, err error)
 		Records map[string]*shippedWork `json:"records"`
 	}
 	if !r.reachable.Load() { // a job that is out cannot be rejected, so none is taken in vain
-		l, err := openLink(ctx, r.database, defaultTimeout, true)
+		l, err := openWriteLink(ctx, r.database, defaultTimeout)
 		if err != nil {
 			return nil, err
 		}
@@ -250,7 +250,7 @@ func (d *doctor) examineRunner(w *worker, cfg *config) {
 		err = errRunnerToken
 	}
 	d.expect("control-plane", "it accepts the token for "+r.source, err)
-	l, err := openLink(d.ctx, r.database, defaultTimeout, false)
+	l, err := openLink(d.ctx, r.database, defaultTimeout)
 	version := ""
 	if err == nil {
 		version, _, err = l.whoami(d.ctx)

@@ -46,7 +46,7 @@ func (d *dialect) name(identifier string) string {
 	return d.quote + strings.ReplaceAll(identifier, d.quote, d.quote+d.quote) + d.quote
 }
 
-// link is one connection. It uses the driver directly, because database/sql
+// link is one connection for reading: it has no way to execute a write. It uses the driver directly, because database/sql
 // silently runs a statement again when its reply is lost, and hides the socket,
 // whose deadline alone ends a wait on a stalled network.
 type link struct {
@@ -79,8 +79,8 @@ const (
 	stallGrace = 500 * time.Millisecond
 )
 
-func openLink(ctx context.Context, at *address, timeout time.Duration, writable bool) (*link, error) {
-	return dialectFor(at.engine).open(ctx, at, timeout, writable)
+func openLink(ctx context.Context, at *address, timeout time.Duration) (*link, error) {
+	return dialectFor(at.engine).open(ctx, at, timeout, false)
 }
 
 func (d *dialect) open(ctx context.Context, at *address, timeout time.Duration, writable bool) (*link, error) {
@@ -190,28 +190,27 @@ func (l *link) stream(ctx context.Context, sql string, args []driver.Value, want
 	return shape, l.fault(ctx, err)
 }
 
-// exec returns the number of rows that the statement matched.
-func (l *link) exec(ctx context.Context, sql string, args ...driver.Value) (matched int64, err error) {
-	err = l.run(ctx, sql, args, func(ctx context.Context, statement driver.Stmt, args []driver.NamedValue) error {
-		var result driver.Result
-		if statement != nil {
-			result, err = statement.(driver.StmtExecContext).ExecContext(ctx, args)
-		} else {
-			result, err = l.conn.(driver.ExecerContext).ExecContext(ctx, sql, args)
+// onlyReadsOrSetsUp guards against our own slips. Behind it, a reader's session is read-only wherever
+// a session can be set up, and its credential has no grant to write.
+func onlyReadsOrSetsUp(sql string) bool {
+	sql = strings.TrimLeft(sql, "\n\t (")
+	for _, start := range []string{"SELECT", "WITH", "SHOW", "SET ", "BEGIN READ ONLY", "KILL QUERY"} {
+		if len(sql) >= len(start) && strings.EqualFold(sql[:len(start)], start) {
+			return true
 		}
-		if err == nil {
-			matched, _ = result.RowsAffected()
-		}
-		return err
-	})
-	return matched, err
+	}
+	return false
 }
 
 // run bounds one statement in time, prepares it where that is safe, and makes its error safe to show.
 func (l *link) run(ctx context.Context, sql string, args []driver.Value, send func(context.Context, driver.Stmt, []driver.NamedValue) error) (err error) {
 	if ctx.Err() != nil {
 		return errInterrupted
-	} else if l.socket != nil {
+	}
+	if !l.writable && !onlyReadsOrSetsUp(sql) {
+		return errInternal.because("a statement that is no read was given to a reader")
+	}
+	if l.socket != nil {
 		l.deadline = time.Now().Add(l.timeout + stallGrace)
 		l.socket.SetDeadline(l.deadline)
 	} else if l.file.replaced() {
@@ -257,7 +256,7 @@ func (l *link) interrupt() {
 	}
 	l.socket.SetDeadline(time.Now())
 	if other, err := l.open(context.Background(), l.at, time.Second, false); err == nil {
-		other.exec(context.Background(), l.kill) // if this fails, the server's timeout ends the query
+		other.query(context.Background(), l.kill) // if this fails, the server's timeout ends the query
 		other.close()
 	}
 }

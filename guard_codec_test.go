@@ -184,7 +184,7 @@ func TestFitPredictsWhatIsStored(t *testing.T) {
 			w.pick("timestamptz(4)", "datetime(4)", "DATETIME") + "); INSERT INTO sample (id) VALUES (1)")
 		ctx, random, names := context.Background(), rand.New(rand.NewPCG(1, 2)), list("a", "b", "c", "d", "e", "f")
 		at, _ := parseAddress(w.env["WRITE_URL"], "")
-		l, err := openLink(ctx, at, defaultTimeout, true)
+		l, err := openWriteLink(ctx, at, defaultTimeout)
 		equal(w, "open", err, nil)
 		defer l.close()
 		plan, err := l.planRow(ctx, w.schema, "sample", list("id"), names)

@@ -73,12 +73,12 @@ func connectMySQL(ctx context.Context, l *link, at *address) (err error) {
 		access = "READ WRITE"
 	}
 	// The server's defaults may truncate values, shift times, or wait for a lock for a year.
-	if _, err = l.exec(ctx, fmt.Sprintf("SET NAMES utf8mb4, autocommit = 1, time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', "+
+	if _, err = l.query(ctx, fmt.Sprintf("SET NAMES utf8mb4, autocommit = 1, time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', "+
 		"innodb_lock_wait_timeout = %[1]d, lock_wait_timeout = %[1]d, %[2]s", (l.timeout.Milliseconds()+999)/1000, limit)); err != nil {
 		return err
 	}
 	// Under REPEATABLE READ, a rival's receipt would block ours and yet stay unseen.
-	_, err = l.exec(ctx, "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, "+access)
+	_, err = l.query(ctx, "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, "+access)
 	l.kill = "KILL QUERY " + version[0][1]
 	return err
 }

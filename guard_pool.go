@@ -39,7 +39,7 @@ func (p *readPool) with(ctx context.Context, work func(*link) error) error {
 			if err != nil {
 				return err
 			}
-			if l, err = openLink(ctx, at, timeoutOf(p.source.TimeoutMS), false); err != nil {
+			if l, err = openLink(ctx, at, timeoutOf(p.source.TimeoutMS)); err != nil {
 				return err
 			}
 		}

@@ -117,8 +117,13 @@ func (l *link) claimSession(ctx context.Context) error {
 	greeter := driverField(l.conn, "pid").Int()
 	own, err := l.queryTexts(ctx, sqlClaimSession, l.timeout.Milliseconds(),
 		local.IP.String(), int64(local.Port), remote.IP.String(), int64(remote.Port), greeter)
-	if len(own) == 1 {
-		l.statements, l.kill = map[string]driver.Stmt{}, "SELECT pg_catalog.pg_cancel_backend("+own[0][0]+")"
+	if len(own) != 1 {
+		return err
+	}
+	l.statements = map[string]driver.Stmt{}
+	l.kill = "SELECT pg_catalog.pg_cancel_backend(" + own[0][0] + ")"
+	if !l.writable {
+		_, err = l.query(ctx, "SET default_transaction_read_only = on")
 	}
 	return err
 }

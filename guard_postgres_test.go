@@ -23,14 +23,14 @@ func (s renamedSocket) RemoteAddr() net.Addr { return s.remote }
 func TestASessionIsClaimedOnlyWithoutAPooler(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		at := valueOf(addressFromEnv(w.export("READ_URL"), enginePostgres, w.dir))
-		l, err := openLink(w.Context(), at, 20*time.Second, false)
+		l, err := openLink(w.Context(), at, 20*time.Second)
 		equal(w, "connecting", err, nil)
 		defer l.close()
 		direct, socket := w.engine == "postgres", l.socket
 		equal(w, "claimed", l.statements != nil, direct)
 
 		// In a transaction, a pooler keeps to one session.
-		valueOf(l.exec(w.Context(), "BEGIN"))
+		valueOf(l.query(w.Context(), "BEGIN READ ONLY"))
 		ends := valueOf(l.queryTexts(w.Context(), `SELECT host(inet_client_addr()) || ':' || inet_client_port(),
 			host(inet_server_addr()) || ':' || inet_server_port()`))[0]
 		address := func(text string) net.Addr { return net.TCPAddrFromAddrPort(netip.MustParseAddrPort(text)) }

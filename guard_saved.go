@@ -78,7 +78,7 @@ type savedResult struct {
 func (l *link) runSaved(ctx context.Context, sql piece, most int, keep func(row *jsonValue) bool) (result savedResult, err error) {
 	defer l.close()
 	if l.engine == enginePostgres { // the others' sessions are read-only
-		if _, err := l.exec(ctx, fmt.Sprintf("BEGIN READ ONLY; SET LOCAL extra_float_digits = 3; SET LOCAL statement_timeout = %d", l.timeout.Milliseconds())); err != nil {
+		if _, err := l.query(ctx, fmt.Sprintf("BEGIN READ ONLY; SET LOCAL extra_float_digits = 3; SET LOCAL statement_timeout = %d", l.timeout.Milliseconds())); err != nil {
 			return result, err
 		}
 	}

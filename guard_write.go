@@ -83,7 +83,7 @@ type rowChange struct {
 
 // rowWrite is one attempt at a change.
 type rowWrite struct {
-	*link
+	*writeLink
 	writeDialect
 	rowChange
 	plan                   *rowPlan

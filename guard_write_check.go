@@ -16,14 +16,14 @@ import (
 
 // rehearse runs work in a transaction that is always rolled back, on a connection of its own.
 func (w *writer) rehearse(ctx context.Context, schema string, before, work func(*rowWrite) error) error {
-	l, err := openLink(ctx, w.at, w.timeout, true)
+	l, err := openWriteLink(ctx, w.at, w.timeout)
 	if err != nil {
 		return err
 	}
 	defer l.close()
 	id := "doctor_" + randomHex(8)
 	job := &writebackJob{WritebackJobID: id, ProposalID: id, IdempotencyKey: id, Target: rowTarget{Schema: schema}}
-	tx := &rowWrite{link: l, writeDialect: writeDialects[l.engine], rowChange: rowChange{job: job, dryRun: true, receipts: receiptsTableName}}
+	tx := &rowWrite{writeLink: l, writeDialect: writeDialects[l.engine], rowChange: rowChange{job: job, dryRun: true, receipts: receiptsTableName}}
 	if err := before(tx); err != nil {
 		return err
 	} else if err := tx.beginTransaction(ctx); err != nil {
@@ -191,7 +191,7 @@ func (l *link) tableCrashRisks(ctx context.Context, table string) (risks []crash
 
 // crashRisks covers the server, the capabilities' targets, and the receipts tables of the schemas.
 func (w *writer) crashRisks(ctx context.Context, targets []*capability, schemas []string) ([]crashRisk, error) {
-	l, err := openLink(ctx, w.at, w.timeout, false)
+	l, err := openLink(ctx, w.at, w.timeout)
 	if err != nil {
 		return nil, err
 	}

@@ -39,7 +39,7 @@ func (s *writers) close() {
 type writer struct {
 	at       *address
 	timeout  time.Duration
-	link     *link
+	link *writeLink
 	tables   *recentTables // shared by the writers of one source
 	receipts recentReceipts
 }
@@ -57,12 +57,12 @@ func (w *writer) apply(ctx context.Context, change rowChange) (receipt execution
 	for attempt := 1; ; attempt++ {
 		reused, started := w.link != nil, time.Now()
 		if !reused {
-			if w.link, err = openLink(ctx, w.at, w.timeout, true); err != nil {
+			if w.link, err = openWriteLink(ctx, w.at, w.timeout); err != nil {
 				return receipt, err
 			}
 			w.link.recent, w.receipts = w.tables, recentReceipts{}
 		}
-		tx := &rowWrite{link: w.link, writeDialect: writeDialects[w.at.engine], rowChange: change}
+		tx := &rowWrite{writeLink: w.link, writeDialect: writeDialects[w.at.engine], rowChange: change}
 		tx.recentReceipts = w.receipts
 		if err = tx.run(ctx); err == nil {
 			return tx.receipt, nil

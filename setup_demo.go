@@ -22,7 +22,7 @@ const (
 type demo struct {
 	ctx     context.Context
 	dir     string
-	app     *link // stands in for the application that owns the database
+	app     *writeLink // stands in for the application that owns the database
 	agent   *mcpClient
 	applier applier
 	pending string // the proposal that the steps are working on
@@ -63,7 +63,7 @@ func (d *demo) start() error {
 		return err
 	}
 	at, _ := parseAddress(demoURL, cfg.dir)
-	if d.app, err = openLink(d.ctx, at, defaultTimeout, true); err != nil {
+	if d.app, err = openWriteLink(d.ctx, at, defaultTimeout); err != nil {
 		return err
 	}
 	if _, err := d.app.exec(d.ctx, string(fixture("demo/app.sql"))); err != nil {

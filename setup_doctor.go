@@ -244,7 +244,7 @@ func (d *doctor) source(name string) (state string) {
 	if !d.expect("env:"+source.ReadURLEnv, "it holds a "+source.Engine+" URL", err) {
 		return choose(errors.Is(err, errNoCredential), "credentials_missing", "connection_failed")
 	}
-	reader, err := openLink(d.ctx, at, timeoutOf(source.TimeoutMS), false)
+	reader, err := openLink(d.ctx, at, timeoutOf(source.TimeoutMS))
 	for _, schema := range uniqueNames(schemas, []string{cmp.Or(append(schemas, "default")...)}) {
 		d.expect(prefix+"read-connectivity:"+schema, "the reader connects", err)
 	}

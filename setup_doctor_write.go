@@ -23,7 +23,7 @@ func (d *doctor) writeback(name string, reader *link, capabilities []*capability
 		return false
 	}
 	w := &writer{at: at, timeout: reader.timeout}
-	l, err := openLink(d.ctx, at, w.timeout, false)
+	l, err := openLink(d.ctx, at, w.timeout)
 	if !d.expect(prefix+"write-connectivity", "the writer connects", err) {
 		return configured
 	}

@@ -84,7 +84,7 @@ var (
 
 // inspectDatabase reads the catalog and no row. Markers add to the default ones.
 func inspectDatabase(ctx context.Context, at *address, schema string, markers []string, hidden blacklist) (*inspection, error) {
-	l, err := openLink(ctx, at, time.Minute, false)
+	l, err := openLink(ctx, at, time.Minute)
 	if err != nil {
 		return nil, err
 	}

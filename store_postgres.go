@@ -142,7 +142,7 @@ func (c *ledgerConnector) Connect(context.Context) (driver.Conn, error) {
 type ledgerConn struct {
 	driver.Conn // database/sql calls only what is defined below
 	at          *address
-	link        *link
+	link *writeLink
 	inTx        bool
 }
 
@@ -201,7 +201,7 @@ func (c *ledgerConn) send(query string, args []driver.NamedValue, run func(strin
 }
 
 func (c *ledgerConn) connect() (err error) {
-	if c.link, err = openLink(context.Background(), c.at, time.Minute, true); err == nil && c.link.statements != nil {
+	if c.link, err = openWriteLink(context.Background(), c.at, time.Minute); err == nil && c.link.statements != nil {
 		_, err = c.link.exec(context.Background(), sqlPreferKeys+"; "+sqlReadCommitted) // behind a pooler, nothing is prepared and nothing may be set
 	}
 	return err
