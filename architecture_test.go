@@ -142,6 +142,19 @@ func TestFamiliesUseOnlyThoseAboveThem(t *testing.T) {
 	}
 }
 
+func TestMethodsLiveInTheirTypesFamily(t *testing.T) {
+	graph := loadUseGraph(t)
+	for _, d := range graph {
+		receiver, _, isMethod := strings.Cut(d.name, ".")
+		if !isMethod || d.file == "" {
+			continue
+		}
+		if owner := graph[strings.Split(receiver, "[")[0]]; owner.family() != d.family() {
+			t.Errorf("%s is in %s, and its type in %s", d.name, d.file, owner.file)
+		}
+	}
+}
+
 // route returns the shortest chain of uses from a declaration to a forbidden one, or "".
 func route(from *declaration, forbidden func(*declaration) bool) string {
 	paths := map[*declaration]string{from: from.name}

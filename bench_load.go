@@ -13,9 +13,9 @@ type benchCall struct{ tool, arguments, proof string }
 // stallLimit is how long a server may take over one phase before it is ended.
 const stallLimit = 5 * time.Minute
 
-// drive keeps so many calls in flight, writes each by itself as a real client would,
+// driveClient keeps so many calls in flight, writes each by itself as a real client would,
 // and checks every reply. It returns each call's time in microseconds, and the calls per second.
-func (c *mcpClient) drive(calls []benchCall, inFlight int) (latencies []float64, rate float64, err error) {
+func driveClient(c *mcpClient, calls []benchCall, inFlight int) (latencies []float64, rate float64, err error) {
 	// Requests are built beforehand, so that the client takes little of the cores that it shares.
 	const idPrefix = `"call-`
 	requests := make([][]byte, len(calls))

@@ -217,7 +217,7 @@ func (r *speedRun) measureCalls(s *benchServer, client *mcpClient, kind, rateFig
 		for i := range calls {
 			calls[i] = next()
 		}
-		latencies, rate, err := client.drive(calls, load[1])
+		latencies, rate, err := driveClient(client, calls, load[1])
 		if err != nil {
 			return err
 		} else if phase == 1 {
@@ -284,7 +284,7 @@ func (r *speedRun) measureApplies(s *benchServer, client *mcpClient) error {
 		r.applied++
 		p, err := store.proposal(ids[i])
 		if err == nil {
-			_, err = r.cfg.approve(store, verdict{id: p.ID, hash: p.hash(), actor: demoReviewer})
+			_, err = approveProposal(r.cfg, store, verdict{id: p.ID, hash: p.hash(), actor: demoReviewer})
 		}
 		if err != nil {
 			return err

@@ -90,12 +90,12 @@ func (b blacklist) violations(path string, capability *capability) (found []viol
 	return found
 }
 
-func (v violation) isBlacklisted() bool { return strings.HasPrefix(v.Code, "BLACKLIST_") }
+func isBlacklistViolation(v violation) bool { return strings.HasPrefix(v.Code, "BLACKLIST_") }
 
 // refusal is the fault of a config that is not valid.
 func (r configReport) refusal(cfg *config) *fault {
 	refusal := errConfigInvalid.because("%s", joinViolations(r.Errors))
-	if slices.ContainsFunc(r.Errors, func(v violation) bool { return !v.isBlacklisted() }) {
+	if slices.ContainsFunc(r.Errors, func(v violation) bool { return !isBlacklistViolation(v) }) {
 		return refusal
 	}
 	var index int

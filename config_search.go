@@ -99,7 +99,7 @@ func (c *configCheck) pipelineStep(path string, step pipelineStep, variables map
 		}
 		if step.Op == "get" && i > 0 && !isStep {
 			c.fail(at, "INVALID_PIPELINE", "must be an index, or a key with no quote or backslash")
-		} else if number, ok := arg.decimal(); arg.kind == jsonNumber && !(ok && number.fitsSearch()) {
+		} else if number, ok := arg.decimal(); arg.kind == jsonNumber && !(ok && fitsSearch(number)) {
 			c.fail(at, "INVALID_PIPELINE", "must be %s", searchNumber)
 		}
 	}
@@ -108,4 +108,4 @@ func (c *configCheck) pipelineStep(path string, step pipelineStep, variables map
 // MySQL's widest decimal bounds the numbers of a search on every engine.
 const searchNumber = "a number with at most 35 digits before the point and 30 after it"
 
-func (d decimal) fitsSearch() bool { return len(d.whole) <= 35 && len(d.fraction) <= 30 }
+func fitsSearch(d decimal) bool { return len(d.whole) <= 35 && len(d.fraction) <= 30 }

@@ -155,7 +155,7 @@ func FuzzCheckConfig(f *testing.F) {
 		if equal(t, "ok", report.OK, len(report.Errors) == 0); !report.OK {
 			return
 		}
-		marshal(cfg.toolDefinitions(false))
+		marshal(toolDefinitions(cfg, false))
 		for _, c := range cfg.Capabilities {
 			equal(t, "key length", len(c.keyFrom(c.sampleArguments(), identity{})), len(c.Target.PrimaryKey))
 			for column := range c.Patch {

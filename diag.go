@@ -73,7 +73,7 @@ type permission struct {
 	CanDestruct bool   `json:"canDestruct"`
 }
 
-func (cfg *config) permission() permission {
+func permissionOf(cfg *config) permission {
 	if cfg.Mode == modeReview {
 		return permission{Level: "read-write", CanWrite: true}
 	}
@@ -84,14 +84,14 @@ func (d *diagnosis) system() scalar {
 	return textOrNull(strings.Replace(d.flavour(), enginePostgres, "postgresql", 1))
 }
 
-func (b blacklist) counts() (tables, columns int) {
+func blacklistCounts(b blacklist) (tables, columns int) {
 	return len(b.Tables), len(b.names()) - len(b.Tables)
 }
 
 // status touches no database.
 func (d *diagnosis) status() jsonValue {
-	tables, columns := d.cfg.Blacklist.counts()
-	return jsonRecord(member("permission", d.cfg.permission().Level), member("system", d.system()),
+	tables, columns := blacklistCounts(d.cfg.Blacklist)
+	return jsonRecord(member("permission", permissionOf(d.cfg).Level), member("system", d.system()),
 		jsonRecord(member("tables", tables), member("columns", columns)).named("blacklist"), member("version", "1"))
 }
 
@@ -142,9 +142,9 @@ func (s *snapshot) hasUsableCache() bool { return s.Cache.Available && !*s.Cache
 
 // snapshot turns each failure into a warning. With no time for a probe, it does not connect.
 func (d *diagnosis) snapshot(probe time.Duration, brief bool) *snapshot {
-	s, most := &snapshot{SchemaVersion: 1, Permission: d.cfg.permission(), Warnings: []string{}}, choose(brief, 3, 5)
+	s, most := &snapshot{SchemaVersion: 1, Permission: permissionOf(d.cfg), Warnings: []string{}}, choose(brief, 3, 5)
 	s.Connection.Name, s.Objects.Kind = textOrNull(d.source), "tables"
-	s.Blacklist.Tables, s.Blacklist.Columns = d.cfg.Blacklist.counts()
+	s.Blacklist.Tables, s.Blacklist.Columns = blacklistCounts(d.cfg.Blacklist)
 	at, err := d.address()
 	if err == nil {
 		s.Connection.Database = textOrNull(cmp.Or(at.database, strings.TrimPrefix(filepath.Base(at.path), ".")))
@@ -222,8 +222,8 @@ func (s *snapshot) countSnippets(d *diagnosis, most int) {
 	s.Snippets.Intents, s.Warnings = s.Snippets.Intents[:min(len(counts), most)], append(s.Warnings, all.flaws()...)
 }
 
-// allVariables are those that the config names, for a step that checks the whole set-up.
-func (cfg *config) allVariables() []string {
+// configVariables are those that the config names, for a step that checks the whole set-up.
+func configVariables(cfg *config) []string {
 	variables := append(cfg.serverVariables(), cfg.credentials()...)
 	for _, executor := range cfg.Executors {
 		variables = append(variables, executor.PassEnv...)

@@ -13,7 +13,7 @@ func readLeniently(path string) (*config, jsonValue, error) {
 		return new(config), document, err
 	}
 	cfg, report := checkConfig(toJSON(document))
-	if slices.ContainsFunc(report.Errors, func(v violation) bool { return !v.isBlacklisted() }) {
+	if slices.ContainsFunc(report.Errors, func(v violation) bool { return !isBlacklistViolation(v) }) {
 		return cfg, document, report.refusal(cfg)
 	}
 	return cfg, document, nil

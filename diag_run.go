@@ -76,7 +76,7 @@ func (d *diagnosis) run(s *snippet, given cells, timeout time.Duration, most int
 	showsSessions, isOwn := slices.ContainsFunc(namesIn(tokens), sessionViews().MatchString), s.layer == snippetLayers[0]
 	hidden, err := l.widen(d.cfg.Blacklist)
 	if err == nil && !isOwn {
-		if err = hidden.checkNames(tokens); err == nil {
+		if err = checkHiddenNames(hidden, tokens); err == nil {
 			tokens, err = l.shadowHidden(d.ctx, tokens, hidden)
 		}
 	}

@@ -64,7 +64,7 @@ func (p *schemaPicture) hide(b blacklist) *schemaPicture {
 	return p
 }
 
-func (at *address) fingerprint() string {
+func addressFingerprint(at *address) string {
 	return hashFields(at.engine, at.host, fmt.Sprint(at.port), at.database, at.path)
 }
 
@@ -103,7 +103,7 @@ func (d *diagnosis) liveSchema(ctx context.Context, timeout time.Duration) (*sch
 			}
 		}
 	}
-	p.Metadata.LastRefreshed, p.Metadata.Database = nowInstant(), l.at.fingerprint()
+	p.Metadata.LastRefreshed, p.Metadata.Database = nowInstant(), addressFingerprint(l.at)
 	hidden, err := l.widen(d.cfg.Blacklist)
 	return p.hide(hidden), err
 }
@@ -129,7 +129,7 @@ func (d *diagnosis) cachedSchema() *schemaPicture {
 	data, err := os.ReadFile(filepath.Join(d.cfg.dir, diagFolder, d.cacheName()))
 	if err != nil || d.configErr != nil || decodeJSON(string(withoutBOM(data)), p) != nil || p.Metadata.LastRefreshed == "" {
 		return nil
-	} else if at, err := d.address(); err == nil && at.fingerprint() != p.Metadata.Database {
+	} else if at, err := d.address(); err == nil && addressFingerprint(at) != p.Metadata.Database {
 		return nil
 	}
 	return p.hide(d.cfg.Blacklist)

@@ -79,7 +79,7 @@ func (s *sweep) claim(limit int) (claimed []*leased, more bool, err error) {
 	}
 	if seqs != nil {
 		s.busy = true
-		if claimed, err = s.store.claimProposals(s.name, seqs, s.term); err != nil {
+		if claimed, err = claimProposals(s.store, s.name, seqs, s.term); err != nil {
 			return nil, false, err
 		}
 	}
@@ -90,7 +90,7 @@ func (s *sweep) claim(limit int) (claimed []*leased, more bool, err error) {
 	return claimed, more, nil
 }
 
-func (l *ledger) claimProposals(queue string, seqs []int64, term time.Duration) (claimed []*leased, err error) {
+func claimProposals(l *ledger, queue string, seqs []int64, term time.Duration) (claimed []*leased, err error) {
 	leases, err := l.claim(queue, seqs, term)
 	if len(leases) == 0 {
 		return nil, err
@@ -211,9 +211,9 @@ func (w *ledgerWorker) evaluates(c *capability) bool {
 
 func (w *ledgerWorker) evaluate(_ context.Context, s *sweep, l *leased) {
 	started := time.Now()
-	result, err := w.cfg.evaluatePolicy(w.store, l.ID, *w.signer)
+	result, err := evaluatePolicy(w.cfg, w.store, l.ID, *w.signer)
 	if !result.Deferred {
-		w.report(s.name, l.receiptJob(), started, choose(result.Approved, "approved", "left_for_review"), "", err)
+		w.report(s.name, receiptJob(l.proposal), started, choose(result.Approved, "approved", "left_for_review"), "", err)
 	}
 	if !result.Approved {
 		s.putOff(l, err != nil || result.Deferred, longestRest)
@@ -225,7 +225,7 @@ func (w *ledgerWorker) apply(ctx context.Context, s *sweep, l *leased) {
 	a.fence, a.retry = l.number, executor.Idempotent
 	if underWay(l.proposal) {
 		s.putOff(l, true, longestRest)
-	} else if err := w.reportOutcome(l.receiptJob(), started, a.applyLoaded(ctx, l.proposal)); err != nil {
+	} else if err := w.reportOutcome(receiptJob(l.proposal), started, a.applyLoaded(ctx, l.proposal)); err != nil {
 		needsOperator := isAny(err, errOutcomeUnknown) && executor.Type != executorSQL && !a.retry
 		s.putOff(l, asFault(err).retryable && !needsOperator, longestRest)
 		if isAny(err, errUnavailable) && !w.once {
@@ -241,18 +241,18 @@ func (w *ledgerWorker) announce(ctx context.Context, s *sweep, l *leased) {
 	// Every apply passes through outcome_unknown, so only one that says so, or stays there, is news.
 	// So is a job that expired while it was out, since it will not be offered again.
 	passing := last.Kind != eventUnknown && (underWay(l.proposal) || last.CreatedAt > formatInstant(started.Add(-settling)))
-	if l.State == stateUnknown && passing || l.State == stateIssued && w.cfg.checkInTime(&l.Change) == nil {
+	if l.State == stateUnknown && passing || l.State == stateIssued && checkInTime(w.cfg, &l.Change) == nil {
 		s.putOff(l, false, settling)
 		return
 	} else if s.name == noticeReview && w.evaluates(w.cfg.capability(l.Change.Action)) {
-		result, err := w.cfg.evaluatePolicy(w.store, l.ID, *w.signer)
+		result, err := evaluatePolicy(w.cfg, w.store, l.ID, *w.signer)
 		if result.Approved || result.Deferred || err != nil || !w.stillPending(l.ID) {
 			s.putOff(l, true, longestRest)
 			return
 		}
 	}
 	err := w.notify.notify(ctx, s.name, &l.Change, len(l.eventsOf(eventNotApplied))+1)
-	if w.report(s.name, l.receiptJob(), started, choose(err == nil, "notified", "not_notified"), "", err); err != nil {
+	if w.report(s.name, receiptJob(l.proposal), started, choose(err == nil, "notified", "not_notified"), "", err); err != nil {
 		s.putOff(l, true, longestRest)
 	} else {
 		s.giveBack(l, forever)

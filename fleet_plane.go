@@ -201,7 +201,7 @@ func (r *planeRequest) issue(l *leased, term time.Duration) (job *writebackJob, 
 	if err != nil {
 		return nil, record, err
 	}
-	record.writeRules = r.cfg.writeRules(c, &l.Change)
+	record.writeRules = writeRulesFor(r.cfg, c, &l.Change)
 	if l.Change.Evidence.Reverts != "" {
 		original, err := r.store.proposal(l.Change.Evidence.Reverts)
 		if err != nil {
@@ -210,7 +210,7 @@ func (r *planeRequest) issue(l *leased, term time.Duration) (job *writebackJob, 
 		record.Original = original.portable()
 	}
 	p, err := r.store.decideFrom(l.proposal, l.number, func(d *decision) (err error) {
-		job, err = r.cfg.addJob(d, "local", r.from.Name, term)
+		job, err = addJob(r.cfg, d, "local", r.from.Name, term)
 		return err
 	})
 	if err != nil {
@@ -260,7 +260,7 @@ func (r *planeRequest) heartbeat() (any, error) {
 		} else if !r.holds(d.proposal) {
 			return errLeaseLost
 		}
-		return cmp.Or(r.cfg.checkInTime(&d.Change), d.reschedule(applyQueueName, term))
+		return cmp.Or(checkInTime(r.cfg, &d.Change), d.reschedule(applyQueueName, term))
 	})
 	return map[string]bool{"ok": true}, err
 }
@@ -278,7 +278,7 @@ func (r *planeRequest) result() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	started, job, receipt := time.Now(), p.receiptJob(), executionReceipt{Status: result.Status}
+	started, job, receipt := time.Now(), receiptJob(p), executionReceipt{Status: result.Status}
 	known := slices.IndexFunc(slices.Concat(conflictFaults, refusalFaults), func(f *fault) bool { return f.code == result.ErrorCode })
 	switch {
 	case result.Status == statusApplied && r.body.get("affected_rows").text == "0":

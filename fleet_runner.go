@@ -56,7 +56,7 @@ func configureRunner(w *worker, cfg *config) (r *remoteRunner, err error) {
 	if r.plane, err = url.Parse(read(planeURLEnv)); err != nil || r.plane.Host == "" || r.plane.Scheme != "https" && !(r.plane.Scheme == "http" && isLocalHost(r.plane.Hostname())) {
 		return nil, errSetup.saying("%s must be an https:// URL, or an http:// one on this machine", planeURLEnv).advising("For your own certificate authority, set SSL_CERT_FILE.")
 	}
-	r.database, err = cfg.writeAddress(r.source, read("SYNAPSOR_ENGINE"))
+	r.database, err = writeAddress(cfg, r.source, read("SYNAPSOR_ENGINE"))
 	return r, err
 }
 
@@ -195,7 +195,7 @@ func (r *remoteRunner) change(job *remoteJob) (change rowChange, err error) {
 	case job.record == nil && r.cfg.Reviewers != nil:
 		return change, errNeedsSignature.because("the control plane sent no approval with the job")
 	case job.record == nil:
-		return r.cfg.trustedChange(job.writebackJob)
+		return trustedChange(r.cfg, job.writebackJob)
 	}
 	p, err := job.record.verified()
 	if err != nil {
@@ -203,15 +203,15 @@ func (r *remoteRunner) change(job *remoteJob) (change rowChange, err error) {
 	} else if err := checkIssued(p, job.writebackJob); err != nil && !errors.Is(err, errLeaseExpired) { // the heartbeat decides that
 		return change, err
 	} else if r.cfg.Capabilities == nil {
-		return p.Change.rowChange(job.record.writeRules), nil
+		return rowChangeOf(&p.Change, job.record.writeRules), nil
 	}
 	c, _, err := r.authorize(p, func(string) (*proposal, error) { return job.record.Original.verified() })
-	if err = cmp.Or(err, r.cfg.checkInTime(&p.Change)); err != nil {
+	if err = cmp.Or(err, checkInTime(r.cfg, &p.Change)); err != nil {
 		return change, err
 	} else if r.cfg.executorFor(c).Type != executorSQL {
 		return change, errConfigChanged.because("a handler applies %s", c.Name)
 	}
-	return p.Change.rowChange(r.cfg.writeRules(c, &p.Change)), nil
+	return rowChangeOf(&p.Change, writeRulesFor(r.cfg, c, &p.Change)), nil
 }
 
 // handle reports verdicts and refusals. After a fault that may pass it reports nothing, and the job is offered again.
@@ -238,7 +238,7 @@ func (r *remoteRunner) handle(ctx context.Context, job *remoteJob) {
 }
 
 // examineRunner is doctor for `start`.
-func (d *doctor) examineRunner(w *worker, cfg *config) {
+func examineRunner(d *doctor, w *worker, cfg *config) {
 	d.Sources, d.Tools, d.Mode = []sourceState{}, []string{}, "runner"
 	defer func() { d.OK = d.failures == 0 }()
 	r, err := configureRunner(w, cfg)
@@ -260,7 +260,7 @@ func (d *doctor) examineRunner(w *worker, cfg *config) {
 		return
 	}
 	d.transport("write-tls", r.database)
-	writer, schemas := &writer{at: r.database, timeout: defaultTimeout}, cfg.writtenSchemas(r.source)
+	writer, schemas := &writer{at: r.database, timeout: defaultTimeout}, writtenSchemas(cfg, r.source)
 	var targets []*capability
 	for _, name := range cfg.writtenBySQL(r.source) {
 		targets = append(targets, cfg.capability(name))

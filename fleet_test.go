@@ -132,7 +132,7 @@ func TestPromise6LostLeaseCannotCommit(t *testing.T) {
 		cfg, _ := loadConfig(w.path(defaultConfigPath))
 		cfg.Sources["app"] = sourceConfig{Engine: w.family(), WriteURLEnv: w.export("WRITE_URL")}
 		claim := func(term time.Duration) []*leased {
-			claimed, err := store.claimProposals(applyQueueName, []int64{1}, term)
+			claimed, err := claimProposals(store, applyQueueName, []int64{1}, term)
 			equal(w, "claiming", err, nil)
 			return claimed
 		}

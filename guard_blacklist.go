@@ -24,20 +24,20 @@ func (l *link) widen(b blacklist) (blacklist, error) {
 			return wide, err
 		}
 		for _, row := range rows { // a partition holds its table's rows, and the table gives the partition's
-			wide.inherit(b, row[2], row[3], row[0]+"."+row[1])
-			wide.inherit(b, row[0], row[1], row[2]+"."+row[3])
+			inheritHiding(&wide, b, row[2], row[3], row[0]+"."+row[1])
+			inheritHiding(&wide, b, row[0], row[1], row[2]+"."+row[3])
 		}
 	}
 	definitions, err := l.definitions(ctx)
 	if err != nil {
 		return wide, err
 	}
-	wide.follow(l.dialect, definitions)
+	followHiding(&wide, l.dialect, definitions)
 	return wide, nil
 }
 
-// inherit hides in heir whatever the listed blacklist hides in a table.
-func (b *blacklist) inherit(listed blacklist, schema, table, heir string) {
+// inheritHiding hides in heir whatever the listed blacklist hides in a table.
+func inheritHiding(b *blacklist, listed blacklist, schema, table, heir string) {
 	if listed.hidesTable(schema, table) {
 		b.Tables = append(b.Tables, heir)
 		return
@@ -47,9 +47,9 @@ func (b *blacklist) inherit(listed blacklist, schema, table, heir string) {
 	}
 }
 
-// checkNames refuses a query that names a hidden table, or a hidden column of a table that it names.
+// checkHiddenNames refuses a query that names a hidden table, or a hidden column of a table that it names.
 // SQLite takes a string for a name, and the servers' statistics hold samples of every column.
-func (b blacklist) checkNames(tokens []sqlToken) error {
+func checkHiddenNames(b blacklist, tokens []sqlToken) error {
 	for _, token := range tokens {
 		if name := strings.Trim(token.text, `'"`); token.kind == tokenLiteral && (b.hidesTable("", name) || b.hiddenColumns("", name) != nil) {
 			return errHiddenTable.because("%s is in quotes", name).concerning(faultSubject{Table: name})
@@ -59,7 +59,7 @@ func (b blacklist) checkNames(tokens []sqlToken) error {
 		if b.hidesTable("", name) {
 			return errHiddenTable.saying("%s", b.whyHidden("", name)).concerning(faultSubject{Table: name})
 		}
-		if b.reaches(name) {
+		if reachesHidden(b, name) {
 			return errHiddenTable.saying("%s may read what is on the blacklist", name).
 				concerning(faultSubject{Table: name})
 		}

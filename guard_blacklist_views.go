@@ -146,16 +146,16 @@ func (d *dialect) significantTokens(sql string) []sqlToken {
 	})
 }
 
-// follow adds to the blacklist until nothing more reads from it.
-func (b *blacklist) follow(d *dialect, all []definition) {
+// followHiding adds to the blacklist until nothing more reads from it.
+func followHiding(b *blacklist, d *dialect, all []definition) {
 	all = slices.DeleteFunc(all, func(def definition) bool { return b.excepts(def.schema, def.name) })
 	for size := -1; size != len(b.names())+len(b.routines); {
 		size = len(b.names()) + len(b.routines)
 		for _, def := range all {
 			if def.isRoutine {
-				b.followRoutine(def)
+				followRoutine(b, def)
 			} else {
-				b.followView(d, def)
+				followView(b, d, def)
 			}
 		}
 	}
@@ -167,31 +167,31 @@ var (
 	readsAnything = lazyPattern(`(?i)^((query|table|cursor|schema|database)_to_xml|dblink|ts_stat$|crosstab|connectby$)`)
 )
 
-// reaches reports whether a name stands for something that is hidden whole.
-func (b blacklist) reaches(name string) bool {
+// reachesHidden reports whether a name stands for something that is hidden whole.
+func reachesHidden(b blacklist, name string) bool {
 	isBackDoor := len(b.names()) > 0 && (statisticsView().MatchString(name) || readsAnything().MatchString(name))
 	return isBackDoor || b.hidesTable("", name) || containsFold(b.routines, name)
 }
 
 // followRoutine reads every word, those in strings too, since a body may be in any language and may build its SQL.
-func (b *blacklist) followRoutine(def definition) {
+func followRoutine(b *blacklist, def definition) {
 	if containsFold(b.routines, def.name) {
 		return
 	}
 	isSuspect := func(word string) bool {
-		return b.reaches(word) || b.hiddenColumns("", word) != nil || strings.EqualFold(word, "EXECUTE")
+		return reachesHidden(*b, word) || b.hiddenColumns("", word) != nil || strings.EqualFold(word, "EXECUTE")
 	}
 	if def.sql == "" || slices.ContainsFunc(anyWord().FindAllString(def.sql, -1), isSuspect) {
 		b.routines = append(b.routines, def.name)
 	}
 }
 
-func (b *blacklist) followView(d *dialect, def definition) {
+func followView(b *blacklist, d *dialect, def definition) {
 	if b.hidesTable(def.schema, def.name) {
 		return
 	}
 	entry := def.schema + "." + def.name
-	columns, whyWhole := b.hiddenIn(d, def)
+	columns, whyWhole := hiddenInDefinition(*b, d, def)
 	if whyWhole != "" {
 		b.Tables = append(b.Tables, entry)
 		put(&b.reasons, strings.ToLower(entry), whyWhole)
@@ -202,8 +202,8 @@ func (b *blacklist) followView(d *dialect, def definition) {
 	}
 }
 
-// hiddenIn gives the columns of a view that are plain copies of hidden ones, or the reason to hide all of it.
-func (b blacklist) hiddenIn(d *dialect, view definition) (columns []string, whyWhole string) {
+// hiddenInDefinition gives the columns of a view that are plain copies of hidden ones, or the reason to hide all of it.
+func hiddenInDefinition(b blacklist, d *dialect, view definition) (columns []string, whyWhole string) {
 	tokens := d.significantTokens(view.sql)
 	if len(tokens) == 0 || slices.ContainsFunc(tokens, func(token sqlToken) bool { return token.unsure }) {
 		return nil, "the credential cannot see all that it reads (on MySQL and MariaDB that takes SHOW VIEW)"
@@ -220,7 +220,7 @@ func (b blacklist) hiddenIn(d *dialect, view definition) (columns []string, whyW
 		if name == "" {
 			continue
 		}
-		if b.reaches(name) {
+		if reachesHidden(b, name) {
 			return nil, "it reads " + name
 		}
 		own := b.hiddenColumns("", name)

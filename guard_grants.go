@@ -7,12 +7,12 @@ import (
 )
 
 // columnsLocked are those that the writer reads.
-func (c *capability) columnsLocked() []string {
+func columnsLocked(c *capability) []string {
 	scope := c.scopeColumns()
 	return uniqueNames(c.Target.PrimaryKey, scope, c.guardedColumns(sortedKeys(c.Patch)))
 }
 
-func (c *capability) columnsWritten() []string {
+func columnsWritten(c *capability) []string {
 	if c.ConflictGuard.Column == "" || !c.advancesVersion() {
 		return sortedKeys(c.Patch)
 	}
@@ -20,7 +20,7 @@ func (c *capability) columnsWritten() []string {
 }
 
 // writtenSchemas lists the schemas in which a source's SQL capabilities write, each of which gets its receipts beside it.
-func (cfg *config) writtenSchemas(source string) (schemas []string) {
+func writtenSchemas(cfg *config, source string) (schemas []string) {
 	for _, name := range cfg.writtenBySQL(source) {
 		schemas = append(schemas, cfg.capability(name).Target.Schema)
 	}
@@ -32,9 +32,9 @@ func receiptsDDL(engine, schema string) string {
 }
 
 // grantsSQL gives a reader and a writer just the columns that the source's capabilities use.
-func (cfg *config) grantsSQL(source, reader, writer string, createUsers bool) (statements []string) {
+func grantsSQL(cfg *config, source, reader, writer string, createUsers bool) (statements []string) {
 	engine := cfg.Sources[source].Engine
-	d, schemas := dialectFor(engine), cfg.writtenSchemas(source)
+	d, schemas := dialectFor(engine), writtenSchemas(cfg, source)
 	if engine == engineSQLite {
 		return []string{"-- SQLite has no users. Let the MCP server's account read the file, and only the account that runs apply write it and its folder."}
 	}
@@ -61,7 +61,7 @@ func (cfg *config) grantsSQL(source, reader, writer string, createUsers bool) (s
 		statements = append(statements, fmt.Sprintf("GRANT SELECT %s ON %s TO %s;", columns(uniqueNames(c.columnsRead(), c.Target.PrimaryKey, scope)), target, users[0]))
 		checkers := users[:1]
 		if c.proposes() && cfg.executorFor(c).Type == executorSQL {
-			statements = append(statements, fmt.Sprintf("GRANT SELECT %s, UPDATE %s ON %s TO %s;", columns(c.columnsLocked()), columns(c.columnsWritten()), target, users[1]))
+			statements = append(statements, fmt.Sprintf("GRANT SELECT %s, UPDATE %s ON %s TO %s;", columns(columnsLocked(c)), columns(columnsWritten(c)), target, users[1]))
 			checkers = users
 		}
 		statements = append(statements, referenceGrants(catalog, c, cfg.unboundReferenceRules(c), joinNames(checkers))...)

@@ -11,11 +11,11 @@ type rowValues func(column string) scalar
 func (lookup *rowLookup) value(column string) scalar { return lookup.row[lookup.plan.place[column]] }
 
 // selectSighted adds those of the sighted columns that are not selected already.
-func (s *compiledSearch) selectSighted(selections []piece) []piece {
+func (s *compiledSearch) selectSighted(selections []sqlPart) []sqlPart {
 	s.sightedAt = make(map[string]int, len(s.sighted))
 	for _, name := range s.sighted {
-		sql := s.selected(s.column(name), piece{text: s.name(name)})
-		at := slices.IndexFunc(selections, func(other piece) bool { return other.text == sql.text })
+		sql := s.selected(s.column(name), sqlPart{text: s.name(name)})
+		at := slices.IndexFunc(selections, func(other sqlPart) bool { return other.text == sql.text })
 		if at < 0 {
 			at = len(selections)
 			selections = append(selections, sql)

@@ -50,7 +50,7 @@ func (d *dialect) checkSaved(sql string) (tokens []sqlToken, err error) {
 	return tokens, nil
 }
 
-func (d *dialect) bindSaved(tokens []sqlToken, parameters map[string]savedParameter) (sql piece) {
+func (d *dialect) bindSaved(tokens []sqlToken, parameters map[string]savedParameter) (sql sqlPart) {
 	var text strings.Builder
 	for _, token := range tokens {
 		if token.kind == tokenParameter {
@@ -75,7 +75,7 @@ type savedResult struct {
 
 // runSaved prepares the query, which no engine does for two statements, in a transaction that cannot write.
 // It closes the link, which also ends what it has left unread.
-func (l *link) runSaved(ctx context.Context, sql piece, most int, keep func(row *jsonValue) bool) (result savedResult, err error) {
+func (l *link) runSaved(ctx context.Context, sql sqlPart, most int, keep func(row *jsonValue) bool) (result savedResult, err error) {
 	defer l.close()
 	if l.engine == enginePostgres { // the others' sessions are read-only
 		if _, err := l.query(ctx, fmt.Sprintf("BEGIN READ ONLY; SET LOCAL extra_float_digits = 3; SET LOCAL statement_timeout = %d", l.timeout.Milliseconds())); err != nil {

@@ -17,7 +17,7 @@ type searchPlan struct {
 	properties  map[string]operand
 	key         []string
 	uniqueKey   bool
-	inScope     piece // its arguments are of type scopeArgument
+	inScope     sqlPart // its arguments are of type scopeArgument
 	shapes      *knownShapes
 	sighted     []string // the columns that a sighting needs, whatever the properties make of them
 
@@ -52,14 +52,14 @@ func newSearchPlan(row *rowPlan, c *capability) (p *searchPlan, err error) {
 // scopeArgument stands for the caller's value of the scope column at that place, until a query is compiled.
 type scopeArgument int
 
-func (p *searchPlan) scopeCondition() piece {
+func (p *searchPlan) scopeCondition() sqlPart {
 	s := &sqlText{dialect: &sqliteDialect} // which leaves each ? as it is
 	joiner := ""
 	for i, place := range p.scope {
 		s.bind(joiner+p.exactly(place), scopeArgument(i))
 		joiner = " AND "
 	}
-	return piece{"(" + cmp.Or(s.text.String(), "1 = 1") + ")", s.args}
+	return sqlPart{"(" + cmp.Or(s.text.String(), "1 = 1") + ")", s.args}
 }
 
 func (p *searchPlan) compileProperties() (err error) {
@@ -99,7 +99,7 @@ type compiledSearch struct {
 	*searchPlan
 	bound      []scalar // the scope's values in their columns' types
 	terms      []orderTerm
-	statements []piece // each lacks the value of its LIMIT
+	statements []sqlPart // each lacks the value of its LIMIT
 	conditions []rule
 	trials     []valueTrial
 	limit      int
@@ -131,9 +131,9 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 	if cursor != nil && len(cursor) != len(search.terms) {
 		return nil, errPageToken
 	}
-	var selections []piece
+	var selections []sqlPart
 	var selected []string
-	pick := func(c *column, sql piece) {
+	pick := func(c *column, sql sqlPart) {
 		selected = append(selected, p.selection(cmp.Or(c, new(column)), sql.text))
 		selections = append(selections, p.selected(c, sql))
 	}
@@ -144,17 +144,17 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 		pick(term.column, term.sql)
 	}
 	for _, place := range p.scope {
-		pick(p.columns[place], piece{text: p.name(p.names[place])})
+		pick(p.columns[place], sqlPart{text: p.name(p.names[place])})
 	}
 	selections = search.selectSighted(selections)
 	for _, witness := range p.witnesses(selected) {
-		pick(nil, piece{text: witness})
+		pick(nil, sqlPart{text: witness})
 	}
-	from := phrase("SELECT {0} {1} FROM {2} WHERE ", piece{text: p.typeMark}, joinPieces(selections, ", "), piece{text: p.tableName(p.table)})
+	from := fillSQL("SELECT {0} {1} FROM {2} WHERE ", sqlPart{text: p.typeMark}, joinSQL(selections, ", "), sqlPart{text: p.tableName(p.table)})
 	for _, s := range p.stretchesAfter(search.terms, cursor) {
-		statement := phrase("{0}{1}", from, joinPieces(append([]piece{p.inScope, condition}, s.where...), " AND "))
+		statement := fillSQL("{0}{1}", from, joinSQL(append([]sqlPart{p.inScope, condition}, s.where...), " AND "))
 		if s.order != nil {
-			statement = phrase("{0} ORDER BY {1}", statement, joinPieces(s.order, ", "))
+			statement = fillSQL("{0} ORDER BY {1}", statement, joinSQL(s.order, ", "))
 		}
 		for i, arg := range statement.args {
 			switch arg := arg.(type) {
@@ -167,22 +167,22 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 		if p.engine == engineSQLite { // which compares each bare parameter with all before it, in time that grows as their square
 			statement.text = strings.ReplaceAll(statement.text, "?", "ifnull(?, NULL)")
 		}
-		search.statements = append(search.statements, piece{p.number(statement.text + " LIMIT ?"), statement.args})
+		search.statements = append(search.statements, sqlPart{p.number(statement.text + " LIMIT ?"), statement.args})
 	}
 	return search, nil
 }
 
-func (p *searchPlan) selected(c *column, sql piece) piece {
+func (p *searchPlan) selected(c *column, sql sqlPart) sqlPart {
 	selection := p.selection(cmp.Or(c, new(column)), sql.text)
 	if p.engine == enginePostgres { // which names a cast after its column, and in ORDER BY could mean either
 		selection += ` AS " "`
 	}
-	return piece{selection, sql.args}
+	return sqlPart{selection, sql.args}
 }
 
 // fingerprint covers the statements, and none of their values.
 func (s *compiledSearch) fingerprint() string {
-	return hashBytes([]byte(joinPieces(s.statements, ";").text))
+	return hashBytes([]byte(joinSQL(s.statements, ";").text))
 }
 
 // run returns more rows than a page can hold, if there are so many, and stops there.

@@ -10,7 +10,7 @@ import (
 
 // orderTerm is one step of a search's order. Null is the least value.
 type orderTerm struct {
-	sql, bare            piece   // bare is null when sql is, and has no collation to keep an index from saying so
+	sql, bare            sqlPart // bare is null when sql is, and has no collation to keep an index from saying so
 	column               *column // decodes and binds its value in a cursor
 	given                string  // the template of that value as a parameter
 	descending, nullable bool
@@ -85,8 +85,8 @@ func (p *searchPlan) mayTie(key *column) bool {
 
 // stretch is a run of consecutive rows that one range of an index can give.
 type stretch struct {
-	where []piece
-	order []piece
+	where []sqlPart
+	order []sqlPart
 }
 
 // stretchesAfter lists, in order, the runs that follow a cursor, or with none all of them. One condition with
@@ -96,21 +96,21 @@ func (p *searchPlan) stretchesAfter(terms []orderTerm, cursor []driver.Value) (s
 	add := func(at int, test string, value driver.Value) {
 		var s stretch
 		for i, term := range terms {
-			given := func(value driver.Value) piece { return phrase(term.given, parameter(value)) }
+			given := func(value driver.Value) sqlPart { return fillSQL(term.given, parameter(value)) }
 			switch {
 			case i < at && cursor[i] == nil:
-				s.where = append(s.where, phrase("{0} IS NULL", term.bare))
+				s.where = append(s.where, fillSQL("{0} IS NULL", term.bare))
 			case i < at:
-				s.where = append(s.where, phrase("{0} = {1}", term.sql, given(cursor[i])))
+				s.where = append(s.where, fillSQL("{0} = {1}", term.sql, given(cursor[i])))
 			case i == at && test != "":
-				s.where = append(s.where, phrase(test, term.sql, given(value), term.bare))
+				s.where = append(s.where, fillSQL(test, term.sql, given(value), term.bare))
 			}
 			direction := choose(term.descending, " DESC", "")
 			if i > at && term.nullable && p.engine == enginePostgres {
 				direction += choose(term.descending, " NULLS LAST", " NULLS FIRST")
 			}
 			if i > at || i == at && test != isNull {
-				s.order = append(s.order, phrase("{0}"+direction, term.sql))
+				s.order = append(s.order, fillSQL("{0}"+direction, term.sql))
 			}
 		}
 		stretches = append(stretches, s)

@@ -24,7 +24,7 @@ const (
 // operand is a column, a constant, the clock, or what a pipeline has made of them.
 type operand struct {
 	class    valueClass
-	sql      piece
+	sql      sqlPart
 	column   *column // when it is a column as it stands
 	kept     habits  // that column's, on SQLite
 	constant scalar
@@ -38,19 +38,19 @@ const maxPropertySQL = 64 << 10
 
 func (p *searchPlan) columnOperand(name string) operand {
 	c := new(*p.column(name))
-	o := operand{class: classText, sql: piece{text: p.name(name)}, column: c, kept: c.kept}
+	o := operand{class: classText, sql: sqlPart{text: p.name(name)}, column: c, kept: c.kept}
 	c.kept = habits{} // by which fit and bind would spell a value for writing, in one way only
 	switch declared := strings.ToUpper(c.typeName); {
 	case c.money && c.kind == kindOther:
-		o.sql = phrase("CAST({0} AS numeric[])", o.sql)
+		o.sql = fillSQL("CAST({0} AS numeric[])", o.sql)
 	case c.money: // which the server would read and print as lc_monetary says
-		o.class, o.sql = classNumber, phrase("CAST({0} AS numeric)", o.sql)
+		o.class, o.sql = classNumber, fillSQL("CAST({0} AS numeric)", o.sql)
 	case p.engine == enginePostgres && declared == "OID":
-		return operand{class: classNumber, sql: phrase("CAST({0} AS bigint)", o.sql)}
+		return operand{class: classNumber, sql: fillSQL("CAST({0} AS bigint)", o.sql)}
 	case p.engine == engineMySQL && strings.HasPrefix(declared, "YEAR"): // which would take 20 for 2020
-		return operand{class: classNumber, sql: phrase("({0} + 0)", o.sql)}
+		return operand{class: classNumber, sql: fillSQL("({0} + 0)", o.sql)}
 	case p.engine == enginePostgres && c.kind == kindEnum && c.probe != "": // a domain over an enum has no operators
-		o.sql = phrase("CAST({0} AS {1})", o.sql, piece{text: c.typeName})
+		o.sql = fillSQL("CAST({0} AS {1})", o.sql, sqlPart{text: c.typeName})
 	case c.kind == kindBool || c.flag:
 		o.class = classFlag
 	case c.kind == kindInteger || c.kind == kindDecimal || c.kind == kindFloat,
@@ -116,7 +116,7 @@ func (p *searchPlan) compileProperty(t *translation, name string) (result operan
 }
 
 func (p *searchPlan) operate(op string, args []operand) (result operand, err error) {
-	take := func(class valueClass, operands ...operand) (parts []piece) {
+	take := func(class valueClass, operands ...operand) (parts []sqlPart) {
 		for _, o := range operands {
 			part, ok := p.as(class, o)
 			if !ok {
@@ -147,7 +147,7 @@ func (p *searchPlan) operate(op string, args []operand) (result operand, err err
 		if args[0].hasOwnComparison() || args[1].hasOwnComparison() {
 			return p.compareAsRule(op, args[0], args[1])
 		}
-		result = operand{class: classFlag, sql: phrase("({0} "+comparisons[op]+" {1})", take(sharedClass(args[0], args[1]), args...)...)}
+		result = operand{class: classFlag, sql: fillSQL("({0} "+comparisons[op]+" {1})", take(sharedClass(args[0], args[1]), args...)...)}
 	}
 	return result, err
 }
@@ -161,20 +161,20 @@ func (p *searchPlan) compareAsRule(op string, a, b operand) (operand, error) {
 		mirrored := map[string]string{"lt": "gt", "leq": "geq", "gt": "lt", "geq": "leq"}
 		a, b, op = b, a, cmp.Or(mirrored[op], op)
 	}
-	sql, flaw := piece{}, "a constant, or an enum of the same type, beside this column"
+	sql, flaw := sqlPart{}, "a constant, or an enum of the same type, beside this column"
 	switch {
 	case !b.constant.isNull():
 		sql, flaw = p.condition(a, op, []jsonValue{{scalar: b.constant}})
-		sql = phrase("CASE WHEN {0} IS NOT NULL THEN {1} END", a.sql, sql)
+		sql = fillSQL("CASE WHEN {0} IS NOT NULL THEN {1} END", a.sql, sql)
 	case testsEquality(op) && b.class == classText:
-		sql, flaw = phrase("{0} "+comparisons[op]+" {1}", p.comparable(a), p.comparable(b)), ""
+		sql, flaw = fillSQL("{0} "+comparisons[op]+" {1}", p.comparable(a), p.comparable(b)), ""
 	case a.is(kindEnum) && b.is(kindEnum) && a.column.typeName == b.column.typeName:
-		sql, flaw = phrase("{0} "+comparisons[op]+" {1}", p.rank(a), p.rank(b)), ""
+		sql, flaw = fillSQL("{0} "+comparisons[op]+" {1}", p.rank(a), p.rank(b)), ""
 	}
 	if flaw != "" {
 		return operand{}, errSchema.because("%s takes %s", op, flaw)
 	}
-	return operand{class: classFlag, sql: phrase("({0})", sql)}, nil
+	return operand{class: classFlag, sql: fillSQL("({0})", sql)}, nil
 }
 
 // sharedClass is the class in which two operands are compared. A moment beside a day counts as its day.
@@ -184,7 +184,7 @@ func sharedClass(a, b operand) valueClass {
 }
 
 // as gives an operand in the form in which a class is compared and sorted.
-func (p *searchPlan) as(class valueClass, o operand) (sql piece, ok bool) {
+func (p *searchPlan) as(class valueClass, o operand) (sql sqlPart, ok bool) {
 	switch {
 	case !o.constant.isNull():
 		sql, _, flaw := p.given(operand{class: class}, o.constant)
@@ -203,7 +203,7 @@ func (p *searchPlan) as(class valueClass, o operand) (sql piece, ok bool) {
 	case class == classDay && (o.class == classText || o.class == classNative):
 		return p.sqlFor("written day", p.sqlFor("text", o.sql), parameter(calendarDay)), true
 	case class == classNumber && p.engine == engineSQLite && o.column != nil:
-		return phrase(sqliteAsNumber, o.sql), o.class == classNumber || o.class == classNative
+		return fillSQL(sqliteAsNumber, o.sql), o.class == classNumber || o.class == classNative
 	}
 	return p.comparable(o), class == o.class
 }
@@ -216,11 +216,11 @@ func (o operand) isUnordered() bool {
 	return o.is(kindOther) || o.is(kindSet) || o.isDocument() || o.column != nil && o.column.opaque
 }
 
-func (p *searchPlan) comparable(o operand) piece {
+func (p *searchPlan) comparable(o operand) sqlPart {
 	switch o.class {
 	case classText:
 		if o.isUnordered() && p.engine == enginePostgres { // whose cast to text may differ from what is shown
-			return p.sqlFor("text", phrase("CASE WHEN {0} IS NOT NULL THEN concat({0}) END", o.sql))
+			return p.sqlFor("text", fillSQL("CASE WHEN {0} IS NOT NULL THEN concat({0}) END", o.sql))
 		}
 		return p.sqlFor("text", o.sql)
 	case classFlag:
@@ -237,13 +237,13 @@ func (p *searchPlan) comparable(o operand) piece {
 	return o.sql
 }
 
-func (p *searchPlan) moment(o operand) piece {
+func (p *searchPlan) moment(o operand) sqlPart {
 	counted, hasUnit := o.sqliteMicroseconds()
 	return choose(hasUnit, counted, p.sqlFor("stored moment", o.sql))
 }
 
 // given binds a value for comparison with an operand. It also returns the value in that operand's type.
-func (p *searchPlan) given(o operand, value scalar) (sql piece, typed scalar, flaw string) {
+func (p *searchPlan) given(o operand, value scalar) (sql sqlPart, typed scalar, flaw string) {
 	c := cmp.Or(o.column, p.madeUp(o.class))
 	switch o.class {
 	case classText:
@@ -257,7 +257,7 @@ func (p *searchPlan) given(o operand, value scalar) (sql piece, typed scalar, fl
 		return p.sqlFor("moment", parameter(p.clockValue(classMoment, moment.Time))), stringScalar(formatTimestamp(moment.Time, true)), flawUnless(ok, "a date, or a time such as 2027-01-15T09:30:00Z with at most 6 decimal places")
 	case classNumber:
 		number, ok := value.decimal()
-		if !ok || !number.fitsSearch() {
+		if !ok || !fitsSearch(number) {
 			return sql, value, searchNumber
 		}
 		typed = numberScalar(number.String())

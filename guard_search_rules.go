@@ -15,18 +15,18 @@ type ruleCompiler struct {
 
 const maxSearchSQL, maxSearchArgs = 2 << 20, 30_000
 
-func (c *ruleCompiler) compile(r *rule, withinOr bool) (piece, error) {
+func (c *ruleCompiler) compile(r *rule, withinOr bool) (sqlPart, error) {
 	if r.isGroup() {
-		parts := make([]piece, len(r.Rules))
+		parts := make([]sqlPart, len(r.Rules))
 		for i, inner := range r.Rules {
 			var err error
 			if parts[i], err = c.compile(inner, withinOr || r.Combine == combineOr && len(r.Rules) > 1); err != nil {
-				return piece{}, err
+				return sqlPart{}, err
 			}
 		}
 		return combinePieces(parts, r.Combine), nil
 	} else if err := c.translation.checkCondition(r); err != nil {
-		return piece{}, err
+		return sqlPart{}, err
 	}
 	values := slices.Clone(r.values())
 	sql, flaw := c.condition(c.properties[r.Property], r.Operator, values)
@@ -55,7 +55,7 @@ func (c *ruleCompiler) compile(r *rule, withinOr bool) (piece, error) {
 
 // condition gives the values their property's type as it goes. A null meets no condition but is_null.
 // Where a rule can mean nothing, flaw says what the operator takes.
-func (p *searchPlan) condition(o operand, operator string, values []jsonValue) (sql piece, flaw string) {
+func (p *searchPlan) condition(o operand, operator string, values []jsonValue) (sql sqlPart, flaw string) {
 	switch {
 	case o.class == classJSON:
 		return p.jsonCondition(o, operator, values)
@@ -83,23 +83,23 @@ func (p *searchPlan) condition(o operand, operator string, values []jsonValue) (
 	return p.valueCondition(o, operator, values)
 }
 
-func (p *searchPlan) nullCondition(o operand, operator string) piece {
+func (p *searchPlan) nullCondition(o operand, operator string) sqlPart {
 	if operator == "is_not_null" {
-		return phrase("{0} IS NOT NULL", o.sql)
+		return fillSQL("{0} IS NOT NULL", o.sql)
 	}
 	if p.engine == engineMySQL && o.column != nil && !o.column.nullable { // where a zero date would count
-		return piece{text: "1 = 0"}
+		return sqlPart{text: "1 = 0"}
 	}
-	return phrase("{0} IS NULL", o.sql)
+	return fillSQL("{0} IS NULL", o.sql)
 }
 
 // valueCondition compares numbers, booleans, dates, times and bytes.
-func (p *searchPlan) valueCondition(o operand, operator string, values []jsonValue) (piece, string) {
-	var given []piece
+func (p *searchPlan) valueCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
+	var given []sqlPart
 	for i := range values {
 		sql, typed, flaw := p.given(o, values[i].scalar)
 		if flaw != "" {
-			return piece{}, flaw
+			return sqlPart{}, flaw
 		}
 		values[i].scalar = typed
 		// A number that the column cannot hold equals none of its values, and the database gets no chance to coerce it.
@@ -114,33 +114,33 @@ func (p *searchPlan) valueCondition(o operand, operator string, values []jsonVal
 }
 
 // compared tests one form of an operand, such as its text or its rank, against values in the same form.
-func (o operand) compared(form piece, operator string, given []piece) piece {
+func (o operand) compared(form sqlPart, operator string, given []sqlPart) sqlPart {
 	switch {
 	case testsEquality(operator):
 		return o.matched(operator, among(form, given))
 	case operator == "between":
-		return phrase("({0} >= {1} AND {0} <= {2})", form, given[0], given[1])
+		return fillSQL("({0} >= {1} AND {0} <= {2})", form, given[0], given[1])
 	}
-	return phrase("{0} "+comparisons[operator]+" {1}", form, given[0])
+	return fillSQL("{0} "+comparisons[operator]+" {1}", form, given[0])
 }
 
 // matched turns the condition that an operand equals one of a rule's values into that rule's own.
-func (o operand) matched(operator string, equal piece) piece {
+func (o operand) matched(operator string, equal sqlPart) sqlPart {
 	if operator == "neq" {
-		return phrase("({0} IS NOT NULL AND NOT {1})", o.sql, equal)
+		return fillSQL("({0} IS NOT NULL AND NOT {1})", o.sql, equal)
 	}
 	return equal
 }
 
-func among(form piece, given []piece) piece {
+func among(form sqlPart, given []sqlPart) sqlPart {
 	if len(given) == 0 {
-		return piece{text: "(1 = 0)"}
+		return sqlPart{text: "(1 = 0)"}
 	}
-	return phrase("({0} IN ({1}))", form, joinPieces(given, ", "))
+	return fillSQL("({0} IN ({1}))", form, joinSQL(given, ", "))
 }
 
 // textParameters leaves it to the database to read each value in the type of what it is compared with.
-func textParameters(values []jsonValue) (given []piece) {
+func textParameters(values []jsonValue) (given []sqlPart) {
 	for _, value := range values {
 		given = append(given, parameter(value.text))
 	}

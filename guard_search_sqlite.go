@@ -19,7 +19,7 @@ const (
 )
 
 // sqliteCondition takes a column that is not declared as text.
-func (p *searchPlan) sqliteCondition(o operand, operator string, values []jsonValue) (piece, string) {
+func (p *searchPlan) sqliteCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
 	switch {
 	case o.class == classFlag:
 		return p.sqliteFlagCondition(o, operator, values)
@@ -46,47 +46,47 @@ func (o operand) keepsBytes() bool {
 }
 
 // onlyWhere keeps values of another storage class out of a range. They can never be equal.
-func (o operand) onlyWhere(isAlike, operator string, condition piece) piece {
+func (o operand) onlyWhere(isAlike, operator string, condition sqlPart) sqlPart {
 	if !testsOrder(operator) {
 		return condition
 	}
-	return phrase("({1} AND "+isAlike+")", o.sql, condition)
+	return fillSQL("({1} AND "+isAlike+")", o.sql, condition)
 }
 
-func (p *searchPlan) sqliteNumberCondition(o operand, operator string, values []jsonValue) (piece, string) {
+func (p *searchPlan) sqliteNumberCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
 	if o.kept.word && o.kept.notTimes && !o.kept.numbers() {
-		return piece{}, "another property, since this one's numbers are kept as text that cannot be read"
+		return sqlPart{}, "another property, since this one's numbers are kept as text that cannot be read"
 	}
 	sql, flaw := p.valueCondition(o, operator, values)
 	return o.onlyWhere(sqliteIsNumber, operator, sql), flaw
 }
 
 // spellingsOf lists every way in which a boolean is known to be stored.
-func spellingsOf(truth bool) piece {
+func spellingsOf(truth bool) sqlPart {
 	var spelt []string
 	for _, spelling := range flagSpellings {
 		stored := spelling.spell(truth)
 		_, isText := stored.(string)
 		spelt = append(spelt, fmt.Sprintf(choose(isText, "'%v'", "%v"), stored))
 	}
-	return piece{text: strings.Join(spelt, ", ")}
+	return sqlPart{text: strings.Join(spelt, ", ")}
 }
 
 // sqliteFlagAsNumber is 1 or 0 for a boolean in any spelling, any other number as it is, and else null.
-func sqliteFlagAsNumber(stored piece) piece {
+func sqliteFlagAsNumber(stored sqlPart) sqlPart {
 	const template = "CASE WHEN " + sqliteIsNumber + " THEN {0} WHEN {0} IN ({1}) THEN 1 WHEN {0} IN ({2}) THEN 0 END"
-	return phrase(template, stored, spellingsOf(true), spellingsOf(false))
+	return fillSQL(template, stored, spellingsOf(true), spellingsOf(false))
 }
 
-func (p *searchPlan) sqliteFlagCondition(o operand, operator string, values []jsonValue) (piece, string) {
+func (p *searchPlan) sqliteFlagCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
 	if o.kept.word && o.kept.notFlags && !o.kept.numbers() {
-		return piece{}, "another property, since this one is kept in words that are not known to mean true or false"
+		return sqlPart{}, "another property, since this one is kept in words that are not known to mean true or false"
 	}
 	if !testsEquality(operator) {
 		return p.valueCondition(o, operator, values)
 	}
 	flaw := o.column.fitAll(values)
-	var stored []piece
+	var stored []sqlPart
 	for _, value := range values {
 		number := parameter(o.column.bind(value.scalar))
 		stored = append(stored, choose(value.kind == jsonBool, spellingsOf(value.text == "true"), number))
@@ -95,7 +95,7 @@ func (p *searchPlan) sqliteFlagCondition(o operand, operator string, values []js
 }
 
 // sqliteTimeCondition also takes the numbers that a column of Unix times is shown as.
-func (p *searchPlan) sqliteTimeCondition(o operand, operator string, values []jsonValue) (piece, string) {
+func (p *searchPlan) sqliteTimeCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
 	isUnlike := func(value jsonValue) bool { // such as a year, or seconds among milliseconds
 		unit, _ := unitOf(valueOf(strconv.ParseFloat(value.text, 64)))
 		return isNotNumeral(value) || o.kept.units != nil && !slices.Equal(o.kept.units, []timeUnit{unit})
@@ -105,11 +105,11 @@ func (p *searchPlan) sqliteTimeCondition(o operand, operator string, values []js
 		return p.sqliteNumberCondition(o, operator, values)
 	}
 	if o.hasUnreadableTimes() {
-		return piece{}, "another property, since this one's times are kept in a form that cannot be read"
+		return sqlPart{}, "another property, since this one's times are kept in a form that cannot be read"
 	}
 	inOtherZone := o.is(kindDate) && o.kept.timesOfDay
 	if o.countsUnknownUnit() || inOtherZone {
-		return piece{}, "a number, as the property is shown, since its unit or its zone cannot be told"
+		return sqlPart{}, "a number, as the property is shown, since its unit or its zone cannot be told"
 	}
 	return p.valueCondition(o, operator, values)
 }
@@ -129,9 +129,9 @@ func (o operand) countsUnknownUnit() bool {
 
 // sqliteMicroseconds reads a column's numbers in the one unit that it is known to have, since by its size alone
 // a time near 1970 would be taken for another. It gives false if there is no such unit.
-func (o operand) sqliteMicroseconds() (piece, bool) {
+func (o operand) sqliteMicroseconds() (sqlPart, bool) {
 	if len(o.kept.units) != 1 || o.kept.units[0] == julianDays {
-		return piece{}, false
+		return sqlPart{}, false
 	}
 	counted := "{0} / 1000"
 	tick := o.kept.units[0].tick
@@ -140,17 +140,17 @@ func (o operand) sqliteMicroseconds() (piece, bool) {
 	}
 	template := "CASE typeof({0}) WHEN 'integer' THEN " + counted +
 		" WHEN 'real' THEN CAST(round(" + counted + ") AS INTEGER) ELSE {1} END"
-	return phrase(template, o.sql, sqliteDialect.sqlFor("stored moment", o.sql)), true
+	return fillSQL(template, o.sql, sqliteDialect.sqlFor("stored moment", o.sql)), true
 }
 
 // sqliteUUIDCondition finds a UUID in either case, with or without its dashes, or as bytes.
-func sqliteUUIDCondition(o operand, operator string, values []jsonValue) (piece, string) {
-	var stored []piece
+func sqliteUUIDCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
+	var stored []sqlPart
 	for _, value := range values {
 		digits := strings.ReplaceAll(strings.TrimPrefix(value.text, `\x`), "-", "")
 		bytes, err := hex.DecodeString(digits)
 		if err != nil || len(bytes) != 16 {
-			return piece{}, "a UUID such as 123e4567-e89b-12d3-a456-426614174000"
+			return sqlPart{}, "a UUID such as 123e4567-e89b-12d3-a456-426614174000"
 		}
 		dashed := fmt.Sprintf("%x-%x-%x-%x-%x", bytes[:4], bytes[4:6], bytes[6:8], bytes[8:10], bytes[10:])
 		for _, text := range []string{dashed, digits} {
@@ -162,27 +162,27 @@ func sqliteUUIDCondition(o operand, operator string, values []jsonValue) (piece,
 }
 
 // sqliteClockCondition compares times of day to the millisecond, however many places are stored.
-func sqliteClockCondition(o operand, operator string, values []jsonValue) (piece, string) {
+func sqliteClockCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
 	const clock = `strftime('%H:%M:%f', {0})`
-	var given []piece
+	var given []sqlPart
 	for _, value := range values {
 		if !timeOfDay[enginePostgres].MatchString(value.text) {
-			return piece{}, "a time such as 09:30:00"
+			return sqlPart{}, "a time such as 09:30:00"
 		}
-		given = append(given, phrase(clock, parameter(value.text)))
+		given = append(given, fillSQL(clock, parameter(value.text)))
 	}
-	return o.compared(phrase(clock, o.sql), operator, given), ""
+	return o.compared(fillSQL(clock, o.sql), operator, given), ""
 }
 
 // sqliteOpenEquality is for a column whose type says nothing. There 7 is also found as '7', and true as 't'.
-func (p *searchPlan) sqliteOpenEquality(o operand, operator string, values []jsonValue) (piece, string) {
+func (p *searchPlan) sqliteOpenEquality(o operand, operator string, values []jsonValue) (sqlPart, string) {
 	exact := p.identifiesRow(o.column.name)
-	var stored []piece
+	var stored []sqlPart
 	for _, value := range values {
 		if value.kind == jsonBool {
 			stored = append(stored, spellingsOf(value.text == "true"))
 			if o.kept.flags == nil && !o.kept.empty() {
-				return piece{}, "a value like those that are shown, which are not booleans"
+				return sqlPart{}, "a value like those that are shown, which are not booleans"
 			}
 			continue
 		}
@@ -195,26 +195,26 @@ func (p *searchPlan) sqliteOpenEquality(o operand, operator string, values []jso
 		case flaw == "" && (value.kind == jsonNumber || !exact):
 			stored = append(stored, number)
 		case flaw != "" && o.kept.numbers() && !o.kept.text() && value.text != "":
-			return piece{}, "a number, since the property holds numbers"
+			return sqlPart{}, "a number, since the property holds numbers"
 		}
 	}
 	equal := among(o.sql, stored)
 	if exact {
-		equal = phrase("({0} AND {1})", equal, among(p.sqlFor("text", o.sql), stored))
+		equal = fillSQL("({0} AND {1})", equal, among(p.sqlFor("text", o.sql), stored))
 	}
 	return o.matched(operator, equal), ""
 }
 
 // sqliteOpenRange compares numbers with numbers, and text with text. A string such as "12" can mean either.
-func (p *searchPlan) sqliteOpenRange(o operand, operator string, values []jsonValue) (piece, string) {
+func (p *searchPlan) sqliteOpenRange(o operand, operator string, values []jsonValue) (sqlPart, string) {
 	isNotText := func(value jsonValue) bool { return value.kind != jsonString }
 	areText := !slices.ContainsFunc(values, isNotText)
 	onlyText := o.kept.text() && !o.kept.numbers()
 	// With no affinity left, the column cannot turn a value into a number.
-	text := o.compared(p.sqlFor("text", phrase("+{0}", o.sql)), operator, textParameters(values))
+	text := o.compared(p.sqlFor("text", fillSQL("+{0}", o.sql)), operator, textParameters(values))
 	if slices.ContainsFunc(values, isNotNumeral) {
 		if !areText || o.kept.numbers() && !o.kept.text() {
-			return piece{}, "a value like those that are shown: a number for numbers, and text for text"
+			return sqlPart{}, "a value like those that are shown: a number for numbers, and text for text"
 		}
 		if !slices.ContainsFunc(values, func(value jsonValue) bool { return !isNotNumeral(value) }) {
 			text = o.compared(p.sqlFor("text", o.sql), operator, textParameters(values)) // which an index serves
@@ -226,15 +226,15 @@ func (p *searchPlan) sqliteOpenRange(o operand, operator string, values []jsonVa
 	case onlyText && areText:
 		return text, ""
 	case onlyText && !o.kept.numeral:
-		return piece{}, "text, since the property is text"
+		return sqlPart{}, "text, since the property is text"
 	}
-	number := operand{class: classNumber, sql: phrase(sqliteAsNumber, o.sql)}
+	number := operand{class: classNumber, sql: fillSQL(sqliteAsNumber, o.sql)}
 	if o.kept.numbers() && !o.kept.numeral || areText && o.kept.empty() {
 		number.sql = o.sql // which an index serves
 	}
 	sql, flaw := p.sqliteNumberCondition(number, operator, values)
 	if areText && o.kept.empty() {
-		sql = combinePieces([]piece{sql, text}, combineOr)
+		sql = combinePieces([]sqlPart{sql, text}, combineOr)
 	}
 	return sql, flaw
 }

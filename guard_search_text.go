@@ -11,17 +11,17 @@ import (
 // This file has the rules on text. A column's own collation says what is equal and what a pattern matches, as it
 // does for the application, and so its indexes serve. Computed text has no collation, and goes by code point.
 
-func (p *searchPlan) textCondition(o operand, operator string, values []jsonValue) (piece, string) {
+func (p *searchPlan) textCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
 	for i, value := range values {
 		if value.kind == jsonBool || value.kind == jsonNumber && testsOrder(operator) { // as text, 10 is less than 9
-			return piece{}, "text, since the property is text"
+			return sqlPart{}, "text, since the property is text"
 		}
 		values[i].scalar = stringScalar(value.text)
 	}
 	if o.is(kindUUID) {
 		flaw := o.column.fitAll(values)
 		if flaw != "" {
-			return piece{}, flaw
+			return sqlPart{}, flaw
 		}
 	}
 	switch {
@@ -33,7 +33,7 @@ func (p *searchPlan) textCondition(o operand, operator string, values []jsonValu
 	return o.compared(p.comparable(o), operator, p.exactTexts(values)), ""
 }
 
-func (p *searchPlan) exactTexts(values []jsonValue) (given []piece) {
+func (p *searchPlan) exactTexts(values []jsonValue) (given []sqlPart) {
 	for _, text := range textParameters(values) {
 		given = append(given, p.sqlFor("text", text))
 	}
@@ -41,7 +41,7 @@ func (p *searchPlan) exactTexts(values []jsonValue) (given []piece) {
 }
 
 // equalText is the condition that a column equals one of the values.
-func (p *searchPlan) equalText(o operand, values []jsonValue) piece {
+func (p *searchPlan) equalText(o operand, values []jsonValue) sqlPart {
 	c := o.column
 	if p.engine == enginePostgres && c.maxBytes > 0 { // name and "char" would cut a longer value short
 		values = slices.DeleteFunc(slices.Clone(values), func(v jsonValue) bool { return len(v.text) > c.maxBytes })
@@ -49,16 +49,16 @@ func (p *searchPlan) equalText(o operand, values []jsonValue) piece {
 	collated := among(o.sql, textParameters(values))
 	schema := citextSchema(c)
 	if schema != "" {
-		var each []piece
+		var each []sqlPart
 		for _, text := range textParameters(values) {
-			each = append(each, phrase("{0} OPERATOR({1}.=) {2}", o.sql, piece{text: schema}, text))
+			each = append(each, fillSQL("{0} OPERATOR({1}.=) {2}", o.sql, sqlPart{text: schema}, text))
 		}
-		collated = phrase("({0})", combinePieces(each, combineOr))
+		collated = fillSQL("({0})", combinePieces(each, combineOr))
 	}
 	if !p.identifiesRow(c.name) || p.engine == enginePostgres && !c.loose {
 		return collated
 	}
-	return phrase("({0} AND {1})", collated, among(p.comparable(o), p.exactTexts(values)))
+	return fillSQL("({0} AND {1})", collated, among(p.comparable(o), p.exactTexts(values)))
 }
 
 // citextSchema names citext's schema if that is off the search path, where a bare operator would be text's own.
@@ -67,10 +67,10 @@ func citextSchema(c *column) string {
 	return choose(qualified, schema, "")
 }
 
-func (p *searchPlan) patternCondition(o operand, operator string, values []jsonValue) (piece, string) {
+func (p *searchPlan) patternCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
 	mayBeText := o.column != nil && o.column.isUntyped() && !o.keepsBytes()
 	if o.class != classText && !mayBeText || values[0].kind == jsonBool {
-		return piece{}, "text, and a property that is text"
+		return sqlPart{}, "text, and a property that is text"
 	}
 	text := values[0].text
 	values[0].scalar = stringScalar(text)
@@ -78,18 +78,18 @@ func (p *searchPlan) patternCondition(o operand, operator string, values []jsonV
 		return p.likeCondition(o, text)
 	}
 	if o.is(kindOther) { // of a range or a network, the word would promise more than a piece of its text
-		return piece{}, "a property that is text or an array; like matches this one as it is shown"
+		return sqlPart{}, "a property that is text or an array; like matches this one as it is shown"
 	}
 	return p.holdsText(o.sql, text), flawUnless(text != "", "some text")
 }
 
-func (p *searchPlan) likeCondition(o operand, pattern string) (piece, string) {
+func (p *searchPlan) likeCondition(o operand, pattern string) (sqlPart, string) {
 	if o.is(kindUUID) {
 		pattern = strings.ToLower(pattern)
 	}
 	glob, prefix, complete := globOf(pattern)
 	if !complete {
-		return piece{}, `a pattern in which % is any text, _ is one character and \ escapes the next`
+		return sqlPart{}, `a pattern in which % is any text, _ is one character and \ escapes the next`
 	}
 	c, given := o.column, parameter(pattern)
 	switch {
@@ -102,26 +102,26 @@ func (p *searchPlan) likeCondition(o operand, pattern string) (piece, string) {
 	case !o.is(kindText):
 		return p.sqlFor("like", o.sql, given), ""
 	case citextSchema(c) != "":
-		return phrase("{0} OPERATOR({1}.~~) {2}", o.sql, piece{text: citextSchema(c)}, given), ""
+		return fillSQL("{0} OPERATOR({1}.~~) {2}", o.sql, sqlPart{text: citextSchema(c)}, given), ""
 	case c.loose && c.typeName != "citext":
-		return piece{}, "a property whose collation can match a pattern; use contains or eq"
+		return sqlPart{}, "a property whose collation can match a pattern; use contains or eq"
 	case c.padded && p.engine == enginePostgres: // whose LIKE would see the padding, which is not shown
-		return phrase("CAST({0} AS text) LIKE {1}", o.sql, given), ""
+		return fillSQL("CAST({0} AS text) LIKE {1}", o.sql, given), ""
 	}
-	return phrase("{0} LIKE {1}", o.sql, given), ""
+	return fillSQL("{0} LIKE {1}", o.sql, given), ""
 }
 
 // sqliteLike follows a collation that no catalog tells: SQLite's LIKE always ignores case, and its GLOB never does.
 // A value equals both its upper and its lower case if its collation is NOCASE, or else if it has no letter, and
 // then the two operators agree.
-func sqliteLike(o operand, pattern, glob, prefix string) piece {
+func sqliteLike(o operand, pattern, glob, prefix string) sqlPart {
 	const template = `({0} LIKE {1} ESCAPE '\' AND ({0} GLOB {2} OR {0} = upper({0}) AND {0} = lower({0})))`
-	matches := phrase(template, o.sql, parameter(pattern), parameter(glob))
+	matches := fillSQL(template, o.sql, parameter(pattern), parameter(glob))
 	if prefix == "" || !o.is(kindText) {
 		return matches
 	}
-	indexed := o.compared(o.sql, "between", []piece{parameter(prefix), parameter(prefix + string(unicode.MaxRune))})
-	return phrase("({0} AND {1})", indexed, matches)
+	indexed := o.compared(o.sql, "between", []sqlPart{parameter(prefix), parameter(prefix + string(unicode.MaxRune))})
+	return fillSQL("({0} AND {1})", indexed, matches)
 }
 
 // globOf respells a LIKE pattern for SQLite's GLOB. Every match starts with prefix.
@@ -153,7 +153,7 @@ func globLiteral(r rune) string {
 
 // holdsText finds a piece of text in any letter case. What an engine's own lower() knows depends on its locale
 // and its build, so the pattern lists the cases of each letter.
-func (p *searchPlan) holdsText(text piece, wanted string) piece {
+func (p *searchPlan) holdsText(text sqlPart, wanted string) sqlPart {
 	var pattern strings.Builder
 	for _, r := range wanted {
 		pattern.WriteString(p.anyCasePattern(r))

@@ -12,9 +12,9 @@ import (
 // and the types that only the database knows.
 
 // rank is an enum in the form that compares and sorts in its declared order.
-func (p *searchPlan) rank(o operand) piece {
+func (p *searchPlan) rank(o operand) sqlPart {
 	if p.engine == engineMySQL { // which compares an enum with text as text
-		return phrase("({0} + 0)", o.sql)
+		return fillSQL("({0} + 0)", o.sql)
 	}
 	return o.sql
 }
@@ -28,10 +28,10 @@ func (c *column) labelPlace(label string) int {
 	return choose(slices.Contains(c.labels[place:], label), 0, place)
 }
 
-func (p *searchPlan) enumCondition(o operand, operator string, values []jsonValue) (piece, string) {
+func (p *searchPlan) enumCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
 	flaw := o.column.fitAll(values)
 	if flaw != "" {
-		return piece{}, flaw
+		return sqlPart{}, flaw
 	}
 	given := textParameters(values)
 	if testsEquality(operator) {
@@ -49,7 +49,7 @@ func (p *searchPlan) enumCondition(o operand, operator string, values []jsonValu
 		}
 	}
 	if slices.Contains(places, 0) || !slices.IsSorted(places) {
-		return piece{}, "labels that can be placed, the lower first, in the order " + string(marshal(o.column.labels))
+		return sqlPart{}, "labels that can be placed, the lower first, in the order " + string(marshal(o.column.labels))
 	}
 	return o.compared(p.rank(o), operator, given), ""
 }
@@ -57,15 +57,15 @@ func (p *searchPlan) enumCondition(o operand, operator string, values []jsonValu
 func hasFourByteCharacter(value jsonValue) bool { return fourByteCharacter.MatchString(value.text) }
 
 // setCondition tests a MySQL SET for one member, or for all of its members in any order.
-func (p *searchPlan) setCondition(o operand, operator string, values []jsonValue) (piece, string) {
+func (p *searchPlan) setCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
 	if operator == "contains" {
 		values[0].scalar = stringScalar(values[0].text)
 		known := slices.Contains(o.column.labels, values[0].text)
-		sql := phrase("FIND_IN_SET({1}, {0}) > 0", o.sql, parameter(values[0].text))
+		sql := fillSQL("FIND_IN_SET({1}, {0}) > 0", o.sql, parameter(values[0].text))
 		return sql, flawUnless(known, "one of "+string(marshal(o.column.labels)))
 	}
 	if !testsEquality(operator) {
-		return piece{}, "a property that is not a set; use contains to find a member"
+		return sqlPart{}, "a property that is not a set; use contains to find a member"
 	}
 	flaw := o.column.fitAll(values)
 	return o.compared(p.comparable(o), operator, p.exactTexts(values)), flaw
@@ -73,25 +73,25 @@ func (p *searchPlan) setCondition(o operand, operator string, values []jsonValue
 
 func (o operand) isArray() bool { return o.is(kindOther) && strings.HasSuffix(o.column.typeName, "[]") }
 
-func arrayCondition(o operand, operator string, values []jsonValue) (piece, string) {
+func arrayCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
 	if operator != "contains" {
-		return piece{}, "a property that is not an array; use contains to find an element"
+		return sqlPart{}, "a property that is not an array; use contains to find an element"
 	}
 	element := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(values[0].text)
-	return phrase("{0} @> {1}", o.sql, parameter(`{"`+element+`"}`)), ""
+	return fillSQL("{0} @> {1}", o.sql, parameter(`{"`+element+`"}`)), ""
 }
 
 // foreignTypeCondition leaves it to the database to read a value and to say what equals it: 24 hours are a day.
-func foreignTypeCondition(o operand, operator string, values []jsonValue) (piece, string) {
+func foreignTypeCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
 	if slices.Contains([]string{"box", "circle", "path"}, o.column.typeName) { // = compares their areas or lengths
-		return piece{}, "a property that is not a shape; like matches this one as it is shown"
+		return sqlPart{}, "a property that is not a shape; like matches this one as it is shown"
 	}
 	if !testsEquality(operator) {
-		return piece{}, "a property that has an order; this one takes eq, neq, in or like"
+		return sqlPart{}, "a property that has an order; this one takes eq, neq, in or like"
 	}
 	isBare := func(value jsonValue) bool { return !strings.ContainsFunc(value.text, isUnitOrColon) }
 	if o.column.typeName == "interval" && slices.ContainsFunc(values, isBare) {
-		return piece{}, `text with a unit, such as "30 days"` // a bare number would count as seconds
+		return sqlPart{}, `text with a unit, such as "30 days"` // a bare number would count as seconds
 	}
 	return o.compared(o.sql, operator, textParameters(values)), ""
 }
@@ -103,11 +103,11 @@ func isUnitOrColon(r rune) bool { return r == ':' || unicode.IsLetter(r) }
 type valueTrial struct {
 	rule      *rule
 	operand   operand
-	condition piece  // PostgreSQL reads a statement's values even if it reads no row
-	text      string // MySQL does not, so there the column's probe judges this
+	condition sqlPart // PostgreSQL reads a statement's values even if it reads no row
+	text      string  // MySQL does not, so there the column's probe judges this
 }
 
-func (p *searchPlan) trialsFor(r *rule, condition piece) (trials []valueTrial) {
+func (p *searchPlan) trialsFor(r *rule, condition sqlPart) (trials []valueTrial) {
 	o := p.properties[r.Property]
 	if o.column == nil || o.column.probe == "" || o.isDocument() || testsNull(r.Operator) {
 		return nil

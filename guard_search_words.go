@@ -9,13 +9,13 @@ import (
 )
 
 // combinePieces nests a long list by halves, since SQLite limits the depth of an expression.
-func combinePieces(parts []piece, combine string) piece {
+func combinePieces(parts []sqlPart, combine string) sqlPart {
 	if half := len(parts) / 2; half > 16 {
-		parts = []piece{combinePieces(parts[:half], combine), combinePieces(parts[half:], combine)}
+		parts = []sqlPart{combinePieces(parts[:half], combine), combinePieces(parts[half:], combine)}
 	} else if len(parts) == 0 {
-		return piece{text: map[string]string{combineAnd: "1 = 1", combineOr: "1 = 0"}[combine]}
+		return sqlPart{text: map[string]string{combineAnd: "1 = 1", combineOr: "1 = 0"}[combine]}
 	}
-	return phrase("({0})", joinPieces(parts, " "+combine+" "))
+	return fillSQL("({0})", joinSQL(parts, " "+combine+" "))
 }
 
 // searchWords spells each step of a search for PostgreSQL, MySQL and SQLite, so that it means the same on all:
@@ -104,8 +104,8 @@ func (d *dialect) template(name string) string {
 	return searchWords[name][map[string]int{enginePostgres: 0, engineMySQL: 1, engineSQLite: 2}[d.engine]]
 }
 
-func (d *dialect) sqlFor(name string, parts ...piece) piece {
-	return phrase(d.template(name), parts...)
+func (d *dialect) sqlFor(name string, parts ...sqlPart) sqlPart {
+	return fillSQL(d.template(name), parts...)
 }
 
 // sqliteMoment reads the zones that SQLite cannot: +00, +0000, and Go's "+0000 UTC".

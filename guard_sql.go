@@ -1,7 +1,9 @@
 package main
 
 import (
+	"context"
 	"database/sql/driver"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -51,16 +53,16 @@ func (d *dialect) number(sql string) string {
 	return s.text.String()
 }
 
-// piece is part of a statement, with a ? for each of its arguments.
-type piece struct {
+// sqlPart is part of a statement, with a ? for each of its arguments.
+type sqlPart struct {
 	text string
 	args []driver.Value
 }
 
-func parameter(value driver.Value) piece { return piece{"?", []driver.Value{value}} }
+func parameter(value driver.Value) sqlPart { return sqlPart{"?", []driver.Value{value}} }
 
-// phrase puts the parts in place of {0}, {1} and {2}, which may come in any order and more than once.
-func phrase(template string, parts ...piece) (whole piece) {
+// fillSQL puts the parts in place of {0}, {1} and {2}, which may come in any order and more than once.
+func fillSQL(template string, parts ...sqlPart) (whole sqlPart) {
 	var text strings.Builder
 	for {
 		before, after, found := strings.Cut(template, "{")
@@ -74,11 +76,26 @@ func phrase(template string, parts ...piece) (whole piece) {
 	}
 }
 
-func joinPieces(parts []piece, separator string) (whole piece) {
+func joinSQL(parts []sqlPart, separator string) (whole sqlPart) {
 	texts := make([]string, len(parts))
 	for i, part := range parts {
 		texts[i], whole.args = part.text, append(whole.args, part.args...)
 	}
 	whole.text = strings.Join(texts, separator)
 	return whole
+}
+
+// sqlOf is fixed text, such as a quoted name.
+func sqlOf(text string) sqlPart { return sqlPart{text: text} }
+
+// eachTaking is text in which every ? takes the one value.
+func eachTaking(text string, value driver.Value) sqlPart {
+	return sqlPart{text, slices.Repeat([]driver.Value{value}, strings.Count(text, "?"))}
+}
+
+// concatSQL joins parts with nothing between them.
+func concatSQL(parts ...sqlPart) sqlPart { return joinSQL(parts, "") }
+
+func (l *link) queryPart(ctx context.Context, statement sqlPart) (resultSet, error) {
+	return l.query(ctx, l.number(statement.text), statement.args...)
 }

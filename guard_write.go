@@ -46,7 +46,7 @@ var writeDialects = map[string]writeDialect{
 }
 
 // writeAddress is the only place that reads a write credential.
-func (c *config) writeAddress(sourceID, engine string) (*address, error) {
+func writeAddress(c *config, sourceID, engine string) (*address, error) {
 	variable := c.Sources[sourceID].WriteURLEnv
 	// Among several sources, the shared variable could name the wrong one, so it does not stand in for an unset one.
 	if variable == "" || len(c.Sources) == 1 && os.Getenv(variable) == "" && os.Getenv(fallbackWriteURLEnv) != "" {

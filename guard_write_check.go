@@ -66,7 +66,7 @@ func (w *writer) tryReceipt(ctx context.Context, schema string) (name string, er
 // tryUpdate runs the statements of an apply on no row, and checks the version column on one.
 func (w *writer) tryUpdate(ctx context.Context, c *capability) error {
 	return w.rehearse(ctx, c.Target.Schema, func(tx *rowWrite) (err error) {
-		if tx.plan, err = tx.planRow(ctx, c.Target.Schema, c.Target.Table, nil, c.columnsLocked()); err == nil && !tx.plan.table.canRollBack {
+		if tx.plan, err = tx.planRow(ctx, c.Target.Schema, c.Target.Table, nil, columnsLocked(c)); err == nil && !tx.plan.table.canRollBack {
 			return errNoRollback
 		}
 		return err
@@ -75,7 +75,7 @@ func (w *writer) tryUpdate(ctx context.Context, c *capability) error {
 		if _, err := tx.query(ctx, plan.prefix+" WHERE 1 = 0"+tx.lock); err != nil {
 			return asFault(err).because("SELECT, and UPDATE of some column, on %s", target)
 		}
-		for _, name := range c.columnsWritten() {
+		for _, name := range columnsWritten(c) {
 			if plan.column(name).generated {
 				continue
 			} else if _, err := tx.exec(ctx, fmt.Sprintf("UPDATE %s SET %s = %[2]s WHERE 1 = 0", target, tx.name(name))); err != nil {

@@ -39,7 +39,7 @@ func (s *writers) close() {
 type writer struct {
 	at       *address
 	timeout  time.Duration
-	link *writeLink
+	link     *writeLink
 	tables   *recentTables // shared by the writers of one source
 	receipts recentReceipts
 }

@@ -21,7 +21,7 @@ func TestChangesThatShareAWriterStayApart(t *testing.T) {
 			if want == errVersionConflict {
 				w.sql(fmt.Sprint("UPDATE counters SET version = 7 WHERE id = ", row))
 			}
-			change := p.Change.rowChange(writeRules{Advance: true})
+			change := rowChangeOf(&p.Change, writeRules{Advance: true})
 			change.receipts = choose(row == 5, "later_receipts", receiptsTableName)
 			change.beforeCommit = func() error { return want }
 			if _, err := source.apply(w.Context(), change); !errors.Is(err, want) {

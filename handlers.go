@@ -58,14 +58,14 @@ type approver struct {
 }
 
 // handlerJob is the change's job under the id that handlers know it by.
-func (c *changeSet) handlerJob() *writebackJob {
+func handlerJob(c *changeSet) *writebackJob {
 	job := c.job("", jobLease{})
 	job.WritebackJobID = "hwb_" + c.ProposalID
 	return job
 }
 
 func newHandlerRequest(c *changeSet, today *capability, approvers []approver, runner string) *handlerRequest {
-	job, last := c.handlerJob(), approvers[len(approvers)-1]
+	job, last := handlerJob(c), approvers[len(approvers)-1]
 	guards := c.Guards
 	guards.AllowedColumns = today.AllowedColumns
 	return &handlerRequest{

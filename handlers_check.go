@@ -9,7 +9,7 @@ import (
 const sampleMarker = "countersign-handler-test"
 
 // sampleRequest is shaped like the capability's real requests, and marked as a dry run.
-func (cfg *config) sampleRequest(c *capability) *handlerRequest {
+func sampleRequest(cfg *config, c *capability) *handlerRequest {
 	var key rowKey
 	for _, column := range c.Target.PrimaryKey {
 		key = append(key, columnValue{column, stringScalar(sampleMarker)})

@@ -31,7 +31,7 @@ func (inv *invocation) signer(cfg *config, unsigned string) (v verdict, err erro
 		v.key, err = file.open(passphrase)
 	}
 	if err == nil {
-		v.actor, err = cfg.reviewerWith(v.key)
+		v.actor, err = reviewerWith(cfg, v.key)
 	}
 	if err == nil && inv.has("actor") && !samePerson(inv.actor(), v.actor) {
 		err = errKey.because("it belongs to %s, not to %s", v.actor, inv.actor())
@@ -84,7 +84,7 @@ func (inv *invocation) present(cfg *config, p *proposal, checkRow bool) {
 	aside := inv.asides()
 	defer aside.out.Flush()
 	if aside.printProposal(cfg, p); checkRow {
-		row := cfg.rowStatus(inv.ctx, p)
+		row := rowStatusOf(inv.ctx, cfg, p)
 		aside.say("  Row now: %s\n", inv.paint(choose(row.changed(), red, bold), row.String()))
 	}
 }
@@ -109,17 +109,17 @@ func runApprove(inv *invocation) error {
 		return err
 	}
 	v.id, v.hash, v.reason = p.ID, inv.value("hash", p.hash()), inv.value("reason")
-	if _, err := cfg.nextApproval(p, v, nil); err != nil {
+	if _, err := nextApproval(cfg, p, v, nil); err != nil {
 		return err
 	}
 	inv.present(cfg, p, true)
-	if _, err := cfg.stillAllows(&p.Change); err != nil && cfg.Capabilities != nil { // the config that counts is apply's, which may be another
+	if _, err := stillAllows(cfg, &p.Change); err != nil && cfg.Capabilities != nil { // the config that counts is apply's, which may be another
 		inv.note("%s apply would refuse, since %s", inv.paint(yellow, "warning:"), err)
 	}
 	if err := inv.confirm("Approve this change as " + v.actor + "?"); err != nil {
 		return err
 	}
-	if p, err = cfg.approve(store, v); err == nil {
+	if p, err = approveProposal(cfg, store, v); err == nil {
 		inv.printDecision(cfg, p)
 	}
 	return err
@@ -171,9 +171,9 @@ func runResolve(inv *invocation) error {
 	} else if status == "" || !inv.has("reason") {
 		return errUsage.saying("resolve needs --outcome, and a --reason that says how you know")
 	}
-	allowed := func(p *proposal) error { return p.checkResolvable(status) }
+	allowed := func(p *proposal) error { return checkResolvable(p, status) }
 	record := func(cfg *config, store *ledger, v verdict) (*proposal, error) {
-		return cfg.resolve(inv.ctx, store, v, status)
+		return resolveProposal(inv.ctx, cfg, store, v, status)
 	}
 	return inv.decideWith("Record this change as "+status+"?", true, allowed, record)
 }
@@ -215,7 +215,7 @@ func (inv *invocation) reviewOne(cfg *config, store *ledger, id string, v verdic
 		return "", err
 	}
 	v.id, v.hash = p.ID, p.hash()
-	if _, err := cfg.nextApproval(p, v, nil); err != nil {
+	if _, err := nextApproval(cfg, p, v, nil); err != nil {
 		return "", err
 	}
 	inv.present(cfg, p, true)
@@ -229,7 +229,7 @@ func (inv *invocation) reviewOne(cfg *config, store *ledger, id string, v verdic
 		v.reason = strings.TrimSpace(strings.ToValidUTF8(v.reason, "?"))
 	}
 	if err == nil && choice == "a" {
-		p, err = cfg.approve(store, v)
+		p, err = approveProposal(cfg, store, v)
 	} else if err == nil && choice == "r" {
 		p, err = declineProposal(store, v, eventRejected)
 	}
@@ -254,9 +254,9 @@ func runAutoApprove(inv *invocation) error {
 	}
 	results := make([]policyResult, 1)
 	if len(inv.operands) == 0 {
-		results, err = cfg.evaluateQueue(store, signer)
+		results, err = evaluateQueue(cfg, store, signer)
 	} else if results[0].ID, err = store.resolveID(inv.operands[0]); err == nil {
-		results[0], err = cfg.evaluatePolicy(store, results[0].ID, signer)
+		results[0], err = evaluatePolicy(cfg, store, results[0].ID, signer)
 	}
 	if err != nil {
 		return err
@@ -289,7 +289,7 @@ func runRevert(inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	p, err := cfg.revert(inv.ctx, store, original, proposer.actor)
+	p, err := proposeRevert(inv.ctx, cfg, store, original, proposer.actor)
 	if err != nil {
 		return err
 	} else if inv.has("json") {

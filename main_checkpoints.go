@@ -14,7 +14,7 @@ func (inv *invocation) openPlace(open func(string) (*ledger, error)) (at checkpo
 	cfg, err := loadConfig(inv.configPath())
 	if err != nil {
 		return at, err
-	} else if len(cfg.checkpointKinds()) == 0 {
+	} else if len(checkpointKinds(cfg)) == 0 {
 		return at, errSetup.saying("the config has no search, objects or event_lists").advising("docs/search.md says how to add them.")
 	}
 	context, err := inv.choice("context", uniqueNames(cfg.statefulContexts(), sortedKeys(cfg.Contexts))...)
@@ -51,7 +51,7 @@ func runCheckpointsList(inv *invocation) error {
 	for _, c := range all {
 		if inv.has("all") || !isNeeded[c.id] || keptBy[c.id] != nil {
 			rows = append(rows, []string{c.id, c.kind, c.subject, fmt.Sprint(c.depth), shortTime(c.createdAt), joinNames(keptBy[c.id])})
-			listed.items = append(listed.items, jsonRecord(append(c.heading("id").items, textMember("kind", c.kind), textMember("for", c.subject), member("kept_as", append([]string{}, keptBy[c.id]...)))...))
+			listed.items = append(listed.items, jsonRecord(append(checkpointHeading(&c, "id").items, textMember("kind", c.kind), textMember("for", c.subject), member("kept_as", append([]string{}, keptBy[c.id]...)))...))
 		}
 	}
 	if inv.has("json") {
@@ -68,7 +68,7 @@ func runCheckpointsShow(inv *invocation) error {
 		return err
 	}
 	var v *loadedCheckpoint
-	for _, kind := range at.cfg.checkpointKinds() {
+	for _, kind := range checkpointKinds(at.cfg) {
 		if v, err = at.find(kind, inv.operands[0]); !isAny(err, errCheckpoint) {
 			break
 		}
@@ -78,7 +78,7 @@ func runCheckpointsShow(inv *invocation) error {
 	} else if err != nil {
 		return err
 	}
-	shown := jsonRecord(append(v.heading("id").items, textMember("kind", v.kind), textMember("for", v.subject), v.content().named("content"))...)
+	shown := jsonRecord(append(checkpointHeading(&v.checkpoint, "id").items, textMember("kind", v.kind), textMember("for", v.subject), v.content().named("content"))...)
 	if t := at.tools[v.subject]; v.kind == kindFilter && t != nil && t.searches() {
 		statements, err := at.statementsOf(inv.ctx, v)
 		if err != nil {

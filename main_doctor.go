@@ -48,7 +48,7 @@ func runDoctor(inv *invocation) error {
 	} else if cfg, err := inv.optionalConfig(); err != nil {
 		return err
 	} else {
-		d.examineRunner(new(worker), cfg)
+		examineRunner(d, new(worker), cfg)
 	}
 	if inv.has("json") {
 		inv.printJSON(d.doctorReport)

@@ -112,7 +112,7 @@ func (inv *invocation) initialize(from *recipe, showInspection bool) (*initResul
 		return nil, err
 	} else if found != nil && found.WriteAccess != "" && !inv.has("allow-write-credential") {
 		inv.note("An administrator can make the two credentials with this:\n")
-		for _, statement := range draft.cfg.grantsSQL(draft.source, defaultReader, defaultWriter, true) {
+		for _, statement := range grantsSQL(draft.cfg, draft.source, defaultReader, defaultWriter, true) {
 			inv.note("%s", statement)
 		}
 		inv.note("")
@@ -258,7 +258,7 @@ func runOnboard(inv *invocation) error {
 	}
 	report := inv.examine(result.Config)
 	if inv.has("json") {
-		inv.printJSON(map[string]any{"ok": report.OK, "init": result, "doctor": report.doctorReport, "tools": report.cfg.toolDefinitions(false)})
+		inv.printJSON(map[string]any{"ok": report.OK, "init": result, "doctor": report.doctorReport, "tools": toolDefinitions(report.cfg, false)})
 	} else {
 		inv.printInit(result)
 		inv.say("")

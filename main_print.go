@@ -69,7 +69,7 @@ func (c *console) printProposal(cfg *config, p *proposal) {
 	for _, column := range sortedKeys(change.Patch) {
 		c.printChange(column, change.Before[column].String(), change.Patch[column].String())
 	}
-	if move := cfg.versionMove(change); move != nil {
+	if move := versionMoveOf(cfg, change); move != nil {
 		c.printChange(move.Column, move.Before.String(), move.After)
 	}
 	c.say("")
@@ -95,7 +95,7 @@ func (c *console) printEvidence(e *evidence) {
 
 func (c *console) printEvents(cfg *config, p *proposal) {
 	for _, e := range p.Events {
-		c.say("%s  %s", shortTime(e.CreatedAt), cfg.describeEvent(p, e))
+		c.say("%s  %s", shortTime(e.CreatedAt), describeEvent(cfg, p, e))
 		if r := e.Payload.Receipt; r != nil {
 			c.say("  %s; receipt %s", describeReceipt(r), r.ReceiptHash)
 		}

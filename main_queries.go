@@ -38,7 +38,7 @@ func runSaved(inv *invocation, d *diagnosis) error {
 	} else if inv.has("dry-run") {
 		tokens, bound, err := s.prepare(d.dialect(), given)
 		if err == nil && s.layer != snippetLayers[0] {
-			err = d.cfg.Blacklist.checkNames(tokens)
+			err = checkHiddenNames(d.cfg.Blacklist, tokens)
 		}
 		if sql := d.dialect().bindSaved(tokens, bound); err == nil && format == formatJSON {
 			inv.printJSON(jsonRecord(textMember("snippet", s.key), textMember("statement", sql.text), member("values", append([]driver.Value{}, sql.args...))))

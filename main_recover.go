@@ -265,7 +265,7 @@ func (inv *invocation) recoverApply(saved savedEnvelope, source planSource) erro
 		inv.values["config"] = []string{valueOf(filepath.Abs(inv.configPath()))} // the one here wins over one in a folder that the file names
 	}
 	cfg, _, _ := readLeniently(resolvePath(saved.Dir, inv.configPath()))
-	env := childEnvironment(append(cfg.allVariables(), sharedVariable(inv.storePath(cfg)), "SYNAPSOR_MCP_CONFIG", "SYNAPSOR_LOCAL_STORE")...)
+	env := childEnvironment(append(configVariables(cfg), sharedVariable(inv.storePath(cfg)), "SYNAPSOR_MCP_CONFIG", "SYNAPSOR_LOCAL_STORE")...)
 	report := struct {
 		SchemaVersion int              `json:"schemaVersion"`
 		StartedAt     string           `json:"startedAt"`

@@ -73,7 +73,7 @@ func runProposalsShow(inv *invocation) error {
 		return err
 	}
 	if inv.has("json") {
-		inv.printJSON(cfg.recordOf(p))
+		inv.printJSON(recordOf(cfg, p))
 		return nil
 	}
 	inv.printProposal(cfg, p)
@@ -85,7 +85,7 @@ func runProposalsShow(inv *invocation) error {
 func (inv *invocation) noteNext(p *proposal) {
 	if p.State == statePending && p.Change.Mode == changeForReview {
 		inv.note("Next: %s", inv.again("proposals approve "+p.ID))
-	} else if p.State == stateUnknown && p.receiptJob().WritebackJobID == p.Change.handlerJob().WritebackJobID {
+	} else if p.State == stateUnknown && receiptJob(p).WritebackJobID == handlerJob(&p.Change).WritebackJobID {
 		inv.note("Next: %s, or %s", inv.again("apply "+p.ID+" --retry"), inv.again("proposals resolve "+p.ID+" --outcome STATUS --reason TEXT"))
 	} else if p.allows(eventStarted) == nil {
 		inv.note("Next: %s", inv.again("apply "+p.ID))
@@ -106,7 +106,7 @@ func runWritebackJob(inv *invocation) error {
 		return err
 	}
 	return inv.export("writeback_job_id", asJSON(func() (any, error) {
-		return cfg.issueJob(store, p.ID, inv.value("project", "local"), inv.runner(), time.Duration(min(max(seconds, 15), 3600))*time.Second)
+		return issueJob(cfg, store, p.ID, inv.value("project", "local"), inv.runner(), time.Duration(min(max(seconds, 15), 3600))*time.Second)
 	}))
 }
 
@@ -202,7 +202,7 @@ func runReplayShow(inv *invocation) error {
 	if err != nil {
 		return err
 	} else if inv.has("json") {
-		inv.printJSON(cfg.replayOf(p))
+		inv.printJSON(replayOf(cfg, p))
 		return nil
 	}
 	inv.printProposal(cfg, p)
@@ -219,14 +219,14 @@ func runReplayExport(inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	return inv.export("replay_id", asJSON(func() (any, error) { return cfg.replayOf(p), nil }))
+	return inv.export("replay_id", asJSON(func() (any, error) { return replayOf(cfg, p), nil }))
 }
 
 func runProposalsCheck(inv *invocation) error {
 	cfg, _, p, err := inv.openProposal()
 	if err != nil {
 		return err
-	} else if err := cfg.needsAttention(inv.ctx, p); err != nil {
+	} else if err := needsAttention(inv.ctx, cfg, p); err != nil {
 		return asFault(err).concerning(faultSubject{proposal: p.ID})
 	}
 	if inv.has("json") {

@@ -147,7 +147,7 @@ func runLedgerVerify(inv *invocation) error {
 		return err
 	}
 	drafts := &searchService{toolset: &toolset{store: store}}
-	report, err := store.verify(earlier, func(p *proposal) []string { return append(cfg.forgeries(p), drafts.lostDrafts(p)...) })
+	report, err := store.verify(earlier, func(p *proposal) []string { return append(forgeries(cfg, p), drafts.lostDrafts(p)...) })
 	switch {
 	case err != nil:
 		return err

@@ -67,7 +67,7 @@ func runToolsPreview(inv *invocation) error {
 		Checks     []checkResult    `json:"checks"`
 		Tools      []toolDefinition `json:"tools"`
 	}{
-		ConfigPath: inv.configPath(), StorePath: inv.storePath(cfg), Exposed: []string{}, Checks: cfg.checkBoundary(), Tools: cfg.toolDefinitions(underscores),
+		ConfigPath: inv.configPath(), StorePath: inv.storePath(cfg), Exposed: []string{}, Checks: checkBoundary(cfg), Tools: toolDefinitions(cfg, underscores),
 		Withheld: []string{"SQL", "approval", "apply", "database URLs", "write credentials", "the choice of tenant"},
 	}
 	preview.OK = allPassed(preview.Checks)
@@ -96,7 +96,7 @@ func (c *console) mark(ok bool) painted {
 
 // printTools shows the tools that have these names, in either spelling.
 func (c *console) printTools(cfg *config, names []string) {
-	for _, tool := range cfg.toolDefinitions(false) {
+	for _, tool := range toolDefinitions(cfg, false) {
 		if at := slices.IndexFunc(names, func(name string) bool { return name == tool.Name || name == underscoreName(tool.Name) }); at >= 0 {
 			c.printTool(names[at], tool, cfg.capability(tool.Name))
 		}
@@ -135,12 +135,12 @@ func runPropose(inv *invocation) error {
 	box := newToolbox(cfg, nil)
 	defer box.close()
 	name, tools := inv.operands[0], map[string]toolDefinition{}
-	for _, builtin := range cfg.builtinTools() {
-		tools[builtin.name] = cfg.builtinDefinition(builtin, false)
+	for _, builtin := range builtinTools(cfg) {
+		tools[builtin.name] = builtinDefinition(cfg, builtin, false)
 	}
 	t := box.tools[name]
 	if t != nil {
-		tools[name] = t.definition(cfg.Mode)
+		tools[name] = defineTool(t.capability, cfg.Mode)
 	} else if tools[name].Name == "" {
 		return errToolNotFound.saying("there is no tool %s%s", quoteName(name), suggestion(name, append(sortedKeys(box.tools), sortedKeys(tools)...)))
 	}
@@ -228,7 +228,7 @@ func runHandlerTest(inv *invocation) error {
 		return errHandlerSetup.saying("no such capability uses a handler").advising("Declare it under executors, and name it as a proposal capability's executor.")
 	}
 	c := &cfg.Capabilities[at]
-	request := cfg.sampleRequest(c)
+	request := sampleRequest(cfg, c)
 	if inv.has("print-request") {
 		inv.printJSON(request)
 		return nil

@@ -137,7 +137,7 @@ func (w *wizard) askScope(t *inspectedTable) {
 func (w *wizard) acceptsTenant(t *inspectedTable) bool {
 	use := w.found.useOf(t.pathOf(w.TenantKey))
 	use.source, use.origin = w.source().ReadURLEnv, w.tenantVariable()
-	earlier := w.cfg.earlierUses(w.spec, w.found)
+	earlier := earlierUses(w.cfg, w.spec, w.found)
 	if w.has("force") { // this table's tools may be the ones that are replaced
 		earlier = slices.DeleteFunc(earlier, func(other tenantUse) bool { return other.meaning.table == t.Name })
 	}
@@ -149,7 +149,7 @@ func (w *wizard) acceptsTenant(t *inspectedTable) bool {
 }
 
 func (w *wizard) askVisible(t *inspectedTable) {
-	if hidden := w.cfg.hiddenEarlier(t.Schema, t.Name, t.columnNames()); len(hidden) > 0 {
+	if hidden := hiddenEarlier(w.cfg, t.Schema, t.Name, t.columnNames()); len(hidden) > 0 {
 		w.note("Hidden by this table's other tools, and so unless you name them: %s", joinNames(hidden))
 	}
 	w.VisibleColumns = w.some("Columns that the model sees", w.VisibleColumns, t.columnNames(), 1, len(t.Columns))

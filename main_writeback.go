@@ -40,7 +40,7 @@ func runWritebackMigration(inv *invocation) error {
 		return errUsage.saying("--schema needs --engine")
 	}
 	return inv.printSQL(func(cfg *config, source string) (statements []string) {
-		for _, schema := range cfg.writtenSchemas(source) {
+		for _, schema := range writtenSchemas(cfg, source) {
 			statements = append(statements, receiptsDDL(cfg.Sources[source].Engine, schema))
 		}
 		return statements
@@ -55,7 +55,7 @@ func runWritebackGrants(inv *invocation) error {
 			}
 			return ""
 		}
-		return cfg.grantsSQL(source, inv.value("reader", user(cfg.Sources[source].ReadURLEnv), defaultReader),
+		return grantsSQL(cfg, source, inv.value("reader", user(cfg.Sources[source].ReadURLEnv), defaultReader),
 			inv.value("writer", user(cfg.Sources[source].WriteURLEnv), defaultWriter), inv.has("create-users"))
 	})
 }

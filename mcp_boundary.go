@@ -8,8 +8,8 @@ import (
 
 // checkBoundary searches the tool list, as the model would get it, for what must not be there.
 // It reads the write variables' names, and never their values.
-func (cfg *config) checkBoundary() []checkResult {
-	tools := cfg.toolDefinitions(false)
+func checkBoundary(cfg *config) []checkResult {
+	tools := toolDefinitions(cfg, false)
 	check := func(name, clean string, offends func(toolDefinition) bool) checkResult {
 		var found []string
 		for _, tool := range tools {

@@ -63,12 +63,12 @@ func checkpointTools() []builtinTool {
 }
 
 // checkpointKinds are those that the config has a use for.
-func (cfg *config) checkpointKinds() []string {
-	return slices.DeleteFunc([]string{kindFilter, kindObject, kindEvent}, func(kind string) bool { return cfg.subjects(kind) == nil })
+func checkpointKinds(cfg *config) []string {
+	return slices.DeleteFunc([]string{kindFilter, kindObject, kindEvent}, func(kind string) bool { return checkpointSubjects(cfg, kind) == nil })
 }
 
-func (cfg *config) builtinTools() []builtinTool {
-	kinds := cfg.checkpointKinds()
+func builtinTools(cfg *config) []builtinTool {
+	kinds := checkpointKinds(cfg)
 	return slices.DeleteFunc(checkpointTools(), func(t builtinTool) bool {
 		return len(kinds) == 0 || t.kind() != "" && !slices.Contains(kinds, t.kind())
 	})
@@ -84,8 +84,8 @@ func oneOf(names ...string) argumentSchema {
 
 func listOf(item argumentSchema) argumentSchema { return argumentSchema{Type: "array", Items: &item} }
 
-func (cfg *config) builtinDefinition(t builtinTool, underscores bool) toolDefinition {
-	tool, subjects := newToolDefinition(t.name, t.description), cfg.subjects(t.kind())
+func builtinDefinition(cfg *config, t builtinTool, underscores bool) toolDefinition {
+	tool, subjects := newToolDefinition(t.name, t.description), checkpointSubjects(cfg, t.kind())
 	tool.Annotations.ReadOnly, tool.Annotations.Idempotent, tool.Annotations.Destructive = t.effect == onlyReads, t.effect != onlyAdds, t.effect == mayRemove
 	for _, word := range strings.Fields(t.takes) {
 		name, optional := strings.CutSuffix(word, "?")
@@ -93,11 +93,11 @@ func (cfg *config) builtinDefinition(t builtinTool, underscores bool) toolDefini
 		switch name {
 		case "tool", "type":
 			if t.kind() == "" {
-				subjects = cfg.checkpointKinds()
+				subjects = checkpointKinds(cfg)
 			}
 			var notes []string
 			for i, subject := range subjects {
-				if note := cfg.typesOf(t.kind())[subject].Description; note != "" {
+				if note := draftTypesOf(cfg, t.kind())[subject].Description; note != "" {
 					notes = append(notes, subject+": "+note)
 				}
 				if underscores && cfg.capability(subject) != nil {

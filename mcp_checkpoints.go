@@ -18,14 +18,14 @@ type checkpointCall struct {
 }
 
 func (b *toolbox) callBuiltin(ctx context.Context, by *caller, t builtinTool, given jsonValue) (result jsonValue, err error) {
-	c, definition := &checkpointCall{checkpointScope: checkpointScope{searchService: b.searchService, caller: by}, ctx: ctx, kind: t.kind()}, b.cfg.builtinDefinition(t, false)
+	c, definition := &checkpointCall{checkpointScope: checkpointScope{searchService: b.searchService, caller: by}, ctx: ctx, kind: t.kind()}, builtinDefinition(b.cfg, t, false)
 	if c.args, err = definition.check(given); err != nil {
 		return result, err
 	}
 	subject := cmp.Or(c.text("tool"), c.text("type"))
 	if c.kind == "" && c.args.member("type") != nil {
-		if c.kind = subject; b.cfg.subjects(c.kind) == nil {
-			return result, errArgNotAllowed.saying("type must be one of %s", joinNames(b.cfg.checkpointKinds()))
+		if c.kind = subject; checkpointSubjects(b.cfg, c.kind) == nil {
+			return result, errArgNotAllowed.saying("type must be one of %s", joinNames(checkpointKinds(b.cfg)))
 		}
 	}
 	if named := cmp.Or(c.args.member(idKeys[c.kind]), c.args.member("id_or_alias")); named != nil {
@@ -64,7 +64,7 @@ func (c *checkpointCall) filterAdd() (jsonValue, error) {
 
 // rules gives all of them or only their number, since a part would be another filter.
 func (c *checkpointCall) rules() jsonValue {
-	if all := member("rules", c.from.filter.asList()); len(marshal(all)) < maxResultBytes/3 {
+	if all := member("rules", filterAsList(c.from.filter)); len(marshal(all)) < maxResultBytes/3 {
 		return all
 	}
 	conditions, _, _ := c.from.filter.measure()
@@ -76,7 +76,7 @@ func (c *checkpointCall) filterGet() (jsonValue, error) {
 }
 
 func (c *checkpointCall) filterInspect() (jsonValue, error) {
-	heading := c.from.heading("filter_id")
+	heading := checkpointHeading(&c.from.checkpoint, "filter_id")
 	heading.items = append(heading.items, textMember("tool", c.from.subject), member("depth", c.from.depth), textMember("compiled", c.from.filter.String()), c.rules())
 	return heading, nil
 }
@@ -135,7 +135,7 @@ func (c *checkpointCall) objectGet() (jsonValue, error) {
 
 func (c *checkpointCall) objectInspect() (jsonValue, error) {
 	report, err := c.review(c.ctx, c.from, "")
-	shown, declared := c.from.heading("object_id"), c.cfg.Objects[c.from.subject]
+	shown, declared := checkpointHeading(&c.from.checkpoint, "object_id"), c.cfg.Objects[c.from.subject]
 	shown.items = append(append(shown.items, textMember("type", c.from.subject), c.from.data.named("data")), toJSON(report).items...)
 	if !declared.Schema.isNull() && err == nil {
 		schema, err := c.schemaAt(c.ctx, declared.Schema)
@@ -164,7 +164,9 @@ func (c *checkpointCall) objectCompare() (jsonValue, error) {
 }
 
 func (c *checkpointCall) objectSave() (jsonValue, error) {
-	return c.answer(textMember("template_id", c.text("template_id"))), c.change(func(s shelf) error { return s.setName(kindTemplate, c.text("template_id"), c.from.id) })
+	return c.answer(textMember("template_id", c.text("template_id"))), c.change(func(s checkpointTables) error {
+		return nameCheckpoint(s, kindTemplate, c.text("template_id"), c.from.id)
+	})
 }
 
 func (c *checkpointCall) objectFromSaved() (jsonValue, error) {

@@ -43,25 +43,25 @@ func newToolDefinition(name, description string) (tool toolDefinition) {
 }
 
 // toolDefinitions is the tool list. It comes from the config alone.
-func (cfg *config) toolDefinitions(underscores bool) []toolDefinition {
+func toolDefinitions(cfg *config, underscores bool) []toolDefinition {
 	tools := []toolDefinition{}
 	for i := range cfg.Capabilities {
 		if c := &cfg.Capabilities[i]; !c.proposes() || cfg.Mode != modeReadOnly {
-			if tools = append(tools, c.definition(cfg.Mode)); underscores {
+			if tools = append(tools, defineTool(c, cfg.Mode)); underscores {
 				tools[len(tools)-1].Name = underscoreName(c.Name)
 			}
 		}
 	}
-	for _, t := range cfg.builtinTools() {
-		tools = append(tools, cfg.builtinDefinition(t, underscores))
+	for _, t := range builtinTools(cfg) {
+		tools = append(tools, builtinDefinition(cfg, t, underscores))
 	}
 	return tools
 }
 
-func (c *capability) definition(mode string) toolDefinition {
-	tool := newToolDefinition(c.Name, cmp.Or(c.Description, c.describe(mode)))
+func defineTool(c *capability, mode string) toolDefinition {
+	tool := newToolDefinition(c.Name, cmp.Or(c.Description, describeTool(c, mode)))
 	if tool.Annotations.ReadOnly, tool.Annotations.Idempotent = !c.proposes(), true; c.searches() {
-		c.describeSearch(&tool)
+		describeSearch(c, &tool)
 		return tool
 	}
 	if tool.Example = toJSON(c.sampleArguments()); len(c.Args) == 0 {
@@ -83,7 +83,7 @@ func (c *capability) definition(mode string) toolDefinition {
 }
 
 // describeSearch gives a search's arguments, in public names only.
-func (c *capability) describeSearch(tool *toolDefinition) {
+func describeSearch(c *capability, tool *toolDefinition) {
 	property := oneOf(c.Translation.order...)
 	var notes []string
 	for _, name := range c.Translation.order {
@@ -142,7 +142,7 @@ func (tool *toolDefinition) check(given jsonValue) (jsonValue, error) {
 	return checked, nil
 }
 
-func (c *capability) describe(mode string) string {
+func describeTool(c *capability, mode string) string {
 	object := strings.Join(nameWords(singular(c.Target.Table)), " ")
 	if c.searches() { // the table's name is not public
 		return "Find rows by " + joinNames(c.Translation.order) + "."

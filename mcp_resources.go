@@ -90,8 +90,8 @@ func (b *toolbox) owner(by *caller, e *evidence) *tool {
 	return t
 }
 
-// visible applies today's config, so a column that has since been hidden stays hidden.
-func (c *capability) visible(row cells, limit int) cells {
+// visibleCells applies today's config, so a column that has since been hidden stays hidden.
+func visibleCells(c *capability, row cells, limit int) cells {
 	if row == nil {
 		return nil
 	}
@@ -105,7 +105,7 @@ func (c *capability) visible(row cells, limit int) cells {
 }
 
 // visibleRows is visible for a search. A name is not enough: it must still stand for the same column, computed in the same way.
-func (c *capability) visibleRows(e *evidence) (jsonValue, error) {
+func visibleRows(c *capability, e *evidence) (jsonValue, error) {
 	var recorded struct {
 		Query recordedQuery `json:"query"`
 		Rows  []jsonValue   `json:"rows"`
@@ -134,7 +134,7 @@ func (b *toolbox) evidenceResource(by *caller, id string) ([]byte, error) {
 		return nil, errRecordNotFound
 	}
 	if t.searches() {
-		rows, err := t.visibleRows(e)
+		rows, err := visibleRows(t.capability, e)
 		if err != nil {
 			return nil, err
 		}
@@ -145,7 +145,7 @@ func (b *toolbox) evidenceResource(by *caller, id string) ([]byte, error) {
 		return nil, err
 	}
 	return fitResult(func(limit int) []byte {
-		return marshal(evidenceView{e.ID, e.Action, e.Fingerprint, e.RowCount, t.visible(row, limit), e.CreatedAt})
+		return marshal(evidenceView{e.ID, e.Action, e.Fingerprint, e.RowCount, visibleCells(t.capability, row, limit), e.CreatedAt})
 	})
 }
 
@@ -167,8 +167,8 @@ func (b *toolbox) proposalResource(by *caller, id string, withEvents bool) ([]by
 		key[part.Column] = part.Value
 	}
 	return fitResult(func(limit int) []byte {
-		view := proposalView{ID: p.ID, Action: c.Action, State: p.State, Mode: c.Mode, Key: t.visible(key, limit),
-			Diff: t.modelDiff(c, limit), Evidence: evidenceURI + c.Evidence.BundleID, CreatedAt: c.CreatedAt, Changed: p.mutated()}
+		view := proposalView{ID: p.ID, Action: c.Action, State: p.State, Mode: c.Mode, Key: visibleCells(t.capability, key, limit),
+			Diff: modelDiff(t.capability, c, limit), Evidence: evidenceURI + c.Evidence.BundleID, CreatedAt: c.CreatedAt, Changed: p.mutated()}
 		for i := 0; withEvents && i < len(p.Events); i++ {
 			e := &p.Events[i]
 			shown := eventView{Kind: e.Kind, Actor: e.Actor, ErrorCode: e.errorCode(), CreatedAt: e.CreatedAt}

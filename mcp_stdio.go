@@ -53,7 +53,7 @@ type serveOptions struct {
 
 // serveMCP serves a config's tools. It lists no resource: a record is reached through the link in a tool's result.
 func serveMCP(ctx context.Context, cfg *config, options serveOptions, in io.Reader, out io.Writer) error {
-	for _, builtin := range cfg.builtinTools() {
+	for _, builtin := range builtinTools(cfg) {
 		if slices.ContainsFunc(cfg.Capabilities, func(c capability) bool { return underscoreName(c.Name) == builtin.name }) {
 			return errConfigInvalid.because("a capability has the name of the built-in tool %s", builtin.name).advising("Rename it.")
 		}
@@ -63,7 +63,7 @@ func serveMCP(ctx context.Context, cfg *config, options serveOptions, in io.Read
 		return err
 	}
 	box := newToolbox(cfg, store)
-	server := &mcpServer{service: box, tools: marshal(cfg.toolDefinitions(options.underscores)), resources: []byte("[]"), templates: marshal(resourceTemplates)}
+	server := &mcpServer{service: box, tools: marshal(toolDefinitions(cfg, options.underscores)), resources: []byte("[]"), templates: marshal(resourceTemplates)}
 	err = server.serve(ctx, options.caller, in, out)
 	box.close()
 	return errors.Join(err, store.close())

@@ -15,7 +15,7 @@ func newToolbox(cfg *config, store *ledger) *toolbox {
 func (b *toolbox) Call(ctx context.Context, by *caller, name string, given jsonValue) ([]byte, error) {
 	t := b.tools[name]
 	if t == nil {
-		for _, builtin := range b.cfg.builtinTools() {
+		for _, builtin := range builtinTools(b.cfg) {
 			if builtin.name == name {
 				return resultWithin(b.callBuiltin(ctx, by, builtin, given))
 			}
@@ -38,7 +38,7 @@ func (b *toolbox) Call(ctx context.Context, by *caller, name string, given jsonV
 }
 
 func (b *toolbox) callSearch(ctx context.Context, call *toolCall, given jsonValue) ([]byte, error) {
-	arguments, err := new(call.definition(b.cfg.Mode)).check(given)
+	arguments, err := new(defineTool(call.tool.capability, b.cfg.Mode)).check(given)
 	if err != nil {
 		return nil, err
 	}
@@ -108,7 +108,7 @@ type columnDiff struct {
 	Proposed scalar  `json:"proposed"`
 }
 
-func (c *capability) modelDiff(change *changeSet, limit int) map[string]columnDiff {
+func modelDiff(c *capability, change *changeSet, limit int) map[string]columnDiff {
 	diff := make(map[string]columnDiff, len(change.Patch))
 	for name, proposed := range change.Patch {
 		entry := columnDiff{Proposed: proposed.cut(limit)}
@@ -135,5 +135,5 @@ func proposalResult(c *capability, made *newProposal, limit int) []byte {
 		Proposal string                `json:"proposal_resource"`
 		Replay   string                `json:"replay_resource"`
 		Changed  bool                  `json:"source_database_changed"`
-	}{status, made.id, c.modelDiff(made.change, limit), evidenceURI + made.evidenceID, proposalURI + made.id, replayURI + made.id, false})
+	}{status, made.id, modelDiff(c, made.change, limit), evidenceURI + made.evidenceID, proposalURI + made.id, replayURI + made.id, false})
 }

@@ -38,7 +38,7 @@ func signedText(id, actor string, payload eventPayload) string {
 }
 
 // approvalRules are today's. A proposal that was made under signed review never falls back to unsigned.
-func (cfg *config) approvalRules(p *proposal) (approvalConfig, error) {
+func approvalRules(cfg *config, p *proposal) (approvalConfig, error) {
 	c := cfg.capability(p.Change.Action)
 	switch {
 	case p.Change.Mode != changeForReview:
@@ -54,7 +54,7 @@ func (cfg *config) approvalRules(p *proposal) (approvalConfig, error) {
 }
 
 // approvalFlaw says why an approval does not count. Everything in the event may have been forged.
-func (cfg *config) approvalFlaw(p *proposal, rules approvalConfig, e event) *fault {
+func approvalFlaw(cfg *config, p *proposal, rules approvalConfig, e event) *fault {
 	role := rules.RequiredRole
 	switch {
 	case e.Payload.ProposalHash != p.hash():
@@ -62,7 +62,7 @@ func (cfg *config) approvalFlaw(p *proposal, rules approvalConfig, e event) *fau
 	case samePerson(e.Actor, p.Change.Principal.ID):
 		return errSelfApproval.because("%s made this proposal", p.Change.Principal.ID)
 	case e.Payload.Usage != nil && cfg.Capabilities != nil:
-		if _, outside := rules.admits(&p.Change); outside != "" {
+		if _, outside := policyAdmits(rules, &p.Change); outside != "" {
 			return errNotApproved.because("today's policy does not cover it: %s", outside)
 		}
 		role = policyRole
@@ -76,7 +76,7 @@ func (cfg *config) approvalFlaw(p *proposal, rules approvalConfig, e event) *fau
 		return errNeedsSignature.because("the approval by %s is not signed", e.Actor)
 	case at < 0:
 		return errNotReviewer.because("%s", e.Actor)
-	case !cfg.Reviewers[at].signed(signedText(p.ID, e.Actor, e.Payload), e.Payload.Signature):
+	case !signedBy(cfg.Reviewers[at], signedText(p.ID, e.Actor, e.Payload), e.Payload.Signature):
 		return errBadSignature.because("the approval in the name of %s", e.Actor)
 	case !cfg.Reviewers[at].mayApproveAs(role):
 		return errWrongRole.because("%s cannot approve as %s", e.Actor, cmp.Or(role, "a person"))
@@ -85,15 +85,15 @@ func (cfg *config) approvalFlaw(p *proposal, rules approvalConfig, e event) *fau
 }
 
 // isForged reports whether an event claims the signature of a listed reviewer, and does not have it.
-func (cfg *config) isForged(p *proposal, e event) bool {
+func isForged(cfg *config, p *proposal, e event) bool {
 	return (e.Payload.Signature != "" || e.Payload.Identity == identitySigned) && slices.ContainsFunc(cfg.Reviewers, func(r reviewer) bool {
-		return r.Name == e.Actor && !r.signed(signedText(p.ID, e.Actor, e.Payload), e.Payload.Signature)
+		return r.Name == e.Actor && !signedBy(r, signedText(p.ID, e.Actor, e.Payload), e.Payload.Signature)
 	})
 }
 
-func (cfg *config) forgeries(p *proposal) (problems []string) {
+func forgeries(cfg *config, p *proposal) (problems []string) {
 	for _, e := range p.Events {
-		if cfg.isForged(p, e) {
+		if isForged(cfg, p, e) {
 			problems = append(problems, p.ID+": an approval in the name of "+e.Actor+" is not signed with their listed key")
 		}
 	}
@@ -115,13 +115,13 @@ func (t tally) includes(name string) bool {
 	return slices.ContainsFunc(t.approvers, func(a approver) bool { return samePerson(a.Name, name) })
 }
 
-func (cfg *config) tally(p *proposal, rules approvalConfig) tally {
+func tallyApprovals(cfg *config, p *proposal, rules approvalConfig) tally {
 	t := tally{needed: max(rules.Quorum, 1)}
 	for _, e := range p.Events {
 		if e.Kind != eventApproved && e.Kind != eventCosigned {
 			continue
 		}
-		if flaw := cfg.approvalFlaw(p, rules, e); flaw != nil {
+		if flaw := approvalFlaw(cfg, p, rules, e); flaw != nil {
 			t.flaw = flaw
 		} else if !t.includes(e.Actor) {
 			identity := choose(cfg.Reviewers != nil, identitySigned, identityUnverified)
@@ -132,14 +132,14 @@ func (cfg *config) tally(p *proposal, rules approvalConfig) tally {
 }
 
 // checkApproved returns the approvers. It trusts the state only to say no.
-func (cfg *config) checkApproved(p *proposal) ([]approver, error) {
-	rules, err := cfg.approvalRules(p)
+func checkApproved(cfg *config, p *proposal) ([]approver, error) {
+	rules, err := approvalRules(cfg, p)
 	if err != nil {
 		return nil, err
 	} else if err := p.allows(eventStarted); err != nil && p.State != statePending {
 		return nil, err
 	}
-	t := cfg.tally(p, rules)
+	t := tallyApprovals(cfg, p, rules)
 	switch {
 	case t.met() && p.State != statePending:
 		return t.approvers, nil
@@ -153,15 +153,15 @@ func (cfg *config) checkApproved(p *proposal) ([]approver, error) {
 
 // nextApproval returns the event that a verdict would add, or why it cannot be given. Someone
 // may approve an approved proposal whose approvals no longer count, and so mend it.
-func (cfg *config) nextApproval(p *proposal, v verdict, usage *policyUsage) (event, error) {
+func nextApproval(cfg *config, p *proposal, v verdict, usage *policyUsage) (event, error) {
 	e := event{Kind: eventCosigned, Actor: v.actor, Payload: v.approval(usage)}
-	rules, err := cfg.approvalRules(p)
-	if err = cmp.Or(err, p.allows(eventCosigned), cfg.checkInTime(&p.Change)); err != nil {
+	rules, err := approvalRules(cfg, p)
+	if err = cmp.Or(err, p.allows(eventCosigned), checkInTime(cfg, &p.Change)); err != nil {
 		return e, err
-	} else if flaw := cfg.approvalFlaw(p, rules, e); flaw != nil {
+	} else if flaw := approvalFlaw(cfg, p, rules, e); flaw != nil {
 		return e, flaw
 	}
-	t := cfg.tally(p, rules)
+	t := tallyApprovals(cfg, p, rules)
 	if t.met() && p.State != statePending {
 		return e, p.allows(eventApproved)
 	} else if t.includes(v.actor) && !t.met() {
@@ -173,9 +173,9 @@ func (cfg *config) nextApproval(p *proposal, v verdict, usage *policyUsage) (eve
 	return e, nil
 }
 
-func (cfg *config) approve(store *ledger, v verdict) (*proposal, error) {
+func approveProposal(cfg *config, store *ledger, v verdict) (*proposal, error) {
 	return store.decide(v.id, func(d *decision) error {
-		e, err := cfg.nextApproval(d.proposal, v, nil)
+		e, err := nextApproval(cfg, d.proposal, v, nil)
 		if err != nil {
 			return err
 		}

@@ -37,7 +37,7 @@ func (a *applier) writersFor(source, engine string) (*writers, error) {
 	pool.mu.Lock()
 	defer pool.mu.Unlock()
 	if pool.bySource[source] == nil {
-		at, err := a.cfg.writeAddress(source, engine)
+		at, err := writeAddress(a.cfg, source, engine)
 		if err != nil {
 			return nil, err
 		}
@@ -156,12 +156,12 @@ func (a *applier) attempt(ctx context.Context, p *proposal) applyOutcome {
 	}
 	// starts counts the applies that got as far as COMMIT. While it stands still, no rival can have written.
 	starts, started := len(p.eventsOf(eventStarted)), false
-	change := p.Change.rowChange(a.cfg.writeRules(capability, &p.Change))
+	change := rowChangeOf(&p.Change, writeRulesFor(a.cfg, capability, &p.Change))
 	change.inDoubt = p.State == stateUnknown
 	change.beforeCommit = func() error {
 		// A rejection that came in meanwhile fails this, and so rolls the change back. So does a lost lease.
 		now, err := a.store.decideFrom(p, a.fence, func(d *decision) error {
-			if err := a.cfg.checkInTime(&d.Change); err != nil {
+			if err := checkInTime(a.cfg, &d.Change); err != nil {
 				return err
 			}
 			return d.add(eventStarted, a.runner, eventPayload{})
@@ -172,7 +172,7 @@ func (a *applier) attempt(ctx context.Context, p *proposal) applyOutcome {
 		return err
 	}
 	outcome := a.write(ctx, change)
-	if late := a.cfg.checkInTime(&p.Change); outcome.would == statusApplied && late != nil {
+	if late := checkInTime(a.cfg, &p.Change); outcome.would == statusApplied && late != nil {
 		return notApplied(p.ID, late)
 	}
 	// Only an apply that holds the receipt finds that time is up, which proves that no earlier one has written.
@@ -184,26 +184,26 @@ func (a *applier) attempt(ctx context.Context, p *proposal) applyOutcome {
 	return a.finish(p, outcome, starts)
 }
 
-func (c *changeSet) rowChange(rules writeRules) rowChange {
+func rowChangeOf(c *changeSet, rules writeRules) rowChange {
 	return rowChange{job: c.job("", jobLease{}), before: c.Before, hashed: sortedKeys(c.Before), writeRules: rules,
 		restoredForms: c.Evidence.RestoredForms}
 }
 
-func (cfg *config) writeRules(c *capability, change *changeSet) writeRules {
+func writeRulesFor(cfg *config, c *capability, change *changeSet) writeRules {
 	return writeRules{c.advancesVersion(), cfg.referenceRules(c, proposerOf(change))}
 }
 
 // authorize is the one gate before any executor. find gives the proposal that a revert undoes.
 func (a *applier) authorize(p *proposal, find func(id string) (*proposal, error)) (*capability, []approver, error) {
-	approvers, err := a.cfg.checkApproved(p)
+	approvers, err := checkApproved(a.cfg, p)
 	if err != nil {
 		return nil, nil, err
 	} else if a.signedOnly && !slices.ContainsFunc(approvers, func(by approver) bool { return by.Identity == identitySigned || by.ByPolicy }) {
 		return nil, nil, errUnsigned
 	}
-	c, err := a.cfg.stillAllows(&p.Change)
+	c, err := stillAllows(a.cfg, &p.Change)
 	if err == nil && p.Change.Evidence.Reverts != "" {
-		err = a.cfg.checkRevert(find, c, &p.Change)
+		err = checkRevert(a.cfg, find, c, &p.Change)
 	}
 	return c, approvers, err
 }
@@ -218,7 +218,7 @@ func (a *applier) recordedOutcome(p *proposal) (outcome applyOutcome, ended bool
 	outcome = applyOutcome{status: last.Status, proposalID: p.ID, receipt: last}
 	if p.State == stateApplied {
 		again := executionReceipt{Status: statusAlreadyApplied, PreviousVersion: last.PreviousVersion, NewVersion: last.NewVersion}
-		outcome.status, outcome.receipt = statusAlreadyApplied, again.sealed(p.receiptJob(), a.runner)
+		outcome.status, outcome.receipt = statusAlreadyApplied, again.sealed(receiptJob(p), a.runner)
 	} else {
 		outcome.fault = receiptFault(last)
 	}

@@ -8,22 +8,22 @@ import (
 
 // stillAllows checks a proposal against today's config, which may have been
 // tightened since, and returns the capability that it belongs to.
-func (cfg *config) stillAllows(change *changeSet) (*capability, error) {
-	c, err := cfg.stillTargets(change)
+func stillAllows(cfg *config, change *changeSet) (*capability, error) {
+	c, err := stillTargets(cfg, change)
 	if err != nil {
 		return nil, err
 	}
 	if guarded := slices.Sorted(slices.Values(c.guardedColumns(sortedKeys(change.Patch)))); !slices.Equal(guarded, sortedKeys(change.Before)) {
 		return nil, errConfigChanged.because("%s now guards %s", c.Name, joinNames(guarded))
 	}
-	if err := c.allowsPatch(change.Patch, change.Before); err != nil || change.Evidence.Reverts != "" { // see checkRevert
+	if err := allowsPatch(c, change.Patch, change.Before); err != nil || change.Evidence.Reverts != "" { // see checkRevert
 		return c, err
 	}
-	return c, c.couldBind(change.requested(), proposerOf(change))
+	return c, couldBind(c, change.requested(), proposerOf(change))
 }
 
 // stillTargets checks that the capability still means the same row, guarded and written in the same way.
-func (cfg *config) stillTargets(change *changeSet) (*capability, error) {
+func stillTargets(cfg *config, change *changeSet) (*capability, error) {
 	refuse := errConfigChanged.because
 	c := cfg.capability(change.Action)
 	if cfg.Mode != modeReview {
@@ -59,7 +59,7 @@ func derivedFields(c changeSet) *changeSet {
 }
 
 // checkInTime also holds a proposal to today's expires_after, which its record may have been edited to leave out.
-func (cfg *config) checkInTime(change *changeSet) error {
+func checkInTime(cfg *config, change *changeSet) error {
 	if change.overdue() {
 		return errExpired
 	} else if c := cfg.capability(change.Action); c != nil && c.Approval.ExpiresAfter != "" {
@@ -72,7 +72,7 @@ func (cfg *config) checkInTime(change *changeSet) error {
 }
 
 // allowsPatch checks the columns and the limits on their values.
-func (c *capability) allowsPatch(patch, before cells) error {
+func allowsPatch(c *capability, patch, before cells) error {
 	for _, column := range sortedKeys(patch) {
 		if !slices.Contains(c.AllowedColumns, column) {
 			return errConfigChanged.because("%s may not write %s", c.Name, column)
@@ -85,7 +85,7 @@ func (c *capability) allowsPatch(patch, before cells) error {
 }
 
 // couldBind checks that a call to the tool could still ask for this patch.
-func (c *capability) couldBind(patch cells, who identity) error {
+func couldBind(c *capability, patch cells, who identity) error {
 	for _, column := range uniqueNames(sortedKeys(patch), sortedKeys(c.Patch)) {
 		value, patched := patch[column]
 		binding, ok := c.Patch[column]

@@ -19,7 +19,7 @@ func (a *applier) dispatch(ctx context.Context, p *proposal, c *capability, appr
 	if err != nil {
 		return notApplied(p.ID, err)
 	}
-	job, starts, wasUnknown := p.Change.handlerJob(), len(p.eventsOf(eventStarted)), p.State == stateUnknown
+	job, starts, wasUnknown := handlerJob(&p.Change), len(p.eventsOf(eventStarted)), p.State == stateUnknown
 	// Once a call has had no clear answer, a changed row may be the handler's own work.
 	if !wasUnknown && !p.wasResolved() {
 		if outcome, refused := a.refuseStale(ctx, p); refused {
@@ -29,7 +29,7 @@ func (a *applier) dispatch(ctx context.Context, p *proposal, c *capability, appr
 	if err := a.checkReferences(ctx, c, &p.Change); err != nil {
 		return notApplied(p.ID, err)
 	}
-	if err := a.cfg.checkInTime(&p.Change); err != nil && wasUnknown {
+	if err := checkInTime(a.cfg, &p.Change); err != nil && wasUnknown {
 		return notApplied(p.ID, errOutcomeUnknown.because("it has expired, so it cannot be sent again").advising("Find out what happened, and record it with `countersign proposals resolve ID`."))
 	} else if err != nil {
 		return notApplied(p.ID, err)
@@ -74,7 +74,7 @@ func (a *applier) dispatch(ctx context.Context, p *proposal, c *capability, appr
 // The reader may be a replica that lags, so only a newer version ends the proposal. An older or unordered
 // one, a row hash that differs and a missing row are all left to the handler.
 func (a *applier) refuseStale(ctx context.Context, p *proposal) (outcome applyOutcome, refused bool) {
-	row := a.cfg.lookAtRow(ctx, &p.Change, nil)
+	row := lookAtRow(ctx, a.cfg, &p.Change, nil)
 	if !row.stale() || row.leftToHandler() {
 		return outcome, false
 	}
@@ -84,7 +84,7 @@ func (a *applier) refuseStale(ctx context.Context, p *proposal) (outcome applyOu
 	}
 	receipt := executionReceipt{Status: statusConflict, SafeErrorCode: row.fault.code}
 	outcome = applyOutcome{status: statusConflict, proposalID: p.ID, fault: row.fault}
-	outcome.receipt = receipt.sealed(p.Change.handlerJob(), a.runner)
+	outcome.receipt = receipt.sealed(handlerJob(&p.Change), a.runner)
 	return a.finish(p, outcome, len(p.eventsOf(eventStarted))), true
 }
 
@@ -130,9 +130,9 @@ func (a *applier) await(ctx context.Context, p *proposal) applyOutcome {
 }
 
 // receiptJob is the job that the proposal's receipts name.
-func (p *proposal) receiptJob() *writebackJob {
+func receiptJob(p *proposal) *writebackJob {
 	if p.wasDispatched() {
-		return p.Change.handlerJob()
+		return handlerJob(&p.Change)
 	}
 	return p.Change.job("", jobLease{})
 }

@@ -59,7 +59,7 @@ func checkIssued(p *proposal, job *writebackJob) error {
 
 // applyTrustedJob applies a job on the operator's word. The receipt in the source is its only record.
 func (a *applier) applyTrustedJob(ctx context.Context, job *writebackJob) applyOutcome {
-	change, err := a.cfg.trustedChange(job)
+	change, err := trustedChange(a.cfg, job)
 	if err != nil {
 		return notApplied(job.ProposalID, err)
 	}
@@ -68,17 +68,17 @@ func (a *applier) applyTrustedJob(ctx context.Context, job *writebackJob) applyO
 }
 
 // trustedChange holds a job that comes with no record to the config, if there is one.
-func (cfg *config) trustedChange(job *writebackJob) (rowChange, error) {
+func trustedChange(cfg *config, job *writebackJob) (rowChange, error) {
 	change := rowChange{job: job, writeRules: writeRules{Advance: true}}
 	if cfg.Capabilities != nil {
-		c, err := cfg.capabilityForJob(job)
+		c, err := capabilityForJob(cfg, job)
 		if err != nil {
 			return change, err
 		}
 		var known changeSet // a job names its tenant, and no other trusted value
 		known.Scope.TenantID = job.TenantGuard.Value.text
-		change.writeRules, change.hashed = cfg.writeRules(c, &known), c.guardedColumns(sortedKeys(job.Patch))
-		change.checkRow = func(row cells) error { return c.allowsPatch(job.Patch, row) }
+		change.writeRules, change.hashed = writeRulesFor(cfg, c, &known), c.guardedColumns(sortedKeys(job.Patch))
+		change.checkRow = func(row cells) error { return allowsPatch(c, job.Patch, row) }
 	} else if job.ConflictGuard.Kind == guardByHash {
 		return change, errConfigMissing.saying("only the config says which columns a row_hash covers, and there is none")
 	}
@@ -98,7 +98,7 @@ func (a *applier) writeSettled(ctx context.Context, change rowChange) applyOutco
 }
 
 // capabilityForJob finds a capability that could have led to the job.
-func (cfg *config) capabilityForJob(job *writebackJob) (*capability, error) {
+func capabilityForJob(cfg *config, job *writebackJob) (*capability, error) {
 	key, _ := job.Target.PrimaryKey.split()
 	_, sourceKnown := cfg.Sources[job.RunnerScope.SourceID]
 	err := error(errConfigChanged.because("no SQL capability in review mode has the job's table, key, tenant column and conflict guard"))
@@ -110,7 +110,7 @@ func (cfg *config) capabilityForJob(job *writebackJob) (*capability, error) {
 			c.Target.Scope != nil || c.tenantColumn() != job.TenantGuard.Column || c.ConflictGuard.Column != job.ConflictGuard.Column {
 			continue
 		}
-		if err = cmp.Or(c.allowsPatch(job.Patch, nil), c.couldBind(c.asRequested(job.Patch), identity{})); err == nil {
+		if err = cmp.Or(allowsPatch(c, job.Patch, nil), couldBind(c, asRequested(c, job.Patch), identity{})); err == nil {
 			return c, nil
 		}
 	}
@@ -118,7 +118,7 @@ func (cfg *config) capabilityForJob(job *writebackJob) (*capability, error) {
 }
 
 // asRequested undoes what a column's type did to a fixed value. A job does not say whose trusted values it holds, so those pass.
-func (c *capability) asRequested(patch cells) cells {
+func asRequested(c *capability, patch cells) cells {
 	patch = maps.Clone(patch)
 	for column, value := range patch {
 		if binding := c.Patch[column]; binding.FromContext != "" {
@@ -131,7 +131,7 @@ func (c *capability) asRequested(patch cells) cells {
 }
 
 // issueJob hands out an approved change as a job, and records exactly what it handed out.
-func (cfg *config) issueJob(store *ledger, id, project, runner string, lease time.Duration) (job *writebackJob, err error) {
+func issueJob(cfg *config, store *ledger, id, project, runner string, lease time.Duration) (job *writebackJob, err error) {
 	p, err := store.proposal(id)
 	if err == nil && cfg.Capabilities != nil {
 		_, _, err = (&applier{cfg: cfg}).authorize(p, store.proposal)
@@ -140,16 +140,16 @@ func (cfg *config) issueJob(store *ledger, id, project, runner string, lease tim
 		return nil, err
 	}
 	_, err = store.decide(id, func(d *decision) (err error) {
-		job, err = cfg.addJob(d, project, runner, lease)
+		job, err = addJob(cfg, d, project, runner, lease)
 		return err
 	})
 	return job, err
 }
 
-func (cfg *config) addJob(d *decision, project, runner string, lease time.Duration) (*writebackJob, error) {
-	if _, err := cfg.checkApproved(d.proposal); err != nil {
+func addJob(cfg *config, d *decision, project, runner string, lease time.Duration) (*writebackJob, error) {
+	if _, err := checkApproved(cfg, d.proposal); err != nil {
 		return nil, err
-	} else if err := cfg.checkInTime(&d.Change); err != nil {
+	} else if err := checkInTime(cfg, &d.Change); err != nil {
 		return nil, err
 	}
 	if name := d.Change.Writeback.Executor; name != executorSQL && cfg.Executors[name].Type != executorSQL {

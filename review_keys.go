@@ -40,7 +40,7 @@ func (k *reviewerKey) public() string {
 	return publicKeyPrefix + base64.StdEncoding.EncodeToString(k.private.Public().(ed25519.PublicKey))
 }
 
-func (r reviewer) signed(text, signature string) bool {
+func signedBy(r reviewer, text, signature string) bool {
 	decoded, err := base64.StdEncoding.DecodeString(signature)
 	return err == nil && ed25519.Verify(r.key(), []byte(text), decoded)
 }
@@ -116,7 +116,7 @@ func (f *keyFile) open(passphrase string) (*reviewerKey, error) {
 }
 
 // reviewerWith names a key's owner. The name is the config's, and never the key file's or the command line's.
-func (cfg *config) reviewerWith(key *reviewerKey) (string, error) {
+func reviewerWith(cfg *config, key *reviewerKey) (string, error) {
 	at := slices.IndexFunc(cfg.Reviewers, func(r reviewer) bool { return r.key().Equal(key.private.Public()) })
 	if at < 0 {
 		return "", errNotReviewer.because("no entry has the key %s", key.public())

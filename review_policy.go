@@ -8,9 +8,9 @@ import (
 // policyActor is the policy's name where no key gives it one.
 const policyActor = "policy"
 
-// admits checks a change against the bounds that need no history. It returns by how much each
+// policyAdmits checks a change against the bounds that need no history. It returns by how much each
 // counted column changes, or else why the change must wait for a person.
-func (a approvalConfig) admits(change *changeSet) (amounts map[string]decimal, outside string) {
+func policyAdmits(a approvalConfig, change *changeSet) (amounts map[string]decimal, outside string) {
 	if a.Mode != approvalByPolicy {
 		return nil, "its capability has no policy"
 	} else if change.Evidence.Reverts != "" {
@@ -43,8 +43,8 @@ func (a approvalConfig) admits(change *changeSet) (amounts map[string]decimal, o
 	return amounts, ""
 }
 
-// spend adds one approval to the day's totals, or says which limit that would pass.
-func (p policyConfig) spend(used policyUsage, amounts map[string]decimal) (*policyUsage, string) {
+// spendPolicy adds one approval to the day's totals, or says which limit that would pass.
+func spendPolicy(p policyConfig, used policyUsage, amounts map[string]decimal) (*policyUsage, string) {
 	next := &policyUsage{Key: used.Key, Count: used.Count + 1, Sums: cells{}}
 	if next.Count > p.MaxCountPerDay {
 		return nil, fmt.Sprintf("the tenant has had its %d for today", p.MaxCountPerDay)
@@ -68,7 +68,7 @@ type policyResult struct {
 }
 
 // evaluatePolicy reads the day's totals and approves in one transaction, so racing evaluators cannot pass a limit together.
-func (cfg *config) evaluatePolicy(store *ledger, id string, signer verdict) (policyResult, error) {
+func evaluatePolicy(cfg *config, store *ledger, id string, signer verdict) (policyResult, error) {
 	result := policyResult{ID: id}
 	_, err := store.decide(id, func(d *decision) error {
 		if err := d.allows(eventApproved); err != nil {
@@ -76,11 +76,11 @@ func (cfg *config) evaluatePolicy(store *ledger, id string, signer verdict) (pol
 		} else if d.Change.Mode != changeForReview {
 			return errShadow
 		}
-		c, err := cfg.stillAllows(&d.Change)
+		c, err := stillAllows(cfg, &d.Change)
 		if err != nil {
 			return err
 		}
-		amounts, outside := c.Approval.admits(&d.Change)
+		amounts, outside := policyAdmits(c.Approval, &d.Change)
 		if result.Reason = outside; outside != "" {
 			return nil
 		}
@@ -100,12 +100,12 @@ func (cfg *config) evaluatePolicy(store *ledger, id string, signer verdict) (pol
 		if err != nil {
 			return err
 		}
-		usage, outside := c.Approval.Policy.spend(used, amounts)
+		usage, outside := spendPolicy(c.Approval.Policy, used, amounts)
 		if result.Reason = outside; outside != "" {
 			return nil
 		}
 		signer.id, signer.hash = id, d.hash()
-		e, err := cfg.nextApproval(d.proposal, signer, usage)
+		e, err := nextApproval(cfg, d.proposal, signer, usage)
 		if err != nil {
 			return err
 		}
@@ -120,14 +120,14 @@ func (cfg *config) evaluatePolicy(store *ledger, id string, signer verdict) (pol
 }
 
 // evaluateQueue offers the policy every waiting proposal of each of its capabilities, oldest first.
-func (cfg *config) evaluateQueue(store *ledger, signer verdict) ([]policyResult, error) {
+func evaluateQueue(cfg *config, store *ledger, signer verdict) ([]policyResult, error) {
 	results := []policyResult{}
 	for _, action := range cfg.proposing(func(c *capability) bool { return c.Approval.Mode == approvalByPolicy }) {
 		for p, err := range store.eachProposal(proposalFilter{state: string(statePending), mode: changeForReview, action: action}) {
 			if err != nil {
 				return results, err
 			}
-			result, err := cfg.evaluatePolicy(store, p.ID, signer)
+			result, err := evaluatePolicy(cfg, store, p.ID, signer)
 			if err != nil {
 				return results, err
 			}

@@ -26,10 +26,10 @@ type storedReceipt struct {
 	CreatedAt      string            `json:"created_at"`
 }
 
-func (cfg *config) recordOf(p *proposal) proposalRecord {
+func recordOf(cfg *config, p *proposal) proposalRecord {
 	record := proposalRecord{Proposal: p, Events: p.Events, Receipts: []storedReceipt{}}
-	if rules, err := cfg.approvalRules(p); err == nil && cfg.Reviewers != nil {
-		record.Verified = append([]approver{}, cfg.tally(p, rules).approvers...)
+	if rules, err := approvalRules(cfg, p); err == nil && cfg.Reviewers != nil {
+		record.Verified = append([]approver{}, tallyApprovals(cfg, p, rules).approvers...)
 	}
 	for _, r := range p.receipts() {
 		record.Receipts = append(record.Receipts, storedReceipt{r.WritebackJobID, r.ProposalID, r.RunnerID, r.Status, r.IdempotencyKey, r.SourceDatabaseMutated, r, r.ExecutedAt})
@@ -46,8 +46,8 @@ type replay struct {
 	GeneratedAt string       `json:"generated_at"`
 }
 
-func (cfg *config) replayOf(p *proposal) *replay {
-	return &replay{"replay_" + p.ID, cfg.recordOf(p), []queryAudit{p.Evidence.queryAudit}, []*evidence{p.Evidence}, nowInstant()}
+func replayOf(cfg *config, p *proposal) *replay {
+	return &replay{"replay_" + p.ID, recordOf(cfg, p), []queryAudit{p.Evidence.queryAudit}, []*evidence{p.Evidence}, nowInstant()}
 }
 
 var eventPhrases = map[string]string{
@@ -71,9 +71,9 @@ var eventPhrases = map[string]string{
 }
 
 // describeEvent says in one line who did what and why, and how far their name can be trusted.
-func (cfg *config) describeEvent(p *proposal, e event) string {
+func describeEvent(cfg *config, p *proposal, e event) string {
 	line, identity := e.Actor, e.Payload.Identity
-	if cfg.isForged(p, e) {
+	if isForged(cfg, p, e) {
 		identity = "SIGNATURE DOES NOT VERIFY"
 	} else if identity == identitySigned && !slices.ContainsFunc(cfg.Reviewers, func(r reviewer) bool { return r.Name == e.Actor }) {
 		identity = "signature not checked"
@@ -97,13 +97,13 @@ func (cfg *config) describeEvent(p *proposal, e event) string {
 
 // describeTally counts only signatures that verify today. Without reviewers there is nothing to verify.
 func describeTally(cfg *config, p *proposal) string {
-	rules, err := cfg.approvalRules(p)
+	rules, err := approvalRules(cfg, p)
 	if err != nil && p.Change.Approval.Signatures > 0 {
 		return "not checked: " + err.Error()
 	} else if err != nil || cfg.Reviewers == nil {
 		return ""
 	}
-	t := cfg.tally(p, rules)
+	t := tallyApprovals(cfg, p, rules)
 	text := fmt.Sprintf("%d of %d verified", len(t.approvers), t.needed)
 	for _, approver := range t.approvers {
 		text += ", " + approver.Name

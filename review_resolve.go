@@ -18,7 +18,7 @@ const (
 
 // askSource waits for a write that is in flight. An error means that the source should know, and did not answer.
 func (a *applier) askSource(ctx context.Context, p *proposal) (sourceAnswer, error) {
-	job := p.receiptJob()
+	job := receiptJob(p)
 	if _, known := a.cfg.Sources[job.RunnerScope.SourceID]; !known || p.wasDispatched() {
 		return sourceCannotSay, nil
 	}
@@ -53,28 +53,28 @@ func (a *applier) mendLateWrite(ctx context.Context, p *proposal) (outcome apply
 	if answer != sourceHasReceipt {
 		return outcome, false
 	}
-	receipt := executionReceipt{Status: statusAlreadyApplied}.sealed(p.receiptJob(), a.runner)
+	receipt := executionReceipt{Status: statusAlreadyApplied}.sealed(receiptJob(p), a.runner)
 	return a.finish(p, applyOutcome{status: receipt.Status, proposalID: p.ID, receipt: receipt}, 0), true
 }
 
 // checkResolvable also lets an operator say that a change which was given up has been written after all.
-func (p *proposal) checkResolvable(status string) error {
+func checkResolvable(p *proposal, status string) error {
 	if p.State == stateUnknown || p.State == stateIssued || status == statusApplied && p.mayBeWrittenLate() {
 		return nil
 	}
 	return errState.saying("%s is %s, so there is nothing to resolve", p.ID, p.State)
 }
 
-// resolve records what an operator found out about a write. Where the source can be asked, it must agree.
-func (cfg *config) resolve(ctx context.Context, store *ledger, v verdict, status string) (*proposal, error) {
+// resolveProposal records what an operator found out about a write. Where the source can be asked, it must agree.
+func resolveProposal(ctx context.Context, cfg *config, store *ledger, v verdict, status string) (*proposal, error) {
 	asked, err := store.proposal(v.id)
 	if err != nil {
 		return nil, err
 	}
-	if err := asked.checkResolvable(status); err != nil {
+	if err := checkResolvable(asked, status); err != nil {
 		return nil, err
 	}
-	answer, err := cfg.checkWithSource(ctx, asked, status)
+	answer, err := checkWithSource(ctx, cfg, asked, status)
 	if err != nil {
 		return nil, err
 	}
@@ -94,18 +94,18 @@ func (cfg *config) resolve(ctx context.Context, store *ledger, v verdict, status
 		switch status {
 		case statusApplied:
 			receipt := executionReceipt{Status: status, RowsAffected: 1, SourceDatabaseMutated: true}
-			payload.Receipt = receipt.sealed(d.receiptJob(), v.actor)
+			payload.Receipt = receipt.sealed(receiptJob(d.proposal), v.actor)
 			return d.addWrite(v.actor, payload)
 		case statusConflict, statusFailed:
 			receipt := executionReceipt{Status: status, SafeErrorCode: "RESOLVED_BY_OPERATOR"}
-			payload.Receipt = receipt.sealed(d.receiptJob(), v.actor)
+			payload.Receipt = receipt.sealed(receiptJob(d.proposal), v.actor)
 		}
 		return d.add("writeback_"+status, v.actor, payload)
 	})
 }
 
 // checkWithSource refuses an outcome that the receipt contradicts, and any while a write may be in flight.
-func (cfg *config) checkWithSource(ctx context.Context, p *proposal, status string) (sourceAnswer, error) {
+func checkWithSource(ctx context.Context, cfg *config, p *proposal, status string) (sourceAnswer, error) {
 	a := &applier{cfg: cfg}
 	defer a.close()
 	answer, err := a.askSource(ctx, p)

@@ -2,16 +2,16 @@ package main
 
 import "context"
 
-// revert proposes to restore the values that an applied proposal replaced. The actor is its proposer.
-func (cfg *config) revert(ctx context.Context, store *ledger, original *proposal, actor string) (*proposal, error) {
+// proposeRevert proposes to restore the values that an applied proposal replaced. The actor is its proposer.
+func proposeRevert(ctx context.Context, cfg *config, store *ledger, original *proposal, actor string) (*proposal, error) {
 	change := &original.Change
 	if original.State != stateApplied {
 		return nil, errState.saying("%s is %s, and only an applied change can be reverted", original.ID, original.State)
 	}
-	c, err := cfg.stillTargets(change)
+	c, err := stillTargets(cfg, change)
 	if err != nil {
 		return nil, err
-	} else if err := cfg.checkRevertible(c, original); err != nil {
+	} else if err := checkRevertible(cfg, c, original); err != nil {
 		return nil, err
 	}
 	tools := newToolset(cfg, store)
@@ -28,8 +28,8 @@ func (cfg *config) revert(ctx context.Context, store *ledger, original *proposal
 
 // checkRevertible keeps a revert from a handler that may take it for the original action, and do that twice.
 // Where approvals are signed, the original's must be, or its old values could have been made up.
-func (cfg *config) checkRevertible(c *capability, original *proposal) error {
-	if t := cfg.tally(original, c.Approval); cfg.Reviewers != nil && len(t.approvers) == 0 {
+func checkRevertible(cfg *config, c *capability, original *proposal) error {
+	if t := tallyApprovals(cfg, original, c.Approval); cfg.Reviewers != nil && len(t.approvers) == 0 {
 		return errNeedsSignature.saying("no approval of %s verifies today, so it cannot be reverted", original.ID).advising("Have the old values proposed through a tool.")
 	}
 	if executor := cfg.executorFor(c); executor.Type != executorSQL && !executor.AcceptsReverts {
@@ -39,7 +39,7 @@ func (cfg *config) checkRevertible(c *capability, original *proposal) error {
 }
 
 // checkRevert makes sure that a revert, which no tool's arguments bound, restores just what its original replaced.
-func (cfg *config) checkRevert(find func(id string) (*proposal, error), c *capability, change *changeSet) error {
+func checkRevert(cfg *config, find func(id string) (*proposal, error), c *capability, change *changeSet) error {
 	original, err := find(change.Evidence.Reverts)
 	if err != nil {
 		return err
@@ -49,5 +49,5 @@ func (cfg *config) checkRevert(find func(id string) (*proposal, error), c *capab
 		toJSON([]any{change.Action, change.Source, change.Scope, change.requested(), change.replaced()})) {
 		return errTampered.because("it does not restore what %s replaced", original.ID)
 	}
-	return cfg.checkRevertible(c, original)
+	return checkRevertible(cfg, c, original)
 }

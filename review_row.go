@@ -51,17 +51,17 @@ func (s rowStatus) String() string {
 	return text
 }
 
-// rowStatus compares every column that the agent read. It is advice: the check that counts is apply's, under a lock.
-func (cfg *config) rowStatus(ctx context.Context, p *proposal) rowStatus {
+// rowStatusOf compares every column that the agent read. It is advice: the check that counts is apply's, under a lock.
+func rowStatusOf(ctx context.Context, cfg *config, p *proposal) rowStatus {
 	read, err := p.Evidence.cells()
 	if err != nil {
 		return rowStatus{fault: asFault(err)}
 	}
-	return cfg.lookAtRow(ctx, &p.Change, read)
+	return lookAtRow(ctx, cfg, &p.Change, read)
 }
 
 // lookAtRow waits only briefly.
-func (cfg *config) lookAtRow(ctx context.Context, change *changeSet, read cells) rowStatus {
+func lookAtRow(ctx context.Context, cfg *config, change *changeSet, read cells) rowStatus {
 	source, known := cfg.Sources[change.Source.SourceID]
 	c := cfg.capability(change.Action)
 	if !known || c == nil {
@@ -97,23 +97,23 @@ func (cfg *config) lookAtRow(ctx context.Context, change *changeSet, read cells)
 }
 
 // needsAttention says why a proposal needs someone's attention: its outcome is in doubt, or its row has changed.
-func (cfg *config) needsAttention(ctx context.Context, p *proposal) error {
+func needsAttention(ctx context.Context, cfg *config, p *proposal) error {
 	switch {
 	case p.State == stateApplied:
 		return nil
 	case p.State == stateUnknown:
 		return errOutcomeUnknown
 	case p.eventsOf(eventLateWrite) != nil:
-		return p.lateWriteFault("a runner has reported that it wrote it")
+		return lateWriteFault(p, "a runner has reported that it wrote it")
 	}
 	isOpen := p.State == statePending || p.State == stateApproved
 	var row rowStatus
 	if isOpen || p.wasAttempted() {
-		row = cfg.rowStatus(ctx, p)
+		row = rowStatusOf(ctx, cfg, p)
 	}
 	switch {
 	case p.wasAttempted() && row.holdsPatch:
-		return p.lateWriteFault("its row holds the proposed values")
+		return lateWriteFault(p, "its row holds the proposed values")
 	case p.State == stateConflict:
 		return errVersionConflict
 	case row.fault != nil && (isOpen || p.wasResolved() && !row.stale()):
@@ -125,7 +125,7 @@ func (cfg *config) needsAttention(ctx context.Context, p *proposal) error {
 	return nil
 }
 
-func (p *proposal) lateWriteFault(sign string) error {
+func lateWriteFault(p *proposal, sign string) error {
 	doubt := errOutcomeUnknown.because("%s is %s, but %s", p.ID, p.State, sign)
 	if p.wasDispatched() {
 		return doubt.advising("If its handler wrote it, run `countersign proposals resolve %s --outcome applied`.", p.ID)
@@ -140,8 +140,8 @@ type versionMove struct {
 	After  string `json:"after"` // in words, since apply chooses the value
 }
 
-// versionMove returns nil when apply leaves the version to the application, or there is none.
-func (cfg *config) versionMove(change *changeSet) *versionMove {
+// versionMoveOf returns nil when apply leaves the version to the application, or there is none.
+func versionMoveOf(cfg *config, change *changeSet) *versionMove {
 	version := change.Guards.ExpectedVersion
 	if _, patched := change.Patch[version.Column]; patched || version.Column == rowHashColumn {
 		return nil

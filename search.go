@@ -25,7 +25,7 @@ type searchService struct {
 // checkpointScope is a scope: the tenant, the principal and every other value of a trusted context.
 type checkpointScope struct {
 	*searchService
-	shelf
+	checkpointTables
 	caller  *caller
 	trusted cells
 }
@@ -39,7 +39,7 @@ func (b *searchService) scopeIn(by *caller, context string) (checkpointScope, er
 }
 
 func (b *searchService) scopeOf(by *caller, who identity) checkpointScope {
-	return checkpointScope{b, b.store.shelf(shortHash(rowHash(who.values), 32)), by, who.values}
+	return checkpointScope{b, b.store.checkpoints(shortHash(rowHash(who.values), 32)), by, who.values}
 }
 
 // recordedQuery is a search as its evidence holds it, from where a page token takes it up again.
@@ -98,13 +98,13 @@ func (b *searchService) search(ctx context.Context, t *toolCall, args jsonValue)
 	if err != nil {
 		return jsonValue{}, err
 	}
-	page, err := at.withToken(jsonRecord(textMember("status", "ok"), jsonList(rows...).named("rows")), t.tokenPurpose, next)
+	page, err := at.withToken(jsonRecord(textMember("status", "ok"), jsonList(rows...).named("rows")), func() string { return tokenPurpose(t) }, next)
 	page.items = append(page.items, textMember("evidence_resource", evidenceURI+read.ID), jsonValue{scalar: boolScalar(false), name: "source_database_changed"})
 	return page, err
 }
 
 // tokenPurpose ties a token to the tool as it is defined now.
-func (t *toolCall) tokenPurpose() string {
+func tokenPurpose(t *toolCall) string {
 	return string(marshal([]any{t.Name, t.Source, t.Target, t.Translation}))
 }
 
@@ -137,7 +137,7 @@ func (at checkpointScope) queryFor(t *toolCall, args jsonValue) (asked recordedQ
 }
 
 func (at checkpointScope) resume(t *toolCall, token string, again recordedQuery) (first recordedQuery, cursor []string, err error) {
-	fields, err := at.openToken(t.tokenPurpose(), token)
+	fields, err := at.openToken(tokenPurpose(t), token)
 	if err != nil {
 		return first, nil, err
 	}

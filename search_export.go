@@ -98,8 +98,8 @@ func (at checkpointScope) exportTo(out io.Writer) error {
 
 // importFrom adds all of a file or none of it, and skips the checkpoints and names that are there already.
 func (at checkpointScope) importFrom(in io.Reader) (added int, err error) {
-	err = at.change(func(s shelf) error {
-		at.shelf = s
+	err = at.change(func(s checkpointTables) error {
+		at.checkpointTables = s
 		lines := bufio.NewScanner(in)
 		lines.Buffer(nil, maxMessageBytes)
 		for number := 1; lines.Scan() || lines.Err() != nil; number++ {
@@ -137,7 +137,7 @@ func (at checkpointScope) importLine(line checkpointLine) (isNew bool, err error
 		if taken, err := at.pinned(group + ":" + name); taken != "" || err != nil { // it may name newer work
 			return false, err
 		}
-		return false, at.setName(group, name, line.Target)
+		return false, nameCheckpoint(at.checkpointTables, group, name, line.Target)
 	}
 	id, kind := cmp.Or(line.FilterID, line.ObjectID, line.CommitID), kindEvent
 	if line.FilterID != "" {
@@ -149,7 +149,7 @@ func (at checkpointScope) importLine(line checkpointLine) (isNew bool, err error
 	if !checkpointName().MatchString(id) || !isTime {
 		return false, errDocumentInvalid.saying("it needs a plain filterId, objectId, commitId or targetId, and any createdAt must be a time")
 	}
-	parent := newRoot(kind, cmp.Or(line.Tool, line.Type, cmp.Or(at.cfg.subjects(kind)...)))
+	parent := newRoot(kind, cmp.Or(line.Tool, line.Type, cmp.Or(checkpointSubjects(at.cfg, kind)...)))
 	if name := cmp.Or(line.ParentFilter, line.ParentObject, line.ParentCommit); name != "" {
 		if parent, err = at.find(kind, name); err != nil {
 			return false, err
@@ -164,7 +164,7 @@ func (at checkpointScope) importLine(line checkpointLine) (isNew bool, err error
 	v.id, v.createdAt = id, formatInstant(created.Time)
 	old, err := at.lineage(id, 0)
 	if isNew = len(old) == 0; isNew && err == nil {
-		err = at.add(&v.checkpoint)
+		err = addCheckpoint(at.checkpointTables, &v.checkpoint)
 		at.remember(v)
 	} else if err == nil && (old[0].parent != v.parent || old[0].subject != v.subject || !sameJSON(valueOf(parseStored(old[0].delta)), valueOf(parseStored(v.delta)))) {
 		err = errDocumentInvalid.saying("a different checkpoint has the id %s", id)

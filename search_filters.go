@@ -25,7 +25,7 @@ func (v *loadedCheckpoint) advanceFilter(written jsonValue) error {
 			return errRule.saying("remove takes conditions, not groups")
 		}
 		before, _, _ := v.filter.measure()
-		v.filter = v.filter.without(unwanted)
+		v.filter = filterWithout(v.filter, unwanted)
 		if after, _, _ := v.filter.measure(); after == before {
 			return errRule.saying("the filter has no condition %s", unwanted)
 		}
@@ -43,12 +43,12 @@ func (v *loadedCheckpoint) advanceFilter(written jsonValue) error {
 	return nil
 }
 
-// without returns a copy of a group that lacks a condition, and any group that this leaves empty.
-func (r *rule) without(unwanted *rule) *rule {
+// filterWithout returns a copy of a group that lacks a condition, and any group that this leaves empty.
+func filterWithout(r *rule, unwanted *rule) *rule {
 	left := &rule{Combine: r.Combine}
 	for _, inner := range r.Rules {
 		if inner.isGroup() {
-			inner = inner.without(unwanted)
+			inner = filterWithout(inner, unwanted)
 		}
 		if len(inner.Rules) > 0 || !inner.isGroup() && !(inner.Property == unwanted.Property && inner.Operator == unwanted.Operator && sameJSON(inner.Value, unwanted.Value)) {
 			left.Rules = append(left.Rules, inner)
@@ -60,8 +60,8 @@ func (r *rule) without(unwanted *rule) *rule {
 	return left
 }
 
-// asList gives a filter as rules that a search takes.
-func (r *rule) asList() []*rule {
+// filterAsList gives a filter as rules that a search takes.
+func filterAsList(r *rule) []*rule {
 	if r.Combine == combineOr && len(r.Rules) > 1 {
 		return []*rule{r}
 	}
@@ -96,11 +96,11 @@ func (at checkpointScope) changeFilter(ctx context.Context, parent *loadedCheckp
 
 // compress makes a root that holds the whole filter, and moves the old one's aliases to it, so that its chain can be collected.
 func (at checkpointScope) compress(old *loadedCheckpoint) (*loadedCheckpoint, error) {
-	flat, err := newRoot(kindFilter, old.subject).child(toJSON(filterDelta{Rules: old.filter.asList(), Combine: combineAnd}))
+	flat, err := newRoot(kindFilter, old.subject).child(toJSON(filterDelta{Rules: filterAsList(old.filter), Combine: combineAnd}))
 	if err != nil {
 		return nil, err
 	}
-	return flat, at.change(func(s shelf) error {
+	return flat, at.change(func(s checkpointTables) error {
 		pins, err := s.pins()
 		err = cmp.Or(err, s.insert(&flat.checkpoint))
 		for _, p := range pins {
@@ -113,7 +113,7 @@ func (at checkpointScope) compress(old *loadedCheckpoint) (*loadedCheckpoint, er
 }
 
 // statementsOf gives the real SQL of a filter's first page. It is for the operator.
-func (at checkpointScope) statementsOf(ctx context.Context, v *loadedCheckpoint) ([]piece, error) {
+func (at checkpointScope) statementsOf(ctx context.Context, v *loadedCheckpoint) ([]sqlPart, error) {
 	t, err := at.tools[v.subject].calledBy(at.caller)
 	if err != nil {
 		return nil, err

@@ -140,17 +140,17 @@ func (b *searchService) locate(by *caller, kind, name string) (at checkpointScop
 	return at, nil, err
 }
 
-// subjects names the search tools, or the types, for which a kind of checkpoint can be made.
-func (cfg *config) subjects(kind string) (names []string) {
+// checkpointSubjects names the search tools, or the types, for which a kind of checkpoint can be made.
+func checkpointSubjects(cfg *config, kind string) (names []string) {
 	for i := range cfg.Capabilities {
 		if c := &cfg.Capabilities[i]; kind == kindFilter && c.searches() {
 			names = append(names, c.Name)
 		}
 	}
-	return append(names, sortedKeys(cfg.typesOf(kind))...)
+	return append(names, sortedKeys(draftTypesOf(cfg, kind))...)
 }
 
-func (cfg *config) typesOf(kind string) map[string]draftType {
+func draftTypesOf(cfg *config, kind string) map[string]draftType {
 	return map[string]map[string]draftType{kindObject: cfg.Objects, kindEvent: cfg.EventLists}[kind]
 }
 
@@ -158,10 +158,10 @@ func (b *searchService) scopeOfSubject(by *caller, kind, subject string) (checkp
 	if t := b.tools[subject]; kind == kindFilter && t != nil && t.searches() {
 		who, err := by.identityFor(t.capability)
 		return b.scopeOf(by, who), err
-	} else if declared, ok := b.cfg.typesOf(kind)[subject]; ok {
+	} else if declared, ok := draftTypesOf(b.cfg, kind)[subject]; ok {
 		return b.scopeIn(by, declared.Context)
 	}
-	return checkpointScope{}, errArgNotAllowed.saying("%s is not one of %s", quoteName(subject), joinNames(b.cfg.subjects(kind)))
+	return checkpointScope{}, errArgNotAllowed.saying("%s is not one of %s", quoteName(subject), joinNames(checkpointSubjects(b.cfg, kind)))
 }
 
 // newRoot stands for the nothing from which a first checkpoint grows.
@@ -205,17 +205,17 @@ func (v *loadedCheckpoint) checkSize(parent *loadedCheckpoint) error {
 // save adds a checkpoint. A parent that was named by an alias hands it on, unless the child gets one of its own.
 func (at checkpointScope) save(v *loadedCheckpoint, parentName, alias string) error {
 	follows := alias == "" && parentName != v.parent && parentName != ""
-	err := at.change(func(s shelf) error {
+	err := at.change(func(s checkpointTables) error {
 		if follows {
 			if now, err := s.pinned(v.kind + ":" + parentName); now != v.parent {
 				return cmp.Or(err, error(errAliasMoved))
 			}
 			alias = parentName
 		}
-		if err := s.add(&v.checkpoint); err != nil || alias == "" {
+		if err := addCheckpoint(s, &v.checkpoint); err != nil || alias == "" {
 			return err
 		}
-		return s.setName(v.kind, alias, v.id)
+		return nameCheckpoint(s, v.kind, alias, v.id)
 	})
 	if err == nil {
 		at.remember(v)
@@ -223,7 +223,7 @@ func (at checkpointScope) save(v *loadedCheckpoint, parentName, alias string) er
 	return err
 }
 
-func (s shelf) add(c *checkpoint) error {
+func addCheckpoint(s checkpointTables, c *checkpoint) error {
 	for _, id := range c.needs() {
 		if there, err := s.has(id); !there {
 			return cmp.Or(err, error(errCheckpoint.saying("%s has been collected", id)))
@@ -232,7 +232,7 @@ func (s shelf) add(c *checkpoint) error {
 	return s.insert(c)
 }
 
-func (s shelf) setName(group, name, id string) error {
+func nameCheckpoint(s checkpointTables, group, name, id string) error {
 	if !checkpointName().MatchString(name) || slices.ContainsFunc(sortedKeys(idPrefixes), func(kind string) bool { return strings.HasPrefix(name, idPrefixes[kind]) }) {
 		return errArgType.saying("a name has up to 64 letters, digits and _ . -, and does not start as an id does")
 	}
@@ -244,20 +244,20 @@ func (at checkpointScope) cite(id string) error {
 	if target, err := at.pinned("cited:" + id); target != "" || err != nil {
 		return err
 	}
-	return at.change(func(s shelf) error { return s.setPin(pin{"cited:" + id, id}) })
+	return at.change(func(s checkpointTables) error { return s.setPin(pin{"cited:" + id, id}) })
 }
 
 // mark changes what keeps a checkpoint.
 func (at checkpointScope) mark(v *loadedCheckpoint, alias, dropAlias string, locked scalar) error {
-	return at.change(func(s shelf) (err error) {
+	return at.change(func(s checkpointTables) (err error) {
 		if dropAlias != "" {
 			if target, err := s.pinned(v.kind + ":" + dropAlias); target != v.id {
 				return cmp.Or(err, error(errCheckpoint.saying("that checkpoint has no alias %s", quoteName(dropAlias))))
 			}
-			err = s.setName(v.kind, dropAlias, "")
+			err = nameCheckpoint(s, v.kind, dropAlias, "")
 		}
 		if alias != "" && err == nil {
-			err = s.setName(v.kind, alias, v.id)
+			err = nameCheckpoint(s, v.kind, alias, v.id)
 		}
 		if !locked.isNull() && err == nil {
 			err = s.setPin(pin{"locked:" + v.id, map[string]string{"true": v.id}[locked.text]})
@@ -276,7 +276,7 @@ func (b *searchService) collect(by *caller, kind string, keep []string, olderTha
 		keep[i] = v.id
 	}
 	homes := map[string][]string{}
-	for _, subject := range b.cfg.subjects(kind) {
+	for _, subject := range checkpointSubjects(b.cfg, kind) {
 		at, err := b.scopeOfSubject(by, kind, subject)
 		if err != nil {
 			return 0, 0, err
@@ -284,7 +284,7 @@ func (b *searchService) collect(by *caller, kind string, keep []string, olderTha
 		homes[at.scope] = append(homes[at.scope], subject)
 	}
 	for scope, subjects := range homes {
-		gone, left, err := b.store.shelf(strings.TrimSuffix(scope, "/")).collect(kind, subjects, keep, time.Now().Add(-olderThan))
+		gone, left, err := b.store.checkpoints(strings.TrimSuffix(scope, "/")).collect(kind, subjects, keep, time.Now().Add(-olderThan))
 		if removed, kept = removed+gone, kept+left; err != nil {
 			return removed, kept, err
 		}

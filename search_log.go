@@ -15,7 +15,7 @@ func (at checkpointScope) history(id string, limit int) (jsonValue, error) {
 	}
 	var entries []jsonValue
 	for _, c := range rows {
-		entry, delta := c.heading("id"), valueOf(parseStored(c.delta))
+		entry, delta := checkpointHeading(&c, "id"), valueOf(parseStored(c.delta))
 		if c.kind == kindObject {
 			delta = jsonRecord(delta.named("delta"))
 		}
@@ -42,7 +42,7 @@ func (b *searchService) continueHistory(by *caller, token string) (jsonValue, er
 	return jsonValue{}, errPageToken
 }
 
-func (c *checkpoint) heading(idKey string) jsonValue {
+func checkpointHeading(c *checkpoint, idKey string) jsonValue {
 	parent := jsonValue{scalar: textOrNull(c.parent), name: "parent_id"}
 	return jsonRecord(textMember(idKey, c.id), parent, textMember("created_at", c.createdAt))
 }

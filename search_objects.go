@@ -15,29 +15,29 @@ func checkObjectSize(data jsonValue) error {
 	return nil
 }
 
-// reference returns the target of {"$ref": "ID#/pointer"}, or "" for any other value.
-func (v jsonValue) reference() string {
+// referenceIn returns the target of {"$ref": "ID#/pointer"}, or "" for any other value.
+func referenceIn(v jsonValue) string {
 	if target := v.get("$ref"); len(v.items) == 1 && target.kind == jsonString {
 		return target.text
 	}
 	return ""
 }
 
-func (v jsonValue) references() (targets []string) {
+func referencesIn(v jsonValue) (targets []string) {
 	for _, item := range v.items {
-		targets = append(targets, item.references()...)
+		targets = append(targets, referencesIn(item)...)
 	}
-	if v.reference() != "" {
-		return []string{v.reference()}
+	if referenceIn(v) != "" {
+		return []string{referenceIn(v)}
 	}
 	return targets
 }
 
 // mergePatch follows RFC 7386, except that a reference is one value, which is never merged.
 func mergePatch(old, patch jsonValue) jsonValue {
-	if patch.kind != jsonObject || patch.reference() != "" {
+	if patch.kind != jsonObject || referenceIn(patch) != "" {
 		return patch
-	} else if old.kind != jsonObject || old.reference() != "" {
+	} else if old.kind != jsonObject || referenceIn(old) != "" {
 		old = jsonRecord()
 	}
 	was := old.byName()
@@ -51,7 +51,7 @@ func (at checkpointScope) changeObject(parent *loadedCheckpoint, data jsonValue)
 	}
 	delta := difference(parent.data, data)
 	var links []*loadedCheckpoint
-	for _, target := range uniqueNames(delta.references()) {
+	for _, target := range uniqueNames(referencesIn(delta)) {
 		if id, _, _ := strings.Cut(target, "#"); checkpointName().MatchString(id) && !slices.ContainsFunc(links, func(v *loadedCheckpoint) bool { return v.id == id }) {
 			if rows, err := at.lineage(id, 0); err != nil {
 				return nil, err
@@ -87,10 +87,10 @@ func (r *resolver) expand(within *loadedCheckpoint, value jsonValue, trail []str
 	}
 	if r.err != nil {
 		return jsonValue{}
-	} else if value.reference() == "" {
+	} else if referenceIn(value) == "" {
 		return value.mapItems(func(item jsonValue) jsonValue { return r.expand(within, item, trail) })
 	}
-	name, pointer, _ := strings.Cut(value.reference(), "#")
+	name, pointer, _ := strings.Cut(referenceIn(value), "#")
 	if name != "" && r.found[name] == nil {
 		if r.found[name], r.err = r.find(kindObject, name); r.err == nil {
 			if r.loaded += r.found[name].data.leastBytes(); r.loaded > 8*maxObjectBytes {
@@ -103,9 +103,9 @@ func (r *resolver) expand(within *loadedCheckpoint, value jsonValue, trail []str
 	}
 	switch target, step := within.data.at(pointer), within.id+"#"+pointer; {
 	case isAny(r.err, errCheckpoint) || r.err == nil && (target == nil || pointer != "" && pointer[0] != '/'):
-		r.err = errReference.saying("the reference %s leads nowhere; it is an object's id or alias, then # and a JSON pointer", quoteName(value.reference()))
+		r.err = errReference.saying("the reference %s leads nowhere; it is an object's id or alias, then # and a JSON pointer", quoteName(referenceIn(value)))
 	case r.err == nil && slices.Contains(trail, step):
-		r.err = errCycle.saying("the reference %s leads back to itself", quoteName(value.reference()))
+		r.err = errCycle.saying("the reference %s leads back to itself", quoteName(referenceIn(value)))
 	case r.err == nil:
 		return r.expand(within, *target, append(slices.Clip(trail), step))
 	}

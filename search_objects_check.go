@@ -41,7 +41,7 @@ func (at checkpointScope) review(ctx context.Context, v *loadedCheckpoint, alias
 
 // judge holds data to its type's schema and constraints and, for a proposal's type, to the tool's arguments.
 func (at checkpointScope) judge(ctx context.Context, kind, subject string, data jsonValue) (objectReport, error) {
-	report, declared := objectReport{Errors: []finding{}, Warnings: []finding{}}, at.cfg.typesOf(kind)[subject]
+	report, declared := objectReport{Errors: []finding{}, Warnings: []finding{}}, draftTypesOf(at.cfg, kind)[subject]
 	if c := at.cfg.capability(subject); c != nil && kind == kindObject {
 		given := data.byName()
 		for _, name := range uniqueNames(data.names(), sortedKeys(c.Args)) {
@@ -62,7 +62,7 @@ func (at checkpointScope) judge(ctx context.Context, kind, subject string, data 
 		}
 	}
 	for _, rule := range declared.Constraints {
-		if list := choose(rule.Severity == "warning", &report.Warnings, &report.Errors); !rule.holds(&data) {
+		if list := choose(rule.Severity == "warning", &report.Warnings, &report.Errors); !constraintHolds(rule, &data) {
 			*list = append(*list, finding{"$." + rule.Field, cmp.Or(rule.Message, "must be "+comparisons[rule.Operator]+" "+cmp.Or(rule.Other, rule.Value.String()))})
 		}
 	}
@@ -70,8 +70,8 @@ func (at checkpointScope) judge(ctx context.Context, kind, subject string, data 
 	return report, nil
 }
 
-// holds compares numbers and times by value. It asks nothing of a field that is absent.
-func (rule constraint) holds(data *jsonValue) bool {
+// constraintHolds compares numbers and times by value. It asks nothing of a field that is absent.
+func constraintHolds(rule constraint, data *jsonValue) bool {
 	field := func(path string) *jsonValue { return data.at("/" + strings.ReplaceAll(path, ".", "/")) }
 	left, right := field(rule.Field), &jsonValue{scalar: rule.Value}
 	if rule.Other != "" {
@@ -105,7 +105,7 @@ func (at checkpointScope) finalize(ctx context.Context, v *loadedCheckpoint) (*l
 		return nil, objectReport{}, err
 	}
 	report, err := at.judge(ctx, kindObject, v.subject, data)
-	if err = cmp.Or(err, report.refusal()); err == nil && v.data.references() != nil {
+	if err = cmp.Or(err, report.refusal()); err == nil && referencesIn(v.data) != nil {
 		v, err = at.changeObject(v, data)
 	}
 	return v, report, err

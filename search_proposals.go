@@ -50,7 +50,7 @@ func (at checkpointScope) draftedArguments(t *toolCall, given jsonValue) (jsonVa
 		return given, nil, err
 	case v.subject != t.Name:
 		return given, nil, errOtherSchema.saying("that object's type is %s, not %s", v.subject, t.Name)
-	case v.data.references() != nil:
+	case referencesIn(v.data) != nil:
 		return given, nil, errReference.saying("the object still has references; pass the object_id that object_resolve returns")
 	}
 	return v.data, []evidenceItem{{Kind: kindObject, ID: v.id, Hash: v.data.canonicalHash(), Scope: strings.TrimSuffix(at.scope, "/")}}, nil
@@ -61,7 +61,7 @@ func (b *searchService) lostDrafts(p *proposal) (problems []string) {
 	for _, item := range p.Change.Evidence.Items {
 		if item.Kind != kindObject {
 			continue
-		} else if v, _ := (checkpointScope{searchService: b, shelf: b.store.shelf(item.Scope)}).load(item.ID); v == nil || v.data.canonicalHash() != item.Hash {
+		} else if v, _ := (checkpointScope{searchService: b, checkpointTables: b.store.checkpoints(item.Scope)}).load(item.ID); v == nil || v.data.canonicalHash() != item.Hash {
 			problems = append(problems, p.ID+": the object that it was drafted as was edited or removed")
 		}
 	}

@@ -151,7 +151,7 @@ func readToolsFile(path string) ([]jsonValue, error) {
 		if err != nil {
 			return nil, err
 		}
-		return toJSON(cfg.toolDefinitions(false)).items, nil
+		return toJSON(toolDefinitions(cfg, false)).items, nil
 	}
 	for _, list := range []jsonValue{document, document.get("tools"), document.get("result").get("tools")} {
 		if list.kind == jsonArray && !slices.ContainsFunc(list.items, func(tool jsonValue) bool { return tool.get("name").kind != jsonString }) {

@@ -22,7 +22,7 @@ func (s *spec) tenantVariable() string {
 }
 
 // toolsOn ignores the source, since one database may be reached through two variables.
-func (cfg *config) toolsOn(schema, table string) (tools []*capability) {
+func toolsOn(cfg *config, schema, table string) (tools []*capability) {
 	for i := range cfg.Capabilities {
 		c := &cfg.Capabilities[i]
 		sameTable := c.Target.Table == table
@@ -37,8 +37,8 @@ func (cfg *config) toolsOn(schema, table string) (tools []*capability) {
 }
 
 // hiddenEarlier gives those of the columns that a table's tools all keep from the model. A new table has none.
-func (cfg *config) hiddenEarlier(schema, table string, columns []string) []string {
-	tools := cfg.toolsOn(schema, table)
+func hiddenEarlier(cfg *config, schema, table string, columns []string) []string {
+	tools := toolsOn(cfg, schema, table)
 	if tools == nil {
 		return nil
 	}
@@ -54,7 +54,7 @@ func (s *spec) keepHidden(cfg *config) {
 	if s.VisibleColumns == nil {
 		return
 	}
-	hidden := cfg.hiddenEarlier(s.Schema, s.Table, s.VisibleColumns)
+	hidden := hiddenEarlier(cfg, s.Schema, s.Table, s.VisibleColumns)
 	s.VisibleColumns = withoutNames(s.VisibleColumns, hidden)
 }
 
@@ -70,8 +70,8 @@ func withoutNames(names, unwanted []string) []string {
 }
 
 // earlierUses are the config's uses of the tenant value that a spec's tools would get.
-func (cfg *config) earlierUses(s *spec, found *inspection) []tenantUse {
-	uses := cfg.tenantUses(map[string]*inspection{s.source().ReadURLEnv: found})
+func earlierUses(cfg *config, s *spec, found *inspection) []tenantUse {
+	uses := tenantUsesOf(cfg, map[string]*inspection{s.source().ReadURLEnv: found})
 	return slices.DeleteFunc(uses, func(use tenantUse) bool { return use.origin != s.tenantVariable() })
 }
 
@@ -83,7 +83,7 @@ func (s *spec) suggestFrom(cfg *config, found *inspection, t *inspectedTable) {
 	}
 	if s.TenantKey == "" && !s.SingleTenantDev {
 		candidates := withoutNames(t.Suggestions.Tenant, sortedKeys(s.Scope))
-		s.TenantKey, s.whyNoTenant = found.suggestTenant(t, candidates, s.source().ReadURLEnv, cfg.earlierUses(s, found))
+		s.TenantKey, s.whyNoTenant = found.suggestTenant(t, candidates, s.source().ReadURLEnv, earlierUses(cfg, s, found))
 	}
 	if s.ConflictColumn == "" && !s.noVersion {
 		s.ConflictColumn = s.likelyVersion(cfg, t)
@@ -112,7 +112,7 @@ func (t *inspectedTable) likelyKey() nameList {
 // likelyVersion prefers the column that the table's other tools lock by. Apply moves it, so it is never part of a key.
 func (s *spec) likelyVersion(cfg *config, t *inspectedTable) string {
 	var candidates []string
-	for _, c := range cfg.toolsOn(t.Schema, t.Name) {
+	for _, c := range toolsOn(cfg, t.Schema, t.Name) {
 		if t.column(c.ConflictGuard.Column) != nil {
 			candidates = append(candidates, c.ConflictGuard.Column)
 		}
@@ -123,7 +123,7 @@ func (s *spec) likelyVersion(cfg *config, t *inspectedTable) string {
 
 // checkTenant refuses the tenant of the tools that were just added, if the rest of the config means something else.
 func (d *configDraft) checkTenant(s *spec, found *inspection, added []capability) error {
-	uses := d.cfg.earlierUses(s, found)
+	uses := earlierUses(d.cfg, s, found)
 	for _, use := range uses {
 		if !slices.ContainsFunc(added, func(c capability) bool { return c.Name == use.tool }) {
 			continue

@@ -145,7 +145,7 @@ func (d *demo) propose(invoice, reason string) (string, error) {
 func (d *demo) approve() (string, error) {
 	p, err := d.applier.store.proposal(d.pending)
 	if err == nil {
-		p, err = d.applier.cfg.approve(d.applier.store, verdict{id: p.ID, hash: p.hash(), actor: demoReviewer, reason: "within policy"})
+		p, err = approveProposal(d.applier.cfg, d.applier.store, verdict{id: p.ID, hash: p.hash(), actor: demoReviewer, reason: "within policy"})
 	}
 	if err != nil {
 		return "", err

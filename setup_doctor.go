@@ -125,7 +125,7 @@ func (d *doctor) inspectSource(name string, reader *link, schemas []string) {
 
 // tenantMeanings checks that each tenant value means one thing in all of the tools that get it.
 func (d *doctor) tenantMeanings() {
-	uses := d.cfg.tenantUses(d.inspections)
+	uses := tenantUsesOf(d.cfg, d.inspections)
 	for _, use := range uses {
 		name := "capability:" + use.tool + ":tenant"
 		refusal := use.check(uses)
@@ -396,7 +396,7 @@ func (d *doctor) runtime() {
 	}
 	d.expect("mcp-runtime", "the server starts and lists "+plural(len(tools), "tool"), err)
 	err = nil
-	if !allPassed(d.cfg.checkBoundary()) {
+	if !allPassed(checkBoundary(d.cfg)) {
 		err = errCheckFailed.saying("the tool list fails a boundary check").advising("See which with `countersign tools preview`.")
 	}
 	d.expect("mcp-tool-boundary", "no tool offers SQL, approval, commit or a credential", err)

@@ -18,7 +18,7 @@ func (d *doctor) writeback(name string, reader *link, capabilities []*capability
 	if bySQL == nil {
 		return configured
 	}
-	at, err := d.cfg.writeAddress(name, reader.engine)
+	at, err := writeAddress(d.cfg, name, reader.engine)
 	if !d.expect(prefix+"write-url-env", "the write URL is set", err) {
 		return false
 	}
@@ -45,8 +45,8 @@ func (d *doctor) writeback(name string, reader *link, capabilities []*capability
 			d.postgresHazards(reader, l, c)
 		}
 	}
-	d.receipts(prefix, w, d.cfg.writtenSchemas(name))
-	d.durability(prefix, w, bySQL, d.cfg.writtenSchemas(name))
+	d.receipts(prefix, w, writtenSchemas(d.cfg, name))
+	d.durability(prefix, w, bySQL, writtenSchemas(d.cfg, name))
 	return configured
 }
 
@@ -92,13 +92,13 @@ func (d *doctor) postgresHazards(reader, writer *link, c *capability) {
 }
 
 // writebackReady runs doctor's checks of one capability's executor.
-func (cfg *config) writebackReady(ctx context.Context, c *capability) error {
+func writebackReady(ctx context.Context, cfg *config, c *capability) error {
 	if executor := cfg.executorFor(c); executor.Type != executorSQL {
 		_, err := openHandler(executor)
 		return err
 	}
 	source := cfg.Sources[c.Source]
-	at, err := cfg.writeAddress(c.Source, source.Engine)
+	at, err := writeAddress(cfg, c.Source, source.Engine)
 	if err != nil {
 		return err
 	}

@@ -177,7 +177,7 @@ func (d *configDraft) save(storePath string) (written []string, err error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fileFault(err)
 	}
-	files := []plannedFile{{path: d.path, data: readableJSON(d.document), backUp: true}, {path: examplePath, data: d.cfg.extendEnvExample(string(example))}}
+	files := []plannedFile{{path: d.path, data: readableJSON(d.document), backUp: true}, {path: examplePath, data: extendEnvExample(d.cfg, string(example))}}
 	for _, client := range mcpClients {
 		if client.snippetFile != "" {
 			snippet, _ := client.merge(nil, serverEntryName, client.entry(d.path, storePath, ""))
@@ -188,7 +188,7 @@ func (d *configDraft) save(storePath string) (written []string, err error) {
 }
 
 // extendEnvExample appends the variables that the text does not set yet, with no values.
-func (cfg *config) extendEnvExample(text string) []byte {
+func extendEnvExample(cfg *config, text string) []byte {
 	var writers []string
 	for _, name := range sortedKeys(cfg.Sources) {
 		writers = append(writers, cfg.Sources[name].WriteURLEnv)

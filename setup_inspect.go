@@ -111,7 +111,7 @@ func inspectThrough(ctx context.Context, l *link, schema string, markers []strin
 	}
 	for _, t := range found.tables {
 		if t.name != receiptsTableName && !hidden.hidesTable(t.schema, t.name) {
-			found.hide(t, hidden)
+			hideFromSurvey(found, t, hidden)
 			report.Tables = append(report.Tables, inspectTable(t, found, ownMarkers))
 		}
 		if !slices.Contains(report.Schemas, t.schema) {
@@ -127,8 +127,8 @@ func inspectThrough(ctx context.Context, l *link, schema string, markers []strin
 	return report, nil
 }
 
-// hide takes the blacklist's columns out of a table, with each index and foreign key that would name something hidden.
-func (s *survey) hide(t *table, b blacklist) {
+// hideFromSurvey takes the blacklist's columns out of a table, with each index and foreign key that would name something hidden.
+func hideFromSurvey(s *survey, t *table, b blacklist) {
 	hidden, key := b.hiddenColumns(t.schema, t.name), [2]string{t.schema, t.name}
 	t.columns = slices.DeleteFunc(t.columns, func(c *column) bool { return containsFold(hidden, c.name) })
 	t.indexes = slices.DeleteFunc(t.indexes, func(i index) bool { return inspectedIndex{Name: i.name, Columns: i.columns}.mentions(hidden) })
@@ -165,7 +165,7 @@ func inspectTable(t *table, found *survey, ownMarkers []string) inspectedTable {
 		name, kind, flags := plainName(c.name), strings.ToLower(c.typeName), &ic.Suggestions
 		unsupported := listIf(&s.Unsupported, c.name, c.opaque || !isIdentifier(c.name) || strings.HasPrefix(kind, "geo") || strings.HasPrefix(kind, "vector"))
 		flags.Tenant = listIf(&s.Tenant, c.name, slices.Contains(tenantNames, name))
-		isVersion := slices.Contains(conflictNames, name) && c.mayBeVersion(name)
+		isVersion := slices.Contains(conflictNames, name) && mayBeVersion(c, name)
 		flags.Conflict = listIf(&s.Conflict, c.name, isVersion && !slices.Contains(it.PrimaryKey, c.name))
 		if flags.Sensitive = listIf(&s.Sensitive, c.name, it.isSensitive(c, ownMarkers)); flags.Sensitive {
 			ic.Default = "" // it may be a secret itself
@@ -182,7 +182,7 @@ func inspectTable(t *table, found *survey, ownMarkers []string) inspectedTable {
 }
 
 // mayBeVersion keeps out a text column called version, which is more often a product's, and a flag called updated.
-func (c *column) mayBeVersion(name string) bool {
+func mayBeVersion(c *column, name string) bool {
 	return c.kind == kindTimestamp || c.kind == kindInteger && !c.flag || c.kind == kindText && (name == "etag" || strings.HasSuffix(name, "_at"))
 }
 

@@ -82,7 +82,7 @@ func (t *inspectedTable) isSensitive(c *column, ownMarkers []string) bool {
 	case isMarked(c.name, defaultMarkers):
 		return true
 	case isMarkedTable(t.Name, ownMarkers):
-		return isMarked(c.name, payloadMarkers) || c.mayHoldText() && !isLabel(c.name)
+		return isMarked(c.name, payloadMarkers) || mayHoldText(c) && !isLabel(c.name)
 	}
 	return isMarked(t.Name, settingMarkers) && isMarked(c.name, []string{"value_", "val_"})
 }
@@ -110,7 +110,7 @@ func isLabel(name string) bool {
 	return isKnown || strings.HasSuffix(plain, "_at") // SQLite keeps times as text
 }
 
-func (c *column) mayHoldText() bool {
+func mayHoldText(c *column) bool {
 	return slices.Contains([]columnKind{kindText, kindUUID, kindBinary, kindOther, kindAny}, c.kind)
 }
 

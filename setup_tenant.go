@@ -205,8 +205,8 @@ func (i *inspection) useOf(at columnPath) tenantUse {
 	return use
 }
 
-// tenantUses takes the inspections that are at hand, by the variable of their URL.
-func (cfg *config) tenantUses(inspections map[string]*inspection) (uses []tenantUse) {
+// tenantUsesOf takes the inspections that are at hand, by the variable of their URL.
+func tenantUsesOf(cfg *config, inspections map[string]*inspection) (uses []tenantUse) {
 	for n := range cfg.Capabilities {
 		c := &cfg.Capabilities[n]
 		column := c.Target.TenantKey

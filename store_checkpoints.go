@@ -31,56 +31,58 @@ func (c *checkpoint) needs() []string { return strings.Fields(c.parent + " " + c
 // pin keeps a checkpoint from being collected, under a name such as filter:main, template:NAME, locked:ID or cited:ID.
 type pin struct{ name, target string }
 
-// shelf is one scope's part of the graph.
-type shelf struct {
+// checkpointTables is one scope's part of the graph.
+type checkpointTables struct {
 	ledger *ledger
 	q      querier
 	scope  string // ends in a slash
 }
 
-// shelf can name a scope before there is a ledger.
-func (l *ledger) shelf(scope string) shelf { return shelf{l, cmp.Or(l, new(ledger)).db, scope + "/"} }
+// checkpoints can name a scope before there is a ledger.
+func (l *ledger) checkpoints(scope string) checkpointTables {
+	return checkpointTables{l, cmp.Or(l, new(ledger)).db, scope + "/"}
+}
 
 // change runs work in a transaction that no other change to the shelf overlaps, so that nothing is collected while it gains a child.
-func (s shelf) change(work func(shelf) error) error {
-	return s.ledger.writeLocked(s.scope, false, func(tx querier) error { return work(shelf{s.ledger, tx, s.scope}) })
+func (s checkpointTables) change(work func(checkpointTables) error) error {
+	return s.ledger.writeLocked(s.scope, false, func(tx querier) error { return work(checkpointTables{s.ledger, tx, s.scope}) })
 }
 
 // prefixEnd is the first key after those that start with the prefix.
 func prefixEnd(prefix string) string { return prefix[:len(prefix)-1] + string(prefix[len(prefix)-1]+1) }
 
 // lineage returns a checkpoint and at most so many of its ancestors, newest first.
-func (s shelf) lineage(id string, ancestors int) ([]checkpoint, error) {
+func (s checkpointTables) lineage(id string, ancestors int) ([]checkpoint, error) {
 	return selectRows(s.q, (*checkpoint).fields, sqlLineage, s.scope+id, s.scope, int64(ancestors))
 }
 
 // sinceState is lineage back to the nearest checkpoint that holds its whole state.
-func (s shelf) sinceState(id string) ([]checkpoint, error) {
+func (s checkpointTables) sinceState(id string) ([]checkpoint, error) {
 	return selectRows(s.q, (*checkpoint).fields, sqlSinceState, s.scope+id, s.scope)
 }
 
-func (s shelf) has(id string) (bool, error) {
+func (s checkpointTables) has(id string) (bool, error) {
 	found, err := selectValues[int](s.q, sqlHasCheckpoint, s.scope+id)
 	return len(found) > 0, err
 }
 
-func (s shelf) insert(c *checkpoint) error {
+func (s checkpointTables) insert(c *checkpoint) error {
 	return execute(s.q, sqlInsertCheckpoint, s.scope+c.id, c.id, c.kind, c.subject, c.parent, c.links, c.depth, c.delta, c.state, c.credit, c.createdAt)
 }
 
 // outline lists the checkpoints without their contents, each after those that it needs.
-func (s shelf) outline() ([]checkpoint, error) {
+func (s checkpointTables) outline() ([]checkpoint, error) {
 	return selectRows(s.q, (*checkpoint).fields, sqlOutline, s.scope, prefixEnd(s.scope))
 }
 
 // pinned returns "" if there is no such pin.
-func (s shelf) pinned(name string) (target string, err error) {
+func (s checkpointTables) pinned(name string) (target string, err error) {
 	targets, err := selectValues[string](s.q, sqlSelectPin, s.scope+name)
 	return append(targets, "")[0], err
 }
 
 // setPin removes the pin when it has no target.
-func (s shelf) setPin(p pin) error {
+func (s checkpointTables) setPin(p pin) error {
 	if p.target == "" {
 		return execute(s.q, sqlDeletePin, s.scope+p.name)
 	} else if there, err := s.has(p.target); !there {
@@ -89,7 +91,7 @@ func (s shelf) setPin(p pin) error {
 	return execute(s.q, sqlSetPin, s.scope+p.name, p.target)
 }
 
-func (s shelf) pins() ([]pin, error) {
+func (s checkpointTables) pins() ([]pin, error) {
 	pins, err := selectRows(s.q, func(p *pin) []any { return []any{&p.name, &p.target} }, sqlSelectPins, s.scope, prefixEnd(s.scope))
 	for i := range pins {
 		pins[i].name = pins[i].name[len(s.scope):]
@@ -98,8 +100,8 @@ func (s shelf) pins() ([]pin, error) {
 }
 
 // collect removes the checkpoints of one kind and some subjects that nothing pinned, named in keep, or made after the cutoff needs.
-func (s shelf) collect(kind string, subjects, keep []string, cutoff time.Time) (removed, kept int, err error) {
-	err = s.change(func(s shelf) error {
+func (s checkpointTables) collect(kind string, subjects, keep []string, cutoff time.Time) (removed, kept int, err error) {
+	err = s.change(func(s checkpointTables) error {
 		all, err := s.outline()
 		pins, unread := s.pins()
 		needed, since := map[string]bool{}, formatInstant(cutoff)

@@ -142,7 +142,7 @@ func (c *ledgerConnector) Connect(context.Context) (driver.Conn, error) {
 type ledgerConn struct {
 	driver.Conn // database/sql calls only what is defined below
 	at          *address
-	link *writeLink
+	link        *writeLink
 	inTx        bool
 }
 

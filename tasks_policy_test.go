@@ -73,7 +73,7 @@ func TestNoApprovalSlipsPastACancel(t *testing.T) {
 		for i, id := range ids {
 			var racing sync.WaitGroup
 			var evaluated, cancelled error
-			racing.Go(func() { _, evaluated = cfg.evaluatePolicy(store, id, verdict{actor: policyActor}) })
+			racing.Go(func() { _, evaluated = evaluatePolicy(cfg, store, id, verdict{actor: policyActor}) })
 			racing.Go(func() { _, cancelled = q.move(strconv.Itoa(i), taskCancelled, "") })
 			racing.Wait()
 			equal(w, "evaluating", evaluated, nil)

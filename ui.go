@@ -221,7 +221,7 @@ func (r *uiRequest) reviewer() (v verdict, err error) {
 		return verdict{actor: r.actor}, errNeedsSignature.advising("Start `countersign ui` again with --key.")
 	}
 	v.key = r.key
-	v.actor, err = r.cfg.reviewerWith(r.key)
+	v.actor, err = reviewerWith(r.cfg, r.key)
 	return v, err
 }
 
@@ -237,9 +237,9 @@ func (r *uiRequest) summary() (any, error) {
 		Signs        bool     `json:"signs"`
 		Tour         bool     `json:"tour"`
 		CSRF         string   `json:"csrf_token"`
-	}{r.configPath, r.configErr, r.storeFor(r.cfg), r.cfg.Mode, r.cfg.proposalTools(), v.actor, r.cfg.Reviewers != nil, r.tour, r.csrf}, nil
+	}{r.configPath, r.configErr, r.storeFor(r.cfg), r.cfg.Mode, proposalTools(r.cfg), v.actor, r.cfg.Reviewers != nil, r.tour, r.csrf}, nil
 }
 
-func (cfg *config) proposalTools() []string {
+func proposalTools(cfg *config) []string {
 	return append([]string{}, cfg.proposing(func(*capability) bool { return true })...)
 }

@@ -11,7 +11,7 @@ func (r *uiRequest) tools() (any, error) {
 		Trusted map[string]string `json:"trusted"` // the values that this process would use, to start the form with
 	}
 	tools := []entry{}
-	for _, tool := range r.cfg.toolDefinitions(false) {
+	for _, tool := range toolDefinitions(r.cfg, false) {
 		c, trusted := r.cfg.capability(tool.Name), map[string]string{}
 		if c == nil {
 			continue
@@ -70,7 +70,7 @@ func (r *uiRequest) playground() (any, error) {
 		result.Proposal, err = store.proposal(id)
 	}
 	if result.Proposal != nil {
-		result.VersionMove = r.cfg.versionMove(&result.Proposal.Change)
+		result.VersionMove = versionMoveOf(r.cfg, &result.Proposal.Change)
 	}
 	return result, err
 }

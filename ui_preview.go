@@ -28,10 +28,10 @@ func (r *uiRequest) previewOrSave(draft *configDraft, before jsonValue, blocked 
 		return string(readableJSON(redactConfig(toJSON(document), false)))
 	}
 	preview := configPreview{Hash: toJSON([]jsonValue{before, draft.document}).canonicalHash(), Path: draft.path, Warnings: draft.warnings, Config: shown(draft.document),
-		Clients: map[string]string{}, Grants: strings.Join(draft.cfg.grantsSQL(draft.source, defaultReader, defaultWriter, true), "\n"), Blocked: blocked}
+		Clients: map[string]string{}, Grants: strings.Join(grantsSQL(draft.cfg, draft.source, defaultReader, defaultWriter, true), "\n"), Blocked: blocked}
 	preview.Diff = lineDiff(slices.Collect(strings.Lines(shown(before))), slices.Collect(strings.Lines(preview.Config)))
 	for _, name := range draft.tools {
-		preview.Summary = append(preview.Summary, draft.cfg.summarize(draft.cfg.capability(name)))
+		preview.Summary = append(preview.Summary, summarizeTool(draft.cfg, draft.cfg.capability(name)))
 	}
 	preview.Summary = append(preview.Summary, draft.choices...)
 	for _, client := range mcpClients {
@@ -50,8 +50,8 @@ func (r *uiRequest) previewOrSave(draft *configDraft, before jsonValue, blocked 
 	return preview, err
 }
 
-// summarize says in plain words what a capability lets the agent do.
-func (cfg *config) summarize(c *capability) string {
+// summarizeTool says in plain words what a capability lets the agent do.
+func summarizeTool(cfg *config, c *capability) string {
 	rows := "any row of " + c.Target.Table
 	if scope := c.scopeColumns(); scope != nil {
 		rows = "a row of " + c.Target.Table + " that has the session's " + strings.Join(scope, " and ")

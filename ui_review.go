@@ -54,7 +54,7 @@ func (r *uiRequest) detail() (any, error) {
 	}
 	var timeline []string
 	for _, e := range p.Events {
-		timeline = append(timeline, r.cfg.describeEvent(p, e))
+		timeline = append(timeline, describeEvent(r.cfg, p, e))
 	}
 	return struct {
 		proposalRecord
@@ -63,8 +63,8 @@ func (r *uiRequest) detail() (any, error) {
 		Approvals     string       `json:"approvals,omitempty"`
 		CannotDecline error        `json:"cannot_reject"`
 		VersionMove   *versionMove `json:"version_move,omitempty"`
-	}{r.cfg.recordOf(p), p.Evidence, timeline, describeTally(r.cfg, p), p.allows(eventRejected),
-		r.cfg.versionMove(&p.Change)}, nil
+	}{recordOf(r.cfg, p), p.Evidence, timeline, describeTally(r.cfg, p), p.allows(eventRejected),
+		versionMoveOf(r.cfg, &p.Change)}, nil
 }
 
 // checks are apart from detail because they go to the source, which may be slow.
@@ -80,7 +80,7 @@ func (r *uiRequest) checks() (any, error) {
 		CannotApprove error  `json:"cannot_approve"`
 	}{}
 	if p.allows(eventCosigned) == nil {
-		row := r.cfg.rowStatus(r.Context(), p)
+		row := rowStatusOf(r.Context(), r.cfg, p)
 		result.Row, result.Stale, result.Unchanged = row.String(), row.changed(), row.unchanged()
 	}
 	_, result.CannotApprove = r.approval(p, p.hash())
@@ -93,10 +93,10 @@ func (r *uiRequest) approval(p *proposal, hash string) (verdict, error) {
 	v.id, v.hash, v.reason = p.ID, hash, strings.TrimSpace(r.body.get("reason").text)
 	if err = cmp.Or(p.allows(eventCosigned), r.configErr, err); err != nil {
 		return v, err
-	} else if _, err := r.cfg.nextApproval(p, v, nil); err != nil {
+	} else if _, err := nextApproval(r.cfg, p, v, nil); err != nil {
 		return v, err
 	}
-	c, err := r.cfg.stillAllows(&p.Change)
+	c, err := stillAllows(r.cfg, &p.Change)
 	if err != nil || r.appliedElsewhere {
 		return v, err
 	}
@@ -115,7 +115,7 @@ func (r *uiRequest) ready(c *capability) error {
 	known := r.readiness[key]
 	r.mu.Unlock()
 	if time.Since(known.checked) > 10*time.Second {
-		known = readiness{r.cfg.writebackReady(context.WithoutCancel(r.Context()), c), time.Now()}
+		known = readiness{writebackReady(context.WithoutCancel(r.Context()), r.cfg, c), time.Now()}
 		r.mu.Lock()
 		r.readiness[key] = known
 		r.mu.Unlock()
@@ -150,7 +150,7 @@ func (r *uiRequest) decide() (any, error) {
 		if err != nil {
 			return nil, err
 		}
-		return r.cfg.approve(store, v)
+		return approveProposal(r.cfg, store, v)
 	}
 	v, _ := r.reviewer() // saying no needs no key
 	v.id, v.hash = p.ID, cmp.Or(hash, p.hash())
@@ -167,7 +167,7 @@ func (r *uiRequest) replay() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r.cfg.replayOf(p), nil
+	return replayOf(r.cfg, p), nil
 }
 
 func (r *uiRequest) outcomes() (any, error) {

@@ -34,7 +34,7 @@ func (r *uiRequest) sources() (any, error) {
 	for _, recipe := range builtInRecipes() {
 		templates = append(templates, recipe.document)
 	}
-	return map[string]any{"variables": variables, "sources": r.cfg.Sources, "templates": templates, "has_proposal_tools": len(r.cfg.proposalTools()) > 0}, nil
+	return map[string]any{"variables": variables, "sources": r.cfg.Sources, "templates": templates, "has_proposal_tools": len(proposalTools(r.cfg)) > 0}, nil
 }
 
 func (r *uiRequest) doctor() (any, error) {
@@ -74,7 +74,7 @@ func (r *uiRequest) testSource() (any, error) {
 	case err != nil:
 		state = "connection_failed"
 	}
-	starts := r.cfg.tableStarts(found, variable)
+	starts := tableStarts(r.cfg, found, variable)
 	return map[string]any{"state": state, "problem": err, "inspection": found, "starts": starts}, nil
 }
 
@@ -87,18 +87,18 @@ type tableStart struct {
 }
 
 // tableStarts makes init's suggestions for each table, by schema.table.
-func (cfg *config) tableStarts(found *inspection, variable string) map[string]tableStart {
+func tableStarts(cfg *config, found *inspection, variable string) map[string]tableStart {
 	starts := map[string]tableStart{}
 	if found == nil {
 		return starts
 	}
 	s := &spec{ReadURLEnv: variable}
-	earlier := cfg.earlierUses(s, found)
+	earlier := earlierUses(cfg, s, found)
 	for i := range found.Tables {
 		t := &found.Tables[i]
 		start := tableStart{Version: s.likelyVersion(cfg, t)}
 		start.Tenant, start.WhyNoTenant = found.suggestTenant(t, t.Suggestions.Tenant, variable, earlier)
-		start.HiddenEarlier = append([]string{}, cfg.hiddenEarlier(t.Schema, t.Name, t.columnNames())...)
+		start.HiddenEarlier = append([]string{}, hiddenEarlier(cfg, t.Schema, t.Name, t.columnNames())...)
 		starts[t.Schema+"."+t.Name] = start
 	}
 	return starts
@@ -152,7 +152,7 @@ func (r *uiRequest) importTable(draft *configDraft, s *spec, found *inspection) 
 	}
 	s.suggestFrom(draft.cfg, found, t)
 	revealed := r.body.get("reveal").texts()
-	hidden := slices.DeleteFunc(r.cfg.hiddenEarlier(t.Schema, t.Name, s.VisibleColumns), func(name string) bool {
+	hidden := slices.DeleteFunc(hiddenEarlier(r.cfg, t.Schema, t.Name, s.VisibleColumns), func(name string) bool {
 		return slices.Contains(revealed, t.Schema+"."+t.Name+"."+name)
 	})
 	s.VisibleColumns = withoutNames(s.VisibleColumns, hidden)

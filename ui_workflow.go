@@ -31,7 +31,7 @@ type capabilityGraph struct {
 	Base string `json:"base"`
 }
 
-func (cfg *config) workflowOf(c *capability, written jsonValue) capabilityGraph {
+func workflowFor(cfg *config, c *capability, written jsonValue) capabilityGraph {
 	w := capabilityGraph{Settings: map[string]string{}}
 	for _, step := range workflowSteps {
 		if !c.proposes() && step == "proposal" || (step == "approval" || step == "writeback") && !(c.proposes() && cfg.Mode == modeReview) {
@@ -122,7 +122,7 @@ func (r *uiRequest) workflows() (any, error) {
 		if c.searches() { // it has no steps to arrange
 			continue
 		}
-		flow := draft.cfg.workflowOf(c, written)
+		flow := workflowFor(draft.cfg, c, written)
 		flow.Base = draft.document.get("capabilities").items[i].canonicalHash()
 		flows[c.Name] = flow
 	}
