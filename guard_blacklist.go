@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -47,83 +48,295 @@ func inheritHiding(b *blacklist, listed blacklist, schema, table, heir string) {
 	}
 }
 
-// checkHiddenNames refuses a query that names a hidden table, or a hidden column of a table that it names.
-// SQLite takes a string for a name, and the servers' statistics hold samples of every column.
-func checkHiddenNames(b blacklist, tokens []sqlToken) error {
-	for _, token := range tokens {
-		if name := strings.Trim(token.text, `'"`); token.kind == tokenLiteral && (b.hidesTable("", name) || b.hiddenColumns("", name) != nil) {
-			return errHiddenTable.because("%s is in quotes", name).concerning(faultSubject{Table: name})
+var statisticsView = lazyPattern(`(?i)^(pg_stats|pg_statistic|column_statistics$|column_stats$|sqlite_stat4$)`)
+
+// The blacklist is followed into the views and functions that read what it hides. That goes by the names in their
+// definitions, and wherever those leave a doubt, it hides.
+
+// definition is the SQL of a view or a function. It is "" where the credential may not read it.
+type definition struct {
+	schema, name, sql string
+	isRoutine         bool
+	columnAt          map[string]string // by position from 1; MySQL keeps a view's own names for them out of its SQL
+}
+
+const mysqlOwnSchemas = `('mysql', 'sys', 'information_schema', 'performance_schema')`
+
+// definitionQueries each give the schema, the name, the SQL and whether it is a routine.
+var definitionQueries = map[string]string{
+	enginePostgres: `SELECT n.nspname, r.relname, pg_catalog.pg_get_viewdef(r.oid), false
+		FROM pg_catalog.pg_class r JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
+		WHERE r.relkind IN ('v', 'm') AND n.nspname !~ '^(pg_|information_schema$)'
+		UNION ALL
+		SELECT n.nspname, p.proname, COALESCE(NULLIF(p.prosrc, ''), pg_catalog.pg_get_functiondef(p.oid)), true
+		FROM pg_catalog.pg_proc p JOIN pg_catalog.pg_namespace n ON n.oid = p.pronamespace
+		JOIN pg_catalog.pg_language l ON l.oid = p.prolang
+		WHERE l.lanname NOT IN ('c', 'internal') AND n.nspname !~ '^(pg_|information_schema$)'
+			AND p.prorettype <> 'pg_catalog.trigger'::pg_catalog.regtype`,
+	engineMySQL: `SELECT table_schema, table_name, view_definition, 0 FROM information_schema.views
+		WHERE table_schema NOT IN ` + mysqlOwnSchemas,
+	// A virtual table, such as a full-text index, can take its content from another table.
+	engineSQLite: `SELECT 'main', name, sql, 0 FROM sqlite_schema WHERE type IN ('view', 'table') AND rootpage = 0`,
+}
+
+const (
+	mysqlRoutines = `SELECT routine_schema, routine_name, routine_definition, 1 FROM information_schema.routines
+		WHERE routine_schema NOT IN ` + mysqlOwnSchemas
+	mysqlRelations   = `SELECT table_schema, table_name FROM information_schema.tables`
+	mysqlViewColumns = `SELECT table_schema, table_name, ordinal_position, column_name FROM information_schema.columns
+		WHERE table_schema NOT IN ` + mysqlOwnSchemas + `
+			AND (table_schema, table_name) IN (SELECT table_schema, table_name FROM information_schema.views)`
+)
+
+func (l *link) definitions(ctx context.Context) ([]definition, error) {
+	queries := []string{definitionQueries[l.engine]}
+	if l.engine == engineMySQL {
+		queries = append(queries, mysqlRoutines)
+	}
+	var all []definition
+	for _, query := range queries {
+		rows, err := l.queryTexts(ctx, query)
+		if err != nil {
+			return nil, err
+		}
+		for _, row := range rows {
+			all = append(all, definition{schema: row[0], name: row[1], sql: row[2], isRoutine: isTrue(row[3])})
 		}
 	}
-	for _, name := range namesIn(tokens) {
-		if b.hidesTable("", name) {
-			return errHiddenTable.saying("%s", b.whyHidden("", name)).concerning(faultSubject{Table: name})
+	if l.engine != engineMySQL || len(all) == 0 {
+		return all, nil
+	}
+	if err := l.nameViewColumns(ctx, all); err != nil {
+		return nil, err
+	}
+	return all, l.forgetUnfollowable(ctx, all)
+}
+
+func (l *link) nameViewColumns(ctx context.Context, all []definition) error {
+	rows, err := l.queryTexts(ctx, mysqlViewColumns)
+	if err != nil {
+		return err
+	}
+	views := map[[2]string]*definition{}
+	for i, d := range all {
+		if !d.isRoutine {
+			views[[2]string{d.schema, d.name}] = &all[i]
 		}
-		if reachesHidden(b, name) {
-			return errHiddenTable.saying("%s may read what is on the blacklist", name).
-				concerning(faultSubject{Table: name})
+	}
+	for _, row := range rows {
+		if view := views[[2]string(row)]; view != nil {
+			put(&view.columnAt, row[2], row[3])
 		}
-		for _, column := range b.hiddenColumns("", name) {
-			if containsFold(namesIn(tokens), column) {
-				return errHiddenColumn.concerning(faultSubject{Table: name, Columns: column})
+	}
+	return nil
+}
+
+// forgetUnfollowable blanks each MySQL definition that reads something which the credential cannot see.
+// That may be a further view or function, which runs with its definer's rights and is in no catalog of ours.
+func (l *link) forgetUnfollowable(ctx context.Context, all []definition) error {
+	rows, err := l.queryTexts(ctx, mysqlRelations)
+	if err != nil {
+		return err
+	}
+	seen := map[string]bool{}
+	for _, row := range rows {
+		seen[strings.ToLower(row[0]+"."+row[1])] = true
+	}
+	for _, d := range all {
+		if d.isRoutine {
+			seen[strings.ToLower(d.schema+"."+d.name)] = true
+		}
+	}
+	for i, d := range all {
+		for _, name := range mysqlReferences(d.schema, l.significantTokens(d.sql)) {
+			if !seen[strings.ToLower(name)] {
+				all[i].sql = ""
 			}
 		}
 	}
 	return nil
 }
 
-var statisticsView = lazyPattern(`(?i)^(pg_stats|pg_statistic|column_statistics$|column_stats$|sqlite_stat4$)`)
-
-func namesIn(tokens []sqlToken) (names []string) {
-	for _, token := range tokens {
-		if token.kind == tokenName {
-			names = append(names, token.name())
+// mysqlReferences lists the tables and stored functions in a view, which the server keeps with every name quoted
+// and every table qualified.
+func mysqlReferences(schema string, tokens []sqlToken) (names []string) {
+	inFrom := false // just after FROM or JOIN, and any opening brackets
+	for i, token := range tokens {
+		isQuoted := strings.HasPrefix(token.text, "`")
+		switch {
+		case isQuoted && inFrom && tokenAt(tokens, i+1).is("."):
+			names = append(names, token.name()+"."+tokenAt(tokens, i+2).name())
+		case isQuoted && tokenAt(tokens, i+1).is("(") && tokenAt(tokens, i-1).is("."):
+			names = append(names, tokenAt(tokens, i-2).name()+"."+token.name())
+		case isQuoted && tokenAt(tokens, i+1).is("("):
+			names = append(names, schema+"."+token.name())
 		}
+		inFrom = token.is("FROM") || token.is("JOIN") || token.is("STRAIGHT_JOIN") || inFrom && token.is("(")
 	}
-	return uniqueNames(names)
+	return names
 }
 
-// shadowHidden puts in front of each table that has hidden columns a WITH of the same name that lacks
-// them. Then no *, whole-row reference or renaming can reach one.
-func (l *link) shadowHidden(ctx context.Context, tokens []sqlToken, hidden blacklist) ([]sqlToken, error) {
-	var shadows []string
-	shadowed, kept := map[string]*table{}, []sqlToken{}
-	for _, token := range tokens {
-		if name := token.name(); name != "" && hidden.hiddenColumns("", name) != nil {
-			schema := ""
-			if n := len(kept); n >= 2 && kept[n-1].is(".") {
-				schema, kept = l.foldName(kept[n-2]), kept[:n-2]
-			}
-			t, err := l.describeTable(ctx, schema, l.foldName(token))
-			if err != nil {
-				return nil, err
-			} else if other := shadowed[t.name]; other != nil && other.schema != t.schema {
-				return nil, errHiddenColumn.because("it uses two tables of that name").concerning(faultSubject{Table: name})
-			} else if other == nil {
-				var columns []string
-				for _, c := range t.columns {
-					if !containsFold(hidden.hiddenColumns(t.schema, t.name), c.name) {
-						columns = append(columns, l.name(c.name))
-					}
-				}
-				shadowed[t.name] = t
-				shadows = append(shadows, l.name(t.name)+" AS "+choose(l.engine != engineMySQL, "NOT MATERIALIZED ", "")+"(SELECT "+joinNames(columns)+" FROM "+l.tableName(t)+")")
+// followHiding adds to the blacklist until nothing more reads from it.
+func followHiding(b *blacklist, d *dialect, all []definition) {
+	all = slices.DeleteFunc(all, func(def definition) bool { return b.excepts(def.schema, def.name) })
+	for size := -1; size != len(b.names())+len(b.routines); {
+		size = len(b.names()) + len(b.routines)
+		for _, def := range all {
+			if def.isRoutine {
+				followRoutine(b, def)
+			} else {
+				followView(b, d, def)
 			}
 		}
-		kept = append(kept, token)
 	}
-	if shadows == nil {
-		return tokens, nil
-	} else if !kept[0].is("WITH") {
-		return slices.Insert(kept, 0, sqlToken{text: "WITH " + joinNames(shadows), spaced: true}), nil
-	}
-	at := 1 + choose(len(kept) > 1 && kept[1].is("RECURSIVE"), 1, 0)
-	return slices.Insert(kept, at, sqlToken{text: " " + joinNames(shadows) + ",", spaced: true}), nil
 }
 
-func (d *dialect) foldName(token sqlToken) string {
-	if d.engine == enginePostgres && token.name() == token.text {
-		return strings.ToLower(token.text)
+var (
+	anyWord = lazyPattern(`[\w$\x{80}-\x{10FFFF}]+`)
+	// readsAnything names the built-in functions that run SQL, or read a table, which they are given as text.
+	readsAnything = lazyPattern(`(?i)^((query|table|cursor|schema|database)_to_xml|dblink|ts_stat$|crosstab|connectby$)`)
+)
+
+// reachesHidden reports whether a name stands for something that is hidden whole.
+func reachesHidden(b blacklist, name string) bool {
+	isBackDoor := len(b.names()) > 0 && (statisticsView().MatchString(name) || readsAnything().MatchString(name))
+	return isBackDoor || b.hidesTable("", name) || containsFold(b.routines, name)
+}
+
+// followRoutine reads every word, those in strings too, since a body may be in any language and may build its SQL.
+func followRoutine(b *blacklist, def definition) {
+	if containsFold(b.routines, def.name) {
+		return
 	}
-	return token.name()
+	isSuspect := func(word string) bool {
+		return reachesHidden(*b, word) || b.hiddenColumns("", word) != nil || strings.EqualFold(word, "EXECUTE")
+	}
+	if def.sql == "" || slices.ContainsFunc(anyWord().FindAllString(def.sql, -1), isSuspect) {
+		b.routines = append(b.routines, def.name)
+	}
+}
+
+func followView(b *blacklist, d *dialect, def definition) {
+	if b.hidesTable(def.schema, def.name) {
+		return
+	}
+	entry := def.schema + "." + def.name
+	columns, whyWhole := hiddenInDefinition(*b, d, def)
+	if whyWhole != "" {
+		b.Tables = append(b.Tables, entry)
+		put(&b.reasons, strings.ToLower(entry), whyWhole)
+		return
+	}
+	if columns != nil {
+		put(&b.Columns, entry, uniqueNames(b.Columns[entry], columns))
+	}
+}
+
+// hiddenInDefinition gives the columns of a view that are plain copies of hidden ones, or the reason to hide all of it.
+func hiddenInDefinition(b blacklist, d *dialect, view definition) (columns []string, whyWhole string) {
+	tokens := d.significantTokens(view.sql)
+	if len(tokens) == 0 || slices.ContainsFunc(tokens, func(token sqlToken) bool { return token.unsure }) {
+		return nil, "the credential cannot see all that it reads (on MySQL and MariaDB that takes SHOW VIEW)"
+	}
+	nameOf := func(token sqlToken) string {
+		if d.engine == engineSQLite && token.kind == tokenLiteral { // which takes a string for a name
+			return strings.Trim(token.text, "'")
+		}
+		return token.name()
+	}
+	var hidden []string
+	for i, token := range tokens {
+		name := nameOf(token)
+		if name == "" {
+			continue
+		}
+		if reachesHidden(b, name) {
+			return nil, "it reads " + name
+		}
+		own := b.hiddenColumns("", name)
+		if own == nil || strings.EqualFold(name, view.name) && tokenAt(tokens, i-1).is("VIEW") {
+			continue
+		}
+		if selectsStar(tokens) || d.engine == enginePostgres && renamesColumns(tokens[i+1:]) {
+			return nil, "it reads whole rows of " + name
+		}
+		hidden = append(hidden, own...)
+	}
+	for i, token := range tokens {
+		isAlias := tokenAt(tokens, i-1).is("AS")
+		if isAlias || !containsFold(hidden, nameOf(token)) {
+			continue
+		}
+		copied, position := copiedAs(tokens, i)
+		if copied != "" && d.engine == engineMySQL {
+			copied = view.columnAt[strconv.Itoa(position)]
+		}
+		if copied == "" {
+			return nil, "it makes use of " + nameOf(token)
+		}
+		columns = append(columns, copied)
+	}
+	return columns, ""
+}
+
+// selectsStar also finds a whole-row reference, which PostgreSQL prints as alias.*.
+func selectsStar(tokens []sqlToken) bool {
+	beforeAnItem := []string{".", ",", "SELECT", "DISTINCT", "ALL"}
+	for i, token := range tokens {
+		if token.is("*") && slices.ContainsFunc(beforeAnItem, tokenAt(tokens, i-1).is) {
+			return true
+		}
+	}
+	return false
+}
+
+// renamesColumns takes what follows a table's name, and finds "alias(a, b)". PostgreSQL prints keywords in capitals.
+func renamesColumns(after []sqlToken) bool {
+	alias := tokenAt(after, 0)
+	isKeyword := alias.text == alias.name() && alias.text == strings.ToUpper(alias.text)
+	return alias.kind == tokenName && !isKeyword && tokenAt(after, 1).is("(")
+}
+
+// copiedAs gives the name and position of the column at tokens[at], if it is a whole item of the only SELECT.
+func copiedAs(tokens []sqlToken, at int) (name string, position int) {
+	isSelect := func(token sqlToken) bool { return token.is("SELECT") }
+	start := slices.IndexFunc(tokens, isSelect)
+	if start < 0 || start > at || slices.ContainsFunc(tokens[start+1:], isSelect) {
+		return "", 0
+	}
+	depth, position := 0, 1
+	for i, token := range tokens[:at] {
+		switch {
+		case token.is("(") && i < start: // the view names its own columns
+			return "", 0
+		case token.is("FROM") && depth == 0:
+			return "", 0
+		case token.is("(") || token.is("["):
+			depth++
+		case token.is(")") || token.is("]"):
+			depth--
+		case token.is(",") && depth == 0:
+			position++
+		}
+	}
+	first := at
+	for tokenAt(tokens, first-1).is(".") {
+		first -= 2
+	}
+	last := at
+	if tokenAt(tokens, at+1).is("AS") {
+		last += 2
+	}
+	before, after := tokenAt(tokens, first-1), tokenAt(tokens, last+1)
+	if depth != 0 || !before.is(",") && !before.is("SELECT") || !after.is(",") && !after.is("FROM") {
+		return "", 0
+	}
+	// SQLite numbers the second of two columns of one name, and lets the rest of the query use an alias.
+	name = tokenAt(tokens, last).name()
+	for i, token := range tokens[start:] {
+		if (start+i < at || start+i > last) && strings.EqualFold(token.name(), name) {
+			return "", 0
+		}
+	}
+	return name, position
 }

@@ -1,7 +1,12 @@
 package main
 
 import (
+	"context"
+	"fmt"
 	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
 )
 
 // ruleCompiler turns a tree of rules into one condition.
@@ -156,4 +161,357 @@ func (c *column) fitAll(values []jsonValue) (flaw string) {
 		}
 	}
 	return ""
+}
+
+// These are the rules on text. A column's own collation says what is equal and what a pattern matches, as it
+// does for the application, and so its indexes serve. Computed text has no collation, and goes by code point.
+
+func (p *searchPlan) textCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
+	for i, value := range values {
+		if value.kind == jsonBool || value.kind == jsonNumber && testsOrder(operator) { // as text, 10 is less than 9
+			return sqlPart{}, "text, since the property is text"
+		}
+		values[i].scalar = stringScalar(value.text)
+	}
+	if o.is(kindUUID) {
+		flaw := o.column.fitAll(values)
+		if flaw != "" {
+			return sqlPart{}, flaw
+		}
+	}
+	switch {
+	case testsEquality(operator) && o.column != nil:
+		return o.matched(operator, p.equalText(o, values)), ""
+	case p.keepsOwnOrder(o): // so that what is greater than a row is also what is sorted after it
+		return o.compared(o.sql, operator, textParameters(values)), ""
+	}
+	return o.compared(p.comparable(o), operator, p.exactTexts(values)), ""
+}
+
+func (p *searchPlan) exactTexts(values []jsonValue) (given []sqlPart) {
+	for _, text := range textParameters(values) {
+		given = append(given, p.sqlFor("text", text))
+	}
+	return given
+}
+
+// equalText is the condition that a column equals one of the values.
+func (p *searchPlan) equalText(o operand, values []jsonValue) sqlPart {
+	c := o.column
+	if p.engine == enginePostgres && c.maxBytes > 0 { // name and "char" would cut a longer value short
+		values = slices.DeleteFunc(slices.Clone(values), func(v jsonValue) bool { return len(v.text) > c.maxBytes })
+	}
+	collated := among(o.sql, textParameters(values))
+	schema := citextSchema(c)
+	if schema != "" {
+		var each []sqlPart
+		for _, text := range textParameters(values) {
+			each = append(each, fillSQL("{0} OPERATOR({1}.=) {2}", o.sql, sqlPart{text: schema}, text))
+		}
+		collated = fillSQL("({0})", combinePieces(each, combineOr))
+	}
+	if !p.identifiesRow(c.name) || p.engine == enginePostgres && !c.loose {
+		return collated
+	}
+	return fillSQL("({0} AND {1})", collated, among(p.comparable(o), p.exactTexts(values)))
+}
+
+// citextSchema names citext's schema if that is off the search path, where a bare operator would be text's own.
+func citextSchema(c *column) string {
+	schema, qualified := strings.CutSuffix(c.typeName, ".citext")
+	return choose(qualified, schema, "")
+}
+
+func (p *searchPlan) patternCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
+	mayBeText := o.column != nil && o.column.isUntyped() && !o.keepsBytes()
+	if o.class != classText && !mayBeText || values[0].kind == jsonBool {
+		return sqlPart{}, "text, and a property that is text"
+	}
+	text := values[0].text
+	values[0].scalar = stringScalar(text)
+	if operator == "like" {
+		return p.likeCondition(o, text)
+	}
+	if o.is(kindOther) { // of a range or a network, the word would promise more than a piece of its text
+		return sqlPart{}, "a property that is text or an array; like matches this one as it is shown"
+	}
+	return p.holdsText(o.sql, text), flawUnless(text != "", "some text")
+}
+
+func (p *searchPlan) likeCondition(o operand, pattern string) (sqlPart, string) {
+	if o.is(kindUUID) {
+		pattern = strings.ToLower(pattern)
+	}
+	glob, prefix, complete := globOf(pattern)
+	if !complete {
+		return sqlPart{}, `a pattern in which % is any text, _ is one character and \ escapes the next`
+	}
+	c, given := o.column, parameter(pattern)
+	switch {
+	case p.engine == engineSQLite && c != nil:
+		return sqliteLike(o, pattern, glob, prefix), ""
+	case p.engine == engineSQLite:
+		return p.sqlFor("like", o.sql, parameter(glob)), ""
+	case o.is(kindOther) && p.engine == enginePostgres:
+		return p.sqlFor("like", p.comparable(o), given), ""
+	case !o.is(kindText):
+		return p.sqlFor("like", o.sql, given), ""
+	case citextSchema(c) != "":
+		return fillSQL("{0} OPERATOR({1}.~~) {2}", o.sql, sqlPart{text: citextSchema(c)}, given), ""
+	case c.loose && c.typeName != "citext":
+		return sqlPart{}, "a property whose collation can match a pattern; use contains or eq"
+	case c.padded && p.engine == enginePostgres: // whose LIKE would see the padding, which is not shown
+		return fillSQL("CAST({0} AS text) LIKE {1}", o.sql, given), ""
+	}
+	return fillSQL("{0} LIKE {1}", o.sql, given), ""
+}
+
+// sqliteLike follows a collation that no catalog tells: SQLite's LIKE always ignores case, and its GLOB never does.
+// A value equals both its upper and its lower case if its collation is NOCASE, or else if it has no letter, and
+// then the two operators agree.
+func sqliteLike(o operand, pattern, glob, prefix string) sqlPart {
+	const template = `({0} LIKE {1} ESCAPE '\' AND ({0} GLOB {2} OR {0} = upper({0}) AND {0} = lower({0})))`
+	matches := fillSQL(template, o.sql, parameter(pattern), parameter(glob))
+	if prefix == "" || !o.is(kindText) {
+		return matches
+	}
+	indexed := o.compared(o.sql, "between", []sqlPart{parameter(prefix), parameter(prefix + string(unicode.MaxRune))})
+	return fillSQL("({0} AND {1})", indexed, matches)
+}
+
+// globOf respells a LIKE pattern for SQLite's GLOB. Every match starts with prefix.
+func globOf(pattern string) (glob, prefix string, complete bool) {
+	var out, start strings.Builder
+	escaped, wild := false, false
+	for _, r := range pattern {
+		switch {
+		case !escaped && r == '\\':
+			escaped = true
+			continue
+		case !escaped && (r == '%' || r == '_'):
+			out.WriteString(choose(r == '%', "*", "?"))
+			wild = true
+		default:
+			out.WriteString(globLiteral(r))
+		}
+		if !wild {
+			start.WriteRune(r)
+		}
+		escaped = false
+	}
+	return out.String(), start.String(), !escaped
+}
+
+func globLiteral(r rune) string {
+	return choose(strings.ContainsRune("*?[", r), "["+string(r)+"]", string(r))
+}
+
+// holdsText finds a piece of text in any letter case. What an engine's own lower() knows depends on its locale
+// and its build, so the pattern lists the cases of each letter.
+func (p *searchPlan) holdsText(text sqlPart, wanted string) sqlPart {
+	var pattern strings.Builder
+	for _, r := range wanted {
+		pattern.WriteString(p.anyCasePattern(r))
+	}
+	if p.engine == engineSQLite {
+		return p.sqlFor("contains", text, parameter("*"+pattern.String()+"*"))
+	}
+	return p.sqlFor("contains", text, parameter(pattern.String()))
+}
+
+func (p *searchPlan) anyCasePattern(r rune) string {
+	cases := casesOf(r)
+	if len(cases) == 1 {
+		return choose(p.engine == engineSQLite, globLiteral(r), regexpLiteral(r))
+	}
+	if p.engine != enginePostgres {
+		return "[" + string(cases) + "]"
+	}
+	// PostgreSQL's encoding may go byte by byte, or lack such a letter as the Kelvin sign, which is a case of k.
+	var spellings []string
+	for _, other := range cases {
+		mayLack := r < utf8.RuneSelf && other >= utf8.RuneSelf
+		spellings = append(spellings, choose(mayLack, fmt.Sprintf(`\u%04x`, other), string(other)))
+	}
+	if r < utf8.RuneSelf {
+		return "[" + strings.Join(spellings, "") + "]"
+	}
+	return "(?:" + strings.Join(spellings, "|") + ")"
+}
+
+func casesOf(r rune) []rune {
+	const dottedOrNot = "iIİı" // Turkish pairs these otherwise than the rest of the world
+	if strings.ContainsRune(dottedOrNot, r) {
+		return []rune(dottedOrNot)
+	}
+	cases := []rune{r}
+	for other := unicode.SimpleFold(r); other != r; other = unicode.SimpleFold(other) {
+		cases = append(cases, other)
+	}
+	return cases
+}
+
+// regexpLiteral means the same to PostgreSQL, to MySQL's ICU and to MariaDB's PCRE.
+func regexpLiteral(r rune) string {
+	isPlain := r >= utf8.RuneSelf || unicode.IsLetter(r) || unicode.IsDigit(r)
+	return choose(isPlain, "", `\`) + string(r)
+}
+
+// These are the rules on columns that are shown as text and do not compare as text: enums, sets, arrays,
+// and the types that only the database knows.
+
+// rank is an enum in the form that compares and sorts in its declared order.
+func (p *searchPlan) rank(o operand) sqlPart {
+	if p.engine == engineMySQL { // which compares an enum with text as text
+		return fillSQL("({0} + 0)", o.sql)
+	}
+	return o.sql
+}
+
+// labelPlace counts from 1, as MySQL does. It gives 0 if two labels look alike in MySQL's catalog.
+func (c *column) labelPlace(label string) int {
+	if c.engine == engineMySQL && !slices.Contains(c.labels, label) {
+		label = fourByteCharacter.ReplaceAllString(label, "?")
+	}
+	place := slices.Index(c.labels, label) + 1
+	return choose(slices.Contains(c.labels[place:], label), 0, place)
+}
+
+func (p *searchPlan) enumCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
+	flaw := o.column.fitAll(values)
+	if flaw != "" {
+		return sqlPart{}, flaw
+	}
+	given := textParameters(values)
+	if testsEquality(operator) {
+		// A collation can take one four-byte character for another, and the catalog cannot say which a label has.
+		if p.engine == engineMySQL && slices.ContainsFunc(values, hasFourByteCharacter) {
+			return o.compared(p.comparable(o), operator, p.exactTexts(values)), ""
+		}
+		return o.compared(o.sql, operator, given), ""
+	}
+	var places []int
+	for i, value := range values {
+		places = append(places, o.column.labelPlace(value.text))
+		if p.engine == engineMySQL {
+			given[i] = parameter(int64(places[i]))
+		}
+	}
+	if slices.Contains(places, 0) || !slices.IsSorted(places) {
+		return sqlPart{}, "labels that can be placed, the lower first, in the order " + string(marshal(o.column.labels))
+	}
+	return o.compared(p.rank(o), operator, given), ""
+}
+
+func hasFourByteCharacter(value jsonValue) bool { return fourByteCharacter.MatchString(value.text) }
+
+// setCondition tests a MySQL SET for one member, or for all of its members in any order.
+func (p *searchPlan) setCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
+	if operator == "contains" {
+		values[0].scalar = stringScalar(values[0].text)
+		known := slices.Contains(o.column.labels, values[0].text)
+		sql := fillSQL("FIND_IN_SET({1}, {0}) > 0", o.sql, parameter(values[0].text))
+		return sql, flawUnless(known, "one of "+string(marshal(o.column.labels)))
+	}
+	if !testsEquality(operator) {
+		return sqlPart{}, "a property that is not a set; use contains to find a member"
+	}
+	flaw := o.column.fitAll(values)
+	return o.compared(p.comparable(o), operator, p.exactTexts(values)), flaw
+}
+
+func (o operand) isArray() bool { return o.is(kindOther) && strings.HasSuffix(o.column.typeName, "[]") }
+
+func arrayCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
+	if operator != "contains" {
+		return sqlPart{}, "a property that is not an array; use contains to find an element"
+	}
+	element := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(values[0].text)
+	return fillSQL("{0} @> {1}", o.sql, parameter(`{"`+element+`"}`)), ""
+}
+
+// foreignTypeCondition leaves it to the database to read a value and to say what equals it: 24 hours are a day.
+func foreignTypeCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
+	if slices.Contains([]string{"box", "circle", "path"}, o.column.typeName) { // = compares their areas or lengths
+		return sqlPart{}, "a property that is not a shape; like matches this one as it is shown"
+	}
+	if !testsEquality(operator) {
+		return sqlPart{}, "a property that has an order; this one takes eq, neq, in or like"
+	}
+	isBare := func(value jsonValue) bool { return !strings.ContainsFunc(value.text, isUnitOrColon) }
+	if o.column.typeName == "interval" && slices.ContainsFunc(values, isBare) {
+		return sqlPart{}, `text with a unit, such as "30 days"` // a bare number would count as seconds
+	}
+	return o.compared(o.sql, operator, textParameters(values)), ""
+}
+
+func isUnitOrColon(r rune) bool { return r == ':' || unicode.IsLetter(r) }
+
+// valueTrial is a question to the database about a rule's values, which only it can judge. Without one, a bad
+// value would find no rows, or fail the search as if a row were at fault.
+type valueTrial struct {
+	rule      *rule
+	operand   operand
+	condition sqlPart // PostgreSQL reads a statement's values even if it reads no row
+	text      string  // MySQL does not, so there the column's probe judges this
+}
+
+func (p *searchPlan) trialsFor(r *rule, condition sqlPart) (trials []valueTrial) {
+	o := p.properties[r.Property]
+	if o.column == nil || o.column.probe == "" || o.isDocument() || testsNull(r.Operator) {
+		return nil
+	}
+	var texts []string
+	for _, value := range r.values() {
+		texts = append(texts, value.text)
+	}
+	all := strings.Join(texts, "")
+	switch {
+	case o.is(kindOther) && r.Operator == "like":
+	case o.is(kindOther) && p.engine == enginePostgres:
+		trials = append(trials, valueTrial{rule: r, operand: o, condition: condition})
+	case o.is(kindOther):
+		for _, text := range texts {
+			trials = append(trials, valueTrial{rule: r, operand: o, text: text})
+		}
+	case p.engine == engineMySQL && r.Operator != "contains" && utf8.RuneCountInString(all) < len(all):
+		trials = append(trials, valueTrial{rule: r, operand: o, text: all}) // its character set may lack a character
+	}
+	return trials
+}
+
+func (s *compiledSearch) tryValues(ctx context.Context, l *link) error {
+	for _, trial := range s.trials {
+		flaw, err := s.tryValue(ctx, l, trial)
+		if err != nil {
+			return err
+		}
+		if flaw != "" {
+			return errRule.saying("%s %s takes %s", trial.rule.Property, trial.rule.Operator, flaw)
+		}
+	}
+	return nil
+}
+
+func (p *searchPlan) tryValue(ctx context.Context, l *link, trial valueTrial) (flaw string, err error) {
+	if p.engine == engineMySQL {
+		_, flaw, err = l.probeValue(ctx, trial.operand.column, stringScalar(trial.text))
+		return flaw, err
+	}
+	noRows := " FROM " + p.tableName(p.table) + " WHERE 1 = 0"
+	statement := p.number("SELECT " + p.typeMark + " 1" + noRows + " AND " + trial.condition.text)
+	_, err = l.query(ctx, statement, trial.condition.args...)
+	l.keepFew(statement)
+	if !isAny(err, errRefusedValue, errSchema, errDatabase) { // some types report bad input as bad syntax
+		return "", err
+	}
+	if !trial.operand.isArray() {
+		return "a value written as the property's are shown, of a type that can be compared; like matches its text", nil
+	}
+	element := "(SELECT " + trial.operand.sql.text + "[1]" + noRows + ")"
+	labels, err := l.queryTexts(ctx, "SELECT pg_catalog.to_json(pg_catalog.enum_range("+element+"))")
+	if err != nil { // its elements are no enum
+		return "one value of the type of the array's elements", nil
+	}
+	return "one of " + labels[0][0], nil
 }

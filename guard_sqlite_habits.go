@@ -3,14 +3,18 @@ package main
 import (
 	"context"
 	"database/sql/driver"
+	"encoding/hex"
 	"fmt"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 )
 
 // SQLite's declared type says little: a BOOLEAN may hold 1 or 't', and a DATETIME text or Unix time.
 // This file learns from a column's values how the application keeps them. The lesson decides how a value
-// is written (guard_sqlite_fit.go) and never how one is read, so a row reads the same whatever its neighbours hold.
+// is written and never how one is read, so a row reads the same whatever its neighbours hold.
 
 // habits is what some of a column's values have shown. Null and empty text show nothing.
 type habits struct {
@@ -195,4 +199,255 @@ func (p *rowPlan) awaitsRows() bool {
 	return p.table.storedOrder != "" && slices.ContainsFunc(p.columns, func(c *column) bool {
 		return c.followsHabits() && c.kept.empty()
 	})
+}
+
+// What follows is fit and bind for SQLite, where they follow the column's habits. No flaw quotes a stored value.
+
+const habitsUnclear = "written by hand this once, since the column's other values do not show how it would be kept"
+
+// fitSQLite takes a value that is not null. It leaves to fit what the declared type settles.
+func (c *column) fitSQLite(value scalar) (fitted scalar, flaw string, settled bool) {
+	kept := c.kept
+	_, style, isTime := parseStyled(value.text)
+	isOpen := c.kind == kindText || c.kind == kindAny
+	switch {
+	case c.flag:
+		fitted, flaw = c.fitSQLiteFlag(value)
+	case c.holdsTimes():
+		fitted, flaw = c.fitSQLiteTime(value)
+	case isOpen && value.kind == jsonBool && kept.flags != nil && !kept.notFlags:
+		fitted = c.decode(kept.flags[0].spell(value.text == "true"))
+		flaw = flawUnless(len(kept.flags) == 1, habitsUnclear)
+	case isOpen && isTime && kept.hasStyleLike(style) && !kept.notTimes && !kept.numbers():
+		fitted, flaw = c.fitStyledTime(value.text)
+	case c.kind == kindAny, c.kind == kindBinary && !kept.empty():
+		fitted, flaw = c.fitStorageClass(value)
+	default:
+		return value, "", false
+	}
+	return fitted, flaw, true
+}
+
+func (c *column) fitSQLiteFlag(value scalar) (scalar, string) {
+	truth, spelling, isFlag := parseFlag(value.text)
+	isFlag = isFlag && (spelling.yes == "true" || spelling.yes == "1" || slices.Contains(c.kept.flags, spelling))
+	switch {
+	case !isFlag && c.kept.word && !c.kept.numbers():
+		return value, "true or false"
+	case !isFlag:
+		return c.fitInteger(value)
+	}
+	inUnknownWords := c.kept.word && c.kept.flags == nil && !c.kept.numbers()
+	return boolScalar(truth), flawUnless(len(c.kept.flags) <= 1 && !c.kept.unseen && !inUnknownWords, habitsUnclear)
+}
+
+// fitSQLiteTime keeps a column of times all text or all numbers, since SQLite sorts every number before any text.
+func (c *column) fitSQLiteTime(value scalar) (scalar, string) {
+	kept := c.kept
+	_, isNumber := value.decimal()
+	moment, given, isTime := parseStyled(value.text)
+	example := choose(c.kind == kindDate, "a date such as 2027-01-15", "a time such as 2027-01-15T09:30:00Z")
+	switch {
+	case kept.unseen || kept.blob || kept.units != nil && kept.styles != nil || len(kept.units) > 1:
+		return value, habitsUnclear
+	case isNumber && (kept.styles != nil || kept.notTimes && !kept.numbers() || c.kind == kindDate && kept.empty()):
+		return value, example
+	case isNumber:
+		return c.fitCountedTime(value)
+	case !isTime || moment.Year() < 1 || moment.Year() > 9999 || !c.takesTimeLike(given):
+		return value, example
+	case kept.styles != nil:
+		return c.fitStyledTime(value.text)
+	case kept.numbers():
+		return c.countTime(moment)
+	case kept.notTimes:
+		return value, habitsUnclear
+	}
+	return c.decode(c.styleFor(moment, given).spell(moment)), ""
+}
+
+// takesTimeLike allows a date for a time, or a time for a date, only where the column has such values already.
+func (c *column) takesTimeLike(given timeStyle) bool {
+	return (given.separator == "") == (c.kind == kindDate) || c.kept.hasStyleLike(given)
+}
+
+// hasStyleLike looks for a date if it is given a date, and otherwise for a time.
+func (h habits) hasStyleLike(given timeStyle) bool {
+	return slices.ContainsFunc(h.styles, func(style timeStyle) bool {
+		return (style.separator == "") == (given.separator == "")
+	})
+}
+
+// fitCountedTime refuses seconds among milliseconds, and the like.
+func (c *column) fitCountedTime(value scalar) (scalar, string) {
+	unit, hasUnit := unitOf(valueOf(strconv.ParseFloat(value.text, 64)))
+	if hasUnit && c.kept.units != nil && unit != c.kept.units[0] {
+		return value, "a number of " + c.kept.units[0].name + ", or a time as text"
+	}
+	return c.fitAny(value)
+}
+
+// countTime gives a time in the unit of the column's numbers.
+func (c *column) countTime(moment time.Time) (scalar, string) {
+	if c.kept.units == nil || c.kind == kindDate && c.kept.timesOfDay { // whose days begin in some other zone
+		return scalar{}, "a number, in the unit of this column's other times"
+	}
+	unit := c.kept.units[0]
+	count := unit.count(moment)
+	switch {
+	case unit == julianDays && !c.kept.real && !count.IsInt():
+		return scalar{}, "a number of " + unit.name
+	case unit == julianDays: // which SQLite's functions read to the millisecond
+		return c.decode(unit.stored(moment)), flawUnless(fractionDigits(moment) <= 3, "a time in whole milliseconds")
+	case !count.IsInt() && !c.kept.real:
+		return scalar{}, "a time in whole " + unit.name
+	}
+	return c.fitAny(numberScalar(count.FloatString(9)))
+}
+
+// fitStyledTime spells a time as the column's others are spelt.
+func (c *column) fitStyledTime(text string) (scalar, string) {
+	moment, given, _ := parseStyled(text)
+	if given.separator == "" && slices.Contains(c.kept.styles, timeStyle{}) {
+		return c.decode(text), ""
+	}
+	style := c.styleFor(moment, given)
+	for _, other := range c.kept.styles {
+		if other.separator != "" && !other.agreesWith(style) {
+			return scalar{}, habitsUnclear
+		}
+	}
+	if given.zone == "" && style.offset != 0 {
+		return scalar{}, "a time with its zone, such as 2027-01-15T09:30:00Z"
+	}
+	return c.decode(style.spell(moment)), ""
+}
+
+// styleFor picks, of the column's styles, the one with the fewest places that are enough.
+// With none, it is SQLite's own.
+func (c *column) styleFor(moment time.Time, given timeStyle) timeStyle {
+	if c.kept.styles == nil && given.separator != "" {
+		return timeStyle{separator: " ", seconds: true, zone: choose(given.zone == "", "", "Z")}
+	}
+	var best timeStyle
+	needed := fractionDigits(moment)
+	for _, style := range c.kept.styles {
+		isCloser := style.digits >= needed && (best.digits < needed || style.digits < best.digits)
+		if style.separator != "" && (best.separator == "" || isCloser) {
+			best = style
+		}
+	}
+	return best
+}
+
+// misspeltNumber matches such text as 12,50 and $1 200.
+var misspeltNumber = regexp.MustCompile(`^\PL*\d\PL*$`)
+
+// fitStorageClass decides among number, text and bytes, for a column that would take any of them.
+func (c *column) fitStorageClass(value scalar) (scalar, string) {
+	kept := c.kept
+	_, isNumber := value.decimal()
+	declares := func(words ...string) bool {
+		return slices.ContainsFunc(words, func(word string) bool { return strings.Contains(c.typeName, word) })
+	}
+	keepsNumbers := kept.numbers() || declares("NUM", "DEC", "MONEY") && !kept.notTimes && kept.styles == nil
+	switch {
+	case kept.blob && (c.kind == kindBinary || !kept.numbers() && !kept.text()):
+		return c.fitBinary(value.text)
+	case declares("JSON", "STRING", "ENUM"): // in which a number is only text that SQLite has converted
+		return c.fitAny(value)
+	case !isNumber && value.kind == jsonString && keepsNumbers:
+		if !kept.word || !kept.numbers() || misspeltNumber.MatchString(value.text) {
+			return value, "a number such as 12.5"
+		}
+		return c.fitAny(value)
+	case !isNumber || !c.isUntyped():
+		return c.fitAny(value)
+	case kept.unseen || kept.numbers() && kept.numeral:
+		return value, habitsUnclear
+	case kept.numbers():
+		return c.fitAny(numberScalar(value.text))
+	case kept.text():
+		return stringScalar(value.text), ""
+	}
+	return c.fitAny(value)
+}
+
+// isUntyped is true where SQLite converts nothing, so that 1 and '1' are different values.
+func (c *column) isUntyped() bool {
+	return c.engine == engineSQLite && (c.kind == kindAny && c.typeName == "" || c.kind == kindBinary)
+}
+
+// bindSQLite takes a value that is not null. It leaves to bind what the declared type settles.
+func (c *column) bindSQLite(value scalar) (bound driver.Value, settled bool) {
+	kept := c.kept
+	moment, given, isTime := parseStyled(value.text)
+	twin := sqliteTwin(value.text)
+	_, spellsBytes := twin.([]byte)
+	switch {
+	case c.flag && value.kind == jsonBool && kept.flags != nil:
+		return kept.flags[0].spell(value.text == "true"), true
+	case c.kind == kindTimestamp && isTime && given.separator != "":
+		return c.styleFor(moment, given).spell(moment), true
+	case c.kind != kindAny && c.kind != kindBinary || value.kind == jsonBool:
+		return nil, false
+	case spellsBytes && (kept.blob || c.kind == kindBinary && !kept.word):
+		return twin, true
+	case value.kind == jsonNumber && kept.real && !kept.integer:
+		return valueOf(strconv.ParseFloat(value.text, 64)), true
+	case value.kind == jsonNumber:
+		return nil, false
+	case twin != nil && !spellsBytes && kept.numbers(): // an integer too long for a JSON number
+		return twin, true
+	}
+	return value.text, true
+}
+
+// sqliteTwin returns the value of another storage class that reads as the very same characters, or nil:
+// '7' for 7 and 7 for '7', but nothing for '07' or '7.0'. A key or tenant is found in either class.
+func sqliteTwin(stored any) any {
+	text, isText := stored.(string)
+	if !isText {
+		return (&column{engine: engineSQLite}).decode(stored).text
+	}
+	var twin any
+	digits, isHex := strings.CutPrefix(text, `\x`)
+	integer, err := strconv.ParseInt(text, 10, 64)
+	switch {
+	case isHex:
+		twin = valueOf(hex.AppendDecode([]byte{}, []byte(digits)))
+	case err == nil:
+		twin = integer
+	case strings.Contains(text, "."):
+		twin = valueOf(strconv.ParseFloat(text, 64))
+	default:
+		return nil
+	}
+	return choose(sqliteTwin(twin) == text, twin, nil)
+}
+
+// fitKey is fit for a key or tenant. It ignores habits, since sqliteExact finds a row however it is kept.
+func (c *column) fitKey(value scalar) (scalar, string) {
+	if !c.followsHabits() || value.isNull() {
+		return c.fit(value)
+	}
+	plain := *c
+	plain.kept = habits{}
+	fitted, flaw := plain.fit(value)
+	switch {
+	case c.kind == kindAny:
+		return plain.fitAny(value)
+	case flaw != "" && !c.flag: // such a column may hold anything
+		return value, ""
+	}
+	return fitted, flaw
+}
+
+// sqliteFlag gives 1 or 0 for a boolean in any of flagSpellings, and any other value as it is.
+func sqliteFlag(stored any) any {
+	truth, _, isFlag := parseFlag(stored)
+	if isFlag {
+		return truth
+	}
+	return stored
 }
