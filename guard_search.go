@@ -53,13 +53,14 @@ func newSearchPlan(row *rowPlan, c *capability) (p *searchPlan, err error) {
 type scopeArgument int
 
 func (p *searchPlan) scopeCondition() sqlPart {
-	s := &sqlText{dialect: &sqliteDialect} // which leaves each ? as it is
-	joiner := ""
-	for i, place := range p.scope {
-		s.bind(joiner+p.exactly(place), scopeArgument(i))
-		joiner = " AND "
+	if len(p.scope) == 0 {
+		return sqlOf("(1 = 1)")
 	}
-	return sqlPart{"(" + cmp.Or(s.text.String(), "1 = 1") + ")", s.args}
+	var conditions []sqlPart
+	for i, place := range p.scope {
+		conditions = append(conditions, eachTaking(p.exactly(place), scopeArgument(i)))
+	}
+	return fillSQL("({0})", joinSQL(conditions, " AND "))
 }
 
 func (p *searchPlan) compileProperties() (err error) {

@@ -46,55 +46,87 @@ func (s *sqlText) bindAll(placeholder string, values []driver.Value) {
 	}
 }
 
-// number gives a statement the dialect's placeholders.
-func (d *dialect) number(sql string) string {
-	s := &sqlText{dialect: d}
-	s.bind(sql, nil)
-	return s.text.String()
-}
-
-// sqlPart is part of a statement, with a ? for each of its arguments.
+// sqlPart is a statement or part of one, with a ? for each of its arguments. Text and arguments are built
+// together, so that the two cannot drift apart. Every read goes through these functions, so each sizes its result
+// first. Those that combine parts return arguments of their own, which the caller may change.
 type sqlPart struct {
 	text string
 	args []driver.Value
 }
 
-func parameter(value driver.Value) sqlPart { return sqlPart{"?", []driver.Value{value}} }
-
-// fillSQL puts the parts in place of {0}, {1} and {2}, which may come in any order and more than once.
-func fillSQL(template string, parts ...sqlPart) (whole sqlPart) {
-	var text strings.Builder
-	for {
-		before, after, found := strings.Cut(template, "{")
-		if text.WriteString(before); !found {
-			whole.text = text.String()
-			return whole
-		}
-		part := parts[after[0]-'0']
-		text.WriteString(part.text)
-		whole.args, template = append(whole.args, part.args...), after[2:]
-	}
-}
-
-func joinSQL(parts []sqlPart, separator string) (whole sqlPart) {
-	texts := make([]string, len(parts))
-	for i, part := range parts {
-		texts[i], whole.args = part.text, append(whole.args, part.args...)
-	}
-	whole.text = strings.Join(texts, separator)
-	return whole
-}
-
 // sqlOf is fixed text, such as a quoted name.
 func sqlOf(text string) sqlPart { return sqlPart{text: text} }
 
+func parameter(value driver.Value) sqlPart { return sqlPart{"?", []driver.Value{value}} }
+
 // eachTaking is text in which every ? takes the one value.
 func eachTaking(text string, value driver.Value) sqlPart {
-	return sqlPart{text, slices.Repeat([]driver.Value{value}, strings.Count(text, "?"))}
+	args := make([]driver.Value, strings.Count(text, "?"))
+	for i := range args {
+		args[i] = value
+	}
+	return sqlPart{text, args}
+}
+
+// fillSQL puts the parts in place of {0} to {9}, which may come in any order and more than once.
+func fillSQL(template string, parts ...sqlPart) sqlPart {
+	pieces := make([]sqlPart, 0, 16) // few enough to stay on the stack
+	for {
+		before, after, found := strings.Cut(template, "{")
+		pieces = append(pieces, sqlOf(before))
+		if !found {
+			return concatSQL(pieces...)
+		}
+		pieces = append(pieces, parts[after[0]-'0'])
+		template = after[len("0}"):]
+	}
+}
+
+func joinSQL(parts []sqlPart, separator string) sqlPart {
+	length, count := 0, 0
+	for _, part := range parts {
+		length += len(part.text) + len(separator)
+		count += len(part.args)
+	}
+	var text strings.Builder
+	text.Grow(length)
+	args := make([]driver.Value, 0, count)
+	for i, part := range parts {
+		if i > 0 {
+			text.WriteString(separator)
+		}
+		text.WriteString(part.text)
+		args = append(args, part.args...)
+	}
+	return sqlPart{text.String(), args}
 }
 
 // concatSQL joins parts with nothing between them.
 func concatSQL(parts ...sqlPart) sqlPart { return joinSQL(parts, "") }
+
+// parameters is a list of placeholders, one for each value.
+func parameters(values []driver.Value) sqlPart {
+	return sqlPart{strings.TrimSuffix(strings.Repeat("?, ", len(values)), ", "), values}
+}
+
+// number gives a statement the dialect's placeholders.
+func (d *dialect) number(sql string) string {
+	count := strings.Count(sql, "?")
+	if !d.numbered || count == 0 {
+		return sql
+	}
+	var text strings.Builder
+	text.Grow(len(sql) + count*len(strconv.Itoa(count)))
+	for ordinal := 1; ordinal <= count; ordinal++ {
+		before, after, _ := strings.Cut(sql, "?")
+		text.WriteString(before)
+		text.WriteByte('$')
+		text.WriteString(strconv.Itoa(ordinal))
+		sql = after
+	}
+	text.WriteString(sql)
+	return text.String()
+}
 
 func (l *link) queryPart(ctx context.Context, statement sqlPart) (resultSet, error) {
 	return l.query(ctx, l.number(statement.text), statement.args...)
