@@ -3,8 +3,6 @@ package main
 import (
 	"cmp"
 	"crypto/subtle"
-	"errors"
-	"io"
 	"net/http"
 	"slices"
 	"strings"
@@ -46,44 +44,29 @@ type shippedWork struct {
 }
 
 func (c *controlPlane) routes() http.Handler {
-	mux := http.NewServeMux()
-	for pattern, answer := range map[string]func(*planeRequest) (any, error){
+	routes := jsonRoutes[*planeRequest]{
 		"GET /v1/writeback/runner/doctor":        (*planeRequest).greet,
 		"POST /v1/runner/register":               (*planeRequest).register,
 		"POST /v1/runner/heartbeat":              (*planeRequest).greet,
 		"POST /v1/writeback/jobs/claim":          (*planeRequest).claim,
 		"POST /v1/writeback/jobs/{id}/heartbeat": (*planeRequest).heartbeat,
 		"POST /v1/writeback/jobs/{id}/result":    (*planeRequest).result,
-	} {
-		mux.HandleFunc(pattern, func(out http.ResponseWriter, in *http.Request) {
-			r, err := c.admit(out, in)
-			var reply any
-			if err == nil {
-				reply, err = answer(r)
-			}
-			if out.Header().Set("Content-Type", "application/json"); err != nil {
-				c.warn("request refused", err, "route", pattern, "runner", r.from.Name)
-				out.WriteHeader(planeStatus(err))
-				reply = map[string]any{"ok": false, "error": asFault(err).code, "message": asFault(err).message}
-			}
-			out.Write(marshal(reply))
-		})
 	}
-	return mux
+	return routes.mux(c.admit, c.refusal)
 }
 
-func planeStatus(err error) int {
-	switch {
-	case errors.Is(err, errRunnerToken):
-		return http.StatusUnauthorized
-	case errors.Is(err, errProposalNotFound):
-		return http.StatusNotFound
-	case errors.Is(err, errDocumentInvalid):
-		return http.StatusBadRequest
-	case isAny(err, errStore, errConfigInvalid, errConfigMissing):
-		return http.StatusServiceUnavailable
-	}
-	return http.StatusConflict
+var planeStatuses = faultStatuses{
+	{http.StatusUnauthorized, []*fault{errRunnerToken}},
+	{http.StatusNotFound, []*fault{errProposalNotFound}},
+	{http.StatusBadRequest, []*fault{errDocumentInvalid}},
+	{http.StatusServiceUnavailable, []*fault{errStore, errConfigInvalid, errConfigMissing}},
+}
+
+// refusal logs the whole fault, and tells the runner only its code and its safe message.
+func (c *controlPlane) refusal(r *planeRequest, pattern string, err error) withStatus {
+	c.warn("request refused", err, "route", pattern, "runner", r.from.Name)
+	f := asFault(err)
+	return withStatus{planeStatuses.of(err), map[string]any{"ok": false, "error": f.code, "message": f.message}}
 }
 
 func (c *controlPlane) admit(out http.ResponseWriter, in *http.Request) (r *planeRequest, err error) {
@@ -102,10 +85,7 @@ func (c *controlPlane) admit(out http.ResponseWriter, in *http.Request) (r *plan
 	} else if in.Method == http.MethodGet {
 		return r, nil
 	}
-	data, err := io.ReadAll(http.MaxBytesReader(out, in.Body, 64<<10))
-	if err == nil {
-		r.body, err = parseJSON(data)
-	}
+	r.body, err = readJSONBody(out, in, 64<<10)
 	if err != nil || r.body.kind != jsonObject {
 		return r, errDocumentInvalid.saying("the request must be a JSON object of at most 64 KiB")
 	}

@@ -9,7 +9,6 @@ import (
 	"crypto/subtle"
 	"embed"
 	"errors"
-	"io"
 	"io/fs"
 	"net"
 	"net/http"
@@ -69,10 +68,7 @@ func (s *uiServer) serve(ctx context.Context, listener net.Listener) error {
 }
 
 func (s *uiServer) routes() http.Handler {
-	mux := http.NewServeMux()
-	files, _ := fs.Sub(webFiles, "web")
-	mux.Handle("GET /", http.FileServerFS(files))
-	routes := map[string]func(*uiRequest) (any, error){
+	routes := jsonRoutes[*uiRequest]{
 		"GET /docs":                        (*uiRequest).openAPI,
 		"GET /api/summary":                 (*uiRequest).summary,
 		"GET /api/revision":                (*uiRequest).revision,
@@ -95,16 +91,11 @@ func (s *uiServer) routes() http.Handler {
 	for _, route := range taskRoutes() {
 		routes[route.pattern] = route.serve
 	}
-	for pattern, answer := range routes {
-		mux.HandleFunc(pattern, func(out http.ResponseWriter, in *http.Request) {
-			request, err := s.newRequest(out, in)
-			var result any
-			if err == nil {
-				result, err = answer(request)
-			}
-			respond(out, result, err, 0)
-		})
-	}
+	mux := routes.mux(s.newRequest, func(_ *uiRequest, _ string, err error) withStatus {
+		return uiRefusal(uiStatuses.of(err), err)
+	})
+	files, _ := fs.Sub(webFiles, "web")
+	mux.Handle("GET /", http.FileServerFS(files))
 	return mux
 }
 
@@ -122,14 +113,14 @@ func (s *uiServer) guard(next http.Handler) http.Handler {
 		isAPI, origin, site := strings.HasPrefix(in.URL.Path, "/api/") || strings.HasPrefix(in.URL.Path, "/symphifo_") || in.URL.Path == "/docs", in.Header.Get("Origin"), in.Header.Get("Sec-Fetch-Site")
 		switch {
 		case !s.isOurHost(in.Host):
-			respond(out, nil, errSession.because("its Host is another's"), http.StatusMisdirectedRequest)
+			uiRefusal(http.StatusMisdirectedRequest, errSession.because("its Host is another's")).send(out)
 		case origin != "" && origin != "http://"+in.Host, isAPI && site != "" && site != "same-origin" && site != "none":
-			respond(out, nil, errSession.because("it comes from another origin"), http.StatusForbidden)
+			uiRefusal(http.StatusForbidden, errSession.because("it comes from another origin")).send(out)
 		// The page itself holds no data. A browser that reloads it gets it, and its script has the token.
 		case !known && (isAPI || in.URL.Path == "/" && !strings.Contains(in.Header.Get("Accept"), "text/html")):
-			respond(out, nil, errSession.because("it lacks the token"), http.StatusUnauthorized)
+			uiRefusal(http.StatusUnauthorized, errSession.because("it lacks the token")).send(out)
 		case in.Method != http.MethodGet && in.Method != http.MethodHead && !same(in.Header.Get("X-Synapsor-Csrf"), s.csrf):
-			respond(out, nil, errSession.because("it lacks the x-synapsor-csrf header"), http.StatusForbidden)
+			uiRefusal(http.StatusForbidden, errSession.because("it lacks the x-synapsor-csrf header")).send(out)
 		default:
 			next.ServeHTTP(out, in)
 		}
@@ -146,28 +137,15 @@ func (s *uiServer) isOurHost(header string) bool {
 	return strings.EqualFold(host, s.host) || strings.EqualFold(host, "localhost") || notAddress == nil && (isLocalHost(host) || !isLocalHost(s.host))
 }
 
-func respond(out http.ResponseWriter, result any, err error, status int) {
-	out.Header().Set("Content-Type", "application/json")
-	if err != nil {
-		switch result = (map[string]any{"ok": false, "error": asFault(err)}); {
-		case status != 0:
-		case isAny(err, errProposalNotFound, errNoStore, errToolNotFound, errNoTask):
-			status = http.StatusNotFound
-		case isAny(err, errUsage, errSetup, errTenantMeaning, errWorkflow, errIDAmbiguous, errTaskInvalid):
-			status = http.StatusBadRequest
-		case errors.Is(err, errRateLimited):
-			status = http.StatusTooManyRequests
-		case isAny(err, errInternal, errStore):
-			status = http.StatusInternalServerError
-		default:
-			status = http.StatusConflict
-		}
-		out.WriteHeader(status)
-	} else if answer, ok := result.(withStatus); ok {
-		out.WriteHeader(answer.status)
-		result = answer.body
-	}
-	out.Write(marshal(result))
+var uiStatuses = faultStatuses{
+	{http.StatusNotFound, []*fault{errProposalNotFound, errNoStore, errToolNotFound, errNoTask}},
+	{http.StatusBadRequest, []*fault{errUsage, errSetup, errTenantMeaning, errWorkflow, errIDAmbiguous, errTaskInvalid}},
+	{http.StatusTooManyRequests, []*fault{errRateLimited}},
+	{http.StatusInternalServerError, []*fault{errInternal, errStore}},
+}
+
+func uiRefusal(status int, err error) withStatus {
+	return withStatus{status, map[string]any{"ok": false, "error": asFault(err)}}
 }
 
 // uiRequest is one call of the API, with the config as it is on the disk now.
@@ -187,12 +165,14 @@ func (s *uiServer) newRequest(out http.ResponseWriter, in *http.Request) (*uiReq
 	if in.Method != http.MethodPost {
 		return r, nil
 	}
-	data, err := io.ReadAll(http.MaxBytesReader(out, in.Body, maxMessageBytes))
-	if err != nil {
+	body, err := readJSONBody(out, in, maxMessageBytes)
+	if errors.Is(err, errBodyIncomplete) {
 		return nil, errUsage.saying("the request is over the size limit of 4 MiB, or was cut short")
-	} else if r.body, err = parseJSON(data); err != nil && len(data) > 0 {
+	}
+	if err != nil {
 		return nil, errUsage.saying("the request is not valid JSON").because("%v", err)
 	}
+	r.body = body
 	return r, nil
 }
 

@@ -140,12 +140,6 @@ func (r *uiRequest) taskBoard(q queue) (any, error) {
 	return map[string]any{"columns": columns, "scheduled": r.wake != nil}, nil
 }
 
-// withStatus is an answer whose HTTP status is not 200.
-type withStatus struct {
-	status int
-	body   any
-}
-
 func (r *uiRequest) taskAdd(q queue) (any, error) {
 	input, err := parseTask(r.body, 1)
 	if input.State = taskTodo; err != nil {
