@@ -20,25 +20,8 @@ type schemaPicture struct {
 		Version       string `json:"serverVersion"`
 		Database      string `json:"database"` // a hash of where it is, so that another database's cache is not taken for this one's
 	} `json:"metadata"`
-	Tables []tablePicture `json:"tables"`
+	Tables []tableView `json:"tables"`
 }
-
-type tablePicture struct {
-	Schema  string           `json:"schema"`
-	Name    string           `json:"name"`
-	Type    string           `json:"type"`
-	Columns []columnPicture  `json:"columns"`
-	Indexes []inspectedIndex `json:"indexes"`
-}
-
-type columnPicture struct {
-	Name       string `json:"name"`
-	Type       string `json:"type"`
-	Nullable   bool   `json:"nullable"`
-	PrimaryKey bool   `json:"primaryKey"`
-}
-
-func (t tablePicture) fullName() string { return t.Schema + "." + t.Name }
 
 func (p *schemaPicture) names() []string {
 	names := []string{}
@@ -53,13 +36,7 @@ func (p *schemaPicture) isOld() bool {
 }
 
 func (p *schemaPicture) hide(b blacklist) *schemaPicture {
-	p.Tables = slices.DeleteFunc(append([]tablePicture{}, p.Tables...), func(t tablePicture) bool { return b.hidesTable(t.Schema, t.Name) })
-	for i := range p.Tables {
-		t := &p.Tables[i]
-		hidden := b.hiddenColumns(t.Schema, t.Name)
-		t.Columns = slices.DeleteFunc(t.Columns, func(c columnPicture) bool { return containsFold(hidden, c.Name) })
-		t.Indexes = slices.DeleteFunc(t.Indexes, func(i inspectedIndex) bool { return i.mentions(hidden) })
-	}
+	p.Tables = withoutHidden(p.Tables, b)
 	p.Metadata.TotalTables = len(p.Tables)
 	return p
 }
@@ -97,28 +74,11 @@ func (d *diagnosis) liveSchema(ctx context.Context, timeout time.Duration) (*sch
 		if err != nil {
 			return nil, err
 		}
-		for _, t := range found.tables {
-			if t.name != receiptsTableName {
-				p.Tables = append(p.Tables, pictureOf(t))
-			}
-		}
+		p.Tables = append(p.Tables, viewsOf(found.tables)...)
 	}
 	p.Metadata.LastRefreshed, p.Metadata.Database = nowInstant(), addressFingerprint(l.at)
 	hidden, err := l.widen(d.cfg.Blacklist)
 	return p.hide(hidden), err
-}
-
-func pictureOf(t *table) tablePicture {
-	picture, key := tablePicture{t.schema, t.name, choose(t.isView, "view", "table"), []columnPicture{}, []inspectedIndex{}}, []string{}
-	for _, i := range t.indexes {
-		if picture.Indexes = append(picture.Indexes, inspectedIndex{i.name, i.columns, i.unique}); i.primary {
-			key = i.columns
-		}
-	}
-	for _, c := range t.columns {
-		picture.Columns = append(picture.Columns, columnPicture{c.name, c.typeName, c.nullable, slices.Contains(key, c.name)})
-	}
-	return picture
 }
 
 func (d *diagnosis) cacheName() string { return filepath.Join("schemas", d.source, "index.json") }
@@ -196,14 +156,14 @@ func changeOf(existed, exists bool) string {
 
 func (d *diagnosis) unmet(c *capability, p *schemaPicture) (found []drift) {
 	engine, name := d.dialect().engine, c.Target.Schema+"."+c.Target.Table
-	at := slices.IndexFunc(p.Tables, func(t tablePicture) bool {
+	at := slices.IndexFunc(p.Tables, func(t tableView) bool {
 		return t.fullName() == name || engine == engineSQLite && strings.EqualFold(t.fullName(), name)
 	})
 	if at < 0 {
 		return []drift{{"capability_table_missing", name, "", c.Name, c.Name + " needs " + name + ", which the credential does not see"}}
 	}
 	for _, needed := range uniqueNames(c.Target.PrimaryKey, c.scopeColumns(), c.columnsRead(), c.AllowedColumns) {
-		isIt := func(has columnPicture) bool {
+		isIt := func(has columnView) bool {
 			return has.Name == needed || engine != enginePostgres && strings.EqualFold(has.Name, needed)
 		}
 		if !slices.ContainsFunc(p.Tables[at].Columns, isIt) && !containsFold(d.cfg.Blacklist.hiddenColumns(c.Target.Schema, c.Target.Table), needed) {
@@ -214,11 +174,11 @@ func (d *diagnosis) unmet(c *capability, p *schemaPicture) (found []drift) {
 }
 
 type schemaReport struct {
-	SchemaVersion int            `json:"schemaVersion"`
-	From          string         `json:"from"` // live or cache
-	Refreshed     bool           `json:"refreshed"`
-	Tables        []tablePicture `json:"tables"`
-	Drift         []drift        `json:"drift"`
+	SchemaVersion int         `json:"schemaVersion"`
+	From          string      `json:"from"` // live or cache
+	Refreshed     bool        `json:"refreshed"`
+	Tables        []tableView `json:"tables"`
+	Drift         []drift     `json:"drift"`
 }
 
 // schema describes one table or, with no name, all.
@@ -248,7 +208,7 @@ func (d *diagnosis) schema(name string, connect, refresh bool) (report schemaRep
 	if name != "" {
 		hint := suggestion(table, known.names())
 		report.Drift = slices.DeleteFunc(report.Drift, func(found drift) bool { return !namesTable(found.Table, schema, table) })
-		if report.Tables = slices.DeleteFunc(report.Tables, func(t tablePicture) bool { return !namesTable(name, t.Schema, t.Name) }); len(report.Tables) == 0 {
+		if report.Tables = slices.DeleteFunc(report.Tables, func(t tableView) bool { return !namesTable(name, t.Schema, t.Name) }); len(report.Tables) == 0 {
 			return report, errSchema.saying("the credential sees no table %s%s", quoteName(name), hint).advising("List them with `countersign list`.").concerning(faultSubject{Table: name})
 		}
 	}

@@ -342,13 +342,6 @@ func (d *doctor) mapping(reader *link, c *capability) error {
 	return err
 }
 
-func grantAdvice(err error) error {
-	if errors.Is(err, errDenied) && asFault(err).next == errDenied.next {
-		return asFault(err).advising("Have an administrator run what `countersign writeback grants` prints.")
-	}
-	return err
-}
-
 // columnFits checks the values that the config and the context have settled already, and that an argument could ever fit.
 func (d *doctor) columnFits(reader *link, c *capability, name string, column *column, who identity, bound bool) error {
 	var values []scalar

@@ -90,21 +90,3 @@ func (d *doctor) postgresHazards(reader, writer *link, c *capability) {
 			"Grant the writer what it uses, or make its function SECURITY DEFINER. `countersign apply --dry-run` tries it.")
 	}
 }
-
-// writebackReady runs doctor's checks of one capability's executor.
-func writebackReady(ctx context.Context, cfg *config, c *capability) error {
-	if executor := cfg.executorFor(c); executor.Type != executorSQL {
-		_, err := openHandler(executor)
-		return err
-	}
-	source := cfg.Sources[c.Source]
-	at, err := writeAddress(cfg, c.Source, source.Engine)
-	if err != nil {
-		return err
-	}
-	w := &writer{at: at, timeout: timeoutOf(source.TimeoutMS)}
-	if err = w.tryUpdate(ctx, c); err == nil {
-		_, err = w.tryReceipt(ctx, c.Target.Schema)
-	}
-	return grantAdvice(err)
-}

@@ -21,36 +21,24 @@ type inspection struct {
 	mayLackForeignKeys bool
 }
 
+// inspectedTable is a tableView, with what a person needs to choose its tools.
 type inspectedTable struct {
-	Schema      string            `json:"schema"`
-	Name        string            `json:"name"`
-	Type        string            `json:"type"`
+	tableHeading
 	Writable    bool              `json:"writable"` // whether a guarded write is possible, given the grants
 	Columns     []inspectedColumn `json:"columns"`
 	PrimaryKey  []string          `json:"primary_key"`
 	Uniques     []inspectedIndex  `json:"unique_constraints"`
 	ForeignKeys []foreignKey      `json:"foreign_keys"`
 	Indexes     []inspectedIndex  `json:"indexes"`
-	Suggestions struct {
-		Tenant      []string `json:"tenant_columns"`
-		Conflict    []string `json:"conflict_columns"`
-		Sensitive   []string `json:"sensitive_columns"`
-		Unsupported []string `json:"unsupported_columns"`
-		Visible     []string `json:"default_visible_columns"`
-	} `json:"suggestions"`
+	Suggestions tableSuggestions  `json:"suggestions"`
 }
 
-type inspectedIndex struct {
-	Name    string   `json:"name"`
-	Columns []string `json:"columns"`
-	Unique  bool     `json:"unique"`
-}
-
-// mentions reports whether the index is, or through an expression may be, on one of the columns, or is named after one.
-func (i inspectedIndex) mentions(columns []string) bool {
-	return slices.ContainsFunc(columns, func(name string) bool {
-		return containsFold(i.Columns, name) || slices.Contains(i.Columns, "") || strings.Contains(strings.ToLower(i.Name), strings.ToLower(name))
-	})
+type tableSuggestions struct {
+	Tenant      []string `json:"tenant_columns"`
+	Conflict    []string `json:"conflict_columns"`
+	Sensitive   []string `json:"sensitive_columns"`
+	Unsupported []string `json:"unsupported_columns"`
+	Visible     []string `json:"default_visible_columns"`
 }
 
 type inspectedColumn struct {
@@ -83,7 +71,8 @@ var (
 )
 
 // inspectDatabase reads the catalog and no row. Markers add to the default ones.
-func inspectDatabase(ctx context.Context, at *address, schema string, markers []string, hidden blacklist) (*inspection, error) {
+func inspectDatabase(ctx context.Context, at *address, schema string, markers []string, hidden blacklist) (
+	*inspection, error) {
 	l, err := openLink(ctx, at, time.Minute)
 	if err != nil {
 		return nil, err
@@ -102,88 +91,157 @@ func inspectThrough(ctx context.Context, l *link, schema string, markers []strin
 	if err != nil {
 		return nil, err
 	}
-	report := &inspection{Engine: l.engine, ServerVersion: found.version, CurrentUser: found.user,
-		InspectedAt: nowInstant(), WriteAccess: found.writeAccess,
-		Schemas: []string{}, Tables: []inspectedTable{}, Warnings: []string{}}
+	report := &inspection{
+		Engine:        l.engine,
+		ServerVersion: found.version,
+		CurrentUser:   found.user,
+		InspectedAt:   nowInstant(),
+		WriteAccess:   found.writeAccess,
+		Schemas:       []string{},
+		Tables:        []inspectedTable{},
+		Warnings:      []string{},
+	}
+	for _, t := range found.tables {
+		if !slices.Contains(report.Schemas, t.schema) {
+			report.Schemas = append(report.Schemas, t.schema)
+		}
+	}
 	var ownMarkers []string
 	for _, marker := range markers {
 		ownMarkers = append(ownMarkers, cmp.Or(plainName(marker), marker))
 	}
-	for _, t := range found.tables {
-		if t.name != receiptsTableName && !hidden.hidesTable(t.schema, t.name) {
-			hideFromSurvey(found, t, hidden)
-			report.Tables = append(report.Tables, inspectTable(t, found, ownMarkers))
-		}
-		if !slices.Contains(report.Schemas, t.schema) {
-			report.Schemas = append(report.Schemas, t.schema)
-		}
+	for _, view := range withoutHidden(viewsOf(found.tables), hidden) {
+		report.Tables = append(report.Tables, inspectTable(view, found, hidden, ownMarkers))
 	}
 	if found.writeAccess != "" {
 		report.Warnings = append(report.Warnings, "This credential is not read-only: "+found.writeAccess+".")
 	}
 	if len(report.Tables) == 0 {
-		report.Warnings = append(report.Warnings, "It can read no table. Check the database in the URL, --schema, and its SELECT grants.")
+		report.Warnings = append(report.Warnings,
+			"It can read no table. Check the database in the URL, --schema, and its SELECT grants.")
 	}
 	return report, nil
 }
 
-// hideFromSurvey takes the blacklist's columns out of a table, with each index and foreign key that would name something hidden.
-func hideFromSurvey(s *survey, t *table, b blacklist) {
-	hidden, key := b.hiddenColumns(t.schema, t.name), [2]string{t.schema, t.name}
-	t.columns = slices.DeleteFunc(t.columns, func(c *column) bool { return containsFold(hidden, c.name) })
-	t.indexes = slices.DeleteFunc(t.indexes, func(i index) bool { return inspectedIndex{Name: i.name, Columns: i.columns}.mentions(hidden) })
-	s.foreignKeys[key] = slices.DeleteFunc(s.foreignKeys[key], func(k foreignKey) bool {
-		return b.hidesTable(k.ReferencedSchema, k.ReferencedTable) || inspectedIndex{Name: k.Name, Columns: k.Columns}.mentions(hidden) ||
-			inspectedIndex{Columns: k.ReferencedColumns}.mentions(b.hiddenColumns(k.ReferencedSchema, k.ReferencedTable))
+func inspectTable(view tableView, found *survey, hidden blacklist, ownMarkers []string) inspectedTable {
+	t := inspectedTable{
+		tableHeading: view.tableHeading,
+		Writable:     view.described.canRollBack,
+		PrimaryKey:   []string{},
+		Uniques:      []inspectedIndex{},
+		ForeignKeys:  shownForeignKeys(found, tablePath{view.Schema, view.Name}, hidden),
+		Indexes:      view.Indexes,
+	}
+	for _, i := range view.Indexes {
+		switch {
+		case i.primary:
+			t.PrimaryKey = i.Columns
+		case i.Unique:
+			t.Uniques = append(t.Uniques, i)
+		}
+	}
+	for place, shown := range view.Columns {
+		c := t.inspectColumn(shown.described, ownMarkers)
+		c.Position = place + 1
+		if !c.Suggestions.Sensitive { // or its default may be a secret itself
+			c.Default = found.defaults[t.pathOf(c.Name)]
+		}
+		t.Columns = append(t.Columns, c)
+	}
+	t.Suggestions = suggestionsFor(t.Columns)
+	return t
+}
+
+// shownForeignKeys leaves out each of a table's keys that would name something hidden.
+func shownForeignKeys(found *survey, child tablePath, b blacklist) []foreignKey {
+	shown := []foreignKey{}
+	for _, key := range found.foreignKeys[child] {
+		own := inspectedIndex{Name: key.Name, Columns: key.Columns}
+		parents := inspectedIndex{Columns: key.ReferencedColumns}
+		namesHidden := b.hidesTable(key.ReferencedSchema, key.ReferencedTable) ||
+			own.mentions(b.hiddenColumns(child.schema, child.table)) ||
+			parents.mentions(b.hiddenColumns(key.ReferencedSchema, key.ReferencedTable))
+		if !namesHidden {
+			shown = append(shown, key)
+		}
+	}
+	return shown
+}
+
+// inspectColumn needs the table's keys.
+func (t *inspectedTable) inspectColumn(c *column, ownMarkers []string) inspectedColumn {
+	inspected := inspectedColumn{
+		Name:      c.name,
+		DataType:  c.typeName,
+		Nullable:  c.nullable,
+		Generated: c.generated,
+		Argument:  argumentFor(c),
+		described: c,
+	}
+	name := plainName(c.name)
+	isKey := slices.Contains(t.PrimaryKey, c.name)
+	flags := &inspected.Suggestions
+	flags.Tenant = slices.Contains(tenantNames, name)
+	flags.Conflict = slices.Contains(conflictNames, name) && mayBeVersion(c, name) && !isKey
+	flags.Sensitive = t.isSensitive(c, ownMarkers)
+	flags.Immutable = c.generated || flags.Tenant || isKey || name == "created_at"
+	flags.LargeOrBinary = isLargeOrBinary(c)
+	return inspected
+}
+
+func suggestionsFor(columns []inspectedColumn) tableSuggestions {
+	namesOf := func(belongs func(c inspectedColumn) bool) []string {
+		names := []string{}
+		for _, c := range columns {
+			if belongs(c) {
+				names = append(names, c.Name)
+			}
+		}
+		return names
+	}
+	s := tableSuggestions{
+		Tenant:      namesOf(func(c inspectedColumn) bool { return c.Suggestions.Tenant }),
+		Conflict:    namesOf(func(c inspectedColumn) bool { return c.Suggestions.Conflict }),
+		Sensitive:   namesOf(func(c inspectedColumn) bool { return c.Suggestions.Sensitive }),
+		Unsupported: namesOf(func(c inspectedColumn) bool { return isUnsupportedColumn(c.described) }),
+		Visible: namesOf(func(c inspectedColumn) bool {
+			return !c.Suggestions.Sensitive && !c.Suggestions.LargeOrBinary && !isUnsupportedColumn(c.described)
+		}),
+	}
+	sortByPreference(s.Tenant, tenantNames)
+	sortByPreference(s.Conflict, conflictNames)
+	return s
+}
+
+func sortByPreference(names, preferred []string) {
+	slices.SortFunc(names, func(a, b string) int {
+		return slices.Index(preferred, plainName(a)) - slices.Index(preferred, plainName(b))
 	})
 }
 
-func inspectTable(t *table, found *survey, ownMarkers []string) inspectedTable {
-	it := inspectedTable{Schema: t.schema, Name: t.name, Type: "table", Writable: t.canRollBack, PrimaryKey: []string{},
-		Uniques: []inspectedIndex{}, Indexes: []inspectedIndex{}, ForeignKeys: append([]foreignKey{}, found.foreignKeys[[2]string{t.schema, t.name}]...)}
-	if t.isView {
-		it.Type = "view"
-	}
-	for _, i := range t.indexes {
-		if it.Indexes = append(it.Indexes, inspectedIndex{i.name, i.columns, i.unique}); i.primary {
-			it.PrimaryKey = i.columns
-		} else if i.unique {
-			it.Uniques = append(it.Uniques, inspectedIndex{i.name, i.columns, true})
-		}
-	}
-	s := &it.Suggestions
-	s.Tenant, s.Conflict, s.Sensitive, s.Unsupported, s.Visible = []string{}, []string{}, []string{}, []string{}, []string{}
-	listIf := func(list *[]string, name string, belongs bool) bool {
-		if belongs {
-			*list = append(*list, name)
-		}
-		return belongs
-	}
-	for position, c := range t.columns {
-		ic := inspectedColumn{Name: c.name, DataType: c.typeName, Nullable: c.nullable, Generated: c.generated, Position: position + 1,
-			Default: found.defaults[[3]string{t.schema, t.name, c.name}], Argument: argumentFor(c), described: c}
-		name, kind, flags := plainName(c.name), strings.ToLower(c.typeName), &ic.Suggestions
-		unsupported := listIf(&s.Unsupported, c.name, c.opaque || !isIdentifier(c.name) || strings.HasPrefix(kind, "geo") || strings.HasPrefix(kind, "vector"))
-		flags.Tenant = listIf(&s.Tenant, c.name, slices.Contains(tenantNames, name))
-		isVersion := slices.Contains(conflictNames, name) && mayBeVersion(c, name)
-		flags.Conflict = listIf(&s.Conflict, c.name, isVersion && !slices.Contains(it.PrimaryKey, c.name))
-		if flags.Sensitive = listIf(&s.Sensitive, c.name, it.isSensitive(c, ownMarkers)); flags.Sensitive {
-			ic.Default = "" // it may be a secret itself
-		}
-		flags.Immutable = c.generated || flags.Tenant || slices.Contains(it.PrimaryKey, c.name) || name == "created_at"
-		flags.LargeOrBinary = c.kind == kindBinary || strings.Contains(kind, "json") || strings.Contains(kind, "vector") || kind == "xml" || kind == "hstore" || c.mayBeJSON
-		listIf(&s.Visible, c.name, !flags.Sensitive && !flags.LargeOrBinary && !unsupported)
-		it.Columns = append(it.Columns, ic)
-	}
-	for list, order := range map[*[]string][]string{&s.Tenant: tenantNames, &s.Conflict: conflictNames} {
-		slices.SortFunc(*list, func(a, b string) int { return slices.Index(order, plainName(a)) - slices.Index(order, plainName(b)) })
-	}
-	return it
+func isUnsupportedColumn(c *column) bool {
+	typeName := strings.ToLower(c.typeName)
+	isSpatial := strings.HasPrefix(typeName, "geo") || strings.HasPrefix(typeName, "vector")
+	return c.opaque || !isIdentifier(c.name) || isSpatial
+}
+
+func isLargeOrBinary(c *column) bool {
+	typeName := strings.ToLower(c.typeName)
+	isDocument := c.mayBeJSON || strings.Contains(typeName, "json") || typeName == "xml" || typeName == "hstore"
+	return c.kind == kindBinary || isDocument || strings.Contains(typeName, "vector")
 }
 
 // mayBeVersion keeps out a text column called version, which is more often a product's, and a flag called updated.
 func mayBeVersion(c *column, name string) bool {
-	return c.kind == kindTimestamp || c.kind == kindInteger && !c.flag || c.kind == kindText && (name == "etag" || strings.HasSuffix(name, "_at"))
+	switch c.kind {
+	case kindTimestamp:
+		return true
+	case kindInteger:
+		return !c.flag
+	case kindText:
+		return name == "etag" || strings.HasSuffix(name, "_at")
+	}
+	return false
 }
 
 // argumentFor takes exact numbers as text, since a client may round a JSON number.

@@ -8,10 +8,9 @@ import (
 )
 
 const (
-	defaultReadURLEnv            = "SYNAPSOR_DATABASE_READ_URL"
-	defaultReader, defaultWriter = "countersign_reader", "countersign_writer"
-	generatedContext             = "local_operator"
-	lacksGrant                   = "If it only lacks the grant, run this with an administrator's URL and --allow-write-credential, then `countersign writeback grants`."
+	defaultReadURLEnv = "SYNAPSOR_DATABASE_READ_URL"
+	generatedContext  = "local_operator"
+	lacksGrant        = "If it only lacks the grant, run this with an administrator's URL and --allow-write-credential, then `countersign writeback grants`."
 )
 
 // spec is the choices for one table. Flags, the wizard, a file and a recipe all give one, and it becomes a config in one way.

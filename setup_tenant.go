@@ -29,8 +29,6 @@ type tenantMeaning struct {
 	isOwnKey   bool
 }
 
-type columnPath struct{ schema, table, column string }
-
 // nounOf reads organization_id, orgId and organisations alike. It is "" for a plain id.
 func nounOf(name string) string {
 	words := nameWords(name)
