@@ -5,12 +5,16 @@
 package main
 
 import (
+	"bytes"
+	"context"
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // percentile returns the value at a rank from 0 to 1.
@@ -34,4 +38,198 @@ func peakMemory(pid int) (bytes float64) {
 		}
 	}
 	return bytes
+}
+
+// benchCall is one tool call, and a piece of text that only its right answer holds.
+type benchCall struct{ tool, arguments, proof string }
+
+// stallLimit is how long a server may take over one phase before it is ended.
+const stallLimit = 5 * time.Minute
+
+// driveClient keeps so many calls in flight, writes each by itself as a real client would,
+// and checks every reply. It returns each call's time in microseconds, and the calls per second.
+func driveClient(c *mcpClient, calls []benchCall, inFlight int) (latencies []float64, rate float64, err error) {
+	// Requests are built beforehand, so that the client takes little of the cores that it shares.
+	const idPrefix = `"call-`
+	requests := make([][]byte, len(calls))
+	for i, call := range calls {
+		requests[i] = fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s%d","method":"tools/call","params":{"name":%s,"arguments":%s}}`+"\n",
+			idPrefix, c.nextID+1+i, marshal(call.tool), call.arguments)
+	}
+	first := c.nextID + 1
+	c.nextID += len(calls)
+	defer time.AfterFunc(stallLimit, func() { c.kill() }).Stop()
+
+	sentAt, started := make([]time.Time, len(calls)), time.Now()
+	for sent := 0; len(latencies) < len(calls); {
+		for ; sent < len(calls) && sent-len(latencies) < inFlight; sent++ {
+			sentAt[sent] = time.Now()
+			c.stdin.Write(requests[sent]) // a server that has gone shows in the read
+		}
+		line, tooLong, err := readLine(c.stdout)
+		if err != nil || tooLong {
+			return nil, 0, errServer.because("it stopped, or sent over 4 MiB, after %s", plural(len(latencies), "answer"))
+		}
+		_, id, isReply := bytes.Cut(line, []byte(idPrefix))
+		if !isReply {
+			continue
+		}
+		id, _, _ = bytes.Cut(id, []byte(`"`))
+		i, _ := strconv.Atoi(string(id))
+		if i -= first; i < 0 || i >= sent || sentAt[i].IsZero() {
+			return nil, 0, errServer.because("it answered a call that was not waiting")
+		}
+		latencies, sentAt[i] = append(latencies, float64(time.Since(sentAt[i]))/1e3), time.Time{}
+		if !bytes.Contains(line, []byte(calls[i].proof)) || bytes.Contains(line, []byte(`"isError":true`)) {
+			return nil, 0, errServer.because("its answer lacks %q: %.300s", calls[i].proof, bytes.TrimSpace(line))
+		}
+	}
+	return latencies, float64(len(calls)) / time.Since(started).Seconds(), nil
+}
+
+// fixtureToken is synapsor-fixture-tokenizer-v1. It is for repeatable comparison, and is no model's tokenizer.
+var fixtureToken = regexp.MustCompile(`[A-Za-z0-9_]+|[^\s\v\p{Z}\x{FEFF}]`)
+
+func countTokens(text string) (count int) {
+	for _, token := range fixtureToken.FindAllString(text, -1) {
+		if count++; token[0] >= 0xf0 { // two UTF-16 units
+			count++
+		}
+	}
+	return count
+}
+
+type efficiencyReport struct {
+	Benchmark string `json:"benchmark"`
+	Fixture   string `json:"fixture"`
+	Tokenizer struct {
+		Name    string `json:"name"`
+		Version int    `json:"version"`
+		Method  string `json:"method"`
+	} `json:"tokenizer"`
+	Note  string                  `json:"note"`
+	Paths bothPaths[pathMeasures] `json:"paths"`
+	Plans bothPaths[[]string]     `json:"scripted_plans"`
+}
+
+type bothPaths[T any] struct {
+	Generic  T `json:"generic_database_mcp_reference"`
+	Semantic T `json:"synapsor_runner_semantic_path"`
+}
+
+type pathMeasures struct {
+	Tools             int  `json:"exposed_tools"`
+	ListBytes         int  `json:"serialized_tools_list_bytes"`
+	ListTokens        int  `json:"serialized_tools_list_tokens"`
+	SchemaBytes       int  `json:"schema_context_bytes"` // results that only describe the database
+	SchemaTokens      int  `json:"schema_context_tokens"`
+	ResultBytes       int  `json:"business_result_bytes"`
+	ResultTokens      int  `json:"business_result_tokens"`
+	Calls             int  `json:"scripted_tool_calls"`
+	RawSQL            bool `json:"exposes_raw_sql"`
+	WriteCredentials  bool `json:"exposes_write_credentials"` // the model's calls can write
+	ApprovalSeparated bool `json:"approval_separated"`
+	StaleRowChecked   bool `json:"stale_row_conflict_checked"`
+}
+
+func (m *pathMeasures) addTools(tools jsonValue) {
+	list := `{"tools":` + string(marshal(tools)) + `}`
+	m.Tools, m.ListBytes, m.ListTokens = len(tools.items), len(list), countTokens(list)
+	m.RawSQL = slices.ContainsFunc(tools.items, func(tool jsonValue) bool {
+		return tool.get("inputSchema").get("properties").member("sql") != nil
+	})
+}
+
+func (m *pathMeasures) addResult(result string, describesSchema bool) {
+	if m.Calls++; describesSchema {
+		m.SchemaBytes, m.SchemaTokens = m.SchemaBytes+len(result), m.SchemaTokens+countTokens(result)
+	} else {
+		m.ResultBytes, m.ResultTokens = m.ResultBytes+len(result), m.ResultTokens+countTokens(result)
+	}
+}
+
+// measureEfficiency runs both paths on the demo's database.
+func measureEfficiency(ctx context.Context) (*efficiencyReport, error) {
+	report := &efficiencyReport{Benchmark: "mcp-efficiency", Fixture: "late-fee-waiver",
+		Note: "This compares one included fixture, and says nothing of other workloads or of a model's bill. " +
+			"The semantic path is measured from this server's replies. The generic server is made up; its SQL is run on the same database."}
+	report.Tokenizer.Name, report.Tokenizer.Version = "synapsor-fixture-tokenizer-v1", 1
+	report.Tokenizer.Method = "In compact JSON, a run of ASCII letters, digits and underscores is one token, and so is every other UTF-16 unit but white space."
+	dir, err := os.MkdirTemp("", "countersign-bench-")
+	if err != nil {
+		return nil, fileFault(err)
+	}
+	defer os.RemoveAll(dir)
+	d := &demo{ctx: ctx, dir: dir}
+	defer d.close()
+	if _, err = makeDemoDir(dir, false); err == nil {
+		err = d.start()
+	}
+	if err == nil {
+		err = report.measureSemantic(d)
+	}
+	if err == nil {
+		err = report.measureGeneric(d)
+	}
+	if err == nil { // last, since it adds the receipts table
+		_, unchecked := d.applyStale()
+		report.Paths.Semantic.StaleRowChecked = unchecked == nil
+	}
+	return report, err
+}
+
+func (r *efficiencyReport) measureSemantic(d *demo) error {
+	m := &r.Paths.Semantic
+	listed, err := d.agent.request("tools/list", "{}")
+	if err != nil {
+		return err
+	}
+	m.addTools(listed.get("tools"))
+	for _, call := range [][2]string{{demoRead, `{"invoice_id":"INV-3001"}`}, {demoPropose, `{"invoice_id":"INV-3001","reason":"approved support waiver"}`}} {
+		result, err := d.agent.callTool(call[0], call[1])
+		if err != nil || result.member("code") != nil {
+			return errServer.because("%s failed: %v %s", call[0], err, result.get("message").text)
+		}
+		m.addResult(string(marshal(result)), false)
+		r.Plans.Semantic, d.pending = append(r.Plans.Semantic, call[0]), result.get("proposal_id").text
+	}
+	fee, err := d.fee("INV-3001")
+	m.WriteCredentials, m.ApprovalSeparated = fee == "0", isAny(d.applier.applyProposal(d.ctx, d.pending).fault, errNotApproved)
+	return err
+}
+
+func (r *efficiencyReport) measureGeneric(d *demo) error {
+	m := &r.Paths.Generic
+	server, _ := parseJSON(fixture("benchmark/generic-server.json"))
+	m.addTools(server.get("tools"))
+	for _, step := range server.get("steps").items {
+		r.Plans.Generic = append(r.Plans.Generic, step.get("title").text)
+		switch kind, sql := step.get("kind").text, step.get("sql").text; kind {
+		case "schema", "read":
+			rows, err := d.app.queryTexts(d.ctx, sql)
+			if err != nil {
+				return err
+			}
+			m.addResult(rows[0][0], kind == "schema")
+		case "write": // the row goes stale first
+			written, err := d.app.exec(d.ctx, "UPDATE invoices SET status = 'disputed', updated_at = CURRENT_TIMESTAMP WHERE id = 'INV-3001'; "+sql)
+			if err != nil {
+				return err
+			}
+			m.addResult(fmt.Sprintf(`{"rows_affected":%d}`, written), false)
+			m.WriteCredentials, m.ApprovalSeparated, m.StaleRowChecked = written > 0, written == 0, written == 0
+		}
+	}
+	return nil
+}
+
+// rows lays the two paths side by side.
+func (r *efficiencyReport) rows() [][]string {
+	generic, semantic := r.Paths.Generic, r.Paths.Semantic
+	rows, other := [][]string{{"", "generic", "semantic"}}, toJSON(semantic)
+	for _, measure := range toJSON(generic).items {
+		rows = append(rows, []string{strings.ReplaceAll(measure.name, "_", " "), measure.text, other.get(measure.name).text})
+	}
+	total := func(m pathMeasures) string { return fmt.Sprint(m.ListTokens + m.SchemaTokens + m.ResultTokens) }
+	return append(rows, []string{"tokens in all", total(generic), total(semantic)})
 }

@@ -5,10 +5,17 @@
 package main
 
 import (
+	"bufio"
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
+	"runtime/debug"
 	"slices"
+	"strings"
 	"syscall"
 )
 
@@ -259,4 +266,195 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	os.Exit(runCommandLine(ctx, os.Args[1:]))
+}
+
+// archivedCommit is filled in by `git archive`, for a build that has no repository to ask.
+const archivedCommit = "$Format:%H$"
+
+func runVersion(inv *invocation) error {
+	type module struct {
+		Path    string `json:"path"`
+		Version string `json:"version"`
+	}
+	about := struct {
+		Version  string   `json:"version"`
+		Commit   string   `json:"commit"`
+		Go       string   `json:"go"`
+		Platform string   `json:"platform"`
+		Tags     string   `json:"tags"`
+		Modules  []module `json:"modules"`
+	}{Version: productVersion, Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
+	built, settings := cmp.Or(valueOf(debug.ReadBuildInfo()), new(debug.BuildInfo)), map[string]string{}
+	for _, setting := range built.Settings {
+		settings[setting.Key] = setting.Value
+	}
+	about.Commit, about.Tags = cmp.Or(settings["vcs.revision"], "unknown"), settings["-tags"]
+	if archivedCommit[0] != '$' {
+		about.Commit = archivedCommit
+	} else if settings["vcs.modified"] == "true" {
+		about.Commit += "-modified"
+	}
+	rows := [][]string{{"commit", about.Commit}, {"go", about.Go + " " + about.Platform + " " + about.Tags}}
+	for _, dependency := range built.Deps {
+		about.Modules, rows = append(about.Modules, module{dependency.Path, dependency.Version}), append(rows, []string{dependency.Path, dependency.Version})
+	}
+	if inv.has("json") {
+		inv.printJSON(about)
+		return nil
+	}
+	inv.say("%s %s", productName, productVersion)
+	inv.table(rows)
+	return nil
+}
+
+// Each script hands the line so far back to this program, so it never goes out of date. Where that offers nothing, the shell offers files.
+var completionScripts = map[string]string{
+	"bash": `_countersign() { COMPREPLY=($("$1" completion --line "${COMP_LINE:0:COMP_POINT}")); }
+complete -o default -F _countersign countersign`,
+	"zsh": `_countersign() { compadd -- $("$words[1]" completion --line "$words[1,CURRENT]") || _files; }
+compdef _countersign countersign`,
+	"fish": `complete -c countersign -a '(countersign completion --line (commandline -cp))'`,
+}
+
+func runCompletion(inv *invocation) error {
+	if inv.has("line") {
+		for _, word := range completions(commandTable(), inv.value("line")) {
+			inv.say("%s", word)
+		}
+		return nil
+	}
+	script := completionScripts[cmp.Or(inv.operands...)]
+	if script == "" {
+		return errUsage.saying("completion needs one of: %s", joinNames(sortedKeys(completionScripts)))
+	}
+	fmt.Fprintln(inv.out, script)
+	return nil
+}
+
+// completions gives the commands' words, or the command's flags, that could finish a line.
+func completions(table []command, line string) (offers []string) {
+	args := strings.Fields(line + ".")
+	args, begun := args[min(1, len(args)-1):len(args)-1], strings.TrimSuffix(args[len(args)-1], ".")
+	typed := new(invocation)
+	if typed.findCommand(table, args); typed.command != nil && strings.HasPrefix(begun, "-") {
+		for _, f := range slices.Concat(typed.command.flags, everyCommandsFlags) {
+			offers = append(offers, "--"+f.name)
+		}
+	}
+	for _, c := range table {
+		if name := strings.Fields(c.name); len(name) > len(args) && slices.Equal(name[:len(args)], args) {
+			offers = append(offers, name[len(args)])
+		}
+	}
+	return slices.DeleteFunc(uniqueNames(offers), func(offer string) bool { return !strings.HasPrefix(offer, begun) })
+}
+
+// runCommandLine returns the exit status.
+func runCommandLine(ctx context.Context, args []string) int {
+	inv := &invocation{console: newConsole(), ctx: ctx}
+	if len(args) > 0 && args[0] == "help" {
+		args = append(slices.Clone(args[1:]), "--help")
+	}
+	table := commandTable()
+	err := cmp.Or(inv.findCommand(table, args), inv.refuseURLs())
+	if inv.has("recovery") { // held back, so that after a failure the envelope is all that is printed
+		inv.out = bufio.NewWriterSize(os.Stdout, 16<<20)
+	}
+	switch {
+	case !hasSQLite:
+		err = errNoCgo
+	case inv.command == nil:
+		err = inv.noCommand(table, args)
+	case inv.has("help"):
+		err = inv.commandHelp()
+	case err == nil:
+		if inv.value("format") == formatJSON && !inv.has("json") {
+			inv.values["json"] = []string{""}
+		}
+		if err = inv.checkOperands(); err == nil && inv.has("env-file") && slices.Contains(inv.command.flags, envFileFlag) {
+			err = loadEnvFile(inv.value("env-file"), nil)
+		}
+		if err == nil {
+			err = inv.command.run(inv)
+		}
+	}
+	for _, cleanup := range slices.Backward(inv.cleanups) {
+		cleanup()
+	}
+	explained := err != nil && inv.has("recovery") && inv.printRecovery(asFault(err))
+	if unwritten := inv.out.Flush(); err == nil && unwritten != nil {
+		err = errFile.because("%v", unwritten)
+	}
+	if err == nil {
+		return 0
+	}
+	failure := asFault(err)
+	if explained {
+		return failure.exit
+	} else if failure.Is(errUsage) && inv.command != nil && failure.next == errUsage.next {
+		failure = failure.advising("See `%s %s --help`.", productName, inv.command.name)
+	}
+	if _, printed := errors.AsType[reported](err); !printed && !inv.has("recovery") && (inv.has("json") || inv.has("for-agent") || slices.Contains(args, "--json")) {
+		inv.printJSON(struct {
+			OK    bool   `json:"ok"`
+			Error *fault `json:"error"`
+		}{false, failure})
+		inv.out.Flush()
+	}
+	inv.note("%s: %s [%s]\n%s", inv.paint(red, "error"), failure, failure.code, failure.next)
+	return failure.exit
+}
+
+// reported wraps a failure whose JSON the command has printed itself.
+type reported struct{ *fault }
+
+func (r reported) Unwrap() error { return r.fault }
+
+// noCommand lists the commands, or those of one group.
+func (inv *invocation) noCommand(table []command, args []string) error {
+	words, values, err := parseArguments([]flag{{name: "version"}, jsonFlag, configFlag, storeFlag}, args)
+	var names []string
+	for _, c := range table {
+		names = append(names, c.name)
+	}
+	if len(words) > 0 {
+		table = slices.DeleteFunc(table, func(c command) bool { return !strings.HasPrefix(c.name, words[0]+" ") })
+	}
+	switch {
+	case len(words) == 0 && err != nil:
+		return err
+	case values["version"] != nil:
+		inv.values = values
+		return runVersion(inv)
+	case len(table) == 0 || len(words) > 1:
+		given := strings.Join(words[:min(len(words), 1+min(len(table), 1))], " ")
+		return errUsage.saying("there is no command %s%s", quoteName(given), suggestion(given, names)).advising("List the commands with `%s help`.", productName)
+	case len(words) == 1 && values["help"] == nil:
+		var subcommands []string
+		for _, c := range table {
+			subcommands = append(subcommands, strings.TrimPrefix(c.name, words[0]+" "))
+		}
+		return errUsage.saying("%s needs one of: %s", words[0], joinNames(subcommands)).advising("See `%s %s --help`.", productName, words[0])
+	}
+	inv.say("Agents read and propose, a person approves, and exactly that is written, once.\n\nUsage: %s COMMAND [FLAGS]\n", productName)
+	var rows [][]string
+	for _, c := range table {
+		rows = append(rows, []string{"", strings.TrimSpace(c.name + " " + c.operands), c.summary})
+	}
+	inv.table(rows)
+	inv.say("\nStart with `%s demo`. Every command has --help, and --recovery for a plan if it fails. An ID may be `latest` or a unique prefix.", productName)
+	inv.say("Exit status: 0 done, 1 failed, 2 usage, 3 conflict, 4 outcome unknown.")
+	return nil
+}
+
+func (inv *invocation) commandHelp() error {
+	c := inv.command
+	inv.say("%s. It %s.\n\nUsage: %s [FLAGS]\n", c.summary, c.risk, strings.TrimSpace(fmt.Sprint(productName, " ", c.name, " ", c.operands)))
+	var rows [][]string
+	for _, f := range c.flags {
+		rows = append(rows, []string{"", "--" + f.name + " " + f.placeholder, f.help})
+	}
+	inv.table(rows)
+	inv.say("\nExample: %s %s", productName, c.example)
+	return nil
 }

@@ -154,3 +154,47 @@ func (inv *invocation) confirm(question string) error {
 	}
 	return nil
 }
+
+// export prints a document, or saves it when --output is given.
+func (inv *invocation) export(marker string, produce func(io.Writer) error) error {
+	if !inv.has("output") {
+		return produce(inv.out)
+	}
+	err := writeExport(inv.value("output"), marker, produce)
+	if err == nil {
+		inv.printWritten(inv.value("output"))
+	}
+	return err
+}
+
+// asJSON is an export of a document that is made only when it is needed.
+func asJSON(produce func() (any, error)) func(io.Writer) error {
+	return func(out io.Writer) error {
+		document, err := produce()
+		if err == nil {
+			_, err = out.Write(indentJSON(document))
+		}
+		return err
+	}
+}
+
+func (inv *invocation) printWritten(path string) {
+	if inv.has("json") {
+		inv.printJSON(map[string]any{"ok": true, "output": path})
+	} else {
+		inv.say("wrote %s", path)
+	}
+}
+
+func (c *console) mark(ok bool) painted {
+	if ok {
+		return c.paint(green, "ok  ")
+	}
+	return c.paint(red, "FAIL")
+}
+
+func (c *console) printChecks(checks []checkResult) {
+	for _, check := range checks {
+		c.say("%s  %s: %s", c.mark(check.OK), check.Name, check.Detail)
+	}
+}

@@ -1,11 +1,9 @@
 package main
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 	"strconv"
@@ -163,117 +161,99 @@ func (inv *invocation) refuseURLs() (err error) {
 	return err
 }
 
-// runCommandLine returns the exit status.
-func runCommandLine(ctx context.Context, args []string) int {
-	inv := &invocation{console: newConsole(), ctx: ctx}
-	if len(args) > 0 && args[0] == "help" {
-		args = append(slices.Clone(args[1:]), "--help")
-	}
-	table := commandTable()
-	err := cmp.Or(inv.findCommand(table, args), inv.refuseURLs())
-	if inv.has("recovery") { // held back, so that after a failure the envelope is all that is printed
-		inv.out = bufio.NewWriterSize(os.Stdout, 16<<20)
-	}
-	switch {
-	case !hasSQLite:
-		err = errNoCgo
-	case inv.command == nil:
-		err = inv.noCommand(table, args)
-	case inv.has("help"):
-		err = inv.commandHelp()
-	case err == nil:
-		if inv.value("format") == formatJSON && !inv.has("json") {
-			inv.values["json"] = []string{""}
-		}
-		if err = inv.checkOperands(); err == nil && inv.has("env-file") && slices.Contains(inv.command.flags, envFileFlag) {
-			err = loadEnvFile(inv.value("env-file"), nil)
-		}
-		if err == nil {
-			err = inv.command.run(inv)
-		}
-	}
-	for _, cleanup := range slices.Backward(inv.cleanups) {
-		cleanup()
-	}
-	explained := err != nil && inv.has("recovery") && inv.printRecovery(asFault(err))
-	if unwritten := inv.out.Flush(); err == nil && unwritten != nil {
-		err = errFile.because("%v", unwritten)
-	}
-	if err == nil {
-		return 0
-	}
-	failure := asFault(err)
-	if explained {
-		return failure.exit
-	} else if failure.Is(errUsage) && inv.command != nil && failure.next == errUsage.next {
-		failure = failure.advising("See `%s %s --help`.", productName, inv.command.name)
-	}
-	if _, printed := errors.AsType[reported](err); !printed && !inv.has("recovery") && (inv.has("json") || inv.has("for-agent") || slices.Contains(args, "--json")) {
-		inv.printJSON(struct {
-			OK    bool   `json:"ok"`
-			Error *fault `json:"error"`
-		}{false, failure})
-		inv.out.Flush()
-	}
-	inv.note("%s: %s [%s]\n%s", inv.paint(red, "error"), failure, failure.code, failure.next)
-	return failure.exit
-}
-
-// reported wraps a failure whose JSON the command has printed itself.
-type reported struct{ *fault }
-
-func (r reported) Unwrap() error { return r.fault }
-
-// noCommand lists the commands, or those of one group.
-func (inv *invocation) noCommand(table []command, args []string) error {
-	words, values, err := parseArguments([]flag{{name: "version"}, jsonFlag, configFlag, storeFlag}, args)
-	var names []string
-	for _, c := range table {
-		names = append(names, c.name)
-	}
-	if len(words) > 0 {
-		table = slices.DeleteFunc(table, func(c command) bool { return !strings.HasPrefix(c.name, words[0]+" ") })
-	}
-	switch {
-	case len(words) == 0 && err != nil:
-		return err
-	case values["version"] != nil:
-		inv.values = values
-		return runVersion(inv)
-	case len(table) == 0 || len(words) > 1:
-		given := strings.Join(words[:min(len(words), 1+min(len(table), 1))], " ")
-		return errUsage.saying("there is no command %s%s", quoteName(given), suggestion(given, names)).advising("List the commands with `%s help`.", productName)
-	case len(words) == 1 && values["help"] == nil:
-		var subcommands []string
-		for _, c := range table {
-			subcommands = append(subcommands, strings.TrimPrefix(c.name, words[0]+" "))
-		}
-		return errUsage.saying("%s needs one of: %s", words[0], joinNames(subcommands)).advising("See `%s %s --help`.", productName, words[0])
-	}
-	inv.say("Agents read and propose, a person approves, and exactly that is written, once.\n\nUsage: %s COMMAND [FLAGS]\n", productName)
-	var rows [][]string
-	for _, c := range table {
-		rows = append(rows, []string{"", strings.TrimSpace(c.name + " " + c.operands), c.summary})
-	}
-	inv.table(rows)
-	inv.say("\nStart with `%s demo`. Every command has --help, and --recovery for a plan if it fails. An ID may be `latest` or a unique prefix.", productName)
-	inv.say("Exit status: 0 done, 1 failed, 2 usage, 3 conflict, 4 outcome unknown.")
-	return nil
-}
-
-func (inv *invocation) commandHelp() error {
-	c := inv.command
-	inv.say("%s. It %s.\n\nUsage: %s [FLAGS]\n", c.summary, c.risk, strings.TrimSpace(fmt.Sprint(productName, " ", c.name, " ", c.operands)))
-	var rows [][]string
-	for _, f := range c.flags {
-		rows = append(rows, []string{"", "--" + f.name + " " + f.placeholder, f.help})
-	}
-	inv.table(rows)
-	inv.say("\nExample: %s %s", productName, c.example)
-	return nil
-}
-
 // list joins a flag's comma-separated values.
 func (inv *invocation) list(name string) []string {
 	return splitList(strings.Join(inv.values[name], ","), ",")
+}
+
+func (inv *invocation) configPath() string {
+	return inv.value("config", os.Getenv("SYNAPSOR_MCP_CONFIG"), defaultConfigPath)
+}
+
+// optionalConfig gives an empty config when none was named and the usual one is not there.
+func (inv *invocation) optionalConfig() (*config, error) {
+	cfg, err := loadConfig(inv.configPath())
+	if errors.Is(err, errConfigMissing) && !inv.has("config") && inv.configPath() == defaultConfigPath {
+		return &config{dir: "."}, nil
+	}
+	return cfg, err
+}
+
+func (inv *invocation) storePath(cfg *config) string {
+	configured := resolvePath(cfg.dir, cmp.Or(cfg.Storage.SQLitePath, defaultStorePath))
+	if cfg.Storage.PostgresURLEnv != "" {
+		configured = sharedStorePrefix + cfg.Storage.PostgresURLEnv
+	}
+	return inv.value("store", os.Getenv("SYNAPSOR_LOCAL_STORE"), configured)
+}
+
+// openStore opens an existing ledger until the command ends. Given no config, it reads one only if it needs it to find the store.
+func (inv *invocation) openStore(cfg *config) (store *ledger, err error) {
+	if cfg == nil && inv.value("store", os.Getenv("SYNAPSOR_LOCAL_STORE")) != "" {
+		cfg = new(config)
+	} else if cfg == nil {
+		if cfg, err = inv.optionalConfig(); err != nil {
+			return nil, err
+		}
+	}
+	if store, err = openLedger(inv.storePath(cfg)); err == nil {
+		inv.cleanups = append(inv.cleanups, func() { store.close() })
+	}
+	return store, err
+}
+
+// openWorkspace opens the ledger, and the config if there is one.
+func (inv *invocation) openWorkspace() (cfg *config, store *ledger, err error) {
+	// A broken config that merely lies in this folder must not lock anyone out of a store that they name.
+	if cfg, err = inv.optionalConfig(); errors.Is(err, errConfigInvalid) && !inv.has("config") && inv.has("store") {
+		inv.note("Going on without the config, since %s.", asFault(err).message)
+		cfg, err = &config{dir: "."}, nil
+	}
+	if err == nil {
+		store, err = inv.openStore(cfg)
+	}
+	return cfg, store, err
+}
+
+// openProposal also loads the proposal that the first operand names.
+func (inv *invocation) openProposal() (cfg *config, store *ledger, p *proposal, err error) {
+	if cfg, store, err = inv.openWorkspace(); err == nil {
+		p, err = store.findProposal(inv.operands[0])
+	}
+	return cfg, store, p, err
+}
+
+// again spells a follow-up command in the same workspace.
+func (inv *invocation) again(words string) string {
+	words = productName + " " + words
+	inv.keepWorkspace(&words)
+	return words
+}
+
+// parseStep reads a step as the command line itself would.
+func parseStep(text string) (step *invocation, words []string, err error) {
+	step = new(invocation)
+	if words, err = splitCommand(text); err != nil || words[0] != productName {
+		return step, nil, errUsage.saying("it is not a %s command", productName)
+	} else if err = step.findCommand(commandTable(), words[1:]); step.command == nil {
+		return step, nil, errUsage.saying("there is no such command")
+	}
+	return step, words[1:], cmp.Or(err, step.checkOperands())
+}
+
+// lacking gives those of this run's workspace flags that a step takes and does not have.
+func (inv *invocation) lacking(step *invocation) (words []string) {
+	for _, name := range workspaceFlags {
+		if inv.has(name) && !step.has(name) && step.command != nil && slices.ContainsFunc(step.command.flags, func(f flag) bool { return f.name == name && f.placeholder != "LAYER" }) {
+			words = append(words, "--"+name, inv.value(name))
+		}
+	}
+	return words
+}
+
+func (inv *invocation) keepWorkspace(command *string) {
+	step, _, _ := parseStep(*command)
+	for _, word := range inv.lacking(step) {
+		*command += " " + shellWord(word)
+	}
 }

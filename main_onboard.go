@@ -2,12 +2,11 @@ package main
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
 )
-
-// This file holds the commands that lead from a database to a config.
 
 var databaseFlags = []flag{
 	{"from-env", "NAME", "the variable that holds the read URL (also --database-url-env)"},
@@ -270,4 +269,46 @@ func runOnboard(inv *invocation) error {
 	}
 	inv.note("Next: put %s in .env, and run `%s mcp config claude-desktop`, or name another client.", joinNames(result.variables), productName)
 	return nil
+}
+
+func runRecipesList(inv *invocation) error {
+	recipes := builtInRecipes()
+	if inv.has("json") {
+		inv.printJSON(map[string]any{"recipes": recipes})
+		return nil
+	}
+	var rows [][]string
+	for _, r := range recipes {
+		rows = append(rows, []string{r.ID, r.spec.Mode, r.Summary})
+	}
+	inv.table(rows)
+	return nil
+}
+
+func runRecipesShow(inv *invocation) error {
+	r, err := findRecipe(inv.operands[0])
+	if err != nil {
+		return err
+	} else if inv.has("json") {
+		inv.printJSON(r.document)
+		return nil
+	}
+	inv.say("%s  %s\n%s\n", inv.paint(bold, r.ID), r.Title, r.Summary)
+	var rows [][]string
+	for _, field := range r.document.without("id", "title", "summary", "notes", "spec").items {
+		rows = append(rows, []string{"", strings.ReplaceAll(field.name, "_", " "), cmp.Or(field.text, joinNames(field.texts()), "-")})
+	}
+	inv.table(rows)
+	for _, note := range r.document.get("notes").texts() {
+		inv.say("%s", fmt.Sprint("- ", note))
+	}
+	return nil
+}
+
+func runRecipesInit(inv *invocation) error {
+	r, err := findRecipe(inv.operands[0])
+	if err != nil {
+		return err
+	}
+	return inv.finishInit(inv.initialize(r, false))
 }

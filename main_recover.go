@@ -9,8 +9,6 @@ import (
 	"time"
 )
 
-// This file holds --recovery, and the commands that show and run its plans.
-
 // recoverable lists the commands that a recovery may run, each with the flags that it may carry besides
 // workspaceFlags. Nothing here can approve, apply, loosen the blacklist, start a program or name a file.
 var recoverable = map[string]string{
@@ -30,34 +28,6 @@ var (
 	gates     = []string{"none", "readonly-cmd", "write-cmd"}
 	gateRisks = []risk{readsOnly, writesLocally, writesToSource}
 )
-
-// parseStep reads a step as the command line itself would.
-func parseStep(text string) (step *invocation, words []string, err error) {
-	step = new(invocation)
-	if words, err = splitCommand(text); err != nil || words[0] != productName {
-		return step, nil, errUsage.saying("it is not a %s command", productName)
-	} else if err = step.findCommand(commandTable(), words[1:]); step.command == nil {
-		return step, nil, errUsage.saying("there is no such command")
-	}
-	return step, words[1:], cmp.Or(err, step.checkOperands())
-}
-
-// lacking gives those of this run's workspace flags that a step takes and does not have.
-func (inv *invocation) lacking(step *invocation) (words []string) {
-	for _, name := range workspaceFlags {
-		if inv.has(name) && !step.has(name) && step.command != nil && slices.ContainsFunc(step.command.flags, func(f flag) bool { return f.name == name && f.placeholder != "LAYER" }) {
-			words = append(words, "--"+name, inv.value(name))
-		}
-	}
-	return words
-}
-
-func (inv *invocation) keepWorkspace(command *string) {
-	step, _, _ := parseStep(*command)
-	for _, word := range inv.lacking(step) {
-		*command += " " + shellWord(word)
-	}
-}
 
 func (inv *invocation) envelope(plan recoveryPlan, about faultSubject, brief bool) recoveryEnvelope {
 	e := plan.envelope(about, brief)
@@ -303,4 +273,84 @@ func (inv *invocation) recoverApply(saved savedEnvelope, source planSource) erro
 		return reported{errAllSkipped}
 	}
 	return nil
+}
+
+const formatJSON, formatMarkdown, formatTable, formatCSV = "json", "markdown", "table", "csv"
+
+// format takes the first choice as the default. --json and --for-agent mean JSON.
+func (inv *invocation) format(choices ...string) (string, error) {
+	if inv.value("format") == "text" && !slices.Contains(choices, "text") { // the form that is for people
+		inv.values["format"][0] = choices[slices.IndexFunc(choices, func(choice string) bool { return choice != formatJSON })]
+	}
+	format, err := inv.choice("format", choices...)
+	if inv.has("json") || inv.has("for-agent") {
+		format = formatJSON
+	}
+	return format, err
+}
+
+func (inv *invocation) isBrief() bool { return inv.has("brief") || inv.has("for-agent") }
+
+func (inv *invocation) printDocument(document any, usual string) error {
+	format, err := inv.format(uniqueNames([]string{usual, formatJSON, formatMarkdown})...)
+	if err == nil && format == formatJSON {
+		inv.printJSON(document)
+	} else if err == nil {
+		inv.printMarkdown(toJSON(document).named(productName+" "+inv.command.name), 1)
+	}
+	return err
+}
+
+var markupEscaper = strings.NewReplacer(`\`, `\\`, "|", `\|`, "<", `\<`, "[", `\[`, "*", `\*`, "`", "\\`", "&", `\&`)
+
+// inline gives a value that fits on a line, and false for one that needs a section.
+func inline(v jsonValue) (text string, fits bool) {
+	switch {
+	case v.kind == jsonObject && len(v.items) > 0, slices.ContainsFunc(v.items, func(item jsonValue) bool { return item.kind >= jsonArray || len(item.text) > 24 }):
+		return "", false
+	case v.kind >= jsonArray || v.isNull():
+		return cmp.Or(markupEscaper.Replace(joinNames(v.texts())), "none"), true
+	case strings.HasPrefix(v.text, productName+" ") && !strings.ContainsAny(v.text, "`|"):
+		return "`" + v.text + "`", true
+	}
+	return markupEscaper.Replace(v.text), true
+}
+
+// printMarkdown lays out any document: plain values as a list, lists of flat objects as tables, and the rest as sections.
+func (c *console) printMarkdown(v jsonValue, level int) {
+	c.say("%s %s\n", strings.Repeat("#", min(level, 6)), markupEscaper.Replace(v.name))
+	var columns []string
+	isTable := v.kind == jsonArray
+	for _, item := range v.items {
+		columns = uniqueNames(columns, item.names())
+		isTable = isTable && item.kind == jsonObject && !slices.ContainsFunc(item.items, func(cell jsonValue) bool { _, fits := inline(cell); return !fits })
+	}
+	if isTable {
+		c.say("| %s |\n|%s", strings.ReplaceAll(markupEscaper.Replace(strings.Join(columns, "\x00")), "\x00", " | "), strings.Repeat("---|", len(columns)))
+		for _, row := range v.items {
+			cells := make([]string, len(columns))
+			for i, name := range columns {
+				if cell := row.get(name); !cell.isNull() {
+					cells[i], _ = inline(cell)
+				}
+			}
+			c.say("| %s |", strings.Join(cells, " | "))
+		}
+		c.say("")
+		return
+	}
+	var sections []jsonValue
+	for _, item := range v.items {
+		if text, fits := inline(item); fits {
+			c.say("- %s", strings.TrimPrefix(markupEscaper.Replace(item.name)+": "+text, ": "))
+		} else {
+			sections = append(sections, item.named(cmp.Or(item.name, item.get("name").text, item.get("command").text, item.items[0].text, v.name)))
+		}
+	}
+	if len(sections) < len(v.items) {
+		c.say("")
+	}
+	for _, section := range sections {
+		c.printMarkdown(section, level+1)
+	}
 }

@@ -6,11 +6,8 @@ import (
 	"os"
 	"os/signal"
 	"slices"
-	"strings"
 	"syscall"
 )
-
-// This file holds the commands about the tools.
 
 func (inv *invocation) underscores() (bool, error) {
 	style, err := inv.choice("tool-names", "dot", "underscore")
@@ -85,13 +82,6 @@ func runToolsPreview(inv *invocation) error {
 		return reported{errCheckFailed.saying("the tool list fails a boundary check")}
 	}
 	return nil
-}
-
-func (c *console) mark(ok bool) painted {
-	if ok {
-		return c.paint(green, "ok  ")
-	}
-	return c.paint(red, "FAIL")
 }
 
 // printTools shows the tools that have these names, in either spelling.
@@ -186,78 +176,50 @@ func runPropose(inv *invocation) error {
 	return nil
 }
 
-func runValidate(inv *invocation) error {
-	if inv.has("job") == (len(inv.operands) == 1) {
-		return errUsage.saying("give either a FILE or --job FILE")
+func runConfigValidate(inv *invocation) error {
+	var report configReport
+	var cfg *config
+	document, err := readConfigDocument(inv.configPath())
+	if err == nil {
+		cfg, report = checkConfig(document)
+	} else if failure := asFault(err); inv.has("json") {
+		report = configReport{Errors: []violation{{Path: "$", Code: failure.code, Message: failure.Error()}}, Warnings: []violation{}}
 	}
-	document, err := readJSONFile(inv.value("job", inv.operands...))
-	schema := documentSchema(document)
+	if inv.has("json") {
+		inv.printJSON(report)
+	} else {
+		for _, v := range report.Errors {
+			inv.say("%s    %s [%s]", inv.paint(red, "error"), v, v.Code)
+		}
+		for _, v := range report.Warnings {
+			inv.say("%s  %s [%s]", inv.paint(yellow, "warning"), v, v.Code)
+		}
+	}
 	switch {
 	case err != nil:
-		return fileFault(err)
-	case inv.has("job") || strings.HasPrefix(schema, "writeback-job"):
-		if _, err := parseJob(document); err != nil {
-			return err
-		}
-	case schema == "":
-		return errDocumentInvalid.because("it has no known schema_version or protocol_version")
-	default:
-		if found := checkSchema(schema, &document); found != nil {
-			return errDocumentInvalid.because("%s", joinViolations(found))
-		}
-	}
-	if inv.has("json") {
-		inv.printJSON(map[string]any{"ok": true, "schema": schema})
-	} else {
-		kind, _, _ := strings.Cut(strings.TrimPrefix(schema, "writeback-"), ".")
-		inv.say("%s valid", kind)
+		return reported{asFault(err)}
+	case !report.OK:
+		return reported{report.refusal(cfg).because("").saying("%s has %s", inv.configPath(), plural(len(report.Errors), "error")).advising("Correct them; docs/config.md describes every key.")}
+	case !inv.has("json"):
+		inv.say("config valid: %s", inv.configPath())
 	}
 	return nil
 }
 
-func runHandlerTest(inv *invocation) error {
-	cfg, err := loadConfig(inv.configPath())
+// runConfigShow prints only a valid config, since an invalid one may hold a URL.
+func runConfigShow(inv *invocation) error {
+	if _, err := loadConfig(inv.configPath()); err != nil {
+		return err
+	}
+	document, err := readConfigDocument(inv.configPath())
 	if err != nil {
 		return err
 	}
-	name := cmp.Or(inv.operands...)
-	at := slices.IndexFunc(cfg.Capabilities, func(c capability) bool {
-		return c.proposes() && cfg.executorFor(&c).Type != executorSQL && (name == "" || name == c.Name || name == c.Executor)
-	})
-	if at < 0 {
-		return errHandlerSetup.saying("no such capability uses a handler").advising("Declare it under executors, and name it as a proposal capability's executor.")
-	}
-	c := &cfg.Capabilities[at]
-	request := sampleRequest(cfg, c)
-	if inv.has("print-request") {
-		inv.printJSON(request)
-		return nil
-	} else if inv.has("request") {
-		if request, err = readHandlerRequest(inv.value("request")); err != nil {
-			return err
-		} else if !request.DryRun && cfg.Reviewers != nil {
-			return errNeedsSignature.because("a real test request would pass for an approved one").advising("Test with a config that lists no reviewers, against a development handler.")
-		}
-	}
-	h, err := openHandler(cfg.executorFor(c))
-	if err != nil {
-		return err
-	}
-	checks := h.check(inv.ctx, request)
-	if inv.has("json") {
-		inv.printJSON(map[string]any{"ok": allPassed(checks), "executor": c.Executor, "checks": checks})
-	} else {
-		inv.say("%s, as called for %s", inv.paint(bold, c.Executor), c.Name)
-		inv.printChecks(checks)
-	}
-	if !allPassed(checks) {
-		return reported{errCheckFailed.saying("the handler's reply is not right").advising("docs/handlers.md describes the reply.")}
-	}
+	inv.printJSON(redactConfig(document, inv.has("redacted")))
 	return nil
 }
 
-func (c *console) printChecks(checks []checkResult) {
-	for _, check := range checks {
-		c.say("%s  %s: %s", c.mark(check.OK), check.Name, check.Detail)
-	}
+func runConfigSchema(inv *invocation) error {
+	_, err := inv.out.Write(schemaText("config.v1"))
+	return err
 }

@@ -4,10 +4,15 @@
 package main
 
 import (
+	"bufio"
+	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"io"
+	"net/http"
 	"os"
+	"os/exec"
 	"strings"
 	"time"
 	"unicode"
@@ -90,3 +95,168 @@ func backoff(failures int, most time.Duration) time.Duration {
 }
 
 const forever = 100 * 365 * 24 * time.Hour
+
+const (
+	maxReplyBytes = 1 << 20
+	// stopGrace is how long a process has between being asked to end and being killed.
+	stopGrace = 500 * time.Millisecond
+)
+
+// exchange is what came of giving one input to a command or an endpoint.
+type exchange struct {
+	delivered bool // false only if the other side certainly never got the input
+	status    int  // the exit status (-1 after a signal), or the HTTP status
+	header    http.Header
+	output    []byte
+	stderr    string
+	err       error // why there is no whole answer; it holds no URL or argument
+}
+
+var (
+	errTooSlow     = errors.New("did not answer in time")
+	errReplyTooBig = errors.New("sent a reply over the limit of 1 MiB")
+	errCutShort    = errors.New("was interrupted")
+)
+
+func whyEnded(ctx context.Context) error {
+	if cause := context.Cause(ctx); cause == errTooSlow || cause == errReplyTooBig {
+		return cause
+	}
+	return errCutShort
+}
+
+// child is a program to run without a shell, in a process group of its own.
+type child struct {
+	argv, env      []string
+	dir            string
+	stdin          io.Reader
+	stdout, stderr io.Writer
+	timeout        time.Duration
+	files          []*os.File // from descriptor 3 on
+	started        func(pid int)
+}
+
+// run ends the whole group if the program runs too long, or ctx ends.
+func (c child) run(ctx context.Context) exchange {
+	ctx, cancel := context.WithTimeoutCause(ctx, c.timeout, errTooSlow)
+	defer cancel()
+	process := exec.CommandContext(ctx, c.argv[0], c.argv[1:]...)
+	process.Env, process.Dir, process.Stdin, process.Stdout, process.Stderr = c.env, c.dir, c.stdin, c.stdout, c.stderr
+	process.SysProcAttr, process.WaitDelay, process.ExtraFiles = ownProcessGroup(), stopGrace, c.files
+	process.Cancel = func() error { return endProcessGroup(process.Process, false) }
+	if err := process.Start(); err != nil {
+		for errors.Unwrap(err) != nil { // the outer errors quote the command
+			err = errors.Unwrap(err)
+		}
+		return exchange{status: -1, err: err}
+	}
+	if c.started != nil {
+		c.started(process.Process.Pid)
+	}
+	process.Wait()
+	result := exchange{delivered: true, status: process.ProcessState.ExitCode()}
+	if ctx.Err() != nil {
+		endProcessGroup(process.Process, true)
+		result.err = whyEnded(ctx)
+	}
+	return result
+}
+
+// runCommand runs a program for its output, and also ends it if it writes too much.
+func runCommand(ctx context.Context, c child) exchange {
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	stdout := &cappedBuffer{limit: maxReplyBytes, onOverflow: func() { stop(errReplyTooBig) }}
+	stderr := &cappedBuffer{limit: 2000}
+	c.stdout, c.stderr = stdout, stderr
+	result := c.run(ctx)
+	result.output, result.stderr = stdout.kept, stderr.String()
+	return result
+}
+
+// runWatched is runCommand for a program that must not outlive this process.
+func runWatched(ctx context.Context, c child) exchange {
+	watch := startWatchman()
+	defer watch.dismiss()
+	c.stdin, c.started = io.MultiReader(watch, c.stdin), watch.follow
+	return runCommand(ctx, c)
+}
+
+// watchman kills a program's process group if this process dies first, even by SIGKILL. A handler would
+// otherwise run on with no timeout, and could write long after an operator had been allowed to say that it did not.
+type watchman struct {
+	shell     *exec.Cmd
+	lifeline  io.WriteCloser // nil where there is no /bin/sh
+	following chan struct{}
+}
+
+// watchmanScript reads the group's id, and then either a second line, which dismisses it, or the end of the pipe.
+const watchmanScript = `read -r group && { read -r _ || kill -s KILL -- "-$group"; }`
+
+func startWatchman() *watchman {
+	w := &watchman{shell: exec.Command("/bin/sh", "-c", watchmanScript), following: make(chan struct{})}
+	w.shell.Env, w.shell.SysProcAttr = []string{}, ownProcessGroup()
+	lifeline, err := w.shell.StdinPipe()
+	if err == nil && w.shell.Start() == nil {
+		w.lifeline = lifeline
+	}
+	return w
+}
+
+func (w *watchman) follow(group int) {
+	if w.lifeline != nil {
+		fmt.Fprintln(w.lifeline, group)
+	}
+	close(w.following)
+}
+
+// Read gives nothing. It holds back the input that follows it until the program is being watched.
+func (w *watchman) Read([]byte) (int, error) {
+	<-w.following
+	return 0, io.EOF
+}
+
+func (w *watchman) dismiss() {
+	if w.lifeline == nil {
+		return
+	}
+	io.WriteString(w.lifeline, "\n\n") // the first stands in for the id of a program that never started
+	w.lifeline.Close()
+	w.shell.Wait()
+}
+
+// cappedBuffer keeps the start of a child's output, and drops the rest so that the child never blocks.
+type cappedBuffer struct {
+	limit      int
+	kept       []byte
+	cut        bool
+	onOverflow func()
+}
+
+func (b *cappedBuffer) Write(data []byte) (int, error) {
+	room := min(len(data), b.limit-len(b.kept))
+	if b.kept, b.cut = append(b.kept, data[:room]...), b.cut || room < len(data); b.cut && b.onOverflow != nil {
+		b.onOverflow()
+	}
+	return len(data), nil
+}
+
+func (b *cappedBuffer) String() string { return strings.ToValidUTF8(string(b.kept), "") }
+
+// readLine returns a line that is valid until the next read. Of one over the limit, it keeps only the two ends.
+func readLine(in *bufio.Reader) (line []byte, tooLong bool, err error) {
+	const end = 512
+	for {
+		var part []byte
+		if part, err = in.ReadSlice('\n'); line == nil && err != bufio.ErrBufferFull {
+			return part, false, err
+		}
+		line = append(line, part...)
+		if tooLong = tooLong || len(bytes.TrimRight(line, "\r\n")) > maxMessageBytes || len(line) > 2*maxMessageBytes; tooLong {
+			line = append(line[:end], line[len(line)-end:]...)
+		}
+		if err != bufio.ErrBufferFull {
+			return line, tooLong, err
+		}
+	}
+}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -105,39 +104,3 @@ func (c *mcpClient) close() error {
 	defer time.AfterFunc(2*time.Second, func() { c.kill() }).Stop()
 	return c.child.Wait()
 }
-
-// readLine returns a line that is valid until the next read. Of one over the limit, it keeps only the two ends.
-func readLine(in *bufio.Reader) (line []byte, tooLong bool, err error) {
-	const end = 512
-	for {
-		var part []byte
-		if part, err = in.ReadSlice('\n'); line == nil && err != bufio.ErrBufferFull {
-			return part, false, err
-		}
-		line = append(line, part...)
-		if tooLong = tooLong || len(bytes.TrimRight(line, "\r\n")) > maxMessageBytes || len(line) > 2*maxMessageBytes; tooLong {
-			line = append(line[:end], line[len(line)-end:]...)
-		}
-		if err != bufio.ErrBufferFull {
-			return line, tooLong, err
-		}
-	}
-}
-
-// cappedBuffer keeps the start of a child's output, and drops the rest so that the child never blocks.
-type cappedBuffer struct {
-	limit      int
-	kept       []byte
-	cut        bool
-	onOverflow func()
-}
-
-func (b *cappedBuffer) Write(data []byte) (int, error) {
-	room := min(len(data), b.limit-len(b.kept))
-	if b.kept, b.cut = append(b.kept, data[:room]...), b.cut || room < len(data); b.cut && b.onOverflow != nil {
-		b.onOverflow()
-	}
-	return len(data), nil
-}
-
-func (b *cappedBuffer) String() string { return strings.ToValidUTF8(string(b.kept), "") }

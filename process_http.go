@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
+	"strings"
 	"sync/atomic"
 	"time"
 )
@@ -75,4 +76,16 @@ func serveHTTP(ctx context.Context, listener net.Listener, handler http.Handler)
 	defer cancel()
 	server.Shutdown(grace)
 	return nil
+}
+
+// listen takes an address with no host to mean loopback.
+func listen(address string) (net.Listener, error) {
+	if allDigits(strings.TrimPrefix(address, ":")) {
+		address = "127.0.0.1:" + strings.TrimPrefix(address, ":")
+	}
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, errUsage.saying("%v", err).advising("Choose another address or port.")
+	}
+	return listener, nil
 }

@@ -6,6 +6,126 @@ import (
 	"fmt"
 )
 
+func (inv *invocation) proposalFilter() (filter proposalFilter, err error) {
+	states := []string{""}
+	for _, state := range proposalStates {
+		states = append(states, string(state))
+	}
+	filter = proposalFilter{tenant: inv.value("tenant"), action: inv.value("capability"), object: inv.value("object"), search: inv.value("search")}
+	if filter.state, err = inv.choice("state", states...); err != nil {
+		return filter, err
+	}
+	if inv.has("since") {
+		since, err := inv.moment("since")
+		if filter.since = formatInstant(since); err != nil {
+			return filter, err
+		}
+	}
+	filter.limit, err = inv.number("limit", 50, 1, 10000)
+	return filter, err
+}
+
+func runProposalsList(inv *invocation) error {
+	filter, err := inv.proposalFilter()
+	if err != nil {
+		return err
+	}
+	return inv.listProposals(filter)
+}
+
+func (inv *invocation) listProposals(filter proposalFilter) error {
+	page := proposalPage{Proposals: []*proposal{}}
+	store, err := inv.openStore(nil)
+	if err == nil && inv.has("after") {
+		filter.after, err = store.resolveID(inv.value("after"))
+	}
+	if err == nil {
+		page, err = store.listProposals(filter)
+	}
+	switch {
+	case errors.Is(err, errNoStore):
+		inv.note("No proposals: %s. The MCP server makes it; name another with --store or --config.", err)
+	case err != nil:
+		return err
+	case len(page.Proposals) == 0 && !inv.has("json"):
+		inv.note("No proposals match. An agent makes them over MCP, and so does `%s propose`.", productName)
+	}
+	if inv.has("json") {
+		inv.printJSON(page)
+	} else if len(page.Proposals) > 0 {
+		inv.printProposalList(page.Proposals)
+	}
+	if page.Next != "" {
+		inv.note("There are more. For the next page, add --after %s", page.Next)
+	}
+	return nil
+}
+
+func runProposalsShow(inv *invocation) error {
+	cfg, _, p, err := inv.openProposal()
+	if err != nil {
+		return err
+	}
+	if inv.has("json") {
+		inv.printJSON(recordOf(cfg, p))
+		return nil
+	}
+	inv.printProposal(cfg, p)
+	inv.printEvents(cfg, p)
+	inv.noteNext(p)
+	return nil
+}
+
+func (inv *invocation) noteNext(p *proposal) {
+	if p.State == statePending && p.Change.Mode == changeForReview {
+		inv.note("Next: %s", inv.again("proposals approve "+p.ID))
+	} else if p.State == stateUnknown && receiptJob(p).WritebackJobID == handlerJob(&p.Change).WritebackJobID {
+		inv.note("Next: %s, or %s", inv.again("apply "+p.ID+" --retry"), inv.again("proposals resolve "+p.ID+" --outcome STATUS --reason TEXT"))
+	} else if p.allows(eventStarted) == nil {
+		inv.note("Next: %s", inv.again("apply "+p.ID))
+	}
+}
+
+func runReplayShow(inv *invocation) error {
+	cfg, _, p, err := inv.openProposal()
+	if err != nil {
+		return err
+	} else if inv.has("json") {
+		inv.printJSON(replayOf(cfg, p))
+		return nil
+	}
+	inv.printProposal(cfg, p)
+	inv.printEvidence(p.Evidence)
+	inv.printEvents(cfg, p)
+	return nil
+}
+
+func runReplayExport(inv *invocation) error {
+	if !inv.has("output") {
+		return errUsage.saying("replay export needs --output")
+	}
+	cfg, _, p, err := inv.openProposal()
+	if err != nil {
+		return err
+	}
+	return inv.export("replay_id", asJSON(func() (any, error) { return replayOf(cfg, p), nil }))
+}
+
+func runProposalsCheck(inv *invocation) error {
+	cfg, _, p, err := inv.openProposal()
+	if err != nil {
+		return err
+	} else if err := needsAttention(inv.ctx, cfg, p); err != nil {
+		return asFault(err).concerning(faultSubject{proposal: p.ID})
+	}
+	if inv.has("json") {
+		inv.printJSON(map[string]any{"ok": true, "proposal_id": p.ID, "state": p.State})
+	} else {
+		inv.say("%s  %s is %s", inv.mark(true), p.ID, p.State)
+	}
+	return nil
+}
+
 func runShadowList(inv *invocation) error {
 	filter, err := inv.proposalFilter()
 	if filter.mode = changeInShadow; err != nil {
