@@ -319,7 +319,7 @@ func runUI(inv *invocation) error {
 }
 
 func (inv *invocation) openUI(host string, port int) (*uiServer, net.Listener, error) {
-	options := uiOptions{taskSettings: inv.taskSettings, configPath: inv.configPath(), storeFor: inv.storePath, host: host, actor: inv.actor(),
+	options := uiOptions{configPath: inv.configPath(), storeFor: inv.storePath, host: host, actor: inv.actor(),
 		tour: inv.has("tour"), appliedElsewhere: inv.has("applied-elsewhere"), allowWrite: inv.has("allow-write-credential")}
 	// With no config yet, the wizard makes one. With no key, the page can still show and reject.
 	if cfg, err := loadConfig(options.configPath); err == nil {
@@ -331,5 +331,7 @@ func (inv *invocation) openUI(host string, port int) (*uiServer, net.Listener, e
 		}
 	}
 	listener, err := listen(net.JoinHostPort(host, strconv.Itoa(port)))
-	return newUIServer(options), listener, err
+	server := newUIServer(options)
+	server.taskSettings = inv.taskSettings
+	return server, listener, err
 }

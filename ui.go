@@ -1,5 +1,6 @@
 // The ui family is the local web app: a server for the files in web/, and a JSON API
 // that calls the same functions as the command line. It can approve, and never applies.
+// This file and ui_review.go are the core. The others are extras, which join it in ui_extras.go.
 
 package main
 
@@ -10,10 +11,12 @@ import (
 	"embed"
 	"errors"
 	"io/fs"
+	"maps"
 	"net"
 	"net/http"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -22,8 +25,29 @@ import (
 //go:embed web
 var webFiles embed.FS
 
+// corePages are the pages of web/ that need only the routes in this file.
+var corePages = []string{"review", "insights", "playground"}
+
 const uiPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+
+var uiHeaders = map[string]string{
+	"Content-Security-Policy":      uiPolicy,
+	"X-Content-Type-Options":       "nosniff",
+	"Referrer-Policy":              "no-referrer",
+	"Cache-Control":                "no-store",
+	"Cross-Origin-Opener-Policy":   "same-origin",
+	"Cross-Origin-Resource-Policy": "same-origin",
+}
+
+var uiStatuses = faultStatuses{
+	{http.StatusNotFound, []*fault{errProposalNotFound, errNoStore, errToolNotFound, errNoTask}},
+	{http.StatusBadRequest, []*fault{
+		errUsage, errSetup, errTenantMeaning, errWorkflow, errIDAmbiguous, errTaskInvalid,
+	}},
+	{http.StatusTooManyRequests, []*fault{errRateLimited}},
+	{http.StatusInternalServerError, []*fault{errInternal, errStore}},
+}
 
 type uiOptions struct {
 	configPath string
@@ -32,27 +56,33 @@ type uiOptions struct {
 	actor      string
 	key        *reviewerKey
 
-	taskSettings func(*config) (*taskSettings, error)
-	wake         chan struct{} // the scheduler's, if this process has one
-
-	tour, appliedElsewhere, allowWrite bool
+	tour             bool
+	appliedElsewhere bool // the write credential is on another machine, so approval cannot check it
+	allowWrite       bool // a source may be read with a credential that can write
 }
 
 type uiServer struct {
 	uiOptions
-	token, csrf, startedAt string
-	config                 configFile
+	uiExtras
+	token     string
+	csrf      string
+	startedAt string
+	config    configFile
 
-	mu          sync.Mutex
-	store       *ledger
-	readiness   map[string]readiness
-	inspections map[string]*inspection // by variable
-	tests       []time.Time            // the connection tests of the last minute
-	saving      sync.Mutex
+	mu        sync.Mutex
+	store     *ledger
+	readiness map[string]readiness
 }
 
 func newUIServer(options uiOptions) *uiServer {
-	return &uiServer{uiOptions: options, config: configFile{path: options.configPath}, startedAt: nowInstant(), token: randomHex(24), csrf: randomHex(24), readiness: map[string]readiness{}, inspections: map[string]*inspection{}}
+	return &uiServer{
+		uiOptions: options,
+		token:     randomHex(24),
+		csrf:      randomHex(24),
+		startedAt: nowInstant(),
+		config:    configFile{path: options.configPath},
+		readiness: map[string]readiness{},
+	}
 }
 
 func (s *uiServer) serve(ctx context.Context, listener net.Listener) error {
@@ -61,15 +91,14 @@ func (s *uiServer) serve(ctx context.Context, listener net.Listener) error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.store != nil {
-		return s.store.close()
+	if s.store == nil {
+		return nil
 	}
-	return nil
+	return s.store.close()
 }
 
 func (s *uiServer) routes() http.Handler {
 	routes := jsonRoutes[*uiRequest]{
-		"GET /docs":                        (*uiRequest).openAPI,
 		"GET /api/summary":                 (*uiRequest).summary,
 		"GET /api/revision":                (*uiRequest).revision,
 		"GET /api/proposals":               (*uiRequest).queue,
@@ -81,50 +110,50 @@ func (s *uiServer) routes() http.Handler {
 		"GET /api/shadow":                  (*uiRequest).shadow,
 		"GET /api/tools":                   (*uiRequest).tools,
 		"POST /api/playground":             (*uiRequest).playground,
-		"GET /api/sources":                 (*uiRequest).sources,
-		"POST /api/sources/doctor":         (*uiRequest).doctor,
-		"POST /api/sources/test":           (*uiRequest).testSource,
-		"POST /api/sources/import":         (*uiRequest).importTables,
-		"GET /api/workflows":               (*uiRequest).workflows,
-		"POST /api/workflows":              (*uiRequest).saveWorkflow,
 	}
-	for _, route := range taskRoutes() {
-		routes[route.pattern] = route.serve
-	}
+	maps.Copy(routes, extraRoutes())
 	mux := routes.mux(s.newRequest, func(_ *uiRequest, _ string, err error) withStatus {
 		return uiRefusal(uiStatuses.of(err), err)
 	})
-	files, _ := fs.Sub(webFiles, "web")
+	files, _ := fs.Sub(webFiles, "web") // it fails only for a malformed name
 	mux.Handle("GET /", http.FileServerFS(files))
 	return mux
 }
 
-// guard lets through only the page that we served. The token travels in a header and
-// never in a cookie of ours, because a browser sends cookies to every port of a host.
+func uiRefusal(status int, err error) withStatus {
+	return withStatus{status, map[string]any{"ok": false, "error": asFault(err)}}
+}
+
+// guard lets through only the page that we served.
 func (s *uiServer) guard(next http.Handler) http.Handler {
-	same := func(given, want string) bool { return subtle.ConstantTimeCompare([]byte(given), []byte(want)) == 1 }
 	return http.HandlerFunc(func(out http.ResponseWriter, in *http.Request) {
-		for name, value := range map[string]string{"Content-Security-Policy": uiPolicy, "X-Content-Type-Options": "nosniff", "Referrer-Policy": "no-referrer",
-			"Cache-Control": "no-store", "Cross-Origin-Opener-Policy": "same-origin", "Cross-Origin-Resource-Policy": "same-origin"} {
+		for name, value := range uiHeaders {
 			out.Header().Set(name, value)
 		}
-		cookie, _ := in.Cookie("synapsor_ui_token")
-		known := same(in.Header.Get("X-Synapsor-Ui-Token"), s.token) || same(in.URL.Query().Get("token"), s.token) || cookie != nil && same(cookie.Value, s.token)
-		isAPI, origin, site := strings.HasPrefix(in.URL.Path, "/api/") || strings.HasPrefix(in.URL.Path, "/symphifo_") || in.URL.Path == "/docs", in.Header.Get("Origin"), in.Header.Get("Sec-Fetch-Site")
-		switch {
-		case !s.isOurHost(in.Host):
-			uiRefusal(http.StatusMisdirectedRequest, errSession.because("its Host is another's")).send(out)
-		case origin != "" && origin != "http://"+in.Host, isAPI && site != "" && site != "same-origin" && site != "none":
-			uiRefusal(http.StatusForbidden, errSession.because("it comes from another origin")).send(out)
-		// The page itself holds no data. A browser that reloads it gets it, and its script has the token.
-		case !known && (isAPI || in.URL.Path == "/" && !strings.Contains(in.Header.Get("Accept"), "text/html")):
-			uiRefusal(http.StatusUnauthorized, errSession.because("it lacks the token")).send(out)
-		case in.Method != http.MethodGet && in.Method != http.MethodHead && !same(in.Header.Get("X-Synapsor-Csrf"), s.csrf):
-			uiRefusal(http.StatusForbidden, errSession.because("it lacks the x-synapsor-csrf header")).send(out)
-		default:
-			next.ServeHTTP(out, in)
+		if status, err := s.checkSession(in); err != nil {
+			uiRefusal(status, err).send(out)
+			return
 		}
+		next.ServeHTTP(out, in)
 	})
+}
+
+// checkSession returns why a request is refused, and with which status.
+func (s *uiServer) checkSession(in *http.Request) (status int, err error) {
+	if !s.isOurHost(in.Host) {
+		return http.StatusMisdirectedRequest, errSession.because("its Host is another's")
+	}
+	if isFromAnotherOrigin(in) {
+		return http.StatusForbidden, errSession.because("it comes from another origin")
+	}
+	if needsToken(in) && !s.hasToken(in) {
+		return http.StatusUnauthorized, errSession.because("it lacks the token")
+	}
+	onlyReads := in.Method == http.MethodGet || in.Method == http.MethodHead
+	if !onlyReads && !matchesSecret(in.Header.Get("X-Synapsor-Csrf"), s.csrf) {
+		return http.StatusForbidden, errSession.because("it lacks the x-synapsor-csrf header")
+	}
+	return http.StatusOK, nil
 }
 
 // isOurHost refuses a name that someone else could point at this machine.
@@ -133,33 +162,72 @@ func (s *uiServer) isOurHost(header string) bool {
 	if err != nil {
 		host = strings.Trim(header, "[]")
 	}
-	_, notAddress := netip.ParseAddr(host)
-	return strings.EqualFold(host, s.host) || strings.EqualFold(host, "localhost") || notAddress == nil && (isLocalHost(host) || !isLocalHost(s.host))
+	if strings.EqualFold(host, s.host) || strings.EqualFold(host, "localhost") {
+		return true
+	}
+	if _, err := netip.ParseAddr(host); err != nil {
+		return false
+	}
+	listensRemotely := !isLocalHost(s.host)
+	return listensRemotely || isLocalHost(host)
 }
 
-var uiStatuses = faultStatuses{
-	{http.StatusNotFound, []*fault{errProposalNotFound, errNoStore, errToolNotFound, errNoTask}},
-	{http.StatusBadRequest, []*fault{errUsage, errSetup, errTenantMeaning, errWorkflow, errIDAmbiguous, errTaskInvalid}},
-	{http.StatusTooManyRequests, []*fault{errRateLimited}},
-	{http.StatusInternalServerError, []*fault{errInternal, errStore}},
+func isAPIPath(path string) bool {
+	return strings.HasPrefix(path, "/api/") || strings.HasPrefix(path, "/symphifo_") || path == "/docs"
 }
 
-func uiRefusal(status int, err error) withStatus {
-	return withStatus{status, map[string]any{"ok": false, "error": asFault(err)}}
+// isFromAnotherOrigin lets another site link to the page, and never call the API.
+func isFromAnotherOrigin(in *http.Request) bool {
+	origin := in.Header.Get("Origin")
+	if origin != "" && origin != "http://"+in.Host {
+		return true
+	}
+	switch in.Header.Get("Sec-Fetch-Site") {
+	case "", "same-origin", "none":
+		return false
+	}
+	return isAPIPath(in.URL.Path)
+}
+
+// needsToken spares the page's files, which hold no data. A browser that reloads the page gets it,
+// and its script has the token.
+func needsToken(in *http.Request) bool {
+	if in.URL.Path == "/" {
+		return !strings.Contains(in.Header.Get("Accept"), "text/html")
+	}
+	return isAPIPath(in.URL.Path)
+}
+
+// hasToken also accepts a cookie that a client has made itself.
+// We never set one, because a browser sends cookies to every port of a host.
+func (s *uiServer) hasToken(in *http.Request) bool {
+	if matchesSecret(in.Header.Get("X-Synapsor-Ui-Token"), s.token) {
+		return true
+	}
+	if matchesSecret(in.URL.Query().Get("token"), s.token) {
+		return true
+	}
+	cookie, err := in.Cookie("synapsor_ui_token")
+	return err == nil && matchesSecret(cookie.Value, s.token)
+}
+
+func matchesSecret(given, secret string) bool {
+	return subtle.ConstantTimeCompare([]byte(given), []byte(secret)) == 1
 }
 
 // uiRequest is one call of the API, with the config as it is on the disk now.
 type uiRequest struct {
 	*uiServer
 	*http.Request
-	cfg       *config
+	cfg       *config // empty if there is a configErr
 	configErr error
 	body      jsonValue
 }
 
 func (s *uiServer) newRequest(out http.ResponseWriter, in *http.Request) (*uiRequest, error) {
 	r := &uiRequest{uiServer: s, Request: in}
-	if r.cfg, r.configErr = s.config.load(); r.configErr != nil {
+	r.cfg, r.configErr = s.config.load()
+	if r.configErr != nil {
 		r.cfg = &config{dir: filepath.Dir(s.configPath)}
 	}
 	if in.Method != http.MethodPost {
@@ -181,43 +249,70 @@ func (r *uiRequest) ledger(open func(path string) (*ledger, error)) (*ledger, er
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	path := r.storeFor(r.cfg)
-	if r.store == nil || r.store.shared() && path != r.store.path || !r.store.shared() && (watchedFile{path, r.store.opened}).replaced() {
-		store, err := open(path)
-		if err != nil {
-			return nil, err
-		} else if old := r.store; old != nil {
-			time.AfterFunc(time.Minute, func() { old.close() }) // a request may still hold it
-		}
-		r.store = store
+	if r.holdsStoreAt(path) {
+		return r.store, nil
 	}
-	return r.store, nil
+	store, err := open(path)
+	if err != nil {
+		return nil, err
+	}
+	if old := r.store; old != nil {
+		time.AfterFunc(time.Minute, func() { old.close() }) // a request may still hold it
+	}
+	r.store = store
+	return store, nil
+}
+
+func (s *uiServer) holdsStoreAt(path string) bool {
+	if s.store == nil {
+		return false
+	}
+	if s.store.shared() {
+		return path == s.store.path
+	}
+	return !watchedFile{path, s.store.opened}.replaced()
 }
 
 // reviewer is who decides on this page: the key's owner, or else the name that was given.
-func (r *uiRequest) reviewer() (v verdict, err error) {
+func (r *uiRequest) reviewer() (verdict, error) {
 	if r.cfg.Reviewers == nil {
-		return verdict{actor: cmp.Or(strings.TrimSpace(r.body.get("actor").text), r.actor)}, nil
-	} else if r.key == nil {
+		given := strings.TrimSpace(r.body.get("actor").text)
+		return verdict{actor: cmp.Or(given, r.actor)}, nil
+	}
+	if r.key == nil {
 		return verdict{actor: r.actor}, errNeedsSignature.advising("Start `countersign ui` again with --key.")
 	}
-	v.key = r.key
-	v.actor, err = reviewerWith(r.cfg, r.key)
-	return v, err
+	owner, err := reviewerWith(r.cfg, r.key)
+	return verdict{actor: owner, key: r.key}, err
+}
+
+type uiSummary struct {
+	ConfigPath   string   `json:"config_path"`
+	ConfigError  error    `json:"config_error"`
+	StorePath    string   `json:"store_path"`
+	Mode         string   `json:"mode"`
+	Capabilities []string `json:"capabilities"`
+	Actor        string   `json:"actor"`
+	Signs        bool     `json:"signs"`
+	Tour         bool     `json:"tour"`
+	CSRF         string   `json:"csrf_token"`
+	Pages        []string `json:"pages"` // those that this binary has the routes for
 }
 
 func (r *uiRequest) summary() (any, error) {
-	v, _ := r.reviewer()
-	return struct {
-		ConfigPath   string   `json:"config_path"`
-		ConfigError  error    `json:"config_error"`
-		StorePath    string   `json:"store_path"`
-		Mode         string   `json:"mode"`
-		Capabilities []string `json:"capabilities"`
-		Actor        string   `json:"actor"`
-		Signs        bool     `json:"signs"`
-		Tour         bool     `json:"tour"`
-		CSRF         string   `json:"csrf_token"`
-	}{r.configPath, r.configErr, r.storeFor(r.cfg), r.cfg.Mode, proposalTools(r.cfg), v.actor, r.cfg.Reviewers != nil, r.tour, r.csrf}, nil
+	v, _ := r.reviewer() // a proposal's checks say why this person cannot approve
+	return uiSummary{
+		ConfigPath:   r.configPath,
+		ConfigError:  r.configErr,
+		StorePath:    r.storeFor(r.cfg),
+		Mode:         r.cfg.Mode,
+		Capabilities: proposalTools(r.cfg),
+		Actor:        v.actor,
+		Signs:        r.cfg.Reviewers != nil,
+		Tour:         r.tour,
+		CSRF:         r.csrf,
+		Pages:        slices.Concat(corePages, extraPages),
+	}, nil
 }
 
 func proposalTools(cfg *config) []string {

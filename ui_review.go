@@ -10,12 +10,15 @@ import (
 	"time"
 )
 
+// This file answers the core's pages: review, insights and the playground.
+
 // withLedger answers with the empty result until there is a store. Reading never creates one.
 func (r *uiRequest) withLedger(empty any, answer func(*ledger) (any, error)) (any, error) {
 	store, err := r.ledger(openLedger)
 	if errors.Is(err, errNoStore) {
 		return empty, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	return answer(store)
@@ -28,16 +31,28 @@ func (r *uiRequest) revision() (any, error) {
 
 func (r *uiRequest) queue() (any, error) {
 	query := r.URL.Query()
-	filter := proposalFilter{state: query.Get("state"), mode: query.Get("mode"), tenant: query.Get("tenant"), action: query.Get("capability"),
-		search: strings.TrimSpace(query.Get("search")), after: query.Get("after")}
-	if filter.limit, _ = strconv.Atoi(cmp.Or(query.Get("limit"), "50")); filter.limit < 1 || filter.limit > 200 {
+	limit, err := strconv.Atoi(cmp.Or(query.Get("limit"), "50"))
+	if err != nil || limit < 1 || limit > 200 {
 		return nil, errUsage.saying("limit takes a whole number from 1 to 200")
-	} else if filter.state != "" && !slices.Contains(proposalStates, proposalState(filter.state)) {
-		return nil, errUsage.saying("there is no state %s", quoteName(filter.state))
 	}
-	return r.withLedger(proposalPage{Proposals: []*proposal{}}, func(store *ledger) (any, error) { return store.listProposals(filter) })
+	state := query.Get("state")
+	if state != "" && !slices.Contains(proposalStates, proposalState(state)) {
+		return nil, errUsage.saying("there is no state %s", quoteName(state))
+	}
+	filter := proposalFilter{
+		state:  state,
+		mode:   query.Get("mode"),
+		tenant: query.Get("tenant"),
+		action: query.Get("capability"),
+		search: strings.TrimSpace(query.Get("search")),
+		after:  query.Get("after"),
+		limit:  limit,
+	}
+	empty := proposalPage{Proposals: []*proposal{}}
+	return r.withLedger(empty, func(store *ledger) (any, error) { return store.listProposals(filter) })
 }
 
+// proposal finds the one that the request's path names.
 func (r *uiRequest) proposal() (*ledger, *proposal, error) {
 	store, err := r.ledger(openLedger)
 	if err != nil {
@@ -45,6 +60,15 @@ func (r *uiRequest) proposal() (*ledger, *proposal, error) {
 	}
 	p, err := store.findProposal(r.PathValue("id"))
 	return store, p, err
+}
+
+type detailReply struct {
+	proposalRecord
+	Evidence      *evidence    `json:"evidence"`
+	Timeline      []string     `json:"timeline"` // one line for each event
+	Approvals     string       `json:"approvals,omitempty"`
+	CannotDecline error        `json:"cannot_reject"`
+	VersionMove   *versionMove `json:"version_move,omitempty"`
 }
 
 func (r *uiRequest) detail() (any, error) {
@@ -56,15 +80,21 @@ func (r *uiRequest) detail() (any, error) {
 	for _, e := range p.Events {
 		timeline = append(timeline, describeEvent(r.cfg, p, e))
 	}
-	return struct {
-		proposalRecord
-		Evidence      *evidence    `json:"evidence"`
-		Timeline      []string     `json:"timeline"` // one line for each event
-		Approvals     string       `json:"approvals,omitempty"`
-		CannotDecline error        `json:"cannot_reject"`
-		VersionMove   *versionMove `json:"version_move,omitempty"`
-	}{recordOf(r.cfg, p), p.Evidence, timeline, describeTally(r.cfg, p), p.allows(eventRejected),
-		versionMoveOf(r.cfg, &p.Change)}, nil
+	return detailReply{
+		proposalRecord: recordOf(r.cfg, p),
+		Evidence:       p.Evidence,
+		Timeline:       timeline,
+		Approvals:      describeTally(r.cfg, p),
+		CannotDecline:  p.allows(eventRejected),
+		VersionMove:    versionMoveOf(r.cfg, &p.Change),
+	}, nil
+}
+
+type checksReply struct {
+	Row           string `json:"row,omitempty"`
+	Stale         bool   `json:"stale"`
+	Unchanged     bool   `json:"unchanged"`
+	CannotApprove error  `json:"cannot_approve"`
 }
 
 // checks are apart from detail because they go to the source, which may be slow.
@@ -73,36 +103,46 @@ func (r *uiRequest) checks() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	result := struct {
-		Row           string `json:"row,omitempty"`
-		Stale         bool   `json:"stale"`
-		Unchanged     bool   `json:"unchanged"`
-		CannotApprove error  `json:"cannot_approve"`
-	}{}
+	var reply checksReply
 	if p.allows(eventCosigned) == nil {
 		row := rowStatusOf(r.Context(), r.cfg, p)
-		result.Row, result.Stale, result.Unchanged = row.String(), row.changed(), row.unchanged()
+		reply = checksReply{Row: row.String(), Stale: row.changed(), Unchanged: row.unchanged()}
 	}
-	_, result.CannotApprove = r.approval(p, p.hash())
-	return result, nil
+	_, reply.CannotApprove = r.approval(p, p.hash())
+	return reply, nil
 }
+
+func (r *uiRequest) reason() string { return strings.TrimSpace(r.body.get("reason").text) }
 
 // approval returns the verdict that would approve, or why there can be none. The button and the request share it.
 func (r *uiRequest) approval(p *proposal, hash string) (verdict, error) {
+	if err := p.allows(eventCosigned); err != nil {
+		return verdict{}, err
+	}
+	if r.configErr != nil {
+		return verdict{}, r.configErr
+	}
 	v, err := r.reviewer()
-	v.id, v.hash, v.reason = p.ID, hash, strings.TrimSpace(r.body.get("reason").text)
-	if err = cmp.Or(p.allows(eventCosigned), r.configErr, err); err != nil {
-		return v, err
-	} else if _, err := nextApproval(r.cfg, p, v, nil); err != nil {
-		return v, err
+	if err != nil {
+		return verdict{}, err
+	}
+	v.id = p.ID
+	v.hash = hash
+	v.reason = r.reason()
+	if _, err := nextApproval(r.cfg, p, v, nil); err != nil {
+		return verdict{}, err
 	}
 	c, err := stillAllows(r.cfg, &p.Change)
-	if err != nil || r.appliedElsewhere {
-		return v, err
+	if err != nil {
+		return verdict{}, err
+	}
+	if r.appliedElsewhere {
+		return v, nil
 	}
 	return v, r.ready(c)
 }
 
+// readiness is what a check of a capability's writer found.
 type readiness struct {
 	err     error
 	checked time.Time
@@ -115,7 +155,8 @@ func (r *uiRequest) ready(c *capability) error {
 	known := r.readiness[key]
 	r.mu.Unlock()
 	if time.Since(known.checked) > 10*time.Second {
-		known = readiness{writebackReady(context.WithoutCancel(r.Context()), r.cfg, c), time.Now()}
+		known.err = writebackReady(context.WithoutCancel(r.Context()), r.cfg, c)
+		known.checked = time.Now()
 		r.mu.Lock()
 		r.readiness[key] = known
 		r.mu.Unlock()
@@ -126,10 +167,17 @@ func (r *uiRequest) ready(c *capability) error {
 	return nil
 }
 
+// decisionEvents gives the event of each decision, by its name in the path.
+var decisionEvents = map[string]string{
+	"approve":         eventApproved,
+	"reject":          eventRejected,
+	"request-changes": eventChangesAsked,
+}
+
 func (r *uiRequest) decide() (any, error) {
 	which := r.PathValue("which")
-	kind := map[string]string{"approve": eventApproved, "reject": eventRejected, "request-changes": eventChangesAsked}[which]
-	if kind == "" || r.body.get("confirm").text != which {
+	kind, known := decisionEvents[which]
+	if !known || r.body.get("confirm").text != which {
 		return nil, errUsage.saying("confirm must repeat the decision: approve, reject or request-changes")
 	}
 	store, p, err := r.proposal()
@@ -142,20 +190,29 @@ func (r *uiRequest) decide() (any, error) {
 	}
 	hash := r.body.get("proposal_hash").text
 	if kind == eventApproved {
-		if hash == "" {
-			return nil, errUsage.saying("an approval needs the proposal_hash of the change that was reviewed").
-				advising("Send the one that GET /api/proposals/ID gave with that change.")
-		}
-		v, err := r.approval(p, hash)
-		if err != nil {
-			return nil, err
-		}
-		return approveProposal(r.cfg, store, v)
+		return r.approve(store, p, hash)
 	}
+	return r.decline(store, p, hash, kind)
+}
+
+func (r *uiRequest) approve(store *ledger, p *proposal, hash string) (any, error) {
+	if hash == "" {
+		return nil, errUsage.saying("an approval needs the proposal_hash of the change that was reviewed").
+			advising("Send the one that GET /api/proposals/ID gave with that change.")
+	}
+	v, err := r.approval(p, hash)
+	if err != nil {
+		return nil, err
+	}
+	return approveProposal(r.cfg, store, v)
+}
+
+func (r *uiRequest) decline(store *ledger, p *proposal, hash, kind string) (any, error) {
 	v, _ := r.reviewer() // saying no needs no key
-	v.id, v.hash = p.ID, cmp.Or(hash, p.hash())
+	v.id = p.ID
+	v.hash = cmp.Or(hash, p.hash())
 	v.actor = cmp.Or(v.actor, r.actor)
-	v.reason = strings.TrimSpace(r.body.get("reason").text)
+	v.reason = r.reason()
 	if v.reason == "" {
 		return nil, errUsage.saying("give a reason, which the agent can read")
 	}
@@ -170,62 +227,102 @@ func (r *uiRequest) replay() (any, error) {
 	return replayOf(r.cfg, p), nil
 }
 
+type outcomesReply struct {
+	Days   []string   `json:"days"`
+	Counts []dayCount `json:"counts"`
+}
+
 func (r *uiRequest) outcomes() (any, error) {
 	const days = 14
-	first := time.Now().UTC().Truncate(24*time.Hour).AddDate(0, 0, 1-days)
-	result := struct {
-		Days   []string   `json:"days"`
-		Counts []dayCount `json:"counts"`
-	}{Counts: []dayCount{}}
+	today := time.Now().UTC().Truncate(24 * time.Hour)
+	first := today.AddDate(0, 0, 1-days)
+	reply := outcomesReply{Counts: []dayCount{}}
 	for i := range days {
-		result.Days = append(result.Days, first.AddDate(0, 0, i).Format(time.DateOnly))
+		reply.Days = append(reply.Days, first.AddDate(0, 0, i).Format(time.DateOnly))
 	}
-	return r.withLedger(result, func(store *ledger) (any, error) {
+	return r.withLedger(reply, func(store *ledger) (any, error) {
 		counts, err := store.countByDay(first)
-		result.Counts = append(result.Counts, counts...)
-		return result, err
+		reply.Counts = append(reply.Counts, counts...)
+		return reply, err
 	})
 }
 
 // shadow counts every comparison, and lists the newest.
 func (r *uiRequest) shadow() (any, error) {
+	const listed = 200
 	report := shadowReport{Comparisons: []shadowComparison{}}
 	return r.withLedger(report, func(store *ledger) (any, error) {
-		err := report.fill(store)
-		report.Comparisons = report.Comparisons[max(len(report.Comparisons)-200, 0):]
+		if err := report.fill(store); err != nil {
+			return nil, err
+		}
+		older := max(len(report.Comparisons)-listed, 0)
+		report.Comparisons = report.Comparisons[older:]
 		slices.Reverse(report.Comparisons)
-		return report, err
+		return report, nil
 	})
 }
 
+type playgroundTool struct {
+	toolDefinition
+	Trusted map[string]string `json:"trusted"`
+}
+
 func (r *uiRequest) tools() (any, error) {
-	type entry struct {
-		toolDefinition
-		Trusted map[string]string `json:"trusted"` // the values that this process would use, to start the form with
-	}
-	tools := []entry{}
+	tools := []playgroundTool{}
 	for _, tool := range toolDefinitions(r.cfg, false) {
-		c, trusted := r.cfg.capability(tool.Name), map[string]string{}
-		if c == nil {
-			continue
+		if c := r.cfg.capability(tool.Name); c != nil {
+			tools = append(tools, playgroundTool{tool, startingValues(r.cfg.contextFor(c))})
 		}
-		for _, name := range r.cfg.contextFor(c).names() {
-			if value, _ := r.cfg.contextFor(c).find(name); name != principalValue {
-				trusted[name] = choose(strings.Contains(value, "://"), "", value)
-			}
-		}
-		tools = append(tools, entry{tool, trusted})
 	}
 	return map[string]any{"tools": tools}, nil
 }
 
-// playground sends a tool call through the MCP server's own code. The person at the page is its
-// principal, so they cannot approve what they propose here.
+// startingValues are the trusted values that this process would use, to start the form with.
+func startingValues(trusted contextConfig) map[string]string {
+	values := map[string]string{}
+	for _, name := range trusted.names() {
+		if name == principalValue {
+			continue
+		}
+		value, _ := trusted.find(name)
+		if strings.Contains(value, "://") { // no URL reaches the browser
+			value = ""
+		}
+		values[name] = value
+	}
+	return values
+}
+
+// playground sends a tool call through the MCP server's own code.
 func (r *uiRequest) playground() (any, error) {
+	if r.configErr != nil {
+		return nil, r.configErr
+	}
 	c := r.cfg.capability(r.body.get("tool").text)
 	if c == nil {
-		return nil, cmp.Or(r.configErr, error(errToolNotFound))
+		return nil, errToolNotFound
 	}
+	by, err := r.playgroundCaller(c)
+	if err != nil {
+		return nil, err
+	}
+	store, err := r.ledger(createLedger)
+	if err != nil {
+		return nil, err
+	}
+	box := newToolbox(r.cfg, store)
+	defer box.close()
+
+	params := toJSON(map[string]string{"name": c.Name})
+	params.set("arguments", r.body.get("arguments"))
+	server := &mcpServer{service: box}
+	answer := server.answer(r.Context(), by, &rpcRequest{id: numberScalar("1"), method: "tools/call", params: params})
+	envelope, _ := parseJSON(answer) // our own server wrote it
+	return r.withRecords(store, envelope)
+}
+
+// playgroundCaller makes the person at the page the principal, so they cannot approve what they propose here.
+func (r *uiRequest) playgroundCaller(c *capability) (*caller, error) {
 	v, err := r.reviewer()
 	if err != nil && c.proposes() {
 		return nil, err
@@ -239,31 +336,32 @@ func (r *uiRequest) playground() (any, error) {
 	if _, err := by.identityFor(c); err != nil {
 		return nil, errUsage.saying("%s", asFault(err).detail).advising("Fill in every trusted value.")
 	}
-	store, err := r.ledger(createLedger)
-	if err != nil {
-		return nil, err
-	}
-	box := newToolbox(r.cfg, store)
-	defer box.close()
-	params := toJSON(map[string]string{"name": c.Name})
-	params.set("arguments", r.body.get("arguments"))
-	server := &mcpServer{service: box}
-	result := struct {
-		Envelope    jsonValue    `json:"envelope"`
-		Evidence    *evidence    `json:"evidence"`
-		Proposal    *proposal    `json:"proposal"`
-		VersionMove *versionMove `json:"version_move,omitempty"`
-	}{}
-	result.Envelope, _ = parseJSON(server.answer(r.Context(), by, &rpcRequest{id: numberScalar("1"), method: "tools/call", params: params}))
-	payload := result.Envelope.get("result").get("structuredContent")
+	return by, nil
+}
+
+type playgroundReply struct {
+	Envelope    jsonValue    `json:"envelope"`
+	Evidence    *evidence    `json:"evidence"`
+	Proposal    *proposal    `json:"proposal"`
+	VersionMove *versionMove `json:"version_move,omitempty"`
+}
+
+// withRecords adds to a tool's answer the evidence and the proposal that it names.
+func (r *uiRequest) withRecords(store *ledger, envelope jsonValue) (reply playgroundReply, err error) {
+	reply.Envelope = envelope
+	payload := envelope.get("result").get("structuredContent")
 	if id, found := strings.CutPrefix(payload.get("evidence_resource").text, evidenceURI); found {
-		result.Evidence, err = store.evidence(id)
+		reply.Evidence, err = store.evidence(id)
+		if err != nil {
+			return reply, err
+		}
 	}
-	if id := payload.get("proposal_id").text; id != "" && err == nil {
-		result.Proposal, err = store.proposal(id)
+	if id := payload.get("proposal_id").text; id != "" {
+		reply.Proposal, err = store.proposal(id)
+		if err != nil {
+			return reply, err
+		}
+		reply.VersionMove = versionMoveOf(r.cfg, &reply.Proposal.Change)
 	}
-	if result.Proposal != nil {
-		result.VersionMove = versionMoveOf(r.cfg, &result.Proposal.Change)
-	}
-	return result, err
+	return reply, nil
 }

@@ -8,25 +8,30 @@ import (
 	"time"
 )
 
+// This file answers the sources page: the state of each source, and the wizard that adds tables.
+
 const testsPerMinute = 10
 
 // countTest keeps a broken credential, or an impatient hand, from hammering a database.
 func (r *uiRequest) countTest() error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.tests = slices.DeleteFunc(r.tests, func(at time.Time) bool { return time.Since(at) > time.Minute }); len(r.tests) >= testsPerMinute {
+	r.tests = slices.DeleteFunc(r.tests, func(at time.Time) bool { return time.Since(at) > time.Minute })
+	if len(r.tests) >= testsPerMinute {
 		return errRateLimited
 	}
 	r.tests = append(r.tests, time.Now())
 	return nil
 }
 
+func isCapitalName(name string) bool { return isIdentifier(name) && name == strings.ToUpper(name) }
+
 // sources names the variables that hold a database URL. No part of a URL leaves but its engine.
 func (r *uiRequest) sources() (any, error) {
 	variables := map[string]string{}
 	for _, entry := range os.Environ() {
 		name, value, _ := strings.Cut(entry, "=")
-		if at, flaw := parseAddress(value, r.cfg.dir); flaw == "" && isIdentifier(name) && name == strings.ToUpper(name) {
+		if at, flaw := parseAddress(value, r.cfg.dir); flaw == "" && isCapitalName(name) {
 			variables[name] = at.engine
 		}
 	}
@@ -34,7 +39,12 @@ func (r *uiRequest) sources() (any, error) {
 	for _, recipe := range builtInRecipes() {
 		templates = append(templates, recipe.document)
 	}
-	return map[string]any{"variables": variables, "sources": r.cfg.Sources, "templates": templates, "has_proposal_tools": len(proposalTools(r.cfg)) > 0}, nil
+	return map[string]any{
+		"variables":          variables,
+		"sources":            r.cfg.Sources,
+		"templates":          templates,
+		"has_proposal_tools": len(proposalTools(r.cfg)) > 0,
+	}, nil
 }
 
 func (r *uiRequest) doctor() (any, error) {
@@ -50,32 +60,44 @@ func (r *uiRequest) doctor() (any, error) {
 // testSource connects and inspects. A failure is an answer too, with its setup state.
 func (r *uiRequest) testSource() (any, error) {
 	variable := r.body.get("variable").text
-	if !isIdentifier(variable) || variable != strings.ToUpper(variable) {
+	if !isCapitalName(variable) {
 		return nil, errUsage.saying("give the variable's name, in capitals, and not its value")
-	} else if r.configErr != nil && !isAny(r.configErr, errConfigMissing) { // since its blacklist cannot be known
+	}
+	if r.configErr != nil && !isAny(r.configErr, errConfigMissing) { // since its blacklist cannot be known
 		return nil, r.configErr
-	} else if err := r.countTest(); err != nil {
+	}
+	if err := r.countTest(); err != nil {
 		return nil, err
 	}
-	var found *inspection
-	at, err := addressFromEnv(variable, "", r.cfg.dir)
-	if err == nil {
-		found, err = inspectDatabase(r.Context(), at, "", splitList(r.body.get("markers").text, ","), r.cfg.Blacklist)
-	}
+	found, problem := r.inspectSource(variable)
 	r.mu.Lock()
-	r.inspections[variable] = found
+	put(&r.inspections, variable, found)
 	r.mu.Unlock()
+	if problem == nil {
+		problem = r.checkReadOnly(found)
+	}
 	state := "mapping_required"
-	switch err = cmp.Or(err, r.checkReadOnly(found)); {
-	case isAny(err, errNoCredential):
-		state, err = "credentials_missing", asFault(err).advising("Set it where `countersign ui` runs, or name a file with --env-file, and start it again.")
-	case isAny(err, errCanWrite, errDenied):
+	switch {
+	case isAny(problem, errNoCredential):
+		state = "credentials_missing"
+		problem = asFault(problem).
+			advising("Set it where `countersign ui` runs, or name a file with --env-file, and start it again.")
+	case isAny(problem, errCanWrite, errDenied):
 		state = "permission_error"
-	case err != nil:
+	case problem != nil:
 		state = "connection_failed"
 	}
 	starts := tableStarts(r.cfg, found, variable)
-	return map[string]any{"state": state, "problem": err, "inspection": found, "starts": starts}, nil
+	return map[string]any{"state": state, "problem": problem, "inspection": found, "starts": starts}, nil
+}
+
+func (r *uiRequest) inspectSource(variable string) (*inspection, error) {
+	at, err := addressFromEnv(variable, "", r.cfg.dir)
+	if err != nil {
+		return nil, err
+	}
+	markers := splitList(r.body.get("markers").text, ",")
+	return inspectDatabase(r.Context(), at, "", markers, r.cfg.Blacklist)
 }
 
 // tableStart is where the page's choices for a table begin.
@@ -105,11 +127,13 @@ func tableStarts(cfg *config, found *inspection, variable string) map[string]tab
 }
 
 func (r *uiRequest) checkReadOnly(found *inspection) error {
-	if found != nil && found.WriteAccess != "" && !r.allowWrite {
-		return errCanWrite.saying("this credential is not read-only, so nothing can be imported with it").because("%s", found.WriteAccess).
-			advising("Go on to the last step to get the SQL for a reader and a writer with just the rights that your tools need.")
+	if found.WriteAccess == "" || r.allowWrite {
+		return nil
 	}
-	return nil
+	return errCanWrite.saying("this credential is not read-only, so nothing can be imported with it").
+		because("%s", found.WriteAccess).
+		advising("Go on to the last step to get the SQL for a reader and a writer " +
+			"with just the rights that your tools need.")
 }
 
 // importTables turns the wizard's specs into a draft, checked against the last test of their source.
@@ -120,10 +144,12 @@ func (r *uiRequest) importTables() (any, error) {
 	draft, err := openDraft(r.configPath)
 	if err != nil {
 		return nil, err
-	} else if len(specs) == 0 || len(specs) > 200 {
+	}
+	if len(specs) == 0 || len(specs) > 200 {
 		return nil, errUsage.saying("choose from 1 to 200 tables")
 	}
-	before, blocked := toJSON(draft.document), error(nil)
+	before := toJSON(draft.document)
+	var blocked error
 	for _, document := range specs {
 		s, err := parseSpec(document)
 		if err != nil {
@@ -135,7 +161,12 @@ func (r *uiRequest) importTables() (any, error) {
 		if found == nil {
 			return nil, errSetup.saying("that source has not passed a test").advising("Test it first.")
 		}
-		s.Engine, s.Mode, s.noVersion, blocked = found.Engine, cmp.Or(s.Mode, modeReadOnly), true, cmp.Or(blocked, r.checkReadOnly(found))
+		if blocked == nil {
+			blocked = r.checkReadOnly(found)
+		}
+		s.Engine = found.Engine
+		s.Mode = cmp.Or(s.Mode, modeReadOnly)
+		s.noVersion = true // the page has asked, so a missing version column is a choice
 		if err := r.importTable(draft, s, found); err != nil {
 			return nil, err
 		}
@@ -143,8 +174,8 @@ func (r *uiRequest) importTables() (any, error) {
 	return r.previewOrSave(draft, before, blocked)
 }
 
-// importTable shows a column that was hidden earlier only if the request's "reveal" names it, as schema.table.column.
-// The page may have been opened before the column was hidden.
+// importTable shows a column that was hidden earlier only if the request's "reveal" names it, as
+// schema.table.column. The page may have been opened before the column was hidden.
 func (r *uiRequest) importTable(draft *configDraft, s *spec, found *inspection) error {
 	t, err := found.table(s.Schema, s.Table)
 	if err != nil {
@@ -162,5 +193,6 @@ func (r *uiRequest) importTable(draft *configDraft, s *spec, found *inspection) 
 	if len(hidden) > 0 {
 		draft.choices = append(draft.choices, "Still hidden in "+t.Name+": "+joinNames(hidden)+".")
 	}
-	return draft.add(s, found, r.body.get("replace").text == "true")
+	replace := r.body.get("replace").text == "true"
+	return draft.add(s, found, replace)
 }

@@ -6,39 +6,39 @@ import (
 	"strings"
 )
 
+// This file is the task queue's HTTP API, which the tasks page uses too.
+
 // taskRoute is one route of the task queue. The OpenAPI description is made from the same table.
 type taskRoute struct {
-	pattern, summary, filters string
-	answer                    func(*uiRequest, queue) (any, error)
+	pattern string
+	answer  func(*uiRequest, queue) (any, error)
+	filters []string
+	summary string
 }
 
 func taskRoutes() []taskRoute {
+	ofTasks := []string{"state", "capabilityCategory", "after"}
+	ofEvents := []string{"issueId", "kind", "since"}
 	return []taskRoute{
-		{"GET /api/health", "Whether the ledger answers", "", (*uiRequest).taskHealth},
-		{"GET /api/state", "Settings, counts, the first 500 tasks and the latest events", "", (*uiRequest).taskState},
-		{"GET /api/issues", "Up to 500 tasks, oldest first", "state capabilityCategory after", (*uiRequest).taskList},
-		{"POST /api/issues", "Add a task, as Todo", "", (*uiRequest).taskAdd},
-		{"GET /api/issue/{id}", "A task with its proposals and sessions", "", func(r *uiRequest, q queue) (any, error) { return q.detail(r.PathValue("id")) }},
-		{"GET /api/issue/{id}/pipeline", "How far its attempt has got", "", (*uiRequest).taskPipeline},
-		{"GET /api/issue/{id}/sessions", "The same, with each turn's prompt and output", "", (*uiRequest).taskPipeline},
-		{"POST /api/issue/{id}/state", `Move it to the "state" in the body`, "", func(r *uiRequest, q queue) (any, error) {
-			return r.taskChanged(q.move(r.PathValue("id"), r.body.get("state").text, r.body.get("note").text))
-		}},
-		{"POST /api/issue/{id}/cancel", "Cancel it for good", "", func(r *uiRequest, q queue) (any, error) {
-			return r.taskChanged(q.move(r.PathValue("id"), taskCancelled, ""))
-		}},
-		{"POST /api/issue/{id}/retry", "Run it again", "", func(r *uiRequest, q queue) (any, error) { return r.taskChanged(q.retry(r.PathValue("id"))) }},
-		{"GET /api/events", "Up to 200 events, newest first", "issueId kind since", (*uiRequest).taskEvents},
-		{"GET /api/board", "The counts, and the first 50 tasks in each state", "", (*uiRequest).taskBoard},
-		{"GET /symphifo_runtime_state", "As /api/state", "", (*uiRequest).taskState},
-		{"GET /symphifo_issues", "As /api/issues", "state capabilityCategory after", (*uiRequest).taskList},
-		{"POST /symphifo_issues", "As /api/issues", "", (*uiRequest).taskAdd},
-		{"GET /symphifo_events", "As /api/events", "issueId kind since", (*uiRequest).taskEvents},
-		{"GET /symphifo_agent_sessions", "The sessions of the latest 200 turns", "", func(_ *uiRequest, q queue) (any, error) {
-			sessions, err := q.sessions("")
-			return map[string]any{"sessions": sessions}, err
-		}},
-		{"GET /symphifo_agent_pipelines", "The pipelines of up to 500 tasks", "state capabilityCategory after", (*uiRequest).taskPipelines},
+		{"GET /api/health", (*uiRequest).taskHealth, nil, "Whether the ledger answers"},
+		{"GET /api/state", (*uiRequest).taskState, nil, "Settings, counts, the first 500 tasks and the latest events"},
+		{"GET /api/issues", (*uiRequest).taskList, ofTasks, "Up to 500 tasks, oldest first"},
+		{"POST /api/issues", (*uiRequest).taskAdd, nil, "Add a task, as Todo"},
+		{"GET /api/issue/{id}", (*uiRequest).taskDetail, nil, "A task with its proposals and sessions"},
+		{"GET /api/issue/{id}/pipeline", (*uiRequest).taskPipeline, nil, "How far its attempt has got"},
+		{"GET /api/issue/{id}/sessions", (*uiRequest).taskPipeline, nil,
+			"The same, with each turn's prompt and output"},
+		{"POST /api/issue/{id}/state", (*uiRequest).taskMove, nil, `Move it to the "state" in the body`},
+		{"POST /api/issue/{id}/cancel", (*uiRequest).taskCancel, nil, "Cancel it for good"},
+		{"POST /api/issue/{id}/retry", (*uiRequest).taskRetry, nil, "Run it again"},
+		{"GET /api/events", (*uiRequest).taskEvents, ofEvents, "Up to 200 events, newest first"},
+		{"GET /api/board", (*uiRequest).taskBoard, nil, "The counts, and the first 50 tasks in each state"},
+		{"GET /symphifo_runtime_state", (*uiRequest).taskState, nil, "As /api/state"},
+		{"GET /symphifo_issues", (*uiRequest).taskList, ofTasks, "As /api/issues"},
+		{"POST /symphifo_issues", (*uiRequest).taskAdd, nil, "As /api/issues"},
+		{"GET /symphifo_events", (*uiRequest).taskEvents, ofEvents, "As /api/events"},
+		{"GET /symphifo_agent_sessions", (*uiRequest).taskSessions, nil, "The sessions of the latest 200 turns"},
+		{"GET /symphifo_agent_pipelines", (*uiRequest).taskPipelines, ofTasks, "The pipelines of up to 500 tasks"},
 	}
 }
 
@@ -47,7 +47,11 @@ func (route taskRoute) serve(r *uiRequest) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	store, err := r.ledger(choose(r.Method == http.MethodPost, createLedger, openLedger))
+	open := openLedger
+	if r.Method == http.MethodPost {
+		open = createLedger
+	}
+	store, err := r.ledger(open)
 	if err != nil {
 		return nil, err
 	}
@@ -58,51 +62,125 @@ func (r *uiRequest) openAPI() (any, error) {
 	paths := jsonRecord()
 	for _, route := range taskRoutes() {
 		method, path, _ := strings.Cut(route.pattern, " ")
-		parameters, text := []any{}, map[string]string{"type": "string"}
-		for _, name := range strings.Fields(route.filters) {
-			parameters = append(parameters, map[string]any{"name": name, "in": "query", "schema": text})
-		}
-		if strings.Contains(path, "{id}") {
-			parameters = append(parameters, map[string]any{"name": "id", "in": "path", "required": true, "schema": text})
-		}
-		status, body := "200", jsonRecord(textMember("type", "object"))
-		if strings.HasSuffix(path, "issues") && method == http.MethodPost {
-			status, body = "201", embeddedSchema("task.v1").root.without("$schema", "$defs")
-		}
-		operation := map[string]any{"summary": route.summary, "responses": map[string]any{status: map[string]string{"description": "JSON"}, "default": map[string]string{"description": `{"ok": false, "error": {…}}`}}}
-		if method == http.MethodPost {
-			operation["requestBody"] = map[string]any{"content": map[string]any{"application/json": map[string]any{"schema": body}}}
-			parameters = append(parameters, map[string]any{"name": "X-Synapsor-Csrf", "in": "header", "required": true, "description": "csrf_token from /api/summary", "schema": text})
-		}
-		operation["parameters"] = parameters
-		paths.ensure(path, jsonObject).set(strings.ToLower(method), toJSON(operation))
+		paths.ensure(path, jsonObject).set(strings.ToLower(method), toJSON(route.operation(method, path)))
 	}
-	return map[string]any{"openapi": "3.1.0", "info": map[string]string{"title": "Countersign tasks", "version": productVersion}, "paths": paths, "security": []any{map[string][]string{"token": {}}},
-		"components": map[string]any{"securitySchemes": map[string]any{"token": map[string]string{"type": "apiKey", "in": "header", "name": "X-Synapsor-Ui-Token"}}}}, nil
+	token := map[string]string{"type": "apiKey", "in": "header", "name": "X-Synapsor-Ui-Token"}
+	return map[string]any{
+		"openapi":    "3.1.0",
+		"info":       map[string]string{"title": "Countersign tasks", "version": productVersion},
+		"paths":      paths,
+		"security":   []any{map[string][]string{"token": {}}},
+		"components": map[string]any{"securitySchemes": map[string]any{"token": token}},
+	}, nil
+}
+
+// operation describes the route in OpenAPI's terms.
+func (route taskRoute) operation(method, path string) map[string]any {
+	status := "200"
+	body := jsonRecord(textMember("type", "object"))
+	addsATask := method == http.MethodPost && strings.HasSuffix(path, "issues")
+	if addsATask {
+		status = "201"
+		body = embeddedSchema("task.v1").root.without("$schema", "$defs")
+	}
+	operation := map[string]any{
+		"summary":    route.summary,
+		"parameters": route.parameters(method, path),
+		"responses": map[string]any{
+			status:    map[string]string{"description": "JSON"},
+			"default": map[string]string{"description": `{"ok": false, "error": {…}}`},
+		},
+	}
+	if method == http.MethodPost {
+		content := map[string]any{"application/json": map[string]any{"schema": body}}
+		operation["requestBody"] = map[string]any{"content": content}
+	}
+	return operation
+}
+
+func (route taskRoute) parameters(method, path string) []any {
+	text := map[string]string{"type": "string"}
+	parameters := []any{}
+	for _, name := range route.filters {
+		parameters = append(parameters, map[string]any{"name": name, "in": "query", "schema": text})
+	}
+	if strings.Contains(path, "{id}") {
+		parameters = append(parameters, map[string]any{"name": "id", "in": "path", "required": true, "schema": text})
+	}
+	if method == http.MethodPost {
+		parameters = append(parameters, map[string]any{
+			"name":        "X-Synapsor-Csrf",
+			"in":          "header",
+			"required":    true,
+			"description": "csrf_token from /api/summary",
+			"schema":      text,
+		})
+	}
+	return parameters
 }
 
 func (r *uiRequest) taskHealth(q queue) (any, error) {
-	_, err := q.nextNumber()
-	return map[string]any{"status": "ok", "updatedAt": nowInstant(), "config": q.shown(), "trackerKind": "filesystem"}, err
+	if _, err := q.nextNumber(); err != nil {
+		return nil, err
+	}
+	return map[string]any{
+		"status":      "ok",
+		"updatedAt":   nowInstant(),
+		"config":      q.shown(),
+		"trackerKind": "filesystem",
+	}, nil
 }
 
 func (r *uiRequest) taskState(q queue) (any, error) {
 	summary, err := q.summary("")
-	tasks, unlisted := q.all(taskFilter{limit: 500})
-	events, unread := q.events("", "", "", "", 500)
-	if err = cmp.Or(err, unlisted, unread); err != nil {
+	if err != nil {
 		return nil, err
 	}
-	count := summary.ByState
-	return map[string]any{"startedAt": r.startedAt, "updatedAt": summary.UpdatedAt, "trackerKind": "filesystem", "sourceRepoUrl": q.root, "sourceRef": "workspace", "workflowPath": q.workflowPath(),
-		"config": q.shown(), "issues": withoutPipelines(tasks), "events": events, "notes": []string{}, "capabilities": summary.ByCategory,
-		"metrics": map[string]int{"total": summary.Tasks, "queued": count[taskTodo], "inProgress": count[taskInProgress], "inReview": count[taskInReview], "blocked": count[taskBlocked],
-			"done": count[taskDone], "cancelled": count[taskCancelled], "activeWorkers": valueOf(q.leased())}}, nil
+	tasks, err := q.all(taskFilter{limit: 500})
+	if err != nil {
+		return nil, err
+	}
+	events, err := q.events("", "", "", "", 500)
+	if err != nil {
+		return nil, err
+	}
+	running, err := q.leased()
+	if err != nil {
+		return nil, err
+	}
+	return map[string]any{
+		"startedAt":     r.startedAt,
+		"updatedAt":     summary.UpdatedAt,
+		"trackerKind":   "filesystem",
+		"sourceRepoUrl": q.root,
+		"sourceRef":     "workspace",
+		"workflowPath":  q.workflowPath(),
+		"config":        q.shown(),
+		"issues":        withoutPipelines(tasks),
+		"events":        events,
+		"notes":         []string{},
+		"capabilities":  summary.ByCategory,
+		"metrics": map[string]int{
+			"total":         summary.Tasks,
+			"queued":        summary.ByState[taskTodo],
+			"inProgress":    summary.ByState[taskInProgress],
+			"inReview":      summary.ByState[taskInReview],
+			"blocked":       summary.ByState[taskBlocked],
+			"done":          summary.ByState[taskDone],
+			"cancelled":     summary.ByState[taskCancelled],
+			"activeWorkers": running,
+		},
+	}, nil
 }
 
 func (r *uiRequest) tasksAsked(q queue) ([]*task, error) {
 	asked := r.URL.Query()
-	return q.listed(taskFilter{state: asked.Get("state"), category: cmp.Or(asked.Get("capabilityCategory"), asked.Get("category")), limit: 500}, asked.Get("after"))
+	filter := taskFilter{
+		state:    asked.Get("state"),
+		category: cmp.Or(asked.Get("capabilityCategory"), asked.Get("category")),
+		limit:    500,
+	}
+	return q.listed(filter, asked.Get("after"))
 }
 
 func (r *uiRequest) taskList(q queue) (any, error) {
@@ -115,21 +193,32 @@ func (r *uiRequest) taskList(q queue) (any, error) {
 
 func (r *uiRequest) taskPipelines(q queue) (any, error) {
 	tasks, err := r.tasksAsked(q)
+	if err != nil {
+		return nil, err
+	}
 	pipelines := []*pipeline{}
-	for i := 0; i < len(tasks) && err == nil; i++ {
-		if tasks[i].Pipeline != nil {
-			pipelines = append(pipelines, tasks[i].Pipeline)
+	for _, t := range tasks {
+		if t.Pipeline != nil {
+			pipelines = append(pipelines, t.Pipeline)
 		}
 	}
-	return map[string]any{"pipelines": pipelines}, err
+	return map[string]any{"pipelines": pipelines}, nil
+}
+
+func (r *uiRequest) taskSessions(q queue) (any, error) {
+	sessions, err := q.sessions("")
+	return map[string]any{"sessions": sessions}, err
 }
 
 func (r *uiRequest) taskBoard(q queue) (any, error) {
 	counts, _, err := q.counts("")
+	if err != nil {
+		return nil, err
+	}
 	columns := []any{}
 	for _, state := range taskStates {
-		tasks, unread := q.all(taskFilter{state: state, limit: 50})
-		if err = cmp.Or(err, unread); err != nil {
+		tasks, err := q.all(taskFilter{state: state, limit: 50})
+		if err != nil {
 			return nil, err
 		}
 		cards := toJSON(tasks).mapItems(func(t jsonValue) jsonValue {
@@ -140,27 +229,7 @@ func (r *uiRequest) taskBoard(q queue) (any, error) {
 	return map[string]any{"columns": columns, "scheduled": r.wake != nil}, nil
 }
 
-func (r *uiRequest) taskAdd(q queue) (any, error) {
-	input, err := parseTask(r.body, 1)
-	if input.State = taskTodo; err != nil {
-		return nil, err
-	}
-	tasks, added, err := q.add(input)
-	if err != nil {
-		return nil, err
-	} else if added == 0 {
-		return withStatus{http.StatusConflict, map[string]any{"ok": false, "error": errTaskExists, "issue": tasks[0]}}, nil
-	}
-	return withStatus{http.StatusCreated, valueOf(r.taskChanged(tasks[0], nil))}, nil
-}
-
-func (r *uiRequest) taskChanged(t *task, err error) (any, error) {
-	select {
-	case r.wake <- struct{}{}:
-	default:
-	}
-	return map[string]any{"ok": true, "issue": t}, err
-}
+func (r *uiRequest) taskDetail(q queue) (any, error) { return q.detail(r.PathValue("id")) }
 
 func (r *uiRequest) taskPipeline(q queue) (any, error) {
 	t, err := q.find(r.PathValue("id"))
@@ -175,12 +244,56 @@ func (r *uiRequest) taskPipeline(q queue) (any, error) {
 }
 
 func (r *uiRequest) taskEvents(q queue) (any, error) {
-	asked, since := r.URL.Query(), ""
-	if moment, ok := parseMoment(asked.Get("since")); ok {
+	asked := r.URL.Query()
+	since := asked.Get("since")
+	if since != "" {
+		moment, ok := parseMoment(since)
+		if !ok {
+			return nil, errUsage.saying("since takes a time such as 2027-01-15T09:30:00Z")
+		}
 		since = formatInstant(moment.Time)
-	} else if asked.Get("since") != "" {
-		return nil, errUsage.saying("since takes a time such as 2027-01-15T09:30:00Z")
 	}
 	events, err := q.events("", asked.Get("issueId"), asked.Get("kind"), since, 200)
 	return map[string]any{"events": events}, err
+}
+
+func (r *uiRequest) taskAdd(q queue) (any, error) {
+	input, err := parseTask(r.body, 1)
+	if err != nil {
+		return nil, err
+	}
+	input.State = taskTodo
+	tasks, added, err := q.add(input)
+	if err != nil {
+		return nil, err
+	}
+	if added == 0 {
+		refusal := map[string]any{"ok": false, "error": errTaskExists, "issue": tasks[0]}
+		return withStatus{http.StatusConflict, refusal}, nil
+	}
+	return withStatus{http.StatusCreated, r.taskChanged(tasks[0])}, nil
+}
+
+func (r *uiRequest) taskMove(q queue) (any, error) {
+	t, err := q.move(r.PathValue("id"), r.body.get("state").text, r.body.get("note").text)
+	return r.taskChanged(t), err
+}
+
+func (r *uiRequest) taskCancel(q queue) (any, error) {
+	t, err := q.move(r.PathValue("id"), taskCancelled, "")
+	return r.taskChanged(t), err
+}
+
+func (r *uiRequest) taskRetry(q queue) (any, error) {
+	t, err := q.retry(r.PathValue("id"))
+	return r.taskChanged(t), err
+}
+
+// taskChanged wakes this process's scheduler, if it has one, and returns the reply.
+func (r *uiRequest) taskChanged(t *task) any {
+	select {
+	case r.wake <- struct{}{}:
+	default:
+	}
+	return map[string]any{"ok": true, "issue": t}
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,7 +10,9 @@ import (
 // but the config is ever stored, so a graph can promise no more than the config enforces.
 
 // workflowSteps are in the only order in which they can happen.
-var workflowSteps = []string{"binding", "read", "capability", "evidence", "proposal", "approval", "writeback", "replay", "end"}
+var workflowSteps = []string{
+	"binding", "read", "capability", "evidence", "proposal", "approval", "writeback", "replay", "end",
+}
 
 var stepKeys = map[string][]string{
 	"binding":    {"context"},
@@ -22,9 +23,21 @@ var stepKeys = map[string][]string{
 	"writeback":  {"executor"},
 }
 
+// stepGuards lists the steps that every path to a step must have passed.
+var stepGuards = []struct {
+	step, what string
+	needs      []string
+}{
+	{"writeback", "a write", []string{"binding", "evidence", "proposal", "approval"}},
+	{"approval", "approval", []string{"proposal"}},
+	{"proposal", "a proposal", []string{"evidence"}},
+	{"read", "the read", []string{"binding"}},
+	{"end", "the end", []string{"read", "capability", "evidence"}},
+}
+
 type capabilityGraph struct {
 	Steps []string    `json:"nodes"`
-	Edges [][2]string `json:"edges"`
+	Edges [][2]string `json:"edges"` // from, to
 	// Settings holds each key's JSON as text, so that a browser rounds no number in it.
 	Settings map[string]string `json:"settings"`
 	// Base is the hash of the capability that it was drawn from, so that an old page cannot undo a later edit.
@@ -34,10 +47,12 @@ type capabilityGraph struct {
 func workflowFor(cfg *config, c *capability, written jsonValue) capabilityGraph {
 	w := capabilityGraph{Settings: map[string]string{}}
 	for _, step := range workflowSteps {
-		if !c.proposes() && step == "proposal" || (step == "approval" || step == "writeback") && !(c.proposes() && cfg.Mode == modeReview) {
+		if !takesStep(cfg, c, step) {
 			continue
-		} else if w.Steps != nil {
-			w.Edges = append(w.Edges, [2]string{w.Steps[len(w.Steps)-1], step})
+		}
+		if len(w.Steps) > 0 {
+			previous := w.Steps[len(w.Steps)-1]
+			w.Edges = append(w.Edges, [2]string{previous, step})
 		}
 		w.Steps = append(w.Steps, step)
 		for _, key := range stepKeys[step] {
@@ -49,75 +64,143 @@ func workflowFor(cfg *config, c *capability, written jsonValue) capabilityGraph 
 	return w
 }
 
+func takesStep(cfg *config, c *capability, step string) bool {
+	switch step {
+	case "proposal":
+		return c.proposes()
+	case "approval", "writeback":
+		return c.proposes() && cfg.Mode == modeReview
+	}
+	return true
+}
+
+func (w capabilityGraph) has(step string) bool { return slices.Contains(w.Steps, step) }
+
+// neighbours returns the steps that lead to this one, and those that it leads to.
+func (w capabilityGraph) neighbours(step string) (before, after []string) {
+	for _, edge := range w.Edges {
+		from, to := edge[0], edge[1]
+		if to == step {
+			before = append(before, from)
+		}
+		if from == step {
+			after = append(after, to)
+		}
+	}
+	return before, after
+}
+
 // reachesWithout reports whether some path from a start gets to the step and avoids the other.
 func (w capabilityGraph) reachesWithout(step, avoided string) bool {
 	reached := map[string]bool{}
 	for _, at := range workflowSteps { // edges only go forward
-		entered := false
-		for _, edge := range w.Edges {
-			if edge[1] == at {
-				entered, reached[at] = true, reached[at] || reached[edge[0]]
-			}
+		if at == avoided {
+			continue
 		}
-		reached[at] = at != avoided && (reached[at] || !entered)
+		before, _ := w.neighbours(at)
+		isStart := len(before) == 0
+		reached[at] = isStart || slices.ContainsFunc(before, func(from string) bool { return reached[from] })
 	}
 	return reached[step]
 }
 
 // problems lists all that is wrong with the graph's shape.
-func (w capabilityGraph) problems(mode string) (found []string) {
-	fail := func(format string, args ...any) { found = append(found, fmt.Sprintf(format, args...)) }
-	has := func(step string) bool { return slices.Contains(w.Steps, step) }
-	if len(w.Edges) > 100 || len(uniqueNames(w.Steps)) != len(w.Steps) || len(uniqueNames(workflowSteps, w.Steps)) != len(workflowSteps) {
+func (w capabilityGraph) problems(mode string) []string {
+	repeatsAStep := len(uniqueNames(w.Steps)) != len(w.Steps)
+	inventsAStep := len(uniqueNames(workflowSteps, w.Steps)) != len(workflowSteps)
+	if len(w.Edges) > 100 || repeatsAStep || inventsAStep {
 		return []string{"A workflow has at most one of each step: " + joinNames(workflowSteps) + "."}
 	}
-	for _, edge := range w.Edges {
-		if !has(edge[0]) || !has(edge[1]) || slices.Index(workflowSteps, edge[0]) >= slices.Index(workflowSteps, edge[1]) {
-			fail("%s cannot lead to %s.", quoteName(edge[0]), quoteName(edge[1]))
-		}
-	}
-	if found != nil {
+	if found := w.impossibleEdges(); found != nil {
 		return found
 	}
-	for _, rule := range []struct {
-		step, what string
-		needs      []string
-	}{
-		{"writeback", "a write", []string{"binding", "evidence", "proposal", "approval"}},
-		{"approval", "approval", []string{"proposal"}}, {"proposal", "a proposal", []string{"evidence"}},
-		{"read", "the read", []string{"binding"}}, {"end", "the end", []string{"read", "capability", "evidence"}},
-	} {
-		for _, needed := range rule.needs {
-			if has(rule.step) && w.reachesWithout(rule.step, needed) {
-				fail("A path reaches %s without %s.", rule.what, needed)
-			}
+	return slices.Concat(w.skippedGuards(), w.looseEnds(), w.modeProblems(mode))
+}
+
+func (w capabilityGraph) impossibleEdges() (found []string) {
+	for _, edge := range w.Edges {
+		from, to := edge[0], edge[1]
+		goesForward := slices.Index(workflowSteps, from) < slices.Index(workflowSteps, to)
+		if !w.has(from) || !w.has(to) || !goesForward {
+			found = append(found, fmt.Sprintf("%s cannot lead to %s.", quoteName(from), quoteName(to)))
 		}
-	}
-	for _, step := range uniqueNames(w.Steps, []string{"end"}) {
-		if !has(step) {
-			fail("There is no %s.", step)
-		} else if step != "end" && !slices.ContainsFunc(w.Edges, func(edge [2]string) bool { return edge[0] == step }) {
-			fail("Nothing follows %s.", step)
-		}
-	}
-	switch {
-	case has("proposal") && mode == modeReadOnly:
-		fail("The config is in read_only mode, which hides proposals. Change its mode in the file first.")
-	case has("proposal") && mode == modeReview && !has("writeback"):
-		fail("In review mode every proposal can be approved and written, so the graph needs those steps.")
-	case mode == modeShadow && (has("approval") || has("writeback")):
-		fail("In shadow mode nothing is approved or written.")
 	}
 	return found
 }
 
+func (w capabilityGraph) skippedGuards() (found []string) {
+	for _, rule := range stepGuards {
+		for _, needed := range rule.needs {
+			if w.has(rule.step) && w.reachesWithout(rule.step, needed) {
+				found = append(found, fmt.Sprintf("A path reaches %s without %s.", rule.what, needed))
+			}
+		}
+	}
+	return found
+}
+
+func (w capabilityGraph) looseEnds() (found []string) {
+	for _, step := range w.Steps {
+		_, after := w.neighbours(step)
+		if step != "end" && len(after) == 0 {
+			found = append(found, fmt.Sprintf("Nothing follows %s.", step))
+		}
+	}
+	if !w.has("end") {
+		found = append(found, "There is no end.")
+	}
+	return found
+}
+
+func (w capabilityGraph) modeProblems(mode string) []string {
+	switch {
+	case mode == modeReadOnly && w.has("proposal"):
+		return []string{"The config is in read_only mode, which hides proposals. Change its mode in the file first."}
+	case mode == modeReview && w.has("proposal") && !w.has("writeback"):
+		return []string{"In review mode every proposal can be approved and written, so the graph needs those steps."}
+	case mode == modeShadow && (w.has("approval") || w.has("writeback")):
+		return []string{"In shadow mode nothing is approved or written."}
+	}
+	return nil
+}
+
+// applyTo sets the keys of the steps that are there.
+// A capability that proposes keeps those of the steps that shadow mode hides.
+func (w capabilityGraph) applyTo(written jsonValue) (jsonValue, error) {
+	proposes := w.has("proposal")
+	kind := "read"
+	if proposes {
+		kind = "proposal"
+	}
+	written.set("kind", toJSON(kind))
+	for _, step := range workflowSteps {
+		if proposes && !w.has(step) {
+			continue
+		}
+		for _, key := range stepKeys[step] {
+			text := strings.TrimSpace(w.Settings[key])
+			if text == "" || !w.has(step) {
+				written = written.without(key)
+				continue
+			}
+			value, err := parseJSON([]byte(text))
+			if err != nil {
+				return written, errWorkflow.saying("%s in %s is not valid JSON: %v", key, step, err)
+			}
+			written.set(key, value)
+		}
+	}
+	return written, nil
+}
+
 func (r *uiRequest) workflows() (any, error) {
-	flows := map[string]capabilityGraph{}
 	draft, err := openDraft(r.configPath)
 	if err != nil {
 		return nil, err
 	}
-	for i, written := range redactConfig(toJSON(draft.document), false).get("capabilities").items {
+	flows := map[string]capabilityGraph{}
+	redacted := redactConfig(toJSON(draft.document), false)
+	for i, written := range redacted.get("capabilities").items {
 		c := &draft.cfg.Capabilities[i]
 		if c.searches() { // it has no steps to arrange
 			continue
@@ -126,69 +209,68 @@ func (r *uiRequest) workflows() (any, error) {
 		flow.Base = draft.document.get("capabilities").items[i].canonicalHash()
 		flows[c.Name] = flow
 	}
-	return map[string]any{"workflows": flows, "steps": workflowSteps, "keys": stepKeys, "choices": map[string][]string{
-		"context": sortedKeys(r.cfg.Contexts), "source": sortedKeys(r.cfg.Sources), "executor": uniqueNames([]string{executorSQL}, sortedKeys(r.cfg.Executors))}}, nil
+	choices := map[string][]string{
+		"context":  sortedKeys(r.cfg.Contexts),
+		"source":   sortedKeys(r.cfg.Sources),
+		"executor": uniqueNames([]string{executorSQL}, sortedKeys(r.cfg.Executors)),
+	}
+	return map[string]any{"workflows": flows, "steps": workflowSteps, "keys": stepKeys, "choices": choices}, nil
 }
 
-// saveWorkflow changes the capability that the graph came from or, under a new name, adds one.
 func (r *uiRequest) saveWorkflow() (any, error) {
 	r.saving.Lock()
 	defer r.saving.Unlock()
-	var w capabilityGraph
+	if r.configErr != nil {
+		return nil, r.configErr
+	}
 	draft, err := openDraft(r.configPath)
-	if err = cmp.Or(r.configErr, err); err != nil {
-		return nil, err
-	} else if r.body.get("workflow").decodeInto(&w) != nil {
-		return nil, errUsage.saying("a workflow has nodes, edges and settings")
-	} else if problems := w.problems(draft.cfg.Mode); problems != nil {
-		return nil, errWorkflow.saying("%s", strings.Join(problems, "\n"))
-	}
-	before, list := toJSON(draft.document), draft.document.member("capabilities")
-	place := func(name string) int {
-		return slices.IndexFunc(list.items, func(c jsonValue) bool { return c.get("name").text == name })
-	}
-	from := place(r.body.get("capability").text)
-	if from < 0 {
-		return nil, errToolNotFound
-	} else if w.Base != list.items[from].canonicalHash() {
-		return nil, errConfigChanged.saying("that tool has changed in the config since this page drew it").advising("Reload the page.")
-	}
-	original := list.items[from]
-	written, err := w.applyTo(toJSON(list.items[from]))
 	if err != nil {
 		return nil, err
-	} else if name := written.get("name").text; place(name) == from {
-		list.items[from] = written
-	} else {
-		list.items = append(list.items, written)
 	}
-	draft.tools, draft.source = []string{written.get("name").text}, written.get("source").text
-	if err := draft.check(); err != nil {
+	var w capabilityGraph
+	if r.body.get("workflow").decodeInto(&w) != nil {
+		return nil, errUsage.saying("a workflow has nodes, edges and settings")
+	}
+	if problems := w.problems(draft.cfg.Mode); len(problems) > 0 {
+		return nil, errWorkflow.saying("%s", strings.Join(problems, "\n"))
+	}
+	before := toJSON(draft.document)
+	if err := w.putIn(draft, r.body.get("capability").text); err != nil {
 		return nil, err
-	}
-	for _, limit := range limitsLost(original, written) {
-		draft.warnings = append(draft.warnings, violation{Path: limit, Code: "LIMIT_DROPPED", Message: "this change drops that limit"})
 	}
 	return r.previewOrSave(draft, before, nil)
 }
 
-// applyTo sets the keys of the steps that are there. A capability that proposes keeps those of the steps that shadow mode hides.
-func (w capabilityGraph) applyTo(written jsonValue) (jsonValue, error) {
-	proposes := slices.Contains(w.Steps, "proposal")
-	written.set("kind", toJSON(choose(proposes, "proposal", "read")))
-	for _, step := range workflowSteps {
-		present := slices.Contains(w.Steps, step)
-		for _, key := range stepKeys[step] {
-			if text := strings.TrimSpace(w.Settings[key]); present && text != "" {
-				value, err := parseJSON([]byte(text))
-				if err != nil {
-					return written, errWorkflow.saying("%s in %s is not valid JSON: %v", key, step, err)
-				}
-				written.set(key, value)
-			} else if present || !proposes {
-				written = written.without(key)
-			}
-		}
+// putIn changes the capability that the graph was drawn from or, under a new name, adds one.
+func (w capabilityGraph) putIn(draft *configDraft, drawnFrom string) error {
+	capabilities := draft.document.member("capabilities")
+	at := slices.IndexFunc(capabilities.items, func(c jsonValue) bool { return c.get("name").text == drawnFrom })
+	if at < 0 {
+		return errToolNotFound
 	}
-	return written, nil
+	original := capabilities.items[at]
+	if w.Base != original.canonicalHash() {
+		return errConfigChanged.saying("that tool has changed in the config since this page drew it").
+			advising("Reload the page.")
+	}
+	written, err := w.applyTo(toJSON(original))
+	if err != nil {
+		return err
+	}
+	name := written.get("name").text
+	if name == drawnFrom {
+		capabilities.items[at] = written
+	} else {
+		capabilities.items = append(capabilities.items, written)
+	}
+	draft.tools = []string{name}
+	draft.source = written.get("source").text
+	if err := draft.check(); err != nil {
+		return err
+	}
+	for _, limit := range limitsLost(original, written) {
+		dropped := violation{Path: limit, Code: "LIMIT_DROPPED", Message: "this change drops that limit"}
+		draft.warnings = append(draft.warnings, dropped)
+	}
+	return nil
 }
