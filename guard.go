@@ -11,6 +11,8 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -23,7 +25,8 @@ type dialect struct {
 	quote    string
 	numbered bool // placeholders are $1, $2 rather than ?
 	connect  func(ctx context.Context, l *link, at *address) error
-	// catalog reads one table, or with no name every table, in a fixed number of queries. No schema means the connection's own.
+	// catalog reads one table, or with no name every table, in a fixed number of queries.
+	// No schema means the connection's own.
 	catalog   func(ctx context.Context, l *link, schema, name string) (*catalog, error)
 	classify  func(err error) *fault // nil when the error did not come from the database
 	selection func(c *column, quoted string) string
@@ -46,8 +49,8 @@ func (d *dialect) name(identifier string) string {
 	return d.quote + strings.ReplaceAll(identifier, d.quote, d.quote+d.quote) + d.quote
 }
 
-// link is one connection for reading: it has no way to execute a write. It uses the driver directly, because database/sql
-// silently runs a statement again when its reply is lost, and hides the socket,
+// link is one connection for reading: it has no way to execute a write. It uses the driver directly,
+// because database/sql silently runs a statement again when its reply is lost, and hides the socket,
 // whose deadline alone ends a wait on a stalled network.
 type link struct {
 	*dialect
@@ -89,7 +92,8 @@ func (d *dialect) open(ctx context.Context, at *address, timeout time.Duration, 
 	defer cancel()
 	if err := l.connect(limited, l, at); err != nil {
 		l.close()
-		if err = l.fault(ctx, err); errors.Is(err, errTimeout) && l.engine != engineSQLite {
+		err = l.fault(ctx, err)
+		if errors.Is(err, errTimeout) && l.engine != engineSQLite {
 			return nil, errConnTimeout
 		}
 		return nil, err
@@ -152,42 +156,54 @@ func (l *link) query(ctx context.Context, sql string, args ...driver.Value) (res
 }
 
 // stream hands on rows for as long as more are wanted.
-func (l *link) stream(ctx context.Context, sql string, args []driver.Value, wantsMore func([]driver.Value) bool) (shape uint64, err error) {
+func (l *link) stream(
+	ctx context.Context, sql string, args []driver.Value, wantsMore func([]driver.Value) bool,
+) (shape uint64, err error) {
 	err = l.run(ctx, sql, args, func(ctx context.Context, statement driver.Stmt, args []driver.NamedValue) error {
-		var rows driver.Rows
-		if statement != nil {
-			rows, err = statement.(driver.StmtQueryContext).QueryContext(ctx, args)
-		} else {
-			rows, err = l.conn.(driver.QueryerContext).QueryContext(ctx, sql, args)
-		}
+		rows, err := l.openRows(ctx, sql, statement, args)
 		if err != nil {
 			return err
 		}
 		defer rows.Close()
 		width := len(rows.Columns())
 		shape = l.describedShape(rows)
-		for {
-			row := make([]driver.Value, width)
-			if err := rows.Next(row); err == io.EOF {
-				return nil
-			} else if err != nil {
-				return err
-			}
-			for i, value := range row {
-				if bytes, ok := value.([]byte); ok {
-					row[i] = append([]byte{}, bytes...) // the driver reuses its buffer
-				}
-			}
-			if !wantsMore(row) {
-				return nil
-			}
-		}
+		return eachRow(rows, width, wantsMore)
 	})
 	if err != nil || l.schema == nil {
 		return shape, err
 	}
 	shape, err = l.schema.shape(l.conn)
 	return shape, l.fault(ctx, err)
+}
+
+func (l *link) openRows(
+	ctx context.Context, sql string, prepared driver.Stmt, args []driver.NamedValue,
+) (driver.Rows, error) {
+	if prepared != nil {
+		return prepared.(driver.StmtQueryContext).QueryContext(ctx, args)
+	}
+	return l.conn.(driver.QueryerContext).QueryContext(ctx, sql, args)
+}
+
+func eachRow(rows driver.Rows, width int, wantsMore func([]driver.Value) bool) error {
+	for {
+		row := make([]driver.Value, width)
+		err := rows.Next(row)
+		if err == io.EOF {
+			return nil
+		}
+		if err != nil {
+			return err
+		}
+		for i, value := range row {
+			if bytes, ok := value.([]byte); ok {
+				row[i] = append([]byte{}, bytes...) // the driver reuses its buffer
+			}
+		}
+		if !wantsMore(row) {
+			return nil
+		}
+	}
 }
 
 // onlyReadsOrSetsUp guards against our own slips. Behind it, a reader's session is read-only wherever
@@ -202,8 +218,11 @@ func onlyReadsOrSetsUp(sql string) bool {
 	return false
 }
 
+// statementSender sends one statement, which is nil unless it was prepared.
+type statementSender func(context.Context, driver.Stmt, []driver.NamedValue) error
+
 // run bounds one statement in time, prepares it where that is safe, and makes its error safe to show.
-func (l *link) run(ctx context.Context, sql string, args []driver.Value, send func(context.Context, driver.Stmt, []driver.NamedValue) error) (err error) {
+func (l *link) run(ctx context.Context, sql string, args []driver.Value, send statementSender) (err error) {
 	if ctx.Err() != nil {
 		return errInterrupted
 	}
@@ -229,21 +248,50 @@ func (l *link) run(ctx context.Context, sql string, args []driver.Value, send fu
 			}
 		}()
 	}
-	statement := l.statements[sql]
-	if statement == nil && l.statements != nil && len(args) > 0 {
-		if len(l.statements) == maxStatements {
-			l.closeStatements()
-		}
-		if statement, err = l.conn.(driver.ConnPrepareContext).PrepareContext(limited, sql); err != nil {
-			return l.fault(limited, err)
-		}
-		l.statements[sql] = statement
+	statement, err := l.preparedIfSafe(limited, sql, args)
+	if err != nil {
+		return l.fault(limited, err)
 	}
 	named := make([]driver.NamedValue, len(args))
 	for i, value := range args {
 		named[i] = driver.NamedValue{Ordinal: i + 1, Value: value}
 	}
 	return l.fault(limited, send(limited, statement, named))
+}
+
+// preparedIfSafe gives nil where a pooler may be in between, and for a statement with no arguments.
+func (l *link) preparedIfSafe(ctx context.Context, sql string, args []driver.Value) (driver.Stmt, error) {
+	statement := l.statements[sql]
+	if statement != nil || l.statements == nil || len(args) == 0 {
+		return statement, nil
+	}
+	if len(l.statements) == maxStatements {
+		l.closeStatements()
+	}
+	statement, err := l.conn.(driver.ConnPrepareContext).PrepareContext(ctx, sql)
+	if err != nil {
+		return nil, err
+	}
+	l.statements[sql] = statement
+	return statement, nil
+}
+
+// keepFew closes the oldest of the statements that the model has shaped, since a MySQL server has room for few.
+func (l *link) keepFew(sql string) {
+	const most = 16
+	if l.statements[sql] == nil || slices.Contains(l.shaped, sql) {
+		return
+	}
+	l.shaped = append(l.shaped, sql)
+	if len(l.shaped) <= most {
+		return
+	}
+	oldest := l.shaped[0]
+	l.shaped = l.shaped[1:]
+	if statement := l.statements[oldest]; statement != nil {
+		statement.Close()
+	}
+	delete(l.statements, oldest)
 }
 
 // interrupt ends the wait here and the work on the server. The link stays open
@@ -255,10 +303,12 @@ func (l *link) interrupt() {
 		return
 	}
 	l.socket.SetDeadline(time.Now())
-	if other, err := l.open(context.Background(), l.at, time.Second, false); err == nil {
-		other.query(context.Background(), l.kill) // if this fails, the server's timeout ends the query
-		other.close()
+	other, err := l.open(context.Background(), l.at, time.Second, false)
+	if err != nil {
+		return
 	}
+	defer other.close()
+	other.query(context.Background(), l.kill) // if this fails, the server's timeout ends the query
 }
 
 // fault never passes on a server's own words, which can quote a row or a URL.
@@ -267,10 +317,12 @@ func (l *link) fault(ctx context.Context, err error) error {
 		return err
 	}
 	network, isNetwork := errors.AsType[*net.OpError](err)
-	switch {
-	case errors.Is(ctx.Err(), context.Canceled):
+	if errors.Is(ctx.Err(), context.Canceled) {
 		return errInterrupted
-	case ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) || isNetwork && network.Timeout() || l.socket != nil && time.Now().After(l.deadline):
+	}
+	pastDeadline := l.socket != nil && time.Now().After(l.deadline)
+	socketTimedOut := isNetwork && network.Timeout()
+	if ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) || socketTimedOut || pastDeadline {
 		return errTimeout
 	}
 	if known := l.classify(err); known != nil {
@@ -279,11 +331,13 @@ func (l *link) fault(ctx context.Context, err error) error {
 	if text := err.Error(); strings.Contains(text, "tls: ") || strings.Contains(text, "x509: ") {
 		return errTLS.because("%s", text)
 	}
-	if lookup, ok := errors.AsType[*net.DNSError](err); ok {
+	lookup, isLookup := errors.AsType[*net.DNSError](err)
+	switch {
+	case isLookup:
 		return errNoHost.because("%v", lookup)
-	} else if isNetwork && errors.Is(err, syscall.ECONNREFUSED) {
+	case isNetwork && errors.Is(err, syscall.ECONNREFUSED):
 		return errConnRefused.because("%v", network)
-	} else if isNetwork {
+	case isNetwork:
 		return errUnavailable.because("%v", network)
 	}
 	return errUnavailable.because("the connection was lost or refused")
@@ -314,6 +368,25 @@ func (l *link) queryTexts(ctx context.Context, sql string, args ...driver.Value)
 	return rows, err
 }
 
+// scanTexts gives a row of queryTexts to its targets, in order. Each is a *string, a *bool or an *int.
+// A cell that holds no number, as null does not, gives -1.
+func scanTexts(row []string, targets ...any) {
+	for i, target := range targets {
+		switch target := target.(type) {
+		case *bool:
+			*target = isTrue(row[i])
+		case *int:
+			number, err := strconv.Atoi(row[i])
+			if err != nil {
+				number = -1
+			}
+			*target = number
+		default:
+			*target.(*string) = row[i]
+		}
+	}
+}
+
 // maxReadLinks bounds one server's connections to one source.
 const maxReadLinks = 8
 
@@ -342,11 +415,9 @@ func (p *readPool) with(ctx context.Context, work func(*link) error) error {
 		l := p.takeIdle()
 		reused := l != nil
 		if !reused {
-			at, err := addressFromEnv(p.source.ReadURLEnv, p.source.Engine, p.dir)
+			var err error
+			l, err = p.connect(ctx)
 			if err != nil {
-				return err
-			}
-			if l, err = openLink(ctx, at, timeoutOf(p.source.TimeoutMS)); err != nil {
 				return err
 			}
 		}
@@ -355,6 +426,14 @@ func (p *readPool) with(ctx context.Context, work func(*link) error) error {
 			return err
 		}
 	}
+}
+
+func (p *readPool) connect(ctx context.Context) (*link, error) {
+	at, err := addressFromEnv(p.source.ReadURLEnv, p.source.Engine, p.dir)
+	if err != nil {
+		return nil, err
+	}
+	return openLink(ctx, at, timeoutOf(p.source.TimeoutMS))
 }
 
 // lend takes the link back if work succeeds, and closes it after an error or a panic.

@@ -7,26 +7,31 @@ import (
 	"strings"
 )
 
-const postgresDescendants = `WITH RECURSIVE family AS (SELECT inhrelid AS child, inhparent AS ancestor FROM pg_catalog.pg_inherits
-	UNION SELECT child, inhparent FROM family JOIN pg_catalog.pg_inherits ON inhrelid = ancestor)
-SELECT cn.nspname, c.relname, an.nspname, a.relname FROM family
-JOIN pg_catalog.pg_class c ON c.oid = child JOIN pg_catalog.pg_namespace cn ON cn.oid = c.relnamespace
-JOIN pg_catalog.pg_class a ON a.oid = ancestor JOIN pg_catalog.pg_namespace an ON an.oid = a.relnamespace WHERE c.relkind <> 'i'`
+const postgresDescendants = `WITH RECURSIVE family AS (
+		SELECT inhrelid AS child, inhparent AS ancestor FROM pg_catalog.pg_inherits
+		UNION SELECT child, inhparent FROM family JOIN pg_catalog.pg_inherits ON inhrelid = ancestor)
+	SELECT cn.nspname, c.relname, an.nspname, a.relname FROM family
+	JOIN pg_catalog.pg_class c ON c.oid = child JOIN pg_catalog.pg_namespace cn ON cn.oid = c.relnamespace
+	JOIN pg_catalog.pg_class a ON a.oid = ancestor JOIN pg_catalog.pg_namespace an ON an.oid = a.relnamespace
+	WHERE c.relkind <> 'i'`
 
 // widen adds to a blacklist all that gives the same values under another name: partitions, views and functions.
 func (l *link) widen(b blacklist) (blacklist, error) {
 	if len(b.names()) == 0 {
 		return b, nil
 	}
-	ctx, wide := context.Background(), b.clone()
+	ctx := context.Background()
+	wide := b.clone()
 	if l.engine == enginePostgres {
 		rows, err := l.queryTexts(ctx, postgresDescendants)
 		if err != nil {
 			return wide, err
 		}
 		for _, row := range rows { // a partition holds its table's rows, and the table gives the partition's
-			inheritHiding(&wide, b, row[2], row[3], row[0]+"."+row[1])
-			inheritHiding(&wide, b, row[0], row[1], row[2]+"."+row[3])
+			var childSchema, child, ancestorSchema, ancestor string
+			scanTexts(row, &childSchema, &child, &ancestorSchema, &ancestor)
+			inheritHiding(&wide, b, ancestorSchema, ancestor, childSchema+"."+child)
+			inheritHiding(&wide, b, childSchema, child, ancestorSchema+"."+ancestor)
 		}
 	}
 	definitions, err := l.definitions(ctx)
@@ -100,7 +105,9 @@ func (l *link) definitions(ctx context.Context) ([]definition, error) {
 			return nil, err
 		}
 		for _, row := range rows {
-			all = append(all, definition{schema: row[0], name: row[1], sql: row[2], isRoutine: isTrue(row[3])})
+			var found definition
+			scanTexts(row, &found.schema, &found.name, &found.sql, &found.isRoutine)
+			all = append(all, found)
 		}
 	}
 	if l.engine != engineMySQL || len(all) == 0 {
@@ -124,8 +131,10 @@ func (l *link) nameViewColumns(ctx context.Context, all []definition) error {
 		}
 	}
 	for _, row := range rows {
-		if view := views[[2]string(row)]; view != nil {
-			put(&view.columnAt, row[2], row[3])
+		var schema, name, position, columnName string
+		scanTexts(row, &schema, &name, &position, &columnName)
+		if view := views[[2]string{schema, name}]; view != nil {
+			put(&view.columnAt, position, columnName)
 		}
 	}
 	return nil
@@ -140,7 +149,9 @@ func (l *link) forgetUnfollowable(ctx context.Context, all []definition) error {
 	}
 	seen := map[string]bool{}
 	for _, row := range rows {
-		seen[strings.ToLower(row[0]+"."+row[1])] = true
+		var schema, name string
+		scanTexts(row, &schema, &name)
+		seen[strings.ToLower(schema+"."+name)] = true
 	}
 	for _, d := range all {
 		if d.isRoutine {
@@ -179,8 +190,9 @@ func mysqlReferences(schema string, tokens []sqlToken) (names []string) {
 // followHiding adds to the blacklist until nothing more reads from it.
 func followHiding(b *blacklist, d *dialect, all []definition) {
 	all = slices.DeleteFunc(all, func(def definition) bool { return b.excepts(def.schema, def.name) })
-	for size := -1; size != len(b.names())+len(b.routines); {
-		size = len(b.names()) + len(b.routines)
+	size := func() int { return len(b.names()) + len(b.routines) }
+	for {
+		before := size()
 		for _, def := range all {
 			if def.isRoutine {
 				followRoutine(b, def)
@@ -188,13 +200,17 @@ func followHiding(b *blacklist, d *dialect, all []definition) {
 				followView(b, d, def)
 			}
 		}
+		if size() == before {
+			return
+		}
 	}
 }
 
 var (
 	anyWord = lazyPattern(`[\w$\x{80}-\x{10FFFF}]+`)
 	// readsAnything names the built-in functions that run SQL, or read a table, which they are given as text.
-	readsAnything = lazyPattern(`(?i)^((query|table|cursor|schema|database)_to_xml|dblink|ts_stat$|crosstab|connectby$)`)
+	readsAnything = lazyPattern(
+		`(?i)^((query|table|cursor|schema|database)_to_xml|dblink|ts_stat$|crosstab|connectby$)`)
 )
 
 // reachesHidden reports whether a name stands for something that is hidden whole.
@@ -328,7 +344,9 @@ func copiedAs(tokens []sqlToken, at int) (name string, position int) {
 		last += 2
 	}
 	before, after := tokenAt(tokens, first-1), tokenAt(tokens, last+1)
-	if depth != 0 || !before.is(",") && !before.is("SELECT") || !after.is(",") && !after.is("FROM") {
+	startsItem := before.is(",") || before.is("SELECT")
+	endsItem := after.is(",") || after.is("FROM")
+	if depth != 0 || !startsItem || !endsItem {
 		return "", 0
 	}
 	// SQLite numbers the second of two columns of one name, and lets the rest of the query use an alias.

@@ -49,24 +49,28 @@ func (c *catalog) table(schema, name string) *table {
 	return c.byName[key]
 }
 
-// addIndexes takes rows of schema, table, index, column, unique, primary and partial, in the order of each index's columns.
+// addIndexes takes a row for each column of each index, in the order of that index's columns.
 func (c *catalog) addIndexes(rows [][]string) {
 	for _, row := range rows {
-		t := c.byName[[2]string{row[0], row[1]}]
+		var schema, tableName, columnName string
+		var found index
+		scanTexts(row, &schema, &tableName, &found.name, &columnName, &found.unique, &found.primary, &found.partial)
+		t := c.byName[[2]string{schema, tableName}]
 		if t == nil {
 			continue
 		}
-		if len(t.indexes) == 0 || t.indexes[len(t.indexes)-1].name != row[2] {
-			t.indexes = append(t.indexes, index{name: row[2], unique: isTrue(row[4]), primary: isTrue(row[5]), partial: isTrue(row[6])})
+		if len(t.indexes) == 0 || t.indexes[len(t.indexes)-1].name != found.name {
+			t.indexes = append(t.indexes, found)
 		}
 		last := &t.indexes[len(t.indexes)-1]
-		last.columns = append(last.columns, row[3])
+		last.columns = append(last.columns, columnName)
 	}
 }
 
 func isTrue(cell string) bool { return cell == "true" || cell == "1" }
 
-// recentTables spares a run of applies from asking the catalog each time. While one writer asks, the others wait for its answer.
+// recentTables spares a run of applies from asking the catalog each time.
+// While one writer asks, the others wait for its answer.
 type recentTables struct {
 	sync.Mutex
 	byName map[[2]string]*table
@@ -100,7 +104,8 @@ func (l *link) findTable(ctx context.Context, schema, name string) (*table, erro
 func (l *link) describeTable(ctx context.Context, schema, name string) (*table, error) {
 	t, err := l.findTable(ctx, schema, name)
 	if err == nil && t == nil {
-		return nil, errSchema.because("the credential sees no table %s (names are case-sensitive)", strings.TrimPrefix(schema+"."+name, "."))
+		qualified := strings.TrimPrefix(schema+"."+name, ".")
+		return nil, errSchema.because("the credential sees no table %s (names are case-sensitive)", qualified)
 	}
 	return t, err
 }
@@ -124,11 +129,20 @@ func (t *table) columnNames() (names []string) {
 
 // isUniqueBy reports whether an index sees to it that at most one row has given values in these columns.
 func (t *table) isUniqueBy(columns ...string) bool {
+	isOther := func(name string) bool { return name == "" || !containsFold(columns, name) }
 	return slices.ContainsFunc(t.indexes, func(i index) bool {
-		return i.unique && !slices.ContainsFunc(i.columns, func(name string) bool { return name == "" || !containsFold(columns, name) })
+		return i.unique && !slices.ContainsFunc(i.columns, isOther)
 	})
 }
 
 func usualSchema(engine, database string) string {
-	return map[string]string{enginePostgres: "public", engineMySQL: database, engineSQLite: "main"}[engine]
+	switch engine {
+	case enginePostgres:
+		return "public"
+	case engineMySQL:
+		return database
+	case engineSQLite:
+		return "main"
+	}
+	return ""
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"database/sql/driver"
 	"encoding/binary"
 	"encoding/hex"
@@ -85,18 +84,28 @@ func (c *column) decode(value driver.Value) scalar {
 	case float32:
 		return decodeFloat(float64(v), 32)
 	case float64:
-		return decodeFloat(v, choose(c.kind == kindFloat, c.floatBits(), 64))
+		if c.kind == kindFloat {
+			return decodeFloat(v, c.floatBits())
+		}
+		return decodeFloat(v, 64)
 	case time.Time:
 		return c.decodeTime(v)
 	case string:
 		return c.decodeText(v)
 	}
-	bytes := value.([]byte)
+	return c.decodeBytes(value.([]byte))
+}
+
+func (c *column) decodeBytes(bytes []byte) scalar {
 	switch {
 	case c.kind == kindBinary || c.engine == engineSQLite:
 		return hexScalar(bytes)
 	case c.bits:
-		return c.decode(binary.BigEndian.Uint64(append(make([]byte, 8), bytes...)[len(bytes):]))
+		var number uint64
+		for _, next := range bytes {
+			number = number<<8 | uint64(next)
+		}
+		return c.decode(number)
 	case c.kind == kindFloat && len(bytes) == 4: // see postgresSelection
 		return c.decode(math.Float32frombits(binary.BigEndian.Uint32(bytes)))
 	case c.kind == kindFloat && len(bytes) == 8:
@@ -147,18 +156,16 @@ func decodeFloat(value float64, bits int) scalar {
 }
 
 func (c *column) decodeTime(moment time.Time) scalar {
-	era := ""
-	if moment = moment.UTC(); moment.Year() < 1 {
-		era = " BC"
-	}
+	moment = moment.UTC()
 	text := formatTimestamp(moment, c.zoned)
 	if c.kind == kindDate {
 		text, _, _ = strings.Cut(text, "T")
 	}
-	if era != "" { // as PostgreSQL counts, with no year 0
-		text = fmt.Sprintf("%04d", 1-moment.Year()) + text[1+strings.IndexByte(text[1:], '-'):]
+	if moment.Year() >= 1 {
+		return stringScalar(text)
 	}
-	return stringScalar(text + era)
+	_, afterYear, _ := strings.Cut(strings.TrimPrefix(text, "-"), "-")
+	return stringScalar(fmt.Sprintf("%04d-%s BC", 1-moment.Year(), afterYear)) // PostgreSQL counts no year 0
 }
 
 func (c *column) decodeText(text string) scalar {
@@ -203,8 +210,10 @@ func (c *column) bind(value scalar) driver.Value {
 		return nil
 	case value.kind == jsonBool && c.engine == enginePostgres:
 		return text == "true"
+	case value.kind == jsonBool && text == "true":
+		return int64(1)
 	case value.kind == jsonBool:
-		return map[string]int64{"false": 0, "true": 1}[text]
+		return int64(0)
 	case c.kind == kindBinary && strings.HasPrefix(text, `\x`):
 		bytes, _ := hex.AppendDecode([]byte{}, []byte(text[2:]))
 		return bytes
@@ -212,17 +221,23 @@ func (c *column) bind(value scalar) driver.Value {
 		number, _ := strconv.ParseFloat(text, c.floatBits())
 		return number
 	case c.kind == kindInteger || value.kind == jsonNumber:
-		if number, err := strconv.ParseInt(text, 10, 64); err == nil {
-			return number
-		} else if number, err := strconv.ParseUint(text, 10, 64); err == nil && c.engine == engineMySQL {
-			return number
-		}
-		number, _ := strconv.ParseFloat(text, 64) // only SQLite gets here, and fit has checked that this is exact
-		return number
+		return c.bindNumber(text)
 	case c.kind == kindTimestamp && c.engine == engineMySQL: // which takes no Z; the session is in UTC
 		return strings.TrimSuffix(strings.Replace(text, "T", " ", 1), "Z")
 	}
 	return text
+}
+
+// bindNumber prefers an integer.
+func (c *column) bindNumber(text string) driver.Value {
+	if number, err := strconv.ParseInt(text, 10, 64); err == nil {
+		return number
+	}
+	if number, err := strconv.ParseUint(text, 10, 64); err == nil && c.engine == engineMySQL {
+		return number
+	}
+	number, _ := strconv.ParseFloat(text, 64) // only SQLite gets here, and fit has checked that this is exact
+	return number
 }
 
 func (c *column) floatBits() int {
@@ -251,13 +266,17 @@ func (c *column) same(a, b scalar) bool {
 	case c.flag && a.kind != b.kind && c.engine == engineSQLite: // an old proposal holds 't' as text
 		return c.decodeText(a.text) == c.decodeText(b.text)
 	case c.money && c.kind == kindDecimal:
-		return valueOf(c.decodeMoney(a.text).decimal()) == valueOf(c.decodeMoney(b.text).decimal())
+		return sameNumber(c.decodeMoney(a.text), c.decodeMoney(b.text))
 	case a.kind == jsonNumber && b.kind == jsonNumber, c.kind == kindInteger, c.kind == kindDecimal:
-		x, xOK := a.decimal()
-		y, yOK := b.decimal()
-		return xOK && yOK && x == y
+		return sameNumber(a, b)
 	}
 	return false
+}
+
+func sameNumber(a, b scalar) bool {
+	x, xOK := a.decimal()
+	y, yOK := b.decimal()
+	return xOK && yOK && x == y
 }
 
 // PostgreSQL parses and prints money as lc_monetary says, so that 12.5 may mean 125,00 €. Behind a pooler no
@@ -265,7 +284,9 @@ func (c *column) same(a, b scalar) bool {
 
 // setMoney describes a column of money whose locale has so many decimal places.
 func (c *column) setMoney(places int) {
-	c.kind, c.money, c.precision, c.scale = kindDecimal, true, 19, places
+	c.kind = kindDecimal
+	c.money = true
+	c.precision, c.scale = 19, places
 	c.minimum = inMajorUnits(big.NewInt(math.MinInt64), places)
 	c.maximum = inMajorUnits(big.NewInt(math.MaxInt64), places)
 }
@@ -297,7 +318,7 @@ func (c *column) fitMoney(value scalar) (scalar, string) {
 // Every locale prints all the places, and marks a debt with a minus or with brackets.
 func (c *column) decodeMoney(text string) scalar {
 	_, isPlain := parseDecimal(text)
-	digits := strings.Map(func(r rune) rune { return choose(r >= '0' && r <= '9', r, -1) }, text)
+	digits := strings.Join(strings.FieldsFunc(text, func(r rune) bool { return r < '0' || r > '9' }), "")
 	minor, hasDigits := new(big.Int).SetString(digits, 10)
 	if isPlain || !hasDigits {
 		return stringScalar(text)
@@ -310,17 +331,6 @@ func (c *column) decodeMoney(text string) scalar {
 
 // moneyPlaces is an expression for the number of places that the session's locale gives to money.
 const moneyPlaces = "pg_catalog.scale(0::pg_catalog.money::pg_catalog.numeric)"
-
-func (l *link) placesOfMoney(ctx context.Context) (int, error) {
-	if l.engine != enginePostgres {
-		return 0, nil
-	}
-	rows, err := l.queryTexts(ctx, "SELECT "+moneyPlaces)
-	if err != nil {
-		return 0, err
-	}
-	return strconv.Atoi(rows[0][0])
-}
 
 // What follows are the ways in which applications keep a time where no type does it for them.
 
@@ -371,7 +381,8 @@ func (u timeUnit) stored(moment time.Time) any {
 	if count.IsInt() && count.Num().IsInt64() {
 		return count.Num().Int64()
 	}
-	return valueOf(count.Float64())
+	nearest, _ := count.Float64()
+	return nearest
 }
 
 func (u timeUnit) isMidnight(number float64) bool {
@@ -390,20 +401,28 @@ type timeStyle struct {
 	offset    int    // the zone's, in seconds
 }
 
-var styledTime = regexp.MustCompile(
-	`^(\d{4}-\d\d-\d\d)(?:([T ])(\d\d:\d\d)(?:(:\d\d)(\.\d{1,9})?)?(Z| UTC| ?([+-]\d\d):?(\d\d)?(?: [A-Z]{3,5})?)?)?$`)
+var styledTime = regexp.MustCompile(`^(\d{4}-\d\d-\d\d)` +
+	`(?:([T ])(\d\d:\d\d)(?:(:\d\d)(\.\d{1,9})?)?` +
+	`(Z| UTC| ?([+-]\d\d):?(\d\d)?(?: [A-Z]{3,5})?)?)?$`)
 
 // parseStyled reads the times of SQLite itself, and of Rails, Django, Sequelize and Go. With no zone, one is in UTC.
 func parseStyled(text string) (time.Time, timeStyle, bool) {
+	const date, separator, hourAndMinute, second, fraction, zone, zoneHours, zoneMinutes = 1, 2, 3, 4, 5, 6, 7, 8
 	part := styledTime.FindStringSubmatch(text)
 	if part == nil {
 		return time.Time{}, timeStyle{}, false
 	}
-	clock := cmp.Or(part[3], "00:00") + cmp.Or(part[4], ":00") + part[5]
-	zone := cmp.Or(part[7], "+00") + ":" + cmp.Or(part[8], "00")
-	moment, err := time.Parse(time.RFC3339Nano, part[1]+"T"+clock+zone)
+	clock := cmp.Or(part[hourAndMinute], "00:00") + cmp.Or(part[second], ":00") + part[fraction]
+	fromUTC := cmp.Or(part[zoneHours], "+00") + ":" + cmp.Or(part[zoneMinutes], "00")
+	moment, err := time.Parse(time.RFC3339Nano, part[date]+"T"+clock+fromUTC)
 	_, offset := moment.Zone()
-	style := timeStyle{part[2], part[4] != "", max(len(part[5])-1, 0), part[6], offset}
+	style := timeStyle{
+		separator: part[separator],
+		seconds:   part[second] != "",
+		digits:    len(strings.TrimPrefix(part[fraction], ".")),
+		zone:      part[zone],
+		offset:    offset,
+	}
 	return moment.UTC(), style, err == nil
 }
 

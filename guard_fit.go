@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"math/big"
 	"regexp"
@@ -33,43 +34,32 @@ func (c *column) fit(value scalar) (fitted scalar, flaw string) {
 	case kindInteger:
 		return c.fitInteger(value)
 	case kindDecimal:
-		number, flaw := c.fitDigits(value)
-		if c.scale < 0 && !strings.ContainsAny(text, "eE") { // keeps the places that it is given
-			_, places, _ := strings.Cut(text, ".")
-			return stringScalar(number.format(len(places))), flaw
-		}
-		return stringScalar(number.format(c.scale)), flaw
+		return c.fitDecimal(value)
 	case kindFloat:
 		return c.fitFloat(value)
 	case kindBool:
-		return boolScalar(text == "true" || text == "1"), flawUnless(slices.Contains([]string{"true", "false", "1", "0"}, text), "true or false")
+		isTruth, isFalsehood := text == "true" || text == "1", text == "false" || text == "0"
+		return boolScalar(isTruth), flawUnless(isTruth || isFalsehood, "true or false")
 	case kindTimestamp:
 		return c.fitTimestamp(text)
 	case kindDate:
 		day, err := time.Parse(time.DateOnly, text)
 		return stringScalar(text), flawUnless(err == nil && day.Year() > 0, "a date such as 2027-01-15")
 	case kindTime:
-		_, places, _ := strings.Cut(trimFraction(text), ".")
-		if !timeOfDay[c.engine].MatchString(text) || len(places) > c.scale || trimFraction(text) == "-00:00:00" || strings.Contains(trimFraction(text), "838:59:59.") {
-			return value, fmt.Sprintf("a time such as 09:30:00, with at most %d decimal places", c.scale)
-		}
-		return stringScalar(trimFraction(text)), ""
+		return c.fitTimeOfDay(value)
 	case kindUUID:
-		return stringScalar(strings.ToLower(text)), flawUnless(uuidPattern.MatchString(text), "a UUID such as 123e4567-e89b-12d3-a456-426614174000")
+		return stringScalar(strings.ToLower(text)), flawUnless(uuidPattern.MatchString(text), aUUID)
 	case kindEnum:
-		// MySQL's catalog has a ? for each character of a label that takes four bytes.
-		if !slices.Contains(c.labels, text) && (c.engine != engineMySQL || !slices.Contains(c.labels, fourByteCharacter.ReplaceAllString(text, "?"))) {
-			return value, "one of " + string(marshal(c.labels))
-		}
+		return c.fitEnum(value)
 	case kindSet:
 		return c.fitSet(text)
 	case kindBinary:
 		return c.fitBinary(text)
-	default:
-		return c.fitText(value)
 	}
-	return stringScalar(text), ""
+	return c.fitText(value)
 }
+
+const aUUID = "a UUID such as 123e4567-e89b-12d3-a456-426614174000"
 
 var (
 	fourByteCharacter = regexp.MustCompile(`[\x{10000}-\x{10FFFF}]`)
@@ -93,7 +83,8 @@ func (c *column) holdsSpecial(text string) bool {
 
 // setIntegerRange describes an integer column of so many bits.
 func (c *column) setIntegerRange(bits uint) {
-	c.kind, c.wide = kindInteger, bits > 32
+	c.kind = kindInteger
+	c.wide = bits > 32
 	if !c.unsigned {
 		bits--
 	}
@@ -123,9 +114,19 @@ func (c *column) fitDigits(value scalar) (decimal, string) {
 	case c.unsigned && number.negative:
 		return number, "zero or more"
 	case c.precision >= 0 && (len(number.fraction) > c.scale || len(number.whole) > c.precision-c.scale):
-		return number, fmt.Sprintf("a number with at most %d digits before the point and %d after it", c.precision-c.scale, c.scale)
+		const tooLong = "a number with at most %d digits before the point and %d after it"
+		return number, fmt.Sprintf(tooLong, c.precision-c.scale, c.scale)
 	}
 	return number, ""
+}
+
+func (c *column) fitDecimal(value scalar) (scalar, string) {
+	number, flaw := c.fitDigits(value)
+	if c.scale < 0 && !strings.ContainsAny(value.text, "eE") { // keeps the places that it is given
+		_, places, _ := strings.Cut(value.text, ".")
+		return stringScalar(number.format(len(places))), flaw
+	}
+	return stringScalar(number.format(c.scale)), flaw
 }
 
 func (c *column) fitFloat(value scalar) (scalar, string) {
@@ -161,11 +162,41 @@ func (c *column) fitTimestamp(text string) (scalar, string) {
 	return stringScalar(formatTimestamp(moment.Time, zoned)), ""
 }
 
+func (c *column) fitTimeOfDay(value scalar) (scalar, string) {
+	trimmed := trimFraction(value.text)
+	_, places, _ := strings.Cut(trimmed, ".")
+	mysqlWouldChange := trimmed == "-00:00:00" || strings.Contains(trimmed, "838:59:59.")
+	if !timeOfDay[c.engine].MatchString(value.text) || len(places) > c.scale || mysqlWouldChange {
+		return value, fmt.Sprintf("a time such as 09:30:00, with at most %d decimal places", c.scale)
+	}
+	return stringScalar(trimmed), ""
+}
+
+func (c *column) fitEnum(value scalar) (scalar, string) {
+	if !slices.Contains(c.labels, c.listedLabel(value.text)) {
+		return value, "one of " + string(marshal(c.labels))
+	}
+	return stringScalar(value.text), ""
+}
+
+// listedLabel is a label as the catalog would list it. MySQL's has a ? for each character that takes four bytes.
+func (c *column) listedLabel(label string) string {
+	if c.engine == engineMySQL && !slices.Contains(c.labels, label) {
+		return fourByteCharacter.ReplaceAllString(label, "?")
+	}
+	return label
+}
+
 // fitSet puts the members of a MySQL SET in the column's order.
 func (c *column) fitSet(text string) (scalar, string) {
 	given := strings.FieldsFunc(text, func(r rune) bool { return r == ',' })
-	members := slices.DeleteFunc(slices.Clone(c.labels), func(label string) bool { return !slices.Contains(given, label) })
-	return stringScalar(strings.Join(members, ",")), flawUnless(len(members) == len(given), "a comma-separated choice from "+string(marshal(c.labels)))
+	isLeftOut := func(label string) bool { return !slices.Contains(given, label) }
+	members := slices.DeleteFunc(slices.Clone(c.labels), isLeftOut)
+	fitted := stringScalar(strings.Join(members, ","))
+	if len(members) != len(given) {
+		return fitted, "a comma-separated choice from " + string(marshal(c.labels))
+	}
+	return fitted, ""
 }
 
 func (c *column) fitBinary(text string) (scalar, string) {
@@ -204,18 +235,29 @@ func (c *column) fitText(value scalar) (scalar, string) {
 func (c *column) fitAny(value scalar) (scalar, string) {
 	number, isNumber := value.decimal()
 	switch {
+	case value.kind == jsonBool && value.text == "true":
+		return c.decodeInteger("1"), ""
 	case value.kind == jsonBool:
-		return c.decodeInteger(map[string]string{"false": "0", "true": "1"}[value.text]), ""
+		return c.decodeInteger("0"), ""
 	case value.kind == jsonString && c.isUntyped():
 		return value, ""
+	case !isNumber && (value.kind == jsonNumber || looksNumeric(value.text)):
+		return value, "a plain number such as 12.5, or text that does not look like a number"
 	case !isNumber:
-		_, err := strconv.ParseFloat(strings.TrimSpace(value.text), 64)
-		looksNumeric := value.kind == jsonNumber || strings.ContainsAny(value.text, "0123456789") && !strings.ContainsAny(value.text, "xX_") &&
-			(err == nil || strings.HasSuffix(err.Error(), "out of range"))
-		return value, flawUnless(!looksNumeric, "a plain number such as 12.5, or text that does not look like a number")
+		return value, ""
 	}
-	if _, err := strconv.ParseInt(number.String(), 10, 64); err == nil && (!c.isUntyped() || c.kept.integer || number.exactInFloat()) {
+	_, err := strconv.ParseInt(number.String(), 10, 64)
+	if err == nil && (!c.isUntyped() || c.kept.integer || number.exactInFloat()) {
 		return c.decodeInteger(number.String()), ""
 	}
 	return nearestFloat(number, 64)
+}
+
+// looksNumeric leaves out what Go reads as a number and SQLite does not: Inf, NaN, hexadecimal and 1_000.
+func looksNumeric(text string) bool {
+	if !strings.ContainsAny(text, "0123456789") || strings.ContainsAny(text, "xX_") {
+		return false
+	}
+	_, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
+	return err == nil || errors.Is(err, strconv.ErrRange)
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -19,18 +18,23 @@ import (
 )
 
 var mysqlDialect = dialect{
-	engine: engineMySQL, quote: "`",
-	connect: connectMySQL, catalog: readMySQLCatalog, classify: classifyMySQL,
+	engine:    engineMySQL,
+	quote:     "`",
+	connect:   connectMySQL,
+	catalog:   readMySQLCatalog,
+	classify:  classifyMySQL,
 	selection: func(_ *column, quoted string) string { return quoted },
-	exact: func(c *column, quoted string) string {
-		switch c.kind {
-		case kindText, kindEnum: // collations ignore case, accents and trailing spaces
-			return quoted + " = ? AND CAST(CONVERT(" + quoted + " USING utf8mb4) AS BINARY) = CAST(? AS BINARY)"
-		case kindDecimal: // against a string, MySQL would compare two floats
-			return fmt.Sprintf("%s = CAST(? AS DECIMAL(%d,%d))", quoted, c.precision, c.scale)
-		}
-		return quoted + " = ?"
-	},
+	exact:     mysqlExact,
+}
+
+func mysqlExact(c *column, quoted string) string {
+	switch c.kind {
+	case kindText, kindEnum: // collations ignore case, accents and trailing spaces
+		return quoted + " = ? AND CAST(CONVERT(" + quoted + " USING utf8mb4) AS BINARY) = CAST(? AS BINARY)"
+	case kindDecimal: // against a string, MySQL would compare two floats
+		return fmt.Sprintf("%s = CAST(? AS DECIMAL(%d,%d))", quoted, c.precision, c.scale)
+	}
+	return quoted + " = ?"
 }
 
 // mariadbDialect spells all that MySQL's does. A plan tells by it which of the two it was made for.
@@ -40,14 +44,21 @@ func init() { mariadbDialect = mysqlDialect } // connectMySQL names it, so it ca
 
 func connectMySQL(ctx context.Context, l *link, at *address) (err error) {
 	settings := mysql.NewConfig()
-	settings.User, settings.Passwd, settings.DBName = at.user, at.password, at.database
-	settings.Net, settings.Addr = "tcp", net.JoinHostPort(at.host, strconv.Itoa(int(at.port)))
+	settings.User = at.user
+	settings.Passwd = at.password
+	settings.DBName = at.database
+	settings.Net = "tcp"
+	settings.Addr = net.JoinHostPort(at.host, strconv.Itoa(int(at.port)))
 	if at.isSocket() {
-		settings.Net, settings.Addr = "unix", at.host
+		settings.Net = "unix"
+		settings.Addr = at.host
 	}
-	settings.DialFunc, settings.Logger, settings.ClientFoundRows = l.dial, &mysql.NopLogger{}, true
+	settings.DialFunc = l.dial
+	settings.Logger = &mysql.NopLogger{}
+	settings.ClientFoundRows = true
 	settings.AllowFallbackToPlaintext = at.tlsMode == "prefer"
-	if settings.TLS, err = at.tlsConfig(); err != nil {
+	settings.TLS, err = at.tlsConfig()
+	if err != nil {
 		return errTLS.because("%v", err)
 	}
 	connector, err := mysql.NewConnector(settings)
@@ -58,28 +69,43 @@ func connectMySQL(ctx context.Context, l *link, at *address) (err error) {
 	if err != nil {
 		return err
 	}
-	l.conn, l.statements = conn, map[string]driver.Stmt{}
-	version, err := l.queryTexts(ctx, "SELECT VERSION(), CONNECTION_ID()")
+	l.conn = conn
+	l.statements = map[string]driver.Stmt{}
+	return l.setUpMySQLSession(ctx)
+}
+
+// setUpMySQLSession overrides the server's defaults, which may truncate values, shift times,
+// or wait for a lock for a year.
+func (l *link) setUpMySQLSession(ctx context.Context) error {
+	rows, err := l.queryTexts(ctx, "SELECT VERSION(), CONNECTION_ID()")
 	if err != nil {
 		return err
 	}
-	l.mariadb = strings.Contains(version[0][0], "MariaDB")
-	limit, access := fmt.Sprintf("max_execution_time = %d, sort_buffer_size = 67108864", l.timeout.Milliseconds()), "READ ONLY" // a sort fails if one row outgrows that buffer, which grows as needed
+	var version, connectionID string
+	scanTexts(rows[0], &version, &connectionID)
+	l.mariadb = strings.Contains(version, "MariaDB")
+
+	// A sort fails if one row outgrows its buffer, which grows as needed.
+	limits := fmt.Sprintf("max_execution_time = %d, sort_buffer_size = 67108864", l.timeout.Milliseconds())
 	if l.mariadb {
 		l.dialect = &mariadbDialect
-		limit = fmt.Sprintf("max_statement_time = %.3f", l.timeout.Seconds())
+		limits = fmt.Sprintf("max_statement_time = %.3f", l.timeout.Seconds())
 	}
+	const settings = "SET NAMES utf8mb4, autocommit = 1, time_zone = '+00:00', " +
+		"sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', " +
+		"innodb_lock_wait_timeout = %[1]d, lock_wait_timeout = %[1]d, %[2]s"
+	wholeSeconds := (l.timeout.Milliseconds() + 999) / 1000
+	if _, err := l.query(ctx, fmt.Sprintf(settings, wholeSeconds, limits)); err != nil {
+		return err
+	}
+
+	access := "READ ONLY"
 	if l.writable {
 		access = "READ WRITE"
 	}
-	// The server's defaults may truncate values, shift times, or wait for a lock for a year.
-	if _, err = l.query(ctx, fmt.Sprintf("SET NAMES utf8mb4, autocommit = 1, time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_ENGINE_SUBSTITUTION', "+
-		"innodb_lock_wait_timeout = %[1]d, lock_wait_timeout = %[1]d, %[2]s", (l.timeout.Milliseconds()+999)/1000, limit)); err != nil {
-		return err
-	}
 	// Under REPEATABLE READ, a rival's receipt would block ours and yet stay unseen.
 	_, err = l.query(ctx, "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, "+access)
-	l.kill = "KILL QUERY " + version[0][1]
+	l.kill = "KILL QUERY " + connectionID
 	return err
 }
 
@@ -91,7 +117,8 @@ func (at *address) tlsConfig() (*tls.Config, error) {
 	settings := &tls.Config{ServerName: at.host, InsecureSkipVerify: at.tlsMode != "verify-full"}
 	if at.rootCert != "" {
 		settings.RootCAs = x509.NewCertPool()
-		if pem, _ := os.ReadFile(at.rootCert); !settings.RootCAs.AppendCertsFromPEM(pem) {
+		pem, err := os.ReadFile(at.rootCert)
+		if err != nil || !settings.RootCAs.AppendCertsFromPEM(pem) {
 			return nil, errors.New("the root certificate file holds no PEM certificate")
 		}
 	}
@@ -116,20 +143,42 @@ func (at *address) tlsConfig() (*tls.Config, error) {
 }
 
 const (
-	mysqlTables = `SELECT table_schema, table_name, table_type, (SELECT e.transactions FROM information_schema.engines e WHERE e.engine = t.engine)
+	mysqlTables = `SELECT table_schema, table_name, table_type,
+		(SELECT e.transactions FROM information_schema.engines e WHERE e.engine = t.engine)
 		FROM information_schema.tables t WHERE {tables} ORDER BY table_name`
-	mysqlColumns = `SELECT table_schema, table_name, column_name, data_type, column_type, is_nullable, extra, character_set_name,
-		character_maximum_length, character_octet_length, numeric_precision, numeric_scale, datetime_precision, collation_name
+	mysqlColumns = `SELECT table_schema, table_name, column_name, data_type, column_type, is_nullable, extra,
+		character_set_name, character_maximum_length, character_octet_length,
+		numeric_precision, numeric_scale, datetime_precision, collation_name
 		FROM information_schema.columns WHERE {tables} ORDER BY ordinal_position`
-	mysqlIndexes = `SELECT table_schema, table_name, index_name, column_name, non_unique = 0, index_name = 'PRIMARY', index_type = 'FULLTEXT'
+	mysqlIndexes = `SELECT table_schema, table_name, index_name, column_name,
+		non_unique = 0, index_name = 'PRIMARY', index_type = 'FULLTEXT'
 		FROM information_schema.statistics WHERE {tables} ORDER BY index_name, seq_in_index`
 )
 
+// mysqlColumn is a row of mysqlColumns. A size that does not apply is -1.
+type mysqlColumn struct {
+	schema, table, name string
+	shortType, fullType string // such as int, and int unsigned
+	nullable, extra     string
+	charset, collation  string
+	chars, bytes        int
+	precision, scale    int
+	secondsScale        int
+}
+
+func scanMySQLColumn(row []string) (r mysqlColumn) {
+	scanTexts(row, &r.schema, &r.table, &r.name, &r.shortType, &r.fullType, &r.nullable, &r.extra,
+		&r.charset, &r.chars, &r.bytes, &r.precision, &r.scale, &r.secondsScale, &r.collation)
+	return r
+}
+
 // queryMySQLTables fills in {tables} with constants, which lets MariaDB open one table rather than all.
 func queryMySQLTables(ctx context.Context, l *link, query, schema, name string) ([][]string, error) {
-	condition, args := "table_schema = COALESCE(NULLIF(?, ''), DATABASE())", []driver.Value{schema}
+	condition := "table_schema = COALESCE(NULLIF(?, ''), DATABASE())"
+	args := []driver.Value{schema}
 	if name != "" {
-		condition, args = condition+" AND table_name = ?", append(args, name)
+		condition += " AND table_name = ?"
+		args = append(args, name)
 	}
 	return l.queryTexts(ctx, strings.ReplaceAll(query, "{tables}", condition), args...)
 }
@@ -141,43 +190,63 @@ func readMySQLCatalog(ctx context.Context, l *link, schema, name string) (*catal
 		return found, err
 	}
 	for _, row := range rows {
-		t := found.table(row[0], row[1])
-		t.isView, t.canRollBack = row[2] == "VIEW", row[3] == "YES" // a view has no engine, and may hide any
+		var schema, name, tableType, hasTransactions string
+		scanTexts(row, &schema, &name, &tableType, &hasTransactions)
+		t := found.table(schema, name)
+		t.isView = tableType == "VIEW"
+		t.canRollBack = hasTransactions == "YES" // a view has no engine, and may hide any
 	}
-	if rows, err = queryMySQLTables(ctx, l, mysqlColumns, schema, name); err != nil {
+	rows, err = queryMySQLTables(ctx, l, mysqlColumns, schema, name)
+	if err != nil {
 		return nil, err
 	}
 	for _, row := range rows {
-		c := &column{name: row[2], engine: engineMySQL, typeName: row[4], nullable: row[5] == "YES", generated: strings.Contains(row[6], " GENERATED")}
-		size := func(cell int) int {
-			number, _ := strconv.Atoi(cmp.Or(row[cell], "-1"))
-			return number
+		r := scanMySQLColumn(row)
+		c := &column{
+			name:      r.name,
+			engine:    engineMySQL,
+			typeName:  r.fullType,
+			nullable:  r.nullable == "YES",
+			generated: strings.Contains(r.extra, " GENERATED"),
+			unsigned:  strings.Contains(r.fullType, " unsigned"),
+			mayBeJSON: l.mariadb && r.fullType == "longtext" && r.collation == "utf8mb4_bin",
+			precision: -1,
+			scale:     -1,
 		}
-		c.setMySQLType(row[3], row[7], size(8), size(9), size(10), size(11), size(12))
-		c.mayBeJSON = l.mariadb && c.typeName == "longtext" && row[13] == "utf8mb4_bin"
-		t := found.table(row[0], row[1])
+		c.setMySQLType(r)
+		t := found.table(r.schema, r.table)
 		t.columns = append(t.columns, c)
 	}
 	rows, err = queryMySQLTables(ctx, l, mysqlIndexes, schema, name)
 	found.addIndexes(rows)
-	if t := found.tables[0]; err == nil && name != "" && slices.ContainsFunc(t.columns, func(c *column) bool { return c.mayBeJSON }) {
-		err = markMariaDBJSON(ctx, l, t)
+	if err != nil || name == "" {
+		return found, err
 	}
-	return found, err
+	return found, markMariaDBJSON(ctx, l, found.tables[0])
 }
 
 // markMariaDBJSON finds the JSON columns, which MariaDB lists as longtext with a check that only SHOW reveals.
 func markMariaDBJSON(ctx context.Context, l *link, t *table) error {
-	created, err := l.queryTexts(ctx, "SHOW CREATE TABLE "+l.tableName(t))
+	if !slices.ContainsFunc(t.columns, func(c *column) bool { return c.mayBeJSON }) {
+		return nil
+	}
+	rows, err := l.queryTexts(ctx, "SHOW CREATE TABLE "+l.tableName(t))
 	if errors.Is(err, errDenied) { // then the check itself refuses a bad value, at apply
 		return nil
 	}
+	if err != nil {
+		return err
+	}
+	var name, definition string
+	scanTexts(rows[0], &name, &definition)
 	for _, c := range t.columns {
-		if err == nil && l.says(created[0][1], "CHECK (json_valid("+l.name(c.name)+"))") {
-			c.kind, c.typeName, c.probe = kindOther, "json", "SELECT IF(JSON_VALID(value), value, NULL), ? FROM (SELECT ? AS value) given"
+		if l.says(definition, "CHECK (json_valid("+l.name(c.name)+"))") {
+			c.kind = kindOther
+			c.typeName = "json"
+			c.probe = "SELECT IF(JSON_VALID(value), value, NULL), ? FROM (SELECT ? AS value) given"
 		}
 	}
-	return err
+	return nil
 }
 
 var (
@@ -186,50 +255,70 @@ var (
 	mysqlUnescape    = strings.NewReplacer(`''`, `'`, `\\`, `\`, `\n`, "\n", `\r`, "\r", `\0`, "\x00")
 )
 
-func (c *column) setMySQLType(name, charset string, chars, bytes, precision, scale, seconds int) {
-	c.unsigned, c.precision, c.scale = strings.Contains(c.typeName, " unsigned"), -1, -1
-	switch name {
+func (c *column) setMySQLType(r mysqlColumn) {
+	switch name := r.shortType; name {
 	case "tinyint", "smallint", "mediumint", "int", "bigint":
 		c.flag = c.typeName == "tinyint(1)"
 		c.setIntegerRange(mysqlIntegerBits[name])
 	case "bit":
-		c.bits, c.unsigned, c.flag = true, true, precision == 1
-		c.setIntegerRange(uint(precision))
+		c.bits = true
+		c.unsigned = true
+		c.flag = r.precision == 1
+		c.setIntegerRange(uint(r.precision))
 	case "year":
-		c.kind, c.minimum, c.maximum = kindInteger, decimal{whole: "1901"}, decimal{whole: "2155"}
+		c.kind = kindInteger
+		c.minimum, c.maximum = decimal{whole: "1901"}, decimal{whole: "2155"}
 	case "decimal":
-		c.kind, c.precision, c.scale = kindDecimal, precision, scale
+		c.kind = kindDecimal
+		c.precision, c.scale = r.precision, r.scale
 	case "float", "double":
-		if c.kind, c.wide = kindFloat, name == "double"; scale >= 0 {
-			c.precision, c.scale = precision, scale
+		c.kind = kindFloat
+		c.wide = name == "double"
+		if r.scale >= 0 {
+			c.precision, c.scale = r.precision, r.scale
 		}
 	case "datetime", "timestamp":
-		c.kind, c.zoned, c.scale = kindTimestamp, name == "timestamp", seconds
+		c.kind = kindTimestamp
+		c.zoned = name == "timestamp"
+		c.scale = r.secondsScale
 	case "date":
 		c.kind = kindDate
 	case "time":
-		c.kind, c.scale = kindTime, seconds
+		c.kind = kindTime
+		c.scale = r.secondsScale
 	case "uuid":
 		c.kind = kindUUID
-	case "enum", "set":
-		c.kind = map[string]columnKind{"enum": kindEnum, "set": kindSet}[name]
-		for _, match := range mysqlLabel.FindAllStringSubmatch(c.typeName, -1) {
-			c.labels = append(c.labels, mysqlUnescape.Replace(match[1]))
-		}
+	case "enum":
+		c.kind = kindEnum
+		c.labels = mysqlLabels(c.typeName)
+	case "set":
+		c.kind = kindSet
+		c.labels = mysqlLabels(c.typeName)
 	case "char", "varchar", "tinytext", "text", "mediumtext", "longtext":
-		c.kind, c.maxChars, c.padded = kindText, chars, name == "char"
-		if strings.HasPrefix(charset, "utf8") {
-			c.maxBytes = bytes
+		c.kind = kindText
+		c.maxChars = r.chars
+		c.padded = name == "char"
+		if strings.HasPrefix(r.charset, "utf8") {
+			c.maxBytes = r.bytes
 		}
-		if charset != "utf8mb4" { // a character that the set lacks comes back as ?
-			c.probe = "SELECT CONVERT(CONVERT(? USING " + charset + ") USING utf8mb4), ?"
+		if r.charset != "utf8mb4" { // a character that the set lacks comes back as ?
+			c.probe = "SELECT CONVERT(CONVERT(? USING " + r.charset + ") USING utf8mb4), ?"
 		}
 	case "json", "inet4", "inet6":
 		c.probe = "SELECT CAST(? AS " + name + "), CAST(? AS " + name + ")"
 	default: // binary strings and blobs, or geometry and vectors
-		c.kind, c.maxBytes, c.padded = kindBinary, max(bytes, 0), name == "binary"
+		c.kind = kindBinary
+		c.maxBytes = max(r.bytes, 0)
+		c.padded = name == "binary"
 		c.opaque = !strings.HasSuffix(name, "binary") && !strings.HasSuffix(name, "blob")
 	}
+}
+
+func mysqlLabels(typeName string) (labels []string) {
+	for _, match := range mysqlLabel.FindAllStringSubmatch(typeName, -1) {
+		labels = append(labels, mysqlUnescape.Replace(match[1]))
+	}
+	return labels
 }
 
 var errDuplicate = errRefusedValue.because("MySQL error 1062, a duplicate key")
@@ -243,7 +332,7 @@ func classifyMySQL(err error) *fault {
 		return nil
 	}
 	kind := errDatabase
-	switch class := string(server.SQLState[:2]); server.Number {
+	switch server.Number {
 	case 1062:
 		return errDuplicate
 	case 1205, 1317, 1969, 3024:
@@ -263,7 +352,7 @@ func classifyMySQL(err error) *fault {
 	case 1265, 1267, 1270, 1271, 1364, 1366, 1369, 1644, 3819, 3854, 3988:
 		kind = errRefusedValue
 	default:
-		if class == "22" || class == "23" {
+		if class := string(server.SQLState[:2]); class == "22" || class == "23" {
 			kind = errRefusedValue
 		}
 	}

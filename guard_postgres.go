@@ -8,7 +8,6 @@ import (
 	"net"
 	"os"
 	"os/user"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -17,14 +16,21 @@ import (
 )
 
 var postgresDialect = dialect{
-	engine: enginePostgres, quote: `"`, numbered: true,
-	connect: connectPostgres, catalog: readPostgresCatalog, classify: classifyPostgres, selection: postgresSelection,
-	exact: func(c *column, quoted string) string {
-		if c.loose {
-			return quoted + ` = ? AND ` + quoted + `::text COLLATE "C" = ?`
-		}
-		return quoted + " = ?"
-	},
+	engine:    enginePostgres,
+	quote:     `"`,
+	numbered:  true,
+	connect:   connectPostgres,
+	catalog:   readPostgresCatalog,
+	classify:  classifyPostgres,
+	selection: postgresSelection,
+	exact:     postgresExact,
+}
+
+func postgresExact(c *column, quoted string) string {
+	if c.loose {
+		return quoted + ` = ? AND ` + quoted + `::text COLLATE "C" = ?`
+	}
+	return quoted + " = ?"
 }
 
 // pqDialer gives lib/pq the link's dial.
@@ -41,10 +47,11 @@ func (d pqDialer) DialContext(ctx context.Context, network, address string) (net
 		return l.dial(ctx, network, address)
 	}
 	l.cancelling.Lock()
-	socket, err := net.Conn(nil), net.ErrClosed
-	if !l.closed {
-		socket, err = (&net.Dialer{Timeout: cancelWait}).DialContext(ctx, network, address)
+	if l.closed {
+		l.cancelling.Unlock()
+		return nil, net.ErrClosed
 	}
+	socket, err := (&net.Dialer{Timeout: cancelWait}).DialContext(ctx, network, address)
 	if err != nil {
 		l.cancelling.Unlock()
 		return nil, err
@@ -82,7 +89,8 @@ func connectPostgres(ctx context.Context, l *link, at *address) error {
 		SSLMode: pq.SSLMode(at.tlsMode), SSLRootCert: at.rootCert, SSLCert: at.cert, SSLKey: at.key, SSLSNI: true,
 		MinProtocolVersion: pq.ProtocolVersion30, MaxProtocolVersion: pq.ProtocolVersion30,
 		// Poolers pass these four on, and refuse most other settings.
-		ApplicationName: productName, ClientEncoding: "UTF8", Datestyle: "ISO, MDY", Runtime: map[string]string{"timezone": "UTC"},
+		ApplicationName: productName, ClientEncoding: "UTF8", Datestyle: "ISO, MDY",
+		Runtime: map[string]string{"timezone": "UTC"},
 		// Sends a statement and its values in one message, which a pooler cannot split between sessions.
 		BinaryParameters: true,
 	})
@@ -122,7 +130,8 @@ func (l *link) claimSession(ctx context.Context) error {
 		return err
 	}
 	l.statements = map[string]driver.Stmt{}
-	l.kill = "SELECT pg_catalog.pg_cancel_backend(" + own[0][0] + ")"
+	processID := own[0][0]
+	l.kill = "SELECT pg_catalog.pg_cancel_backend(" + processID + ")"
 	if !l.writable {
 		_, err = l.query(ctx, "SET default_transaction_read_only = on")
 	}
@@ -137,7 +146,8 @@ func classifyPostgres(err error) *fault {
 	if !ok {
 		return nil
 	}
-	code, kind := string(server.Code), errDatabase
+	code := string(server.Code)
+	kind := errDatabase
 	switch class := code[:min(2, len(code))]; {
 	case code == "57014" || code == "55P03":
 		kind = errTimeout
@@ -156,7 +166,8 @@ func classifyPostgres(err error) *fault {
 	case class == "42" || class == "3F" || code == "0A000":
 		kind = errSchema
 	}
-	return kind.because("%s", strings.TrimSpace("PostgreSQL error "+code+" "+server.Code.Name()+" "+cmp.Or(server.Constraint, server.Column)))
+	detail := "PostgreSQL error " + code + " " + server.Code.Name() + " " + cmp.Or(server.Constraint, server.Column)
+	return kind.because("%s", strings.TrimSpace(detail))
 }
 
 // postgresSelection avoids the two conversions that lose something: the server
@@ -181,17 +192,21 @@ func postgresSelection(c *column, quoted string) string {
 const postgresColumns = `
 WITH RECURSIVE typed AS (
 	SELECT a.attrelid, a.attnum, a.atttypid AS oid, a.atttypmod AS modifier, a.attnotnull AS required
-	FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_class r ON r.oid = a.attrelid JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
+	FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_class r ON r.oid = a.attrelid
+	JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
 	WHERE {tables} AND r.relkind IN ('r', 'p', 'v', 'm', 'f') AND a.attnum > 0 AND NOT a.attisdropped
 	UNION ALL
 	SELECT typed.attrelid, typed.attnum, t.typbasetype, t.typtypmod, typed.required OR t.typnotnull
 	FROM typed JOIN pg_catalog.pg_type t ON t.oid = typed.oid AND t.typtype = 'd'
 )
-SELECT n.nspname, r.relname, r.relkind, pg_catalog.row_security_active(r.oid), a.attname, t.typname, typed.modifier, typed.required,
+SELECT n.nspname, r.relname, r.relkind, pg_catalog.row_security_active(r.oid),
+	a.attname, t.typname, typed.modifier, typed.required,
 	a.attgenerated <> '' OR a.attidentity = 'a', a.atttypid <> t.oid,
-	pg_catalog.format_type(t.oid, typed.modifier), pg_catalog.format_type(a.atttypid, a.atttypmod), pg_catalog.format_type(t.oid, -1),
+	pg_catalog.format_type(t.oid, typed.modifier), pg_catalog.format_type(a.atttypid, a.atttypmod),
+	pg_catalog.format_type(t.oid, -1),
 	(SELECT NOT c.collisdeterministic FROM pg_catalog.pg_collation c WHERE c.oid = a.attcollation),
-	(SELECT pg_catalog.json_agg(e.enumlabel ORDER BY e.enumsortorder) FROM pg_catalog.pg_enum e WHERE e.enumtypid = t.oid),
+	(SELECT pg_catalog.json_agg(e.enumlabel ORDER BY e.enumsortorder)
+		FROM pg_catalog.pg_enum e WHERE e.enumtypid = t.oid),
 	` + moneyPlaces + `, t.typcategory, t.typnamespace = 'pg_catalog'::pg_catalog.regnamespace, t.oid
 FROM typed
 JOIN pg_catalog.pg_type t ON t.oid = typed.oid AND t.typtype <> 'd'
@@ -200,22 +215,85 @@ JOIN pg_catalog.pg_class r ON r.oid = a.attrelid
 JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
 ORDER BY n.nspname, r.relname, a.attnum`
 
+// postgresColumn is a row of postgresColumns. Its type is the base type, unless the name says otherwise.
+type postgresColumn struct {
+	schema, table, tableKind string
+	rowSecurity              bool
+
+	name, shortType               string // such as varchar
+	modifier                      int
+	required, generated, isDomain bool
+	fullType                      string // such as character varying(20)
+	declaredType, unlimitedType   string
+	loose                         bool
+	labels                        string // an enum's, as JSON
+	moneyPlaces                   int
+	category                      string
+	builtIn                       bool
+	typeID                        string
+}
+
+func scanPostgresColumn(row []string) (r postgresColumn) {
+	scanTexts(row, &r.schema, &r.table, &r.tableKind, &r.rowSecurity,
+		&r.name, &r.shortType, &r.modifier, &r.required, &r.generated, &r.isDomain,
+		&r.fullType, &r.declaredType, &r.unlimitedType, &r.loose, &r.labels,
+		&r.moneyPlaces, &r.category, &r.builtIn, &r.typeID)
+	return r
+}
+
+func (r postgresColumn) column() *column {
+	c := &column{
+		name:      r.name,
+		engine:    enginePostgres,
+		typeName:  r.fullType,
+		nullable:  !r.required,
+		generated: r.generated,
+		loose:     r.loose,
+		compound:  strings.Contains("ACRG", r.category), // arrays, composites, ranges and geometry
+		precision: -1,
+		scale:     -1,
+	}
+	c.setPostgresType(r.shortType, r.modifier)
+	if r.labels != "" && decodeJSON(r.labels, &c.labels) == nil {
+		c.kind = kindEnum
+	}
+	switch c.typeName {
+	case "money":
+		c.setMoney(r.moneyPlaces)
+	case "money[]":
+		c.money = true
+	}
+	if r.isDomain || c.kind == kindOther {
+		c.probe = postgresProbe(c, r.declaredType, r.unlimitedType)
+	}
+	return c
+}
+
 const postgresIndexes = `
 SELECT n.nspname, r.relname, i.indexrelid::pg_catalog.regclass::text,
 	(SELECT a.attname FROM pg_catalog.pg_attribute a WHERE a.attrelid = r.oid AND a.attnum = i.indkey[place]),
 	i.indisunique AND i.indisvalid AND i.indpred IS NULL, i.indisprimary, NOT i.indisvalid OR i.indpred IS NOT NULL
-FROM pg_catalog.pg_index i JOIN pg_catalog.pg_class r ON r.oid = i.indrelid JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace,
+FROM pg_catalog.pg_index i JOIN pg_catalog.pg_class r ON r.oid = i.indrelid
+	JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace,
 	pg_catalog.generate_series(0, i.indnkeyatts - 1) place
 WHERE {tables} ORDER BY i.indexrelid, place`
 
 // queryPostgresTables fills in {tables}, a condition on pg_class r and pg_namespace n.
 func queryPostgresTables(ctx context.Context, l *link, query, schema, name string) ([][]string, error) {
-	condition, argument := "r.oid = pg_catalog.to_regclass($1)", strings.TrimPrefix(l.name(schema)+"."+l.name(name), `"".`)
+	const (
+		oneTable       = "r.oid = pg_catalog.to_regclass($1)"
+		readableTables = "(n.nspname = $1::text OR $1 = '' AND n.nspname !~ '^(pg_|information_schema$)') " +
+			"AND NOT r.relispartition AND pg_catalog.has_schema_privilege(n.oid, 'USAGE') " +
+			"AND pg_catalog.has_any_column_privilege(r.oid, 'SELECT')"
+	)
 	if name == "" {
-		condition, argument = "(n.nspname = $1::text OR $1 = '' AND n.nspname !~ '^(pg_|information_schema$)') AND NOT r.relispartition "+
-			"AND pg_catalog.has_schema_privilege(n.oid, 'USAGE') AND pg_catalog.has_any_column_privilege(r.oid, 'SELECT')", schema
+		return l.queryTexts(ctx, strings.ReplaceAll(query, "{tables}", readableTables), schema)
 	}
-	return l.queryTexts(ctx, strings.ReplaceAll(query, "{tables}", condition), argument)
+	qualified := l.name(name)
+	if schema != "" {
+		qualified = l.name(schema) + "." + qualified
+	}
+	return l.queryTexts(ctx, strings.ReplaceAll(query, "{tables}", oneTable), qualified)
 }
 
 func readPostgresCatalog(ctx context.Context, l *link, schema, name string) (*catalog, error) {
@@ -224,28 +302,17 @@ func readPostgresCatalog(ctx context.Context, l *link, schema, name string) (*ca
 	if len(rows) == 0 {
 		return found, err
 	}
+	const view, materializedView, foreignTable = "v", "m", "f"
 	for _, row := range rows {
-		t, kind := found.table(row[0], row[1]), row[2]
+		r := scanPostgresColumn(row)
+		t := found.table(r.schema, r.table)
+		t.isView = r.tableKind == view || r.tableKind == materializedView
 		// A foreign table commits apart from the receipt.
-		t.isView, t.canRollBack, t.rowSecurity = kind == "v" || kind == "m", kind != "f" && kind != "m", isTrue(row[3])
-		c := &column{name: row[4], engine: enginePostgres, typeName: row[10], nullable: !isTrue(row[7]),
-			generated: isTrue(row[8]), loose: isTrue(row[13]), precision: -1, scale: -1}
-		modifier, _ := strconv.Atoi(row[6])
-		if c.setPostgresType(row[5], modifier); row[14] != "" && decodeJSON(row[14], &c.labels) == nil {
-			c.kind = kindEnum
-		}
-		switch c.typeName {
-		case "money":
-			c.setMoney(valueOf(strconv.Atoi(row[15])))
-		case "money[]":
-			c.money = true
-		}
-		if isDomain := isTrue(row[9]); isDomain || c.kind == kindOther {
-			c.probe = postgresProbe(c, row[11], row[12])
-		}
-		c.compound = strings.Contains("ACRG", row[16]) // arrays, composites, ranges and geometry
-		if c.compound && !c.money && name != "" && !isTrue(row[17]) {
-			c.opaque, err = holdsMoney(ctx, l, row[18])
+		t.canRollBack = r.tableKind != foreignTable && r.tableKind != materializedView
+		t.rowSecurity = r.rowSecurity
+		c := r.column()
+		if c.compound && !c.money && name != "" && !r.builtIn {
+			c.opaque, err = holdsMoney(ctx, l, r.typeID)
 			if err != nil {
 				return nil, err
 			}
@@ -279,29 +346,46 @@ func holdsMoney(ctx context.Context, l *link, typeID string) (bool, error) {
 func (c *column) setPostgresType(name string, modifier int) {
 	const header = 4 // the catalog adds it to lengths
 	switch name {
-	case "int2", "int4", "int8":
-		c.setIntegerRange(8 * uint(name[3]-'0'))
+	case "int2":
+		c.setIntegerRange(16)
+	case "int4":
+		c.setIntegerRange(32)
+	case "int8":
+		c.setIntegerRange(64)
 	case "numeric":
-		if c.kind = kindDecimal; modifier >= header {
-			c.precision, c.scale = (modifier-header)>>16, (modifier-header)&0xffff
+		c.kind = kindDecimal
+		if modifier >= header {
+			c.precision = (modifier - header) >> 16
+			c.scale = (modifier - header) & 0xffff
 		}
 		if c.scale > c.precision { // rounds to tens, or holds only tiny values; the server knows how
 			c.kind = kindOther
 		}
 	case "float4", "float8":
-		c.kind, c.wide = kindFloat, name == "float8"
+		c.kind = kindFloat
+		c.wide = name == "float8"
 	case "bool":
 		c.kind = kindBool
 	case "text", "varchar", "bpchar", "citext":
-		c.kind, c.maxChars, c.padded, c.loose = kindText, max(modifier-header, 0), name == "bpchar", c.loose || name == "citext"
-	case "char", "name":
-		c.kind, c.maxBytes = kindText, map[string]int{"char": 1, "name": 63}[name]
+		c.kind = kindText
+		c.maxChars = max(modifier-header, 0)
+		c.padded = name == "bpchar"
+		c.loose = c.loose || name == "citext"
+	case "char":
+		c.kind = kindText
+		c.maxBytes = 1
+	case "name":
+		c.kind = kindText
+		c.maxBytes = 63
 	case "timestamp", "timestamptz", "time":
-		if c.kind, c.zoned, c.scale = kindTimestamp, name == "timestamptz", modifier; modifier < 0 {
-			c.scale = 6
-		}
+		c.kind = kindTimestamp
 		if name == "time" {
 			c.kind = kindTime
+		}
+		c.zoned = name == "timestamptz"
+		c.scale = modifier
+		if modifier < 0 {
+			c.scale = 6
 		}
 	case "date":
 		c.kind = kindDate

@@ -121,7 +121,8 @@ func (p *rowPlan) nullTest(place int) string {
 
 // decodeOrdinary ends the row in one more cell, which says whether any of the others was withheld.
 func (p *readPlan) decodeOrdinary(raw []driver.Value) []scalar {
-	width, withheld := len(p.columns), false
+	width := len(p.columns)
+	withheld := false
 	for i, place := range p.long {
 		withheld = withheld || raw[place] == nil && !isTrue(textOf(raw[width+i]))
 	}
@@ -153,9 +154,10 @@ func (r *rowReader) readLarge(ctx context.Context, plan *readPlan, scope []scala
 	}
 	err = inRowTurn(ctx, func() error {
 		rows, err := r.fetch(ctx, plan, plan.withholding(maxRowBytes).selectRow(scope)) // it may have grown since
-		if err == nil {
-			row, err = plan.pickWhole(rows, scope)
+		if err != nil {
+			return err
 		}
+		row, err = plan.pickWhole(rows, scope)
 		return err
 	})
 	return row, err

@@ -210,6 +210,7 @@ func (w *schemaWatch) shape(conn driver.Conn) (uint64, error) {
 	if err := errors.Join(rows.Next(row), rows.Close()); err != nil {
 		return 0, err
 	}
-	w.version, w.compiled = row[0].(int64), false
+	w.version = row[0].(int64)
+	w.compiled = false
 	return w.shape(conn)
 }

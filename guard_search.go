@@ -31,7 +31,12 @@ type searchPlan struct {
 func newSearchPlan(row *rowPlan, c *capability) (p *searchPlan, err error) {
 	scoped := *row
 	scoped.scope = row.scope[len(c.Target.PrimaryKey):]
-	p = &searchPlan{rowPlan: &scoped, translation: &c.Translation, key: c.openKey(), shapes: new(knownShapes)}
+	p = &searchPlan{
+		rowPlan:     &scoped,
+		translation: &c.Translation,
+		key:         c.openKey(),
+		shapes:      new(knownShapes),
+	}
 	p.uniqueKey = row.table.isUniqueBy(slices.Concat(c.Target.PrimaryKey, c.scopeColumns())...)
 	p.inScope = p.scopeCondition()
 	if len(c.watched) > 0 {
@@ -119,58 +124,80 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 			return nil, errRule.saying("%s has no order to sort by", by.Property)
 		}
 	}
-	search := &compiledSearch{searchPlan: p, terms: p.orderFor(q.sort), conditions: compiler.flat, limit: q.limit}
-	search.trials = compiler.trials
+	search := &compiledSearch{
+		searchPlan: p,
+		terms:      p.orderFor(q.sort),
+		conditions: compiler.flat,
+		trials:     compiler.trials,
+		limit:      q.limit,
+	}
 	search.bound, err = p.fitScope(nil, q.within.values())
 	if err != nil { // the columns cannot hold those values, and null matches no row
 		search.bound = make([]scalar, len(p.scope))
 	}
 	var cursor []driver.Value
 	for _, cell := range q.after {
-		cursor = append(cursor, cursorValue(cell))
+		value, err := cursorValue(cell)
+		if err != nil {
+			return nil, errPageToken
+		}
+		cursor = append(cursor, value)
 	}
 	if cursor != nil && len(cursor) != len(search.terms) {
 		return nil, errPageToken
 	}
-	var selections []sqlPart
-	var selected []string
-	pick := func(c *column, sql sqlPart) {
-		selected = append(selected, p.selection(cmp.Or(c, new(column)), sql.text))
-		selections = append(selections, p.selected(c, sql))
-	}
-	for _, name := range p.translation.order {
-		pick(p.properties[name].column, p.properties[name].sql)
-	}
-	for _, term := range search.terms {
-		pick(term.column, term.sql)
-	}
-	for _, place := range p.scope {
-		pick(p.columns[place], sqlPart{text: p.name(p.names[place])})
-	}
-	selections = search.selectSighted(selections)
-	for _, witness := range p.witnesses(selected) {
-		pick(nil, sqlPart{text: witness})
-	}
-	from := fillSQL("SELECT {0} {1} FROM {2} WHERE ", sqlPart{text: p.typeMark}, joinSQL(selections, ", "), sqlPart{text: p.tableName(p.table)})
+	selections := joinSQL(search.selections(), ", ")
+	from := fillSQL("SELECT {0} {1} FROM {2}", sqlOf(p.typeMark), selections, sqlOf(p.tableName(p.table)))
 	for _, s := range p.stretchesAfter(search.terms, cursor) {
-		statement := fillSQL("{0}{1}", from, joinSQL(append([]sqlPart{p.inScope, condition}, s.where...), " AND "))
+		where := append([]sqlPart{p.inScope, condition}, s.where...)
+		statement := fillSQL("{0} WHERE {1}", from, joinSQL(where, " AND "))
 		if s.order != nil {
 			statement = fillSQL("{0} ORDER BY {1}", statement, joinSQL(s.order, ", "))
 		}
-		for i, arg := range statement.args {
-			switch arg := arg.(type) {
-			case clockArgument:
-				statement.args[i] = p.clockValue(valueClass(arg), q.now)
-			case scopeArgument:
-				statement.args[i] = p.columns[p.scope[arg]].bind(search.bound[arg])
-			}
-		}
-		if p.engine == engineSQLite { // which compares each bare parameter with all before it, in time that grows as their square
-			statement.text = strings.ReplaceAll(statement.text, "?", "ifnull(?, NULL)")
-		}
-		search.statements = append(search.statements, sqlPart{p.number(statement.text + " LIMIT ?"), statement.args})
+		search.addStatement(statement, q.now)
 	}
 	return search, nil
+}
+
+// selections lays out a row: the properties, the terms of the order, the scope, the sighted columns, the witnesses.
+func (s *compiledSearch) selections() (selections []sqlPart) {
+	var selected []string
+	pick := func(c *column, sql sqlPart) {
+		selected = append(selected, s.selection(cmp.Or(c, new(column)), sql.text))
+		selections = append(selections, s.selected(c, sql))
+	}
+	for _, name := range s.translation.order {
+		pick(s.properties[name].column, s.properties[name].sql)
+	}
+	for _, term := range s.terms {
+		pick(term.column, term.sql)
+	}
+	for _, place := range s.scope {
+		pick(s.columns[place], sqlOf(s.name(s.names[place])))
+	}
+	selections = s.selectSighted(selections)
+	for _, witness := range s.witnesses(selected) {
+		pick(nil, sqlOf(witness))
+	}
+	return selections
+}
+
+// addStatement puts the time and the caller's scope in place of the arguments that stand for them.
+func (s *compiledSearch) addStatement(statement sqlPart, now time.Time) {
+	for i, arg := range statement.args {
+		switch arg := arg.(type) {
+		case clockArgument:
+			statement.args[i] = s.clockValue(valueClass(arg), now)
+		case scopeArgument:
+			statement.args[i] = s.columns[s.scope[arg]].bind(s.bound[arg])
+		}
+	}
+	// SQLite compares each bare parameter with all before it, in time that grows as their square.
+	if s.engine == engineSQLite {
+		statement.text = strings.ReplaceAll(statement.text, "?", "ifnull(?, NULL)")
+	}
+	statement.text = s.number(statement.text + " LIMIT ?")
+	s.statements = append(s.statements, statement)
 }
 
 func (p *searchPlan) selected(c *column, sql sqlPart) sqlPart {
@@ -192,25 +219,34 @@ func (s *compiledSearch) run(ctx context.Context, l *link, inTurn bool) (found [
 	limited, cancel := context.WithTimeout(ctx, l.timeout+stallGrace/2)
 	defer cancel()
 	var unreadable error
-	bytes, needsTurn := 0, false
+	bytes := 0
+	needsTurn := false
 	wantsMore := func() bool {
-		return unreadable == nil && !needsTurn && len(found) <= s.limit && (bytes <= maxResultBytes || len(found) < 2)
+		hasRoom := len(found) <= s.limit && (bytes <= maxResultBytes || len(found) < 2)
+		return hasRoom && unreadable == nil && !needsTurn
 	}
-	for i := 0; i < len(s.statements) && wantsMore(); i++ {
-		statement := s.statements[i]
-		shape, err := l.stream(limited, statement.text, append(slices.Clip(statement.args), int64(s.limit+1-len(found))), func(raw []driver.Value) bool {
-			var row foundRow
-			row, unreadable = s.decodeFound(raw)
-			found, bytes = append(found, row), bytes+row.shown.leastBytes()
-			needsTurn = !inTurn && row.isLarge()
-			return wantsMore()
-		})
+	take := func(raw []driver.Value) bool {
+		var row foundRow
+		row, unreadable = s.decodeFound(raw)
+		found = append(found, row)
+		bytes += row.shown.leastBytes()
+		needsTurn = !inTurn && row.isLarge()
+		return wantsMore()
+	}
+	for _, statement := range s.statements {
+		if !wantsMore() {
+			break
+		}
+		rowsWanted := int64(s.limit + 1 - len(found))
+		shape, err := l.stream(limited, statement.text, append(slices.Clip(statement.args), rowsWanted), take)
 		if err == nil {
 			err = s.shapes.check(limited, l, s.rowPlan, shape)
 		}
-		if l.keepFew(statement.text); errors.Is(err, errInterrupted) && ctx.Err() == nil {
+		l.keepFew(statement.text)
+		if errors.Is(err, errInterrupted) && ctx.Err() == nil {
 			return nil, errTimeout
-		} else if err != nil {
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -221,35 +257,30 @@ func (s *compiledSearch) run(ctx context.Context, l *link, inTurn bool) (found [
 const maxSortBytes = 1000
 
 func (s *compiledSearch) decodeFound(raw []driver.Value) (row foundRow, err error) {
-	row = foundRow{jsonRecord(make([]jsonValue, len(s.translation.order))...), make([]string, len(s.terms)), raw}
+	row = foundRow{
+		shown:  jsonRecord(make([]jsonValue, len(s.translation.order))...),
+		cursor: make([]string, len(s.terms)),
+		raw:    raw,
+	}
 	for i, name := range s.translation.order {
 		row.shown.items[i] = s.show(s.properties[name], raw[i]).named(name)
 	}
-	raw = raw[len(row.shown.items):]
+	sortValues := raw[len(s.translation.order):]
 	for i, term := range s.terms {
-		if row.cursor[i] = term.cursorCell(raw[i]); len(row.cursor[i]) > maxSortBytes+1 {
-			return row, errTooComplex.saying("a value to sort by is over the limit of %d bytes; sort by another property", maxSortBytes)
+		row.cursor[i] = term.cursorCell(sortValues[i])
+		if len(row.cursor[i]) > maxSortBytes+1 { // after the letter of its type
+			const tooLong = "a value to sort by is over the limit of %d bytes; sort by another property"
+			return row, errTooComplex.saying(tooLong, maxSortBytes)
 		}
 	}
+	scopeValues := sortValues[len(s.terms):]
 	for i, place := range s.scope { // as in a read, no collation or coercion has the last word
-		if c := s.columns[place]; c.kind != kindOther && !c.same(c.decode(raw[len(s.terms)+i]), s.bound[i]) {
+		c := s.columns[place]
+		if c.kind != kindOther && !c.same(c.decode(scopeValues[i]), s.bound[i]) {
 			return row, errSchema.because("the database gave a row from outside the scope")
 		}
 	}
 	return row, nil
-}
-
-// keepFew closes the oldest of the statements that the model has shaped, since a MySQL server has room for few.
-func (l *link) keepFew(sql string) {
-	if l.statements[sql] == nil || slices.Contains(l.shaped, sql) {
-		return
-	} else if l.shaped = append(l.shaped, sql); len(l.shaped) > 16 {
-		if oldest := l.statements[l.shaped[0]]; oldest != nil {
-			oldest.Close()
-		}
-		delete(l.statements, l.shaped[0])
-		l.shaped = l.shaped[1:]
-	}
 }
 
 // prepareSearch compiles a query, and reads no row.
@@ -282,7 +313,8 @@ func (r *rowReader) runSearch(ctx context.Context, q searchQuery, search *compil
 		err = run(r.prepareSearch(ctx, q))
 	}
 	if errors.Is(err, errRefusedValue) {
-		return nil, errDatabase.saying("a row holds a value that a property cannot be computed from").because("%s", asFault(err).detail)
+		return nil, errDatabase.saying("a row holds a value that a property cannot be computed from").
+			because("%s", asFault(err).detail)
 	}
 	return found, err
 }
@@ -294,9 +326,10 @@ func (l *link) trySearch(ctx context.Context, row *rowPlan, c *capability) error
 		return err
 	}
 	search, err := plan.compile(searchQuery{within: c.scopeFor(identity{}), rules: &rule{Combine: combineOr}})
-	if err == nil {
-		_, err = search.run(ctx, l, false)
+	if err != nil {
+		return err
 	}
+	_, err = search.run(ctx, l, false)
 	return err
 }
 
@@ -312,7 +345,7 @@ func (lookup *rowLookup) value(column string) scalar { return lookup.row[lookup.
 func (s *compiledSearch) selectSighted(selections []sqlPart) []sqlPart {
 	s.sightedAt = make(map[string]int, len(s.sighted))
 	for _, name := range s.sighted {
-		sql := s.selected(s.column(name), sqlPart{text: s.name(name)})
+		sql := s.selected(s.column(name), sqlOf(s.name(name)))
 		at := slices.IndexFunc(selections, func(other sqlPart) bool { return other.text == sql.text })
 		if at < 0 {
 			at = len(selections)

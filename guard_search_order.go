@@ -16,43 +16,25 @@ type orderTerm struct {
 	descending, nullable bool
 }
 
-// orderFor ends in the key, so that no two rows are level.
+// orderFor ends in the key, so that no two rows are level. The key goes in the direction of the last term.
 func (p *searchPlan) orderFor(sort []sortTerm) (terms []orderTerm) {
 	descending := false
 	add := func(o operand) {
-		term := orderTerm{p.comparable(o), p.comparable(o), o.column, "{0}", descending, o.column == nil || o.column.nullable || p.engine == engineSQLite && (o.class == classMoment || o.class == classDay)}
-		if o.class == classText {
-			term.bare = o.sql
-		}
-		switch {
-		case p.keepsOwnOrder(o):
-			term.sql = o.sql
-		case o.sortsAsStored():
-			term.sql, term.bare = o.sql, o.sql
-		case o.class == classFlag && p.engine == engineSQLite:
-			term.column, term.nullable = p.madeUp(classFlag), true
-		case o.is(kindEnum):
-			term.sql = p.rank(o)
-			term.column = choose(p.engine == engineMySQL, p.madeUp(classNumber), o.column)
-		case o.class == classText || o.column == nil && o.class == classNumber:
-			term.column, term.given = p.madeUp(o.class), p.template(string(o.class))
-		case o.column == nil:
-			term.column = p.madeUp(o.class)
-		case o.column.kind == kindDecimal && p.engine == engineMySQL:
-			term.given = fmt.Sprintf("CAST({0} AS DECIMAL(%d,%d))", o.column.precision, o.column.scale)
-		}
-		if o.column == nil || !slices.ContainsFunc(terms, func(other orderTerm) bool { return other.sql.text == term.sql.text }) {
+		term := p.termFor(o, descending)
+		isSame := func(other orderTerm) bool { return other.sql.text == term.sql.text }
+		if o.column == nil || !slices.ContainsFunc(terms, isSame) {
 			terms = append(terms, term)
 		}
 	}
 	for _, by := range sort {
 		o := p.properties[by.Property]
-		if descending = by.Direction == "desc"; o.class != classJSON {
+		descending = by.Direction == "desc"
+		if o.class != classJSON {
 			add(o)
 			continue
 		}
 		for _, class := range []valueClass{classText, classNumber, classFlag} {
-			add(operand{class: class, sql: p.sqlFor("json "+string(class), o.sql)})
+			add(p.jsonAs(class, o))
 		}
 	}
 	for _, name := range p.key {
@@ -61,12 +43,55 @@ func (p *searchPlan) orderFor(sort []sortTerm) (terms []orderTerm) {
 	for _, name := range p.key {
 		o := p.columnOperand(name)
 		if p.keepsOwnOrder(o) && p.mayTie(o.column) {
-			term := orderTerm{sql: p.comparable(o), bare: o.sql, descending: descending, nullable: o.column.nullable}
-			term.column, term.given = p.madeUp(classText), p.template("text")
-			terms = append(terms, term)
+			terms = append(terms, orderTerm{
+				sql:        p.comparable(o),
+				bare:       o.sql,
+				column:     p.madeUp(classText),
+				given:      p.template("text"),
+				descending: descending,
+				nullable:   o.column.nullable,
+			})
 		}
 	}
 	return terms
+}
+
+func (p *searchPlan) termFor(o operand, descending bool) orderTerm {
+	mayBeUnreadable := p.engine == engineSQLite && (o.class == classMoment || o.class == classDay)
+	form := p.comparable(o)
+	term := orderTerm{
+		sql:        form,
+		bare:       form,
+		column:     o.column,
+		given:      "{0}",
+		descending: descending,
+		nullable:   o.column == nil || o.column.nullable || mayBeUnreadable,
+	}
+	if o.class == classText {
+		term.bare = o.sql
+	}
+	switch {
+	case p.keepsOwnOrder(o):
+		term.sql = o.sql
+	case o.sortsAsStored():
+		term.sql, term.bare = o.sql, o.sql
+	case o.class == classFlag && p.engine == engineSQLite:
+		term.column = p.madeUp(classFlag)
+		term.nullable = true
+	case o.is(kindEnum):
+		term.sql = p.rank(o)
+		if p.engine == engineMySQL {
+			term.column = p.madeUp(classNumber)
+		}
+	case o.class == classText || o.column == nil && o.class == classNumber:
+		term.column = p.madeUp(o.class)
+		term.given = p.template(string(o.class))
+	case o.column == nil:
+		term.column = p.madeUp(o.class)
+	case o.column.kind == kindDecimal && p.engine == engineMySQL:
+		term.given = fmt.Sprintf("CAST({0} AS DECIMAL(%d,%d))", o.column.precision, o.column.scale)
+	}
+	return term
 }
 
 // keepsOwnOrder is true of a text or UUID key on a server, whose index can give no order but the database's own.
@@ -89,53 +114,89 @@ type stretch struct {
 	order []sqlPart
 }
 
+// These test a term at the start of a stretch: {0} is its SQL, {1} the cursor's value, and {2} its bare form.
+const (
+	termIsAny     = ""
+	termIsNull    = "{2} IS NULL"
+	termIsNotNull = "{2} IS NOT NULL"
+	termIsGreater = "{0} > {1}"
+	termIsLess    = "{0} < {1}"
+)
+
 // stretchesAfter lists, in order, the runs that follow a cursor, or with none all of them. One condition with
 // ORs would say the same, but the engines would then read every row that ties with the cursor's first term.
 func (p *searchPlan) stretchesAfter(terms []orderTerm, cursor []driver.Value) (stretches []stretch) {
-	const isNull, isNotNull = "{2} IS NULL", "{2} IS NOT NULL"
-	add := func(at int, test string, value driver.Value) {
-		var s stretch
-		for i, term := range terms {
-			given := func(value driver.Value) sqlPart { return fillSQL(term.given, parameter(value)) }
-			switch {
-			case i < at && cursor[i] == nil:
-				s.where = append(s.where, fillSQL("{0} IS NULL", term.bare))
-			case i < at:
-				s.where = append(s.where, fillSQL("{0} = {1}", term.sql, given(cursor[i])))
-			case i == at && test != "":
-				s.where = append(s.where, fillSQL(test, term.sql, given(value), term.bare))
-			}
-			direction := choose(term.descending, " DESC", "")
-			if i > at && term.nullable && p.engine == enginePostgres {
-				direction += choose(term.descending, " NULLS LAST", " NULLS FIRST")
-			}
-			if i > at || i == at && test != isNull {
-				s.order = append(s.order, fillSQL("{0}"+direction, term.sql))
-			}
+	if cursor == nil {
+		for _, test := range testsFromTheStart(terms) {
+			stretches = append(stretches, p.stretchOf(terms, nil, test, nil))
 		}
-		stretches = append(stretches, s)
-	}
-	if cursor == nil && (terms == nil || !terms[0].nullable) {
-		add(0, "", nil)
-	} else if cursor == nil {
-		add(0, isNull, nil)
-		if add(0, isNotNull, nil); terms[0].descending {
-			slices.Reverse(stretches)
-		}
+		return stretches
 	}
 	for at, value := range slices.Backward(cursor) {
-		switch term := terms[at]; {
-		case value == nil && !term.descending:
-			add(at, isNotNull, nil)
-		case !term.descending:
-			add(at, "{0} > {1}", value)
-		case value != nil:
-			if add(at, "{0} < {1}", value); term.nullable {
-				add(at, isNull, nil)
-			}
+		for _, test := range terms[at].testsAfter(value) {
+			stretches = append(stretches, p.stretchOf(terms, cursor[:at], test, value))
 		}
 	}
 	return stretches
+}
+
+func testsFromTheStart(terms []orderTerm) []string {
+	switch {
+	case terms == nil || !terms[0].nullable:
+		return []string{termIsAny}
+	case terms[0].descending:
+		return []string{termIsNotNull, termIsNull}
+	}
+	return []string{termIsNull, termIsNotNull}
+}
+
+// testsAfter finds, in order, the values of a term that follow one.
+func (t orderTerm) testsAfter(value driver.Value) []string {
+	switch {
+	case value == nil && t.descending:
+		return nil
+	case value == nil:
+		return []string{termIsNotNull}
+	case !t.descending:
+		return []string{termIsGreater}
+	case t.nullable:
+		return []string{termIsLess, termIsNull}
+	}
+	return []string{termIsLess}
+}
+
+// stretchOf is the rows whose first terms have the tied values, and whose next term passes the test.
+func (p *searchPlan) stretchOf(terms []orderTerm, tied []driver.Value, test string, value driver.Value) (s stretch) {
+	at := len(tied)
+	for i, term := range terms {
+		switch {
+		case i < at && tied[i] == nil:
+			s.where = append(s.where, fillSQL("{0} IS NULL", term.bare))
+		case i < at:
+			s.where = append(s.where, fillSQL("{0} = {1}", term.sql, term.parameter(tied[i])))
+		case i == at && test != termIsAny:
+			s.where = append(s.where, fillSQL(test, term.sql, term.parameter(value), term.bare))
+		}
+		if i > at || i == at && test != termIsNull {
+			placesNulls := i > at && term.nullable && p.engine == enginePostgres // where null is the greatest
+			s.order = append(s.order, concatSQL(term.sql, sqlOf(term.direction(placesNulls))))
+		}
+	}
+	return s
+}
+
+func (t orderTerm) parameter(value driver.Value) sqlPart { return fillSQL(t.given, parameter(value)) }
+
+func (t orderTerm) direction(placesNulls bool) string {
+	switch {
+	case t.descending && placesNulls:
+		return " DESC NULLS LAST"
+	case t.descending:
+		return " DESC"
+	case placesNulls:
+		return " NULLS FIRST"
+	}
+	return ""
 }
 
 // cursorCell keeps a sort value as text, led by a letter for the type in which it is bound again.
@@ -149,23 +210,25 @@ func (t orderTerm) cursorCell(raw driver.Value) string {
 	case []byte:
 		return "x" + hex.EncodeToString(value)
 	}
-	return fmt.Sprintf("%.1s%v", fmt.Sprintf("%T", raw), raw)
+	typeName := fmt.Sprintf("%T", raw)
+	return fmt.Sprintf("%c%v", typeName[0], raw)
 }
 
-func cursorValue(cell string) driver.Value {
-	switch text := cell[1:]; cell[0] {
+func cursorValue(cell string) (driver.Value, error) {
+	typeLetter, text := cell[0], cell[1:]
+	switch typeLetter {
 	case 'x':
-		return valueOf(hex.AppendDecode([]byte{}, []byte(text)))
+		return hex.AppendDecode([]byte{}, []byte(text))
 	case 'i':
-		return valueOf(strconv.ParseInt(text, 10, 64))
+		return strconv.ParseInt(text, 10, 64)
 	case 'u':
-		return valueOf(strconv.ParseUint(text, 10, 64))
+		return strconv.ParseUint(text, 10, 64)
 	case 'f':
-		return valueOf(strconv.ParseFloat(text, 64))
+		return strconv.ParseFloat(text, 64)
 	case 'b':
-		return text == "true"
+		return text == "true", nil
 	case 's':
-		return text
+		return text, nil
 	}
-	return nil
+	return nil, nil
 }

@@ -40,19 +40,20 @@ const maxPropertySQL = 64 << 10
 
 func (p *searchPlan) columnOperand(name string) operand {
 	c := new(*p.column(name))
-	o := operand{class: classText, sql: sqlPart{text: p.name(name)}, column: c, kept: c.kept}
+	o := operand{class: classText, sql: sqlOf(p.name(name)), column: c, kept: c.kept}
 	c.kept = habits{} // by which fit and bind would spell a value for writing, in one way only
 	switch declared := strings.ToUpper(c.typeName); {
 	case c.money && c.kind == kindOther:
 		o.sql = fillSQL("CAST({0} AS numeric[])", o.sql)
 	case c.money: // which the server would read and print as lc_monetary says
-		o.class, o.sql = classNumber, fillSQL("CAST({0} AS numeric)", o.sql)
+		o.class = classNumber
+		o.sql = fillSQL("CAST({0} AS numeric)", o.sql)
 	case p.engine == enginePostgres && declared == "OID":
 		return operand{class: classNumber, sql: fillSQL("CAST({0} AS bigint)", o.sql)}
 	case p.engine == engineMySQL && strings.HasPrefix(declared, "YEAR"): // which would take 20 for 2020
 		return operand{class: classNumber, sql: fillSQL("({0} + 0)", o.sql)}
 	case p.engine == enginePostgres && c.kind == kindEnum && c.probe != "": // a domain over an enum has no operators
-		o.sql = fillSQL("CAST({0} AS {1})", o.sql, sqlPart{text: c.typeName})
+		o.sql = fillSQL("CAST({0} AS {1})", o.sql, sqlOf(c.typeName))
 	case c.kind == kindBool || c.flag:
 		o.class = classFlag
 	case c.kind == kindInteger || c.kind == kindDecimal || c.kind == kindFloat,
@@ -70,88 +71,142 @@ func (p *searchPlan) columnOperand(name string) operand {
 }
 
 func classOf(value scalar) valueClass {
-	return map[jsonKind]valueClass{jsonNumber: classNumber, jsonString: classText, jsonBool: classFlag}[value.kind]
+	switch value.kind {
+	case jsonNumber:
+		return classNumber
+	case jsonString:
+		return classText
+	case jsonBool:
+		return classFlag
+	}
+	return ""
 }
 
 // compileProperty follows a property's path, and then its pipeline.
-func (p *searchPlan) compileProperty(t *translation, name string) (result operand, err error) {
-	column, path := t.column(name)
-	result = p.columnOperand(column)
-	steps := []operand{result}
-	for _, step := range path {
-		key := stringScalar(step)
-		if allDigits(step) && len(step) < 10 {
-			key.kind = jsonNumber
-		}
-		steps = append(steps, operand{constant: key})
+func (p *searchPlan) compileProperty(t *translation, name string) (operand, error) {
+	uncomputable := func(why string) error {
+		return errSchema.because("the property %s cannot be computed: %s", name, why)
 	}
-	if len(path) > 0 {
-		result, err = p.operate("get", steps)
+	initial, err := p.followPath(t.column(name))
+	if err != nil {
+		return operand{}, uncomputable(asFault(err).detail)
 	}
-	initial, variables := result, map[string]operand{}
+	result := initial
+	variables := map[string]operand{}
 	for _, step := range t.Properties[name].Transform.Pipeline {
 		args := make([]operand, len(step.Args))
 		for i, arg := range step.Args {
-			switch {
-			case arg.member("$init") != nil:
-				args[i] = initial
-			case arg.member("$var") != nil:
-				args[i] = variables[arg.get("$var").text]
-			case arg.member("$fn") != nil:
-				args[i] = operand{class: map[string]valueClass{"now": classDay, "utc_time": classMoment}[arg.get("$fn").text], clock: true}
-			default:
-				args[i] = operand{class: classOf(arg.scalar), constant: arg.scalar}
-			}
+			args[i] = pipelineArgument(arg, initial, variables)
 		}
-		if err == nil {
-			result, err = p.operate(step.Op, args)
-			variables[step.ReturnVar] = result
+		result, err = p.operate(step.Op, args)
+		if err != nil {
+			return operand{}, uncomputable(asFault(err).detail)
 		}
 		if len(result.sql.text) > maxPropertySQL {
-			err = errSchema.because("it is over the limit of 64 KiB of SQL")
+			return operand{}, uncomputable("it is over the limit of 64 KiB of SQL")
 		}
-	}
-	if err != nil {
-		return result, errSchema.because("the property %s cannot be computed: %s", name, asFault(err).detail)
+		variables[step.ReturnVar] = result
 	}
 	return result, nil
 }
 
-func (p *searchPlan) operate(op string, args []operand) (result operand, err error) {
-	take := func(class valueClass, operands ...operand) (parts []sqlPart) {
-		for _, o := range operands {
-			part, ok := p.as(class, o)
-			if !ok {
-				err = errSchema.because("%s cannot take a %s as a %s", op, o.class, class)
-			} else if class == classNumber {
-				if o.column != nil && o.column.kind == kindFloat {
-					part = p.sqlFor("stored float", part)
-				}
-				part = p.sqlFor("operand", part)
-			}
-			parts = append(parts, part)
-		}
-		return parts
+// followPath is a column, or what a path leads to in its JSON.
+func (p *searchPlan) followPath(column string, path []string) (operand, error) {
+	whole := p.columnOperand(column)
+	if len(path) == 0 {
+		return whole, nil
 	}
+	args := []operand{whole}
+	for _, step := range path {
+		key := stringScalar(step)
+		if isIndex := allDigits(step) && len(step) < 10; isIndex {
+			key.kind = jsonNumber
+		}
+		args = append(args, operand{constant: key})
+	}
+	return p.operate("get", args)
+}
+
+func pipelineArgument(arg jsonValue, initial operand, variables map[string]operand) operand {
+	switch {
+	case arg.member("$init") != nil:
+		return initial
+	case arg.member("$var") != nil:
+		return variables[arg.get("$var").text]
+	case arg.member("$fn") != nil && arg.get("$fn").text == "now":
+		return operand{class: classDay, clock: true}
+	case arg.member("$fn") != nil: // utc_time
+		return operand{class: classMoment, clock: true}
+	}
+	return operand{class: classOf(arg.scalar), constant: arg.scalar}
+}
+
+// operate is one step of a pipeline.
+func (p *searchPlan) operate(op string, args []operand) (operand, error) {
 	switch op {
-	case "json_parse":
-		if args[0].class == classJSON { // a string within JSON
-			args[0] = operand{class: classText, sql: p.sqlFor("json text", args[0].sql)}
-		}
-		result = operand{class: classJSON, sql: take(classJSON, args[0])[0]}
-	case "get":
-		result = operand{class: classJSON, sql: p.jsonPart(args[0], take(classJSON, args[0])[0], args[1:])}
+	case "json_parse", "get":
+		return p.operateOnJSON(op, args[0], args[1:])
 	case "year", "month", "day", "quarter", "date_diff":
-		result = operand{class: classNumber, sql: p.sqlFor("number", p.sqlFor(strings.Replace(op, "day", "day of", 1), take(classDay, args...)...))}
-	case "add", "sub", "mul", "div", "mod", "exp":
-		result = operand{class: classNumber, sql: p.sqlFor("operand", p.sqlFor(op, take(classNumber, args...)...))}
-	default:
-		if args[0].hasOwnComparison() || args[1].hasOwnComparison() {
-			return p.compareAsRule(op, args[0], args[1])
+		days, err := p.allAs(classDay, op, args...)
+		if err != nil {
+			return operand{}, err
 		}
-		result = operand{class: classFlag, sql: fillSQL("({0} "+comparisons[op]+" {1})", take(sharedClass(args[0], args[1]), args...)...)}
+		if op == "day" { // among the search's words, that is a date
+			op = "day of"
+		}
+		return operand{class: classNumber, sql: p.sqlFor("number", p.sqlFor(op, days...))}, nil
+	case "add", "sub", "mul", "div", "mod", "exp":
+		numbers, err := p.allAs(classNumber, op, args...)
+		if err != nil {
+			return operand{}, err
+		}
+		return operand{class: classNumber, sql: p.sqlFor("operand", p.sqlFor(op, numbers...))}, nil
 	}
-	return result, err
+	if args[0].hasOwnComparison() || args[1].hasOwnComparison() {
+		return p.compareAsRule(op, args[0], args[1])
+	}
+	sides, err := p.allAs(sharedClass(args[0], args[1]), op, args...)
+	if err != nil {
+		return operand{}, err
+	}
+	return operand{class: classFlag, sql: fillSQL("({0} "+comparisons[op]+" {1})", sides...)}, nil
+}
+
+func (p *searchPlan) operateOnJSON(op string, source operand, steps []operand) (operand, error) {
+	if op == "json_parse" && source.class == classJSON { // a string within JSON
+		source = p.jsonAs(classText, source)
+	}
+	documents, err := p.allAs(classJSON, op, source)
+	if err != nil {
+		return operand{}, err
+	}
+	if op == "json_parse" {
+		return operand{class: classJSON, sql: documents[0]}, nil
+	}
+	return operand{class: classJSON, sql: p.jsonPart(source, documents[0], steps)}, nil
+}
+
+// allAs gives a step's arguments in the class that it takes.
+func (p *searchPlan) allAs(class valueClass, op string, args ...operand) (parts []sqlPart, err error) {
+	for _, o := range args {
+		part, ok := p.as(class, o)
+		if !ok {
+			return nil, errSchema.because("%s cannot take a %s as a %s", op, o.class, class)
+		}
+		if class == classNumber && o.is(kindFloat) {
+			part = p.sqlFor("stored float", part)
+		}
+		if class == classNumber {
+			part = p.sqlFor("operand", part)
+		}
+		parts = append(parts, part)
+	}
+	return parts, nil
+}
+
+// jsonAs is a value inside JSON if it is a text, a number or a flag as asked, and otherwise null.
+func (p *searchPlan) jsonAs(class valueClass, o operand) operand {
+	return operand{class: class, sql: p.sqlFor("json "+string(class), o.sql)}
 }
 
 // hasOwnComparison is true of a column whose text would compare wrongly.
@@ -160,18 +215,21 @@ func (o operand) hasOwnComparison() bool { return o.is(kindEnum) || o.isUnordere
 // compareAsRule is a pipeline's comparison of such a column. It means what a rule would, or is refused.
 func (p *searchPlan) compareAsRule(op string, a, b operand) (operand, error) {
 	if !a.hasOwnComparison() {
-		mirrored := map[string]string{"lt": "gt", "leq": "geq", "gt": "lt", "geq": "leq"}
-		a, b, op = b, a, cmp.Or(mirrored[op], op)
+		a, b = b, a
+		op = cmp.Or(mirroredComparisons[op], op)
 	}
-	sql, flaw := sqlPart{}, "a constant, or an enum of the same type, beside this column"
+	var sql sqlPart
+	var flaw string
 	switch {
 	case !b.constant.isNull():
 		sql, flaw = p.condition(a, op, []jsonValue{{scalar: b.constant}})
 		sql = fillSQL("CASE WHEN {0} IS NOT NULL THEN {1} END", a.sql, sql)
 	case testsEquality(op) && b.class == classText:
-		sql, flaw = fillSQL("{0} "+comparisons[op]+" {1}", p.comparable(a), p.comparable(b)), ""
+		sql = fillSQL("{0} "+comparisons[op]+" {1}", p.comparable(a), p.comparable(b))
 	case a.is(kindEnum) && b.is(kindEnum) && a.column.typeName == b.column.typeName:
-		sql, flaw = fillSQL("{0} "+comparisons[op]+" {1}", p.rank(a), p.rank(b)), ""
+		sql = fillSQL("{0} "+comparisons[op]+" {1}", p.rank(a), p.rank(b))
+	default:
+		flaw = "a constant, or an enum of the same type, beside this column"
 	}
 	if flaw != "" {
 		return operand{}, errSchema.because("%s takes %s", op, flaw)
@@ -179,10 +237,16 @@ func (p *searchPlan) compareAsRule(op string, a, b operand) (operand, error) {
 	return operand{class: classFlag, sql: fillSQL("({0})", sql)}, nil
 }
 
+var mirroredComparisons = map[string]string{"lt": "gt", "leq": "geq", "gt": "lt", "geq": "leq"}
+
 // sharedClass is the class in which two operands are compared. A moment beside a day counts as its day.
 func sharedClass(a, b operand) valueClass {
-	order := []valueClass{classDay, classMoment, classNumber, classFlag, classText}
-	return order[max(slices.IndexFunc(order, func(class valueClass) bool { return class == a.class || class == b.class }), 0)]
+	for _, class := range []valueClass{classDay, classMoment, classNumber, classFlag, classText} {
+		if class == a.class || class == b.class {
+			return class
+		}
+	}
+	return classDay
 }
 
 // as gives an operand in the form in which a class is compared and sorted.
@@ -193,15 +257,18 @@ func (p *searchPlan) as(class valueClass, o operand) (sql sqlPart, ok bool) {
 		return sql, flaw == ""
 	case o.clock:
 		return p.sqlFor(string(class), parameter(clockArgument(class))), class == classDay || class == o.class
+	case o.class == classJSON && (class == classNumber || class == classFlag):
+		return p.as(class, p.jsonAs(class, o))
 	case o.class == classJSON && class != classJSON:
-		inner := map[valueClass]valueClass{classNumber: classNumber, classFlag: classFlag}[class]
-		return p.as(class, operand{class: cmp.Or(inner, classText), sql: p.sqlFor("json "+string(cmp.Or(inner, classText)), o.sql)})
+		return p.as(class, p.jsonAs(classText, o))
 	case class == classJSON && (o.class == classText || o.class == classNative):
 		return p.document(o), true
 	case o.hasUnreadableTimes() || o.countsUnknownUnit():
 		return sql, false
+	case class == classDay && o.class == classDay && p.engine == engineSQLite:
+		return p.comparable(o), true
 	case class == classDay && (o.class == classDay || o.class == classMoment):
-		return choose(o.class == classDay && p.engine == engineSQLite, p.comparable(o), p.sqlFor("day at", p.comparable(o))), true
+		return p.sqlFor("day at", p.comparable(o)), true
 	case class == classDay && (o.class == classText || o.class == classNative):
 		return p.sqlFor("written day", p.sqlFor("text", o.sql), parameter(calendarDay)), true
 	case class == classNumber && p.engine == engineSQLite && o.column != nil:
@@ -240,13 +307,14 @@ func (p *searchPlan) comparable(o operand) sqlPart {
 }
 
 func (p *searchPlan) moment(o operand) sqlPart {
-	counted, hasUnit := o.sqliteMicroseconds()
-	return choose(hasUnit, counted, p.sqlFor("stored moment", o.sql))
+	if counted, hasUnit := o.sqliteMicroseconds(); hasUnit {
+		return counted
+	}
+	return p.sqlFor("stored moment", o.sql)
 }
 
 // given binds a value for comparison with an operand. It also returns the value in that operand's type.
 func (p *searchPlan) given(o operand, value scalar) (sql sqlPart, typed scalar, flaw string) {
-	c := cmp.Or(o.column, p.madeUp(o.class))
 	switch o.class {
 	case classText:
 		return p.sqlFor("text", parameter(value.text)), stringScalar(value.text), ""
@@ -254,36 +322,61 @@ func (p *searchPlan) given(o operand, value scalar) (sql sqlPart, typed scalar, 
 		typed, flaw = (&column{kind: kindDate}).fit(value)
 		return p.sqlFor("day", parameter(value.text)), typed, flaw
 	case classMoment:
-		moment, ok := parseMoment(value.text)
-		ok = ok && fractionDigits(moment.Time) <= 6 && moment.UTC().Year() > 0 && moment.UTC().Year() < 10000
-		return p.sqlFor("moment", parameter(p.clockValue(classMoment, moment.Time))), stringScalar(formatTimestamp(moment.Time, true)), flawUnless(ok, "a date, or a time such as 2027-01-15T09:30:00Z with at most 6 decimal places")
+		return p.givenMoment(value)
 	case classNumber:
-		number, ok := value.decimal()
-		if !ok || !fitsSearch(number) {
-			return sql, value, searchNumber
-		}
-		typed = numberScalar(number.String())
-		if fitted, flaw := c.fit(typed); o.column != nil && flaw == "" && c.kind != kindDecimal { // in the column's own type, an index serves
-			return parameter(c.bind(fitted)), typed, ""
-		} else if p.engine == engineSQLite {
-			return parameter(p.madeUp(classNumber).bind(typed)), typed, ""
-		}
-		return p.sqlFor("number", parameter(typed.text)), typed, ""
+		return p.givenNumber(o, value)
 	}
-	if typed, flaw = c.fit(value); flaw != "" || o.class == classJSON {
+	c := cmp.Or(o.column, p.madeUp(o.class))
+	typed, flaw = c.fit(value)
+	if flaw != "" || o.class == classJSON {
 		return sql, typed, cmp.Or(flaw, "a column")
 	}
 	return parameter(c.bind(typed)), typed, ""
 }
 
+func (p *searchPlan) givenMoment(value scalar) (sql sqlPart, typed scalar, flaw string) {
+	moment, ok := parseMoment(value.text)
+	year := moment.UTC().Year()
+	if !ok || fractionDigits(moment.Time) > 6 || year < 1 || year > 9999 {
+		return sql, value, "a date, or a time such as 2027-01-15T09:30:00Z with at most 6 decimal places"
+	}
+	sql = p.sqlFor("moment", parameter(p.clockValue(classMoment, moment.Time)))
+	return sql, stringScalar(formatTimestamp(moment.Time, true)), ""
+}
+
+func (p *searchPlan) givenNumber(o operand, value scalar) (sql sqlPart, typed scalar, flaw string) {
+	number, ok := value.decimal()
+	if !ok || !fitsSearch(number) {
+		return sql, value, searchNumber
+	}
+	typed = numberScalar(number.String())
+	if o.column != nil && o.column.kind != kindDecimal {
+		if fitted, flaw := o.column.fit(typed); flaw == "" { // in the column's own type, an index serves
+			return parameter(o.column.bind(fitted)), typed, ""
+		}
+	}
+	if p.engine == engineSQLite {
+		return parameter(p.madeUp(classNumber).bind(typed)), typed, ""
+	}
+	return p.sqlFor("number", parameter(typed.text)), typed, ""
+}
+
 // madeUp is a column that decodes and binds what an expression of that class gives.
 func (p *searchPlan) madeUp(class valueClass) *column {
-	kind := map[valueClass]columnKind{classNumber: kindDecimal, classFlag: kindBool}[class]
-	return &column{engine: p.engine, kind: kind, flag: class == classFlag, nullable: true, precision: -1, scale: -1}
+	c := &column{engine: p.engine, kind: kindOther, nullable: true, precision: -1, scale: -1}
+	switch class {
+	case classNumber:
+		c.kind = kindDecimal
+	case classFlag:
+		c.kind = kindBool
+		c.flag = true
+	}
+	return c
 }
 
 func (p *searchPlan) clockValue(class valueClass, moment time.Time) any {
-	switch moment = moment.UTC(); {
+	moment = moment.UTC()
+	switch {
 	case class == classDay:
 		return moment.Format(time.DateOnly)
 	case p.engine == engineSQLite:
@@ -294,19 +387,30 @@ func (p *searchPlan) clockValue(class valueClass, moment time.Time) any {
 
 // show decodes a property for the model. What a pipeline computes is a JSON number unless a float would round it.
 func (p *searchPlan) show(o operand, raw any) jsonValue {
-	shown := jsonValue{scalar: cmp.Or(o.column, p.madeUp(o.class)).decode(raw)}
-	if o.column != nil || shown.isNull() {
-		return shown
-	} else if o.class == classJSON {
-		if parsed, err := parseStored(shown.text); err == nil && parsed.depth() <= maxNesting {
-			return parsed.normalized().sorted()
-		}
-	} else if number, ok := shown.decimal(); ok {
-		if shown.scalar = numberScalar(number.String()); strconv.FormatFloat(valueOf(strconv.ParseFloat(shown.text, 64)), 'f', -1, 64) != shown.text || !number.exactInFloat() {
-			shown.kind = jsonString
-		}
+	if o.column != nil {
+		return jsonValue{scalar: o.column.decode(raw)}
 	}
-	return shown
+	shown := jsonValue{scalar: p.madeUp(o.class).decode(raw)}
+	if shown.isNull() {
+		return shown
+	}
+	if o.class == classJSON {
+		parsed, err := parseStored(shown.text)
+		if err != nil || parsed.depth() > maxNesting {
+			return shown
+		}
+		return parsed.normalized().sorted()
+	}
+	number, isNumber := shown.decimal()
+	if !isNumber {
+		return shown
+	}
+	digits := number.String()
+	nearest, err := strconv.ParseFloat(digits, 64)
+	if err != nil || strconv.FormatFloat(nearest, 'f', -1, 64) != digits || !number.exactInFloat() {
+		return jsonValue{scalar: stringScalar(digits)}
+	}
+	return jsonValue{scalar: numberScalar(digits)}
 }
 
 // isDocument is true of a JSON column as it stands, with no path into it.
@@ -382,9 +486,11 @@ func (p *searchPlan) jsonPart(source operand, document sqlPart, steps []operand)
 }
 
 func (p *searchPlan) jsonStep(value sqlPart, step scalar) sqlPart {
-	word, path := "json key", `$."`+step.text+`"`
+	word := "json key"
+	path := `$."` + step.text + `"`
 	if step.kind == jsonNumber {
-		word, path = "json index", "$["+step.text+"]"
+		word = "json index"
+		path = "$[" + step.text + "]"
 	}
 	if p.engine == enginePostgres {
 		path = step.text
@@ -400,17 +506,17 @@ func escapedSpellings(key string) string {
 		for _, unit := range utf16.AppendRune(nil, r) {
 			fmt.Fprintf(&pattern, `\\u(?i:%04x)`, unit)
 		}
-		pattern.WriteString(choose(r == '/', `|\\/)`, ")"))
+		if r == '/' {
+			pattern.WriteString(`|\\/`)
+		}
+		pattern.WriteString(")")
 	}
 	return `(?-i)"(?=[^"\\]*+\\)` + pattern.String() + `"`
 }
 
 // jsonCondition compares each value with what has that value's type in JSON.
 func (p *searchPlan) jsonCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
-	typed := func(value jsonValue) operand {
-		class := classOf(value.scalar)
-		return operand{class: class, sql: p.sqlFor("json "+string(class), o.sql)}
-	}
+	typed := func(value jsonValue) operand { return p.jsonAs(classOf(value.scalar), o) }
 	kind := p.sqlFor("json kind", o.sql)
 	switch {
 	case testsNull(operator):

@@ -12,7 +12,8 @@ import (
 // ruleCompiler turns a tree of rules into one condition.
 type ruleCompiler struct {
 	*searchPlan
-	// flat lists the conditions as a validator gets them: out of their groups, and with values in their property's type.
+	// flat lists the conditions as a validator gets them: out of their groups,
+	// and with values in their property's type.
 	flat       []rule
 	trials     []valueTrial
 	text, args int
@@ -22,25 +23,42 @@ const maxSearchSQL, maxSearchArgs = 2 << 20, 30_000
 
 func (c *ruleCompiler) compile(r *rule, withinOr bool) (sqlPart, error) {
 	if r.isGroup() {
-		parts := make([]sqlPart, len(r.Rules))
-		for i, inner := range r.Rules {
-			var err error
-			if parts[i], err = c.compile(inner, withinOr || r.Combine == combineOr && len(r.Rules) > 1); err != nil {
-				return sqlPart{}, err
-			}
-		}
-		return combinePieces(parts, r.Combine), nil
-	} else if err := c.translation.checkCondition(r); err != nil {
+		return c.compileGroup(r, withinOr)
+	}
+	if err := c.translation.checkCondition(r); err != nil {
 		return sqlPart{}, err
 	}
 	values := slices.Clone(r.values())
 	sql, flaw := c.condition(c.properties[r.Property], r.Operator, values)
 	if flaw != "" {
 		return sql, errRule.saying("%s %s takes %s", r.Property, r.Operator, flaw)
-	} else if c.text, c.args = c.text+len(sql.text), c.args+len(sql.args); c.text > maxSearchSQL || c.args > maxSearchArgs {
+	}
+	c.text += len(sql.text)
+	c.args += len(sql.args)
+	if c.text > maxSearchSQL || c.args > maxSearchArgs {
 		return sql, errTooComplex.saying("the rules are over the limit of 2 MiB of SQL or %d parameters", maxSearchArgs)
 	}
 	c.trials = append(c.trials, c.trialsFor(r, sql)...)
+	c.addFlat(r, values, withinOr)
+	return sql, nil
+}
+
+func (c *ruleCompiler) compileGroup(group *rule, withinOr bool) (sqlPart, error) {
+	offersChoice := group.Combine == combineOr && len(group.Rules) > 1
+	parts := make([]sqlPart, len(group.Rules))
+	for i, inner := range group.Rules {
+		part, err := c.compile(inner, withinOr || offersChoice)
+		if err != nil {
+			return sqlPart{}, err
+		}
+		parts[i] = part
+	}
+	return combinePieces(parts, group.Combine), nil
+}
+
+// addFlat lists a condition with its typed values. It also lists each value of an in as an eq,
+// so that a limit on eq holds for each.
+func (c *ruleCompiler) addFlat(r *rule, values []jsonValue, withinOr bool) {
 	typed := rule{Property: r.Property, Operator: r.Operator, Value: r.Value}
 	if r.Value.kind == jsonArray {
 		typed.Value.items = values
@@ -50,12 +68,31 @@ func (c *ruleCompiler) compile(r *rule, withinOr bool) (sqlPart, error) {
 	if withinOr {
 		typed.Combine = combineOr
 	}
-	if c.flat = append(c.flat, typed); r.Operator == "in" { // so that a limit on eq holds for each value
-		for _, value := range values {
-			c.flat = append(c.flat, rule{Property: r.Property, Operator: "eq", Value: value, Combine: choose(withinOr || len(values) > 1, combineOr, "")})
-		}
+	c.flat = append(c.flat, typed)
+	if r.Operator != "in" {
+		return
 	}
-	return sql, nil
+	for _, value := range values {
+		equal := rule{Property: r.Property, Operator: "eq", Value: value}
+		if withinOr || len(values) > 1 {
+			equal.Combine = combineOr
+		}
+		c.flat = append(c.flat, equal)
+	}
+}
+
+// combinePieces nests a long list by halves, since SQLite limits the depth of an expression.
+func combinePieces(parts []sqlPart, combine string) sqlPart {
+	if len(parts) == 0 && combine == combineAnd {
+		return sqlOf("1 = 1")
+	}
+	if len(parts) == 0 {
+		return sqlOf("1 = 0")
+	}
+	if half := len(parts) / 2; half > 16 {
+		parts = []sqlPart{combinePieces(parts[:half], combine), combinePieces(parts[half:], combine)}
+	}
+	return fillSQL("({0})", joinSQL(parts, " "+combine+" "))
 }
 
 // condition gives the values their property's type as it goes. A null meets no condition but is_null.
@@ -93,7 +130,7 @@ func (p *searchPlan) nullCondition(o operand, operator string) sqlPart {
 		return fillSQL("{0} IS NOT NULL", o.sql)
 	}
 	if p.engine == engineMySQL && o.column != nil && !o.column.nullable { // where a zero date would count
-		return sqlPart{text: "1 = 0"}
+		return sqlOf("1 = 0")
 	}
 	return fillSQL("{0} IS NULL", o.sql)
 }
@@ -139,7 +176,7 @@ func (o operand) matched(operator string, equal sqlPart) sqlPart {
 
 func among(form sqlPart, given []sqlPart) sqlPart {
 	if len(given) == 0 {
-		return sqlPart{text: "(1 = 0)"}
+		return sqlOf("(1 = 0)")
 	}
 	return fillSQL("({0} IN ({1}))", form, joinSQL(given, ", "))
 }
@@ -206,7 +243,7 @@ func (p *searchPlan) equalText(o operand, values []jsonValue) sqlPart {
 	if schema != "" {
 		var each []sqlPart
 		for _, text := range textParameters(values) {
-			each = append(each, fillSQL("{0} OPERATOR({1}.=) {2}", o.sql, sqlPart{text: schema}, text))
+			each = append(each, fillSQL("{0} OPERATOR({1}.=) {2}", o.sql, sqlOf(schema), text))
 		}
 		collated = fillSQL("({0})", combinePieces(each, combineOr))
 	}
@@ -219,7 +256,10 @@ func (p *searchPlan) equalText(o operand, values []jsonValue) sqlPart {
 // citextSchema names citext's schema if that is off the search path, where a bare operator would be text's own.
 func citextSchema(c *column) string {
 	schema, qualified := strings.CutSuffix(c.typeName, ".citext")
-	return choose(qualified, schema, "")
+	if !qualified {
+		return ""
+	}
+	return schema
 }
 
 func (p *searchPlan) patternCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
@@ -246,7 +286,8 @@ func (p *searchPlan) likeCondition(o operand, pattern string) (sqlPart, string) 
 	if !complete {
 		return sqlPart{}, `a pattern in which % is any text, _ is one character and \ escapes the next`
 	}
-	c, given := o.column, parameter(pattern)
+	c := o.column
+	given := parameter(pattern)
 	switch {
 	case p.engine == engineSQLite && c != nil:
 		return sqliteLike(o, pattern, glob, prefix), ""
@@ -257,7 +298,7 @@ func (p *searchPlan) likeCondition(o operand, pattern string) (sqlPart, string) 
 	case !o.is(kindText):
 		return p.sqlFor("like", o.sql, given), ""
 	case citextSchema(c) != "":
-		return fillSQL("{0} OPERATOR({1}.~~) {2}", o.sql, sqlPart{text: citextSchema(c)}, given), ""
+		return fillSQL("{0} OPERATOR({1}.~~) {2}", o.sql, sqlOf(citextSchema(c)), given), ""
 	case c.loose && c.typeName != "citext":
 		return sqlPart{}, "a property whose collation can match a pattern; use contains or eq"
 	case c.padded && p.engine == enginePostgres: // whose LIKE would see the padding, which is not shown
@@ -288,8 +329,11 @@ func globOf(pattern string) (glob, prefix string, complete bool) {
 		case !escaped && r == '\\':
 			escaped = true
 			continue
-		case !escaped && (r == '%' || r == '_'):
-			out.WriteString(choose(r == '%', "*", "?"))
+		case !escaped && r == '%':
+			out.WriteString("*")
+			wild = true
+		case !escaped && r == '_':
+			out.WriteString("?")
 			wild = true
 		default:
 			out.WriteString(globLiteral(r))
@@ -303,7 +347,10 @@ func globOf(pattern string) (glob, prefix string, complete bool) {
 }
 
 func globLiteral(r rune) string {
-	return choose(strings.ContainsRune("*?[", r), "["+string(r)+"]", string(r))
+	if strings.ContainsRune("*?[", r) {
+		return "[" + string(r) + "]"
+	}
+	return string(r)
 }
 
 // holdsText finds a piece of text in any letter case. What an engine's own lower() knows depends on its locale
@@ -321,17 +368,22 @@ func (p *searchPlan) holdsText(text sqlPart, wanted string) sqlPart {
 
 func (p *searchPlan) anyCasePattern(r rune) string {
 	cases := casesOf(r)
-	if len(cases) == 1 {
-		return choose(p.engine == engineSQLite, globLiteral(r), regexpLiteral(r))
-	}
-	if p.engine != enginePostgres {
+	switch {
+	case len(cases) == 1 && p.engine == engineSQLite:
+		return globLiteral(r)
+	case len(cases) == 1:
+		return regexpLiteral(r)
+	case p.engine != enginePostgres:
 		return "[" + string(cases) + "]"
 	}
 	// PostgreSQL's encoding may go byte by byte, or lack such a letter as the Kelvin sign, which is a case of k.
 	var spellings []string
 	for _, other := range cases {
-		mayLack := r < utf8.RuneSelf && other >= utf8.RuneSelf
-		spellings = append(spellings, choose(mayLack, fmt.Sprintf(`\u%04x`, other), string(other)))
+		spelling := string(other)
+		if mayLack := r < utf8.RuneSelf && other >= utf8.RuneSelf; mayLack {
+			spelling = fmt.Sprintf(`\u%04x`, other)
+		}
+		spellings = append(spellings, spelling)
 	}
 	if r < utf8.RuneSelf {
 		return "[" + strings.Join(spellings, "") + "]"
@@ -353,8 +405,10 @@ func casesOf(r rune) []rune {
 
 // regexpLiteral means the same to PostgreSQL, to MySQL's ICU and to MariaDB's PCRE.
 func regexpLiteral(r rune) string {
-	isPlain := r >= utf8.RuneSelf || unicode.IsLetter(r) || unicode.IsDigit(r)
-	return choose(isPlain, "", `\`) + string(r)
+	if r >= utf8.RuneSelf || unicode.IsLetter(r) || unicode.IsDigit(r) {
+		return string(r)
+	}
+	return `\` + string(r)
 }
 
 // These are the rules on columns that are shown as text and do not compare as text: enums, sets, arrays,
@@ -370,11 +424,12 @@ func (p *searchPlan) rank(o operand) sqlPart {
 
 // labelPlace counts from 1, as MySQL does. It gives 0 if two labels look alike in MySQL's catalog.
 func (c *column) labelPlace(label string) int {
-	if c.engine == engineMySQL && !slices.Contains(c.labels, label) {
-		label = fourByteCharacter.ReplaceAllString(label, "?")
-	}
+	label = c.listedLabel(label)
 	place := slices.Index(c.labels, label) + 1
-	return choose(slices.Contains(c.labels[place:], label), 0, place)
+	if slices.Contains(c.labels[place:], label) {
+		return 0
+	}
+	return place
 }
 
 func (p *searchPlan) enumCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
@@ -467,7 +522,7 @@ func (p *searchPlan) trialsFor(r *rule, condition sqlPart) (trials []valueTrial)
 	}
 	all := strings.Join(texts, "")
 	switch {
-	case o.is(kindOther) && r.Operator == "like":
+	case o.is(kindOther) && r.Operator == "like": // a pattern is only text
 	case o.is(kindOther) && p.engine == enginePostgres:
 		trials = append(trials, valueTrial{rule: r, operand: o, condition: condition})
 	case o.is(kindOther):

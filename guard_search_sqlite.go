@@ -4,7 +4,6 @@ import (
 	"encoding/hex"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -65,11 +64,14 @@ func (p *searchPlan) sqliteNumberCondition(o operand, operator string, values []
 func spellingsOf(truth bool) sqlPart {
 	var spelt []string
 	for _, spelling := range flagSpellings {
-		stored := spelling.spell(truth)
-		_, isText := stored.(string)
-		spelt = append(spelt, fmt.Sprintf(choose(isText, "'%v'", "%v"), stored))
+		switch stored := spelling.spell(truth).(type) {
+		case string:
+			spelt = append(spelt, "'"+stored+"'")
+		default:
+			spelt = append(spelt, fmt.Sprint(stored))
+		}
 	}
-	return sqlPart{text: strings.Join(spelt, ", ")}
+	return sqlOf(strings.Join(spelt, ", "))
 }
 
 // sqliteFlagAsNumber is 1 or 0 for a boolean in any spelling, any other number as it is, and else null.
@@ -88,8 +90,11 @@ func (p *searchPlan) sqliteFlagCondition(o operand, operator string, values []js
 	flaw := o.column.fitAll(values)
 	var stored []sqlPart
 	for _, value := range values {
-		number := parameter(o.column.bind(value.scalar))
-		stored = append(stored, choose(value.kind == jsonBool, spellingsOf(value.text == "true"), number))
+		if value.kind == jsonBool {
+			stored = append(stored, spellingsOf(value.text == "true"))
+		} else {
+			stored = append(stored, parameter(o.column.bind(value.scalar)))
+		}
 	}
 	return o.compared(o.sql, operator, stored), flaw
 }
@@ -97,11 +102,12 @@ func (p *searchPlan) sqliteFlagCondition(o operand, operator string, values []js
 // sqliteTimeCondition also takes the numbers that a column of Unix times is shown as.
 func (p *searchPlan) sqliteTimeCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
 	isUnlike := func(value jsonValue) bool { // such as a year, or seconds among milliseconds
-		unit, _ := unitOf(valueOf(strconv.ParseFloat(value.text, 64)))
+		unit, _ := unitOfNumeral(value.text)
 		return isNotNumeral(value) || o.kept.units != nil && !slices.Equal(o.kept.units, []timeUnit{unit})
 	}
 	if o.kept.numbers() && !o.kept.text() && !slices.ContainsFunc(values, isUnlike) {
-		o.class, o.column = classNumber, p.madeUp(classNumber)
+		o.class = classNumber
+		o.column = p.madeUp(classNumber)
 		return p.sqliteNumberCondition(o, operator, values)
 	}
 	if o.hasUnreadableTimes() {
@@ -150,7 +156,7 @@ func sqliteUUIDCondition(o operand, operator string, values []jsonValue) (sqlPar
 		digits := strings.ReplaceAll(strings.TrimPrefix(value.text, `\x`), "-", "")
 		bytes, err := hex.DecodeString(digits)
 		if err != nil || len(bytes) != 16 {
-			return sqlPart{}, "a UUID such as 123e4567-e89b-12d3-a456-426614174000"
+			return sqlPart{}, aUUID
 		}
 		dashed := fmt.Sprintf("%x-%x-%x-%x-%x", bytes[:4], bytes[4:6], bytes[6:8], bytes[8:10], bytes[10:])
 		for _, text := range []string{dashed, digits} {

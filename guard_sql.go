@@ -170,8 +170,10 @@ var (
 // tokenize splits SQL as the engine would, far enough to tell names from literals and comments.
 func (d *dialect) tokenize(sql string) (tokens []sqlToken) {
 	for sql != "" {
-		token := d.firstToken(sql, len(tokens) > 0 && tokens[len(tokens)-1].is("E"))
-		tokens, sql = append(tokens, token), sql[len(token.text):]
+		afterE := tokenAt(tokens, len(tokens)-1).is("E") // which gives a PostgreSQL string its escapes
+		token := d.firstToken(sql, afterE)
+		tokens = append(tokens, token)
+		sql = sql[len(token.text):]
 	}
 	return tokens
 }
@@ -201,14 +203,17 @@ func (d *dialect) firstToken(sql string, afterE bool) sqlToken {
 	isMySQL, isPostgres := d.engine == engineMySQL, d.engine == enginePostgres
 	switch first := sql[0]; {
 	case first <= ' ':
-		return sqlToken{kind: tokenSpace, text: sql[:len(sql)-len(strings.TrimLeftFunc(sql, func(r rune) bool { return r <= ' ' }))]}
+		rest := strings.TrimLeftFunc(sql, func(r rune) bool { return r <= ' ' })
+		return sqlToken{kind: tokenSpace, text: sql[:len(sql)-len(rest)]}
 	case strings.HasPrefix(sql, "--") && (!isMySQL || len(sql) == 2 || sql[2] <= ' '), first == '#' && isMySQL:
 		token := through(tokenComment, 1, "\n")
 		token.unsure = strings.Contains(strings.TrimRight(token.text, "\r\n"), "\r")
 		return token
 	case strings.HasPrefix(sql, "/*"):
 		token := through(tokenComment, 2, "*/")
-		token.unsure = token.unsure || strings.Contains(token.text[2:], "/*") || strings.HasPrefix(sql, "/*!") || strings.HasPrefix(sql, "/*M!") // it nests, or it runs
+		mayNest := strings.Contains(token.text[2:], "/*")
+		mayRun := strings.HasPrefix(sql, "/*!") || strings.HasPrefix(sql, "/*M!")
+		token.unsure = token.unsure || mayNest || mayRun
 		return token
 	case first == '\'' || first == '"' && isMySQL:
 		return quotedToken(tokenLiteral, sql, isMySQL || isPostgres && afterE)
@@ -234,13 +239,14 @@ func (d *dialect) firstToken(sql string, afterE bool) sqlToken {
 func quotedToken(kind tokenKind, sql string, escapes bool) sqlToken {
 	unsure := false
 	for i := 1; i < len(sql); i++ {
-		isDoubled := i+1 < len(sql) && sql[i+1] == sql[0]
+		quoteFollows := i+1 < len(sql) && sql[i+1] == sql[0]
 		switch {
 		case sql[i] == '\\':
-			if unsure = unsure || isDoubled && kind == tokenLiteral; escapes {
+			unsure = unsure || quoteFollows && kind == tokenLiteral
+			if escapes {
 				i++
 			}
-		case sql[i] == sql[0] && isDoubled:
+		case sql[i] == sql[0] && quoteFollows:
 			i++
 		case sql[i] == sql[0]:
 			return sqlToken{kind: kind, text: sql[:i+1], unsure: unsure}

@@ -28,7 +28,8 @@ func classifySQLite(err error) *fault {
 		kind = errUnavailable
 	case sqlite3.ErrError:
 		if module, missing := strings.CutPrefix(cause.Error(), "no such module: "); missing {
-			return errDatabase.because("this build's SQLite lacks the module %s", module).advising("For fts5, build with -tags sqlite_fts5.")
+			return errDatabase.because("this build's SQLite lacks the module %s", module).
+				advising("For fts5, build with -tags sqlite_fts5.")
 		}
 		kind = errSchema
 	}

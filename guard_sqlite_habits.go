@@ -42,7 +42,12 @@ var flagSpellings = []flagSpelling{
 	{"n", "y"}, {"N", "Y"}, {"no", "yes"}, {"No", "Yes"}, {"NO", "YES"}, {"off", "on"}, {"OFF", "ON"},
 }
 
-func (s flagSpelling) spell(truth bool) driver.Value { return choose(truth, s.yes, s.no) }
+func (s flagSpelling) spell(truth bool) driver.Value {
+	if truth {
+		return s.yes
+	}
+	return s.no
+}
 
 // parseFlag reads a stored value as a boolean, in any of flagSpellings.
 func parseFlag(stored driver.Value) (truth bool, spelling flagSpelling, ok bool) {
@@ -130,9 +135,10 @@ func (c *column) beside(old driver.Value) *column {
 	switch {
 	case c.flag && own.flags != nil, c.holdsTimes() && (own.units != nil || own.styles != nil):
 		near.kept = own
-	case c.flag || c.holdsTimes():
+	case c.flag || c.holdsTimes(): // the old value shows nothing more
 	case own.numbers():
-		near.kept.numeral, near.kept.word, near.kept.blob, near.kept.styles = false, false, false, nil
+		near.kept.numeral, near.kept.word, near.kept.blob = false, false, false
+		near.kept.styles = nil
 		near.kept.integer, near.kept.real = own.integer, own.real
 	case own.numeral:
 		near.kept.integer, near.kept.real, near.kept.blob = false, false, false
@@ -246,7 +252,10 @@ func (c *column) fitSQLiteTime(value scalar) (scalar, string) {
 	kept := c.kept
 	_, isNumber := value.decimal()
 	moment, given, isTime := parseStyled(value.text)
-	example := choose(c.kind == kindDate, "a date such as 2027-01-15", "a time such as 2027-01-15T09:30:00Z")
+	example := "a time such as 2027-01-15T09:30:00Z"
+	if c.kind == kindDate {
+		example = "a date such as 2027-01-15"
+	}
 	switch {
 	case kept.unseen || kept.blob || kept.units != nil && kept.styles != nil || len(kept.units) > 1:
 		return value, habitsUnclear
@@ -280,11 +289,19 @@ func (h habits) hasStyleLike(given timeStyle) bool {
 
 // fitCountedTime refuses seconds among milliseconds, and the like.
 func (c *column) fitCountedTime(value scalar) (scalar, string) {
-	unit, hasUnit := unitOf(valueOf(strconv.ParseFloat(value.text, 64)))
+	unit, hasUnit := unitOfNumeral(value.text)
 	if hasUnit && c.kept.units != nil && unit != c.kept.units[0] {
 		return value, "a number of " + c.kept.units[0].name + ", or a time as text"
 	}
 	return c.fitAny(value)
+}
+
+func unitOfNumeral(text string) (timeUnit, bool) {
+	number, err := strconv.ParseFloat(text, 64)
+	if err != nil {
+		return timeUnit{}, false
+	}
+	return unitOf(number)
 }
 
 // countTime gives a time in the unit of the column's numbers.
@@ -327,7 +344,11 @@ func (c *column) fitStyledTime(text string) (scalar, string) {
 // With none, it is SQLite's own.
 func (c *column) styleFor(moment time.Time, given timeStyle) timeStyle {
 	if c.kept.styles == nil && given.separator != "" {
-		return timeStyle{separator: " ", seconds: true, zone: choose(given.zone == "", "", "Z")}
+		own := timeStyle{separator: " ", seconds: true}
+		if given.zone != "" {
+			own.zone = "Z"
+		}
+		return own
 	}
 	var best timeStyle
 	needed := fractionDigits(moment)
@@ -394,7 +415,8 @@ func (c *column) bindSQLite(value scalar) (bound driver.Value, settled bool) {
 	case spellsBytes && (kept.blob || c.kind == kindBinary && !kept.word):
 		return twin, true
 	case value.kind == jsonNumber && kept.real && !kept.integer:
-		return valueOf(strconv.ParseFloat(value.text, 64)), true
+		number, _ := strconv.ParseFloat(value.text, 64) // fit has checked it
+		return number, true
 	case value.kind == jsonNumber:
 		return nil, false
 	case twin != nil && !spellsBytes && kept.numbers(): // an integer too long for a JSON number
@@ -410,20 +432,21 @@ func sqliteTwin(stored any) any {
 	if !isText {
 		return (&column{engine: engineSQLite}).decode(stored).text
 	}
-	var twin any
-	digits, isHex := strings.CutPrefix(text, `\x`)
-	integer, err := strconv.ParseInt(text, 10, 64)
-	switch {
-	case isHex:
-		twin = valueOf(hex.AppendDecode([]byte{}, []byte(digits)))
-	case err == nil:
-		twin = integer
-	case strings.Contains(text, "."):
-		twin = valueOf(strconv.ParseFloat(text, 64))
-	default:
+	twin, err := numberOrBytes(text)
+	if err != nil || sqliteTwin(twin) != text {
 		return nil
 	}
-	return choose(sqliteTwin(twin) == text, twin, nil)
+	return twin
+}
+
+func numberOrBytes(text string) (any, error) {
+	if digits, isHex := strings.CutPrefix(text, `\x`); isHex {
+		return hex.AppendDecode([]byte{}, []byte(digits))
+	}
+	if strings.Contains(text, ".") {
+		return strconv.ParseFloat(text, 64)
+	}
+	return strconv.ParseInt(text, 10, 64)
 }
 
 // fitKey is fit for a key or tenant. It ignores habits, since sqliteExact finds a row however it is kept.

@@ -61,65 +61,84 @@ func addressFromEnv(variable, engine, dir string) (*address, error) {
 	return at, nil
 }
 
+const unescapedURL = "is not a well-formed URL; percent-encode any of @ : / ? # % in the password"
+
 // parseAddress says what is wrong without quoting the URL: where a password is
 // not escaped, all that comes before the last @ may be part of it.
 func parseAddress(raw, dir string) (at *address, flaw string) {
 	scheme, rest, _ := strings.Cut(raw, ":")
 	scheme, _, _ = strings.Cut(strings.ToLower(scheme), "+") // SQLAlchemy names a driver here
-	at = &address{engine: urlSchemes[scheme]}
-	switch at.engine {
+	engine := urlSchemes[scheme]
+	switch engine {
 	case "":
 		return nil, "must start with postgres://, postgresql://, mysql://, mariadb:// or sqlite://"
 	case engineSQLite:
-		path, _, _ := strings.Cut(strings.TrimPrefix(rest, "//"), "?")
-		if decoded, err := url.PathUnescape(path); err == nil {
-			path = decoded
-		}
-		if path == "" {
-			return nil, "names no file"
-		}
-		at.path = resolvePath(dir, path)
-		return at, ""
+		return parseFileAddress(rest, dir)
 	}
-	const unescaped = "is not a well-formed URL; percent-encode any of @ : / ? # % in the password"
+	return parseServerAddress(engine, raw, dir)
+}
+
+func parseFileAddress(afterScheme, dir string) (at *address, flaw string) {
+	path, _, _ := strings.Cut(strings.TrimPrefix(afterScheme, "//"), "?")
+	if decoded, err := url.PathUnescape(path); err == nil {
+		path = decoded
+	}
+	if path == "" {
+		return nil, "names no file"
+	}
+	return &address{engine: engineSQLite, path: resolvePath(dir, path)}, ""
+}
+
+func parseServerAddress(engine, raw, dir string) (at *address, flaw string) {
 	parsed, err := url.Parse(raw)
 	if err != nil || parsed.Opaque != "" || strings.Contains(raw, "#") || strings.Contains(parsed.EscapedPath(), "@") {
-		return nil, unescaped
+		return nil, unescapedURL
 	}
-	at.host, at.user, at.database = parsed.Hostname(), parsed.User.Username(), strings.TrimPrefix(parsed.Path, "/")
+	given, err := url.ParseQuery(parsed.RawQuery)
+	mayHoldPassword := strings.Contains(parsed.RawQuery, "@")
+	if err != nil || parsed.User == nil && mayHoldPassword && !given.Has("user") {
+		return nil, unescapedURL
+	}
+	at = &address{
+		engine:   engine,
+		host:     parsed.Hostname(),
+		user:     parsed.User.Username(),
+		database: strings.TrimPrefix(parsed.Path, "/"),
+	}
 	at.password, _ = parsed.User.Password()
 	port := parsed.Port()
-	parameters, err := url.ParseQuery(parsed.RawQuery)
-	if err != nil || parsed.User == nil && strings.Contains(parsed.RawQuery, "@") && !parameters.Has("user") {
-		return nil, unescaped
-	}
 	fields := map[string]*string{
 		"host": &at.host, "socket": &at.host, "unixsocket": &at.host, "port": &port, "user": &at.user,
 		"password": &at.password, "dbname": &at.database, "options": &at.options,
 		"sslrootcert": &at.rootCert, "sslca": &at.rootCert, "sslcert": &at.cert, "sslkey": &at.key,
 	}
-	simple := strings.NewReplacer("_", "", "-", "")
-	for _, name := range sortedKeys(parameters) {
-		key, value := simple.Replace(strings.ToLower(name)), parameters.Get(name)
+	for _, name := range sortedKeys(given) {
+		key, value := plainSpelling(name), given.Get(name)
 		switch {
 		case fields[key] != nil:
 			*fields[key] = value
 		case slices.Contains([]string{"sslmode", "ssl", "tls", "sslaccept", "usessl"}, key):
-			mode := tlsModes[simple.Replace(strings.ToLower(value))]
+			mode := tlsModes[plainSpelling(value)]
 			if mode == "" {
 				return nil, "has an unknown value for " + key + "; use disable, require, verify-ca or verify-full"
 			}
 			at.tlsMode = strongerTLS(at.tlsMode, mode)
 		case key == "channelbinding" && value == "require":
 			return nil, "demands channel binding, which the driver lacks; use sslmode=verify-full in its place"
-		case key != "channelbinding" && !slices.Contains(ignoredParameters, key):
-			if strings.Contains(parsed.RawQuery, "@") { // it may be the tail of a password
-				return nil, unescaped
-			}
+		case key == "channelbinding" || slices.Contains(ignoredParameters, key):
+			continue
+		case mayHoldPassword: // the name may be a piece of it
+			return nil, unescapedURL
+		default:
 			return nil, "has the parameter " + quoteName(name) + ", which is not supported"
 		}
 	}
 	return at, at.complete(port, dir)
+}
+
+// plainSpelling makes one word of ssl_mode, ssl-mode and sslMode.
+func plainSpelling(word string) string {
+	return strings.NewReplacer("_", "", "-", "").Replace(strings.ToLower(word))
 }
 
 func strongerTLS(a, b string) string {
@@ -136,25 +155,16 @@ func (at *address) complete(port, dir string) (flaw string) {
 	if strings.Contains(at.user+at.password+at.database+at.options, "\x00") {
 		return "holds a NUL character"
 	}
-	number, err := strconv.ParseUint(cmp.Or(port, map[string]string{enginePostgres: "5432", engineMySQL: "3306"}[at.engine]), 10, 16)
-	if at.port = uint16(number); err != nil {
+	usualPort := "5432"
+	if at.engine == engineMySQL {
+		usualPort = "3306"
+	}
+	number, err := strconv.ParseUint(cmp.Or(port, usualPort), 10, 16)
+	if err != nil {
 		return "has a port that is not a number up to 65535"
 	}
-	if at.key == "" && at.rootCert == "" { // Prisma's sslcert is the authority's certificate
-		at.rootCert, at.cert = at.cert, ""
-	}
-	if at.tlsMode == "" && (at.rootCert != "" || at.cert != "" || !isLocalHost(at.host)) || at.rootCert == "system" {
-		at.tlsMode = "verify-full"
-	}
-	if at.rootCert == "system" {
-		at.rootCert = ""
-	}
-	if at.tlsMode == "require" && at.rootCert != "" {
-		at.tlsMode = "verify-ca"
-	}
-	if at.tlsMode == "" || at.isSocket() {
-		at.tlsMode = "disable"
-	}
+	at.port = uint16(number)
+	at.settleTLS()
 	for _, path := range []*string{&at.rootCert, &at.cert, &at.key} {
 		if *path == "" {
 			continue
@@ -166,6 +176,28 @@ func (at *address) complete(port, dir string) (flaw string) {
 		}
 	}
 	return ""
+}
+
+// settleTLS verifies a remote server unless the URL says otherwise.
+func (at *address) settleTLS() {
+	if at.key == "" && at.rootCert == "" { // Prisma's sslcert is the authority's certificate
+		at.rootCert = at.cert
+		at.cert = ""
+	}
+	expectsTLS := at.rootCert != "" || at.cert != "" || !isLocalHost(at.host)
+	if at.tlsMode == "" && expectsTLS {
+		at.tlsMode = "verify-full"
+	}
+	if at.rootCert == "system" {
+		at.tlsMode = "verify-full"
+		at.rootCert = ""
+	}
+	if at.tlsMode == "require" && at.rootCert != "" {
+		at.tlsMode = "verify-ca"
+	}
+	if at.tlsMode == "" || at.isSocket() {
+		at.tlsMode = "disable"
+	}
 }
 
 func (at *address) isSocket() bool { return strings.HasPrefix(at.host, "/") }
