@@ -20,9 +20,12 @@ const planBlacklistTable, planBlacklistColumn = "BLACKLIST_TABLE", "BLACKLIST_CO
 
 // The error table.
 var (
-	errUsage        = define("USAGE", exitUsage, permanent, "the command line is not valid", "Add --help to see the command's flags and an example.")
-	errInternal     = define("INTERNAL_ERROR", exitFailed, permanent, "something unexpected went wrong", "Run the command again, and report the fault if it stays.")
-	errNoCgo        = define("BUILT_WITHOUT_CGO", exitFailed, permanent, "this binary was built without cgo, so it lacks SQLite, which holds the ledger", "Install a C compiler, and build it again with CGO_ENABLED=1.")
+	errUsage          = define("USAGE", exitUsage, permanent, "the command line is not valid", "Add --help to see the command's flags and an example.")
+	errInternal       = define("INTERNAL_ERROR", exitFailed, permanent, "something unexpected went wrong", "Run the command again, and report the fault if it stays.")
+	errNoCgo          = define("BUILT_WITHOUT_CGO", exitFailed, permanent, "this binary was built without cgo, so it lacks SQLite, which holds the ledger", "Install a C compiler, and build it again with CGO_ENABLED=1.")
+	errNeedsFullBuild = define("NEEDS_FULL_BUILD", exitFailed, permanent,
+		"this is the minimal build, which has no set-up, diagnostics, tasks, drafts or benchmarks",
+		"Use the full countersign binary; docs/install.md says what each build has.")
 	errFile         = define("FILE_ERROR", exitFailed, permanent, "a file could not be used", "Check the file's path, permissions and content.")
 	errNotConfirmed = define("NOT_CONFIRMED", exitFailed, permanent, "the decision was not confirmed", "Type yes at the prompt, or add --yes.")
 	errInterrupted  = define("INTERRUPTED", exitFailed, transient, "the work was cancelled", "Run the command again.")
