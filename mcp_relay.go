@@ -5,7 +5,6 @@ import (
 	"io"
 	"net"
 	"net/netip"
-	"os"
 )
 
 // relayTicket lets an agent's turn reach the server that its scheduler starts for it.
@@ -15,19 +14,6 @@ type relayTicket struct {
 }
 
 const relayTokenBytes, relayAdmitted = 48, '+'
-
-// A turn has its ticket in its working folder, and the path of a client's config for that in a variable.
-const ticketFile, turnConfigEnv = "symphifo-ticket.json", "SYMPHIFO_MCP_CONFIG"
-
-// refuseWithinTurn stops a server that an agent's program has started from an entry of its own, whose tenant need not
-// be the task's. Some programs pass their variables on to a server, and others only their folder.
-func refuseWithinTurn() error {
-	_, noTicket := os.Lstat(ticketFile)
-	if noTicket == nil || os.Getenv(turnConfigEnv) != "" {
-		return errWithinTurn
-	}
-	return nil
-}
 
 // relayMCP joins stdio to that server, on this machine only.
 func relayMCP(ctx context.Context, ticketPath string, in io.Reader, out io.Writer) error {

@@ -269,3 +269,16 @@ func (s *mcpServer) report(subject string, refused *fault) {
 		serverLog.Print(escapeUnseen(subject + ": " + refused.code + ": " + refused.Error() + ". " + refused.next))
 	}
 }
+
+// A turn has its ticket in its working folder, and the path of a client's config for that in a variable.
+const ticketFile, turnConfigEnv = "symphifo-ticket.json", "SYMPHIFO_MCP_CONFIG"
+
+// refuseWithinTurn stops a server that an agent's program has started from an entry of its own, whose tenant need not
+// be the task's. Some programs pass their variables on to a server, and others only their folder.
+func refuseWithinTurn() error {
+	_, noTicket := os.Lstat(ticketFile)
+	if noTicket == nil || os.Getenv(turnConfigEnv) != "" {
+		return errWithinTurn
+	}
+	return nil
+}

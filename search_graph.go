@@ -291,3 +291,43 @@ func (b *searchService) collect(by *caller, kind string, keep []string, olderTha
 	}
 	return removed, kept, nil
 }
+
+func (v *loadedCheckpoint) advanceEvents(delta jsonValue) {
+	changed := jsonRecord()
+	for _, m := range delta.get("mutations").items {
+		event := m.get("data").named(m.get("event_id").text)
+		if v.bytes += len(marshal(event)) - len(marshal(m.get("before_data"))); m.get("before_data").isNull() {
+			v.data.items, v.bytes = append(v.data.items, event), v.bytes+len(event.name)+8
+		} else {
+			changed.items = append(changed.items, event)
+		}
+	}
+	if len(changed.items) == 1 { // the usual case, which needs no copy of the list
+		if i := slices.IndexFunc(v.data.items, func(e jsonValue) bool { return e.name == changed.items[0].name }); i >= 0 {
+			v.data.items = slices.Replace(v.data.items, i, i+1, overlay(jsonRecord(), changed).items...)
+		}
+	} else if changed.items != nil {
+		v.data = overlay(v.data, changed)
+	}
+}
+
+const maxObjectBytes, maxObjectDepth = 128 << 10, 32
+
+func checkObjectSize(data jsonValue) error {
+	if len(data.appendTo(nil, false)) > maxObjectBytes || data.depth() > maxObjectDepth {
+		return errTooComplex.saying("an object is limited to 128 KiB, and to a nesting of %d", maxObjectDepth)
+	}
+	return nil
+}
+
+// lostDrafts says which objects that a proposal cites are no longer as it hashed them.
+func (b *searchService) lostDrafts(p *proposal) (problems []string) {
+	for _, item := range p.Change.Evidence.Items {
+		if item.Kind != kindObject {
+			continue
+		} else if v, _ := (checkpointScope{searchService: b, checkpointTables: b.store.checkpoints(item.Scope)}).load(item.ID); v == nil || v.data.canonicalHash() != item.Hash {
+			problems = append(problems, p.ID+": the object that it was drafted as was edited or removed")
+		}
+	}
+	return problems
+}

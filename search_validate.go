@@ -197,3 +197,34 @@ func (at checkpointScope) runScript(ctx context.Context, where locator, subject 
 	}
 	return reply, nil
 }
+
+// argumentsFor gives a tool's arguments from the call or, for a proposal, from an object, once every check has passed.
+// An object becomes the proposal's evidence.
+func (b *searchService) argumentsFor(ctx context.Context, t *toolCall, given jsonValue) (arguments cells, cited []evidenceItem, err error) {
+	if !t.AcceptsObject && t.Validator.isNull() {
+		arguments, err = t.checkArguments(given)
+		return arguments, nil, err
+	}
+	at := b.scopeOf(t.caller, t.who)
+	if t.AcceptsObject {
+		if given, cited, err = at.draftedArguments(t, given); err != nil {
+			return nil, nil, err
+		}
+	}
+	if arguments, err = t.checkArguments(given); err != nil {
+		return nil, nil, err
+	}
+	if t.AcceptsObject { // its constraints hold however the arguments came
+		report, err := at.judge(ctx, kindObject, t.Name, toJSON(arguments))
+		if err = cmp.Or(err, report.refusal()); err != nil {
+			return nil, nil, err
+		}
+	}
+	if !t.Validator.isNull() {
+		err = at.consult(ctx, t.capability, toJSON(arguments).named("arguments"))
+	}
+	if err == nil && cited != nil {
+		err = at.cite(cited[0].ID)
+	}
+	return arguments, cited, err
+}

@@ -21,25 +21,6 @@ type mutation struct {
 	Data    jsonValue `json:"data,omitzero"`
 }
 
-func (v *loadedCheckpoint) advanceEvents(delta jsonValue) {
-	changed := jsonRecord()
-	for _, m := range delta.get("mutations").items {
-		event := m.get("data").named(m.get("event_id").text)
-		if v.bytes += len(marshal(event)) - len(marshal(m.get("before_data"))); m.get("before_data").isNull() {
-			v.data.items, v.bytes = append(v.data.items, event), v.bytes+len(event.name)+8
-		} else {
-			changed.items = append(changed.items, event)
-		}
-	}
-	if len(changed.items) == 1 { // the usual case, which needs no copy of the list
-		if i := slices.IndexFunc(v.data.items, func(e jsonValue) bool { return e.name == changed.items[0].name }); i >= 0 {
-			v.data.items = slices.Replace(v.data.items, i, i+1, overlay(jsonRecord(), changed).items...)
-		}
-	} else if changed.items != nil {
-		v.data = overlay(v.data, changed)
-	}
-}
-
 // changeEvents refuses an event that is not valid.
 func (at checkpointScope) changeEvents(ctx context.Context, parent *loadedCheckpoint, operation string, mutations ...mutation) (*loadedCheckpoint, error) {
 	for _, m := range mutations {

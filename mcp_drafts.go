@@ -1,0 +1,135 @@
+package main
+
+import (
+	"cmp"
+	"strconv"
+)
+
+func (c *checkpointCall) objectPatch() (jsonValue, error) {
+	return c.keepObject(mergePatch(c.from.data, *cmp.Or(c.args.member("patch"), c.args.member("data"), new(jsonRecord()))))
+}
+
+// keepObject saves a draft even if it is not valid yet, and says what is still wrong with it.
+func (c *checkpointCall) keepObject(data jsonValue) (jsonValue, error) {
+	made, err := c.changeObject(c.from, data)
+	if err != nil {
+		return jsonValue{}, err
+	}
+	follows := choose(c.name != c.from.id, c.name, "")
+	report, err := c.review(c.ctx, made, cmp.Or(c.text("alias"), follows))
+	return c.saveAndAnswer(made, err, toJSON(report).items...)
+}
+
+func (c *checkpointCall) objectValidate() (jsonValue, error) {
+	report, err := c.review(c.ctx, c.from, "")
+	return c.answer(toJSON(report).items...), err
+}
+
+func (c *checkpointCall) objectResolve() (jsonValue, error) {
+	final, report, err := c.finalize(c.ctx, c.from)
+	if err != nil {
+		return jsonValue{}, err
+	} else if final != c.from {
+		return c.saveAndAnswer(final, nil, final.data.named("data"), member("warnings", report.Warnings))
+	} else if c.text("alias") != "" {
+		err = c.checkpointScope.mark(final, c.text("alias"), "", scalar{})
+	}
+	return c.answer(final.data.named("data"), member("warnings", report.Warnings)), err
+}
+
+func (c *checkpointCall) objectGet() (jsonValue, error) {
+	return c.answer(textMember("type", c.from.subject), c.from.data.named("data")), nil
+}
+
+func (c *checkpointCall) objectInspect() (jsonValue, error) {
+	report, err := c.review(c.ctx, c.from, "")
+	shown, declared := checkpointHeading(&c.from.checkpoint, "object_id"), c.cfg.Objects[c.from.subject]
+	shown.items = append(append(shown.items, textMember("type", c.from.subject), c.from.data.named("data")), toJSON(report).items...)
+	if !declared.Schema.isNull() && err == nil {
+		schema, err := c.schemaAt(c.ctx, declared.Schema)
+		if err != nil {
+			return shown, err
+		}
+		shown.set("schema", schema.root)
+	}
+	if declared.Constraints != nil {
+		shown.set("constraints", toJSON(declared.Constraints))
+	}
+	return shown, err
+}
+
+func (c *checkpointCall) objectCompare() (jsonValue, error) {
+	other, err := c.find(kindObject, c.text("other_id"))
+	if err != nil {
+		return jsonValue{}, err
+	} else if other.subject != c.from.subject {
+		return jsonValue{}, errOtherSchema.saying("one is of type %s, and the other of type %s", c.from.subject, other.subject)
+	}
+	before := c.from.data.byName()
+	return jsonRecord(difference(c.from.data, other.data).mapItems(func(after jsonValue) jsonValue {
+		return jsonRecord(before[after.name].named("before"), after.named("after"))
+	}).named("diff")), nil
+}
+
+func (c *checkpointCall) objectSave() (jsonValue, error) {
+	return c.answer(textMember("template_id", c.text("template_id"))), c.change(func(s checkpointTables) error {
+		return nameCheckpoint(s, kindTemplate, c.text("template_id"), c.from.id)
+	})
+}
+
+func (c *checkpointCall) objectFromSaved() (jsonValue, error) {
+	at, template, err := c.locate(c.caller, kindTemplate, c.text("template_id"))
+	if err != nil {
+		return jsonValue{}, err
+	}
+	c.checkpointScope, c.from = at, newRoot(kindObject, template.subject)
+	return c.keepObject(mergePatch(template.data, *cmp.Or(c.args.member("patch"), new(jsonRecord()))))
+}
+
+func (c *checkpointCall) eventAdd() (jsonValue, error) {
+	mutations, ids := []mutation{}, []string{}
+	if len(c.args.get("events").items) > maxListValues {
+		return jsonValue{}, errTooComplex.saying("one call adds at most %d events", maxListValues)
+	}
+	for _, data := range c.args.get("events").items {
+		ids = append(ids, "e_"+randomHex(6))
+		mutations = append(mutations, mutation{EventID: ids[len(ids)-1], Data: data})
+	}
+	made, err := c.changeEvents(c.ctx, c.from, "add", mutations...)
+	return c.saveAndAnswer(made, err, member("event_ids", ids))
+}
+
+func (c *checkpointCall) eventChange() (jsonValue, error) {
+	change, operation := mutation{EventID: c.text("event_id"), Before: c.from.data.get(c.text("event_id"))}, "remove"
+	if patch := c.args.member("patch"); patch != nil {
+		change.Data, operation = mergePatch(change.Before, *patch), "update"
+	}
+	return c.saveAndAnswer(c.changeEvents(c.ctx, c.from, operation, change))
+}
+
+func (c *checkpointCall) eventMerge() (jsonValue, error) {
+	source, err := c.find(kindEvent, c.text("from_id"))
+	if err != nil {
+		return jsonValue{}, err
+	}
+	merged, conflicts, err := c.merge(c.from, source, c.args.get("accepted").texts(), c.args.get("rejected").texts())
+	if conflicts != nil {
+		return jsonRecord(textMember("status", "conflict"), member("conflicts", conflicts)), nil
+	}
+	return c.saveAndAnswer(merged, err, textMember("status", "merged"))
+}
+
+func (c *checkpointCall) eventGet() (jsonValue, error) {
+	all := c.from.data.items
+	var events []jsonValue
+	offset := min(c.args.get("offset").count(), len(all))
+	for _, event := range all[offset:min(offset+200, len(all))] {
+		events = append(events, jsonRecord(textMember("event_id", event.name), event.named("data")))
+	}
+	events, _ = fillPage(events)
+	next := jsonValue{name: "next_offset"}
+	if offset += len(events); offset < len(all) {
+		next.scalar = numberScalar(strconv.Itoa(offset))
+	}
+	return c.answer(textMember("type", c.from.subject), jsonList(events...).named("events"), next), nil
+}
