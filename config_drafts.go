@@ -4,21 +4,29 @@ import "fmt"
 
 func (c *configCheck) draftTypes(path string, types map[string]draftType) {
 	for _, name := range sortedKeys(types) {
-		at, t := path+"."+name, types[name]
+		at, declared := path+"."+name, types[name]
 		if owner := c.cfg.capability(name); owner != nil && path == "$.objects" {
-			if t.Context = owner.Context; !owner.AcceptsObject {
-				c.fail(at, "INVALID_DRAFT_TYPE", "has the name of a capability, which must then be a proposal with accepts_object")
+			if !owner.AcceptsObject {
+				c.fail(at, "INVALID_DRAFT_TYPE",
+					"has the name of a capability, which must then be a proposal with accepts_object")
 			}
-			types[name] = t
+			declared.Context = owner.Context
+			types[name] = declared
 		}
-		c.contextNamed(at, t.Context)
-		if c.locator(at+".schema", t.Schema, c.cfg.contextNamed(t.Context)); locatorOf(t.Schema).Type == locatorScript {
-			c.fail(at+".schema", "INVALID_LOCATOR", "must be a JSON Schema, or a file or remote_url that holds one")
-		}
-		for i, rule := range t.Constraints {
-			if (rule.Other == "") == rule.Value.isNull() {
-				c.fail(fmt.Sprintf("%s.constraints[%d]", at, i), "INVALID_DRAFT_TYPE", "needs exactly one of other_field and value")
-			}
+		c.draftType(at, declared)
+	}
+}
+
+func (c *configCheck) draftType(path string, declared draftType) {
+	c.contextNamed(path, declared.Context)
+	c.locator(path+".schema", declared.Schema, c.cfg.contextNamed(declared.Context))
+	if locatorOf(declared.Schema).Type == locatorScript {
+		c.fail(path+".schema", "INVALID_LOCATOR", "must be a JSON Schema, or a file or remote_url that holds one")
+	}
+	for i, rule := range declared.Constraints {
+		if (rule.Other == "") == rule.Value.isNull() {
+			at := fmt.Sprintf("%s.constraints[%d]", path, i)
+			c.fail(at, "INVALID_DRAFT_TYPE", "needs exactly one of other_field and value")
 		}
 	}
 }
@@ -27,10 +35,9 @@ func (c *configCheck) draftTypes(path string, types map[string]draftType) {
 func (c *configCheck) acceptsObject(path string, capability *capability) {
 	if _, clash := capability.Args["object_id"]; clash || !capability.proposes() {
 		c.fail(path+".accepts_object", "INVALID_DRAFT_TYPE", "is for a proposal that has no argument named object_id")
-	} else if _, declared := c.cfg.Objects[capability.Name]; !declared {
-		if c.cfg.Objects == nil {
-			c.cfg.Objects = map[string]draftType{}
-		}
-		c.cfg.Objects[capability.Name] = draftType{}
+		return
+	}
+	if _, declared := c.cfg.Objects[capability.Name]; !declared {
+		put(&c.cfg.Objects, capability.Name, draftType{})
 	}
 }

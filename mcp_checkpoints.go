@@ -29,38 +29,64 @@ func (t builtinTool) kind() string {
 	return choose(idKeys[group] != "", group, "")
 }
 
-func checkpointTools() []builtinTool {
-	const collects = " that no alias, lock, template or evidence needs."
+func checkpointTools() []builtinTool { return slices.Concat(filterTools(), draftTools(), graphTools()) }
+
+const unlessNeeded = " that no alias, lock, template or evidence needs."
+
+func filterTools() []builtinTool {
 	return []builtinTool{
-		{"filter_init", "Start a filter for a search tool.", "tool rules? alias?", onlyAdds, (*checkpointCall).filterAdd},
-		{"filter_add", "Make a filter's next version: the old one, less remove, AND or OR all of rules.", "filter_id rules? combine? remove? alias?", onlyAdds, (*checkpointCall).filterAdd},
-		{"filter_inspect", "Show a filter in its compiled form.", "filter_id", onlyReads, (*checkpointCall).filterInspect},
-		{"filter_get_filter", "Get all of a filter's rules.", "filter_id", onlyReads, (*checkpointCall).filterGet},
-		{"filter_compress", "Copy a filter without its history, and move its aliases to the copy.", "filter_id", onlyAdds, (*checkpointCall).filterCompress},
-		{"filter_gc", "Discard the filters" + collects, "keep? older_than?", mayRemove, (*checkpointCall).collect},
+		{
+			name: "filter_init", takes: "tool rules? alias?",
+			description: "Start a filter for a search tool.",
+			effect:      onlyAdds, run: (*checkpointCall).filterAdd,
+		},
+		{
+			name: "filter_add", takes: "filter_id rules? combine? remove? alias?",
+			description: "Make a filter's next version: the old one, less remove, AND or OR all of rules.",
+			effect:      onlyAdds, run: (*checkpointCall).filterAdd,
+		},
+		{
+			name: "filter_inspect", takes: "filter_id",
+			description: "Show a filter in its compiled form.",
+			effect:      onlyReads, run: (*checkpointCall).filterInspect,
+		},
+		{
+			name: "filter_get_filter", takes: "filter_id",
+			description: "Get all of a filter's rules.",
+			effect:      onlyReads, run: (*checkpointCall).filterGet,
+		},
+		{
+			name: "filter_compress", takes: "filter_id",
+			description: "Copy a filter without its history, and move its aliases to the copy.",
+			effect:      onlyAdds, run: (*checkpointCall).filterCompress,
+		},
+		{
+			name: "filter_gc", takes: "keep? older_than?",
+			description: "Discard the filters" + unlessNeeded,
+			effect:      mayRemove, run: (*checkpointCall).collect,
+		},
+	}
+}
 
-		{"object_init", `Start a draft. A value {"$ref": "OBJECT#/pointer"} stands for part of another object, or with no OBJECT of this one.`, "type data? alias?", onlyAdds, (*checkpointCall).objectPatch},
-		{"object_patch", "Make an object's next version with a JSON merge patch; null removes a key.", "object_id patch alias?", onlyAdds, (*checkpointCall).objectPatch},
-		{"object_validate", "List an object's errors and warnings.", "object_id", onlyReads, (*checkpointCall).objectValidate},
-		{"object_resolve", "Replace a valid object's references with their values. A proposal takes the object_id that this returns.", "object_id alias?", onlyAdds, (*checkpointCall).objectResolve},
-		{"object_get", "Get an object's data.", "object_id", onlyReads, (*checkpointCall).objectGet},
-		{"object_inspect", "Show an object with its parent, errors and schema.", "object_id", onlyReads, (*checkpointCall).objectInspect},
-		{"object_compare", "List the keys in which two objects of one type differ.", "object_id other_id", onlyReads, (*checkpointCall).objectCompare},
-		{"object_save", "Save an object as a template.", "object_id template_id", onlyAdds, (*checkpointCall).objectSave},
-		{"object_from_saved", "Start a draft from a template.", "template_id patch? alias?", onlyAdds, (*checkpointCall).objectFromSaved},
-		{"object_gc", "Discard the objects" + collects, "keep? older_than?", mayRemove, (*checkpointCall).collect},
-
-		{"event_init", "Start an event list.", "type events? alias?", onlyAdds, (*checkpointCall).eventAdd},
-		{"event_add", "Make a list's next version, with more events.", "commit_id events alias?", onlyAdds, (*checkpointCall).eventAdd},
-		{"event_update", "Make a list's next version, with a JSON merge patch to one event.", "commit_id event_id patch alias?", onlyAdds, (*checkpointCall).eventChange},
-		{"event_remove", "Make a list's next version, without one event.", "commit_id event_id alias?", onlyAdds, (*checkpointCall).eventChange},
-		{"event_merge", "Bring from_id's changes into commit_id. Settle each conflict by naming its event in accepted (take the source's) or rejected.", "commit_id from_id accepted? rejected? alias?", onlyAdds, (*checkpointCall).eventMerge},
-		{"event_get", "Get a list's events.", "commit_id offset?", onlyReads, (*checkpointCall).eventGet},
-		{"event_gc", "Discard the list versions" + collects, "keep? older_than?", mayRemove, (*checkpointCall).collect},
-
-		{"checkpoint_mark", "Name or lock a checkpoint. An alias serves as an id, and follows the versions that are made from it.", "type id_or_alias alias? drop_alias? locked?", onlyAdds, (*checkpointCall).mark},
-		{"log_open", "Page through a checkpoint's history, newest first.", "type id_or_alias limit? session_id?", onlyReads, (*checkpointCall).logOpen},
-		{"log_next", "Get the next page of a history.", "page_token", onlyReads, (*checkpointCall).logNext},
+// graphTools work on any kind of checkpoint.
+func graphTools() []builtinTool {
+	return []builtinTool{
+		{
+			name: "checkpoint_mark", takes: "type id_or_alias alias? drop_alias? locked?",
+			description: "Name or lock a checkpoint. " +
+				"An alias serves as an id, and follows the versions that are made from it.",
+			effect: onlyAdds, run: (*checkpointCall).mark,
+		},
+		{
+			name: "log_open", takes: "type id_or_alias limit? session_id?",
+			description: "Page through a checkpoint's history, newest first.",
+			effect:      onlyReads, run: (*checkpointCall).logOpen,
+		},
+		{
+			name: "log_next", takes: "page_token",
+			description: "Get the next page of a history.",
+			effect:      onlyReads, run: (*checkpointCall).logNext,
+		},
 	}
 }
 

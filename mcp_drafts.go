@@ -5,6 +5,101 @@ import (
 	"strconv"
 )
 
+// This file holds the tools for objects and event lists. The core names only draftTools.
+
+func draftTools() []builtinTool {
+	return []builtinTool{
+		{
+			name: "object_init", takes: "type data? alias?",
+			description: `Start a draft. ` +
+				`A value {"$ref": "OBJECT#/pointer"} stands for part of another object, or with no OBJECT of this one.`,
+			effect: onlyAdds, run: (*checkpointCall).objectPatch,
+		},
+		{
+			name: "object_patch", takes: "object_id patch alias?",
+			description: "Make an object's next version with a JSON merge patch; null removes a key.",
+			effect:      onlyAdds, run: (*checkpointCall).objectPatch,
+		},
+		{
+			name: "object_validate", takes: "object_id",
+			description: "List an object's errors and warnings.",
+			effect:      onlyReads, run: (*checkpointCall).objectValidate,
+		},
+		{
+			name: "object_resolve", takes: "object_id alias?",
+			description: "Replace a valid object's references with their values. " +
+				"A proposal takes the object_id that this returns.",
+			effect: onlyAdds, run: (*checkpointCall).objectResolve,
+		},
+		{
+			name: "object_get", takes: "object_id",
+			description: "Get an object's data.",
+			effect:      onlyReads, run: (*checkpointCall).objectGet,
+		},
+		{
+			name: "object_inspect", takes: "object_id",
+			description: "Show an object with its parent, errors and schema.",
+			effect:      onlyReads, run: (*checkpointCall).objectInspect,
+		},
+		{
+			name: "object_compare", takes: "object_id other_id",
+			description: "List the keys in which two objects of one type differ.",
+			effect:      onlyReads, run: (*checkpointCall).objectCompare,
+		},
+		{
+			name: "object_save", takes: "object_id template_id",
+			description: "Save an object as a template.",
+			effect:      onlyAdds, run: (*checkpointCall).objectSave,
+		},
+		{
+			name: "object_from_saved", takes: "template_id patch? alias?",
+			description: "Start a draft from a template.",
+			effect:      onlyAdds, run: (*checkpointCall).objectFromSaved,
+		},
+		{
+			name: "object_gc", takes: "keep? older_than?",
+			description: "Discard the objects" + unlessNeeded,
+			effect:      mayRemove, run: (*checkpointCall).collect,
+		},
+		{
+			name: "event_init", takes: "type events? alias?",
+			description: "Start an event list.",
+			effect:      onlyAdds, run: (*checkpointCall).eventAdd,
+		},
+		{
+			name: "event_add", takes: "commit_id events alias?",
+			description: "Make a list's next version, with more events.",
+			effect:      onlyAdds, run: (*checkpointCall).eventAdd,
+		},
+		{
+			name: "event_update", takes: "commit_id event_id patch alias?",
+			description: "Make a list's next version, with a JSON merge patch to one event.",
+			effect:      onlyAdds, run: (*checkpointCall).eventChange,
+		},
+		{
+			name: "event_remove", takes: "commit_id event_id alias?",
+			description: "Make a list's next version, without one event.",
+			effect:      onlyAdds, run: (*checkpointCall).eventChange,
+		},
+		{
+			name: "event_merge", takes: "commit_id from_id accepted? rejected? alias?",
+			description: "Bring from_id's changes into commit_id. " +
+				"Settle each conflict by naming its event in accepted (take the source's) or rejected.",
+			effect: onlyAdds, run: (*checkpointCall).eventMerge,
+		},
+		{
+			name: "event_get", takes: "commit_id offset?",
+			description: "Get a list's events.",
+			effect:      onlyReads, run: (*checkpointCall).eventGet,
+		},
+		{
+			name: "event_gc", takes: "keep? older_than?",
+			description: "Discard the list versions" + unlessNeeded,
+			effect:      mayRemove, run: (*checkpointCall).collect,
+		},
+	}
+}
+
 func (c *checkpointCall) objectPatch() (jsonValue, error) {
 	return c.keepObject(mergePatch(c.from.data, *cmp.Or(c.args.member("patch"), c.args.member("data"), new(jsonRecord()))))
 }

@@ -209,12 +209,16 @@ func (at checkpointScope) finalize(ctx context.Context, v *loadedCheckpoint) (*l
 	return v, report, err
 }
 
-func (at checkpointScope) draftedArguments(t *toolCall, given jsonValue) (jsonValue, []evidenceItem, error) {
+// objectInPlaceOf gives the data of the object that a call names, and the item that cites it.
+// A call that names none keeps its own arguments.
+func (at checkpointScope) objectInPlaceOf(t *toolCall, given jsonValue) (jsonValue, []evidenceItem, error) {
 	name := given.get("object_id")
 	if name.isNull() {
 		return given.without("object_id"), nil, nil
-	} else if len(overlay(jsonRecord(), given).items) > 1 {
-		return given, nil, errArgUnknown.saying("object_id stands for all of the arguments; put the others into the object")
+	}
+	if present := overlay(jsonRecord(), given); len(present.items) > 1 {
+		return given, nil,
+			errArgUnknown.saying("object_id stands for all of the arguments; put the others into the object")
 	}
 	v, err := at.find(kindObject, name.text)
 	switch {
@@ -223,7 +227,30 @@ func (at checkpointScope) draftedArguments(t *toolCall, given jsonValue) (jsonVa
 	case v.subject != t.Name:
 		return given, nil, errOtherSchema.saying("that object's type is %s, not %s", v.subject, t.Name)
 	case referencesIn(v.data) != nil:
-		return given, nil, errReference.saying("the object still has references; pass the object_id that object_resolve returns")
+		return given, nil,
+			errReference.saying("the object still has references; pass the object_id that object_resolve returns")
 	}
-	return v.data, []evidenceItem{{Kind: kindObject, ID: v.id, Hash: v.data.canonicalHash(), Scope: strings.TrimSuffix(at.scope, "/")}}, nil
+	item := evidenceItem{
+		Kind: kindObject, ID: v.id, Hash: v.data.canonicalHash(), Scope: strings.TrimSuffix(at.scope, "/"),
+	}
+	return v.data, []evidenceItem{item}, nil
+}
+
+// draftedArguments checks the arguments of a tool with accepts_object. Its type's constraints hold however they came.
+func (at checkpointScope) draftedArguments(
+	ctx context.Context, t *toolCall, given jsonValue,
+) (cells, []evidenceItem, error) {
+	given, cited, err := at.objectInPlaceOf(t, given)
+	if err != nil {
+		return nil, nil, err
+	}
+	arguments, err := t.checkArguments(given)
+	if err != nil {
+		return nil, nil, err
+	}
+	report, err := at.judge(ctx, kindObject, t.Name, toJSON(arguments))
+	if err != nil {
+		return nil, nil, err
+	}
+	return arguments, cited, report.refusal()
 }

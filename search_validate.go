@@ -200,27 +200,21 @@ func (at checkpointScope) runScript(ctx context.Context, where locator, subject 
 
 // argumentsFor gives a tool's arguments from the call or, for a proposal, from an object, once every check has passed.
 // An object becomes the proposal's evidence.
-func (b *searchService) argumentsFor(ctx context.Context, t *toolCall, given jsonValue) (arguments cells, cited []evidenceItem, err error) {
+func (b *searchService) argumentsFor(ctx context.Context, t *toolCall, given jsonValue) (cells, []evidenceItem, error) {
 	if !t.AcceptsObject && t.Validator.isNull() {
-		arguments, err = t.checkArguments(given)
+		arguments, err := t.checkArguments(given)
 		return arguments, nil, err
 	}
 	at := b.scopeOf(t.caller, t.who)
+	var arguments cells
+	var cited []evidenceItem
+	var err error
 	if t.AcceptsObject {
-		if given, cited, err = at.draftedArguments(t, given); err != nil {
-			return nil, nil, err
-		}
+		arguments, cited, err = at.draftedArguments(ctx, t, given)
+	} else {
+		arguments, err = t.checkArguments(given)
 	}
-	if arguments, err = t.checkArguments(given); err != nil {
-		return nil, nil, err
-	}
-	if t.AcceptsObject { // its constraints hold however the arguments came
-		report, err := at.judge(ctx, kindObject, t.Name, toJSON(arguments))
-		if err = cmp.Or(err, report.refusal()); err != nil {
-			return nil, nil, err
-		}
-	}
-	if !t.Validator.isNull() {
+	if err == nil && !t.Validator.isNull() {
 		err = at.consult(ctx, t.capability, toJSON(arguments).named("arguments"))
 	}
 	if err == nil && cited != nil {
