@@ -9,7 +9,10 @@ import (
 
 const (
 	longestRest = 5 * time.Minute
-	// A claim ends with the change that takes it past claimBytes, so that it fits in memory and in a control plane's reply.
+	// settlingTime is how long an apply may take to say how it ended.
+	settlingTime = time.Minute
+	// A claim ends with the change that takes it past claimBytes, so that it fits in memory and in a control plane's
+	// reply.
 	claimBytes = 4 << 20
 )
 
@@ -58,20 +61,11 @@ func (s *sweep) isResting(c candidate) bool {
 	return time.Now().Before(r.until) && (r.head == "" || r.head == c.head)
 }
 
+// claim takes the next page. There is more until the sweep has been through all its states.
 func (s *sweep) claim(limit int) (claimed []*leased, more bool, err error) {
-	page, err := s.store.unclaimed(s.name, s.states[s.at], s.capabilities, s.after, limit)
+	page, more, err := s.nextPage(limit)
 	if err != nil {
 		return nil, false, err
-	}
-	for i, bytes := 0, 0; i < len(page); i++ {
-		if bytes += page[i].bytes; bytes > claimBytes {
-			page, limit = page[:i+1], i+1
-		}
-	}
-	if more = true; len(page) == limit {
-		s.after = page[limit-1].seq
-	} else if s.at, s.after = (s.at+1)%len(s.states), 0; s.at == 0 {
-		more = false
 	}
 	var seqs []int64
 	for _, c := range slices.DeleteFunc(page, s.isResting) {
@@ -79,7 +73,8 @@ func (s *sweep) claim(limit int) (claimed []*leased, more bool, err error) {
 	}
 	if seqs != nil {
 		s.busy = true
-		if claimed, err = claimProposals(s.store, s.name, seqs, s.term); err != nil {
+		claimed, err = claimProposals(s.store, s.name, seqs, s.term)
+		if err != nil {
 			return nil, false, err
 		}
 	}
@@ -88,6 +83,24 @@ func (s *sweep) claim(limit int) (claimed []*leased, more bool, err error) {
 		s.tidy()
 	}
 	return claimed, more, nil
+}
+
+func (s *sweep) nextPage(limit int) (page []candidate, more bool, err error) {
+	page, err = s.store.unclaimed(s.name, s.states[s.at], s.capabilities, s.after, limit)
+	if err != nil {
+		return nil, false, err
+	}
+	bytes := 0
+	for i, c := range page {
+		bytes += c.bytes
+		if bytes > claimBytes || i+1 == limit {
+			s.after = c.seq
+			return page[:i+1], true, nil
+		}
+	}
+	s.at = (s.at + 1) % len(s.states)
+	s.after = 0
+	return page, s.at != 0, nil
 }
 
 func claimProposals(l *ledger, queue string, seqs []int64, term time.Duration) (claimed []*leased, err error) {
@@ -99,7 +112,8 @@ func claimProposals(l *ledger, queue string, seqs []int64, term time.Duration) (
 	for _, held := range leases {
 		won[held.seq] = held
 	}
-	loaded, err := l.proposalsAt(slices.DeleteFunc(seqs, func(seq int64) bool { return won[seq].number == 0 }))
+	isLost := func(seq int64) bool { return won[seq].number == 0 }
+	loaded, err := l.proposalsAt(slices.DeleteFunc(seqs, isLost))
 	for _, p := range loaded {
 		claimed = append(claimed, &leased{proposal: p, lease: won[p.seq]})
 	}
@@ -149,9 +163,12 @@ func (s *sweep) giveBack(l *leased, term time.Duration) {
 // putOff backs off from a passing fault, and otherwise waits for the proposal to change.
 func (s *sweep) putOff(l *leased, passing bool, longest time.Duration) {
 	s.mu.Lock()
-	r := rest{s.resting[l.lease.seq].failures + 1, time.Now().Add(longest), l.head}
+	r := rest{failures: s.resting[l.lease.seq].failures + 1}
 	if passing {
-		r.until, r.head = time.Now().Add(backoff(r.failures, longest)), ""
+		r.until = time.Now().Add(backoff(r.failures, longest))
+	} else {
+		r.until = time.Now().Add(longest)
+		r.head = l.head
 	}
 	s.resting[l.lease.seq] = r
 	s.mu.Unlock()
@@ -167,42 +184,74 @@ type ledgerWorker struct {
 	notify  *handler
 }
 
+// ledgerQueue is the proposals in some states, of the capabilities that it takes, and what is done with each.
+type ledgerQueue struct {
+	name   string
+	width  int
+	states []proposalState
+	takes  func(*capability) bool
+	handle func(context.Context, *sweep, *leased)
+}
+
+func (w *ledgerWorker) queues() []ledgerQueue {
+	applies := func(*capability) bool { return !w.noApply }
+	notifies := func(*capability) bool { return w.notify != nil }
+	return []ledgerQueue{
+		{"policy", 2, []proposalState{statePending}, w.evaluates, w.evaluate},
+		// Twice as many as there are connections, so that none is idle while an outcome is recorded.
+		{applyQueueName, 2 * w.connections, []proposalState{stateApproved, stateUnknown}, applies, w.apply},
+		{noticeReview, 4, []proposalState{statePending}, notifies, w.announce},
+		{noticeUnknown, 4, []proposalState{stateUnknown, stateIssued}, notifies, w.announce},
+	}
+}
+
 func (w *ledgerWorker) run(ctx context.Context) {
 	w.writers = &writerPool{size: w.connections}
 	defer w.applier.close()
-	var queues sync.WaitGroup
-	start := func(name string, width int, handle func(context.Context, *sweep, *leased), chosen func(*capability) bool, states ...proposalState) {
-		s := &sweep{store: w.store, name: name, states: states, capabilities: w.cfg.proposing(chosen), term: w.term, resting: map[int64]rest{}}
-		if s.capabilities == nil {
-			return
-		}
-		queues.Go(func() {
-			pump(ctx, w.worker, width, feed[*leased]{name: name, extend: s.extend, giveBack: func(l *leased) { s.giveBack(l, 0) },
-				bytes: (*leased).bytes,
-				claim: func(context.Context) ([]*leased, bool, error) { return s.claim(max(4*width, 64)) },
-				handle: func(ctx context.Context, l *leased) {
-					if l.flaw != nil {
-						w.report(name, &writebackJob{ProposalID: l.ID}, time.Now(), statusNotApplied, "", l.flaw)
-						s.putOff(l, false, longestRest)
-					} else if slices.Contains(states, l.State) {
-						handle(ctx, s, l)
-					} else {
-						s.giveBack(l, 0)
-					}
-				}})
-		})
+	var running sync.WaitGroup
+	for _, q := range w.queues() {
+		running.Go(func() { w.workThrough(ctx, q) })
 		if w.once { // each queue may fill the next
-			queues.Wait()
+			running.Wait()
 		}
 	}
-	start("policy", 2, w.evaluate, w.evaluates, statePending)
-	// Twice as many as there are connections, so that none is idle while an outcome is recorded.
-	start(applyQueueName, 2*w.connections, w.apply, func(*capability) bool { return !w.noApply }, stateApproved, stateUnknown)
-	start(noticeReview, 4, w.announce, func(*capability) bool { return w.notify != nil }, statePending)
-	start(noticeUnknown, 4, w.announce, func(*capability) bool { return w.notify != nil }, stateUnknown, stateIssued)
-	if queues.Wait(); !w.once {
+	running.Wait()
+	if !w.once {
 		<-ctx.Done()
 	}
+}
+
+func (w *ledgerWorker) workThrough(ctx context.Context, q ledgerQueue) {
+	s := &sweep{
+		store:        w.store,
+		name:         q.name,
+		states:       q.states,
+		capabilities: w.cfg.proposing(q.takes),
+		term:         w.term,
+		resting:      map[int64]rest{},
+	}
+	if s.capabilities == nil {
+		return
+	}
+	handle := func(ctx context.Context, l *leased) {
+		switch {
+		case l.flaw != nil:
+			w.report(q.name, &writebackJob{ProposalID: l.ID}, time.Now(), statusNotApplied, "", l.flaw)
+			s.putOff(l, false, longestRest)
+		case slices.Contains(q.states, l.State):
+			q.handle(ctx, s, l)
+		default: // it has moved on since it was listed
+			s.giveBack(l, 0)
+		}
+	}
+	pump(ctx, w.worker, q.width, feed[*leased]{
+		name:     q.name,
+		claim:    func(context.Context) ([]*leased, bool, error) { return s.claim(max(4*q.width, 64)) },
+		extend:   s.extend,
+		bytes:    (*leased).bytes,
+		handle:   handle,
+		giveBack: func(l *leased) { s.giveBack(l, 0) },
+	})
 }
 
 func (w *ledgerWorker) evaluates(c *capability) bool {
@@ -213,7 +262,11 @@ func (w *ledgerWorker) evaluate(_ context.Context, s *sweep, l *leased) {
 	started := time.Now()
 	result, err := evaluatePolicy(w.cfg, w.store, l.ID, *w.signer)
 	if !result.Deferred {
-		w.report(s.name, receiptJob(l.proposal), started, choose(result.Approved, "approved", "left_for_review"), "", err)
+		status := "left_for_review"
+		if result.Approved {
+			status = "approved"
+		}
+		w.report(s.name, receiptJob(l.proposal), started, status, "", err)
 	}
 	if !result.Approved {
 		s.putOff(l, err != nil || result.Deferred, longestRest)
@@ -221,42 +274,68 @@ func (w *ledgerWorker) evaluate(_ context.Context, s *sweep, l *leased) {
 }
 
 func (w *ledgerWorker) apply(ctx context.Context, s *sweep, l *leased) {
-	started, a, executor := time.Now(), w.applier, w.cfg.executorFor(w.cfg.capability(l.Change.Action))
-	a.fence, a.retry = l.number, executor.Idempotent
 	if underWay(l.proposal) {
 		s.putOff(l, true, longestRest)
-	} else if err := w.reportOutcome(receiptJob(l.proposal), started, a.applyLoaded(ctx, l.proposal)); err != nil {
-		needsOperator := isAny(err, errOutcomeUnknown) && executor.Type != executorSQL && !a.retry
-		s.putOff(l, asFault(err).retryable && !needsOperator, longestRest)
-		if isAny(err, errUnavailable) && !w.once {
-			time.Sleep(250 * time.Millisecond) // or an outage would be met by the whole queue at once
-		}
+		return
+	}
+	started := time.Now()
+	executor := w.cfg.executorFor(w.cfg.capability(l.Change.Action))
+	a := w.applier
+	a.fence = l.number
+	a.retry = executor.Idempotent
+	job := receiptJob(l.proposal)
+	outcome := a.applyLoaded(ctx, l.proposal)
+	err := w.reportOutcome(job, started, outcome)
+	if err == nil {
+		return
+	}
+	needsOperator := isAny(err, errOutcomeUnknown) && executor.Type != executorSQL && !a.retry
+	s.putOff(l, asFault(err).retryable && !needsOperator, longestRest)
+	if isAny(err, errUnavailable) && !w.once {
+		time.Sleep(250 * time.Millisecond) // or an outage would be met by the whole queue at once
 	}
 }
 
 // announce notifies at least once. A lease that is never due marks that it has.
 func (w *ledgerWorker) announce(ctx context.Context, s *sweep, l *leased) {
-	const settling = time.Minute
-	started, last := time.Now(), l.Events[len(l.Events)-1]
-	// Every apply passes through outcome_unknown, so only one that says so, or stays there, is news.
-	// So is a job that expired while it was out, since it will not be offered again.
-	passing := last.Kind != eventUnknown && (underWay(l.proposal) || last.CreatedAt > formatInstant(started.Add(-settling)))
-	if l.State == stateUnknown && passing || l.State == stateIssued && checkInTime(w.cfg, &l.Change) == nil {
-		s.putOff(l, false, settling)
+	started := time.Now()
+	if !w.isNews(l.proposal) {
+		s.putOff(l, false, settlingTime)
 		return
-	} else if s.name == noticeReview && w.evaluates(w.cfg.capability(l.Change.Action)) {
-		result, err := evaluatePolicy(w.cfg, w.store, l.ID, *w.signer)
-		if result.Approved || result.Deferred || err != nil || !w.stillPending(l.ID) {
-			s.putOff(l, true, longestRest)
-			return
-		}
 	}
-	err := w.notify.notify(ctx, s.name, &l.Change, len(l.eventsOf(eventNotApplied))+1)
-	if w.report(s.name, receiptJob(l.proposal), started, choose(err == nil, "notified", "not_notified"), "", err); err != nil {
+	if s.name == noticeReview && !w.needsPerson(l.proposal) {
 		s.putOff(l, true, longestRest)
-	} else {
-		s.giveBack(l, forever)
+		return
 	}
+	round := len(l.eventsOf(eventNotApplied)) + 1
+	if err := w.notify.notify(ctx, s.name, &l.Change, round); err != nil {
+		w.report(s.name, receiptJob(l.proposal), started, "not_notified", "", err)
+		s.putOff(l, true, longestRest)
+		return
+	}
+	w.report(s.name, receiptJob(l.proposal), started, "notified", "", nil)
+	s.giveBack(l, forever)
+}
+
+func (w *ledgerWorker) isNews(p *proposal) bool {
+	switch p.State {
+	case stateUnknown: // every apply passes through it, so only one that says so, or stays there, is news
+		last := p.Events[len(p.Events)-1]
+		isRecent := last.CreatedAt > formatInstant(time.Now().Add(-settlingTime))
+		return last.Kind == eventUnknown || !underWay(p) && !isRecent
+	case stateIssued: // a job that expired while it was out will not be offered again
+		return checkInTime(w.cfg, &p.Change) != nil
+	}
+	return true
+}
+
+// needsPerson lets the policy look first, so that nobody is called for what it approves.
+func (w *ledgerWorker) needsPerson(p *proposal) bool {
+	if !w.evaluates(w.cfg.capability(p.Change.Action)) {
+		return true
+	}
+	result, err := evaluatePolicy(w.cfg, w.store, p.ID, *w.signer)
+	return err == nil && !result.Approved && !result.Deferred && w.stillPending(p.ID)
 }
 
 func (w *ledgerWorker) stillPending(id string) bool {

@@ -1,8 +1,6 @@
 package main
 
-import (
-	"time"
-)
+import "time"
 
 // A queue is the proposals in certain states, or the tasks. A lease keeps others off one of them until it
 // is due, by the ledger's clock. Its number grows with each claim, which fences off an earlier holder.
@@ -13,6 +11,8 @@ type lease struct {
 	seq, number int64
 }
 
+func (l *lease) fields() []any { return []any{&l.seq, &l.number} }
+
 // candidate is a proposal that nobody holds.
 type candidate struct {
 	seq   int64
@@ -20,32 +20,37 @@ type candidate struct {
 	bytes int
 }
 
+func (c *candidate) fields() []any { return []any{&c.seq, &c.head, &c.bytes} }
+
 // unclaimed lists a page of the queue's proposals that belong to one of the capabilities.
-func (l *ledger) unclaimed(q string, state proposalState, capabilities []string, after int64, limit int) ([]candidate, error) {
-	return selectRows(l.db, func(c *candidate) []any { return []any{&c.seq, &c.head, &c.bytes} }, l.sql(sqlUnclaimed), string(state), after, string(state), jsonColumn(capabilities), nowInstant(), q, int64(limit))
+func (l *ledger) unclaimed(
+	queue string, state proposalState, capabilities []string, after int64, limit int,
+) ([]candidate, error) {
+	return selectRows(l.db, (*candidate).fields, l.sql(sqlUnclaimed),
+		string(state), after, string(state), jsonColumn(capabilities), nowInstant(), queue, int64(limit))
 }
 
 // claim leases those of the proposals that nobody has leased meanwhile.
-func (l *ledger) claim(q string, seqs []int64, term time.Duration) (leases []lease, err error) {
+func (l *ledger) claim(queue string, seqs []int64, term time.Duration) (leases []lease, err error) {
 	err = l.writeStatement(false, func(tx querier) error {
-		leases, err = l.claimIn(tx, q, seqs, term)
+		leases, err = l.claimIn(tx, queue, seqs, term)
 		return err
 	})
 	return leases, err
 }
 
-func (l *ledger) claimIn(tx querier, q string, seqs []int64, term time.Duration) ([]lease, error) {
-	return selectRows(tx, func(l *lease) []any { return []any{&l.seq, &l.number} }, l.sql(sqlClaim), q, term.Milliseconds(), jsonColumn(seqs))
+func (l *ledger) claimIn(tx querier, queue string, seqs []int64, term time.Duration) ([]lease, error) {
+	return selectRows(tx, (*lease).fields, l.sql(sqlClaim), queue, term.Milliseconds(), jsonColumn(seqs))
 }
 
 // reschedule makes leases due after a term: a heartbeat, a backoff or, with none, a release.
 // A lone lease may have the number 0, which stands for whichever is the latest.
-func (l *ledger) reschedule(q string, leases []lease, term time.Duration) error {
-	return l.writeStatement(false, func(tx querier) error { return l.rescheduleIn(tx, q, leases, term) })
+func (l *ledger) reschedule(queue string, leases []lease, term time.Duration) error {
+	return l.writeStatement(false, func(tx querier) error { return l.rescheduleIn(tx, queue, leases, term) })
 }
 
-func (d *decision) reschedule(q string, term time.Duration) error {
-	return d.store.rescheduleIn(d.tx, q, []lease{{seq: d.seq}}, term)
+func (d *decision) reschedule(queue string, term time.Duration) error {
+	return d.store.rescheduleIn(d.tx, queue, []lease{{seq: d.seq}}, term)
 }
 
 // isLeased reports whether someone may be applying the proposal now.
@@ -54,18 +59,20 @@ func (d *decision) isLeased() (bool, error) {
 	return len(live) > 0, err
 }
 
-func (l *ledger) rescheduleIn(tx querier, q string, leases []lease, term time.Duration) error {
+func (l *ledger) rescheduleIn(tx querier, queue string, leases []lease, term time.Duration) error {
 	rows := make([][]int64, len(leases))
 	for i, held := range leases {
 		rows[i] = []int64{held.seq, held.number}
 	}
 	listed := jsonRows(rows)
-	return execute(tx, l.sql(sqlReschedule), term.Milliseconds(), q, listed, leases[0].number, listed)
+	return execute(tx, l.sql(sqlReschedule), term.Milliseconds(), queue, listed, leases[0].number, listed)
 }
 
 // forgetLeases removes those of proposals that are in none of the states.
-func (l *ledger) forgetLeases(q string, states []proposalState) error {
-	return l.writeStatement(false, func(tx querier) error { return execute(tx, l.sql(sqlForgetLeases), q, jsonColumn(states)) })
+func (l *ledger) forgetLeases(queue string, states []proposalState) error {
+	return l.writeStatement(false, func(tx querier) error {
+		return execute(tx, l.sql(sqlForgetLeases), queue, jsonColumn(states))
+	})
 }
 
 // proposalsAt loads many proposals in three queries. One that does not verify has a flaw.

@@ -11,11 +11,6 @@ import (
 
 const taskQueueName = "task"
 
-const (
-	taskTodo, taskInProgress, taskInReview = "Todo", "In Progress", "In Review"
-	taskBlocked, taskDone, taskCancelled   = "Blocked", "Done", "Cancelled"
-)
-
 var taskStates = []string{taskTodo, taskInProgress, taskInReview, taskBlocked, taskDone, taskCancelled}
 
 // taskRow is a task's document, with the parts of it by which the queue is searched.
@@ -30,7 +25,9 @@ type taskRow struct {
 }
 
 func (r *taskRow) fields() []any {
-	return []any{&r.seq, &r.id, &r.identifier, &r.state, &r.tenant, &r.category, &r.sortKey, &r.due, &r.awaits, &r.document}
+	return []any{
+		&r.seq, &r.id, &r.identifier, &r.state, &r.tenant, &r.category, &r.sortKey, &r.due, &r.awaits, &r.document,
+	}
 }
 
 type taskEvent struct {
@@ -41,6 +38,8 @@ type taskEvent struct {
 	At      string `json:"at"`
 }
 
+func (e *taskEvent) fields() []any { return []any{&e.ID, &e.TaskID, &e.Kind, &e.Message, &e.At} }
+
 type taskTables struct {
 	ledger *ledger
 	q      querier
@@ -50,14 +49,20 @@ func (l *ledger) tasks() taskTables { return taskTables{l, l.db} }
 
 // change runs work in a transaction that no other change to the queue overlaps.
 func (t taskTables) change(work func(taskTables) error) error {
-	return t.ledger.writeLocked(taskQueueName, true, func(tx querier) error { return work(taskTables{t.ledger, tx}) })
+	return t.ledger.writeLocked(taskQueueName, true, func(tx querier) error {
+		return work(taskTables{t.ledger, tx})
+	})
 }
 
 // named finds a task by its id or else its identifier, or returns nil.
 func (t taskTables) named(name string) (*taskRow, error) {
 	for _, query := range []string{sqlTaskByID, sqlTaskByIdentifier} {
-		if rows, err := selectRows(t.q, (*taskRow).fields, query, name); len(rows) > 0 || err != nil {
-			return &append(rows, taskRow{})[0], err
+		rows, err := selectRows(t.q, (*taskRow).fields, query, name)
+		if err != nil {
+			return nil, err
+		}
+		if len(rows) > 0 {
+			return &rows[0], nil
 		}
 	}
 	return nil, nil
@@ -71,13 +76,19 @@ type taskFilter struct {
 }
 
 func (t taskTables) list(f taskFilter) ([]taskRow, error) {
-	query, args := sqlSelectTasks+` WHERE seq > ?`, []any{f.after}
-	for _, condition := range [][2]string{{`state = ?`, f.state}, {`category = ?`, f.category}, {`tenant_id IN ('', ?)`, f.tenant}} {
-		if condition[1] != "" {
-			query, args = query+` AND `+condition[0], append(args, condition[1])
+	query := sqlSelectTasks + ` WHERE seq > ?`
+	args := []any{f.after}
+	narrow := func(condition, value string) {
+		if value != "" {
+			query += ` AND ` + condition
+			args = append(args, value)
 		}
 	}
-	return selectRows(t.q, (*taskRow).fields, query+` ORDER BY seq LIMIT ?`, append(args, int64(f.limit))...)
+	narrow(`state = ?`, f.state)
+	narrow(`category = ?`, f.category)
+	narrow(`tenant_id IN ('', ?)`, f.tenant)
+	args = append(args, int64(f.limit))
+	return selectRows(t.q, (*taskRow).fields, query+` ORDER BY seq LIMIT ?`, args...)
 }
 
 // insert counts the blockers that are not done, and from then on update keeps that count.
@@ -87,7 +98,9 @@ func (t taskTables) insert(r *taskRow, blockers []string) error {
 			return err
 		}
 	}
-	if err := execute(t.q, sqlInsertTask, r.id, r.identifier, r.state, r.tenant, r.category, r.sortKey, r.due, r.awaits, r.document, r.id); err != nil {
+	err := execute(t.q, sqlInsertTask,
+		r.id, r.identifier, r.state, r.tenant, r.category, r.sortKey, r.due, r.awaits, r.document, r.id)
+	if err != nil {
 		return err
 	}
 	if r.identifier != r.id { // by which earlier tasks may have named it
@@ -99,17 +112,36 @@ func (t taskTables) insert(r *taskRow, blockers []string) error {
 }
 
 func (t taskTables) update(r *taskRow, oldState string) error {
-	if err := execute(t.q, sqlUpdateTask, r.state, r.tenant, r.category, r.sortKey, r.due, r.awaits, r.document, r.id); err != nil {
+	err := execute(t.q, sqlUpdateTask, r.state, r.tenant, r.category, r.sortKey, r.due, r.awaits, r.document, r.id)
+	if err != nil {
 		return err
 	}
 	return t.tellDependents(r, oldState)
 }
 
 func (t taskTables) tellDependents(r *taskRow, oldState string) error {
-	if (r.state == taskDone) == (oldState == taskDone) {
+	isDone := r.state == taskDone
+	wasDone := oldState == taskDone
+	if isDone == wasDone {
 		return nil
 	}
-	return execute(t.q, t.ledger.sql(sqlTellDependents), choose[int64](r.state == taskDone, -1, 1), r.id)
+	moreBlockers := int64(1)
+	if isDone {
+		moreBlockers = -1
+	}
+	return execute(t.q, t.ledger.sql(sqlTellDependents), moreBlockers, r.id)
+}
+
+func (t taskTables) isAwaited(id string) (bool, error) {
+	waiting, err := selectValues[string](t.q, sqlFirstDependent, id)
+	return len(waiting) > 0, err
+}
+
+type taskWait struct{ task, blocker string }
+
+// waits lists each task that is not done with each of its blockers.
+func (t taskTables) waits() ([]taskWait, error) {
+	return selectRows(t.q, func(w *taskWait) []any { return []any{&w.task, &w.blocker} }, sqlTaskWaits)
 }
 
 func (t taskTables) nextNumber() (number int64, err error) {
@@ -124,8 +156,26 @@ func (t taskTables) leased() (count int, err error) {
 }
 
 func (t taskTables) countWork(tenant string, sessions, pipelines *int) error {
-	_, err := selectRows(t.q, func(*struct{}) []any { return []any{sessions, pipelines} }, sqlCountWork, tenant, tenant)
+	fields := func(*struct{}) []any { return []any{sessions, pipelines} }
+	_, err := selectRows(t.q, fields, sqlCountWork, tenant, tenant)
 	return err
+}
+
+// counts gives the number of tasks in each state, and in each category.
+func (t taskTables) counts(tenant string) (byState, byCategory map[string]int, err error) {
+	type count struct {
+		state, category string
+		tasks           int
+	}
+	fields := func(c *count) []any { return []any{&c.state, &c.category, &c.tasks} }
+	counts, err := selectRows(t.q, fields, sqlCountTasks, tenant, tenant)
+	byState = map[string]int{}
+	byCategory = map[string]int{}
+	for _, c := range counts {
+		byState[c.state] += c.tasks
+		byCategory[c.category] += c.tasks
+	}
+	return byState, byCategory, err
 }
 
 // ready lists the first tasks in line that nobody holds, and that are due by then.
@@ -153,11 +203,14 @@ func (t taskTables) addEvent(e taskEvent) error {
 
 // events gives the newest first. An empty argument selects all.
 func (t taskTables) events(tenant, task, kind, since string, limit int) ([]taskEvent, error) {
-	query, args := sqlTaskEvents, []any{since, kind, tenant, tenant}
+	query := sqlTaskEvents
+	args := []any{since, kind, tenant, tenant}
 	if task != "" {
-		query, args = query+` AND task = ?`, append(args, task)
+		query += ` AND task = ?`
+		args = append(args, task)
 	}
-	found, err := selectRows(t.q, func(e *taskEvent) []any { return []any{&e.ID, &e.TaskID, &e.Kind, &e.Message, &e.At} }, query+` ORDER BY seq DESC LIMIT ?`, append(args, int64(limit))...)
+	args = append(args, int64(limit))
+	found, err := selectRows(t.q, (*taskEvent).fields, query+` ORDER BY seq DESC LIMIT ?`, args...)
 	return append([]taskEvent{}, found...), err
 }
 
@@ -173,67 +226,102 @@ func (t taskTables) turns(task string) ([]string, error) {
 	return selectValues[string](t.q, sqlTaskTurns, task)
 }
 
-// counts gives the number of tasks in each state, and in each category.
-func (t taskTables) counts(tenant string) (byState, byGroup map[string]int, err error) {
-	type count struct {
-		state, group string
-		tasks        int
-	}
-	byState, byGroup = map[string]int{}, map[string]int{}
-	counts, err := selectRows(t.q, func(c *count) []any { return []any{&c.state, &c.group, &c.tasks} }, sqlCountTasks, tenant, tenant)
-	for _, c := range counts {
-		byState[c.state], byGroup[c.group] = byState[c.state]+c.tasks, byGroup[c.group]+c.tasks
-	}
-	return byState, byGroup, err
+// toolAndRow is what two proposals of one task share if the later corrects the earlier.
+type toolAndRow struct{ action, object string }
+
+// taskProposal is the little that a task needs of a proposal, which may itself be many megabytes.
+type taskProposal struct {
+	toolAndRow
+	id       string
+	state    proposalState
+	inShadow bool
+	flaw     error
+	last     event // its kind, actor and reason
 }
 
-// proposalsOf loads and verifies a task's proposals. A decision between the reads of a row and of its events would look like
+func summarizeForTask(p *proposal) taskProposal {
+	summary := taskProposal{
+		toolAndRow: toolAndRow{p.Change.Action, p.Change.Scope.ObjectID},
+		id:         p.ID,
+		state:      p.State,
+		inShadow:   p.Change.Mode == changeInShadow,
+	}
+	if p.flaw != nil {
+		summary.flaw = p.flaw
+		return summary
+	}
+	last := p.Events[len(p.Events)-1]
+	summary.last.Kind = last.Kind
+	summary.last.Actor = last.Actor
+	summary.last.Payload.Reason = cmp.Or(last.Payload.Reason, last.errorCode())
+	return summary
+}
+
+// proposalsOf verifies a task's proposals. A decision between the reads of a row and of its events would look like
 // tampering, so it takes a snapshot or, within a change to a shared ledger, locks the rows.
-func (t taskTables) proposalsOf(task string) (proposals []*proposal, err error) {
-	load := func(tx querier) (err error) {
-		proposals, err = t.ledger.selectWhole(tx, sqlProposalsOfTask+choose(tx == t.q && t.ledger.shared(), " FOR SHARE", ""), task)
-		return err
+func (t taskTables) proposalsOf(task string) (proposals []taskProposal, err error) {
+	isWithinChange := t.q != t.ledger.db
+	if !isWithinChange {
+		err = t.ledger.read(func(tx querier) error {
+			proposals, err = t.ledger.walkProposalsOf(tx, task, sqlProposalsAt)
+			return err
+		})
+		return proposals, err
 	}
-	if t.q == t.ledger.db {
-		err = t.ledger.read(load)
-	} else {
-		err = load(t.q)
+	if t.ledger.shared() {
+		return t.ledger.walkProposalsOf(t.q, task, sqlProposalsAt+" FOR SHARE")
 	}
-	return proposals, err
+	return t.ledger.walkProposalsOf(t.q, task, sqlProposalsAt)
+}
+
+// walkProposalsOf holds only a page of whole proposals at a time.
+func (l *ledger) walkProposalsOf(tx querier, task, pageQuery string) (proposals []taskProposal, err error) {
+	sizes, err := selectRows(tx, (*sizedKey[int64]).fields, l.sql(sqlProposalSizesOfTask), task)
+	if err != nil {
+		return nil, err
+	}
+	for len(sizes) > 0 {
+		seqs := keysWithin(sizes[:min(len(sizes), pageRecords)], pageBytes)
+		page, err := l.selectWhole(tx, pageQuery, jsonColumn(seqs))
+		if err != nil {
+			return nil, err
+		}
+		for _, p := range page {
+			proposals = append(proposals, summarizeForTask(p))
+		}
+		sizes = sizes[len(seqs):]
+	}
+	return proposals, nil
 }
 
 // superseded lists a task's pending proposals to a row, with a tool, that were not its last word.
 func (t taskTables) superseded(task string) (ids []string, err error) {
-	type link struct{ id, action, object, state string }
-	links, err := selectRows(t.q, func(l *link) []any { return []any{&l.id, &l.action, &l.object, &l.state} }, sqlLinksOfTask, task)
-	last := map[[2]string]string{}
-	for _, l := range links {
-		if change := [2]string{l.action, l.object}; last[change] == "" {
-			last[change] = l.id
-		} else if last[change] != l.id && l.state == string(statePending) {
-			ids = append(ids, l.id)
+	fields := func(p *taskProposal) []any { return []any{&p.id, &p.action, &p.object, &p.state} }
+	newestFirst, err := selectRows(t.q, fields, sqlLinksOfTask, task)
+	lastWord := map[toolAndRow]string{}
+	for _, p := range newestFirst {
+		last, isKnown := lastWord[p.toolAndRow]
+		switch {
+		case !isKnown:
+			lastWord[p.toolAndRow] = p.id
+		case last != p.id && p.state == statePending:
+			ids = append(ids, p.id)
 		}
 	}
 	return uniqueNames(ids), err
 }
 
-// taskState is that of the task which made the proposal, or "" if none did. It holds until the decision ends.
-func (d *decision) taskState() (string, error) {
-	if d.Change.Evidence.Task == "" {
-		return "", nil
+// eachPolicyApproved loads and locks, one at a time, what the policy has approved of a task's own proposals, and
+// nothing has begun to write. It misses none within a change that has updated the task's row: that update has waited
+// for every decision that called taskState, and later ones wait for the change.
+func (t taskTables) eachPolicyApproved(task string, visit func(*proposal) error) error {
+	query := sqlApprovedOfTask
+	if t.ledger.shared() {
+		query += " FOR UPDATE"
 	}
-	query := sqlTaskState + choose(d.store.shared(), " FOR SHARE", "")
-	states, err := selectValues[string](d.tx, query, d.Change.Evidence.Task)
-	return cmp.Or(states...), err
-}
-
-// policyApproved loads and locks what the policy has approved of a task's own proposals, and nothing has begun to write.
-// It misses none within a change that has updated the task's row: that update has waited for every decision that called
-// taskState, and later ones wait for the change.
-func (t taskTables) policyApproved(task string) (approved []*proposal, err error) {
-	ids, err := selectValues[string](t.q, sqlApprovedOfTask+choose(t.ledger.shared(), " FOR UPDATE", ""), task)
+	ids, err := selectValues[string](t.q, query, task)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	byPolicy := func(e event) bool { return e.Kind == eventApproved && e.Payload.Usage != nil }
 	for _, id := range ids {
@@ -242,13 +330,16 @@ func (t taskTables) policyApproved(task string) (approved []*proposal, err error
 			continue
 		}
 		if err != nil {
-			return nil, err
+			return err
 		}
-		if p.State == stateApproved && p.Change.Evidence.Task == task && slices.ContainsFunc(p.Events, byPolicy) {
-			approved = append(approved, p)
+		if p.State != stateApproved || p.Change.Evidence.Task != task || !slices.ContainsFunc(p.Events, byPolicy) {
+			continue
+		}
+		if err := visit(p); err != nil {
+			return err
 		}
 	}
-	return approved, nil
+	return nil
 }
 
 // cancelProposal takes one that this change has locked.
@@ -260,49 +351,67 @@ func (t taskTables) cancelProposal(p *proposal, actor, reason string) error {
 	return t.ledger.saveDecisions(t.q, []*decision{d})
 }
 
-func (t taskTables) isAwaited(id string) (bool, error) {
-	waiting, err := selectValues[string](t.q, sqlFirstDependent, id)
-	return len(waiting) > 0, err
-}
-
-// waits lists each task that is not done with each of its blockers.
-func (t taskTables) waits() ([][2]string, error) {
-	return selectRows(t.q, func(pair *[2]string) []any { return []any{&pair[0], &pair[1]} }, sqlTaskWaits)
-}
-
+// Tasks.
 const (
 	taskColumns         = `id, identifier, state, tenant_id, category, place, due, awaits, document`
 	sqlSelectTasks      = `SELECT seq, ` + taskColumns + ` FROM tasks`
 	sqlTaskByID         = sqlSelectTasks + ` WHERE id = ?`
 	sqlTaskByIdentifier = sqlSelectTasks + ` WHERE identifier = ? ORDER BY seq LIMIT 1`
 	sqlNextTaskNumber   = `SELECT coalesce(max(seq), 0) + 1 FROM tasks`
-	sqlInsertBlocker    = `INSERT INTO task_blockers (blocker, task) VALUES (?, ?)`
-	sqlInsertTask       = `INSERT INTO tasks (` + taskColumns + `, blockers) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?,
-		(SELECT count(*) FROM task_blockers b WHERE b.task = ? AND NOT EXISTS (SELECT 1 FROM tasks WHERE id = b.blocker AND state = 'Done')))`
-	sqlUpdateTask     = `UPDATE tasks SET state = ?, tenant_id = ?, category = ?, place = ?, due = ?, awaits = ?, document = ? WHERE id = ?`
-	sqlTellDependents = `UPDATE tasks SET blockers = blockers + ? WHERE id {in}(SELECT task FROM task_blockers WHERE blocker = ?){end}`
-	sqlReadyTasks     = sqlSelectTasks + ` WHERE place <> '' AND blockers = 0 AND due <= ?
-		AND coalesce((SELECT due FROM leases WHERE queue = '` + taskQueueName + `' AND proposal = seq), 0) <= {now} ORDER BY place, seq LIMIT ?`
-	sqlSettledTasks = sqlSelectTasks + ` WHERE awaits <> '' AND NOT EXISTS (SELECT 1 FROM task_proposals link JOIN proposals p ON p.id = link.proposal WHERE link.task = tasks.id
-		AND p.mode = 'review_required' AND (p.state IN ('pending_worker', 'outcome_unknown') OR p.state IN ('pending_review', 'approved') AND (p.expires_at = '' OR p.expires_at > ?))) LIMIT 200`
-	sqlCountTasks      = `SELECT state, category, count(*) FROM tasks WHERE tenant_id IN ('', ?) OR ? = '' GROUP BY state, category`
-	sqlProposalsOfTask = sqlSelectProposals + ` WHERE id {in}(SELECT proposal FROM task_proposals WHERE task = ?){end} ORDER BY seq`
-	sqlLinksOfTask     = `SELECT p.id, p.action, p.object_id, p.state FROM task_proposals link JOIN proposals p ON p.id = link.proposal
-		WHERE link.task = ? AND p.mode = 'review_required' ORDER BY link.seq DESC`
-	sqlTaskState      = `SELECT state FROM tasks WHERE id = ?`
-	sqlApprovedOfTask = `SELECT id FROM proposals WHERE state = 'approved'
-		AND id IN (SELECT proposal FROM task_proposals WHERE task = ?) ORDER BY seq`
+
+	sqlInsertTask = `INSERT INTO tasks (` + taskColumns + `, blockers) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?,
+		(SELECT count(*) FROM task_blockers b WHERE b.task = ?
+			AND NOT EXISTS (SELECT 1 FROM tasks WHERE id = b.blocker AND state = 'Done')))`
+	sqlUpdateTask = `UPDATE tasks
+		SET state = ?, tenant_id = ?, category = ?, place = ?, due = ?, awaits = ?, document = ? WHERE id = ?`
+	sqlReadyTasks = sqlSelectTasks + ` WHERE place <> '' AND blockers = 0 AND due <= ?
+		AND coalesce((SELECT due FROM leases WHERE queue = '` + taskQueueName + `' AND proposal = seq), 0) <= {now}
+		ORDER BY place, seq LIMIT ?`
+	sqlCountTasks = `SELECT state, category, count(*) FROM tasks
+		WHERE tenant_id IN ('', ?) OR ? = '' GROUP BY state, category`
+	sqlCountTaskLeases = `SELECT count(*) FROM leases WHERE queue = '` + taskQueueName + `' AND due > {now}`
+)
+
+// Their blockers.
+const (
+	sqlInsertBlocker  = `INSERT INTO task_blockers (blocker, task) VALUES (?, ?)`
 	sqlFirstDependent = `SELECT task FROM task_blockers WHERE blocker = ? LIMIT 1`
 	sqlTaskWaits      = `SELECT task, blocker FROM task_blockers JOIN tasks ON id = task WHERE state <> 'Done'`
-	sqlRenameBlocker  = `UPDATE task_blockers SET blocker = ? WHERE blocker = ? AND NOT EXISTS (SELECT 1 FROM tasks WHERE id = blocker)
-		AND NOT EXISTS (SELECT 1 FROM task_blockers twin WHERE twin.task = task_blockers.task AND twin.blocker = ?)`
 
+	sqlTellDependents = `UPDATE tasks SET blockers = blockers + ?
+		WHERE id {in}(SELECT task FROM task_blockers WHERE blocker = ?){end}`
+	sqlRenameBlocker = `UPDATE task_blockers SET blocker = ? WHERE blocker = ?
+		AND NOT EXISTS (SELECT 1 FROM tasks WHERE id = blocker)
+		AND NOT EXISTS (SELECT 1 FROM task_blockers twin WHERE twin.task = task_blockers.task AND twin.blocker = ?)`
+)
+
+// Their proposals.
+const (
+	sqlSettledTasks = sqlSelectTasks + ` WHERE awaits <> '' AND NOT EXISTS (
+		SELECT 1 FROM task_proposals link JOIN proposals p ON p.id = link.proposal
+		WHERE link.task = tasks.id AND p.mode = 'review_required'
+		AND (p.state IN ('pending_worker', 'outcome_unknown')
+			OR p.state IN ('pending_review', 'approved') AND (p.expires_at = '' OR p.expires_at > ?))) LIMIT 200`
+	sqlProposalSizesOfTask = `SELECT seq, ` + bytesWithEvidence + `
+		+ coalesce((SELECT sum(octet_length(payload)) FROM events WHERE proposal = seq), 0)
+		FROM proposals WHERE id {in}(SELECT proposal FROM task_proposals WHERE task = ?){end} ORDER BY seq`
+	sqlLinksOfTask = `SELECT p.id, p.action, p.object_id, p.state
+		FROM task_proposals link JOIN proposals p ON p.id = link.proposal
+		WHERE link.task = ? AND p.mode = 'review_required' ORDER BY link.seq DESC`
+	sqlApprovedOfTask = `SELECT id FROM proposals WHERE state = 'approved'
+		AND id IN (SELECT proposal FROM task_proposals WHERE task = ?) ORDER BY seq`
+)
+
+// Their events and turns.
+const (
 	ofTenantsTask      = `(? = '' OR EXISTS (SELECT 1 FROM tasks WHERE id = task AND tenant_id IN ('', ?)))`
 	sqlInsertTaskEvent = `INSERT INTO task_events (task, kind, message, created_at) VALUES (?, ?, ?, ?)`
-	sqlTaskEvents      = `SELECT seq, task, kind, message, created_at FROM task_events WHERE created_at > ? AND ? IN ('', kind) AND ` + ofTenantsTask
 	sqlInsertTurn      = `INSERT INTO task_turns (task, session, document) VALUES (?, ?, ?)`
 	sqlCountWork       = `SELECT count(DISTINCT session), count(DISTINCT task) FROM task_turns WHERE ` + ofTenantsTask
-	sqlCountTaskLeases = `SELECT count(*) FROM leases WHERE queue = '` + taskQueueName + `' AND due > {now}`
 	sqlTaskTurns       = `SELECT document FROM task_turns WHERE task = ? ORDER BY seq`
-	sqlLatestTurns     = `SELECT document FROM (SELECT seq, document FROM task_turns ORDER BY seq DESC LIMIT 200) latest ORDER BY seq`
+
+	sqlTaskEvents = `SELECT seq, task, kind, message, created_at FROM task_events
+		WHERE created_at > ? AND ? IN ('', kind) AND ` + ofTenantsTask
+	sqlLatestTurns = `SELECT document
+		FROM (SELECT seq, document FROM task_turns ORDER BY seq DESC LIMIT 200) latest ORDER BY seq`
 )

@@ -1,5 +1,6 @@
 // The tasks family is a durable queue of work for agents. It runs the operator's commands in a workspace for each
-// task, and gives them the database only through `mcp serve`. It can withdraw a task's proposal, and never approves or applies one.
+// task, and gives them the database only through `mcp serve`. It can withdraw a task's proposal, and never approves
+// or applies one.
 
 package main
 
@@ -8,7 +9,6 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
-	"time"
 )
 
 // taskInput is what an operator, a seed file or a client may say of a task.
@@ -63,6 +63,27 @@ type task struct {
 	events []taskEvent
 }
 
+// pipeline is how far one attempt has got.
+type pipeline struct {
+	TaskID     string  `json:"issueId"`
+	Identifier string  `json:"issueIdentifier"`
+	Attempt    int     `json:"attempt"`
+	Cycle      int     `json:"cycle"`
+	Active     int     `json:"activeIndex"`
+	Turn       int     `json:"turn"`
+	Stages     []stage `json:"stages"`
+	Plan       string  `json:"plan,omitzero"`
+	Work       string  `json:"work,omitzero"`   // what the executor last reported
+	Review     string  `json:"review,omitzero"` // why a reviewer sent the work back
+	// These two reach only the same session's next turn.
+	Previous   string   `json:"previousOutput,omitzero"`
+	NextPrompt string   `json:"nextPrompt,omitzero"`
+	UpdatedAt  string   `json:"updatedAt"`
+	History    []string `json:"history"`
+}
+
+func (p *pipeline) isFinished() bool { return p.Active >= len(p.Stages) }
+
 // holder is the scheduler that is running a task's turn.
 type holder struct {
 	Host string `json:"host"`
@@ -70,19 +91,36 @@ type holder struct {
 	Turn string `json:"turn"` // random, so that a turn that has been taken away cannot report
 }
 
+const (
+	longestTaskMessage = 2000
+	longestHistory     = 50
+)
+
+func appendHistory(history []string, at, message string) []string {
+	kept := history[max(len(history)-(longestHistory-1), 0):]
+	return append(kept, "["+at+"] "+message)
+}
+
 // note records an event, and keeps the latest in the task itself.
 func (t *task) note(kind, format string, args ...any) {
-	e := taskEvent{TaskID: t.ID, Kind: kind, Message: stringScalar(fmt.Sprintf(format, args...)).cut(2000).text, At: nowInstant()}
-	t.events, t.UpdatedAt = append(t.events, e), e.At
-	t.History = append(t.History[max(len(t.History)-49, 0):], "["+e.At+"] "+e.Message)
+	message := stringScalar(fmt.Sprintf(format, args...)).cut(longestTaskMessage).text
+	e := taskEvent{TaskID: t.ID, Kind: kind, Message: message, At: nowInstant()}
+	t.events = append(t.events, e)
+	t.UpdatedAt = e.At
+	t.History = appendHistory(t.History, e.At, e.Message)
 }
 
 func (t *task) become(state, kind, why string) {
-	if t.State, t.NextRetryAt, t.CompletedAt = state, "", ""; state == taskDone || state == taskCancelled {
+	t.State = state
+	t.NextRetryAt = ""
+	t.CompletedAt = ""
+	if t.hasEnded() {
 		t.CompletedAt = nowInstant()
 	}
 	t.note(kind, "%s: %s", state, why)
 }
+
+func (t *task) hasEnded() bool { return t.State == taskDone || t.State == taskCancelled }
 
 // queue is the ledger's tasks, under one workflow.
 type queue struct {
@@ -115,25 +153,44 @@ func (q queue) find(name string) (*task, error) {
 	if row == nil && err == nil {
 		row, err = q.named(modelPrefix(q.tenant) + name)
 	}
-	if row == nil || err != nil {
-		return nil, cmp.Or(err, error(errNoTask.saying("there is no task %s", quoteName(name))))
+	if err != nil {
+		return nil, err
+	}
+	if row == nil {
+		return nil, errNoTask.saying("there is no task %s", quoteName(name))
 	}
 	return taskFrom(*row)
 }
 
 func (q queue) all(filter taskFilter) ([]*task, error) {
 	rows, err := q.list(filter)
-	tasks := make([]*task, len(rows))
-	for i := 0; i < len(rows) && err == nil; i++ {
-		tasks[i], err = taskFrom(rows[i])
+	if err != nil {
+		return nil, err
 	}
-	return tasks, err
+	tasks := make([]*task, len(rows))
+	for i, row := range rows {
+		tasks[i], err = taskFrom(row)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return tasks, nil
 }
 
 // rowOf puts work that has begun first and retries last, and between them goes by priority, category and age.
 func (q queue) rowOf(t *task) taskRow {
-	row := taskRow{t.row.seq, t.ID, t.Identifier, t.State, t.Tenant, t.Category, "", t.NextRetryAt, "", ""}
-	if stage := slices.Index([]string{taskInProgress, taskTodo, taskBlocked}, t.State); stage >= 0 && t.Assigned && (t.State != taskBlocked || t.NextRetryAt != "") {
+	row := taskRow{
+		seq:        t.row.seq,
+		id:         t.ID,
+		identifier: t.Identifier,
+		state:      t.State,
+		tenant:     t.Tenant,
+		category:   t.Category,
+		due:        t.NextRetryAt,
+	}
+	stage := slices.Index([]string{taskInProgress, taskTodo, taskBlocked}, t.State)
+	awaitsPerson := !t.Assigned || t.State == taskBlocked && t.NextRetryAt == ""
+	if stage >= 0 && !awaitsPerson {
 		row.sortKey = fmt.Sprintf("%d %04d %07d %s", stage, t.Priority, q.rankOf(t.Category), t.CreatedAt)
 	}
 	if t.State == taskInReview && t.Pipeline != nil && t.Pipeline.isFinished() {
@@ -143,28 +200,56 @@ func (q queue) rowOf(t *task) taskRow {
 }
 
 // save must be called within a change.
-func (q queue) save(t *task) (err error) {
+func (q queue) save(t *task) error {
 	if q.byModel && t.State == taskDone && t.row.state != taskDone {
-		if awaited, err := q.isAwaited(t.ID); awaited || err != nil {
-			return cmp.Or(err, error(errTaskState.saying("other work waits for %s, so only an operator can call it done", t.ID)))
+		if err := q.refuseIfAwaited(t); err != nil {
+			return err
 		}
 	}
-	row := q.rowOf(t)
-	if row.document = string(marshal(t)); t.row.id == "" {
-		err = q.insert(&row, t.BlockedBy)
-	} else {
-		err = q.update(&row, t.row.state)
+	if err := q.saveRow(t); err != nil {
+		return err
 	}
-	if err == nil && q.byModel && t.State == taskCancelled {
-		err = q.refuseIfPolicyApproved(t)
+	if q.byModel && t.State == taskCancelled { // only now that its row is updated can no approval be missed
+		if err := q.refuseIfPolicyApproved(t); err != nil {
+			return err
+		}
 	}
 	for _, e := range t.events {
-		if err = cmp.Or(err, q.addEvent(e)); q.logEvent != nil {
+		if err := q.addEvent(e); err != nil {
+			return err
+		}
+		if q.logEvent != nil {
 			q.logEvent(e)
 		}
 	}
-	t.row, t.events = row, nil
-	return err
+	t.events = nil
+	return nil
+}
+
+func (q queue) saveRow(t *task) error {
+	old := t.row
+	t.row = q.rowOf(t)
+	t.row.document = string(marshal(t))
+	if old.id == "" {
+		return q.insert(&t.row, t.BlockedBy)
+	}
+	return q.update(&t.row, old.state)
+}
+
+// refuseIfAwaited is for a model, which may not start work.
+func (q queue) refuseIfAwaited(t *task) error {
+	awaited, err := q.isAwaited(t.ID)
+	if err != nil || !awaited {
+		return err
+	}
+	return errTaskState.saying("other work waits for %s, so only an operator can call it done", t.ID)
+}
+
+// refuseIfPolicyApproved is for a model, which can withdraw nothing, and so could not stop the write.
+func (q queue) refuseIfPolicyApproved(t *task) error {
+	return q.eachPolicyApproved(t.ID, func(p *proposal) error {
+		return errTaskState.saying("the policy has approved %s, so only an operator can cancel %s", p.ID, t.ID)
+	})
 }
 
 func (q queue) inOneChange(work func(queue) error) error {
@@ -194,23 +279,6 @@ func (q queue) editInChange(name string, work func(queue, *task) error) (*task, 
 	return t, q.save(t)
 }
 
-// editOrCancel is edit for work that may cancel the task. It can withdraw proposals, so no model may reach it.
-func (q queue) editOrCancel(name string, work func(queue, *task) error) (t *task, err error) {
-	err = q.inOneChange(func(q queue) error {
-		t, err = q.editInChange(name, work)
-		if err != nil || t.State != taskCancelled {
-			return err
-		}
-		return q.withdrawPolicyApproved(t)
-	})
-	return t, err
-}
-
-// move is a person's change of state.
-func (q queue) move(name, wanted, why string) (*task, error) {
-	return q.editOrCancel(name, func(q queue, t *task) error { return q.setState(t, wanted, why) })
-}
-
 // setState stops a turn that is under way, whose result is then dropped.
 func (q queue) setState(t *task, wanted, why string) error {
 	state := stateNamed(wanted)
@@ -237,7 +305,9 @@ func (q queue) setState(t *task, wanted, why string) error {
 	if state == taskTodo && t.State != taskTodo {
 		t.Attempts = max(t.Attempts-1, 0)
 	}
-	t.CancelledForGood, t.Holder, t.Pipeline = state == taskCancelled, nil, nil
+	t.CancelledForGood = state == taskCancelled
+	t.Holder = nil
+	t.Pipeline = nil
 	t.become(state, "manual", cmp.Or(why, "set by hand"))
 	return nil
 }
@@ -245,27 +315,18 @@ func (q queue) setState(t *task, wanted, why string) error {
 // retry also hands a task to the scheduler that was made without that.
 func (q queue) retry(name string) (*task, error) {
 	return q.edit(name, func(q queue, t *task) error {
-		if t.CancelledForGood || t.Holder != nil {
-			return errTaskState.saying("%s is %s", t.ID, choose(t.CancelledForGood, "cancelled, which is final", "running"))
-		} else if t.State != taskTodo {
+		if t.CancelledForGood {
+			return errTaskState.saying("%s is cancelled, which is final", t.ID)
+		}
+		if t.Holder != nil {
+			return errTaskState.saying("%s is running", t.ID)
+		}
+		if t.State != taskTodo {
 			t.Attempts = max(t.Attempts-1, 0)
 		}
-		t.Assigned, t.Pipeline = true, nil
+		t.Assigned = true
+		t.Pipeline = nil
 		t.become(taskTodo, "manual", "to be tried again")
 		return nil
 	})
-}
-
-// fail spends an attempt. The next starts at the first stage, after a pause that doubles.
-func (q queue) fail(t *task, why string, pause bool) {
-	t.Attempts, t.LastError = t.Attempts+1, stringScalar(why).cut(2000).text
-	switch {
-	case t.Attempts >= cmp.Or(t.MaxAttempts, q.attempts):
-		t.become(taskCancelled, "error", fmt.Sprintf("no attempt is left after %d: %s", t.Attempts, why))
-	case pause:
-		t.become(taskBlocked, "error", why)
-		t.NextRetryAt = formatInstant(time.Now().Add(min(q.retryDelay<<min(t.Attempts+1, 16), 5*time.Minute)))
-	default:
-		t.become(taskTodo, "state", why)
-	}
 }

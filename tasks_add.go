@@ -114,7 +114,7 @@ func (q queue) refuseCycles() error {
 	waits, err := q.waits()
 	blockers, isOnPath := map[string][]string{}, map[string]bool{}
 	for _, pair := range waits {
-		blockers[pair[0]] = append(blockers[pair[0]], pair[1])
+		blockers[pair.task] = append(blockers[pair.task], pair.blocker)
 	}
 	var visit func(id string)
 	visit = func(id string) {
@@ -129,7 +129,7 @@ func (q queue) refuseCycles() error {
 		}
 	}
 	for _, pair := range waits {
-		visit(pair[0])
+		visit(pair.task)
 	}
 	return err
 }

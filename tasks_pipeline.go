@@ -5,30 +5,18 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 )
 
-// pipeline is how far one attempt has got.
-type pipeline struct {
-	TaskID     string  `json:"issueId"`
-	Identifier string  `json:"issueIdentifier"`
-	Attempt    int     `json:"attempt"`
-	Cycle      int     `json:"cycle"`
-	Active     int     `json:"activeIndex"`
-	Turn       int     `json:"turn"`
-	Stages     []stage `json:"stages"`
-	Plan       string  `json:"plan,omitzero"`
-	Work       string  `json:"work,omitzero"`   // what the executor last reported
-	Review     string  `json:"review,omitzero"` // why a reviewer sent the work back
-	// These two reach only the same session's next turn.
-	Previous   string   `json:"previousOutput,omitzero"`
-	NextPrompt string   `json:"nextPrompt,omitzero"`
-	UpdatedAt  string   `json:"updatedAt"`
-	History    []string `json:"history"`
-}
+// This file moves a task on: by its agents' turns, and then by what becomes of its proposals. It can withdraw a
+// proposal, so `tasks mcp` must not reach it.
 
-func (p *pipeline) isFinished() bool { return p.Active >= len(p.Stages) }
-
-const turnDone, turnContinue, turnBlocked, turnFailed = "done", "continue", "blocked", "failed"
+const (
+	turnDone     = "done"
+	turnContinue = "continue"
+	turnBlocked  = "blocked"
+	turnFailed   = "failed"
+)
 
 // turn is one run of an agent's command.
 type turn struct {
@@ -54,90 +42,153 @@ type turn struct {
 func (p *pipeline) nextTurn() *turn {
 	own := p.Stages[p.Active]
 	key := fmt.Sprintf("%s-a%d-%s-%s-c%d", p.TaskID, p.Attempt, own.Role, own.Provider, p.Cycle)
-	if slices.ContainsFunc(p.Stages[:p.Active], func(other stage) bool { return other.Role == own.Role && other.Provider == own.Provider }) {
+	isAlike := func(other stage) bool { return other.Role == own.Role && other.Provider == own.Provider }
+	if slices.ContainsFunc(p.Stages[:p.Active], isAlike) {
 		key += fmt.Sprint("-s", p.Active+1)
 	}
-	return &turn{TaskID: p.TaskID, Key: key, Provider: own.Provider, Role: own.Role, Attempt: p.Attempt, Cycle: p.Cycle, Turn: p.Turn, StartedAt: nowInstant(), Code: -1}
+	return &turn{
+		TaskID:    p.TaskID,
+		Key:       key,
+		Provider:  own.Provider,
+		Role:      own.Role,
+		Attempt:   p.Attempt,
+		Cycle:     p.Cycle,
+		Turn:      p.Turn,
+		StartedAt: nowInstant(),
+		Code:      -1,
+	}
+}
+
+func (p *pipeline) beginStage(index int) {
+	p.Active = index
+	p.Turn = 1
+	p.Previous = ""
+	p.NextPrompt = ""
+}
+
+// finishStage keeps what later stages need of this one.
+func (p *pipeline) finishStage(done *turn) {
+	switch done.Role {
+	case rolePlanner:
+		p.Plan = strings.TrimSpace(p.Plan + "\n" + done.report())
+	case roleExecutor:
+		p.Work = done.report()
+	}
+	p.beginStage(p.Active + 1)
 }
 
 // report is what a turn hands on to another stage.
 func (t *turn) report() string {
-	return strings.TrimSpace(strings.Join(uniqueNames([]string{t.Summary, t.NextPrompt, strings.TrimSpace(markerLine().ReplaceAllString(t.Output, ""))}), "\n"))
+	output := strings.TrimSpace(markerLine().ReplaceAllString(t.Output, ""))
+	parts := uniqueNames([]string{t.Summary, t.NextPrompt, output})
+	return strings.TrimSpace(strings.Join(parts, "\n"))
 }
 
 // advance moves a task on by what a turn said.
 func (q queue) advance(t *task, done *turn) error {
 	p := t.Pipeline
-	said := strings.TrimSuffix(fmt.Sprintf("the %s's turn %d ended as %s: %s", done.Role, done.Turn, done.Status, done.Summary), ": ")
-	p.UpdatedAt, p.History = nowInstant(), append(p.History[max(len(p.History)-49, 0):], "["+nowInstant()+"] "+said)
+	said := fmt.Sprintf("the %s's turn %d ended as %s: %s", done.Role, done.Turn, done.Status, done.Summary)
+	said = strings.TrimSuffix(said, ": ")
+	p.UpdatedAt = nowInstant()
+	p.History = appendHistory(p.History, p.UpdatedAt, said)
 	t.note("progress", "%s", said)
+
 	executor := slices.IndexFunc(p.Stages[:p.Active], func(own stage) bool { return own.Role == roleExecutor })
-	begin := func(index int) { p.Active, p.Turn, p.Previous, p.NextPrompt = index, 1, "", "" }
+	sendsBack := done.Role == roleReviewer && executor >= 0
 	switch {
 	case done.Status == turnDone:
-		if done.Role == rolePlanner {
-			p.Plan = strings.TrimSpace(p.Plan + "\n" + done.report())
-		} else if done.Role == roleExecutor {
-			p.Work = done.report()
-		}
-		if begin(p.Active + 1); p.isFinished() {
+		p.finishStage(done)
+		if p.isFinished() {
 			t.Feedback = ""
 			return q.conclude(t)
 		}
 	case done.Status != turnContinue:
 		q.fail(t, said, true)
-	case done.Role == roleReviewer && executor >= 0 && p.Cycle <= q.rework:
-		p.Cycle, p.Review = p.Cycle+1, done.report()
-		begin(executor)
-	case done.Role == roleReviewer && executor >= 0:
+	case sendsBack && p.Cycle <= q.rework:
+		p.Cycle++
+		p.Review = done.report()
+		p.beginStage(executor)
+	case sendsBack:
 		t.Feedback = done.report()
 		q.fail(t, fmt.Sprintf("the reviewer has not approved after %s of rework", plural(q.rework, "round")), true)
 	case p.Turn >= q.maxTurns:
 		q.fail(t, fmt.Sprintf("the %s has not finished after %s", done.Role, plural(p.Turn, "turn")), true)
 	default:
-		p.Turn, p.Previous, p.NextPrompt = p.Turn+1, done.Output, done.NextPrompt
+		p.Turn++
+		p.Previous = done.Output
+		p.NextPrompt = done.NextPrompt
 	}
 	return nil
 }
 
+// fail spends an attempt. The next starts at the first stage, after a pause that doubles.
+func (q queue) fail(t *task, why string, pause bool) {
+	t.Attempts++
+	t.LastError = stringScalar(why).cut(longestTaskMessage).text
+	switch {
+	case t.Attempts >= cmp.Or(t.MaxAttempts, q.attempts):
+		t.become(taskCancelled, "error", fmt.Sprintf("no attempt is left after %d: %s", t.Attempts, why))
+	case pause:
+		t.become(taskBlocked, "error", why)
+		delay := min(q.retryDelay<<min(t.Attempts+1, 16), 5*time.Minute)
+		t.NextRetryAt = formatInstant(time.Now().Add(delay))
+	default:
+		t.become(taskTodo, "state", why)
+	}
+}
+
+// move is a person's change of state.
+func (q queue) move(name, wanted, why string) (*task, error) {
+	return q.editOrCancel(name, func(q queue, t *task) error { return q.setState(t, wanted, why) })
+}
+
+// editOrCancel is edit for work that may cancel the task. It can withdraw proposals, so no model may reach it.
+func (q queue) editOrCancel(name string, work func(queue, *task) error) (t *task, err error) {
+	err = q.inOneChange(func(q queue) error {
+		t, err = q.editInChange(name, work)
+		if err != nil || t.State != taskCancelled {
+			return err
+		}
+		return q.withdrawPolicyApproved(t)
+	})
+	return t, err
+}
+
 const taskActor = "the task "
 
-// withdrawSuperseded leaves a reviewer only a task's last word on each row, so that work which was sent back cannot win.
+// withdrawSuperseded leaves a reviewer only a task's last word on each row, so that work which was sent back cannot
+// win.
 func (q queue) withdrawSuperseded(t *task) error {
 	ids, err := q.superseded(t.ID)
-	for i := 0; i < len(ids) && err == nil; i++ {
-		_, err = q.ledger.decide(ids[i], func(d *decision) error {
-			if d.State != statePending {
-				return nil
-			}
-			return d.add(eventCanceled, taskActor+t.ID, eventPayload{Reason: "it has proposed another change to that row"})
-		})
+	if err != nil {
+		return err
 	}
-	return err
+	withdraw := func(d *decision) error {
+		if d.State != statePending {
+			return nil
+		}
+		return d.add(eventCanceled, taskActor+t.ID, eventPayload{Reason: "it has proposed another change to that row"})
+	}
+	for _, id := range ids {
+		if _, err := q.ledger.decide(id, withdraw); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // withdrawPolicyApproved keeps a cancelled task's work from being written with no person's consent.
 func (q queue) withdrawPolicyApproved(t *task) error {
-	approved, err := q.policyApproved(t.ID)
-	if len(approved) == 0 || err != nil {
-		return err
-	}
-	for _, p := range approved {
-		if err := q.cancelProposal(p, taskActor+t.ID, "its task was cancelled before it was applied"); err != nil {
-			return err
-		}
+	withdrewAny := false
+	err := q.eachPolicyApproved(t.ID, func(p *proposal) error {
+		withdrewAny = true
 		t.note("info", "%s is withdrawn, since only the policy had approved it", p.ID)
+		return q.cancelProposal(p, taskActor+t.ID, "its task was cancelled before it was applied")
+	})
+	if err != nil || !withdrewAny {
+		return err
 	}
 	return q.save(t)
-}
-
-// refuseIfPolicyApproved is for a model, which can withdraw nothing, and so could not stop the write.
-func (q queue) refuseIfPolicyApproved(t *task) error {
-	approved, err := q.policyApproved(t.ID)
-	if len(approved) == 0 {
-		return err
-	}
-	return errTaskState.saying("the policy has approved %s, so only an operator can cancel %s", approved[0].ID, t.ID)
 }
 
 // conclude decides what becomes of a task whose agents have finished, by what has become of its proposals.
@@ -146,16 +197,17 @@ func (q queue) conclude(t *task) error {
 	if err != nil {
 		return err
 	}
-	proposals = slices.DeleteFunc(proposals, func(p *proposal) bool { return p.Change.Mode == changeInShadow })
-	isApplied := map[[2]string]bool{}
+	proposals = slices.DeleteFunc(proposals, func(p taskProposal) bool { return p.inShadow })
+	isApplied := map[toolAndRow]bool{}
 	open := 0
 	for _, p := range proposals {
-		if p.flaw != nil {
+		switch {
+		case p.flaw != nil:
 			t.become(taskBlocked, "error", p.flaw.Error())
 			return nil
-		} else if p.State == stateApplied {
-			isApplied[[2]string{p.Change.Action, p.Change.Scope.ObjectID}] = true
-		} else if p.State == statePending || slices.Contains(appliable, p.State) {
+		case p.state == stateApplied:
+			isApplied[p.toolAndRow] = true
+		case p.state == statePending || slices.Contains(appliable, p.state):
 			open++
 		}
 	}
@@ -165,25 +217,11 @@ func (q queue) conclude(t *task) error {
 		}
 		return nil
 	}
-	var again, refused []string
-	for _, p := range proposals {
-		last := p.Events[len(p.Events)-1]
-		if isApplied[[2]string{p.Change.Action, p.Change.Scope.ObjectID}] || slices.Contains(t.Answered, p.ID) || last.Actor == taskActor+t.ID {
-			continue
-		}
-		ending := fmt.Sprintf("%s, from %s, ended as %s", p.ID, p.Change.Action, choose(last.Kind == eventChangesAsked, "a request for changes", string(p.State)))
-		if reason := cmp.Or(last.Payload.Reason, last.errorCode()); reason != "" && p.State != stateExpired {
-			ending += ": " + reason
-		}
-		if t.Answered = append(t.Answered, p.ID); last.Kind == eventRejected || last.Kind == eventCanceled && !strings.HasPrefix(last.Actor, taskActor) {
-			refused = append(refused, ending)
-		} else {
-			again = append(again, ending)
-		}
-	}
+	again, refused := t.answerUnapplied(proposals, isApplied)
 	switch {
 	case again != nil:
-		t.Feedback = "These proposals were not applied. Read each row again before you propose anew.\n" + strings.Join(again, "\n")
+		t.Feedback = "These proposals were not applied. Read each row again before you propose anew.\n" +
+			strings.Join(again, "\n")
 		if refused != nil {
 			t.Feedback += "\nThese were turned down, so do not propose them again.\n" + strings.Join(refused, "\n")
 		}
@@ -191,11 +229,45 @@ func (q queue) conclude(t *task) error {
 	case refused != nil && len(isApplied) == 0:
 		t.LastError = refused[0]
 		t.become(taskCancelled, "state", refused[0])
+	case len(proposals) == 0:
+		t.LastError = ""
+		t.become(taskDone, "state", "its agents have finished")
 	default:
 		t.LastError = ""
-		t.become(taskDone, "state", choose(len(proposals) == 0, "its agents have finished", "its proposals are settled"))
+		t.become(taskDone, "state", "its proposals are settled")
 	}
 	return nil
+}
+
+// answerUnapplied marks the endings that are new to the task, and tells those that are worth another try from those
+// that a person chose.
+func (t *task) answerUnapplied(proposals []taskProposal, isApplied map[toolAndRow]bool) (again, refused []string) {
+	for _, p := range proposals {
+		withdrewItself := p.last.Actor == taskActor+t.ID
+		if isApplied[p.toolAndRow] || slices.Contains(t.Answered, p.id) || withdrewItself {
+			continue
+		}
+		t.Answered = append(t.Answered, p.id)
+		cancelledByPerson := p.last.Kind == eventCanceled && !strings.HasPrefix(p.last.Actor, taskActor)
+		if p.last.Kind == eventRejected || cancelledByPerson {
+			refused = append(refused, endingOf(p))
+		} else {
+			again = append(again, endingOf(p))
+		}
+	}
+	return again, refused
+}
+
+func endingOf(p taskProposal) string {
+	how := string(p.state)
+	if p.last.Kind == eventChangesAsked {
+		how = "a request for changes"
+	}
+	ending := fmt.Sprintf("%s, from %s, ended as %s", p.id, p.action, how)
+	if reason := p.last.Payload.Reason; reason != "" && p.state != stateExpired {
+		ending += ": " + reason
+	}
+	return ending
 }
 
 // concludeSettled looks at the tasks that are in review, a page at a time.
@@ -212,7 +284,7 @@ func (q queue) concludeSettled() error {
 				moved = moved || t.State != taskInReview
 				return err
 			})
-			err = cmp.Or(err, failed)
+			err = cmp.Or(err, failed) // one task must not hold up the others
 		}
 		if !moved || err != nil {
 			return err

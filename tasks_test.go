@@ -573,7 +573,7 @@ func TestAProposalThatIsBeingDecidedIsNotTakenForTampered(t *testing.T) {
 		})
 		load := func(tables taskTables) error {
 			proposals, err := tables.proposalsOf("t")
-			return cmp.Or(err, append(proposals, &proposal{flaw: errRecordNotFound})[0].flaw)
+			return cmp.Or(err, append(proposals, taskProposal{flaw: errRecordNotFound})[0].flaw)
 		}
 		for !finished.Load() {
 			equal(w, "outside a change", load(store.tasks()), nil)

@@ -69,7 +69,7 @@ func (q queue) detail(name string) (detail taskDetail, err error) {
 	proposals, err := q.proposalsOf(detail.Task.ID)
 	detail.Proposals = []linkedProposal{}
 	for _, p := range proposals {
-		detail.Proposals = append(detail.Proposals, linkedProposal{p.ID, p.Change.Action, p.State})
+		detail.Proposals = append(detail.Proposals, linkedProposal{p.id, p.action, p.state})
 	}
 	if err == nil {
 		detail.Sessions, err = q.sessions(detail.Task.ID)
