@@ -138,8 +138,8 @@ func taskFrom(row taskRow) (*task, error) {
 	return t, nil
 }
 
-// modelPrefix starts each id that a tenant's model chooses. With it, a model can neither tell that another tenant has an
-// id, nor take one that another's task has or waits for.
+// modelPrefix starts each id that a tenant's model chooses. With it, a model can neither tell that another tenant has
+// an id, nor take one that another's task has or waits for.
 func modelPrefix(tenant string) string {
 	if tenant == "" {
 		return ""

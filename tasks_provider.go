@@ -17,8 +17,10 @@ import (
 	"time"
 )
 
+// This file gives an agent its turn's MCP server, through the gateway, and no other.
+//
 // Left to themselves, codex and claude start every MCP server that the user's or the project's config names, and such a
-// server may act for another tenant. This file starts them with the turn's server alone. The rest of their config still
+// server may act for another tenant. So they are started with the turn's server alone. The rest of their config still
 // holds, since a login can depend on it: its gateway, its key helper, or where its token is kept.
 
 type provider struct {
@@ -111,13 +113,17 @@ func agentProcess(ctx context.Context, program string, args []string) (*exec.Cmd
 	if err != nil {
 		return nil, err
 	}
-	launch := &agentLaunch{program: path, args: choose(len(args) == 0, p.usualArgs, args), env: os.Environ()}
+	if len(args) == 0 {
+		args = p.usualArgs
+	}
+	launch := &agentLaunch{program: path, args: args, env: os.Environ()}
 	confined, err := p.confine(launch, ctx, server)
 	if err != nil {
 		return nil, err
 	}
 	process := exec.Command(path, confined...)
-	process.Env, process.Stdin, process.Stdout, process.Stderr = launch.env, os.Stdin, os.Stdout, os.Stderr
+	process.Env = launch.env
+	process.Stdin, process.Stdout, process.Stderr = os.Stdin, os.Stdout, os.Stderr
 	return process, nil
 }
 
@@ -164,8 +170,8 @@ func (l *agentLaunch) confineCodex(ctx context.Context, server *serverEntry) ([]
 		for slices.Contains(others, name) { // whose other settings would be merged into ours
 			name += "_turn"
 		}
-		entries = append(entries, fmt.Sprintf(`%s={command=%s,args=%s,required=true,default_tools_approval_mode="approve"}`,
-			name, tomlValue(server.Command), tomlValue(server.Args)))
+		const entry = `%s={command=%s,args=%s,required=true,default_tools_approval_mode="approve"}`
+		entries = append(entries, fmt.Sprintf(entry, name, tomlValue(server.Command), tomlValue(server.Args)))
 	}
 	ours := slices.Concat(codexWithoutExtras, []string{"-c", "mcp_servers={" + strings.Join(entries, ",") + "}"})
 
@@ -254,27 +260,39 @@ func openGateway(cfg *config, configPath, storePath string) (*gateway, error) {
 	if err != nil {
 		return nil, errInternal.because("%v", err)
 	}
-	g := &gateway{listener: listener, env: childEnvironment(append(cfg.serverVariables(), sharedVariable(storePath))...),
-		argv: selfCommand("mcp", "serve", "--config", configPath, "--store", storePath, "--tool-names", "underscore")}
+	argv := selfCommand("mcp", "serve", "--config", configPath, "--store", storePath, "--tool-names", "underscore")
+	g := &gateway{
+		listener: listener,
+		argv:     argv,
+		env:      childEnvironment(append(cfg.serverVariables(), sharedVariable(storePath))...),
+	}
 	for _, c := range cfg.Capabilities {
 		if variable := cfg.Sources[c.Source].ReadURLEnv; os.Getenv(variable) == "" {
 			g.unset = variable
 		}
 	}
-	go func() {
-		for conn, err := listener.Accept(); !errors.Is(err, net.ErrClosed); conn, err = listener.Accept() {
-			if err == nil {
-				go g.serve(conn)
-			}
-		}
-	}()
+	go g.accept()
 	return g, nil
 }
 
-// admit gives a ticket that holds until it is revoked. Revoking waits for its servers, so no proposal can come after it.
+func (g *gateway) accept() {
+	for {
+		conn, err := g.listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		}
+		if err == nil {
+			go g.serve(conn)
+		}
+	}
+}
+
+// admit gives a ticket that holds until it is revoked. Revoking waits for its servers, so no proposal can come after
+// it.
 func (g *gateway) admit(ctx context.Context, t *task) (ticket relayTicket, revoke func()) {
 	ctx, end := context.WithCancel(ctx)
-	ticket, v := relayTicket{g.listener.Addr().String(), randomHex(relayTokenBytes / 2)}, &visitor{ctx: ctx, task: t}
+	ticket = relayTicket{g.listener.Addr().String(), randomHex(relayTokenBytes / 2)}
+	v := &visitor{ctx: ctx, task: t}
 	g.visitors.Store(hashBytes([]byte(ticket.Token)), v)
 	return ticket, func() {
 		g.visitors.Delete(hashBytes([]byte(ticket.Token)))
@@ -288,7 +306,9 @@ func (g *gateway) serve(conn net.Conn) {
 	defer conn.Close()
 	token := make([]byte, relayTokenBytes)
 	conn.SetReadDeadline(time.Now().Add(5 * time.Second))
-	io.ReadFull(conn, token)
+	if _, err := io.ReadFull(conn, token); err != nil {
+		return
+	}
 	found, known := g.visitors.Load(hashBytes(token))
 	if !known {
 		return
@@ -310,10 +330,19 @@ func (g *gateway) serve(conn net.Conn) {
 	}()
 	defer context.AfterFunc(v.ctx, func() { conn.Close() })()
 	env := append([]string{taskTenantEnv + "=" + v.task.Tenant, taskPrincipalEnv + "=" + v.task.Principal}, g.env...)
-	child{argv: slices.Concat(g.argv, []string{"--task=" + v.task.ID}), env: env, stdin: input, stdout: conn, stderr: os.Stderr, timeout: forever}.run(v.ctx)
+	server := child{
+		argv:    slices.Concat(g.argv, []string{"--task=" + v.task.ID}),
+		env:     env,
+		stdin:   input,
+		stdout:  conn,
+		stderr:  os.Stderr,
+		timeout: forever,
+	}
+	server.run(v.ctx)
 }
 
 func (g *gateway) clientConfig(ticketPath string) []byte {
 	argv := selfCommand("mcp", "serve", "--ticket", ticketPath)
-	return indentJSON(map[string]map[string]serverEntry{"mcpServers": {serverEntryName: {Command: argv[0], Args: argv[1:]}}})
+	servers := map[string]serverEntry{serverEntryName: {Command: argv[0], Args: argv[1:]}}
+	return indentJSON(map[string]map[string]serverEntry{"mcpServers": servers})
 }

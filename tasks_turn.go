@@ -9,14 +9,15 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 )
 
 const (
-	resultFile, promptFile, turnPromptFile = "symphifo-result.json", "symphifo-prompt.md", "symphifo-turn-prompt.md"
-	clientFile                             = "symphifo-mcp.json"
+	resultFile     = "symphifo-result.json"
+	promptFile     = "symphifo-prompt.md"
+	turnPromptFile = "symphifo-turn-prompt.md"
+	clientFile     = "symphifo-mcp.json"
 
 	hookTimeout = 5 * time.Minute
 )
@@ -33,92 +34,179 @@ type turnRun struct {
 // play never fails: what goes wrong is the turn's outcome.
 func (r *turnRun) play() {
 	if err := r.attempt(); err != nil {
-		r.record.Status, r.record.Summary = turnFailed, err.Error()
+		r.record.Status = turnFailed
+		r.record.Summary = err.Error()
 	}
-	r.record.CompletedAt, r.record.Success = nowInstant(), r.record.Status == turnDone || r.record.Status == turnContinue
+	r.record.CompletedAt = nowInstant()
+	r.record.Success = r.record.Status == turnDone || r.record.Status == turnContinue
 }
 
-func (r *turnRun) set(pairs ...any) {
-	for ; len(pairs) > 0; pairs = pairs[2:] {
-		value := stringScalar(printable(fmt.Append(nil, pairs[1]))).cut(120_000) // Linux takes no longer variable
-		r.env = append(r.env, fmt.Sprint(taskVariable, pairs[0], "=", value.text))
-	}
+// set gives the turn's commands a variable.
+func (r *turnRun) set(name string, value any) {
+	const longest = 120_000 // Linux takes no longer variable
+	text := stringScalar(printable(fmt.Append(nil, value))).cut(longest).text
+	r.env = append(r.env, taskVariable+name+"="+text)
 }
+
+func (r *turnRun) inWorkspace(name string) string { return filepath.Join(r.task.Workspace, name) }
 
 func (r *turnRun) attempt() error {
-	t, p, record := r.task, r.task.Pipeline, r.record
-	own := p.Stages[p.Active]
-	profileFile, instructions := r.profile(own.Profile)
-	prompt, turnPrompt := r.prompts(t, instructions, r.gateway != nil)
-	inWorkspace := func(name string) string { return filepath.Join(t.Workspace, name) }
-	record.Prompt, record.PromptFile = turnPrompt, inWorkspace(turnPromptFile)
-	r.env = childEnvironment(agentVariables(own.Provider, r.Agent.PassEnv)...)
-	r.set("ISSUE_ID", t.ID, "ISSUE_IDENTIFIER", t.Identifier, "ISSUE_TITLE", t.Title, "ISSUE_PRIORITY", t.Priority, "ISSUE_JSON", string(marshal(t.taskInput)), "WORKSPACE_PATH", t.Workspace,
-		"PROMPT", prompt, "PROMPT_FILE", inWorkspace(promptFile), "TURN_PROMPT", turnPrompt, "TURN_PROMPT_FILE", record.PromptFile, "RESULT_FILE", inWorkspace(resultFile),
-		"AGENT_PROVIDER", own.Provider, "AGENT_ROLE", own.Role, "AGENT_PROFILE", own.Profile, "AGENT_PROFILE_FILE", profileFile, "AGENT_PROFILE_INSTRUCTIONS", instructions,
-		"SESSION_ID", fmt.Sprint(t.ID, "-attempt-", p.Attempt), "SESSION_KEY", record.Key, "TURN_INDEX", p.Turn, "MAX_TURNS", r.maxTurns, "CONTINUE", min(p.Turn-1, 1), "PREVIOUS_OUTPUT", p.Previous)
+	own := r.task.Pipeline.Stages[r.task.Pipeline.Active]
+	files := r.brief(own)
 	if err := r.prepareWorkspace(); err != nil {
 		return err
 	}
-	dir, err := os.OpenRoot(t.Workspace) // so that a link which an agent has left leads nowhere else
+	dir, err := os.OpenRoot(r.task.Workspace) // so that a link which an agent has left leads nowhere else
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	files := map[string][]byte{promptFile: []byte(prompt), turnPromptFile: []byte(turnPrompt)}
-	if r.gateway != nil && (t.Tenant == "" || t.Principal == "") {
-		return errors.New("it has no tenant or no principal; set the config's variables for the scheduler, or add it with --tenant and --principal")
-	} else if r.gateway != nil {
-		ticket, revoke := r.gateway.admit(r.ctx, t)
+	if r.gateway != nil {
+		if r.task.Tenant == "" || r.task.Principal == "" {
+			return errors.New("it has no tenant or no principal; " +
+				"set the config's variables for the scheduler, or add it with --tenant and --principal")
+		}
+		ticket, revoke := r.gateway.admit(r.ctx, r.task)
 		defer revoke()
 		defer dir.Remove(ticketFile)
-		files[ticketFile], files[clientFile] = marshal(ticket), r.gateway.clientConfig(inWorkspace(ticketFile))
-		r.set("MCP_CONFIG", inWorkspace(clientFile), "PROGRAM", selfCommand()[0], "WRAPPERS", r.wrappers())
-		r.env = append(r.env, "PATH="+r.wrappers()+string(filepath.ListSeparator)+os.Getenv("PATH"))
+		r.offerTools(ticket, files)
 	}
+	if err := replaceFiles(dir, files); err != nil {
+		return err
+	}
+	if err := r.hook("before_run"); err != nil {
+		return err
+	}
+	if err := dir.RemoveAll(resultFile); err != nil {
+		return err
+	}
+	return r.runAgent(own, dir)
+}
+
+// brief sets the variables that tell an agent of its turn, and returns the files that do.
+func (r *turnRun) brief(own stage) (files map[string][]byte) {
+	t := r.task
+	p := t.Pipeline
+	profileFile, instructions := r.profile(own.Profile)
+	prompt, turnPrompt := r.prompts(t, instructions, r.gateway != nil)
+	r.record.Prompt = turnPrompt
+	r.record.PromptFile = r.inWorkspace(turnPromptFile)
+	r.env = childEnvironment(agentVariables(own.Provider, r.Agent.PassEnv)...)
+
+	r.set("ISSUE_ID", t.ID)
+	r.set("ISSUE_IDENTIFIER", t.Identifier)
+	r.set("ISSUE_TITLE", t.Title)
+	r.set("ISSUE_PRIORITY", t.Priority)
+	r.set("ISSUE_JSON", string(marshal(t.taskInput)))
+	r.set("WORKSPACE_PATH", t.Workspace)
+
+	r.set("PROMPT", prompt)
+	r.set("PROMPT_FILE", r.inWorkspace(promptFile))
+	r.set("TURN_PROMPT", turnPrompt)
+	r.set("TURN_PROMPT_FILE", r.record.PromptFile)
+	r.set("RESULT_FILE", r.inWorkspace(resultFile))
+
+	r.set("AGENT_PROVIDER", own.Provider)
+	r.set("AGENT_ROLE", own.Role)
+	r.set("AGENT_PROFILE", own.Profile)
+	r.set("AGENT_PROFILE_FILE", profileFile)
+	r.set("AGENT_PROFILE_INSTRUCTIONS", instructions)
+
+	r.set("SESSION_ID", fmt.Sprint(t.ID, "-attempt-", p.Attempt))
+	r.set("SESSION_KEY", r.record.Key)
+	r.set("TURN_INDEX", p.Turn)
+	r.set("MAX_TURNS", r.maxTurns)
+	r.set("CONTINUE", min(p.Turn-1, 1))
+	r.set("PREVIOUS_OUTPUT", p.Previous)
+	return map[string][]byte{promptFile: []byte(prompt), turnPromptFile: []byte(turnPrompt)}
+}
+
+// offerTools adds the files and variables that lead an agent to the gateway.
+func (r *turnRun) offerTools(ticket relayTicket, files map[string][]byte) {
+	files[ticketFile] = marshal(ticket)
+	files[clientFile] = r.gateway.clientConfig(r.inWorkspace(ticketFile))
+	r.set("MCP_CONFIG", r.inWorkspace(clientFile))
+	r.set("PROGRAM", selfCommand()[0])
+	r.set("WRAPPERS", r.wrappers())
+	r.env = append(r.env, "PATH="+r.wrappers()+string(filepath.ListSeparator)+os.Getenv("PATH"))
+}
+
+func replaceFiles(dir *os.Root, files map[string][]byte) error {
 	for name, data := range files {
-		if err := cmp.Or(dir.RemoveAll(name), dir.WriteFile(name, data, 0o660)); err != nil {
+		if err := dir.RemoveAll(name); err != nil {
+			return err
+		}
+		if err := dir.WriteFile(name, data, 0o660); err != nil {
 			return err
 		}
 	}
-	if err := cmp.Or(r.hook("before_run"), dir.RemoveAll(resultFile)); err != nil {
-		return err
-	}
-	output, ended := r.shell(cmp.Or(r.commandFor(own), usualCommand(own.Provider)), turnPrompt, r.timeoutFor(own))
-	record.Output, record.Code, record.Status, record.Summary = output.text(), ended.status, output.status, output.summary
-	unreadable := record.readResult(dir)
-	r.set("LAST_EXIT_CODE", record.Code, "LAST_OUTPUT", record.Output)
-	if err := cmp.Or(failureOf("the command", ended), unreadable, r.hook("after_run")); err != nil {
-		return err
-	} else if record.Status == "" && output.hasMarker {
-		return errors.New("its status is not done, continue, blocked or failed")
-	} else if record.Status == "" && own.Role == roleReviewer {
-		return errors.New("it gave no verdict")
-	}
-	record.Status = cmp.Or(record.Status, turnDone)
 	return nil
 }
 
-func (r *turnRun) prepareWorkspace() (err error) {
+func (r *turnRun) runAgent(own stage, dir *os.Root) error {
+	record := r.record
+	command := cmp.Or(r.commandFor(own), usualCommand(own.Provider))
+	output, ended := r.shell(command, record.Prompt, r.timeoutFor(own))
+	record.Output = output.text()
+	record.Code = ended.status
+	record.Status = output.status
+	record.Summary = output.summary
+	unreadable := record.readResult(dir)
+
+	r.set("LAST_EXIT_CODE", record.Code)
+	r.set("LAST_OUTPUT", record.Output)
+	hookErr := r.hook("after_run") // however the command ended
+	if err := cmp.Or(failureOf("the command", ended), unreadable, hookErr); err != nil {
+		return err
+	}
+	switch {
+	case record.Status != "":
+		return nil
+	case output.hasMarker:
+		return errors.New("its status is not done, continue, blocked or failed")
+	case own.Role == roleReviewer:
+		return errors.New("it gave no verdict")
+	}
+	record.Status = turnDone
+	return nil
+}
+
+func (r *turnRun) prepareWorkspace() error {
 	t := r.task
 	if _, missing := os.Stat(t.Workspace); t.PreparedAt != "" && missing == nil {
 		return nil
 	}
 	t.PreparedAt = ""
-	if err = cmp.Or(os.RemoveAll(t.Workspace), os.MkdirAll(t.Workspace, 0o770)); err == nil && r.Hooks["after_create"] != "" {
+	if err := os.RemoveAll(t.Workspace); err != nil {
+		return err
+	}
+	if err := os.MkdirAll(t.Workspace, 0o770); err != nil {
+		return err
+	}
+	var err error
+	if r.Hooks["after_create"] != "" {
 		err = r.hook("after_create")
-	} else if err == nil {
+	} else {
 		err = r.fillWorkspace(t.Workspace)
 	}
-	if err == nil {
-		t.PreparedAt = nowInstant()
+	if err != nil {
+		return err
 	}
-	return err
+	t.PreparedAt = nowInstant()
+	return nil
 }
 
 func (r *turnRun) shell(script, input string, timeout time.Duration, more ...string) (*transcript, exchange) {
 	output := &transcript{limit: r.tail}
-	return output, child{env: append(more, r.env...), dir: r.task.Workspace, stdin: strings.NewReader(input), stdout: output, stderr: output, timeout: timeout}.runShell(r.ctx, script)
+	process := child{
+		env:     append(more, r.env...),
+		dir:     r.task.Workspace,
+		stdin:   strings.NewReader(input),
+		stdout:  output,
+		stderr:  output,
+		timeout: timeout,
+	}
+	return output, process.runShell(r.ctx, script)
 }
 
 func (r *turnRun) hook(name string) error {
@@ -136,7 +224,8 @@ func (r *turnRun) hook(name string) error {
 func failureOf(what string, ended exchange) error {
 	if ended.err != nil {
 		return fmt.Errorf("%s %v", what, ended.err)
-	} else if ended.status != 0 {
+	}
+	if ended.status != 0 {
 		return fmt.Errorf("%s exited with status %d", what, ended.status)
 	}
 	return nil
@@ -149,29 +238,41 @@ func (t *turn) readResult(dir *os.Root) error {
 		return nil
 	}
 	defer dir.RemoveAll(resultFile)
-	var result jsonValue
-	if err == nil && info.Mode().IsRegular() && info.Size() <= maxReplyBytes {
-		result, _ = parseJSON(withoutBOM(valueOf(dir.ReadFile(resultFile))))
+	unusable := errors.New("its result file is not a JSON object of up to 1 MiB, " +
+		"with a status of done, continue, blocked or failed")
+	if err != nil || !info.Mode().IsRegular() || info.Size() > maxReplyBytes {
+		return unusable
 	}
-	if result.kind != jsonObject || !result.get("status").isNull() && turnStatus(result.get("status").text) == "" {
-		return errors.New("its result file is not a JSON object of up to 1 MiB, with a status of done, continue, blocked or failed")
+	data, err := dir.ReadFile(resultFile)
+	if err != nil {
+		return unusable
+	}
+	result, err := parseJSON(withoutBOM(data))
+	if err != nil || result.kind != jsonObject {
+		return unusable
+	}
+	status := turnStatus(result.get("status").text)
+	if status == "" && !result.get("status").isNull() {
+		return unusable
 	}
 	text := func(name, alias string) string {
 		return printable([]byte(cmp.Or(result.get(name).scalar, result.get(alias).scalar).cut(32 << 10).text))
 	}
-	t.Status, t.Summary, t.NextPrompt = cmp.Or(turnStatus(result.get("status").text), t.Status), cmp.Or(text("summary", "message"), t.Summary), text("nextPrompt", "next_prompt")
+	t.Status = cmp.Or(status, t.Status)
+	t.Summary = cmp.Or(text("summary", "message"), t.Summary)
+	t.NextPrompt = text("nextPrompt", "next_prompt")
 	return nil
 }
-
-var templateTag, templateField = lazyPattern(`\{[{%].*?[%}]\}`), lazyPattern(`\{\{[\s\pZ]*issue\.(\w+)[\s\pZ]*\}\}`)
 
 // render fills in the template once, so a task's own text is never read as one.
 func (s *taskSettings) render(t *task) string {
 	fields := toJSON(t)
 	return templateField().ReplaceAllStringFunc(s.prompt, func(mention string) string {
 		name := plainName(templateField().FindStringSubmatch(mention)[1])
-		if at := slices.IndexFunc(fields.items, func(field jsonValue) bool { return plainName(field.name) == name }); at >= 0 {
-			return fields.items[at].text + joinNames(fields.items[at].texts())
+		for _, field := range fields.items {
+			if plainName(field.name) == name {
+				return field.text + joinNames(field.texts())
+			}
 		}
 		return ""
 	})
@@ -179,11 +280,18 @@ func (s *taskSettings) render(t *task) string {
 
 // profile returns nothing where no file has that name.
 func (s *taskSettings) profile(name string) (path, instructions string) {
-	home, _ := os.UserHomeDir()
-	for _, folder := range []string{s.root + "/.codex/agents", s.root + "/agents", home + "/.codex/agents", home + "/.claude/agents"} {
+	if name == "" {
+		return "", ""
+	}
+	folders := []string{s.root + "/.codex/agents", s.root + "/agents"}
+	if home, err := os.UserHomeDir(); err == nil {
+		folders = append(folders, home+"/.codex/agents", home+"/.claude/agents")
+	}
+	for _, folder := range folders {
 		for _, file := range []string{name + ".md", name + "/AGENT.md"} {
-			if data, err := readFile(filepath.Join(folder, file)); err == nil && name != "" {
-				return filepath.Join(folder, file), strings.TrimSpace(plainText(data))
+			path := filepath.Join(folder, file)
+			if data, err := readFile(path); err == nil {
+				return path, strings.TrimSpace(plainText(data))
 			}
 		}
 	}
@@ -193,29 +301,44 @@ func (s *taskSettings) profile(name string) (path, instructions string) {
 var roleBriefs = map[string]string{
 	rolePlanner:  "You are the planner. Write a plan for the executor, and change nothing.",
 	roleExecutor: "You are the executor. Do the work.",
-	roleReviewer: "You are the reviewer. Answer done to approve the work, or continue to send it back with your reasons. No answer is no approval.",
+	roleReviewer: "You are the reviewer. " +
+		"Answer done to approve the work, or continue to send it back with your reasons. No answer is no approval.",
 }
 
 // prompts gives the task's prompt with what earlier stages have handed on, and then the whole of this turn's.
 func (s *taskSettings) prompts(t *task, instructions string, hasTools bool) (prompt, turnPrompt string) {
-	p, role := t.Pipeline, t.Pipeline.Stages[t.Pipeline.Active].Role
-	sections := func(parts ...string) (text string) {
-		for ; len(parts) > 0; parts = parts[2:] {
-			if parts[1] != "" {
-				text += "\n\n## " + parts[0] + "\n\n" + parts[1]
-			}
+	p := t.Pipeline
+	role := p.Stages[p.Active].Role
+	text := s.render(t)
+	section := func(title, body string) {
+		if body != "" {
+			text += "\n\n## " + title + "\n\n" + body
 		}
-		return text
 	}
-	prompt = s.render(t) + sections("Why this is being done again", cmp.Or(t.Feedback, t.LastError), "The plan", p.Plan,
-		"The executor's report", choose(role == roleReviewer, p.Work, ""), "The reviewer's feedback", p.Review)
-	turnPrompt = prompt + sections("Your role", roleBriefs[role], "Your profile", instructions, "Hold the work to", joinNames(t.Overlays),
-		"Your last turn", p.Previous, "What to do next", p.NextPrompt,
-		"The database", choose(hasTools, "Use the MCP tools to read rows and propose changes. A person reviews each proposal after you finish, so do not wait for that.", ""),
-		"When you stop", fmt.Sprintf("This is turn %d of at most %d. Print a line that starts with SYMPHIFO_STATUS= and ends with done, continue, blocked or failed.", p.Turn, s.maxTurns))
-	// An agent that echoes its prompt must not seem to give a status that the task's text holds.
-	return markerLine().ReplaceAllString(prompt, "> $0"), markerLine().ReplaceAllString(turnPrompt, "> $0") + "\n"
+	section("Why this is being done again", cmp.Or(t.Feedback, t.LastError))
+	section("The plan", p.Plan)
+	if role == roleReviewer {
+		section("The executor's report", p.Work)
+	}
+	section("The reviewer's feedback", p.Review)
+	prompt = quoteMarkers(text)
+
+	section("Your role", roleBriefs[role])
+	section("Your profile", instructions)
+	section("Hold the work to", joinNames(t.Overlays))
+	section("Your last turn", p.Previous)
+	section("What to do next", p.NextPrompt)
+	if hasTools {
+		section("The database", "Use the MCP tools to read rows and propose changes. "+
+			"A person reviews each proposal after you finish, so do not wait for that.")
+	}
+	section("When you stop", fmt.Sprintf("This is turn %d of at most %d. ", p.Turn, s.maxTurns)+
+		"Print a line that starts with SYMPHIFO_STATUS= and ends with done, continue, blocked or failed.")
+	return prompt, quoteMarkers(text) + "\n"
 }
+
+// quoteMarkers keeps an agent that echoes its prompt from seeming to give a status that the task's text holds.
+func quoteMarkers(text string) string { return markerLine().ReplaceAllString(text, "> $0") }
 
 // markerLine allows for the Markdown that a model puts around one.
 var markerLine = lazyPattern("(?im)^[ \t*_`]*SYMPHIFO_(STATUS|SUMMARY) *=(.*)$")
@@ -229,11 +352,15 @@ type transcript struct {
 }
 
 func (t *transcript) Write(data []byte) (int, error) {
-	if t.tail = append(t.tail, data...); len(t.tail) > 2*t.limit {
+	const longestLine = 2000
+	t.tail = append(t.tail, data...)
+	if len(t.tail) > 2*t.limit {
 		t.tail = append(t.tail[:0], t.tail[len(t.tail)-t.limit:]...)
 	}
 	for part := range bytes.Lines(data) {
-		if t.line = append(t.line, part[:min(len(part), 2000-len(t.line))]...); part[len(part)-1] == '\n' {
+		room := longestLine - len(t.line)
+		t.line = append(t.line, part[:min(len(part), room)]...)
+		if part[len(part)-1] == '\n' {
 			t.endLine()
 		}
 	}
@@ -242,13 +369,22 @@ func (t *transcript) Write(data []byte) (int, error) {
 
 func (t *transcript) endLine() {
 	line := t.line
-	if t.line = t.line[:0]; bytes.IndexByte(line, '=') < 0 {
+	t.line = t.line[:0]
+	if bytes.IndexByte(line, '=') < 0 { // which spares most lines the pattern
 		return
-	} else if marker := markerLine().FindStringSubmatch(printable(line)); marker != nil && strings.EqualFold(marker[1], "STATUS") {
-		t.status, t.hasMarker = cmp.Or(t.status, turnStatus(cmp.Or(strings.Fields(spacedWords(marker[2]))...))), true
-	} else if marker != nil {
-		t.summary = cmp.Or(t.summary, strings.TrimSpace(marker[2]))
 	}
+	marker := markerLine().FindStringSubmatch(printable(line))
+	if marker == nil {
+		return
+	}
+	name, value := marker[1], marker[2]
+	if !strings.EqualFold(name, "STATUS") {
+		t.summary = cmp.Or(t.summary, strings.TrimSpace(value))
+		return
+	}
+	firstWord, _, _ := strings.Cut(strings.TrimSpace(spacedWords(value)), " ")
+	t.status = cmp.Or(t.status, turnStatus(firstWord))
+	t.hasMarker = true
 }
 
 func (t *transcript) text() string {
@@ -264,5 +400,9 @@ func printable(data []byte) string {
 // turnStatus returns "" for any other word.
 func turnStatus(word string) string {
 	word = strings.ToLower(strings.TrimSpace(word))
-	return choose(slices.Contains([]string{turnDone, turnContinue, turnBlocked, turnFailed}, word), word, "")
+	switch word {
+	case turnDone, turnContinue, turnBlocked, turnFailed:
+		return word
+	}
+	return ""
 }

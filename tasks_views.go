@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"path/filepath"
 	"slices"
 )
@@ -26,7 +25,9 @@ func checkStateFilter(state string) error {
 func (q queue) listed(f taskFilter, after string) ([]*task, error) {
 	if err := checkStateFilter(f.state); err != nil {
 		return nil, err
-	} else if f.state = stateNamed(f.state); after != "" {
+	}
+	f.state = stateNamed(f.state)
+	if after != "" {
 		last, err := q.findFor(f.tenant, after)
 		if err != nil {
 			return nil, err
@@ -62,18 +63,20 @@ type taskDetail struct {
 	Sessions  []agentSession   `json:"sessions"`
 }
 
-func (q queue) detail(name string) (detail taskDetail, err error) {
-	if detail.Task, err = q.find(name); err != nil {
+func (q queue) detail(name string) (taskDetail, error) {
+	t, err := q.find(name)
+	if err != nil {
+		return taskDetail{}, err
+	}
+	detail := taskDetail{Task: t, Proposals: []linkedProposal{}}
+	proposals, err := q.proposalsOf(t.ID)
+	if err != nil {
 		return detail, err
 	}
-	proposals, err := q.proposalsOf(detail.Task.ID)
-	detail.Proposals = []linkedProposal{}
 	for _, p := range proposals {
 		detail.Proposals = append(detail.Proposals, linkedProposal{p.id, p.action, p.state})
 	}
-	if err == nil {
-		detail.Sessions, err = q.sessions(detail.Task.ID)
-	}
+	detail.Sessions, err = q.sessions(t.ID)
 	return detail, err
 }
 
@@ -108,14 +111,36 @@ func (q queue) sessions(id string) ([]agentSession, error) {
 		}
 		at := slices.IndexFunc(sessions, func(s agentSession) bool { return s.Key == t.Key })
 		if at < 0 {
-			at, sessions = len(sessions), append(sessions, agentSession{Key: t.Key, TaskID: t.TaskID, Provider: t.Provider, Role: t.Role, Cycle: t.Cycle})
-			sessions[at].Session.StartedAt = t.StartedAt
+			at = len(sessions)
+			sessions = append(sessions, sessionOpenedBy(t, q.maxTurns))
 		}
-		s := &sessions[at].Session
-		s.Status, s.Attempt, s.MaxTurns, s.Turns = t.Status, t.Attempt, q.maxTurns, append(s.Turns, t)
-		s.LastOutput, s.LastCode, s.NextPrompt, s.UpdatedAt = t.Output, t.Code, t.NextPrompt, t.CompletedAt
+		sessions[at].add(t)
 	}
 	return sessions, err
+}
+
+func sessionOpenedBy(first turn, maxTurns int) agentSession {
+	s := agentSession{
+		Key:      first.Key,
+		TaskID:   first.TaskID,
+		Provider: first.Provider,
+		Role:     first.Role,
+		Cycle:    first.Cycle,
+	}
+	s.Session.StartedAt = first.StartedAt
+	s.Session.MaxTurns = maxTurns
+	return s
+}
+
+func (a *agentSession) add(t turn) {
+	s := &a.Session
+	s.Turns = append(s.Turns, t)
+	s.Status = t.Status
+	s.Attempt = t.Attempt
+	s.LastOutput = t.Output
+	s.LastCode = t.Code
+	s.NextPrompt = t.NextPrompt
+	s.UpdatedAt = t.CompletedAt
 }
 
 type queueSummary struct {
@@ -134,38 +159,58 @@ type queueSummary struct {
 
 func (q queue) summary(tenant string) (s queueSummary, err error) {
 	s = queueSummary{Root: q.root, Persistence: q.persistence, StateRoot: q.stateRoot(), HasWorkflow: q.text != ""}
-	if s.ByState, s.ByCategory, err = q.counts(tenant); err != nil {
+	s.ByState, s.ByCategory, err = q.counts(tenant)
+	if err != nil {
 		return s, err
 	}
 	for _, count := range s.ByState {
 		s.Tasks += count
 	}
 	events, err := q.events(tenant, "", "", "", 500)
-	if s.Events = len(events); len(events) > 0 {
+	if err != nil {
+		return s, err
+	}
+	s.Events = len(events)
+	if len(events) > 0 {
 		s.UpdatedAt = stringScalar(events[0].At)
 	}
-	return s, cmp.Or(err, q.countWork(tenant, &s.Sessions, &s.Pipelines))
+	err = q.countWork(tenant, &s.Sessions, &s.Pipelines)
+	return s, err
 }
 
 // shown are the settings that hold, and no command, since one may hold a secret.
 func (s *taskSettings) shown() jsonValue {
-	return jsonRecord(member("workerConcurrency", s.concurrency), member("maxAttemptsDefault", s.attempts), member("maxTurns", s.maxTurns), member("maxRework", s.rework),
-		member("pollIntervalMs", s.poll.Milliseconds()), member("retryDelayMs", s.retryDelay.Milliseconds()), member("staleInProgressTimeoutMs", s.stale.Milliseconds()))
+	return jsonRecord(
+		member("workerConcurrency", s.concurrency),
+		member("maxAttemptsDefault", s.attempts),
+		member("maxTurns", s.maxTurns),
+		member("maxRework", s.rework),
+		member("pollIntervalMs", s.poll.Milliseconds()),
+		member("retryDelayMs", s.retryDelay.Milliseconds()),
+		member("staleInProgressTimeoutMs", s.stale.Milliseconds()),
+	)
 }
 
 func (s *taskSettings) workflowPath() scalar {
-	return textOrNull(choose(s.text != "", filepath.Join(s.root, workflowName), ""))
+	if s.text == "" {
+		return textOrNull("")
+	}
+	return stringScalar(filepath.Join(s.root, workflowName))
 }
 
 func (q queue) remark(t *task) string {
 	switch {
-	case !t.Assigned && t.State != taskDone && t.State != taskCancelled:
+	case !t.Assigned && !t.hasEnded():
 		return "not handed over; `tasks retry` does that"
 	case t.State == taskTodo && len(t.BlockedBy) > 0:
 		for _, name := range t.BlockedBy {
-			if row, _ := q.named(name); row == nil {
+			row, err := q.named(name)
+			switch {
+			case err != nil:
+				return "after " + name + ", which could not be read"
+			case row == nil:
 				return "after " + name + ", which has not been added"
-			} else if row.state != taskDone {
+			case row.state != taskDone:
 				return "after " + name + ", which is " + row.state
 			}
 		}
