@@ -19,7 +19,9 @@ type searchPlan struct {
 	uniqueKey   bool
 	inScope     sqlPart // its arguments are of type scopeArgument
 	shapes      *knownShapes
-	sighted     []string // the columns that a sighting needs, whatever the properties make of them
+
+	// A sighting needs these columns, whatever the properties make of them. With none watched, it needs no key.
+	sightedKey, watched []string
 
 	// PostgreSQL fails a statement that parses broken JSON. The wary plan checks each text first, which is
 	// slow, and so is used only after such a failure.
@@ -40,7 +42,8 @@ func newSearchPlan(row *rowPlan, c *capability) (p *searchPlan, err error) {
 	p.uniqueKey = row.table.isUniqueBy(slices.Concat(c.Target.PrimaryKey, c.scopeColumns())...)
 	p.inScope = p.scopeCondition()
 	if len(c.watched) > 0 {
-		p.sighted = uniqueNames(c.Target.PrimaryKey, c.watched)
+		p.sightedKey = c.Target.PrimaryKey
+		p.watched = c.watched
 	}
 	err = p.compileProperties()
 	if err != nil || p.engine != enginePostgres {
@@ -97,7 +100,7 @@ type searchQuery struct {
 type foundRow struct {
 	shown  jsonValue
 	cursor []string
-	raw    []driver.Value
+	seen   searchSighting
 }
 
 // compiledSearch is the statements that give one page, to be sent in order until it is full.
@@ -260,7 +263,7 @@ func (s *compiledSearch) decodeFound(raw []driver.Value) (row foundRow, err erro
 	row = foundRow{
 		shown:  jsonRecord(make([]jsonValue, len(s.translation.order))...),
 		cursor: make([]string, len(s.terms)),
-		raw:    raw,
+		seen:   s.sightingOf(raw),
 	}
 	for i, name := range s.translation.order {
 		row.shown.items[i] = s.show(s.properties[name], raw[i]).named(name)
@@ -333,18 +336,34 @@ func (l *link) trySearch(ctx context.Context, row *rowPlan, c *capability) error
 	return err
 }
 
-// A sighting is given the values of the rows that a read or a search has found.
-
 // rowValues gives a column's value in one row.
 type rowValues func(column string) scalar
 
-// value is a column of the row that was found.
+// seenRow is a row that a read or a search has found, as far as a sighting needs it.
+type seenRow struct {
+	key     rowValues
+	watched rowValues // each in its sightedForm
+}
+
+// sightedForm is a value as a sighting keeps it. Only its equality matters, so a long one is hashed.
+func sightedForm(value scalar) scalar {
+	if len(value.text) > 64 {
+		return stringScalar(hashBytes([]byte(value.text)))
+	}
+	return value
+}
+
+// value is any column of the row that was found.
 func (lookup *rowLookup) value(column string) scalar { return lookup.row[lookup.plan.place[column]] }
+
+func (lookup *rowLookup) sighted(column string) scalar { return sightedForm(lookup.value(column)) }
+
+func (lookup *rowLookup) seen() seenRow { return seenRow{key: lookup.value, watched: lookup.sighted} }
 
 // selectSighted adds those of the sighted columns that are not selected already.
 func (s *compiledSearch) selectSighted(selections []sqlPart) []sqlPart {
-	s.sightedAt = make(map[string]int, len(s.sighted))
-	for _, name := range s.sighted {
+	s.sightedAt = map[string]int{}
+	for _, name := range uniqueNames(s.sightedKey, s.watched) {
 		sql := s.selected(s.column(name), sqlOf(s.name(name)))
 		at := slices.IndexFunc(selections, func(other sqlPart) bool { return other.text == sql.text })
 		if at < 0 {
@@ -356,10 +375,38 @@ func (s *compiledSearch) selectSighted(selections []sqlPart) []sqlPart {
 	return selections
 }
 
-func (s *compiledSearch) sightedIn(found []foundRow) []rowValues {
-	rows := make([]rowValues, len(found))
+// searchSighting is all that is kept of a row's columns as they stand. A search may show only a small part of a
+// huge one, and a page's limit on bytes counts only what is shown.
+type searchSighting struct {
+	plan    *searchPlan
+	key     []scalar
+	watched []scalar // each in its sightedForm
+}
+
+func (s *compiledSearch) sightingOf(raw []driver.Value) searchSighting {
+	decode := func(name string) scalar { return s.column(name).decode(raw[s.sightedAt[name]]) }
+	seen := searchSighting{plan: s.searchPlan}
+	for _, name := range s.sightedKey {
+		seen.key = append(seen.key, decode(name))
+	}
+	for _, name := range s.watched {
+		seen.watched = append(seen.watched, sightedForm(decode(name)))
+	}
+	return seen
+}
+
+func (s *searchSighting) value(column string) scalar {
+	return s.key[slices.Index(s.plan.sightedKey, column)]
+}
+
+func (s *searchSighting) sighted(column string) scalar {
+	return s.watched[slices.Index(s.plan.watched, column)]
+}
+
+func (s *compiledSearch) sightedIn(found []foundRow) []seenRow {
+	rows := make([]seenRow, len(found))
 	for i := range found {
-		rows[i] = func(column string) scalar { return s.column(column).decode(found[i].raw[s.sightedAt[column]]) }
+		rows[i] = seenRow{key: found[i].seen.value, watched: found[i].seen.sighted}
 	}
 	return rows
 }

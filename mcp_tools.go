@@ -85,7 +85,7 @@ func (b *toolbox) callRead(ctx context.Context, call *toolCall, given jsonValue)
 	}
 	lookup, read := call.lookUp(ctx, call.keyFrom(arguments, call.who))
 	if lookup.err == nil {
-		call.noteSighting(read, lookup.value)
+		call.noteSighting(read, lookup.seen())
 	}
 	if err := b.recordRead(read, nil, lookup.err); err != nil {
 		return nil, err

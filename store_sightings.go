@@ -30,14 +30,6 @@ func subjectOf(parent sightingSubject, parts ...scalar) sightingSubject {
 // rowName is a row's member name in the stored object of rows.
 func (s sightingSubject) rowName() string { return strconv.FormatInt(int64(s), 36) }
 
-// sightedForm is a value as a sighting keeps it. Only its equality matters, so a long one is hashed.
-func sightedForm(value scalar) scalar {
-	if len(value.text) > 64 {
-		return stringScalar(hashBytes([]byte(value.text)))
-	}
-	return value
-}
-
 // sightedRow says where one tool's sightings of one row would be.
 type sightedRow struct{ subject, row sightingSubject }
 

@@ -33,7 +33,7 @@ func (b *toolset) propose(ctx context.Context, t *toolCall, d draft) (*newPropos
 		err = errInterrupted
 	}
 	if errors.Is(err, errRowChanged) { // which shows the row, and so counts as a read
-		t.noteSighting(read, lookup.value)
+		t.noteSighting(read, lookup.seen())
 		err = &refusalWithRow{asFault(err), t.capability, lookup.row, read.ID}
 	}
 	var made *newProposal

@@ -27,20 +27,20 @@ func (t *toolCall) sightedRow(c *capability, ofTool sightingSubject, row rowValu
 }
 
 // noteSighting adds to a call's evidence what the call shows of these rows.
-func (t *toolCall) noteSighting(read *evidence, rows ...rowValues) {
+func (t *toolCall) noteSighting(read *evidence, rows ...seenRow) {
 	if len(t.watched) == 0 || len(rows) == 0 {
 		return
 	}
 	ofTool := t.toolSubject(t.capability)
 	text := make([]byte, 0, 128*len(rows))
 	for _, row := range rows {
-		at := t.sightedRow(t.capability, ofTool, row)
+		at := t.sightedRow(t.capability, ofTool, row.key)
 		read.subject = at.subject
 		text = append(appendJSONString(append(text, ','), at.row.rowName()), ':')
 		separator := byte('{')
 		for _, column := range t.watched {
 			text = append(appendJSONString(append(text, separator), column), ':')
-			text = sightedForm(row(column)).appendTo(text)
+			text = row.watched(column).appendTo(text)
 			separator = ','
 		}
 		text = append(text, '}')
