@@ -30,7 +30,16 @@ func postgresExact(c *column, quoted string) string {
 	if c.loose {
 		return quoted + ` = ? AND ` + quoted + `::text COLLATE "C" = ?`
 	}
-	return quoted + " = ?"
+	return c.withOperators(quoted) + " = ?"
+}
+
+// withOperators casts a domain over an enum to that enum, since the domain itself cannot be compared.
+// The cast only relabels the value, so an index still serves.
+func (c *column) withOperators(quoted string) string {
+	if c.engine == enginePostgres && c.kind == kindEnum && c.probe != "" {
+		return "CAST(" + quoted + " AS " + c.typeName + ")"
+	}
+	return quoted
 }
 
 // pqDialer gives lib/pq the link's dial.

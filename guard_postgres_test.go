@@ -96,3 +96,23 @@ func TestOnlyARollbackAtCommitIsADefiniteNo(t *testing.T) {
 		}
 	}, "postgres")
 }
+
+func TestAKeyAndATenantMayBeDomainsOverEnums(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(`CREATE TYPE size AS ENUM ('S', 'M', 'L'); CREATE DOMAIN stocked AS size CHECK (VALUE <> 'L');
+			CREATE TYPE "Firm" AS ENUM ('acme', 'other'); CREATE DOMAIN client AS "Firm"; CREATE DOMAIN payer AS client;
+			CREATE TABLE stock (id stocked, tenant_id payer, n integer, version integer, PRIMARY KEY (id, tenant_id));
+			INSERT INTO stock VALUES ('S', 'acme', 1, 0), ('S', 'other', 2, 0), ('M', 'other', 3, 0)`)
+		w.add("app.stock", "stock", "id n", "")
+		w.add("app.restock", "stock", "id n", "n")
+		w.addSearch("app.stocks", "stock", "id", "n")
+		s := w.serve()
+		equal(w, "the tenant's row", s.call("app.stock", object{"id": "S"}).get("data").get("n").text, "1")
+		for _, id := range list("M", "L", "XL") {
+			s.refuses(errRowNotFound, "app.stock", object{"id": id})
+		}
+		equal(w, "a search", s.column("app.stocks", "n", nil), "1")
+		w.applies(w.approved("app.restock", "S", "9"), statusApplied)
+		w.wantRows("SELECT n FROM stock ORDER BY n", "2; 3; 9")
+	}, "postgres", "pgbouncer")
+}

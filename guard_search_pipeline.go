@@ -52,8 +52,8 @@ func (p *searchPlan) columnOperand(name string) operand {
 		return operand{class: classNumber, sql: fillSQL("CAST({0} AS bigint)", o.sql)}
 	case p.engine == engineMySQL && strings.HasPrefix(declared, "YEAR"): // which would take 20 for 2020
 		return operand{class: classNumber, sql: fillSQL("({0} + 0)", o.sql)}
-	case p.engine == enginePostgres && c.kind == kindEnum && c.probe != "": // a domain over an enum has no operators
-		o.sql = fillSQL("CAST({0} AS {1})", o.sql, sqlOf(c.typeName))
+	case c.kind == kindEnum:
+		o.sql = sqlOf(c.withOperators(o.sql.text))
 	case c.kind == kindBool || c.flag:
 		o.class = classFlag
 	case c.kind == kindInteger || c.kind == kindDecimal || c.kind == kindFloat,
