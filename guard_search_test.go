@@ -397,3 +397,16 @@ func TestAnIndexServesTextInItsOwnCollation(t *testing.T) {
 		}
 	}, "sqlite", "postgres", "mysql", "mariadb")
 }
+
+func TestAnArrayOrObjectInsideJSONEqualsNoValue(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		documents := w.literals(`{"v": ["x"]}`, `{"v": {"k": "x"}}`, `{"v": "x"}`)
+		w.searchColumn("docs", w.pick("jsonb", "json", "JSON"), documents, "v=c.v")
+		s := w.serve()
+		s.finds("docs", where("v", "eq", "x"), "3")
+		s.finds("docs", where("v", "eq", `["x"]`), "")
+		s.finds("docs", where("v", "neq", "x"), "1 2")
+		s.finds("docs", where("v", "contains", "x"), "1 2 3")
+		s.refusesRule("docs", where("v", "eq", list("x")))
+	})
+}
