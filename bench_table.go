@@ -74,19 +74,16 @@ func (t *scratchTable) fill(ctx context.Context, l *writeLink, options *speedOpt
 	const moment = "2026-06-20 14:31:08.920997"
 	perStatement := max(min(7000/len(t.columns), 1<<20/(options.RowBytes+1)), 1)
 	for first := 0; first < options.Rows; first += perStatement {
-		s, joiner := &sqlText{dialect: l.dialect}, " VALUES ("
-		s.write("INSERT INTO ", l.name(t.name))
+		var rows []sqlPart
 		for row := first; row < min(first+perStatement, options.Rows); row++ {
 			values := []driver.Value{benchKey(row), "acme", benchCustomer(row), "overdue", int64(100 + row%9000), padding, moment}
 			for i := benchBaseColumns; i < len(t.columns); i++ {
 				values = append(values, []driver.Value{int64(row + i), fmt.Sprint("text of column ", i), "1234.50", moment}[i%4])
 			}
-			s.write(joiner)
-			s.bindAll("?", values)
-			s.write(")")
-			joiner = ", ("
+			rows = append(rows, fillSQL("({0})", parameters(values)))
 		}
-		if _, err := l.exec(ctx, s.text.String(), s.args...); err != nil {
+		insert := fillSQL("INSERT INTO {0} VALUES {1}", sqlOf(l.name(t.name)), joinSQL(rows, ", "))
+		if _, err := l.exec(ctx, l.number(insert.text), insert.args...); err != nil {
 			return err
 		}
 	}

@@ -209,9 +209,8 @@ func TestFitPredictsWhatIsStored(t *testing.T) {
 				kept, _ := new(big.Rat).SetString(fitted.text)
 				equal(w, given+" keeps its value", kept.Cmp(exact), 0)
 			}
-			update := &sqlText{dialect: l.dialect}
-			update.bind("UPDATE sample SET "+name+" = ?", c.bind(fitted))
-			_, err := l.exec(ctx, update.text.String(), update.args...)
+			update := eachTaking("UPDATE sample SET "+name+" = ?", c.bind(fitted))
+			_, err := l.exec(ctx, l.number(update.text), update.args...)
 			equal(w, given, err, nil)
 			read := plan.selectRow(scope)
 			result, err := l.query(ctx, read.text.String(), read.args...)
