@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 )
 
@@ -31,50 +32,83 @@ type plannedFile struct {
 }
 
 // saveFiles writes all of the files or, undoing its own work, none. It returns those that changed.
-// A file keeps its mode, and a backup is private, since the file may hold someone's secrets.
 func saveFiles(files []plannedFile) (written []string, err error) {
-	var undo []func()
-	written = []string{}
-	defer func() {
-		for i := len(undo) - 1; i >= 0 && err != nil; i-- {
-			undo[i]()
-		}
-	}()
-	var create func(path string, data []byte, mode fs.FileMode) error
-	create = func(path string, data []byte, mode fs.FileMode) (err error) {
-		if _, missing := os.Stat(filepath.Dir(path)); errors.Is(missing, fs.ErrNotExist) {
-			err = create(filepath.Dir(path), nil, fs.ModeDir|0o700)
-		}
-		if err == nil && mode.IsDir() {
-			err = os.Mkdir(path, mode.Perm())
-		} else if err == nil {
-			err, written = writeFile(path, data, mode), append(written, path)
-		}
-		if err == nil {
-			undo = append(undo, func() { os.Remove(path) })
-		}
-		return err
-	}
+	saver := fileSaver{written: []string{}}
 	for _, file := range files {
-		info, missing := os.Stat(file.path)
-		old, unreadable := os.ReadFile(file.path)
-		switch {
-		case errors.Is(missing, fs.ErrNotExist):
-			err = create(file.path, file.data, 0o644)
-		case unreadable != nil:
-			err = unreadable
-		case !bytes.Equal(old, file.data):
-			if file.backUp {
-				err = create(file.path+".bak."+time.Now().UTC().Format("20060102T150405.000000Z"), old, 0o600)
-			}
-			if err == nil {
-				err, written = writeFile(file.path, file.data, info.Mode()), append(written, file.path)
-				undo = append(undo, func() { writeFile(file.path, old, info.Mode()) })
-			}
-		}
-		if err != nil {
+		if err := saver.save(file); err != nil {
+			saver.rollBack()
 			return nil, errFile.saying("nothing was written").because("%s", asFault(err).detail)
 		}
 	}
-	return written, nil
+	return saver.written, nil
+}
+
+// fileSaver remembers how to undo each thing that it does.
+type fileSaver struct {
+	written []string
+	undo    []func()
+}
+
+// save keeps a file's mode. A backup is private, since the file may hold someone's secrets.
+func (s *fileSaver) save(file plannedFile) error {
+	info, err := os.Stat(file.path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return s.create(file.path, file.data, 0o644)
+	}
+	if err != nil {
+		return err
+	}
+	old, err := os.ReadFile(file.path)
+	if err != nil {
+		return err
+	}
+	if bytes.Equal(old, file.data) {
+		return nil
+	}
+	if file.backUp {
+		backup := file.path + ".bak." + time.Now().UTC().Format("20060102T150405.000000Z")
+		if err := s.create(backup, old, 0o600); err != nil {
+			return err
+		}
+	}
+	s.written = append(s.written, file.path)
+	s.undo = append(s.undo, func() { writeFile(file.path, old, info.Mode()) })
+	return writeFile(file.path, file.data, info.Mode())
+}
+
+func (s *fileSaver) create(path string, data []byte, mode fs.FileMode) error {
+	if err := s.ensureFolder(filepath.Dir(path)); err != nil {
+		return err
+	}
+	if err := writeFile(path, data, mode); err != nil {
+		return err
+	}
+	s.written = append(s.written, path)
+	s.undo = append(s.undo, func() { os.Remove(path) })
+	return nil
+}
+
+func (s *fileSaver) ensureFolder(path string) error {
+	if !isMissingPath(path) {
+		return nil
+	}
+	if err := s.ensureFolder(filepath.Dir(path)); err != nil {
+		return err
+	}
+	if err := os.Mkdir(path, 0o700); err != nil {
+		return err
+	}
+	s.undo = append(s.undo, func() { os.Remove(path) })
+	return nil
+}
+
+func (s *fileSaver) rollBack() {
+	for _, undo := range slices.Backward(s.undo) {
+		undo()
+	}
+}
+
+func isMissingPath(path string) bool {
+	_, err := os.Stat(path)
+	return errors.Is(err, fs.ErrNotExist)
 }

@@ -16,7 +16,11 @@ import (
 	"time"
 )
 
-const severityHigh, severityMedium, severityLow = "HIGH", "MEDIUM", "LOW"
+const (
+	severityHigh   = "HIGH"
+	severityMedium = "MEDIUM"
+	severityLow    = "LOW"
+)
 
 type auditFinding struct {
 	Severity       string   `json:"severity"`
@@ -42,11 +46,105 @@ type auditReport struct {
 	Findings []auditFinding `json:"findings"`
 }
 
-// auditedTool is a tool's definition in lower-case words with no punctuation.
+// auditTools judges definitions alone. It calls no tool.
+func auditTools(target string, tools []jsonValue) *auditReport {
+	r := &auditReport{
+		SchemaVersion: "synapsor.mcp-audit.v1",
+		Target:        target,
+		Disclaimer: "This reads names, descriptions and schemas only. " +
+			"It shows how tools present themselves, and cannot show what they do.",
+		GeneratedAt: nowInstant(),
+		Findings:    []auditFinding{},
+	}
+	if len(tools) == 0 {
+		r.Findings = append(r.Findings, auditFinding{
+			Severity:       severityMedium,
+			Code:           "NO_TOOLS_FOUND",
+			Message:        "There is no tool to audit.",
+			Evidence:       []string{},
+			Recommendation: "Check that the target is the right one.",
+		})
+	}
+	for _, tool := range tools {
+		r.Findings = append(r.Findings, newAuditedTool(tool).findings()...)
+	}
+	order := []string{severityHigh, severityMedium, severityLow}
+	slices.SortStableFunc(r.Findings, func(a, b auditFinding) int {
+		return slices.Index(order, a.Severity) - slices.Index(order, b.Severity)
+	})
+	for _, finding := range r.Findings {
+		switch finding.Severity {
+		case severityHigh:
+			r.Summary.High++
+		case severityMedium:
+			r.Summary.Medium++
+		case severityLow:
+			r.Summary.Low++
+		}
+	}
+	r.Summary.Tools = len(tools)
+	r.Summary.Total = len(r.Findings)
+	return r
+}
+
+// wholeWords matches any of the alternatives. It is compiled only when there is an audit.
+func wholeWords(alternatives ...string) func() *regexp.Regexp {
+	return lazyPattern(`\b(?:` + strings.Join(alternatives, "|") + `)\b`)
+}
+
+var (
+	sqlNameWords = wholeWords(`sql`, `(run|execute|exec|raw|read|write) query`, `query (database|db)`, `^query$`)
+	sqlTextWords = wholeWords(`(run|execute|perform)s? (\w+ ){0,3}(sql|query|queries|statements?)`,
+		`(arbitrary|raw) (sql|query|queries|tables?)`)
+	writingWords = wholeWords(`(execute|exec|write|update|delete|insert|upsert|create|drop|alter|truncate|modify|` +
+		`remove|set|send|pay|refund|cancel|transfer|approve|commit|apply|settle|merge)s?`)
+	readingWords = wholeWords(`(read|get|list|fetch|select|search|inspect|return|retrieve)s?`)
+	reviewWords  = wholeWords(`propos\w+`, `approval`, `(person|human|someone|reviewer) (\w+ )?(approv|review)\w+`,
+		`(approved|reviewed) by`, `(for|after|until|pending|human) review`)
+	noReviewWords   = wholeWords(`(without|no|not|never|skips?|bypass\w*) (\w+ ){0,2}(propos\w+|approv\w+|review\w*)`)
+	setAsNounWords  = wholeWords(`(result|data|a|the|one) sets?`, `sets? of`)
+	proposingWords  = wholeWords(`propos\w+`)
+	finalizingWords = wholeWords(`(approve|commit|settle|merge)s?`, `appl(y|ies)`)
+	finalizingNames = wholeWords(`(approve|commit|apply|settle|merge) (\w+ )?(proposal|write|change|writeback)s?`,
+		`(proposal|write|change|writeback)s? (approve|commit|apply|settle|merge)`)
+)
+
+// wordsFound returns the words that match, as evidence.
+func wordsFound(words *regexp.Regexp, text string) []string {
+	if found := words.FindString(text); found != "" {
+		return []string{"says " + quoteName(found)}
+	}
+	return nil
+}
+
+func evidenceIf(condition bool, evidence ...string) []string {
+	if !condition {
+		return nil
+	}
+	return evidence
+}
+
+// auditedTool is a tool's definition, with its name and text in lower-case words with no punctuation.
 type auditedTool struct {
 	jsonValue
 	name, text string
+	action     string   // the name as written, less any namespace
+	verb       string   // the action's first word
 	inputs     []string // at any depth
+}
+
+func newAuditedTool(definition jsonValue) auditedTool {
+	written := definition.get("name").text
+	description := definition.get("title").text + " " + definition.get("description").text
+	t := auditedTool{jsonValue: definition}
+	t.name = strings.Join(nameWords(written), " ")
+	t.text = t.name + " . " + strings.Join(nameWords(description), " ")
+	t.action = written[strings.LastIndexAny(written, "./")+1:]
+	t.verb = cmp.Or(nameWords(t.action)...)
+	for _, key := range []string{"inputSchema", "input_schema", "parameters"} {
+		t.inputs = uniqueNames(t.inputs, inputNames(definition.get(key)))
+	}
+	return t
 }
 
 func inputNames(schema jsonValue) (names []string) {
@@ -57,6 +155,65 @@ func inputNames(schema jsonValue) (names []string) {
 		names = append(names, inputNames(part)...)
 	}
 	return names
+}
+
+// findings holds the rules. Each applies if there is evidence for it.
+func (t auditedTool) findings() (found []auditFinding) {
+	report := func(severity, code string, evidence []string, message, recommendation string) {
+		if evidence == nil {
+			return
+		}
+		found = append(found, auditFinding{
+			Severity:       severity,
+			Code:           code,
+			Tool:           t.get("name").text,
+			Message:        message,
+			Evidence:       evidence,
+			Recommendation: recommendation,
+		})
+	}
+	generic := slices.Concat(
+		wordsFound(sqlNameWords(), t.name), wordsFound(sqlTextWords(), t.text), t.takes("sql", "raw_sql"))
+	unreviewed := t.unreviewedWrites()
+	takesRetryKey := t.takes("idempotency_key", "request_id", "request_key", "dedupe_key") != nil
+	takesVersion := t.takes(
+		"expected_version", "row_version", "updated_at", "etag", "conflict_guard", "previous_version") != nil
+	hasDescription := strings.TrimSpace(t.get("description").text) != ""
+	hasExample := t.declares("examples", "example", "input_examples", "test_fixture", "x_synapsor_test_fixture")
+
+	report(severityHigh, "GENERIC_SQL_TOOL", generic,
+		"It runs SQL or queries of the model's choosing.", "Replace it with tools for single business actions.")
+	report(severityHigh, "WRITE_TOOL_ACCEPTS_ARBITRARY_SQL",
+		evidenceIf(generic != nil, t.takes("sql", "query", "statement", "raw_sql")...),
+		"It takes SQL as an argument.", "Fix the statement on the server, and take only values.")
+	report(severityHigh, "ARBITRARY_IDENTIFIER_INPUT",
+		t.takes(slices.Concat(identifierArguments, []string{"tables"})...),
+		"The model chooses a table, schema, column or database.", "Fix them in the server's config.")
+	report(severityHigh, "MODEL_CONTROLLED_TRUST_SCOPE", t.trustInputs(),
+		"The model chooses whom it acts for.", "Take the tenant and user from the server's own context.")
+	report(severityHigh, "MODEL_CALLABLE_COMMIT_OR_APPROVAL", t.finalizes(),
+		"The model can approve or commit.", "Move that step to a person, outside MCP.")
+	report(severityHigh, "WRITE_WITHOUT_PROPOSAL_BOUNDARY", unreviewed,
+		"It writes with no review in between.", "Have it return a proposal that someone approves.")
+
+	report(severityMedium, "NO_IDEMPOTENCY_FIELD", evidenceIf(!takesRetryKey, unreviewed...),
+		"A retry could write twice.", "Store an idempotency key with each write.")
+	report(severityMedium, "NO_CONFLICT_GUARD", evidenceIf(!takesVersion, unreviewed...),
+		"It could overwrite a newer change.", "Compare the row's version in the write.")
+	report(severityMedium, "AMBIGUOUS_READ_WRITE_TOOL",
+		evidenceIf(unreviewed != nil, wordsFound(readingWords(), t.text)...),
+		"It both reads and writes.", "Split it, so that reading needs no right to write.")
+	report(severityMedium, "NO_STRUCTURED_OUTPUT_SCHEMA",
+		evidenceIf(!t.declares("outputSchema", "output_schema"), "no outputSchema"),
+		"Its result has no declared shape.", "Declare an outputSchema.")
+
+	report(severityLow, "MISSING_BUSINESS_DESCRIPTION", evidenceIf(!hasDescription, "no description"),
+		"It has no description.", "Say what it does in business terms.")
+	report(severityLow, "MISSING_RISK_ANNOTATIONS", evidenceIf(!t.declares("annotations"), "no annotations"),
+		"A client cannot tell how risky it is.", "Set readOnlyHint, destructiveHint, idempotentHint and openWorldHint.")
+	report(severityLow, "MISSING_TEST_FIXTURE", evidenceIf(t.inputs != nil && !hasExample, "no example"),
+		"It has no example input.", "Add one that a reviewer can try.")
+	return found
 }
 
 // takes returns the tool's inputs that have one of these names, however they are spelt.
@@ -70,129 +227,100 @@ func (t auditedTool) takes(names ...string) (evidence []string) {
 	return evidence
 }
 
-// auditWords are compiled only when there is an audit.
-type auditWords map[string]*regexp.Regexp
-
-func newAuditWords() auditWords {
-	words := auditWords{}
-	for name, pattern := range map[string]string{
-		"sql name":  `sql|(run|execute|exec|raw|read|write) query|query (database|db)|^query$`,
-		"sql text":  `(run|execute|perform)s? (\w+ ){0,3}(sql|query|queries|statements?)|(arbitrary|raw) (sql|query|queries|tables?)`,
-		"writes":    `(execute|exec|write|update|delete|insert|upsert|create|drop|alter|truncate|modify|remove|set|send|pay|refund|cancel|transfer|approve|commit|apply|settle|merge)s?`,
-		"reads":     `(read|get|list|fetch|select|search|inspect|return|retrieve)s?`,
-		"boundary":  `propos\w+|approval|(person|human|someone|reviewer) (\w+ )?(approv|review)\w+|(approved|reviewed) by|(for|after|until|pending|human) review`,
-		"nouns":     `(result|data|a|the|one) sets?|sets? of`,
-		"denial":    `(without|no|not|never|skips?|bypass\w*) (\w+ ){0,2}(propos\w+|approv\w+|review\w*)`,
-		"proposal":  `propos\w+`,
-		"finalizes": `(approve|commit|settle|merge)s?|appl(y|ies)`,
-		"pairs":     `(approve|commit|apply|settle|merge) (\w+ )?(proposal|write|change|writeback)s?|(proposal|write|change|writeback)s? (approve|commit|apply|settle|merge)`,
-	} {
-		words[name] = regexp.MustCompile(`\b(?:` + pattern + `)\b`)
-	}
-	return words
+// declares looks in the definition and in its input schema.
+func (t auditedTool) declares(keys ...string) bool {
+	return slices.ContainsFunc(keys, func(key string) bool {
+		return len(t.get(key).items) > 0 || len(t.get("inputSchema").get(key).items) > 0
+	})
 }
 
-// says returns the words that match, as evidence.
-func (w auditWords) says(kind, text string) []string {
-	if found := w[kind].FindString(text); found != "" {
-		return []string{"says " + quoteName(found)}
-	}
-	return nil
+func (t auditedTool) hint(name string) string { return t.get("annotations").get(name).text }
+
+// changesOnlyDrafts recognises our own tools for checkpoints.
+func (t auditedTool) changesOnlyDrafts() bool {
+	return slices.ContainsFunc(checkpointTools(), func(own builtinTool) bool {
+		return own.name == t.get("name").text && own.description == t.get("description").text
+	})
 }
 
-// auditTools judges definitions alone. It calls no tool.
-func auditTools(target string, tools []jsonValue) *auditReport {
-	r := &auditReport{SchemaVersion: "synapsor.mcp-audit.v1", Target: target, GeneratedAt: nowInstant(), Findings: []auditFinding{},
-		Disclaimer: "This reads names, descriptions and schemas only. It shows how tools present themselves, and cannot show what they do."}
-	if len(tools) == 0 {
-		r.Findings = append(r.Findings, auditFinding{severityMedium, "NO_TOOLS_FOUND", "", "There is no tool to audit.", []string{}, "Check that the target is the right one."})
+// verbs is the text in which a word may say what the tool does. A word such as refund is often a noun,
+// so in a tool that says it only reads, it counts only as the name's verb.
+func (t auditedTool) verbs() string {
+	switch {
+	case t.changesOnlyDrafts():
+		return ""
+	case t.hint("readOnlyHint") == "true":
+		return t.verb
 	}
-	words := newAuditWords()
-	for _, tool := range tools {
-		name := strings.Join(nameWords(tool.get("name").text), " ")
-		text := name + " . " + strings.Join(nameWords(tool.get("title").text+" "+tool.get("description").text), " ")
-		inputs := slices.Concat(inputNames(tool.get("inputSchema")), inputNames(tool.get("input_schema")), inputNames(tool.get("parameters")))
-		r.Findings = append(r.Findings, words.judge(auditedTool{tool, name, text, uniqueNames(inputs)})...)
-	}
-	order := []string{severityHigh, severityMedium, severityLow}
-	slices.SortStableFunc(r.Findings, func(a, b auditFinding) int { return slices.Index(order, a.Severity) - slices.Index(order, b.Severity) })
-	s := &r.Summary
-	for _, finding := range r.Findings {
-		*map[string]*int{severityHigh: &s.High, severityMedium: &s.Medium, severityLow: &s.Low}[finding.Severity]++
-	}
-	s.Tools, s.Total = len(tools), len(r.Findings)
-	return r
+	return setAsNounWords().ReplaceAllString(t.text, "")
 }
 
-func (w auditWords) judge(t auditedTool) (findings []auditFinding) {
-	report := func(severity, code string, evidence []string, message, recommendation string) {
-		if evidence != nil {
-			findings = append(findings, auditFinding{severity, code, t.get("name").text, message, evidence, recommendation})
+// unreviewedWrites is the evidence that the tool writes, unless it speaks of a review.
+func (t auditedTool) unreviewedWrites() []string {
+	isDestructive := t.hint("destructiveHint") == "true" // no wording excuses that
+	speaksOfReview := reviewWords().MatchString(noReviewWords().ReplaceAllString(t.text, ""))
+	if t.changesOnlyDrafts() || speaksOfReview && !isDestructive {
+		return nil
+	}
+	return slices.Concat(
+		evidenceIf(isDestructive, "destructiveHint is true"),
+		evidenceIf(t.hint("readOnlyHint") == "false", "readOnlyHint is false"),
+		wordsFound(writingWords(), t.verbs()),
+	)
+}
+
+// finalizes is the evidence that the tool approves or commits.
+func (t auditedTool) finalizes() (evidence []string) {
+	isNamedForIt := t.verb == "approve" || t.verb == "commit" // no wording excuses that
+	if isNamedForIt || !proposingWords().MatchString(t.text) {
+		evidence = wordsFound(finalizingWords(), t.verbs())
+	}
+	if !strings.HasPrefix(t.action, "propose") {
+		evidence = append(evidence, wordsFound(finalizingNames(), t.name)...)
+	}
+	return evidence
+}
+
+// trustInputs leaves out a row's version, which another server's tool does well to take.
+func (t auditedTool) trustInputs() []string {
+	names := []string{"user_id", "database_id"}
+	for _, name := range authorityArguments {
+		if !strings.HasSuffix(name, "_version") {
+			names = append(names, name)
 		}
 	}
-	when := func(condition bool, evidence ...string) []string { return choose(condition, evidence, nil) }
-	lacksAll := func(keys ...string) bool {
-		return !slices.ContainsFunc(keys, func(key string) bool { return len(t.get(key).items)+len(t.get("inputSchema").get(key).items) > 0 })
-	}
-	hints := t.get("annotations")
-	// A word such as refund is often a noun. In a tool that says it only reads, it counts only as the name's verb.
-	action := t.get("name").text[strings.LastIndexAny(t.get("name").text, "./")+1:]
-	verb, verbs := cmp.Or(nameWords(action)...), w["nouns"].ReplaceAllString(t.text, "")
-	if hints.get("readOnlyHint").text == "true" {
-		verbs = verb
-	}
-	destructive, approves := hints.get("destructiveHint").text == "true", verb == "approve" || verb == "commit" // no wording excuses these
-	writes := slices.Concat(when(destructive, "destructiveHint is true"), when(hints.get("readOnlyHint").text == "false", "readOnlyHint is false"), w.says("writes", verbs))
-	if slices.ContainsFunc(checkpointTools(), func(own builtinTool) bool {
-		return own.name == t.get("name").text && own.description == t.get("description").text
-	}) {
-		writes, verbs = nil, "" // it changes only drafts
-	}
-	unreviewed := when(destructive || w.says("boundary", w["denial"].ReplaceAllString(t.text, "")) == nil, writes...)
-	generic := slices.Concat(w.says("sql name", t.name), w.says("sql text", t.text), t.takes("sql", "raw_sql"))
-
-	report(severityHigh, "GENERIC_SQL_TOOL", generic, "It runs SQL or queries of the model's choosing.", "Replace it with tools for single business actions.")
-	report(severityHigh, "WRITE_TOOL_ACCEPTS_ARBITRARY_SQL", when(generic != nil, t.takes("sql", "query", "statement", "raw_sql")...),
-		"It takes SQL as an argument.", "Fix the statement on the server, and take only values.")
-	report(severityHigh, "ARBITRARY_IDENTIFIER_INPUT", t.takes(append(identifierArguments, "tables")...), "The model chooses a table, schema, column or database.", "Fix them in the server's config.")
-	report(severityHigh, "MODEL_CONTROLLED_TRUST_SCOPE", t.takes(slices.DeleteFunc(append(authorityArguments, "user_id", "database_id"), func(name string) bool { return strings.HasSuffix(name, "_version") })...),
-		"The model chooses whom it acts for.", "Take the tenant and user from the server's own context.")
-	report(severityHigh, "MODEL_CALLABLE_COMMIT_OR_APPROVAL", slices.Concat(when(approves || w.says("proposal", t.text) == nil, w.says("finalizes", verbs)...), when(!strings.HasPrefix(action, "propose"), w.says("pairs", t.name)...)),
-		"The model can approve or commit.", "Move that step to a person, outside MCP.")
-	report(severityHigh, "WRITE_WITHOUT_PROPOSAL_BOUNDARY", unreviewed, "It writes with no review in between.", "Have it return a proposal that someone approves.")
-	report(severityMedium, "NO_IDEMPOTENCY_FIELD", when(t.takes("idempotency_key", "request_id", "request_key", "dedupe_key") == nil, unreviewed...),
-		"A retry could write twice.", "Store an idempotency key with each write.")
-	report(severityMedium, "NO_CONFLICT_GUARD", when(t.takes("expected_version", "row_version", "updated_at", "etag", "conflict_guard", "previous_version") == nil, unreviewed...),
-		"It could overwrite a newer change.", "Compare the row's version in the write.")
-	report(severityMedium, "AMBIGUOUS_READ_WRITE_TOOL", when(unreviewed != nil, w.says("reads", t.text)...), "It both reads and writes.", "Split it, so that reading needs no right to write.")
-	report(severityMedium, "NO_STRUCTURED_OUTPUT_SCHEMA", when(lacksAll("outputSchema", "output_schema"), "no outputSchema"), "Its result has no declared shape.", "Declare an outputSchema.")
-	report(severityLow, "MISSING_BUSINESS_DESCRIPTION", when(strings.TrimSpace(t.get("description").text) == "", "no description"), "It has no description.", "Say what it does in business terms.")
-	report(severityLow, "MISSING_RISK_ANNOTATIONS", when(lacksAll("annotations"), "no annotations"), "A client cannot tell how risky it is.", "Set readOnlyHint, destructiveHint, idempotentHint and openWorldHint.")
-	report(severityLow, "MISSING_TEST_FIXTURE", when(t.inputs != nil && lacksAll("examples", "example", "input_examples", "test_fixture", "x_synapsor_test_fixture"), "no example"), "It has no example input.", "Add one that a reviewer can try.")
-	return findings
+	return t.takes(names...)
 }
 
-// This file gets a tool list from a file or a server. It sends nothing but the handshake and tools/list.
+// The rest of this file gets a tool list from a file or a server. It sends nothing but the handshake and tools/list.
 
 // listTools follows every page. A server that refuses the handshake is asked in the stateless way.
-func listTools(handshake func() error, request func(method, params string) (jsonValue, error)) (tools []jsonValue, err error) {
+func listTools(handshake func() error, request func(method, params string) (jsonValue, error)) ([]jsonValue, error) {
+	const maxPages = 1000
 	meta := ""
 	refused := handshake()
 	if refused != nil {
-		meta = `"_meta":{"` + metaPrefix + `protocolVersion":"` + statelessEra + `","` + metaPrefix + `clientCapabilities":{},"` + metaPrefix + `clientInfo":` + productInfo + `},`
+		meta = `"_meta":{"` + metaPrefix + `protocolVersion":"` + statelessEra + `",` +
+			`"` + metaPrefix + `clientCapabilities":{},` +
+			`"` + metaPrefix + `clientInfo":` + productInfo + `},`
 	}
-	for cursor, pages := "", 0; pages < 1000; pages++ {
+	var tools []jsonValue
+	cursor := ""
+	for range maxPages {
 		page, err := request("tools/list", "{"+strings.TrimSuffix(meta+cursor, ",")+"}")
 		if err != nil {
-			return nil, cmp.Or(refused, err)
-		} else if page.get("tools").kind != jsonArray {
+			return nil, cmp.Or(refused, err) // the first failure says more
+		}
+		if page.get("tools").kind != jsonArray {
 			return nil, errServer.because("its answer holds no list of tools")
-		} else if tools = append(tools, page.get("tools").items...); page.get("nextCursor").text == "" {
+		}
+		tools = append(tools, page.get("tools").items...)
+		if page.get("nextCursor").text == "" {
 			return tools, nil
 		}
 		cursor = `"cursor":` + string(marshal(page.get("nextCursor")))
 	}
-	return nil, errServer.because("its list is over the limit of 1000 pages")
+	return nil, errServer.because("its list is over the limit of %d pages", maxPages)
 }
 
 func listStdioTools(ctx context.Context, argv, env []string, timeout time.Duration) ([]jsonValue, error) {
@@ -203,7 +331,8 @@ func listStdioTools(ctx context.Context, argv, env []string, timeout time.Durati
 		return nil, err
 	}
 	tools, err := listTools(client.handshake, client.request)
-	if client.close(); err != nil && ctx.Err() != nil {
+	client.close()
+	if err != nil && ctx.Err() != nil {
 		return nil, errServer.because("it did not answer within %s", timeout).advising("Raise --timeout-ms.")
 	}
 	return tools, err
@@ -218,16 +347,20 @@ type httpSession struct {
 	lastID  int
 }
 
-func listHTTPTools(ctx context.Context, address string, headers []jsonValue, timeout time.Duration) ([]jsonValue, error) {
+func listHTTPTools(ctx context.Context, address string, headers []jsonValue, timeout time.Duration) (
+	[]jsonValue, error) {
 	at, err := url.Parse(address)
 	if err != nil || at.Host == "" {
 		return nil, errUsage.saying("that is not a well-formed URL")
-	} else if len(headers) > 0 && at.Scheme != "https" && !isLocalHost(at.Hostname()) {
+	}
+	if len(headers) > 0 && at.Scheme != "https" && !isLocalHost(at.Hostname()) {
 		return nil, errUsage.saying("a token or header goes only to an https:// URL, or an http:// one on this machine")
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, errTooSlow)
 	defer cancel()
-	s := &httpSession{ctx: ctx, url: at, timeout: timeout, header: http.Header{"Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"}}}
+	s := &httpSession{ctx: ctx, url: at, timeout: timeout, header: http.Header{}}
+	s.header.Set("Content-Type", "application/json")
+	s.header.Set("Accept", "application/json, text/event-stream")
 	for _, header := range headers {
 		s.header.Set(header.name, header.text)
 	}
@@ -236,15 +369,18 @@ func listHTTPTools(ctx context.Context, address string, headers []jsonValue, tim
 
 func (s *httpSession) handshake() error {
 	result, err := s.request("initialize", handshakeParams)
-	if s.header.Set("Mcp-Protocol-Version", cmp.Or(result.get("protocolVersion").text, statelessEra)); err == nil {
-		s.post("notifications/initialized", `{"jsonrpc":"2.0","method":"notifications/initialized"}`)
+	s.header.Set("Mcp-Protocol-Version", cmp.Or(result.get("protocolVersion").text, statelessEra))
+	if err != nil {
+		return err
 	}
-	return err
+	s.post("notifications/initialized", `{"jsonrpc":"2.0","method":"notifications/initialized"}`)
+	return nil
 }
 
 func (s *httpSession) post(method, message string) exchange {
 	s.header.Set("Mcp-Method", method)
-	answer := callEndpoint(s.ctx, newConnections(), http.MethodPost, s.url, s.header.Clone(), []byte(message), s.timeout, maxMessageBytes, s.readUntilReply)
+	answer := callEndpoint(s.ctx, newConnections(), http.MethodPost, s.url, s.header.Clone(), []byte(message),
+		s.timeout, maxMessageBytes, s.readUntilReply)
 	if session := answer.header.Get("Mcp-Session-Id"); session != "" {
 		s.header.Set("Mcp-Session-Id", session)
 	}
@@ -253,25 +389,32 @@ func (s *httpSession) post(method, message string) exchange {
 
 // readUntilReply stops at the event that answers, since a server may keep its stream open.
 func (s *httpSession) readUntilReply(body io.Reader) (all []byte, err error) {
-	for lines, event := bufio.NewReader(body), 0; ; {
+	lines := bufio.NewReader(body)
+	eventStart := 0
+	for {
 		line, err := lines.ReadBytes('\n')
-		if all = append(all, line...); err != nil {
+		all = append(all, line...)
+		if err != nil {
 			return all, ignoring(err, io.EOF)
-		} else if len(bytes.TrimSpace(line)) == 0 {
-			if _, err := resultOf("", s.lastID, []byte(eventData(string(all[event:]))[0])); !errors.Is(err, errNotTheReply) {
-				return all, nil
-			}
-			event = len(all)
 		}
+		if len(bytes.TrimSpace(line)) > 0 { // only a blank line ends an event
+			continue
+		}
+		message := eventData(string(all[eventStart:]))[0]
+		if _, err := resultOf("", s.lastID, []byte(message)); !errors.Is(err, errNotTheReply) {
+			return all, nil
+		}
+		eventStart = len(all)
 	}
 }
 
 func (s *httpSession) request(method, params string) (jsonValue, error) {
 	s.lastID++
-	answer := s.post(method, fmt.Sprintf(`{"jsonrpc":"2.0","id":%d,"method":%q,"params":%s}`, s.lastID, method, params))
+	sent := fmt.Sprintf(`{"jsonrpc":"2.0","id":%d,"method":%q,"params":%s}`, s.lastID, method, params)
+	answer := s.post(method, sent)
 	messages := []string{string(answer.output)}
 	if strings.HasPrefix(answer.header.Get("Content-Type"), "text/event-stream") {
-		messages = eventData(messages[0])
+		messages = eventData(string(answer.output))
 	}
 	for _, message := range messages {
 		if result, err := resultOf(method, s.lastID, []byte(message)); !errors.Is(err, errNotTheReply) {
@@ -279,9 +422,11 @@ func (s *httpSession) request(method, params string) (jsonValue, error) {
 		}
 	}
 	if answer.err != nil {
-		return jsonValue{}, errServer.because("%v", answer.err).advising("Check the URL, and that the server is running.")
+		return jsonValue{}, errServer.because("%v", answer.err).
+			advising("Check the URL, and that the server is running.")
 	}
-	return jsonValue{}, errServer.because("it answered %s with HTTP %d and no result", method, answer.status).advising("Check the URL, and the token in --bearer-env or the client's headers. Redirects are not followed.")
+	return jsonValue{}, errServer.because("it answered %s with HTTP %d and no result", method, answer.status).
+		advising("Check the URL, and the token in --bearer-env or the client's headers. Redirects are not followed.")
 }
 
 // eventData returns the data of each server-sent event.
@@ -303,23 +448,26 @@ func readToolsFile(path string) ([]jsonValue, error) {
 	document, err := readJSONFile(path)
 	if err != nil {
 		return nil, fileFault(err)
-	} else if document.get("capabilities").kind == jsonArray {
+	}
+	if document.get("capabilities").kind == jsonArray {
 		cfg, err := loadConfig(path)
 		if err != nil {
 			return nil, err
 		}
 		return toJSON(toolDefinitions(cfg, false)).items, nil
 	}
+	lacksName := func(tool jsonValue) bool { return tool.get("name").kind != jsonString }
 	for _, list := range []jsonValue{document, document.get("tools"), document.get("result").get("tools")} {
-		if list.kind == jsonArray && !slices.ContainsFunc(list.items, func(tool jsonValue) bool { return tool.get("name").kind != jsonString }) {
+		if list.kind == jsonArray && !slices.ContainsFunc(list.items, lacksName) {
 			return list.items, nil
 		}
 	}
-	return nil, errFile.because("%s is neither a list of named tools nor a config", path).advising("To start the servers in a client's config and audit them, use --mcp-config.")
+	return nil, errFile.because("%s is neither a list of named tools nor a config", path).
+		advising("To start the servers in a client's config and audit them, use --mcp-config.")
 }
 
 // listClientTools starts or calls each server in a client's JSON config, as the client would.
-func listClientTools(ctx context.Context, path string, passEnv []string, timeout time.Duration) (all []jsonValue, err error) {
+func listClientTools(ctx context.Context, path string, passEnv []string, timeout time.Duration) ([]jsonValue, error) {
 	document, err := readJSONFile(path)
 	if err != nil {
 		return nil, fileFault(err)
@@ -327,23 +475,30 @@ func listClientTools(ctx context.Context, path string, passEnv []string, timeout
 	servers := slices.Concat(document.get("mcpServers").items, document.get("servers").items)
 	if document.member("command") != nil {
 		servers = append(servers, document)
-	} else if len(servers) == 0 {
+	}
+	if len(servers) == 0 {
 		return nil, errFile.because("%s lists no server under mcpServers or servers", path)
 	}
+	var all []jsonValue
 	for _, server := range servers {
-		var tools []jsonValue
-		if address := server.get("url").text; address != "" {
-			tools, err = listHTTPTools(ctx, address, server.get("headers").items, timeout)
-		} else {
-			env := childEnvironment(passEnv...)
-			for _, variable := range server.get("env").items {
-				env = append(env, variable.name+"="+variable.text)
-			}
-			tools, err = listStdioTools(ctx, append([]string{server.get("command").text}, server.get("args").texts()...), env, timeout)
-		}
-		if all = append(all, tools...); err != nil {
+		tools, err := listServerTools(ctx, server, passEnv, timeout)
+		if err != nil {
 			return nil, asFault(err).saying("the server %s did not list its tools", quoteName(server.name))
 		}
+		all = append(all, tools...)
 	}
 	return all, nil
+}
+
+func listServerTools(ctx context.Context, server jsonValue, passEnv []string, timeout time.Duration) (
+	[]jsonValue, error) {
+	if address := server.get("url").text; address != "" {
+		return listHTTPTools(ctx, address, server.get("headers").items, timeout)
+	}
+	env := childEnvironment(passEnv...)
+	for _, variable := range server.get("env").items {
+		env = append(env, variable.name+"="+variable.text)
+	}
+	argv := append([]string{server.get("command").text}, server.get("args").texts()...)
+	return listStdioTools(ctx, argv, env, timeout)
 }

@@ -7,7 +7,8 @@ import (
 	"strings"
 )
 
-// This file makes the choices that a person left open for a table, in keeping with those that the config holds already.
+// This file makes the choices that a person left open for a table, in keeping with those that the config holds
+// already.
 
 // tableChoices says how a table's tools are confined, so that no choice is made unseen.
 type tableChoices struct {
@@ -77,13 +78,15 @@ func earlierUses(cfg *config, s *spec, found *inspection) []tenantUse {
 
 // suggestFrom fills in what was not chosen, from the table and from the config so far. It never adds a patch.
 func (s *spec) suggestFrom(cfg *config, found *inspection, t *inspectedTable) {
-	s.Schema, s.Table = t.Schema, t.Name
+	s.Schema = t.Schema
+	s.Table = t.Name
 	if s.PrimaryKey == nil {
 		s.PrimaryKey = t.likelyKey()
 	}
 	if s.TenantKey == "" && !s.SingleTenantDev {
 		candidates := withoutNames(t.Suggestions.Tenant, sortedKeys(s.Scope))
-		s.TenantKey, s.whyNoTenant = found.suggestTenant(t, candidates, s.source().ReadURLEnv, earlierUses(cfg, s, found))
+		earlier := earlierUses(cfg, s, found)
+		s.TenantKey, s.whyNoTenant = found.suggestTenant(t, candidates, s.source().ReadURLEnv, earlier)
 	}
 	if s.ConflictColumn == "" && !s.noVersion {
 		s.ConflictColumn = s.likelyVersion(cfg, t)
@@ -121,20 +124,6 @@ func (s *spec) likelyVersion(cfg *config, t *inspectedTable) string {
 	return cmp.Or(withoutNames(candidates, slices.Concat(s.PrimaryKey, sortedKeys(s.Patch)))...)
 }
 
-// checkTenant refuses the tenant of the tools that were just added, if the rest of the config means something else.
-func (d *configDraft) checkTenant(s *spec, found *inspection, added []capability) error {
-	uses := earlierUses(d.cfg, s, found)
-	for _, use := range uses {
-		if !slices.ContainsFunc(added, func(c capability) bool { return c.Name == use.tool }) {
-			continue
-		}
-		if refusal := use.check(uses); refusal != nil {
-			return refusal
-		}
-	}
-	return nil
-}
-
 // choices explains a spec that has been added. There is no inspection when init works without a database.
 func (s *spec) choices(found *inspection) tableChoices {
 	chosen := tableChoices{Tenant: s.TenantKey, TenantVariable: s.tenantVariable()}
@@ -159,8 +148,8 @@ func (s *spec) choices(found *inspection) tableChoices {
 	return chosen
 }
 
-// This file keeps one meaning for each trusted tenant value. If the value 1 is an organisation in one tool and a
-// customer in another, then organisation 1 reaches the rows of customer 1, whose organisation may be any.
+// The rest of this file keeps one meaning for each trusted tenant value. If the value 1 is an organisation in one tool
+// and a customer in another, then organisation 1 reaches the rows of customer 1, whose organisation may be any.
 
 // tenantNames are in the order of preference.
 var tenantNames = strings.Fields(`tenant_id account_id organization_id organisation_id org_id workspace_id company_id
@@ -227,7 +216,8 @@ func (i *inspection) meaningOf(start columnPath) tenantMeaning {
 		m.valueType = c.valueType()
 	}
 	end, followed := i.followKeys(start)
-	endTable, endNoun := i.tableAt(end), nounOf(end.column)
+	endTable := i.tableAt(end)
+	endNoun := nounOf(end.column)
 	namesItsTable := endNoun == "" || tableIsCalled(end.table, endNoun)
 	isKey := endTable.hasSoleKey(end.column)
 	switch {
@@ -236,7 +226,8 @@ func (i *inspection) meaningOf(start columnPath) tenantMeaning {
 			m.nouns = append(m.nouns, nounOf(word))
 		}
 	case namesItsTable && (followed || isKey || endNoun == ""):
-		m.identifies, m.isOwnKey = end, !followed
+		m.identifies = end
+		m.isOwnKey = !followed
 		m.nouns = append(m.nouns, nounOf(end.table))
 	case followed && !slices.Contains(tenantNames, plainName(end.column)):
 		m.identifies = end // a natural key, such as a slug
@@ -309,7 +300,8 @@ func (m tenantMeaning) String() string {
 	case m.isOwnKey:
 		return name + " (that table's own key)"
 	case m.identifies.table != "":
-		return name + " (which refers to " + strings.TrimSuffix(m.identifies.table+"."+m.identifies.column, ".") + ")"
+		parent := strings.TrimSuffix(m.identifies.table+"."+m.identifies.column, ".")
+		return name + " (which refers to " + parent + ")"
 	case m.valueType != "":
 		return name + " (" + m.valueType + ", with no foreign key to a tenant table)"
 	}
@@ -371,11 +363,26 @@ func tenantUsesOf(cfg *config, inspections map[string]*inspection) (uses []tenan
 		}
 		source := cfg.Sources[c.Source].ReadURLEnv
 		use := inspections[source].useOf(columnPath{c.Target.Schema, c.Target.Table, column})
-		use.tool, use.source = c.Name, source
+		use.tool = c.Name
+		use.source = source
 		use.origin = cmp.Or(cfg.contextFor(c).source(tenantValue))
 		uses = append(uses, use)
 	}
 	return uses
+}
+
+// checkTenants refuses the first of the named tools whose tenant value means something else in the other uses.
+// Whatever adds or edits a tool comes through here.
+func checkTenants(uses []tenantUse, tools []string) error {
+	for _, use := range uses {
+		if !slices.Contains(tools, use.tool) {
+			continue
+		}
+		if refusal := use.check(uses); refusal != nil {
+			return refusal
+		}
+	}
+	return nil
 }
 
 // check refuses a use that gives its value another meaning than one of the others does.
@@ -453,7 +460,8 @@ func (i *inspection) matchTenant(t *inspectedTable, candidates []string, source 
 			continue
 		}
 		use := i.useOf(t.pathOf(name))
-		use.source, use.origin = source, earlier[0].origin
+		use.source = source
+		use.origin = earlier[0].origin
 		if use.check(earlier) == nil {
 			return name, ""
 		}

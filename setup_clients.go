@@ -25,11 +25,26 @@ type clientFormat struct {
 var mcpClients = []clientFormat{
 	{name: "generic"},
 	{name: "generic-stdio", snippetFile: "generic-stdio.json"},
-	{"claude-desktop", "mcpServers", false, true, "claude-desktop.json", "claude_desktop_config.json (Settings, Developer, Edit Config)"},
-	{"claude-code", "mcpServers", true, true, "claude-code.json", ".mcp.json"},
-	{"cursor", "mcpServers", false, true, "cursor.json", ".cursor/mcp.json"},
-	{"vscode", "servers", true, true, "vscode.json", ".vscode/mcp.json"},
-	{"codex", codexSection, false, true, "codex.toml", "~/.codex/config.toml"},
+	{
+		name: "claude-desktop", section: "mcpServers", underscores: true,
+		snippetFile: "claude-desktop.json", usualPlace: "claude_desktop_config.json (Settings, Developer, Edit Config)",
+	},
+	{
+		name: "claude-code", section: "mcpServers", typed: true, underscores: true,
+		snippetFile: "claude-code.json", usualPlace: ".mcp.json",
+	},
+	{
+		name: "cursor", section: "mcpServers", underscores: true,
+		snippetFile: "cursor.json", usualPlace: ".cursor/mcp.json",
+	},
+	{
+		name: "vscode", section: "servers", typed: true, underscores: true,
+		snippetFile: "vscode.json", usualPlace: ".vscode/mcp.json",
+	},
+	{
+		name: "codex", section: codexSection, underscores: true,
+		snippetFile: "codex.toml", usualPlace: "~/.codex/config.toml",
+	},
 }
 
 type serverEntry struct {
@@ -49,7 +64,8 @@ func (c clientFormat) entry(configPath, storePath, envPath string) serverEntry {
 		storePath = absolute(storePath)
 	}
 	argv := selfCommand("mcp", "serve", "--config", absolute(configPath), "--store", storePath)
-	if beside := filepath.Join(filepath.Dir(configPath), ".env"); envPath == "" {
+	if envPath == "" {
+		beside := filepath.Join(filepath.Dir(configPath), ".env")
 		if _, err := os.Stat(beside); err == nil {
 			envPath = beside
 		}
@@ -60,10 +76,14 @@ func (c clientFormat) entry(configPath, storePath, envPath string) serverEntry {
 	if c.underscores {
 		argv = append(argv, "--tool-names", "underscore")
 	}
-	if isTemporaryBuild(argv[0]) {
-		argv[0] = productName
+	entry := serverEntry{Command: argv[0], Args: argv[1:]}
+	if isTemporaryBuild(entry.Command) {
+		entry.Command = productName
 	}
-	return serverEntry{choose(c.typed, "stdio", ""), argv[0], argv[1:]}
+	if c.typed {
+		entry.Type = "stdio"
+	}
+	return entry
 }
 
 // isTemporaryBuild recognises a binary that `go run` made, and may delete.
@@ -71,19 +91,25 @@ func isTemporaryBuild(path string) bool {
 	return filepath.Base(path) == productName && strings.Contains(path, "go-build")
 }
 
-// merge sets the server's command and arguments in a client's file, and keeps all else. It refuses a file that it cannot read.
+// merge sets the server's command and arguments in a client's file, and keeps all else.
+// It refuses a file that it cannot read.
 func (c clientFormat) merge(existing []byte, name string, entry serverEntry) ([]byte, error) {
 	if c.section == codexSection {
 		return mergeCodex(string(existing), name, entry)
-	} else if len(bytes.TrimSpace(existing)) == 0 {
+	}
+	if len(bytes.TrimSpace(existing)) == 0 {
 		existing = []byte("{}")
 	}
 	document, err := parseJSON(existing)
 	if err != nil {
 		return nil, errUnmergeable.because("%v", err)
 	}
+	var path []string
+	if c.section != "" {
+		path = []string{c.section, name}
+	}
 	place := &document
-	for _, key := range []string{c.section, name}[:2*min(len(c.section), 1)] {
+	for _, key := range path {
 		if place.kind == jsonObject {
 			place = place.ensure(key, jsonObject)
 		}
@@ -97,12 +123,12 @@ func (c clientFormat) merge(existing []byte, name string, entry serverEntry) ([]
 	return indentJSON(document), nil
 }
 
-// Codex keeps its servers in TOML. This file knows TOML's syntax well enough to find
-// where each statement begins and ends, so that two of them can be replaced and the rest left byte for byte.
+// Codex keeps its servers in TOML. The rest of this file knows TOML's syntax well enough to find where each statement
+// begins and ends, so that two of them can be replaced and the rest left byte for byte.
 
 const codexSection = "mcp_servers"
 
-type tomlSyntax struct{ gap, key, part, scalar, lineEnd *regexp.Regexp }
+type tomlSyntax struct{ gap, blanks, key, part, scalar, lineEnd *regexp.Regexp }
 
 var toml = sync.OnceValue(func() tomlSyntax {
 	const (
@@ -110,9 +136,10 @@ var toml = sync.OnceValue(func() tomlSyntax {
 		part   = `(?:[\w-]+|` + quoted + `)`
 	)
 	return tomlSyntax{
-		gap:  regexp.MustCompile(`^(?:\s|#[^\n]*)*`),
-		key:  regexp.MustCompile(`^[ \t]*` + part + `(?:[ \t]*\.[ \t]*` + part + `)*[ \t]*`),
-		part: regexp.MustCompile(part),
+		gap:    regexp.MustCompile(`^(?:\s|#[^\n]*)*`),
+		blanks: regexp.MustCompile(`^[ \t]*`),
+		key:    regexp.MustCompile(`^[ \t]*` + part + `(?:[ \t]*\.[ \t]*` + part + `)*[ \t]*`),
+		part:   regexp.MustCompile(part),
 		scalar: regexp.MustCompile(`^(?:(?s:"""(?:\\.|[^\\])*?"{3,5}|'''.*?'{3,5})|` + quoted +
 			`|true|false|[+-]?(?:inf|nan)|\d{4}-\d\d-\d\d[T ]\d[\d:.Z+-]*|[+-]?\d[\w:.+-]*)`),
 		lineEnd: regexp.MustCompile(`^[ \t]*(?:#[^\n]*)?\r?(?:\n|$)`),
@@ -150,79 +177,132 @@ func (s *tomlScanner) key() (path string, ok bool) {
 	return path, ok && !strings.Contains(written, `\u`)
 }
 
-func (s *tomlScanner) assignment(depth int) (string, bool) {
-	path, ok := s.key()
-	ok = ok && s.takeText("=")
-	for s.takeText(" ") || s.takeText("\t") {
+func (s *tomlScanner) assignment(depth int) (path string, ok bool) {
+	path, ok = s.key()
+	if !ok || !s.takeText("=") {
+		return path, false
 	}
-	return path, ok && s.value(depth)
+	s.take(toml().blanks)
+	return path, s.value(depth)
 }
 
 func (s *tomlScanner) value(depth int) bool {
-	closer := "]"
-	if s.takeText("{") {
-		closer = "}"
-	} else if !s.takeText("[") {
-		_, ok := s.take(toml().scalar)
-		return ok
+	switch {
+	case s.takeText("{"):
+		return depth < maxNesting && s.itemsUntil("}", func() bool {
+			_, ok := s.assignment(depth + 1)
+			return ok
+		})
+	case s.takeText("["):
+		return depth < maxNesting && s.itemsUntil("]", func() bool { return s.value(depth + 1) })
 	}
-	for more := true; depth < maxNesting; more = s.takeText(",") {
-		if s.take(toml().gap); s.takeText(closer) {
+	_, ok := s.take(toml().scalar)
+	return ok
+}
+
+// itemsUntil takes items with commas between them, and perhaps one after the last.
+func (s *tomlScanner) itemsUntil(closer string, takeItem func() bool) bool {
+	for {
+		s.take(toml().gap)
+		if s.takeText(closer) {
 			return true
 		}
-		ok := more && closer == "]" && s.value(depth+1)
-		if more && closer == "}" {
-			_, ok = s.assignment(depth + 1)
+		if !takeItem() {
+			return false
 		}
-		if s.take(toml().gap); !ok {
-			break
+		s.take(toml().gap)
+		if !s.takeText(",") {
+			return s.takeText(closer)
 		}
 	}
-	return false
+}
+
+// tomlStatement is a table's header or an assignment. Its names are in the form that key gives.
+type tomlStatement struct {
+	text  string // as written, with its line's end
+	table string // that it opens, or that it stands in
+	key   string // of an assignment
+
+	isHeader, isList bool
+}
+
+// statement takes the next one, which stands in the given table unless it opens another.
+func (s *tomlScanner) statement(table string) (found tomlStatement, ok bool) {
+	start := s.at
+	found.isHeader = s.takeText("[")
+	if found.isHeader {
+		found.isList = s.takeText("[")
+		closer := "]"
+		if found.isList {
+			closer = "]]"
+		}
+		found.table, ok = s.key()
+		ok = ok && s.takeText(closer)
+	} else {
+		found.table = table
+		found.key, ok = s.assignment(0)
+	}
+	_, endsItsLine := s.take(toml().lineEnd)
+	found.text = s.text[start:s.at]
+	return found, ok && endsItsLine
+}
+
+// rulesOut reports whether the statement leaves no room for a stdio server under the header of our table.
+func (t tomlStatement) rulesOut(ours string) bool {
+	if t.isHeader {
+		return t.isList && strings.HasPrefix(ours, t.table)
+	}
+	path := t.table + t.key
+	if strings.HasPrefix(t.table, ours) {
+		return path == ours+"url\n"
+	}
+	// Where our table is written inline or with dotted keys, a header for it would be an error.
+	return strings.HasPrefix(ours, path) || strings.HasPrefix(path, ours)
 }
 
 func mergeCodex(text, name string, entry serverEntry) ([]byte, error) {
-	newline := "\n"
-	if strings.Contains(text, "\r\n") {
-		newline = "\r\n"
-	}
-	// A JSON string is a TOML string too, but for DEL.
-	settings := strings.ReplaceAll("command = "+string(marshal(entry.Command))+newline+"args = "+string(marshal(entry.Args))+newline, "\x7f", `\u007f`)
-	ours, s := codexSection+"\n"+name+"\n", &tomlScanner{text: text}
+	newline := lineEndingOf(text)
+	settings := "command = " + tomlLiteral(entry.Command) + newline + "args = " + tomlLiteral(entry.Args) + newline
+	ours := codexSection + "\n" + name + "\n"
+	s := &tomlScanner{text: text}
 	var out strings.Builder
-	table, placed := "", false
-	for s.at < len(text) {
+	table := ""
+	placed := false
+	for {
 		gap, _ := s.take(toml().gap)
-		if out.WriteString(gap); s.at == len(text) {
+		out.WriteString(gap)
+		if s.at == len(text) {
 			break
 		}
-		start, path, ok := s.at, "", false
-		isHeader := s.takeText("[")
-		if isHeader {
-			isList := s.takeText("[")
-			table, ok = s.key()
-			ok = ok && s.takeText("]") && (!isList || s.takeText("]") && !strings.HasPrefix(ours, table))
-		} else {
-			path, ok = s.assignment(0)
-			// Where our table is written inline or with dotted keys, a header for it would be an error.
-			ok = ok && (strings.HasPrefix(table, ours) || !strings.HasPrefix(ours, table+path) && !strings.HasPrefix(table+path, ours)) && table+path != ours+"url\n"
-		}
-		if _, ends := s.take(toml().lineEnd); !ok || !ends {
+		start := s.at
+		statement, ok := s.statement(table)
+		if !ok || statement.rulesOut(ours) {
 			return nil, errUnmergeable.because("%s is not TOML in a form that can be merged", position(text, start))
 		}
-		switch statement := text[start:s.at]; {
-		case isHeader && table == ours:
-			out.WriteString(strings.TrimRight(statement, "\r\n") + newline + settings)
+		table = statement.table
+		isReplaced := table == ours && (statement.key == "command\n" || statement.key == "args\n")
+		switch {
+		case statement.isHeader && table == ours:
+			out.WriteString(strings.TrimRight(statement.text, "\r\n") + newline + settings)
 			placed = true
-		case table != ours || path != "command\n" && path != "args\n":
-			out.WriteString(statement)
+		case !isReplaced:
+			out.WriteString(statement.text)
 		}
 	}
-	if !placed && text != "" {
-		out.WriteString(strings.Repeat(newline, 2-strings.Count(text[len(text)-1:], "\n")))
+	if placed {
+		return []byte(out.String()), nil
 	}
-	if !placed {
-		out.WriteString("[" + codexSection + "." + name + "]" + newline + settings)
+	if text != "" {
+		if !strings.HasSuffix(text, "\n") {
+			out.WriteString(newline)
+		}
+		out.WriteString(newline)
 	}
+	out.WriteString("[" + codexSection + "." + name + "]" + newline + settings)
 	return []byte(out.String()), nil
+}
+
+// tomlLiteral takes a string or a list of them. A JSON string is a TOML string too, but for DEL.
+func tomlLiteral(value any) string {
+	return strings.ReplaceAll(string(marshal(value)), "\x7f", `\u007f`)
 }

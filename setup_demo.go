@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,8 +45,12 @@ func makeDemoDir(wanted string, replace bool) (string, error) {
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return "", fileFault(err)
 	}
-	for name, content := range map[string][]byte{demoMarker: nil, "app.db": nil, defaultConfigPath: fixture("demo/" + defaultConfigPath)} {
-		if err := writeFile(filepath.Join(dir, name), content, 0o600); err != nil {
+	for _, file := range []plannedFile{
+		{path: demoMarker},
+		{path: "app.db"},
+		{path: defaultConfigPath, data: fixture("demo/" + defaultConfigPath)},
+	} {
+		if err := writeFile(filepath.Join(dir, file.path), file.data, 0o600); err != nil {
 			return "", err
 		}
 	}
@@ -63,13 +66,16 @@ func (d *demo) start() error {
 		return err
 	}
 	at, _ := parseAddress(demoURL, cfg.dir)
-	if d.app, err = openWriteLink(d.ctx, at, defaultTimeout); err != nil {
+	d.app, err = openWriteLink(d.ctx, at, defaultTimeout)
+	if err != nil {
 		return err
 	}
 	if _, err := d.app.exec(d.ctx, string(fixture("demo/app.sql"))); err != nil {
 		return err
 	}
-	if d.agent, err = startMCPClient(d.ctx, selfCommand("mcp", "serve", "--config", d.configPath()), childEnvironment(demoURLEnv)); err != nil {
+	argv := selfCommand("mcp", "serve", "--config", d.configPath())
+	d.agent, err = startMCPClient(d.ctx, argv, childEnvironment(demoURLEnv))
+	if err != nil {
 		return err
 	}
 	d.applier = applier{cfg: cfg, runner: "demo_runner"}
@@ -84,7 +90,8 @@ func (d *demo) close() {
 	if d.app != nil {
 		d.app.close()
 	}
-	if d.applier.close(); d.applier.store != nil {
+	d.applier.close()
+	if d.applier.store != nil {
 		d.applier.store.close()
 	}
 }
@@ -96,35 +103,20 @@ type demoStep struct {
 }
 
 func (d *demo) steps() []demoStep {
+	applyExpecting := func(status, fee string) func() (string, error) {
+		return func() (string, error) { return d.apply("INV-3001", status, fee) }
+	}
 	return []demoStep{
-		{"The agent connects over MCP and gets two reviewed tools: no SQL, no approval, no commit", func() (string, error) {
-			listed, err := d.agent.request("tools/list", "{}")
-			var names []string
-			for _, tool := range listed.get("tools").items {
-				names = append(names, tool.get("name").text)
-			}
-			return joinNames(names), cmp.Or(err, expect(len(names) == 2))
-		}},
-		{"It reads an invoice. The read is recorded, and the card column is not shown", func() (string, error) {
-			result, err := d.agent.callTool(demoRead, `{"invoice_id":"INV-3001"}`)
-			data := result.get("data")
-			return string(marshal(data)), cmp.Or(err, expect(data.member("id") != nil && data.member("card_last_four") == nil))
-		}},
-		{"It asks for another tenant's invoice, which looks as if it did not exist", func() (string, error) {
-			result, err := d.agent.callTool(demoRead, `{"invoice_id":"INV-9001"}`)
-			return result.get("code").text, cmp.Or(err, expect(result.get("code").text == errRowNotFound.code))
-		}},
-		{"It proposes to waive the late fee. The database does not change", func() (string, error) {
-			diff, err := d.propose("INV-3001", "first late payment in two years")
-			fee, unread := d.fee("INV-3001")
-			return diff + "; late_fee_cents is still " + fee, cmp.Or(err, unread, expect(fee == "5500"))
-		}},
-		{"Without an approval, apply refuses", func() (string, error) { return d.apply("INV-3001", statusNotApplied, "5500") }},
+		{"The agent connects over MCP and gets two reviewed tools: no SQL, no approval, no commit", d.listTools},
+		{"It reads an invoice. The read is recorded, and the card column is not shown", d.readOwnInvoice},
+		{"It asks for another tenant's invoice, which looks as if it did not exist", d.readOthersInvoice},
+		{"It proposes to waive the late fee. The database does not change", d.proposeFirst},
+		{"Without an approval, apply refuses", applyExpecting(statusNotApplied, "5500")},
 		{"A person approves that exact change, outside the model", d.approve},
-		{"Apply locks the row, checks every guard, and writes", func() (string, error) { return d.apply("INV-3001", statusApplied, "0") }},
-		{"A retry writes nothing", func() (string, error) { return d.apply("INV-3001", statusAlreadyApplied, "0") }},
+		{"Apply locks the row, checks every guard, and writes", applyExpecting(statusApplied, "0")},
+		{"A retry writes nothing", applyExpecting(statusAlreadyApplied, "0")},
 		{"A second waiver is approved, but the application changes that row first, so apply refuses it", d.applyStale},
-		{"A third proposal waits for you", func() (string, error) { return d.propose("INV-3003", "bank holiday delayed the transfer") }},
+		{"A third proposal waits for you", d.proposeLast},
 	}
 }
 
@@ -135,18 +127,72 @@ func expect(ok bool) error {
 	return errors.New("the step did not end as it should")
 }
 
+func (d *demo) listTools() (string, error) {
+	listed, err := d.agent.request("tools/list", "{}")
+	if err != nil {
+		return "", err
+	}
+	var names []string
+	for _, tool := range listed.get("tools").items {
+		names = append(names, tool.get("name").text)
+	}
+	return joinNames(names), expect(len(names) == 2)
+}
+
+func (d *demo) readOwnInvoice() (string, error) {
+	result, err := d.agent.callTool(demoRead, `{"invoice_id":"INV-3001"}`)
+	if err != nil {
+		return "", err
+	}
+	data := result.get("data")
+	return string(marshal(data)), expect(data.member("id") != nil && data.member("card_last_four") == nil)
+}
+
+func (d *demo) readOthersInvoice() (string, error) {
+	result, err := d.agent.callTool(demoRead, `{"invoice_id":"INV-9001"}`)
+	if err != nil {
+		return "", err
+	}
+	code := result.get("code").text
+	return code, expect(code == errRowNotFound.code)
+}
+
+func (d *demo) proposeFirst() (string, error) {
+	diff, err := d.propose("INV-3001", "first late payment in two years")
+	if err != nil {
+		return diff, err
+	}
+	fee, err := d.fee("INV-3001")
+	if err != nil {
+		return diff, err
+	}
+	return diff + "; late_fee_cents is still " + fee, expect(fee == "5500")
+}
+
+func (d *demo) proposeLast() (string, error) {
+	return d.propose("INV-3003", "bank holiday delayed the transfer")
+}
+
 func (d *demo) propose(invoice, reason string) (string, error) {
-	result, err := d.agent.callTool(demoPropose, string(marshal(map[string]string{"invoice_id": invoice, "reason": reason})))
+	arguments := marshal(map[string]string{"invoice_id": invoice, "reason": reason})
+	result, err := d.agent.callTool(demoPropose, string(arguments))
+	if err != nil {
+		return "", err
+	}
 	d.pending = result.get("proposal_id").text
 	fee := result.get("diff").get("late_fee_cents")
-	return fmt.Sprintf("%s would take late_fee_cents from %s to %s", d.pending, fee.get("before").text, fee.get("proposed").text), cmp.Or(err, expect(d.pending != ""))
+	observed := fmt.Sprintf("%s would take late_fee_cents from %s to %s",
+		d.pending, fee.get("before").text, fee.get("proposed").text)
+	return observed, expect(d.pending != "")
 }
 
 func (d *demo) approve() (string, error) {
 	p, err := d.applier.store.proposal(d.pending)
-	if err == nil {
-		p, err = approveProposal(d.applier.cfg, d.applier.store, verdict{id: p.ID, hash: p.hash(), actor: demoReviewer, reason: "within policy"})
+	if err != nil {
+		return "", err
 	}
+	approval := verdict{id: p.ID, hash: p.hash(), actor: demoReviewer, reason: "within policy"}
+	p, err = approveProposal(d.applier.cfg, d.applier.store, approval)
 	if err != nil {
 		return "", err
 	}
@@ -160,18 +206,21 @@ func (d *demo) apply(invoice, wantStatus, wantFee string) (string, error) {
 		observed += " [" + outcome.fault.code + "]"
 	}
 	fee, err := d.fee(invoice)
-	return observed + "; late_fee_cents is " + fee, cmp.Or(err, expect(outcome.status == wantStatus && fee == wantFee))
+	if err != nil {
+		return observed, err
+	}
+	return observed + "; late_fee_cents is " + fee, expect(outcome.status == wantStatus && fee == wantFee)
 }
 
 func (d *demo) applyStale() (string, error) {
-	_, err := d.propose("INV-3002", "customer asked")
-	if err == nil {
-		_, err = d.approve()
+	if _, err := d.propose("INV-3002", "customer asked"); err != nil {
+		return "", err
 	}
-	if err == nil {
-		_, err = d.app.exec(d.ctx, "UPDATE invoices SET status = 'disputed', updated_at = CURRENT_TIMESTAMP WHERE id = 'INV-3002'")
+	if _, err := d.approve(); err != nil {
+		return "", err
 	}
-	if err != nil {
+	const dispute = "UPDATE invoices SET status = 'disputed', updated_at = CURRENT_TIMESTAMP WHERE id = 'INV-3002'"
+	if _, err := d.app.exec(d.ctx, dispute); err != nil {
 		return "", err
 	}
 	return d.apply("INV-3002", statusConflict, "4200")

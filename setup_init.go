@@ -28,71 +28,114 @@ type configDraft struct {
 // openDraft starts from the config at path, or from nothing.
 func openDraft(path string) (d *configDraft, err error) {
 	d = &configDraft{path: path, document: toJSON(map[string]int{"version": 1})}
-	d.opened, _ = readFile(path)
-	if d.cfg, err = loadConfig(path); errors.Is(err, errConfigMissing) {
-		d.cfg, err = new(config), nil
-	} else if err == nil {
-		d.document, err = readConfigDocument(path)
+	d.opened, _ = readFile(path) // loadConfig reports a file that cannot be read
+	d.cfg, err = loadConfig(path)
+	if errors.Is(err, errConfigMissing) {
+		d.cfg = new(config)
+		return d, nil
 	}
+	if err != nil {
+		return d, err
+	}
+	d.document, err = readConfigDocument(path)
 	return d, err
 }
 
-// add puts a spec's tools into the draft. All that is there stays as it is, but for a capability of the same name when replace is set.
-// The inspection is nil when there is no database at hand.
+// add puts a spec's tools into the draft. All that is there stays as it is, but for a capability of the same name
+// when replace is set. The inspection is nil when there is no database at hand.
 func (d *configDraft) add(s *spec, found *inspection, replace bool) error {
-	tools, context, err := s.capabilities()
+	tools, trusted, err := s.capabilities()
 	if err != nil {
 		return err
 	}
-	old, path := d.cfg, d.path
-	kept := slices.DeleteFunc(slices.Clone(old.Capabilities), func(c capability) bool {
-		return replace && !s.modeGuessed && slices.ContainsFunc(tools, func(tool capability) bool { return tool.Name == c.Name })
-	})
-	// The mode is the whole config's, so it may change only if no other proposal tool depends on it.
-	if s.Mode != old.Mode && (s.Mode != modeReadOnly || old.Mode == "") {
-		if slices.ContainsFunc(kept, func(c capability) bool { return c.proposes() }) {
-			return errSetup.saying("%s is in %s mode, and these tools are for %s", path, old.Mode, s.Mode).advising("Add --mode %s, or change the mode in that file yourself.", old.Mode)
-		}
-		d.document.set("mode", toJSON(s.Mode))
-	}
-	if other := old.capability(s.proposalName()); replace && len(tools) == 1 && other != nil {
-		return errSetup.saying("%s would stay as it is, and go on showing its own columns", other.Name).advising("Repeat its mode and patch to replace both tools, or remove it from %s first.", path)
-	}
-	if d.source, err = d.addSource(old, s); err != nil {
+	if err := d.setMode(s, tools, replace); err != nil {
 		return err
 	}
-	contextName := d.addContext(old, context)
-	list := d.document.ensure("capabilities", jsonArray)
+	if other := d.cfg.capability(s.proposalName()); replace && len(tools) == 1 && other != nil {
+		return errSetup.saying("%s would stay as it is, and go on showing its own columns", other.Name).
+			advising("Repeat its mode and patch to replace both tools, or remove it from %s first.", d.path)
+	}
+	d.source, err = d.addSource(s)
+	if err != nil {
+		return err
+	}
+	contextName := d.addContext(trusted)
+	var added []string
 	for _, tool := range tools {
-		tool.Source, tool.Context = d.source, contextName
-		if old.Reviewers != nil && s.Approval.RequiredRole == "" {
+		added = append(added, tool.Name)
+		tool.Source = d.source
+		tool.Context = contextName
+		if d.cfg.Reviewers != nil && s.Approval.RequiredRole == "" {
 			tool.Approval.RequiredRole = ""
 		}
-		at := slices.IndexFunc(list.items, func(c jsonValue) bool { return c.get("name").text == tool.Name })
-		if d.tools = append(d.tools, tool.Name); at < 0 {
-			list.items = append(list.items, toJSON(tool))
-		} else if lost := limitsLost(list.items[at], toJSON(tool)); replace && lost != nil {
-			return errSetup.saying("replacing %s would drop its %s", tool.Name, joinNames(lost)).advising("Repeat the choices that it was made with. To drop a limit, edit %s.", path)
-		} else if widened := slices.DeleteFunc(slices.Clone(s.guessedColumns), func(name string) bool {
-			return slices.Contains(list.items[at].get("visible_columns").texts(), name) || slices.Contains(s.allowedFields, name)
-		}); replace && len(widened) > 0 {
-			return errSetup.saying("replacing %s would also show %s", tool.Name, joinNames(widened)).advising("Name the columns with --visible-columns.")
-		} else if replace {
-			list.items[at] = toJSON(tool)
-		} else if !sameJSON(list.items[at], toJSON(tool)) {
-			return errSetup.saying("%s has a different %s already", path, tool.Name).advising("Choose another --namespace or --object-name, or add --force to replace that one tool.")
+		if err := d.addTool(s, tool, replace); err != nil {
+			return err
 		}
 	}
 	if err := d.check(); err != nil {
 		return err
 	}
 	d.choices = append(d.choices, s.choices(found).Explained...)
-	return d.checkTenant(s, found, tools)
+	return checkTenants(earlierUses(d.cfg, s, found), added)
 }
+
+// setMode changes the mode, which is the whole config's, only if no other proposal tool depends on it.
+func (d *configDraft) setMode(s *spec, tools []capability, replace bool) error {
+	old := d.cfg.Mode
+	fitsAlready := s.Mode == old || s.Mode == modeReadOnly && old != ""
+	if fitsAlready {
+		return nil
+	}
+	for _, c := range d.cfg.Capabilities {
+		hasSuccessor := slices.ContainsFunc(tools, func(tool capability) bool { return tool.Name == c.Name })
+		isReplaced := replace && !s.modeGuessed && hasSuccessor
+		if c.proposes() && !isReplaced {
+			return errSetup.saying("%s is in %s mode, and these tools are for %s", d.path, old, s.Mode).
+				advising("Add --mode %s, or change the mode in that file yourself.", old)
+		}
+	}
+	d.document.set("mode", toJSON(s.Mode))
+	return nil
+}
+
+func (d *configDraft) addTool(s *spec, tool capability, replace bool) error {
+	d.tools = append(d.tools, tool.Name)
+	written := toJSON(tool)
+	list := d.document.ensure("capabilities", jsonArray)
+	at := slices.IndexFunc(list.items, func(c jsonValue) bool { return c.get("name").text == tool.Name })
+	if at < 0 {
+		list.items = append(list.items, written)
+		return nil
+	}
+	existing := list.items[at]
+	if !replace {
+		if sameJSON(existing, written) {
+			return nil
+		}
+		return errSetup.saying("%s has a different %s already", d.path, tool.Name).
+			advising("Choose another --namespace or --object-name, or add --force to replace that one tool.")
+	}
+	if lost := limitsLost(existing, written); lost != nil {
+		return errSetup.saying("replacing %s would drop its %s", tool.Name, joinNames(lost)).
+			advising("Repeat the choices that it was made with. To drop a limit, edit %s.", d.path)
+	}
+	allowed := slices.Concat(existing.get("visible_columns").texts(), s.allowedFields)
+	if widened := withoutNames(s.guessedColumns, allowed); len(widened) > 0 {
+		return errSetup.saying("replacing %s would also show %s", tool.Name, joinNames(widened)).
+			advising("Name the columns with --visible-columns.")
+	}
+	list.items[at] = written
+	return nil
+}
+
+// confiningKeys are those of a capability that limit what it can do.
+var confiningKeys = strings.Fields(`target.tenant_key target.scope lookup.id_from_context conflict_guard.column
+	numeric_bounds transition_guards approval.quorum approval.required_role approval.expires_after executor
+	validation_engine conflict_guard.advance`)
 
 // limitsLost names what confines the old tool and is absent from its replacement.
 func limitsLost(old, replacement jsonValue) (lost []string) {
-	for _, path := range strings.Fields("target.tenant_key target.scope lookup.id_from_context conflict_guard.column numeric_bounds transition_guards approval.quorum approval.required_role approval.expires_after executor validation_engine conflict_guard.advance") {
+	for _, path := range confiningKeys {
 		was, is := old, replacement
 		for key := range strings.SplitSeq(path, ".") {
 			was, is = was.get(key), is.get(key)
@@ -109,10 +152,13 @@ func limitsLost(old, replacement jsonValue) (lost []string) {
 	return lost
 }
 
+// check brings cfg up to date with the document.
 func (d *configDraft) check() (err error) {
-	var report configReport
-	if d.cfg, report = checkConfig(toJSON(d.document)); !report.OK {
-		return errSetup.saying("those choices would not make a valid config").because("%s", joinViolations(report.Errors))
+	cfg, report := checkConfig(toJSON(d.document))
+	d.cfg = cfg
+	if !report.OK {
+		return errSetup.saying("those choices would not make a valid config").
+			because("%s", joinViolations(report.Errors))
 	}
 	d.warnings = report.Warnings
 	d.cfg.dir, err = filepath.Abs(filepath.Dir(d.path))
@@ -120,120 +166,162 @@ func (d *configDraft) check() (err error) {
 }
 
 // addSource reuses the source that reads the same variable.
-func (d *configDraft) addSource(old *config, s *spec) (string, error) {
-	wanted, name := s.source(), cmp.Or(s.SourceName, "local_"+s.Engine)
-	for _, existing := range sortedKeys(old.Sources) {
-		if s.SourceName == "" && old.Sources[existing].ReadURLEnv == wanted.ReadURLEnv {
-			name = existing
+func (d *configDraft) addSource(s *spec) (string, error) {
+	wanted := s.source()
+	name := cmp.Or(s.SourceName, "local_"+s.Engine)
+	writerIsTaken := false
+	for _, otherName := range sortedKeys(d.cfg.Sources) {
+		other := d.cfg.Sources[otherName]
+		if s.SourceName == "" && other.ReadURLEnv == wanted.ReadURLEnv {
+			name = otherName
+		}
+		if wanted.WriteURLEnv != "" && other.WriteURLEnv == wanted.WriteURLEnv {
+			writerIsTaken = true
 		}
 	}
 	sources := d.document.ensure("sources", jsonObject)
-	switch existing, taken := old.Sources[name]; {
-	case !taken && slices.ContainsFunc(slices.Collect(maps.Values(old.Sources)), func(other sourceConfig) bool {
-		return wanted.WriteURLEnv != "" && other.WriteURLEnv == wanted.WriteURLEnv
-	}):
-		return "", errSetup.saying("another source already writes with %s", wanted.WriteURLEnv).advising("Give this one its own --write-url-env.")
-	case !taken:
+	existing, exists := d.cfg.Sources[name]
+	if !exists && writerIsTaken {
+		return "", errSetup.saying("another source already writes with %s", wanted.WriteURLEnv).
+			advising("Give this one its own --write-url-env.")
+	}
+	if !exists {
 		sources.set(name, toJSON(wanted))
-	case existing.Engine != wanted.Engine || existing.ReadURLEnv != wanted.ReadURLEnv || s.WriteURLEnv != "" && cmp.Or(existing.WriteURLEnv, s.WriteURLEnv) != s.WriteURLEnv:
-		return "", errSetup.saying("%s has a different source called %s", d.path, name).advising("Choose another --source-name.")
-	case existing.WriteURLEnv == "" && wanted.WriteURLEnv != "":
+		return name, nil
+	}
+	sameReader := existing.Engine == wanted.Engine && existing.ReadURLEnv == wanted.ReadURLEnv
+	otherWriter := s.WriteURLEnv != "" && existing.WriteURLEnv != "" && existing.WriteURLEnv != s.WriteURLEnv
+	if !sameReader || otherWriter {
+		return "", errSetup.saying("%s has a different source called %s", d.path, name).
+			advising("Choose another --source-name.")
+	}
+	if existing.WriteURLEnv == "" && wanted.WriteURLEnv != "" {
 		sources.member(name).set("write_url_env", toJSON(wanted.WriteURLEnv))
 	}
 	return name, nil
 }
 
 // addContext reuses a generated context only where that changes none of its values.
-func (d *configDraft) addContext(old *config, wanted contextConfig) string {
+func (d *configDraft) addContext(wanted contextConfig) string {
 	name := generatedContext
 	for n := 2; ; n++ {
-		existing, taken := old.Contexts[name]
-		merged := maps.Clone(wanted.Values)
-		maps.Copy(merged, existing.Values)
-		agrees := !slices.ContainsFunc(sortedKeys(wanted.Values), func(key string) bool {
-			variable, _ := existing.source(strings.TrimSuffix(key, "_env"))
-			return variable != "" && variable != wanted.Values[key].text
-		})
-		if !taken || agrees && existing.Provider == wanted.Provider {
-			d.document.ensure("contexts", jsonObject).set(name, toJSON(contextConfig{wanted.Provider, merged}))
+		existing, taken := d.cfg.Contexts[name]
+		if !taken || contextsAgree(existing, wanted) {
+			merged := contextConfig{Provider: wanted.Provider, Values: maps.Clone(wanted.Values)}
+			maps.Copy(merged.Values, existing.Values)
+			d.document.ensure("contexts", jsonObject).set(name, toJSON(merged))
 			return name
 		}
 		name = fmt.Sprint(generatedContext, "_", n)
 	}
 }
 
+func contextsAgree(existing, wanted contextConfig) bool {
+	for key, wantedVariable := range wanted.Values {
+		variable, _ := existing.source(strings.TrimSuffix(key, "_env"))
+		if variable != "" && variable != wantedVariable.text {
+			return false
+		}
+	}
+	return existing.Provider == wanted.Provider
+}
+
 // save writes the config, the names of its variables, and a snippet for each client.
 func (d *configDraft) save(storePath string) (written []string, err error) {
-	folder, err := lockFolder(filepath.Dir(d.path))
+	dir := filepath.Dir(d.path)
+	folder, err := lockFolder(dir)
 	if err != nil {
 		return nil, fileFault(err)
 	}
 	defer folder.Close()
 	if now, _ := readFile(d.path); !bytes.Equal(now, d.opened) {
-		return nil, errSetup.saying("something else changed %s meanwhile, so nothing was written", d.path).advising("Run this again.")
+		return nil, errSetup.saying("something else changed %s meanwhile, so nothing was written", d.path).
+			advising("Run this again.")
 	}
-	examplePath := filepath.Join(filepath.Dir(d.path), ".env.example")
+	examplePath := filepath.Join(dir, ".env.example")
 	example, err := os.ReadFile(examplePath)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fileFault(err)
 	}
-	files := []plannedFile{{path: d.path, data: readableJSON(d.document), backUp: true}, {path: examplePath, data: extendEnvExample(d.cfg, string(example))}}
+	files := []plannedFile{
+		{path: d.path, data: readableJSON(d.document), backUp: true},
+		{path: examplePath, data: extendEnvExample(d.cfg, string(example))},
+	}
 	for _, client := range mcpClients {
-		if client.snippetFile != "" {
-			snippet, _ := client.merge(nil, serverEntryName, client.entry(d.path, storePath, ""))
-			files = append(files, plannedFile{path: filepath.Join(filepath.Dir(d.path), ".synapsor", "mcp", client.snippetFile), data: snippet})
+		if client.snippetFile == "" {
+			continue
 		}
+		snippet, err := client.merge(nil, serverEntryName, client.entry(d.path, storePath, ""))
+		if err != nil {
+			return nil, err
+		}
+		path := filepath.Join(dir, ".synapsor", "mcp", client.snippetFile)
+		files = append(files, plannedFile{path: path, data: snippet})
 	}
 	return saveFiles(files)
 }
 
 // extendEnvExample appends the variables that the text does not set yet, with no values.
 func extendEnvExample(cfg *config, text string) []byte {
+	skipped := []string{""} // which is a source's writer where it has none
+	for line := range strings.SplitSeq(text, "\n") {
+		statement := strings.TrimPrefix(strings.Trim(line, "\uFEFF \t"), "export ")
+		name, _, _ := strings.Cut(statement, "=")
+		skipped = append(skipped, strings.TrimSpace(name))
+	}
+	section := func(comment string, variables []string) string {
+		missing := withoutNames(uniqueNames(variables), skipped)
+		if len(missing) == 0 {
+			return ""
+		}
+		return "\n# " + comment + "\n" + strings.Join(missing, "=\n") + "=\n"
+	}
 	var writers []string
 	for _, name := range sortedKeys(cfg.Sources) {
 		writers = append(writers, cfg.Sources[name].WriteURLEnv)
 	}
-	added := ""
-	for _, group := range []struct {
-		comment   string
-		variables []string
-	}{{"For the MCP server: a read-only database URL, and whom the agent acts for.", cfg.serverVariables()}, {"For apply only. Keep it where the agent cannot read it.", writers}} {
-		missing := slices.DeleteFunc(uniqueNames(group.variables), func(name string) bool {
-			return name == "" || slices.ContainsFunc(strings.Split(text, "\n"), func(line string) bool {
-				set, _, _ := strings.Cut(strings.TrimPrefix(strings.Trim(line, "\uFEFF \t"), "export "), "=")
-				return strings.TrimSpace(set) == name
-			})
-		})
-		if len(missing) > 0 {
-			added += "\n# " + group.comment + "\n" + strings.Join(missing, "=\n") + "=\n"
-		}
-	}
+	added := section("For the MCP server: a read-only database URL, and whom the agent acts for.",
+		cfg.serverVariables())
+	added += section("For apply only. Keep it where the agent cannot read it.", writers)
 	if text == "" {
 		added = strings.TrimPrefix(added, "\n")
-	} else if strings.Contains(text, "\r\n") {
-		added = strings.ReplaceAll(added, "\n", "\r\n")
 	}
-	return []byte(text + added)
+	return []byte(text + strings.ReplaceAll(added, "\n", lineEndingOf(text)))
+}
+
+func lineEndingOf(text string) string {
+	if strings.Contains(text, "\r\n") {
+		return "\r\n"
+	}
+	return "\n"
 }
 
 // readableJSON keeps on one line whatever fits there, as a person would write it.
-func readableJSON(v jsonValue) []byte {
-	var write func(v jsonValue, indent string, room int) string
-	write = func(v jsonValue, indent string, room int) string {
-		if v.kind < jsonArray || len(v.items) == 0 {
-			return escapeUnseen(string(v.appendTo(nil, false)))
-		}
-		parts, brackets := make([]string, len(v.items)), map[jsonKind][2]string{jsonArray: {"[", "]"}, jsonObject: {"{ ", " }"}}[v.kind]
-		for i, item := range v.items {
-			if v.kind == jsonObject {
-				parts[i] = stringScalar(item.name).String() + ": "
-			}
-			parts[i] += write(item, indent+"  ", 116-len(indent)-len(parts[i]))
-		}
-		if line := brackets[0] + joinNames(parts) + brackets[1]; len(line) <= room && !strings.Contains(line, "\n") {
-			return line
-		}
-		return brackets[0][:1] + "\n  " + indent + strings.Join(parts, ",\n  "+indent) + "\n" + indent + strings.TrimSpace(brackets[1])
+func readableJSON(v jsonValue) []byte { return []byte(layOutJSON(v, "", 0) + "\n") }
+
+// layOutJSON spreads a value over lines if it is longer than room.
+func layOutJSON(v jsonValue, indent string, room int) string {
+	const width = 116
+	isContainer := v.kind == jsonArray || v.kind == jsonObject
+	if !isContainer || len(v.items) == 0 {
+		return escapeUnseen(string(v.appendTo(nil, false)))
 	}
-	return []byte(write(v, "", 0) + "\n")
+	opener, closer, padding := "[", "]", ""
+	if v.kind == jsonObject {
+		opener, closer, padding = "{", "}", " "
+	}
+	inner := indent + "  "
+	var parts []string
+	for _, item := range v.items {
+		label := ""
+		if v.kind == jsonObject {
+			label = stringScalar(item.name).String() + ": "
+		}
+		parts = append(parts, label+layOutJSON(item, inner, width-len(indent)-len(label)))
+	}
+	line := opener + padding + joinNames(parts) + padding + closer
+	if len(line) <= room && !strings.Contains(line, "\n") {
+		return line
+	}
+	return opener + "\n" + inner + strings.Join(parts, ",\n"+inner) + "\n" + indent + closer
 }

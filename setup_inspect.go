@@ -123,6 +123,31 @@ func inspectThrough(ctx context.Context, l *link, schema string, markers []strin
 	return report, nil
 }
 
+// inspectForTenants applies no blacklist, which would hide foreign keys that tell what a tenant column means.
+func inspectForTenants(ctx context.Context, reader *link, schemas []string) (*inspection, error) {
+	if reader.engine != engineMySQL { // only there does "" mean a single schema
+		schemas = []string{""}
+	}
+	all := &inspection{Engine: reader.engine, mayLackForeignKeys: reader.mariadb}
+	for _, schema := range schemas {
+		found, err := inspectThrough(ctx, reader, schema, nil, blacklist{})
+		if err != nil {
+			return nil, err
+		}
+		all.Tables = append(all.Tables, found.Tables...)
+	}
+	return all, nil
+}
+
+// adviseOnKeys adds to the refusal of a tenant column, where the inspection may have missed a foreign key.
+func (i *inspection) adviseOnKeys(refusal *fault) *fault {
+	if i == nil || !i.mayLackForeignKeys {
+		return refusal
+	}
+	return refusal.advising("%s If foreign keys show that they mean the same, grant the reader REFERENCES "+
+		"on both tables: MariaDB hides those keys from a user who has only column grants.", refusal.next)
+}
+
 func inspectTable(view tableView, found *survey, hidden blacklist, ownMarkers []string) inspectedTable {
 	t := inspectedTable{
 		tableHeading: view.tableHeading,
@@ -269,23 +294,31 @@ func (i *inspection) table(schema, name string) (*inspectedTable, error) {
 	var names []string
 	var exact, loose []*inspectedTable
 	for n := range i.Tables {
-		if t := &i.Tables[n]; schema == "" || t.Schema == schema {
-			if names = append(names, t.Name); t.Name == name {
-				exact = append(exact, t)
-			} else if strings.EqualFold(t.Name, name) {
-				loose = append(loose, t)
-			}
+		t := &i.Tables[n]
+		if schema != "" && t.Schema != schema {
+			continue
+		}
+		names = append(names, t.Name)
+		switch {
+		case t.Name == name:
+			exact = append(exact, t)
+		case strings.EqualFold(t.Name, name):
+			loose = append(loose, t)
 		}
 	}
-	if exact == nil {
-		exact = loose
+	matches := exact
+	if matches == nil {
+		matches = loose
 	}
-	if len(exact) == 0 {
-		return nil, errSetup.saying("the credential can read no table %s%s", quoteName(name), suggestion(name, names)).advising("List them with `countersign inspect`. %s", lacksGrant)
-	} else if len(exact) > 1 {
-		return nil, errSetup.saying("%s could be %s.%s or %s.%s", name, exact[0].Schema, exact[0].Name, exact[1].Schema, exact[1].Name).advising("Give it as schema.table.")
+	if len(matches) == 0 {
+		return nil, errSetup.saying("the credential can read no table %s%s", quoteName(name), suggestion(name, names)).
+			advising("List them with `countersign inspect`. %s", lacksGrant)
 	}
-	return exact[0], nil
+	if len(matches) > 1 {
+		return nil, errSetup.saying("%s could be %s or %s", name, matches[0].fullName(), matches[1].fullName()).
+			advising("Give it as schema.table.")
+	}
+	return matches[0], nil
 }
 
 func (t *inspectedTable) columnNames() (names []string) {
@@ -341,18 +374,18 @@ func (t *inspectedTable) pathOf(column string) columnPath {
 	return columnPath{t.Schema, t.Name, column}
 }
 
-// This file judges by names which columns a person must review before a model sees them.
+// The rest of this file judges by names which columns a person must review before a model sees them.
 
 // A marker matches at the start of a word, so that phone finds phone_number and phoneNumber, and not microphone.
 // One that ends in _ matches only the whole word, and one that starts with * matches anywhere.
 var (
 	// secretMarkers name what lets its holder in.
-	secretMarkers = strings.Fields(`*passw *pwd pw_ psw pass_ passphrase passcode passkey passhash pwhash *secret *token
-		tok_ key_ *apikey *accesskey *authkey privkey priv_ private psk_ *credential cred_ cookie session sess_ sid_ salt
-		digest hash_ hashed hmac crypt_ crypted bcrypt encrypted cipher signature jwt bearer oauth auth_ authorization
-		csrf xsrf nonce otp totp hotp mfa 2fa two_factor mnemonic seed_phrase recovery_code backup_code verification_code
-		confirmation_code activation_code access_code invite_code invitation_code reset_code security_ pin_ dsn_
-		connection_string conn_str database_url webhook_url`)
+	secretMarkers = strings.Fields(`*passw *pwd pw_ psw pass_ passphrase passcode passkey passhash pwhash *secret
+		*token tok_ key_ *apikey *accesskey *authkey privkey priv_ private psk_ *credential cred_ cookie session
+		sess_ sid_ salt digest hash_ hashed hmac crypt_ crypted bcrypt encrypted cipher signature jwt bearer oauth
+		auth_ authorization csrf xsrf nonce otp totp hotp mfa 2fa two_factor mnemonic seed_phrase recovery_code
+		backup_code verification_code confirmation_code activation_code access_code invite_code invitation_code
+		reset_code security_ pin_ dsn_ connection_string conn_str database_url webhook_url`)
 	// identityMarkers name a number that is private even where it serves as a key.
 	identityMarkers = strings.Fields(`ssn social_security tax_id taxid tax_number tin_ nino passport national_id
 		license_number licence_number license_no licence_no driver_licen driving_licen`)
@@ -408,7 +441,8 @@ func (t *inspectedTable) isSensitive(c *column, ownMarkers []string) bool {
 	isDeclaredKey := parentTable != "" || slices.Contains(t.PrimaryKey, c.name)
 	switch {
 	case isMarked(c.name, identityMarkers):
-		return !(c.kind == kindInteger && isSurrogateName && parentTable != "" && nounOf(parentColumn) == "")
+		refersToSerial := c.kind == kindInteger && isSurrogateName && parentTable != "" && nounOf(parentColumn) == ""
+		return !refersToSerial
 	case c.kind == kindInteger && (isSurrogateName || isDeclaredKey && lastWord(c.name) == "key"):
 		return false // a serial number tells nothing of the row that it stands for
 	case parentTable != "" && isMarked(parentColumn, defaultMarkers) && lastWord(parentColumn) != "id":

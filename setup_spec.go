@@ -10,10 +10,13 @@ import (
 const (
 	defaultReadURLEnv = "SYNAPSOR_DATABASE_READ_URL"
 	generatedContext  = "local_operator"
-	lacksGrant        = "If it only lacks the grant, run this with an administrator's URL and --allow-write-credential, then `countersign writeback grants`."
+
+	lacksGrant = "If it only lacks the grant, run this with an administrator's URL and --allow-write-credential, " +
+		"then `countersign writeback grants`."
 )
 
-// spec is the choices for one table. Flags, the wizard, a file and a recipe all give one, and it becomes a config in one way.
+// spec is the choices for one table. Flags, the wizard, a file and a recipe all give one, and it becomes a config
+// in one way.
 type spec struct {
 	Engine           string                     `json:"engine"`
 	Mode             string                     `json:"mode"`
@@ -55,7 +58,8 @@ func parseSpec(document jsonValue) (*spec, error) {
 	s := new(spec)
 	if found := checkSchema("onboarding-spec.v1", &document); found != nil {
 		return nil, errSetup.saying("the spec is not valid").because("%s", joinViolations(found))
-	} else if err := document.decodeInto(s); err != nil {
+	}
+	if err := document.decodeInto(s); err != nil {
 		return nil, errSetup.saying("the spec is not valid").because("%v", err)
 	}
 	s.ReadURLEnv = cmp.Or(s.ReadURLEnv, s.DatabaseURLEnv)
@@ -65,23 +69,18 @@ func parseSpec(document jsonValue) (*spec, error) {
 // fitTo checks every name against the table, and gives each argument its column's type.
 func (s *spec) fitTo(t *inspectedTable) error {
 	s.VisibleColumns = uniqueNames(s.VisibleColumns, s.allowedFields)
-	for _, name := range slices.Concat(s.PrimaryKey, []string{s.TenantKey, s.ConflictColumn}, s.VisibleColumns, s.AllowedColumns, sortedKeys(s.Patch), sortedKeys(s.Scope)) {
+	named := slices.Concat(s.PrimaryKey, []string{s.TenantKey, s.ConflictColumn},
+		s.VisibleColumns, s.AllowedColumns, sortedKeys(s.Patch), sortedKeys(s.Scope))
+	for _, name := range named {
 		if name != "" && t.column(name) == nil {
-			return errSetup.saying("the credential sees no column %s in %s%s", quoteName(name), t.Name, suggestion(name, t.columnNames())).advising("It sees %s. %s", joinNames(t.columnNames()), lacksGrant)
+			hint := suggestion(name, t.columnNames())
+			return errSetup.saying("the credential sees no column %s in %s%s", quoteName(name), t.Name, hint).
+				advising("It sees %s. %s", joinNames(t.columnNames()), lacksGrant)
 		}
 	}
-	s.PatchArgs = maps.Collect(maps.All(s.PatchArgs))
-	_, object := s.names()
-	for name, binding := range s.Patch {
-		c := t.column(name)
-		if c.Generated || slices.Contains(t.Suggestions.Unsupported, name) {
-			return errSetup.saying("%s is generated, or of a type that cannot be written", name)
-		} else if slices.Contains(s.LookupArg, binding.FromArg) || binding.FromArg == object+"_id" && s.LookupArg == nil {
-			return errSetup.saying("the argument %s is the row's key already", binding.FromArg).advising("Give %s an argument of its own.", name)
-		} else if _, chosen := s.PatchArgs[binding.FromArg]; !chosen && c.Argument != nil {
-			s.PatchArgs[binding.FromArg] = *c.Argument
-		}
-		if err := s.fitValues(c); err != nil {
+	s.PatchArgs = maps.Collect(maps.All(s.PatchArgs)) // a copy that is never nil
+	for name := range s.Patch {
+		if err := s.fitPatch(t, t.column(name)); err != nil {
 			return err
 		}
 	}
@@ -89,6 +88,23 @@ func (s *spec) fitTo(t *inspectedTable) error {
 		return errNoRollback.because("%s", t.Name)
 	}
 	return nil
+}
+
+func (s *spec) fitPatch(t *inspectedTable, c *inspectedColumn) error {
+	if c.Generated || slices.Contains(t.Suggestions.Unsupported, c.Name) {
+		return errSetup.saying("%s is generated, or of a type that cannot be written", c.Name)
+	}
+	argumentName := s.Patch[c.Name].FromArg
+	_, object := s.names()
+	isDefaultKey := s.LookupArg == nil && argumentName == object+"_id"
+	if isDefaultKey || slices.Contains(s.LookupArg, argumentName) {
+		return errSetup.saying("the argument %s is the row's key already", argumentName).
+			advising("Give %s an argument of its own.", c.Name)
+	}
+	if _, chosen := s.PatchArgs[argumentName]; !chosen && c.Argument != nil {
+		s.PatchArgs[argumentName] = *c.Argument
+	}
+	return s.fitValues(c)
 }
 
 // fitValues refuses a fixed value or a state that a patched column could never hold.
@@ -122,7 +138,11 @@ func (s *spec) fitValues(c *inspectedColumn) error {
 func trustedVariable(name string) string { return "SYNAPSOR_" + strings.ToUpper(name) }
 
 func (s *spec) source() sourceConfig {
-	source := sourceConfig{Engine: s.Engine, ReadURLEnv: cmp.Or(s.ReadURLEnv, defaultReadURLEnv), TimeoutMS: cmp.Or(s.TimeoutMS, 3000)}
+	source := sourceConfig{
+		Engine:     s.Engine,
+		ReadURLEnv: cmp.Or(s.ReadURLEnv, defaultReadURLEnv),
+		TimeoutMS:  cmp.Or(s.TimeoutMS, 3000),
+	}
 	if s.Mode == modeReview {
 		source.WriteURLEnv = cmp.Or(s.WriteURLEnv, defaultWriteURLEnv)
 	}
@@ -131,54 +151,98 @@ func (s *spec) source() sourceConfig {
 
 // capabilities returns a read tool and, unless the mode is read_only, a proposal tool, with the context that they need.
 func (s *spec) capabilities() ([]capability, contextConfig, error) {
-	switch {
-	case s.PrimaryKey == nil:
-		return nil, contextConfig{}, errSetup.saying("%s has no primary key", s.Table).advising("Name its unique columns with --primary-key.")
-	case s.TenantKey == "" && !s.SingleTenantDev && s.whyNoTenant != "":
-		return nil, contextConfig{}, errSetup.saying("%s", s.whyNoTenant).
-			advising("Name the tenant column with --tenant-key, or use a view that joins it in. " +
-				"If every tenant may reach every row, add --single-tenant-dev.")
-	case s.TenantKey == "" && !s.SingleTenantDev:
-		return nil, contextConfig{}, errSetup.saying("no column of %s looks like a tenant", s.Table).advising("Name one with --tenant-key, or add --single-tenant-dev to let the agent reach every row.")
-	case s.Mode != modeReadOnly && len(s.Patch) == 0:
-		return nil, contextConfig{}, errSetup.saying("%s mode needs a change to propose, and none is ever guessed", s.Mode).advising("Add --patch-fixed COLUMN=VALUE or --patch-from-arg COLUMN=ARGUMENT, or use --mode read_only.")
+	if err := s.checkComplete(); err != nil {
+		return nil, contextConfig{}, err
 	}
-	namespace, object := s.names()
 	if len(s.VisibleColumns) == 0 {
 		s.VisibleColumns = s.PrimaryKey
 	}
-	read := capability{Name: cmp.Or(s.ReadTool, namespace+".inspect_"+object), Kind: "read", VisibleColumns: s.VisibleColumns, Args: map[string]argument{}}
-	target := &read.Target
-	target.Schema, target.Table, target.PrimaryKey, target.TenantKey, target.Scope = s.Schema, s.Table, s.PrimaryKey, s.TenantKey, s.Scope
-	target.SingleTenantDev = s.TenantKey == ""
-	open := read.openKey()
-	for i, column := range open {
-		name := plainName(column)
-		if len(open) == 1 {
-			name = object + "_id"
-		}
-		if i < len(s.LookupArg) {
-			name = s.LookupArg[i]
-		} else if reservedArgument(name) || name == "user_id" { // it would read as if the model chose whom it acts for
-			name = choose(len(open) == 1, "id", name+"_key")
-		}
-		read.Lookup.IDFromArg, read.Args[name] = append(read.Lookup.IDFromArg, name), argument{Type: "string", MaxLength: 128}
-	}
-	if key := s.PrimaryKey[0]; len(open) == 0 {
-		read.Lookup.IDFromContext, target.Scope = cmp.Or(s.Scope[key], tenantValue), maps.Clone(s.Scope)
-		if delete(target.Scope, key); len(target.Scope) == 0 {
-			target.Scope = nil
-		}
-	}
+	read := s.readTool()
 	tools := []capability{read}
 	if s.Mode != modeReadOnly {
-		tools = append(tools, s.proposalTool(read, s.proposalName()))
+		tools = append(tools, s.proposalTool(read))
 	}
-	context := contextConfig{"environment", cells{}}
-	for _, name := range uniqueNames(tools[len(tools)-1].trustedNames(), slices.Collect(maps.Values(s.Scope))) {
-		context.Values[name+"_env"] = stringScalar(cmp.Or(s.TrustedContext[name+"_env"], trustedVariable(name)))
+	trusted := contextConfig{Provider: "environment", Values: cells{}}
+	last := &tools[len(tools)-1] // which needs all that the first does
+	for _, name := range uniqueNames(last.trustedNames(), slices.Collect(maps.Values(s.Scope))) {
+		variable := cmp.Or(s.TrustedContext[name+"_env"], trustedVariable(name))
+		trusted.Values[name+"_env"] = stringScalar(variable)
 	}
-	return tools, context, nil
+	return tools, trusted, nil
+}
+
+// checkComplete refuses a spec that lacks a choice which is never guessed.
+func (s *spec) checkComplete() error {
+	lacksTenant := s.TenantKey == "" && !s.SingleTenantDev
+	switch {
+	case s.PrimaryKey == nil:
+		return errSetup.saying("%s has no primary key", s.Table).advising("Name its unique columns with --primary-key.")
+	case lacksTenant && s.whyNoTenant != "":
+		return errSetup.saying("%s", s.whyNoTenant).
+			advising("Name the tenant column with --tenant-key, or use a view that joins it in. " +
+				"If every tenant may reach every row, add --single-tenant-dev.")
+	case lacksTenant:
+		return errSetup.saying("no column of %s looks like a tenant", s.Table).
+			advising("Name one with --tenant-key, or add --single-tenant-dev to let the agent reach every row.")
+	case s.Mode != modeReadOnly && len(s.Patch) == 0:
+		return errSetup.saying("%s mode needs a change to propose, and none is ever guessed", s.Mode).
+			advising("Add --patch-fixed COLUMN=VALUE or --patch-from-arg COLUMN=ARGUMENT, or use --mode read_only.")
+	}
+	return nil
+}
+
+func (s *spec) readTool() capability {
+	namespace, object := s.names()
+	read := capability{
+		Name:           cmp.Or(s.ReadTool, namespace+".inspect_"+object),
+		Kind:           "read",
+		VisibleColumns: s.VisibleColumns,
+		Args:           map[string]argument{},
+	}
+	target := &read.Target
+	target.Schema = s.Schema
+	target.Table = s.Table
+	target.PrimaryKey = s.PrimaryKey
+	target.TenantKey = s.TenantKey
+	target.Scope = s.Scope
+	target.SingleTenantDev = s.TenantKey == ""
+
+	open := read.openKey()
+	for place := range open {
+		name := s.keyArgument(open, place)
+		read.Lookup.IDFromArg = append(read.Lookup.IDFromArg, name)
+		read.Args[name] = argument{Type: "string", MaxLength: 128}
+	}
+	if len(open) > 0 {
+		return read
+	}
+	// The context gives the whole key, so the lookup takes the place of that column's scope.
+	key := s.PrimaryKey[0]
+	read.Lookup.IDFromContext = cmp.Or(s.Scope[key], tenantValue)
+	target.Scope = maps.Clone(s.Scope)
+	delete(target.Scope, key)
+	if len(target.Scope) == 0 {
+		target.Scope = nil
+	}
+	return read
+}
+
+// keyArgument names the argument for one of the key's columns that the model gives.
+func (s *spec) keyArgument(open []string, place int) string {
+	if place < len(s.LookupArg) {
+		return s.LookupArg[place]
+	}
+	name := plainName(open[place])
+	fallback := name + "_key"
+	if len(open) == 1 {
+		_, object := s.names()
+		name = object + "_id"
+		fallback = "id"
+	}
+	if reservedArgument(name) || name == "user_id" { // it would read as if the model chose whom it acts for
+		return fallback
+	}
+	return name
 }
 
 func (s *spec) names() (namespace, object string) {
@@ -190,59 +254,87 @@ func (s *spec) proposalName() string {
 	return cmp.Or(s.ProposalTool, namespace+".propose_"+object+"_update")
 }
 
-func (s *spec) proposalTool(c capability, name string) capability {
-	c.Name, c.Kind, c.Args, c.Patch, c.AllowedColumns = name, "proposal", maps.Clone(c.Args), s.Patch, s.AllowedColumns
-	c.NumericBounds, c.TransitionGuards = s.NumericBounds, s.TransitionGuards
-	c.ConflictGuard.Column, c.ConflictGuard.WeakGuardAck = s.ConflictColumn, s.ConflictColumn == ""
+func (s *spec) proposalTool(read capability) capability {
+	c := read
+	c.Name = s.proposalName()
+	c.Kind = "proposal"
+	c.Patch = s.Patch
+	c.NumericBounds = s.NumericBounds
+	c.TransitionGuards = s.TransitionGuards
+	c.ConflictGuard.Column = s.ConflictColumn
+	c.ConflictGuard.WeakGuardAck = s.ConflictColumn == ""
 	c.Approval = approvalConfig{Mode: "human", RequiredRole: cmp.Or(s.Approval.RequiredRole, "local_reviewer")}
+	c.AllowedColumns = s.AllowedColumns
 	if c.AllowedColumns == nil {
 		c.AllowedColumns = sortedKeys(s.Patch)
 	}
+	c.Args = maps.Clone(read.Args)
 	for column, binding := range s.Patch {
-		if _, declared := c.Args[binding.FromArg]; declared || binding.FromArg == "" {
-			continue
+		if _, declared := c.Args[binding.FromArg]; !declared && binding.FromArg != "" {
+			c.Args[binding.FromArg] = s.patchArgument(column)
 		}
-		rules := s.PatchArgs[binding.FromArg]
-		if rules.Type == "" {
-			rules.Type, rules.MaxLength = "string", cmp.Or(rules.MaxLength, 500)
-		}
-		// The model is told the guards as its argument's limits, so that it need not find them by trying.
-		if limits, bounded := s.NumericBounds[column]; bounded {
-			rules = argument{Type: "number", Description: rules.Description, Required: rules.Required, bounds: limits}
-		} else if guard, guarded := s.TransitionGuards[column]; guarded {
-			rules = argument{Type: "string", Description: rules.Description, Required: rules.Required}
-			for _, state := range slices.Compact(slices.Sorted(slices.Values(slices.Concat(slices.Collect(maps.Values(guard.Allowed))...)))) {
-				rules.Enum = append(rules.Enum, stringScalar(state))
-			}
-		}
-		c.Args[binding.FromArg] = rules
 	}
 	return c
 }
 
+// patchArgument tells the model a column's guards as its argument's limits, so that it need not find them by trying.
+func (s *spec) patchArgument(column string) argument {
+	rules := s.PatchArgs[s.Patch[column].FromArg]
+	if limits, bounded := s.NumericBounds[column]; bounded {
+		return argument{Type: "number", Description: rules.Description, Required: rules.Required, bounds: limits}
+	}
+	if guard, guarded := s.TransitionGuards[column]; guarded {
+		states := reachableStates(guard)
+		return argument{Type: "string", Description: rules.Description, Required: rules.Required, Enum: states}
+	}
+	if rules.Type == "" {
+		rules.Type = "string"
+		rules.MaxLength = cmp.Or(rules.MaxLength, 500)
+	}
+	return rules
+}
+
+func reachableStates(guard transitionGuard) (states []scalar) {
+	var names []string
+	for _, next := range guard.Allowed {
+		names = append(names, next...)
+	}
+	slices.Sort(names)
+	for _, name := range slices.Compact(names) {
+		states = append(states, stringScalar(name))
+	}
+	return states
+}
+
 // parseFixed types a value from the command line: null, true, false and plain numbers are what they say.
 func parseFixed(text string) scalar {
-	if _, isNumber := parseDecimal(text); isNumber && !strings.ContainsAny(text, "eE") {
+	_, isNumber := parseDecimal(text)
+	switch {
+	case isNumber && !strings.ContainsAny(text, "eE"):
 		return numberScalar(text)
-	} else if text == "true" || text == "false" {
+	case text == "true" || text == "false":
 		return boolScalar(text == "true")
-	} else if text == "null" {
+	case text == "null":
 		return scalar{}
 	}
 	return stringScalar(text)
 }
 
 // parseBounds reads MIN:MAX, where either may be left out.
-func parseBounds(text string) (b bounds, ok bool) {
-	low, high, ok := strings.Cut(text, ":")
-	for limit, text := range map[*scalar]string{&b.Minimum: strings.TrimSpace(low), &b.Maximum: strings.TrimSpace(high)} {
-		if _, isNumber := parseDecimal(text); isNumber {
-			*limit = numberScalar(text)
-		} else if text != "" {
-			return b, false
-		}
+func parseBounds(text string) (bounds, bool) {
+	low, high, hasColon := strings.Cut(text, ":")
+	minimum, lowOK := parseBound(low)
+	maximum, highOK := parseBound(high)
+	b := bounds{Minimum: minimum, Maximum: maximum}
+	return b, hasColon && lowOK && highOK && b != bounds{}
+}
+
+func parseBound(text string) (limit scalar, ok bool) {
+	text = strings.TrimSpace(text)
+	if _, isNumber := parseDecimal(text); isNumber {
+		return numberScalar(text), true
 	}
-	return b, ok && b != bounds{}
+	return scalar{}, text == ""
 }
 
 // parseTransitions reads FROM:TO|TO;FROM:TO.
@@ -250,36 +342,40 @@ func parseTransitions(text string) (transitionGuard, bool) {
 	guard := transitionGuard{Allowed: map[string][]string{}}
 	for _, rule := range splitList(text, ";") {
 		from, to, _ := strings.Cut(rule, ":")
-		if from = strings.TrimSpace(from); from == "" || splitList(to, "|") == nil {
+		from = strings.TrimSpace(from)
+		next := splitList(to, "|")
+		if from == "" || next == nil {
 			return guard, false
 		}
-		guard.Allowed[from] = uniqueNames(guard.Allowed[from], splitList(to, "|"))
+		guard.Allowed[from] = uniqueNames(guard.Allowed[from], next)
 	}
 	return guard, len(guard.Allowed) > 0
 }
 
 // choose records one COLUMN=TEXT choice, of a flag or of the wizard.
 func (s *spec) choose(kind, column, text string) (ok bool) {
-	switch ok = text != ""; kind {
+	switch kind {
 	case "patch-fixed":
 		put(&s.Patch, column, patchBinding{Fixed: parseFixed(text)})
 		return true
 	case "patch-from-arg":
 		put(&s.Patch, column, patchBinding{FromArg: text})
+		return text != ""
 	case "patch-from-context":
 		put(&s.Patch, column, patchBinding{FromContext: text})
+		return text != ""
 	case "scope":
 		put(&s.Scope, column, text)
+		return text != ""
 	case "numeric-bound":
-		var limits bounds
-		limits, ok = parseBounds(text)
+		limits, ok := parseBounds(text)
 		put(&s.NumericBounds, column, limits)
+		return ok
 	default:
-		var guard transitionGuard
-		guard, ok = parseTransitions(text)
+		guard, ok := parseTransitions(text)
 		put(&s.TransitionGuards, column, guard)
+		return ok
 	}
-	return ok
 }
 
 // recipe is a starting point: a spec, with notes on the table that it expects.
@@ -306,18 +402,20 @@ func builtInRecipes() (recipes []*recipe) {
 	return recipes
 }
 
-func parseRecipe(document jsonValue) (r *recipe, err error) {
+func parseRecipe(document jsonValue) (*recipe, error) {
 	if found := checkSchema("recipe.v1", &document); found != nil {
 		return nil, errSetup.saying("the recipe is not valid").because("%s", joinViolations(found))
 	}
-	r = &recipe{document: document}
-	if err = document.decodeInto(r); err == nil {
-		r.spec, err = parseSpec(document.get("spec"))
+	r := &recipe{document: document}
+	if err := document.decodeInto(r); err != nil {
+		return nil, err
 	}
+	s, err := parseSpec(document.get("spec"))
 	if err != nil {
 		return nil, err
 	}
-	r.spec.isTemplate = true
+	s.isTemplate = true
+	r.spec = s
 	return r, nil
 }
 
@@ -332,25 +430,31 @@ func findRecipe(name string) (*recipe, error) {
 	}
 	var ids []string
 	for _, r := range builtInRecipes() {
-		if ids = append(ids, r.ID); r.ID == name {
+		if r.ID == name {
 			return r, nil
 		}
+		ids = append(ids, r.ID)
 	}
-	return nil, errSetup.saying("there is no recipe %s%s", quoteName(name), suggestion(name, ids)).advising("List them with `countersign recipes list`.")
+	return nil, errSetup.saying("there is no recipe %s%s", quoteName(name), suggestion(name, ids)).
+		advising("List them with `countersign recipes list`.")
 }
 
 // adaptTo drops what a recipe only guessed and the real table lacks, so that the table's own
 // suggestions take its place. Its visible columns are only ever narrowed, and its patch is never adapted.
 func (s *spec) adaptTo(t *inspectedTable) {
-	s.Schema, s.Table = t.Schema, t.Name
+	s.Schema = t.Schema
+	s.Table = t.Name
 	lacks := func(name string) bool { return t.column(name) == nil }
 	if slices.ContainsFunc(s.PrimaryKey, lacks) {
 		s.PrimaryKey = nil
 	}
-	for _, name := range []*string{&s.TenantKey, &s.ConflictColumn} {
-		if lacks(*name) {
-			*name = ""
-		}
+	if lacks(s.TenantKey) {
+		s.TenantKey = ""
 	}
-	s.VisibleColumns = slices.DeleteFunc(s.VisibleColumns, func(name string) bool { return !slices.Contains(t.Suggestions.Visible, name) })
+	if lacks(s.ConflictColumn) {
+		s.ConflictColumn = ""
+	}
+	s.VisibleColumns = slices.DeleteFunc(s.VisibleColumns, func(name string) bool {
+		return !slices.Contains(t.Suggestions.Visible, name)
+	})
 }
