@@ -371,6 +371,12 @@ func tenantUsesOf(cfg *config, inspections map[string]*inspection) (uses []tenan
 	return uses
 }
 
+// repeats reports whether two uses hold the same column to the same value.
+func (use tenantUse) repeats(other tenantUse) bool {
+	sameColumn := use.source == other.source && use.meaning.columnPath == other.meaning.columnPath
+	return sameColumn && use.origin == other.origin
+}
+
 // checkTenants refuses the first of the named tools whose tenant value means something else in the other uses.
 // Whatever adds or edits a tool comes through here.
 func checkTenants(uses []tenantUse, tools []string) error {

@@ -152,6 +152,35 @@ func (w *workspace) importOf(table string, spec object) object {
 	return object{"specs": []object{spec}}
 }
 
+func TestWorkflowPageRefusesAnotherMeaningOfTenant(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(w.bare(tenantTables))
+		w.ok(initArgs("customers")...)
+		before := w.load(defaultConfigPath)
+		copyOnto := func(app *webApp, table, column string) object {
+			flow := app.api(200, "workflows", nil).get("workflows").get("source.inspect_customer")
+			target := object{"schema": w.schema, "table": table, "primary_key": "id", "tenant_key": column}
+			for key, value := range (object{"name": "source.copy", "target": target, "visible_columns": list("id")}) {
+				flow.member("settings").set(key, toJSON(string(marshal(value))))
+			}
+			return object{"capability": "source.inspect_customer", "workflow": flow}
+		}
+		app := w.ui()
+		app.refuses(errTenantMeaning, "workflows", copyOnto(app, "wallets", "customer_id"))
+		app.refuses(errTenantMeaning, "workflows", copyOnto(app, "deals", "organization_id")) // alike only in name
+		equal(w, "the config", w.load(defaultConfigPath), before)
+
+		offline := w.web("READ_URL=", "ui", "--actor", "dana")
+		offline.refuses(errTenantMeaning, "workflows", copyOnto(offline, "wallets", "customer_id"))
+		contains(w, text(offline.api(200, "workflows", copyOnto(offline, "projects", "orgId"))), "by name only")
+
+		request := copyOnto(app, "boards", "owner") // alike only in its foreign key
+		request["save"] = app.api(200, "workflows", request).get("hash").text
+		app.api(200, "workflows", request)
+		contains(w, w.load(defaultConfigPath), `"tenant_key": "owner"`)
+	})
+}
+
 func TestColumnsHiddenEarlierStayHidden(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.sql(w.bare("ALTER TABLE invoices ADD late_fee_cents integer; ALTER TABLE invoices ADD waiver_reason text"))

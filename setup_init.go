@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -11,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 )
 
 // configDraft is a config with changes that have been checked and not yet saved.
@@ -163,6 +165,63 @@ func (d *configDraft) check() (err error) {
 	d.warnings = report.Warnings
 	d.cfg.dir, err = filepath.Abs(filepath.Dir(d.path))
 	return err
+}
+
+// checkEdit is check for tools that were written into the document by hand, and not added from a spec.
+// It consults the databases only about a tenant column that is new to the config.
+func (d *configDraft) checkEdit(ctx context.Context) error {
+	before := tenantUsesOf(d.cfg, nil)
+	if err := d.check(); err != nil {
+		return err
+	}
+	after := tenantUsesOf(d.cfg, nil)
+	for _, use := range after {
+		if slices.ContainsFunc(before, use.repeats) {
+			continue
+		}
+		inspections := d.inspectSharers(ctx, use.origin, after)
+		if err := checkTenants(tenantUsesOf(d.cfg, inspections), []string{use.tool}); err != nil {
+			return inspections[use.source].adviseOnKeys(asFault(err))
+		}
+	}
+	return nil
+}
+
+// inspectSharers inspects each database whose tools get the tenant value from origin. One that is out of reach
+// is judged by names alone, as when init has no database, and the draft says so.
+func (d *configDraft) inspectSharers(ctx context.Context, origin string, uses []tenantUse) map[string]*inspection {
+	tools := map[string][]*capability{} // by the variable of their source's URL
+	for _, use := range uses {
+		if use.origin == origin {
+			tools[use.source] = append(tools[use.source], d.cfg.capability(use.tool))
+		}
+	}
+	inspections := map[string]*inspection{}
+	for _, variable := range sortedKeys(tools) {
+		found, err := d.inspectTablesOf(ctx, tools[variable])
+		if err != nil {
+			d.choices = append(d.choices, "The database in "+variable+" could not be inspected, "+
+				"so its tenant columns were compared by name only. Run `countersign doctor` once it can be.")
+			continue
+		}
+		inspections[variable] = found
+	}
+	return inspections
+}
+
+// inspectTablesOf takes tools that read through the same variable.
+func (d *configDraft) inspectTablesOf(ctx context.Context, tools []*capability) (*inspection, error) {
+	source := d.cfg.Sources[tools[0].Source]
+	at, err := addressFromEnv(source.ReadURLEnv, source.Engine, d.cfg.dir)
+	if err != nil {
+		return nil, err
+	}
+	reader, err := openLink(ctx, at, time.Minute)
+	if err != nil {
+		return nil, err
+	}
+	defer reader.close()
+	return inspectForTenants(ctx, reader, schemasOf(tools))
 }
 
 // addSource reuses the source that reads the same variable.

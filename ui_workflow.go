@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -235,14 +236,14 @@ func (r *uiRequest) saveWorkflow() (any, error) {
 		return nil, errWorkflow.saying("%s", strings.Join(problems, "\n"))
 	}
 	before := toJSON(draft.document)
-	if err := w.putIn(draft, r.body.get("capability").text); err != nil {
+	if err := w.putIn(r.Context(), draft, r.body.get("capability").text); err != nil {
 		return nil, err
 	}
 	return r.previewOrSave(draft, before, nil)
 }
 
 // putIn changes the capability that the graph was drawn from or, under a new name, adds one.
-func (w capabilityGraph) putIn(draft *configDraft, drawnFrom string) error {
+func (w capabilityGraph) putIn(ctx context.Context, draft *configDraft, drawnFrom string) error {
 	capabilities := draft.document.member("capabilities")
 	at := slices.IndexFunc(capabilities.items, func(c jsonValue) bool { return c.get("name").text == drawnFrom })
 	if at < 0 {
@@ -265,7 +266,7 @@ func (w capabilityGraph) putIn(draft *configDraft, drawnFrom string) error {
 	}
 	draft.tools = []string{name}
 	draft.source = written.get("source").text
-	if err := draft.check(); err != nil {
+	if err := draft.checkEdit(ctx); err != nil {
 		return err
 	}
 	for _, limit := range limitsLost(original, written) {
