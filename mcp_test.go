@@ -270,17 +270,28 @@ func FuzzServeMCP(f *testing.F) {
 	for name, value := range w.env {
 		f.Setenv(name, value)
 	}
+	// A tool that patches the hidden column must read it. No input can echo a value that it does not know.
+	secret := randomHex(16)
+	w.sql("UPDATE invoices SET memo = '" + secret + "'")
+	w.add("app.memo", "invoices", "status", "memo")
 	cfg, _ := checkConfig(toJSON(w.config))
+	const readsHidden = `{"jsonrpc":"2.0","id":1,"method":"tools/call",` +
+		`"params":{"name":"app.memo","arguments":{"id":"A","value":"new"}}}`
+	f.Add(readsHidden)
 	f.Add(`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"app.fee","arguments":{"id":"A","value":1e2}}}`)
 	f.Add(`{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":"2025-03-26"}}` + "\n" + `[{"jsonrpc":"2.0","id":"a","method":"ping"}]`)
 	f.Add(`{"jsonrpc":"2.0","id":1,"method":"resources/read","params":{"uri":"synapsor://evidence/x","_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28"}}}`)
 	f.Fuzz(func(t *testing.T, input string) {
 		var out bytes.Buffer
-		equal(t, "error", serveMCP(context.Background(), cfg, serveOptions{storePath: w.path("fuzz.db")}, strings.NewReader(input), &out), nil)
+		options := serveOptions{storePath: w.path("fuzz.db"), caller: cfg.environmentCaller()}
+		equal(t, "error", serveMCP(context.Background(), cfg, options, strings.NewReader(input), &out), nil)
 		for line := range strings.Lines(out.String()) {
 			contains(t, text(mustParse(t, line)), `"jsonrpc":"2.0"`)
 		}
-		lacks(t, strings.ReplaceAll(out.String(), input, ""), `"memo":"`+hiddenMarker)
+		lacks(t, out.String(), secret)
+		if input == readsHidden {
+			contains(t, out.String(), `"proposed":"new"`)
+		}
 	})
 }
 

@@ -265,12 +265,18 @@ func (w *workspace) command(args ...string) *exec.Cmd {
 }
 
 type finished struct {
+	t        testing.TB
 	exit     int
 	out, err string
 }
 
+// json fails the test unless the whole output is one JSON document.
 func (f finished) json() jsonValue {
-	value, _ := parseJSON([]byte(f.out))
+	f.t.Helper()
+	value, err := parseJSON([]byte(f.out))
+	if err != nil {
+		f.t.Fatalf("the output is not JSON: %v\n%s%s", err, f.out, f.err)
+	}
 	return value
 }
 
@@ -284,7 +290,7 @@ func (w *workspace) start(args ...string) (*exec.Cmd, func() finished) {
 	}
 	return command, func() finished {
 		command.Wait()
-		return finished{command.ProcessState.ExitCode(), out.String(), errs.String()}
+		return finished{t: w.TB, exit: command.ProcessState.ExitCode(), out: out.String(), err: errs.String()}
 	}
 }
 
