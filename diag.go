@@ -60,11 +60,16 @@ func (d *diagnosis) connect(ctx context.Context, timeout time.Duration) (*link, 
 // saveLocal writes a private file under a folder that keeps itself out of git.
 func saveLocal(dir, name string, value any) error {
 	path := filepath.Join(dir, diagFolder, name)
-	err := os.MkdirAll(filepath.Dir(path), 0o700)
-	if ignore := filepath.Join(dir, diagFolder, ".gitignore"); err == nil && valueOf(os.Stat(ignore)) == nil {
-		err = os.WriteFile(ignore, []byte("*\n"), 0o600)
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return fileFault(err)
 	}
-	return cmp.Or(fileFault(err), writeFile(path, indentJSON(value), 0o600))
+	ignore := filepath.Join(dir, diagFolder, ".gitignore")
+	if _, missing := os.Stat(ignore); missing != nil {
+		if err := os.WriteFile(ignore, []byte("*\n"), 0o600); err != nil {
+			return fileFault(err)
+		}
+	}
+	return writeFile(path, indentJSON(value), 0o600)
 }
 
 type permission struct {
@@ -91,8 +96,12 @@ func blacklistCounts(b blacklist) (tables, columns int) {
 // status touches no database.
 func (d *diagnosis) status() jsonValue {
 	tables, columns := blacklistCounts(d.cfg.Blacklist)
-	return jsonRecord(member("permission", permissionOf(d.cfg).Level), member("system", d.system()),
-		jsonRecord(member("tables", tables), member("columns", columns)).named("blacklist"), member("version", "1"))
+	return jsonRecord(
+		member("permission", permissionOf(d.cfg).Level),
+		member("system", d.system()),
+		jsonRecord(member("tables", tables), member("columns", columns)).named("blacklist"),
+		member("version", "1"),
+	)
 }
 
 type intentCount struct {
@@ -142,52 +151,92 @@ func (s *snapshot) hasUsableCache() bool { return s.Cache.Available && !*s.Cache
 
 // snapshot turns each failure into a warning. With no time for a probe, it does not connect.
 func (d *diagnosis) snapshot(probe time.Duration, brief bool) *snapshot {
-	s, most := &snapshot{SchemaVersion: 1, Permission: permissionOf(d.cfg), Warnings: []string{}}, choose(brief, 3, 5)
-	s.Connection.Name, s.Objects.Kind = textOrNull(d.source), "tables"
+	s := &snapshot{SchemaVersion: 1, Permission: permissionOf(d.cfg), Warnings: []string{}}
 	s.Blacklist.Tables, s.Blacklist.Columns = blacklistCounts(d.cfg.Blacklist)
+	live := s.noteConnection(d, probe)
+	s.noteObjects(live, brief)
+	cached := d.cachedSchema()
+	s.drift = d.driftBetween(cached, live)
+	s.noteCache(cached)
+
+	most := 5
+	if brief {
+		most = 3
+	}
+	s.countSnippets(d, most)
+	suggested := s.nextCommands(d.configErr)
+	for _, words := range suggested[:min(len(suggested), most)] {
+		s.Suggested = append(s.Suggested, productName+" "+words)
+	}
+	return s
+}
+
+// noteConnection returns the live schema, if it has been read.
+func (s *snapshot) noteConnection(d *diagnosis, probe time.Duration) (live *schemaPicture) {
+	s.Connection.Name = textOrNull(d.source)
 	at, err := d.address()
 	if err == nil {
 		s.Connection.Database = textOrNull(cmp.Or(at.database, strings.TrimPrefix(filepath.Base(at.path), ".")))
 	}
-	var live *schemaPicture
 	if err == nil && probe > 0 {
 		live, err = d.probe(probe)
 	}
-	if s.probeErr, s.System = err, d.system(); err != nil {
+	s.System = d.system() // which the probe may have found to be MariaDB
+	s.probeErr = err
+	if err != nil {
 		s.Warnings = append(s.Warnings, describeFault(err))
 	}
-	if s.Objects.Unavailable = live == nil; live == nil {
-		s.Objects.Reason = cmp.Or(err, errors.New("not connected")).Error()
-	} else if s.Connection.Version, s.Objects.Count = stringScalar(live.Metadata.Version), new(len(live.Tables)); !brief {
+	return live
+}
+
+func (s *snapshot) noteObjects(live *schemaPicture, brief bool) {
+	s.Objects.Kind = "tables"
+	if live == nil {
+		s.Objects.Unavailable = true
+		s.Objects.Reason = cmp.Or(s.probeErr, errors.New("not connected")).Error()
+		return
+	}
+	s.Connection.Version = stringScalar(live.Metadata.Version)
+	s.Objects.Count = new(len(live.Tables))
+	if !brief {
 		s.Objects.Sample = live.names()[:min(len(live.Tables), 10)]
 	}
-	cached := d.cachedSchema()
-	s.drift = d.driftBetween(cached, live)
+}
+
+func (s *snapshot) noteCache(cached *schemaPicture) {
 	for _, found := range s.drift[:min(len(s.drift), 10)] {
 		s.Warnings = append(s.Warnings, found.Message)
 	}
-	if cached != nil {
-		stale := cached.isOld() || slices.ContainsFunc(s.drift, func(found drift) bool { return found.Capability == "" })
-		s.Cache.Available, s.Cache.Stale, s.Cache.LastRefreshed, s.Cache.TotalTables = true, &stale, cached.Metadata.LastRefreshed, new(len(cached.Tables))
+	if cached == nil {
+		return
 	}
-	s.countSnippets(d, most)
-	switch {
-	case isAny(d.configErr, errConfigMissing):
-		s.Suggested = []string{"init"}
-	case d.configErr != nil:
-		s.Suggested = []string{"config validate"}
-	default:
-		group, _, _ := strings.Cut(append(s.Snippets.Intents, intentCount{Intent: "perf"})[0].Intent, ".")
-		s.Suggested = []string{"schema --refresh", "list --format json", "queries suggest " + group + " --format json", "queries list --format json", "doctor --format json"}
-		if s.hasUsableCache() {
-			s.Suggested = s.Suggested[1:]
-		}
+	isFromCache := func(found drift) bool { return found.Capability == "" }
+	s.Cache.Available = true
+	s.Cache.Stale = new(cached.isOld() || slices.ContainsFunc(s.drift, isFromCache))
+	s.Cache.LastRefreshed = cached.Metadata.LastRefreshed
+	s.Cache.TotalTables = new(len(cached.Tables))
+}
+
+func (s *snapshot) nextCommands(configErr error) (commands []string) {
+	if isAny(configErr, errConfigMissing) {
+		return []string{"init"}
 	}
-	s.Suggested = s.Suggested[:min(len(s.Suggested), most)]
-	for i, words := range s.Suggested {
-		s.Suggested[i] = productName + " " + words
+	if configErr != nil {
+		return []string{"config validate"}
 	}
-	return s
+	if !s.hasUsableCache() {
+		commands = append(commands, "schema --refresh")
+	}
+	group := "perf"
+	if len(s.Snippets.Intents) > 0 {
+		group, _, _ = strings.Cut(s.Snippets.Intents[0].Intent, ".")
+	}
+	return append(commands,
+		"list --format json",
+		"queries suggest "+group+" --format json",
+		"queries list --format json",
+		"doctor --format json",
+	)
 }
 
 func describeFault(err error) string {
@@ -207,19 +256,24 @@ func (d *diagnosis) probe(limit time.Duration) (*schemaPicture, error) {
 }
 
 func (s *snapshot) countSnippets(d *diagnosis, most int) {
-	all, counts := d.snippets(), map[string]int{}
-	s.Snippets.Engines, s.Snippets.Intents = []string{}, []intentCount{}
+	all := d.snippets()
+	counts := map[string]int{}
+	s.Snippets.Engines = []string{}
 	for _, entry := range all.catalogue() {
-		if s.Snippets.Count, s.Snippets.Engines = s.Snippets.Count+1, uniqueNames(s.Snippets.Engines, entry.Engines); entry.Intent != "" {
+		s.Snippets.Count++
+		s.Snippets.Engines = uniqueNames(s.Snippets.Engines, entry.Engines)
+		if entry.Intent != "" {
 			counts[entry.Intent]++
 		}
 	}
-	for _, intent := range sortedKeys(counts) {
-		s.Snippets.Intents = append(s.Snippets.Intents, intentCount{intent, counts[intent]})
-	}
 	slices.Sort(s.Snippets.Engines)
-	slices.SortStableFunc(s.Snippets.Intents, func(a, b intentCount) int { return b.Count - a.Count })
-	s.Snippets.Intents, s.Warnings = s.Snippets.Intents[:min(len(counts), most)], append(s.Warnings, all.flaws()...)
+	intents := []intentCount{}
+	for _, intent := range sortedKeys(counts) {
+		intents = append(intents, intentCount{intent, counts[intent]})
+	}
+	slices.SortStableFunc(intents, func(a, b intentCount) int { return b.Count - a.Count })
+	s.Snippets.Intents = intents[:min(len(intents), most)]
+	s.Warnings = append(s.Warnings, all.flaws()...)
 }
 
 // configVariables are those that the config names, for a step that checks the whole set-up.
@@ -231,7 +285,8 @@ func configVariables(cfg *config) []string {
 	return variables
 }
 
-// readLeniently also takes a config whose only fault is that it breaks its own blacklist. It never returns a nil config.
+// readLeniently also takes a config whose only fault is that it breaks its own blacklist. It never returns a nil
+// config.
 func readLeniently(path string) (*config, jsonValue, error) {
 	document, err := readConfigDocument(path)
 	if err != nil {
@@ -255,22 +310,35 @@ func changeBlacklist(path string, isColumn, add bool, name string) error {
 	if err != nil {
 		return err
 	}
-	root, entry := document.ensure("blacklist", jsonObject), name
+	root := document.ensure("blacklist", jsonObject)
 	list := root.ensure("tables", jsonArray)
-	if dot := strings.LastIndex(name, "."); isColumn && dot < 0 {
-		return errUsage.saying("name the column as TABLE.COLUMN")
-	} else if isColumn {
-		list, entry = root.ensure("columns", jsonObject).ensure(name[:dot], jsonArray), name[dot+1:]
+	entry := name
+	if isColumn {
+		dot := strings.LastIndex(name, ".")
+		if dot < 0 {
+			return errUsage.saying("name the column as TABLE.COLUMN")
+		}
+		list = root.ensure("columns", jsonObject).ensure(name[:dot], jsonArray)
+		entry = name[dot+1:]
 	}
-	if containsFold(list.texts(), entry) == add {
-		return errSetup.saying("%s is %s the blacklist", name, choose(add, "already on", "not on")).advising("See `countersign blacklist list`.")
-	} else if list.items = slices.DeleteFunc(list.items, func(item jsonValue) bool { return strings.EqualFold(item.text, entry) }); add {
+	const seeList = "See `countersign blacklist list`."
+	switch isListed := containsFold(list.texts(), entry); {
+	case add && isListed:
+		return errSetup.saying("%s is already on the blacklist", name).advising(seeList)
+	case !add && !isListed:
+		return errSetup.saying("%s is not on the blacklist", name).advising(seeList)
+	case add:
 		list.items = append(list.items, textMember("", entry))
 		if cfg, report := checkConfig(toJSON(document)); !report.OK {
-			return report.refusal(cfg).saying("that would leave the config invalid, so nothing was changed").advising("Correct the name, or first take it out of those capabilities.")
+			return report.refusal(cfg).saying("that would leave the config invalid, so nothing was changed").
+				advising("Correct the name, or first take it out of those capabilities.")
 		}
-	} else if isColumn && len(list.items) == 0 {
-		root.set("columns", root.get("columns").without(list.name))
+	default:
+		isEntry := func(item jsonValue) bool { return strings.EqualFold(item.text, entry) }
+		list.items = slices.DeleteFunc(list.items, isEntry)
+		if isColumn && len(list.items) == 0 {
+			root.set("columns", root.get("columns").without(list.name))
+		}
 	}
 	_, err = saveFiles([]plannedFile{{path: path, data: readableJSON(document)}})
 	return err
@@ -278,7 +346,8 @@ func changeBlacklist(path string, isColumn, add bool, name string) error {
 
 // hideInCaches may fail: a cache is filtered again whenever it is read.
 func (d *diagnosis) hideInCaches() {
-	for d.source = range d.cfg.Sources {
+	for source := range d.cfg.Sources {
+		d.source = source
 		if cached := d.cachedSchema(); cached != nil {
 			saveLocal(d.cfg.dir, d.cacheName(), cached)
 		}

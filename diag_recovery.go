@@ -7,61 +7,148 @@ import (
 	"strings"
 )
 
-// planSteps are all that a plan can hold: the command, its risk, why, and what to expect. A <name> comes from the failure.
-var planSteps = map[string][4]string{
-	"init":             {"init", "write", "Make a config for a database and a table.", "A new synapsor.runner.json."},
-	"onboard":          {"onboard db", "write", "Go through the connection again, with a corrected URL in its variable.", "Checks that pass."},
-	"validate":         {"config validate --json", "readonly", "List every error in the config.", "ok is true, or each error has a path."},
-	"inspect":          {"inspect --for-agent", "readonly", "See the connection, the permission level and the schema cache.", "A snapshot, with warnings."},
-	"offline":          {"inspect --no-connect --format json", "readonly", "See which source and database are meant, without connecting.", "connection.name is set."},
-	"cache":            {"inspect --require-schema-cache --format json", "readonly", "Check that the schema cache is there and current.", "schemaCache.available is true."},
-	"status":           {"status --format json", "readonly", "See the permission level, which follows from the config's mode.", "permission is read-write in review mode."},
-	"doctor":           {"doctor --format json", "readonly", "Check the variables, connections, grants and tables.", "A fix under each check that fails."},
-	"list":             {"list --format json", "readonly", "Connect, and list the tables that the credential sees.", "The tables."},
-	"refresh":          {"schema --refresh", "write", "Store the live schema in the local cache.", "The tables, and how they drifted."},
-	"drift":            {"schema --format json", "readonly", "Compare the live schema with the cache and the capabilities.", "drift names what is missing."},
-	"table":            {"schema <table> --format json", "readonly", "See the table's columns, less the hidden ones.", "One table."},
-	"blacklist":        {"blacklist list --format json", "readonly", "See what is hidden. Only a person can take something off this list.", "Tables and columns."},
-	"permissions":      {"guide permissions --for-agent", "readonly", "Plan a review of what is allowed.", "Further steps."},
-	"locks":            {"report --section health,perf --for-agent", "readonly", "Look for locks, slow queries and missing indexes.", "A warning for each problem."},
-	"queries":          {"queries list --format json", "readonly", "See the saved queries, their layers and their parameters.", "A list of them."},
-	"search":           {"queries search <hint> --format json", "readonly", "Look for a query with a similar name.", "Up to ten matches."},
-	"suggest-perf":     {"queries suggest perf --format json", "readonly", "See the queries about performance.", "A list of them."},
-	"suggest-capacity": {"queries suggest capacity --format json", "readonly", "See the queries about capacity.", "A list of them."},
-	"suggest-safety":   {"queries suggest safety --format json", "readonly", "See the queries about connections and locks.", "A list of them."},
-	"snippet":          {"queries show <snippet> --format json", "readonly", "See which file that name stands for.", "One saved query."},
-	"again":            {"q <snippet> --format json", "readonly", "Run the query that failed.", "Rows."},
-	"try-snippet":      {"q <snippet> --dry-run", "dry-run", "See the statement without running it.", "SQL and its values."},
-	"try-param":        {"q <snippet> --dry-run --param <paramName>=<value>", "dry-run", "Give the missing value, and see the statement.", "SQL and its values."},
-	"proposal":         {"proposals show <proposal> --json", "readonly", "See the proposal's state and history.", "Its last event says what happened."},
-	"check":            {"proposals check <proposal> --json", "readonly", "Check that its outcome is known, and that its row is as it was read.", "ok is true."},
-	"pending":          {"proposals list --state pending_review --json", "readonly", "A stale change must be proposed again. See whether it has been.", "The proposals that wait."},
-	"rehearse":         {"apply <proposal> --dry-run --json", "dry-run", "Try every guard and write nothing. Applying is left to a person.", "would_be says what an apply would do."},
-	"unknown":          {"q @diag/unknown-outcomes --format json", "readonly", "List the changes that a person must settle, with apply or proposals resolve.", "A row for each."},
-	"grants":           {"writeback grants --json", "readonly", "Print the grants for an administrator to run.", "SQL for each source."},
-	"migration":        {"writeback migration --json", "readonly", "Print the SQL that makes the receipts table, for an administrator to run.", "One CREATE TABLE."},
-	"handler":          {"handler test --json", "write", "Send the handler a sample that is marked as a dry run.", "Checks that pass."},
+type stepTemplate struct{ command, risk, rationale, expects string }
+
+// planSteps are all that a plan can hold. A <name> comes from the failure.
+var planSteps = map[string]stepTemplate{
+	"init": {"init", "write",
+		"Make a config for a database and a table.",
+		"A new synapsor.runner.json."},
+	"onboard": {"onboard db", "write",
+		"Go through the connection again, with a corrected URL in its variable.",
+		"Checks that pass."},
+	"validate": {"config validate --json", "readonly",
+		"List every error in the config.",
+		"ok is true, or each error has a path."},
+	"inspect": {"inspect --for-agent", "readonly",
+		"See the connection, the permission level and the schema cache.",
+		"A snapshot, with warnings."},
+	"offline": {"inspect --no-connect --format json", "readonly",
+		"See which source and database are meant, without connecting.",
+		"connection.name is set."},
+	"cache": {"inspect --require-schema-cache --format json", "readonly",
+		"Check that the schema cache is there and current.",
+		"schemaCache.available is true."},
+	"status": {"status --format json", "readonly",
+		"See the permission level, which follows from the config's mode.",
+		"permission is read-write in review mode."},
+	"doctor": {"doctor --format json", "readonly",
+		"Check the variables, connections, grants and tables.",
+		"A fix under each check that fails."},
+	"list": {"list --format json", "readonly",
+		"Connect, and list the tables that the credential sees.",
+		"The tables."},
+	"refresh": {"schema --refresh", "write",
+		"Store the live schema in the local cache.",
+		"The tables, and how they drifted."},
+	"drift": {"schema --format json", "readonly",
+		"Compare the live schema with the cache and the capabilities.",
+		"drift names what is missing."},
+	"table": {"schema <table> --format json", "readonly",
+		"See the table's columns, less the hidden ones.",
+		"One table."},
+	"blacklist": {"blacklist list --format json", "readonly",
+		"See what is hidden. Only a person can take something off this list.",
+		"Tables and columns."},
+	"permissions": {"guide permissions --for-agent", "readonly",
+		"Plan a review of what is allowed.",
+		"Further steps."},
+	"locks": {"report --section health,perf --for-agent", "readonly",
+		"Look for locks, slow queries and missing indexes.",
+		"A warning for each problem."},
+	"queries": {"queries list --format json", "readonly",
+		"See the saved queries, their layers and their parameters.",
+		"A list of them."},
+	"search": {"queries search <hint> --format json", "readonly",
+		"Look for a query with a similar name.",
+		"Up to ten matches."},
+	"suggest-perf": {"queries suggest perf --format json", "readonly",
+		"See the queries about performance.",
+		"A list of them."},
+	"suggest-capacity": {"queries suggest capacity --format json", "readonly",
+		"See the queries about capacity.",
+		"A list of them."},
+	"suggest-safety": {"queries suggest safety --format json", "readonly",
+		"See the queries about connections and locks.",
+		"A list of them."},
+	"snippet": {"queries show <snippet> --format json", "readonly",
+		"See which file that name stands for.",
+		"One saved query."},
+	"again": {"q <snippet> --format json", "readonly",
+		"Run the query that failed.",
+		"Rows."},
+	"try-snippet": {"q <snippet> --dry-run", "dry-run",
+		"See the statement without running it.",
+		"SQL and its values."},
+	"try-param": {"q <snippet> --dry-run --param <paramName>=<value>", "dry-run",
+		"Give the missing value, and see the statement.",
+		"SQL and its values."},
+	"proposal": {"proposals show <proposal> --json", "readonly",
+		"See the proposal's state and history.",
+		"Its last event says what happened."},
+	"check": {"proposals check <proposal> --json", "readonly",
+		"Check that its outcome is known, and that its row is as it was read.",
+		"ok is true."},
+	"pending": {"proposals list --state pending_review --json", "readonly",
+		"A stale change must be proposed again. See whether it has been.",
+		"The proposals that wait."},
+	"rehearse": {"apply <proposal> --dry-run --json", "dry-run",
+		"Try every guard and write nothing. Applying is left to a person.",
+		"would_be says what an apply would do."},
+	"unknown": {"q @diag/unknown-outcomes --format json", "readonly",
+		"List the changes that a person must settle, with apply or proposals resolve.",
+		"A row for each."},
+	"grants": {"writeback grants --json", "readonly",
+		"Print the grants for an administrator to run.",
+		"SQL for each source."},
+	"migration": {"writeback migration --json", "readonly",
+		"Print the SQL that makes the receipts table, for an administrator to run.",
+		"One CREATE TABLE."},
+	"handler": {"handler test --json", "write",
+		"Send the handler a sample that is marked as a dry run.",
+		"Checks that pass."},
 }
 
 var stepPlaceholder = lazyPattern(`<[A-Za-z][\w -]*>`)
 
 func planStep(name string, about faultSubject) guideStep {
 	template := planSteps[name]
-	step, known := guideStep{Risk: template[1], Rationale: template[2], Expects: template[3], Interactive: name == "init" || name == "onboard", DBWrite: name == "handler"}, toJSON(about)
-	step.Command = productName + " " + stepPlaceholder().ReplaceAllStringFunc(template[0], func(placeholder string) string {
-		value := known.get(strings.Trim(placeholder, "<>")).text
-		if placeholder == "<hint>" {
-			value = cmp.Or(about.hint, strings.Join(nameWords(about.Snippet[strings.LastIndex(about.Snippet, "/")+1:]), " "))
-		} else if placeholder == "<proposal>" {
-			value = about.proposal
-		}
-		if value == "" || value[0] == '-' || strings.ContainsAny(value, `\<>`) || strings.ContainsFunc(value, unseen) { // none of which may become part of a command
+	step := guideStep{
+		Risk:        template.risk,
+		Rationale:   template.rationale,
+		Expects:     template.expects,
+		Interactive: name == "init" || name == "onboard",
+		DBWrite:     name == "handler",
+	}
+	fill := func(placeholder string) string {
+		value := placeholderValue(placeholder, about)
+		if !mayBeInCommand(value) {
 			step.Placeholders = append(step.Placeholders, placeholder)
 			return placeholder
 		}
 		return shellWord(value)
-	})
+	}
+	step.Command = productName + " " + stepPlaceholder().ReplaceAllStringFunc(template.command, fill)
 	return step
+}
+
+func placeholderValue(placeholder string, about faultSubject) string {
+	switch placeholder {
+	case "<hint>":
+		lastName := about.Snippet[strings.LastIndex(about.Snippet, "/")+1:]
+		return cmp.Or(about.hint, strings.Join(nameWords(lastName), " "))
+	case "<proposal>":
+		return about.proposal
+	}
+	return toJSON(about).get(strings.Trim(placeholder, "<>")).text
+}
+
+// mayBeInCommand refuses what could pass for a flag, a placeholder or an escape, or could hide from a reader.
+func mayBeInCommand(value string) bool {
+	if value == "" || value[0] == '-' {
+		return false
+	}
+	return !strings.ContainsAny(value, `\<>`) && !strings.ContainsFunc(value, unseen)
 }
 
 // recoveryPlan belongs to the faults of the error table that have its code, or that name it.
@@ -108,12 +195,13 @@ func planFor(code string) (plan recoveryPlan, found bool) {
 	if f := faultsByCode[code]; f != nil {
 		code = f.recoveryCode()
 	}
-	for _, plan = range recoveryPlans() {
+	plans := recoveryPlans()
+	for _, plan := range plans {
 		if plan.Code == code {
 			return plan, true
 		}
 	}
-	return plan, false
+	return plans[len(plans)-1], false
 }
 
 type recoveryEnvelope struct {
@@ -139,41 +227,68 @@ type savedEnvelope struct {
 const lastRecovery = "last-recovery.json"
 
 // envelope holds fixed text and names, and nothing that a driver said.
-func (plan recoveryPlan) envelope(about faultSubject, brief bool) (e recoveryEnvelope) {
-	e.SchemaVersion, e.GeneratedAt, e.Error.recoveryPlan = 1, nowInstant(), plan
-	if toJSON(about).decodeInto(&e.Error.Details); about.writing && plan.verify == "list" { // only doctor tries the writer
-		plan.verify = "doctor"
-	}
+func (plan recoveryPlan) envelope(about faultSubject, brief bool) recoveryEnvelope {
+	e := recoveryEnvelope{SchemaVersion: 1, GeneratedAt: nowInstant()}
+	e.Error.recoveryPlan = plan
+	toJSON(about).decodeInto(&e.Error.Details) // only its exported fields, as when an envelope is read back
 	for _, name := range strings.Fields(plan.steps) {
-		if step := planStep(name, about); name != "rehearse" || about.proposal != "" {
-			e.Recovery = append(e.Recovery, step)
+		if name != "rehearse" || about.proposal != "" {
+			e.Recovery = append(e.Recovery, planStep(name, about))
 		}
 	}
 	e.Recovery = numbered(e.Recovery, brief)
-	if about.repeatable {
-		plan.verify = "again " + plan.verify
-	}
-	for _, name := range strings.Fields(plan.verify + " list") {
-		if step := planStep(name, about); e.Verify == nil && step.Placeholders == nil {
-			e.Verify = &numbered([]guideStep{step}, brief)[0]
-		}
-	}
+	e.Verify = &numbered([]guideStep{plan.verifyStep(about)}, brief)[0]
 	return e
 }
 
-// verifyStatus reads the output of a verify step that exited 0. Where that does not show the failure to be gone, it says so.
+func (plan recoveryPlan) verifyStep(about faultSubject) guideStep {
+	names := plan.verify
+	if about.writing && names == "list" { // only doctor tries the writer
+		names = "doctor"
+	}
+	if about.repeatable {
+		names = "again " + names
+	}
+	for _, name := range strings.Fields(names) {
+		if step := planStep(name, about); step.Placeholders == nil {
+			return step
+		}
+	}
+	return planStep("list", about)
+}
+
+// verifyStatus reads the output of a verify step that exited 0. Where that does not show the failure to be gone, it
+// says so.
 func (e *recoveryEnvelope) verifyStatus(output jsonValue) string {
-	ran := func(words string) bool { return strings.Contains(e.Verify.Command, " "+words+" ") }
-	switch code := e.Error.Code; {
-	case code == errProposalsOff.recoveryCode():
-		return choose(output.get("permission").text == "read-write", "passed", "failed")
-	case ran("q @diag/unknown-outcomes"):
-		return choose(output.get("rowCount").text == "0", "passed", "failed")
-	case output.isNull(), ran("queries list"), ran("proposals list"), e.Error.Details.Snippet != "" && e.Error.Category != "snippet" && !ran("q"), (code == "UNKNOWN" || code == errTimeout.code) && !ran("q"),
-		code == errSnippetParam.code && output.get("params").get(e.Error.Details.Param).member("default") == nil:
+	passedIf := func(holds bool) string {
+		if holds {
+			return "passed"
+		}
+		return "failed"
+	}
+	switch {
+	case e.Error.Code == errProposalsOff.recoveryCode():
+		return passedIf(output.get("permission").text == "read-write")
+	case e.verifiesWith("q @diag/unknown-outcomes"):
+		return passedIf(output.get("rowCount").text == "0")
+	case e.provesNothing(output):
 		return "indeterminate"
 	}
 	return "passed"
+}
+
+func (e *recoveryEnvelope) verifiesWith(words string) bool {
+	return strings.Contains(e.Verify.Command, " "+words+" ")
+}
+
+func (e *recoveryEnvelope) provesNothing(output jsonValue) bool {
+	code := e.Error.Code
+	about := e.Error.Details
+	onlyListed := e.verifiesWith("queries list") || e.verifiesWith("proposals list")
+	failedInQuery := about.Snippet != "" && e.Error.Category != "snippet"
+	needsRerun := failedInQuery || code == "UNKNOWN" || code == errTimeout.code
+	stillNeedsValue := code == errSnippetParam.code && output.get("params").get(about.Param).member("default") == nil
+	return output.isNull() || onlyListed || needsRerun && !e.verifiesWith("q") || stillNeedsValue
 }
 
 // readEnvelope takes an envelope as it was printed or as it was saved.
@@ -181,16 +296,20 @@ func readEnvelope(path string) (saved savedEnvelope, err error) {
 	document, err := readJSONFile(path)
 	if err != nil {
 		return saved, errNoPlan.because("%v", err)
-	} else if found := checkSchema("recovery.v1", &document); found != nil {
+	}
+	if found := checkSchema("recovery.v1", &document); found != nil {
 		return saved, errNoPlan.saying("%s is not a recovery envelope", path).because("%s", joinViolations(found))
-	} else if document.member("envelope") == nil {
+	}
+	if document.member("envelope") == nil {
 		document = jsonRecord(document.named("envelope"))
 	}
 	if err := document.decodeInto(&saved); err != nil {
 		return saved, errNoPlan.because("%v", err)
-	} else if _, known := planFor(saved.Envelope.Error.Code); !known {
+	}
+	if _, known := planFor(saved.Envelope.Error.Code); !known {
 		return saved, errNoPlan.saying("%s has the unknown code %s", path, quoteName(saved.Envelope.Error.Code))
-	} else if info, err := os.Stat(cmp.Or(saved.Dir, ".")); err != nil || !info.IsDir() {
+	}
+	if info, err := os.Stat(cmp.Or(saved.Dir, ".")); err != nil || !info.IsDir() {
 		return saved, errNoPlan.saying("the folder in which the plan was made is gone")
 	}
 	for i, step := range saved.Envelope.Recovery {
@@ -214,21 +333,35 @@ var mentionedCode = lazyPattern(`\[([A-Z_]+)\]|"code": ?"([A-Z_]+)"`)
 // the plan for another fault that the step has run into, or else to the next remedy, or else to doctor.
 func (e *recoveryEnvelope) next(after int, result stepSummary) (step *guideStep, instead *recoveryPlan) {
 	rest := e.Recovery[after:]
-	if result.Status == "failed" || result.ExitCode != 0 {
-		for _, match := range mentionedCode().FindAllStringSubmatch(result.Stdout+result.Stderr, -1) {
-			if plan, found := planFor(match[1] + match[2]); found && plan.Category != e.Error.Category {
-				return nil, &plan
-			}
-		}
-		if remedy := slices.IndexFunc(rest, func(s guideStep) bool { return s.Risk != "readonly" }); remedy >= 0 {
-			rest = rest[remedy:]
-		} else if doctor := planStep("doctor", faultSubject{}); len(rest) > 0 && !strings.HasPrefix(e.Recovery[after-1].Command, doctor.Command) {
-			doctor.Order = len(e.Recovery)
-			return &doctor, nil
+	failed := result.Status == "failed" || result.ExitCode != 0
+	if failed {
+		if plan := e.planForAnotherFault(result.Stdout + result.Stderr); plan != nil {
+			return nil, plan
 		}
 	}
 	if len(rest) == 0 {
 		return nil, nil
 	}
-	return &rest[0], nil
+	if !failed {
+		return &rest[0], nil
+	}
+	if remedy := slices.IndexFunc(rest, func(s guideStep) bool { return s.Risk != "readonly" }); remedy >= 0 {
+		return &rest[remedy], nil
+	}
+	doctor := planStep("doctor", faultSubject{})
+	if strings.HasPrefix(e.Recovery[after-1].Command, doctor.Command) { // which is what has failed
+		return &rest[0], nil
+	}
+	doctor.Order = len(e.Recovery)
+	return &doctor, nil
+}
+
+func (e *recoveryEnvelope) planForAnotherFault(output string) *recoveryPlan {
+	for _, match := range mentionedCode().FindAllStringSubmatch(output, -1) {
+		inBrackets, inJSON := match[1], match[2]
+		if plan, found := planFor(inBrackets + inJSON); found && plan.Category != e.Error.Category {
+			return &plan
+		}
+	}
+	return nil
 }

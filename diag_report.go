@@ -62,40 +62,42 @@ type reportOptions struct {
 
 func (s *snapshot) diagWarnings() []diagWarning {
 	warnings := []diagWarning{}
-	for i, message := range s.Warnings {
-		warnings = append(warnings, diagWarning{choose(i == 0 && s.probeErr != nil, "error", "warn"), message, "inspect"})
+	for _, message := range s.Warnings {
+		warnings = append(warnings, diagWarning{"warn", message, "inspect"})
+	}
+	if s.probeErr != nil { // which is the first
+		warnings[0].Severity = "error"
 	}
 	return warnings
 }
 
 func (d *diagnosis) report(o reportOptions) (*diagReport, error) {
-	all, declared := d.snippets(), []string(nil)
-	for _, s := range all {
-		declared = append(declared, sortedKeys(s.Params)...)
-	}
-	for _, name := range sortedKeys(o.params) {
-		if !slices.Contains(declared, name) {
-			return nil, errUsage.saying("no saved query has a parameter %s%s", quoteName(name), suggestion(name, declared))
-		}
+	all := d.snippets()
+	if err := all.checkDeclared(o.params); err != nil {
+		return nil, err
 	}
 	context := d.snapshot(o.probe, o.brief)
-	r := &diagReport{1, nowInstant(), context.diagWarnings(), nil, []reportSection{}, context}
+	r := &diagReport{
+		SchemaVersion: 1,
+		GeneratedAt:   nowInstant(),
+		Warnings:      context.diagWarnings(),
+		Sections:      []reportSection{},
+		Context:       context,
+	}
 	for _, group := range all.byKey() {
 		if _, err := group.find(group[0].key, d.flavour()); isAny(err, errSnippetAmbiguous) {
-			r.Warnings = append(r.Warnings, diagWarning{"warn", err.Error(), group[0].key})
+			r.warn("warn", err.Error(), group[0].key)
 		}
 	}
+	mayConnect := o.probe != 0 && d.configErr == nil
 	for _, wanted := range reportSections {
-		if o.probe == 0 || d.configErr != nil || !slices.Contains(o.sections, wanted.id) {
+		if !mayConnect || !slices.Contains(o.sections, wanted.id) {
 			continue
 		}
-		section := reportSection{wanted.id, "ok", []reportEvidence{}}
+		section := reportSection{ID: wanted.id, Verdict: "ok", Evidence: []reportEvidence{}}
 		for _, intent := range wanted.intents {
 			for _, s := range all.withIntent(intent, d.flavour()) {
-				e := r.gather(d, s, o)
-				if section.Evidence = append(section.Evidence, e); e.Verdict != "ok" && section.Verdict != "attention" {
-					section.Verdict = e.Verdict
-				}
+				section.add(r.gather(d, s, o))
 			}
 		}
 		r.Sections = append(r.Sections, section)
@@ -104,62 +106,129 @@ func (d *diagnosis) report(o reportOptions) (*diagReport, error) {
 	return r, nil
 }
 
+func (all snippetSet) checkDeclared(params cells) error {
+	var declared []string
+	for _, s := range all {
+		declared = append(declared, sortedKeys(s.Params)...)
+	}
+	for _, name := range sortedKeys(params) {
+		if !slices.Contains(declared, name) {
+			return errUsage.saying("no saved query has a parameter %s%s", quoteName(name), suggestion(name, declared))
+		}
+	}
+	return nil
+}
+
+// add keeps the worst verdict.
+func (s *reportSection) add(e reportEvidence) {
+	s.Evidence = append(s.Evidence, e)
+	if e.Verdict != "ok" && s.Verdict != "attention" {
+		s.Verdict = e.Verdict
+	}
+}
+
+func (r *diagReport) warn(severity, message, source string) {
+	r.Warnings = append(r.Warnings, diagWarning{severity, message, source})
+}
+
 // gather runs one query. A row whose "problem" is not null needs attention.
 func (r *diagReport) gather(d *diagnosis, s *snippet, o reportOptions) reportEvidence {
-	e, started := reportEvidence{Snippet: s.key, Intent: s.Intent, Description: s.Description, Verdict: "unknown", Rows: []jsonValue{}}, time.Now()
+	e := reportEvidence{Snippet: s.key, Intent: s.Intent, Description: s.Description, Rows: []jsonValue{}}
+	probeErr := r.Context.probeErr
+	isUnreachable := probeErr != nil && asFault(probeErr).recoveryCode() != errTimeout.code
+	if isUnreachable && s.Intent != "monitor.ledger" { // the context has warned of that
+		e.fail(probeErr)
+		return e
+	}
 	given := maps.Clone(o.params)
 	maps.DeleteFunc(given, func(name string, _ scalar) bool { return !slices.Contains(sortedKeys(s.Params), name) })
-	var result savedResult
-	firstProblem, problems := "", 0
-	err := r.Context.probeErr
-	unreachable := err != nil && asFault(err).recoveryCode() != errTimeout.code && s.Intent != "monitor.ledger"
-	if !unreachable {
-		result, err = d.run(s, given, o.timeout, math.MaxInt, func(row jsonValue) bool {
-			if problem := row.get("problem").text; problem != "" {
-				firstProblem, problems = cmp.Or(firstProblem, problem), problems+1
-			}
-			e.RowCount++
-			return e.RowCount <= o.rows && !o.brief
-		})
+	firstProblem := ""
+	problems := 0
+	started := time.Now()
+	result, err := d.run(s, given, o.timeout, math.MaxInt, func(row jsonValue) bool {
+		if problem := row.get("problem").text; problem != "" {
+			firstProblem = cmp.Or(firstProblem, problem)
+			problems++
+		}
+		e.RowCount++
+		return e.RowCount <= o.rows && !o.brief
+	})
+	e.DurationMS = time.Since(started).Milliseconds()
+	if err != nil {
+		severity := e.fail(err)
+		r.warn(severity, e.Reason, s.key)
+		return e
 	}
-	e.DurationMS, e.Status = time.Since(started).Milliseconds(), "error"
+	e.Rows = append(e.Rows, result.rows...)
+	e.Status = "ok"
+	if e.RowCount == 0 {
+		e.Status = "no-data"
+	}
+	e.Verdict = "ok"
+	if problems > 0 {
+		e.Verdict = "attention"
+		r.warnOfProblems(s, firstProblem, problems)
+	}
+	return e
+}
+
+// fail says why there are no rows, and returns how much that matters.
+func (e *reportEvidence) fail(err error) (severity string) {
+	e.Reason = err.Error()
+	e.RowCount = 0
+	e.Verdict = "unknown"
 	switch {
 	case isAny(err, errDenied, errSnippetParam, errHiddenTable, errHiddenColumn):
 		e.Status = "skipped"
+		return "info"
 	case isAny(err, errTimeout):
-		e.Status, e.Verdict = "timeout", "attention"
-	case err == nil:
-		e.Status, e.Verdict = choose(e.RowCount == 0, "no-data", "ok"), "ok"
+		e.Status = "timeout"
+		e.Verdict = "attention"
+		return "warn"
 	}
-	if err != nil {
-		if e.Reason, e.RowCount = err.Error(), 0; !unreachable {
-			r.Warnings = append(r.Warnings, diagWarning{map[string]string{"skipped": "info", "timeout": "warn", "error": "error"}[e.Status], e.Reason, s.key})
-		}
-		return e
+	e.Status = "error"
+	return "error"
+}
+
+func (r *diagReport) warnOfProblems(s *snippet, first string, count int) {
+	message := first
+	if count > 1 {
+		message += fmt.Sprintf(" (and %d more)", count-1)
 	}
-	if problems > 0 {
-		more := choose(problems > 1, fmt.Sprintf(" (and %d more)", problems-1), "")
-		e.Verdict, r.Warnings = "attention", append(r.Warnings, diagWarning{"warn", strings.TrimSpace(firstProblem + more + ". " + s.Advice), s.key})
-		r.Suggested = append(r.Suggested, productName+" q "+shellWord(s.key)+" --format json")
-	}
-	e.Rows = append(e.Rows, result.rows...)
-	return e
+	r.warn("warn", strings.TrimSpace(message+". "+s.Advice), s.key)
+	r.Suggested = append(r.Suggested, s.command())
 }
 
 // ownChecks are the built-in queries that look at the config and the ledger.
 func ownChecks() snippetSet {
-	check := func(name, intent, description, advice string, compute func(*diagnosis) ([]jsonValue, error)) *snippet {
-		return &snippet{key: "@diag/" + name, layer: snippetLayers[0], Intent: intent, Description: description, Advice: advice, compute: compute}
+	waiting := map[proposalState]time.Duration{
+		statePending:  24 * time.Hour,
+		stateApproved: time.Hour,
+		stateIssued:   time.Hour,
 	}
-	return snippetSet{
-		check("capability-indexes", "perf.index-usage", "Whether an index serves each capability's lookup", "Add an index that starts with those columns.", (*diagnosis).capabilityIndexes),
-		check("waiting-proposals", "monitor.ledger", "Proposals that have waited a day for review, or an hour to be applied", "Review or apply it, or cancel it.", func(d *diagnosis) ([]jsonValue, error) {
-			return d.lingering(map[proposalState]time.Duration{statePending: 24 * time.Hour, stateApproved: time.Hour, stateIssued: time.Hour})
-		}),
-		check("unknown-outcomes", "monitor.ledger", "Changes that may or may not have been written", "Settle it with `countersign apply ID`, or `countersign proposals resolve ID`.", func(d *diagnosis) ([]jsonValue, error) {
-			return d.lingering(map[proposalState]time.Duration{stateUnknown: 0})
-		}),
-	}
+	unknown := map[proposalState]time.Duration{stateUnknown: 0}
+	return snippetSet{{
+		key:         "@diag/capability-indexes",
+		layer:       builtinLayer,
+		Intent:      "perf.index-usage",
+		Description: "Whether an index serves each capability's lookup",
+		Advice:      "Add an index that starts with those columns.",
+		compute:     (*diagnosis).capabilityIndexes,
+	}, {
+		key:         "@diag/waiting-proposals",
+		layer:       builtinLayer,
+		Intent:      "monitor.ledger",
+		Description: "Proposals that have waited a day for review, or an hour to be applied",
+		Advice:      "Review or apply it, or cancel it.",
+		compute:     func(d *diagnosis) ([]jsonValue, error) { return d.lingering(waiting) },
+	}, {
+		key:         "@diag/unknown-outcomes",
+		layer:       builtinLayer,
+		Intent:      "monitor.ledger",
+		Description: "Changes that may or may not have been written",
+		Advice:      "Settle it with `countersign apply ID`, or `countersign proposals resolve ID`.",
+		compute:     func(d *diagnosis) ([]jsonValue, error) { return d.lingering(unknown) },
+	}}
 }
 
 func (d *diagnosis) capabilityIndexes() (rows []jsonValue, err error) {
@@ -173,21 +242,31 @@ func (d *diagnosis) capabilityIndexes() (rows []jsonValue, err error) {
 		t, err := l.findTable(d.ctx, c.Target.Schema, c.Target.Table)
 		if err != nil {
 			return nil, err
-		} else if t == nil || t.isView { // drift reports the one, and the other has no index to look at
+		}
+		if t == nil || t.isView { // drift reports the one, and the other has no index to look at
 			continue
 		}
-		scope, problem := c.scopeColumns(), ""
-		// An index serves if, after any scope columns, it goes on with the key.
-		serves := func(i index) bool {
-			rest := slices.IndexFunc(i.columns, func(name string) bool { return !containsFold(scope, name) })
-			return !i.partial && (rest >= 0 && containsFold(c.Target.PrimaryKey, i.columns[rest]) || len(c.openKey()) == 0 && rest != 0)
+		problem := ""
+		if !slices.ContainsFunc(t.indexes, func(i index) bool { return servesLookup(i, c) }) {
+			key := joinNames(c.Target.PrimaryKey)
+			problem = fmt.Sprintf("%s has no index for its lookup by %s in %s", c.Name, key, t.name)
 		}
-		if !slices.ContainsFunc(t.indexes, serves) {
-			problem = fmt.Sprintf("%s has no index for its lookup by %s in %s", c.Name, joinNames(c.Target.PrimaryKey), t.name)
-		}
-		rows = append(rows, jsonRecord(textMember("capability", c.Name), textMember("table_name", t.name), member("problem", textOrNull(problem))))
+		rows = append(rows, jsonRecord(
+			textMember("capability", c.Name),
+			textMember("table_name", t.name),
+			member("problem", textOrNull(problem)),
+		))
 	}
 	return rows, nil
+}
+
+// servesLookup holds for an index that, after any scope columns, goes on with the key.
+func servesLookup(i index, c *capability) bool {
+	scope := c.scopeColumns()
+	afterScope := slices.IndexFunc(i.columns, func(name string) bool { return !containsFold(scope, name) })
+	goesOnWithKey := afterScope >= 0 && containsFold(c.Target.PrimaryKey, i.columns[afterScope])
+	scopeIsEnough := len(c.openKey()) == 0 && afterScope != 0
+	return !i.partial && (goesOnWithKey || scopeIsEnough)
 }
 
 // lingering lists this source's proposals that have been in a state for longer than is given for it.
@@ -205,12 +284,20 @@ func (d *diagnosis) lingering(patience map[proposalState]time.Duration) (rows []
 		for p, err := range store.eachProposal(proposalFilter{state: string(state), mode: changeForReview}) {
 			if err != nil {
 				return nil, err
-			} else if time.Since(valueOf(parseTimestamp(p.Change.CreatedAt)).Time) < allowed { // so are all that follow
-				break
-			} else if age := time.Since(valueOf(parseTimestamp(p.UpdatedAt)).Time); age >= allowed && p.Change.Source.SourceID == d.source {
-				rows = append(rows, jsonRecord(textMember("proposal_id", p.ID), textMember("capability", p.Change.Action), member("state", state),
-					textMember("problem", fmt.Sprintf("%s has been %s for %s", p.ID, state, age.Round(time.Second)))))
 			}
+			if ageOf(p.Change.CreatedAt) < allowed { // so are all that follow
+				break
+			}
+			age := ageOf(p.UpdatedAt)
+			if age < allowed || p.Change.Source.SourceID != d.source {
+				continue
+			}
+			rows = append(rows, jsonRecord(
+				textMember("proposal_id", p.ID),
+				textMember("capability", p.Change.Action),
+				member("state", state),
+				textMember("problem", fmt.Sprintf("%s has been %s for %s", p.ID, state, age.Round(time.Second))),
+			))
 		}
 	}
 	return rows, nil
@@ -235,12 +322,18 @@ var guideGoals = []struct {
 	Description string `json:"description"`
 	steps       string
 }{
-	{"slow-query", "Find slow queries, and what slows them", "perf.slow-query safety.locks perf.cache-hit perf.index-usage suggest-perf doctor"},
-	{"capacity", "See what takes up storage and memory", "capacity.size capacity.memory suggest-capacity doctor"},
-	{"health", "Check connections, locks, the server and the ledger", "safety.connections safety.locks monitor.cluster-health monitor.ledger suggest-safety doctor"},
-	{"index-usage", "See which indexes are used, and which are missing", "perf.index-usage suggest-perf doctor"},
-	{"permissions", "Review the permission level, the blacklist and the saved queries", "blacklist queries doctor"},
-	{"schema-overview", "Get to know a database", "list refresh suggest-capacity"},
+	{"slow-query", "Find slow queries, and what slows them",
+		"perf.slow-query safety.locks perf.cache-hit perf.index-usage suggest-perf doctor"},
+	{"capacity", "See what takes up storage and memory",
+		"capacity.size capacity.memory suggest-capacity doctor"},
+	{"health", "Check connections, locks, the server and the ledger",
+		"safety.connections safety.locks monitor.cluster-health monitor.ledger suggest-safety doctor"},
+	{"index-usage", "See which indexes are used, and which are missing",
+		"perf.index-usage suggest-perf doctor"},
+	{"permissions", "Review the permission level, the blacklist and the saved queries",
+		"blacklist queries doctor"},
+	{"schema-overview", "Get to know a database",
+		"list refresh suggest-capacity"},
 }
 
 type guidePlan struct {
@@ -254,33 +347,69 @@ type guidePlan struct {
 
 // guide plans commands, and runs none. None of them changes a database.
 func (d *diagnosis) guide(goal int, probe time.Duration, brief bool) *guidePlan {
-	context, all := d.snapshot(probe, brief), d.snippets()
-	plan := &guidePlan{1, nowInstant(), guideGoals[goal].Goal, nil, context.diagWarnings(), context}
+	context := d.snapshot(probe, brief)
+	all := d.snippets()
 	names := "inspect " + guideGoals[goal].steps
-	if d.configErr != nil {
-		names = choose(isAny(d.configErr, errConfigMissing), "init", "validate")
+	switch {
+	case isAny(d.configErr, errConfigMissing):
+		names = "init"
+	case d.configErr != nil:
+		names = "validate"
 	}
+	var steps []guideStep
 	for _, name := range strings.Fields(names) {
-		_, topic, isIntent := strings.Cut(name, ".")
-		candidates := slices.DeleteFunc(all.withIntent(name, d.flavour()), func(s *snippet) bool { return !s.runsAsItIs() })
-		if len(candidates) > 0 {
-			rank := func(s *snippet) int {
-				return 2*slices.Index(snippetLayers, s.layer) + choose(strings.HasSuffix(s.key, "/"+topic), 1, 0)
-			}
-			s := slices.MaxFunc(candidates, func(a, b *snippet) int { return rank(a) - rank(b) })
-			plan.Steps = append(plan.Steps, guideStep{Command: productName + " q " + shellWord(s.key) + " --format json", Snippet: s.key, Intent: name,
-				Rationale: cmp.Or(s.Description, "A saved query for "+name) + ".", Expects: "Rows; one with a problem needs attention."})
-		} else if !isIntent && (name != "refresh" || !context.hasUsableCache()) {
-			plan.Steps = append(plan.Steps, planStep(name, faultSubject{}))
+		if s := all.bestFor(name, d.flavour()); s != nil {
+			steps = append(steps, s.step())
+			continue
+		}
+		isIntent := strings.Contains(name, ".")
+		isNeedless := name == "refresh" && context.hasUsableCache()
+		if !isIntent && !isNeedless {
+			steps = append(steps, planStep(name, faultSubject{}))
 		}
 	}
-	for i := range plan.Steps {
-		if !plan.Steps[i].Interactive {
-			plan.Steps[i].Risk = "readonly"
+	for i := range steps {
+		if !steps[i].Interactive {
+			steps[i].Risk = "readonly"
 		}
 	}
-	plan.Steps = numbered(plan.Steps, brief)
-	return plan
+	return &guidePlan{
+		SchemaVersion: 1,
+		GeneratedAt:   nowInstant(),
+		Goal:          guideGoals[goal].Goal,
+		Steps:         numbered(steps, brief),
+		Warnings:      context.diagWarnings(),
+		Context:       context,
+	}
+}
+
+// bestFor prefers the highest layer, and within it a query that is named for the intent. It may return nil.
+func (all snippetSet) bestFor(intent, flavour string) *snippet {
+	candidates := slices.DeleteFunc(all.withIntent(intent, flavour), func(s *snippet) bool { return !s.runsAsItIs() })
+	if len(candidates) == 0 {
+		return nil
+	}
+	_, topic, _ := strings.Cut(intent, ".")
+	rank := func(s *snippet) int {
+		rank := 2 * slices.Index(snippetLayers, s.layer)
+		if strings.HasSuffix(s.key, "/"+topic) {
+			rank++
+		}
+		return rank
+	}
+	return slices.MaxFunc(candidates, func(a, b *snippet) int { return rank(a) - rank(b) })
+}
+
+func (s *snippet) command() string { return productName + " q " + shellWord(s.key) + " --format json" }
+
+func (s *snippet) step() guideStep {
+	return guideStep{
+		Command:   s.command(),
+		Snippet:   s.key,
+		Intent:    s.Intent,
+		Rationale: cmp.Or(s.Description, "A saved query for "+s.Intent) + ".",
+		Expects:   "Rows; one with a problem needs attention.",
+	}
 }
 
 func numbered(steps []guideStep, brief bool) []guideStep {

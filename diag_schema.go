@@ -18,7 +18,8 @@ type schemaPicture struct {
 		LastRefreshed string `json:"lastRefreshed"`
 		TotalTables   int    `json:"totalTables"`
 		Version       string `json:"serverVersion"`
-		Database      string `json:"database"` // a hash of where it is, so that another database's cache is not taken for this one's
+		// Database is a hash of where it is, so that another database's cache is not taken for this one's.
+		Database string `json:"database"`
 	} `json:"metadata"`
 	Tables []tableView `json:"tables"`
 }
@@ -31,8 +32,11 @@ func (p *schemaPicture) names() []string {
 	return names
 }
 
-func (p *schemaPicture) isOld() bool {
-	return time.Since(valueOf(parseTimestamp(p.Metadata.LastRefreshed)).Time) > 7*24*time.Hour
+func (p *schemaPicture) isOld() bool { return ageOf(p.Metadata.LastRefreshed) > 7*24*time.Hour }
+
+// ageOf takes a time that cannot be read for one long ago.
+func ageOf(instant string) time.Duration {
+	return time.Since(valueOf(parseTimestamp(instant)).Time)
 }
 
 func (p *schemaPicture) hide(b blacklist) *schemaPicture {
@@ -60,10 +64,12 @@ func (d *diagnosis) liveSchema(ctx context.Context, timeout time.Duration) (*sch
 		return nil, err
 	}
 	defer l.close()
-	p, schemas := new(schemaPicture), []string{""}
-	if p.Metadata.Version, _, err = l.whoami(ctx); err != nil {
+	p := new(schemaPicture)
+	p.Metadata.Version, _, err = l.whoami(ctx)
+	if err != nil {
 		return nil, err
 	}
+	schemas := []string{""}
 	for _, c := range d.capabilities() {
 		if l.engine == engineMySQL && c.Target.Schema != l.at.database { // where no schema means only the URL's
 			schemas = append(schemas, c.Target.Schema)
@@ -76,7 +82,8 @@ func (d *diagnosis) liveSchema(ctx context.Context, timeout time.Duration) (*sch
 		}
 		p.Tables = append(p.Tables, viewsOf(found.tables)...)
 	}
-	p.Metadata.LastRefreshed, p.Metadata.Database = nowInstant(), addressFingerprint(l.at)
+	p.Metadata.LastRefreshed = nowInstant()
+	p.Metadata.Database = addressFingerprint(l.at)
 	hidden, err := l.widen(d.cfg.Blacklist)
 	return p.hide(hidden), err
 }
@@ -85,17 +92,22 @@ func (d *diagnosis) cacheName() string { return filepath.Join("schemas", d.sourc
 
 // cachedSchema returns nil for a cache that is missing, unreadable or another database's.
 func (d *diagnosis) cachedSchema() *schemaPicture {
-	p := new(schemaPicture)
 	data, err := os.ReadFile(filepath.Join(d.cfg.dir, diagFolder, d.cacheName()))
-	if err != nil || d.configErr != nil || decodeJSON(string(withoutBOM(data)), p) != nil || p.Metadata.LastRefreshed == "" {
+	if err != nil || d.configErr != nil {
 		return nil
-	} else if at, err := d.address(); err == nil && addressFingerprint(at) != p.Metadata.Database {
+	}
+	p := new(schemaPicture)
+	if decodeJSON(string(withoutBOM(data)), p) != nil || p.Metadata.LastRefreshed == "" {
+		return nil
+	}
+	if at, err := d.address(); err == nil && addressFingerprint(at) != p.Metadata.Database {
 		return nil
 	}
 	return p.hide(d.cfg.Blacklist)
 }
 
-// drift is a difference between the cache and the live schema or, with a capability, something that this needs and the schema lacks.
+// drift is a difference between the cache and the live schema or, with a capability, something that this needs and
+// the schema lacks.
 type drift struct {
 	Kind       string `json:"kind"`
 	Table      string `json:"table"`
@@ -104,16 +116,29 @@ type drift struct {
 	Message    string `json:"message"`
 }
 
-// parts describes each table, and under a table's name each of its columns and indexes.
-func (p *schemaPicture) parts() map[string]map[[2]string]string {
-	tables := map[string]map[[2]string]string{}
+// tablePart is a column or an index.
+type tablePart struct{ kind, name string }
+
+// tableParts describes each in words that change when it does.
+type tableParts map[tablePart]string
+
+func (p *schemaPicture) partsByTable() map[string]tableParts {
+	tables := map[string]tableParts{}
 	for _, t := range p.Tables {
-		parts := map[[2]string]string{}
+		parts := tableParts{}
 		for _, c := range t.Columns {
-			parts[[2]string{"column", c.Name}] = c.Type + choose(c.Nullable, "", " not null")
+			described := c.Type
+			if !c.Nullable {
+				described += " not null"
+			}
+			parts[tablePart{"column", c.Name}] = described
 		}
 		for _, i := range t.Indexes {
-			parts[[2]string{"index", i.Name}] = choose(i.Unique, "unique ", "") + "(" + joinNames(i.Columns) + ")"
+			described := "(" + joinNames(i.Columns) + ")"
+			if i.Unique {
+				described = "unique " + described
+			}
+			parts[tablePart{"index", i.Name}] = described
 		}
 		tables[t.fullName()] = parts
 	}
@@ -124,22 +149,10 @@ func (p *schemaPicture) parts() map[string]map[[2]string]string {
 func (d *diagnosis) driftBetween(cached, live *schemaPicture) []drift {
 	found := []drift{}
 	if cached != nil && live != nil {
-		was, is := cached.parts(), live.parts()
+		was := cached.partsByTable()
+		is := live.partsByTable()
 		for _, table := range uniqueNames(sortedKeys(is), sortedKeys(was)) {
-			if change := changeOf(was[table] != nil, is[table] != nil); change != "changed" {
-				found = append(found, drift{Kind: "table_" + change, Table: table, Message: table + " was " + change + " since the cache was made"})
-				continue
-			}
-			both := maps.Clone(was[table])
-			maps.Copy(both, is[table])
-			for _, part := range slices.SortedFunc(maps.Keys(both), func(a, b [2]string) int { return slices.Compare(a[:], b[:]) }) {
-				old, existed := was[table][part]
-				if now, exists := is[table][part]; old != now || existed != exists {
-					change := changeOf(existed, exists)
-					found = append(found, drift{Kind: part[0] + "_" + change, Table: table, Name: part[1],
-						Message: fmt.Sprintf("the %s %s of %s was %s since the cache was made%s", part[0], part[1], table, change, map[string]string{"changed": ", from " + old + " to " + now}[change])})
-				}
-			}
+			found = append(found, driftOfTable(table, was[table], is[table])...)
 		}
 	}
 	if known := cmp.Or(live, cached); known != nil {
@@ -150,25 +163,68 @@ func (d *diagnosis) driftBetween(cached, live *schemaPicture) []drift {
 	return found
 }
 
+// driftOfTable takes nil for the side on which there is no such table.
+func driftOfTable(table string, was, is tableParts) (found []drift) {
+	if was == nil || is == nil {
+		change := changeOf(was != nil, is != nil)
+		message := table + " was " + change + " since the cache was made"
+		return []drift{{Kind: "table_" + change, Table: table, Message: message}}
+	}
+	both := maps.Clone(was)
+	maps.Copy(both, is)
+	inOrder := func(a, b tablePart) int { return cmp.Or(cmp.Compare(a.kind, b.kind), cmp.Compare(a.name, b.name)) }
+	for _, part := range slices.SortedFunc(maps.Keys(both), inOrder) {
+		old, existed := was[part]
+		now, exists := is[part]
+		if old == now && existed == exists {
+			continue
+		}
+		change := changeOf(existed, exists)
+		message := fmt.Sprintf("the %s %s of %s was %s since the cache was made", part.kind, part.name, table, change)
+		if existed && exists {
+			message += ", from " + old + " to " + now
+		}
+		found = append(found, drift{Kind: part.kind + "_" + change, Table: table, Name: part.name, Message: message})
+	}
+	return found
+}
+
 func changeOf(existed, exists bool) string {
-	return map[[2]bool]string{{false, true}: "added", {true, false}: "removed", {true, true}: "changed"}[[2]bool{existed, exists}]
+	switch {
+	case !existed:
+		return "added"
+	case !exists:
+		return "removed"
+	}
+	return "changed"
 }
 
 func (d *diagnosis) unmet(c *capability, p *schemaPicture) (found []drift) {
-	engine, name := d.dialect().engine, c.Target.Schema+"."+c.Target.Table
+	const isUnseen = ", which the credential does not see"
+	engine := d.dialect().engine
+	name := c.Target.Schema + "." + c.Target.Table
 	at := slices.IndexFunc(p.Tables, func(t tableView) bool {
 		return t.fullName() == name || engine == engineSQLite && strings.EqualFold(t.fullName(), name)
 	})
 	if at < 0 {
-		return []drift{{"capability_table_missing", name, "", c.Name, c.Name + " needs " + name + ", which the credential does not see"}}
+		message := c.Name + " needs " + name + isUnseen
+		return []drift{{Kind: "capability_table_missing", Table: name, Capability: c.Name, Message: message}}
 	}
+	hidden := d.cfg.Blacklist.hiddenColumns(c.Target.Schema, c.Target.Table)
 	for _, needed := range uniqueNames(c.Target.PrimaryKey, c.scopeColumns(), c.columnsRead(), c.AllowedColumns) {
 		isIt := func(has columnView) bool {
 			return has.Name == needed || engine != enginePostgres && strings.EqualFold(has.Name, needed)
 		}
-		if !slices.ContainsFunc(p.Tables[at].Columns, isIt) && !containsFold(d.cfg.Blacklist.hiddenColumns(c.Target.Schema, c.Target.Table), needed) {
-			found = append(found, drift{"capability_column_missing", name, needed, c.Name, c.Name + " needs the column " + needed + " of " + name + ", which the credential does not see"})
+		if slices.ContainsFunc(p.Tables[at].Columns, isIt) || containsFold(hidden, needed) {
+			continue
 		}
+		found = append(found, drift{
+			Kind:       "capability_column_missing",
+			Table:      name,
+			Name:       needed,
+			Capability: c.Name,
+			Message:    c.Name + " needs the column " + needed + " of " + name + isUnseen,
+		})
 	}
 	return found
 }
@@ -182,35 +238,58 @@ type schemaReport struct {
 }
 
 // schema describes one table or, with no name, all.
-func (d *diagnosis) schema(name string, connect, refresh bool) (report schemaReport, err error) {
-	schema, table := "", name
-	if before, after, qualified := strings.Cut(name, "."); qualified {
-		schema, table = before, after
+func (d *diagnosis) schema(name string, connect, refresh bool) (schemaReport, error) {
+	schema, table, isQualified := strings.Cut(name, ".")
+	if !isQualified {
+		schema, table = "", name
 	}
+	about := faultSubject{Table: name}
 	if d.cfg.Blacklist.hidesTable(schema, table) {
-		return report, errHiddenTable.concerning(faultSubject{Table: name})
+		return schemaReport{}, errHiddenTable.concerning(about)
 	}
-	var live *schemaPicture
 	cached := d.cachedSchema()
-	if connect {
-		live, err = d.liveSchema(d.ctx, time.Minute)
-	} else if cached == nil {
-		err = errNoSchemaCache
-	}
-	if err == nil && refresh {
-		err = saveLocal(d.cfg.dir, d.cacheName(), live)
-	}
+	live, err := d.liveSchemaIfAsked(connect, refresh)
 	if err != nil {
-		return report, err
+		return schemaReport{}, err
 	}
 	known := cmp.Or(live, cached)
-	report = schemaReport{1, choose(connect, "live", "cache"), refresh, known.Tables, d.driftBetween(cached, live)}
-	if name != "" {
-		hint := suggestion(table, known.names())
-		report.Drift = slices.DeleteFunc(report.Drift, func(found drift) bool { return !namesTable(found.Table, schema, table) })
-		if report.Tables = slices.DeleteFunc(report.Tables, func(t tableView) bool { return !namesTable(name, t.Schema, t.Name) }); len(report.Tables) == 0 {
-			return report, errSchema.saying("the credential sees no table %s%s", quoteName(name), hint).advising("List them with `countersign list`.").concerning(faultSubject{Table: name})
-		}
+	if known == nil {
+		return schemaReport{}, errNoSchemaCache
+	}
+	report := schemaReport{
+		SchemaVersion: 1,
+		From:          "cache",
+		Refreshed:     refresh,
+		Tables:        known.Tables,
+		Drift:         d.driftBetween(cached, live),
+	}
+	if connect {
+		report.From = "live"
+	}
+	if name == "" {
+		return report, nil
+	}
+	hint := suggestion(table, known.names())
+	isAnothersDrift := func(found drift) bool { return !namesTable(found.Table, schema, table) }
+	isAnother := func(t tableView) bool { return !namesTable(name, t.Schema, t.Name) }
+	report.Drift = slices.DeleteFunc(report.Drift, isAnothersDrift)
+	report.Tables = slices.DeleteFunc(report.Tables, isAnother)
+	if len(report.Tables) == 0 {
+		return report, errSchema.saying("the credential sees no table %s%s", quoteName(name), hint).
+			advising("List them with `countersign list`.").
+			concerning(about)
 	}
 	return report, nil
+}
+
+// liveSchemaIfAsked returns nil without connect. With refresh, it also replaces the cache.
+func (d *diagnosis) liveSchemaIfAsked(connect, refresh bool) (*schemaPicture, error) {
+	if !connect {
+		return nil, nil
+	}
+	live, err := d.liveSchema(d.ctx, time.Minute)
+	if err != nil || !refresh {
+		return live, err
+	}
+	return live, saveLocal(d.cfg.dir, d.cacheName(), live)
 }

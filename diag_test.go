@@ -263,7 +263,7 @@ func TestEveryPlannedStepParsesAndHasItsTrueRisk(t *testing.T) {
 	}
 	for _, plan := range recoveryPlans() {
 		for _, name := range strings.Fields(plan.steps + " " + plan.verify) {
-			equal(t, name+" is a step", planSteps[name][0] != "", true)
+			equal(t, name+" is a step", planSteps[name].command != "", true)
 		}
 		envelope := w.ok("recovery", "--code", plan.Code).json()
 		equal(t, plan.Code, reportText(checkSchema("recovery.v1", &envelope))+envelope.get("verify").get("risk").text, "readonly")

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"database/sql/driver"
 	"fmt"
@@ -22,24 +21,22 @@ type savedParameter struct {
 func (d *dialect) checkSaved(sql string) (tokens []sqlToken, err error) {
 	ended := false
 	for _, token := range d.tokenize(sql) {
-		isBlank := token.kind == tokenComment || token.kind == tokenSpace
 		switch {
 		case token.unsure:
-			return nil, errSnippetInvalid.because("it has a quote or comment that is unclosed or nested, or a backslash before a quote")
+			return nil, errSnippetInvalid.because(
+				"it has a quote or comment that is unclosed or nested, or a backslash before a quote")
 		case token.is(";"):
 			ended = true
-		case isBlank && len(tokens) > 0:
-			tokens[len(tokens)-1].spaced = true
-		case isBlank:
-		case len(tokens) > 0 && (tokens[len(tokens)-1].is("(") || tokens[len(tokens)-1].is(")")) && (token.is("UPDATE") || token.is("DELETE") || token.is("INSERT") || token.is("MERGE")):
-			return nil, errSnippetInvalid.because("it may only read")
-		case len(tokens) > 1 && tokens[len(tokens)-2].is("U") && tokens[len(tokens)-1].is("&") && token.text[0] == '"':
-			return nil, errSnippetInvalid.because("it spells a name with escapes")
-		case ended || tokens == nil && !token.is("SELECT") && !token.is("WITH") || token.is("INTO") || token.is("{"):
-			return nil, errSnippetInvalid.because("it must be one statement that starts with SELECT or WITH, with no INTO and no braces")
+		case token.kind == tokenComment || token.kind == tokenSpace:
+			if len(tokens) > 0 {
+				tokens[len(tokens)-1].spaced = true
+			}
 		default:
-			if token.kind == tokenLiteral && d.engine == engineMySQL && strings.ContainsAny(token.text[:1], "0123456789") && strings.ContainsFunc(token.text, func(r rune) bool { return r > '9' }) {
-				token.kind = tokenName // which may start with a digit there
+			if flaw := flawInSaved(tokens, token, ended); flaw != "" {
+				return nil, errSnippetInvalid.because("%s", flaw)
+			}
+			if d.mayBeNameWithLeadingDigit(token) {
+				token.kind = tokenName
 			}
 			tokens = append(tokens, token)
 		}
@@ -50,16 +47,46 @@ func (d *dialect) checkSaved(sql string) (tokens []sqlToken, err error) {
 	return tokens, nil
 }
 
+// flawInSaved says why a token may not follow those before it, or gives "".
+func flawInSaved(before []sqlToken, token sqlToken, ended bool) string {
+	follows := func(distance int, text string) bool {
+		return len(before) >= distance && before[len(before)-distance].is(text)
+	}
+	writes := token.is("UPDATE") || token.is("DELETE") || token.is("INSERT") || token.is("MERGE")
+	startsWrongly := len(before) == 0 && !token.is("SELECT") && !token.is("WITH")
+	switch {
+	case writes && (follows(1, "(") || follows(1, ")")): // in a WITH clause, or after one
+		return "it may only read"
+	case follows(2, "U") && follows(1, "&") && token.text[0] == '"':
+		return "it spells a name with escapes"
+	case ended || startsWrongly || token.is("INTO") || token.is("{"):
+		return "it must be one statement that starts with SELECT or WITH, with no INTO and no braces"
+	}
+	return ""
+}
+
+// mayBeNameWithLeadingDigit holds on MySQL, for what looks like a number but has a letter in it.
+func (d *dialect) mayBeNameWithLeadingDigit(token sqlToken) bool {
+	if d.engine != engineMySQL || token.kind != tokenLiteral {
+		return false
+	}
+	startsWithDigit := token.text[0] >= '0' && token.text[0] <= '9'
+	return startsWithDigit && strings.ContainsFunc(token.text, func(r rune) bool { return r > '9' })
+}
+
 func (d *dialect) bindSaved(tokens []sqlToken, parameters map[string]savedParameter) (sql sqlPart) {
 	var text strings.Builder
 	for _, token := range tokens {
 		if token.kind == tokenParameter {
 			given := parameters[token.text[1:]]
-			if sql.args, token.text = append(sql.args, given.value), "?"; d.numbered {
+			sql.args = append(sql.args, given.value)
+			token.text = "?"
+			if d.numbered {
 				token.text = fmt.Sprint("$", len(sql.args), given.cast)
 			}
 		}
-		if text.WriteString(token.text); token.spaced {
+		text.WriteString(token.text)
+		if token.spaced {
 			text.WriteByte(' ')
 		}
 	}
@@ -75,10 +102,13 @@ type savedResult struct {
 
 // runSaved prepares the query, which no engine does for two statements, in a transaction that cannot write.
 // It closes the link, which also ends what it has left unread.
-func (l *link) runSaved(ctx context.Context, sql sqlPart, most int, keep func(row *jsonValue) bool) (result savedResult, err error) {
+func (l *link) runSaved(
+	ctx context.Context, sql sqlPart, most int, keep func(row *jsonValue) bool,
+) (result savedResult, err error) {
 	defer l.close()
 	if l.engine == enginePostgres { // the others' sessions are read-only
-		if _, err := l.query(ctx, fmt.Sprintf("BEGIN READ ONLY; SET LOCAL extra_float_digits = 3; SET LOCAL statement_timeout = %d", l.timeout.Milliseconds())); err != nil {
+		const begin = "BEGIN READ ONLY; SET LOCAL extra_float_digits = 3; SET LOCAL statement_timeout = %d"
+		if _, err := l.query(ctx, fmt.Sprintf(begin, l.timeout.Milliseconds())); err != nil {
 			return result, err
 		}
 	}
@@ -89,14 +119,12 @@ func (l *link) runSaved(ctx context.Context, sql sqlPart, most int, keep func(ro
 	l.statements = nil
 	started := time.Now()
 	err = l.run(ctx, sql.text, sql.args, func(ctx context.Context, _ driver.Stmt, args []driver.NamedValue) error {
-		statement, err := l.conn.(driver.ConnPrepareContext).PrepareContext(ctx, sql.text)
-		if err != nil && isAny(l.fault(ctx, err), errSchema, errDatabase) { // no row or value has been touched, so the server's words are safe
-			return errSchema.because("%v", err)
-		} else if err != nil {
+		statement, err := l.prepareSaved(ctx, sql.text)
+		if err != nil {
 			return err
 		}
 		defer statement.Close()
-		if wanted := statement.NumInput(); wanted != len(args) {
+		if statement.NumInput() != len(args) {
 			return errSnippetInvalid.because("it has a placeholder other than :name")
 		}
 		rows, err := statement.(driver.StmtQueryContext).QueryContext(ctx, args)
@@ -109,47 +137,93 @@ func (l *link) runSaved(ctx context.Context, sql sqlPart, most int, keep func(ro
 			if c.typeName == "MONEY" && l.engine == enginePostgres {
 				c.setMoney(places)
 			}
-			result.columns = append(result.columns, c.name)
 		}
-		for raw := make([]driver.Value, len(columns)); result.count <= most; {
-			if err := rows.Next(raw); err != nil {
-				return ignoring(err, io.EOF)
-			}
-			row := jsonRecord(make([]jsonValue, len(raw))...)
-			for i, value := range raw {
-				if clock, isTime := value.(time.Time); isTime && columns[i].kind == kindTime {
-					value = clock.Format("15:04:05.999999" + choose(columns[i].typeName == "TIMETZ", "Z07:00", ""))
-				}
-				row.items[i] = jsonValue{scalar: columns[i].decode(value), name: columns[i].name}
-			}
-			if keep(&row) {
-				if result.count++; result.count <= most {
-					result.rows = append(result.rows, row)
-				}
-			}
+		if err := result.fill(rows, columns, most, keep); err != nil {
+			return ignoring(err, io.EOF)
 		}
 		if l.socket != nil { // or the driver would read all the rest
 			l.socket.Close()
 		}
 		return nil
 	})
-	if err == nil && l.engine == engineMySQL && time.Since(started) >= l.timeout { // which cuts SLEEP and its like short with no error
-		err = errTimeout
+	// MySQL cuts SLEEP and its like short with no error.
+	if err == nil && l.engine == engineMySQL && time.Since(started) >= l.timeout {
+		return result, errTimeout
 	}
 	return result, err
 }
 
+func (l *link) prepareSaved(ctx context.Context, sql string) (driver.Stmt, error) {
+	statement, err := l.conn.(driver.ConnPrepareContext).PrepareContext(ctx, sql)
+	if err != nil && isAny(l.fault(ctx, err), errSchema, errDatabase) {
+		// No row or value has been touched, so the server's words are safe.
+		return nil, errSchema.because("%v", err)
+	}
+	return statement, err
+}
+
+// fill returns io.EOF if the rows end before it has counted one more than most.
+func (r *savedResult) fill(rows driver.Rows, columns []*column, most int, keep func(row *jsonValue) bool) error {
+	for _, c := range columns {
+		r.columns = append(r.columns, c.name)
+	}
+	raw := make([]driver.Value, len(columns))
+	for r.count <= most {
+		if err := rows.Next(raw); err != nil {
+			return err
+		}
+		row := jsonRecord(make([]jsonValue, len(raw))...)
+		for i, value := range raw {
+			row.items[i] = savedCell(columns[i], value)
+		}
+		if !keep(&row) {
+			continue
+		}
+		r.count++
+		if r.count <= most {
+			r.rows = append(r.rows, row)
+		}
+	}
+	return nil
+}
+
+func savedCell(c *column, value driver.Value) jsonValue {
+	if clock, isTime := value.(time.Time); isTime && c.kind == kindTime {
+		layout := "15:04:05.999999"
+		if c.typeName == "TIMETZ" {
+			layout += "Z07:00"
+		}
+		value = clock.Format(layout)
+	}
+	return jsonValue{scalar: c.decode(value), name: c.name}
+}
+
 // resultColumns gives each a name of its own, and the type by which its values are decoded.
 func (l *link) resultColumns(rows driver.Rows) (columns []*column) {
+	zonedType := "TIMESTAMPTZ"
+	if l.engine == engineMySQL {
+		zonedType = "TIMESTAMP"
+	}
 	taken := map[string]bool{}
-	for i, name := range rows.Columns() {
-		for n, given := 2, name; taken[name]; n++ {
+	for i, given := range rows.Columns() {
+		name := given
+		for n := 2; taken[name]; n++ {
 			name = fmt.Sprint(given, "_", n)
 		}
 		taken[name] = true
 		declared := rows.(driver.RowsColumnTypeDatabaseTypeName).ColumnTypeDatabaseTypeName(i)
-		kind := map[string]columnKind{"BYTEA": kindBinary, "DATE": kindDate, "TIME": kindTime, "TIMETZ": kindTime, "DATETIME": kindTimestamp, "TIMESTAMP": kindTimestamp}[strings.ToUpper(declared)]
-		columns = append(columns, &column{name: name, typeName: declared, engine: l.engine, kind: kind, zoned: declared == cmp.Or(map[string]string{engineMySQL: "TIMESTAMP"}[l.engine], "TIMESTAMPTZ")})
+		c := &column{name: name, typeName: declared, engine: l.engine, zoned: declared == zonedType}
+		switch strings.ToUpper(declared) {
+		case "BYTEA":
+			c.kind = kindBinary
+		case "DATE":
+			c.kind = kindDate
+		case "TIME", "TIMETZ":
+			c.kind = kindTime
+		case "DATETIME", "TIMESTAMP":
+			c.kind = kindTimestamp
+		}
+		columns = append(columns, c)
 	}
 	return columns
 }
