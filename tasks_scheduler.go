@@ -81,6 +81,9 @@ func (s *scheduler) checkReady() error {
 	if s.gateway != nil && s.gateway.unset != "" {
 		return errNoCredential.because("%s", s.gateway.unset)
 	}
+	if _, err := os.UserHomeDir(); err != nil && strings.HasPrefix(s.Workspace.Root, "~/") {
+		return errTaskWorkflow.because("workspace.root starts with ~/, but %v", err)
+	}
 	return s.checkCommands()
 }
 
@@ -289,7 +292,8 @@ func (s *scheduler) freeOrphans(running []*slot) error {
 }
 
 func isOrphan(t *task, running []*slot) bool {
-	if t.Holder == nil || t.Holder.Host != valueOf(os.Hostname()) {
+	host, err := os.Hostname()
+	if err != nil || t.Holder == nil || t.Holder.Host != host { // then its lease has to run out
 		return false
 	}
 	if slices.ContainsFunc(running, func(held *slot) bool { return held.holds(t) }) {

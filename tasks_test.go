@@ -108,6 +108,16 @@ func TestTasksRunInOrderAndSeedsLoadOnce(t *testing.T) {
 	}
 }
 
+func TestWorkspacesUnderTheHomeFolderNeedOne(t *testing.T) {
+	t.Parallel()
+	w := taskWorkspace(t, "true")
+	w.save(workflowName, "---\nworkspace: {root: ~/work}\n---\n")
+	w.ok("tasks", "add", "x")
+	contains(t, w.fails(errTaskWorkflow, "HOME=", "tasks", "run").err, "workspace.root")
+	w.drain("HOME=" + t.TempDir())
+	equal(t, "state", w.taskStates(), taskDone)
+}
+
 func TestAFreeSlotIsFilledAtOnce(t *testing.T) {
 	t.Parallel()
 	w := taskWorkspace(t, `[ "$SYMPHIFO_ISSUE_TITLE" = quick ] || until grep -q "LOCAL-4" "$LOG"; do sleep 0.02; done; echo "$SYMPHIFO_ISSUE_ID" >> "$LOG"`)

@@ -30,7 +30,7 @@ func (s *taskSettings) workspaceOf(t *task) string {
 
 func (s *taskSettings) workspaces() string {
 	if rest, inHome := strings.CutPrefix(s.Workspace.Root, "~/"); inHome {
-		return filepath.Join(valueOf(os.UserHomeDir()), rest)
+		return filepath.Join(valueOf(os.UserHomeDir()), rest) // checkReady has found that there is one
 	}
 	root := cmp.Or(s.Workspace.Root, filepath.Join(taskFolder, "workspaces"))
 	return filepath.Clean(resolvePath(s.persistence, root))
