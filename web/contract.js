@@ -1,13 +1,70 @@
 // A change to the config, as the wizard and the workflow page both show and save it.
 import { api } from "./api.js";
-import { button, card, copyable, field, fill, h, link, problem, select, toast } from "./dom.js";
+import { actions, button, card, code, copyable, field, fill, folded, h } from "./dom.js";
+import { note, pageLink, problem, select, toast, warning } from "./dom.js";
+
+const lineKinds = { "+": "added", "-": "removed", " ": "same" };
+const contextLines = 3;
+
+// hasChanges takes lines of the server's diff, each of which starts with its sign.
+export const hasChanges = (lines) => lines.some((line) => !line.startsWith(" "));
 
 function configDiff(lines) {
-  const changed = (i) => lines.slice(Math.max(i - 3, 0), i + 4).some((line) => line[0] !== " ");
-  const kinds = { "+": "added", "-": "removed", " ": "same" };
-  return h("div.diff.file", { tabindex: 0, role: "region", "aria-label": "Change to the config" }, lines.map((line, i) => changed(i)
-    ? h(`div.line.${kinds[line[0]]}`, {}, h("span.sign", {}, line[0]), h("code", {}, line.slice(1)))
-    : (i === 0 || changed(i - 1)) && h("div.line.gap", {}, h("span.sign", {}, "⋯"))));
+  const isNearAChange = (i) => hasChanges(lines.slice(Math.max(i - contextLines, 0), i + contextLines + 1));
+  const rows = lines.map((line, i) => {
+    const sign = line[0];
+    if (isNearAChange(i)) return h(`div.line.${lineKinds[sign]}`, {}, h("span.sign", {}, sign), code(line.slice(1)));
+    const startsAGap = i === 0 || isNearAChange(i - 1);
+    return startsAGap && h("div.line.gap", {}, h("span.sign", {}, "⋯"));
+  });
+  return h("div.diff.file", { tabindex: 0, role: "region", "aria-label": "Change to the config" }, rows);
+}
+
+// A line of the summary starts with a tool's name.
+function summaryLine(line) {
+  const [name] = line.split(" ");
+  return h("li", {}, code(name), line.slice(name.length));
+}
+
+function summaryCard(preview) {
+  return card(
+    "What the agent gets",
+    h("ul.plain", {}, preview.summary.map(summaryLine)),
+    note("It never gets SQL, a credential, the choice of tenant, or a way to approve."),
+    preview.warnings.map(({ path, message }) => warning(`${path}: ${message}`)),
+  );
+}
+
+function blockedCard({ blocked, grants }) {
+  const next = "Have an administrator run this. Then start `countersign ui` with the reader's URL.";
+  const reason = problem({ message: blocked.message, next });
+  return card("First, a read-only credential", reason, copyable("the SQL", grants));
+}
+
+function copyCard({ config, blocked, grants, clients }) {
+  const snippet = h("div");
+  const picker = select(Object.keys(clients), { value: "claude-desktop", onchange: showClient });
+  function showClient() {
+    fill(snippet, copyable(`the ${picker.value} entry`, clients[picker.value]));
+  }
+  showClient();
+  return card(
+    "To copy",
+    folded("The whole config", copyable("the config", config)),
+    !blocked && folded("The least grants for a reader and a writer", copyable("the SQL", grants)),
+    field("MCP client", picker),
+    snippet,
+  );
+}
+
+function showSaved(outcome, written) {
+  dispatchEvent(new Event("configsaved"));
+  toast("Saved. Restart the MCP server to give the agent these tools.");
+  const files = h("span", {}, `Wrote ${written.join(", ")}.`);
+  const notice = h("div.notice.good", { role: "status" }, h("strong", {}, "Saved."), files);
+  const tryIt = pageLink("Try it in the playground", "playground");
+  fill(outcome, notice, actions(tryIt));
+  tryIt.focus();
 }
 
 // contract previews a request, and saves exactly what it previewed. `adjust` can offer a way out of an error.
@@ -16,36 +73,32 @@ export async function contract(element, path, request, { saved, adjust } = {}) {
   try {
     preview = await api(path, request);
   } catch (error) {
-    return fill(element, problem(error), adjust?.(error));
+    fill(element, problem(error), adjust?.(error));
+    return;
   }
-  const changes = preview.diff.some((line) => line[0] !== " ");
-  const outcome = h("div.stack");
-  const snippet = h("div");
-  const showClient = (name) => fill(snippet, copyable(`the ${name} entry`, preview.clients[name]));
-  showClient("claude-desktop");
 
   async function save(event) {
     event.target.disabled = true;
     try {
       const { written } = await api(path, { ...request, save: preview.hash });
-      dispatchEvent(new Event("configsaved"));
-      toast("Saved. Restart the MCP server to give the agent these tools.");
-      fill(outcome, h("div.notice.good", { role: "status" }, h("strong", {}, "Saved."), h("span", {}, `Wrote ${written.join(", ")}.`)), h("div.actions", {}, link("Try it in the playground", "#/playground")));
-      outcome.querySelector("a").focus();
+      showSaved(outcome, written);
       saved?.();
     } catch (error) {
-      fill(outcome, problem(error), h("div.actions", {}, button("Preview again", () => contract(element, path, request, { saved, adjust }))));
+      const again = button("Preview again", () => contract(element, path, request, { saved, adjust }));
+      fill(outcome, problem(error), actions(again));
     }
   }
 
-  fill(element,
-    card("What the agent gets", h("ul.plain", {}, preview.summary.map((line) => h("li", {}, h("code", {}, line.split(" ")[0]), line.slice(line.indexOf(" "))))),
-      h("p.muted", {}, "It never gets SQL, a credential, the choice of tenant, or a way to approve."), preview.warnings.map((w) => problem({ message: `${w.path}: ${w.message}` }, "warn"))),
-    preview.blocked && card("First, a read-only credential", problem({ message: preview.blocked.message, next: "Have an administrator run this. Then start `countersign ui` with the reader's URL." }),
-      copyable("the SQL", preview.grants)),
-    card(`Change to ${preview.path}`, changes ? configDiff(preview.diff) : h("p.muted", {}, "The config has all of this already."),
-      fill(outcome, h("div.actions", {}, button("Save, and keep a backup", save, { class: "primary", disabled: !changes || Boolean(preview.blocked) })))),
-    card("To copy", h("details", {}, h("summary", {}, "The whole config"), copyable("the config", preview.config)),
-      !preview.blocked && h("details", {}, h("summary", {}, "The least grants for a reader and a writer"), copyable("the SQL", preview.grants)),
-      field("MCP client", select(Object.keys(preview.clients), { value: "claude-desktop", onchange: (event) => showClient(event.target.value) })), snippet));
+  const isChange = hasChanges(preview.diff);
+  const canSave = isChange && !preview.blocked;
+  const saveButton = button("Save, and keep a backup", save, { class: "primary", disabled: !canSave });
+  const outcome = h("div.stack", {}, actions(saveButton));
+  const change = isChange ? configDiff(preview.diff) : note("The config has all of this already.");
+  fill(
+    element,
+    summaryCard(preview),
+    preview.blocked && blockedCard(preview),
+    card(`Change to ${preview.path}`, change, outcome),
+    copyCard(preview),
+  );
 }

@@ -1,6 +1,6 @@
 // The dialog in which one or several proposals are decided. It shows each diff, and sends the hash of what it showed.
 import { api, session } from "./api.js";
-import { button, field, fill, h, modal, plural, problem, toast } from "./dom.js";
+import { actions, button, field, fill, h, modal, note, plural, problem, toast, warning } from "./dom.js";
 import { diff, titleOf } from "./proposal.js";
 
 export const decisions = {
@@ -9,10 +9,13 @@ export const decisions = {
   reject: { label: "Reject", key: "r", done: "Rejected" },
 };
 
-async function load(id, which) {
+// loadItem gives what the dialog shows of one proposal. An item with an error cannot be decided.
+async function loadItem(id, approving) {
   try {
-    const approving = which === "approve";
-    const [detail, checks] = await Promise.all([api(`proposals/${id}`), approving ? api(`proposals/${id}/checks`) : {}]);
+    const [detail, checks] = await Promise.all([
+      api(`proposals/${id}`),
+      approving ? api(`proposals/${id}/checks`) : {},
+    ]);
     return {
       id,
       proposal: detail.proposal,
@@ -25,48 +28,116 @@ async function load(id, which) {
   }
 }
 
-const entry = ({ id, proposal, versionMove, stale, error }) =>
-  h("div.entry", {}, h("h3", {}, proposal ? `${titleOf(proposal)}, tenant ${proposal.tenant_id}` : id),
-    proposal && [h("p.muted.small", {}, `${proposal.action} · ${id}`), diff(proposal.change_set, versionMove)],
-    stale && problem({ message: stale }, "warn"), error && problem(error));
+function entry({ id, proposal, versionMove, stale, error }) {
+  return h(
+    "div.entry",
+    {},
+    h("h3", {}, proposal ? `${titleOf(proposal)}, tenant ${proposal.tenant_id}` : id),
+    proposal && h("p.muted.small", {}, `${proposal.action} · ${id}`),
+    proposal && diff(proposal.change_set, versionMove),
+    stale && warning(stale),
+    error && problem(error),
+  );
+}
+
+class DecisionDialog {
+  items = [];
+  decided = []; // ids
+  shortOfQuorum = 0;
+
+  constructor(which, ids) {
+    this.which = which;
+    this.ids = ids;
+    this.approving = which === "approve";
+    this.form = h("form", { onsubmit: (event) => this.submit(event), onkeydown: (event) => this.onKey(event) });
+    // The reason is there before the checks are, so that no typing is lost.
+    this.reason = h("textarea", { rows: 2, required: !this.approving, autofocus: true });
+    this.content = h("div.stack", {}, note("Checking…"), field("Reason", this.reason));
+    this.dialog = modal(`${decisions[which].label}: ${plural(ids.length, "proposal")}`, this.content);
+  }
+
+  async run() {
+    const closed = new Promise((resolve) => this.dialog.addEventListener("close", resolve));
+    for (const id of this.ids) {
+      this.items.push(await loadItem(id, this.approving));
+    }
+    fill(this.content, this.form);
+    this.draw();
+    await closed;
+    return this.decided;
+  }
+
+  readyItems() {
+    return this.items.filter((item) => !item.error);
+  }
+
+  draw() {
+    const ready = this.readyItems().length;
+    const entries = h("div.entries", { tabindex: 0, role: "region", "aria-label": "Changes" }, this.items.map(entry));
+    const reasonLabel = this.approving ? "Reason (optional)" : "Reason";
+    const cancel = button("Cancel", () => this.dialog.close());
+    const keys = h("span.muted.small.keys", {}, h("kbd", {}, "Ctrl"), " ", h("kbd", {}, "Enter"), " confirms");
+    this.confirm = this.confirmButton(ready);
+    fill(
+      this.form,
+      entries,
+      ready > 0 && field(reasonLabel, this.reason, "The agent can read it."),
+      actions(this.confirm, cancel, ready > 0 && keys),
+    );
+    if (ready > 0) this.reason.focus();
+    else cancel.focus();
+  }
+
+  confirmButton(ready) {
+    let label = decisions[this.which].label;
+    if (this.ids.length > 1) label += ` ${ready}`;
+    if (this.approving && session.signs) label += " and sign";
+    const tone = this.approving ? "primary" : "danger";
+    return h(`button.${tone}`, { type: "submit", disabled: ready === 0 }, `${label} as ${session.actor}`);
+  }
+
+  onKey(event) {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) this.confirm.click();
+  }
+
+  // submit leaves the dialog open on the items that the server refused, if there are any.
+  async submit(event) {
+    event.preventDefault();
+    this.confirm.disabled = true;
+    const refused = [];
+    for (const item of this.readyItems()) {
+      try {
+        await this.send(item);
+      } catch (error) {
+        refused.push({ ...item, error });
+      }
+    }
+    if (this.decided.length > 0) toast(this.outcome());
+    this.items = refused;
+    if (refused.length > 0) this.draw();
+    else this.dialog.close();
+  }
+
+  async send({ id, proposal }) {
+    const { state } = await api(`proposals/${id}/${this.which}`, {
+      confirm: this.which,
+      reason: this.reason.value,
+      proposal_hash: proposal.proposal_hash,
+    });
+    this.decided.push(id);
+    if (state === "pending_review") this.shortOfQuorum += 1;
+  }
+
+  outcome() {
+    const done = `${decisions[this.which].done} ${plural(this.decided.length, "proposal")}.`;
+    if (this.shortOfQuorum > 0) {
+      const need = this.shortOfQuorum > 1 ? "need" : "needs";
+      return `${done} ${this.shortOfQuorum} still ${need} another reviewer.`;
+    }
+    if (this.approving) return `${done} Nothing is written until it is applied.`;
+    return done;
+  }
+}
 
 // decide resolves to the ids that were decided.
-export async function decide(which, ids) {
-  const { label, done } = decisions[which];
-  const reason = h("textarea", { rows: 2, required: which !== "approve", autofocus: true }); // there at once, so that no typing is lost
-  const content = h("div.stack", {}, h("p.muted", {}, "Checking…"), field("Reason", reason));
-  const dialog = modal(`${label}: ${plural(ids.length, "proposal")}`, content);
-  const closed = new Promise((resolve) => dialog.addEventListener("close", resolve));
-  const decided = [];
-  let items = [];
-  let short = 0; // of a quorum
-  for (const id of ids) items.push(await load(id, which));
-
-  async function submit(event) {
-    event.preventDefault();
-    form.querySelector("[type=submit]").disabled = true;
-    for (const item of items.filter((item) => !item.error)) {
-      await api(`proposals/${item.id}/${which}`, { confirm: which, reason: reason.value, proposal_hash: item.proposal.proposal_hash })
-        .then(({ state }) => (decided.push(item.id), (short += state === "pending_review")), (error) => Object.assign(item, { error, failed: true }));
-    }
-    if (decided.length) toast(`${done} ${plural(decided.length, "proposal")}.${short ? ` ${short} still ${short > 1 ? "need" : "needs"} another reviewer.` : which === "approve" ? " Nothing is written until it is applied." : ""}`);
-    items = items.filter((item) => item.failed);
-    if (items.length) draw();
-    else dialog.close();
-  }
-
-  const form = h("form", { onsubmit: submit, onkeydown: (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && form.querySelector("[type=submit]").click() });
-  function draw() {
-    const ready = items.filter((item) => !item.error).length;
-    fill(form, h("div.entries", { tabindex: 0, role: "region", "aria-label": "Changes" }, items.map(entry)),
-      ready > 0 && field(which === "approve" ? "Reason (optional)" : "Reason", reason, "The agent can read it."),
-      h("div.actions", {}, h(`button.${which === "approve" ? "primary" : "danger"}`, { type: "submit", disabled: !ready },
-        `${label}${ids.length > 1 ? ` ${ready}` : ""}${which === "approve" && session.signs ? " and sign" : ""} as ${session.actor}`),
-      button("Cancel", () => dialog.close()), ready > 0 && h("span.muted.small.keys", {}, h("kbd", {}, "Ctrl"), " ", h("kbd", {}, "Enter"), " confirms")));
-    (ready ? reason : form.querySelector("[type=button]")).focus();
-  }
-  fill(content, form);
-  draw();
-  await closed;
-  return decided;
-}
+export const decide = (which, ids) => new DecisionDialog(which, ids).run();

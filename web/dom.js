@@ -1,90 +1,185 @@
-// Building blocks for every page. Text enters the document only through `add`, as a text node.
+// Building blocks for every page. Text enters the document only through `asNode`, as a text node.
+import { hasPage } from "./api.js";
 
+// Control and format characters but the newline, other line breaks, and whatever is drawn as nothing.
 const unseen = /[^\P{C}\n]|[\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
 
-// plain spells out characters that could reorder a line or hide in it.
-const plain = (text) =>
-  text.replace(unseen, (found) => found.split("").map((unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`).join(""));
+const escapeUnit = (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`;
 
-function add(element, attributes, children) {
-  for (const [name, value] of Object.entries(attributes)) {
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
-    else if (name === "value") continue;
-    else if (value !== false && value != null) element.setAttribute(name, value === true ? "" : value);
+// plain spells out characters that could reorder a line or hide in it.
+const plain = (text) => text.replace(unseen, (found) => found.split("").map(escapeUnit).join(""));
+
+function asNode(child) {
+  if (child instanceof Node) return child;
+  return document.createTextNode(plain(String(child)));
+}
+
+// A false or empty child is left out, so `condition && child` shows it only under that condition.
+const isShown = (child) => Boolean(child) || child === 0;
+
+function setAttribute(element, name, value) {
+  if (name.startsWith("on")) {
+    element.addEventListener(name.slice("on".length), value);
+    return;
   }
-  element.append(...children.flat(Infinity).filter((child) => child || child === 0).map((child) => (child instanceof Node ? child : plain(String(child)))));
-  if (attributes.value != null) element.value = attributes.value; // after a select's options
+  if (value === false || value == null) return;
+  element.setAttribute(name, value === true ? "" : value);
+}
+
+function add(element, { value, ...attributes }, children) {
+  for (const [name, setting] of Object.entries(attributes)) {
+    setAttribute(element, name, setting);
+  }
+  element.append(...children.flat(Infinity).filter(isShown).map(asNode));
+  if (value != null) element.value = value; // after a select's options
   return element;
 }
 
 // h("p.note.small", {attributes}, ...children)
 export function h(selector, attributes = {}, ...children) {
   const [tag, ...classes] = selector.split(".");
-  return add(document.createElement(tag), { class: classes.filter(Boolean).join(" ") || null, ...attributes }, children);
+  const className = classes.filter(Boolean).join(" ") || null;
+  return add(document.createElement(tag), { class: className, ...attributes }, children);
 }
 
-export const svg = (tag, attributes = {}, ...children) => add(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+export function svg(tag, attributes = {}, ...children) {
+  return add(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+}
 
 // fill replaces an element's content, and keeps the focus on the control that has the same id.
 export function fill(element, ...children) {
-  const focused = element.contains(document.activeElement) && document.activeElement.id;
+  const focusedID = element.contains(document.activeElement) && document.activeElement.id;
   element.replaceChildren();
   add(element, {}, children);
-  if (focused) document.getElementById(focused)?.focus({ preventScroll: true });
+  if (focusedID) document.getElementById(focusedID)?.focus({ preventScroll: true });
   return element;
 }
 
+// Words
+
 export const words = (name) => name.replaceAll("_", " ");
+export const capitalized = (text) => text[0].toUpperCase() + text.slice(1);
 export const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
-export const badge = (state, label = words(state)) => h(`span.badge.${state}`, {}, label);
-export const button = (label, onclick, attributes = {}) => h("button", { type: "button", onclick, ...attributes }, label);
-export const card = (title, ...children) => h("section.card", {}, title && h("h2", {}, title), children);
-export const field = (label, control, hint) => h("label.field", {}, h("span", {}, label), control, hint && h("small", {}, hint));
-export const check = (label, attributes) => h("label.check", {}, h("input", { type: "checkbox", ...attributes }), h("span", {}, label));
-export const facts = (rows) => h("dl.facts", {}, rows.filter((row) => row[1]).map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]));
-export const empty = (title, text, ...actions) => h("div.empty", {}, h("h2", {}, title), h("p", {}, prose(text)), h("div.actions", {}, actions));
-export const link = (label, href) => h("a.button", { href }, label);
 
-// An option is a value, or a value and its label.
-export const select = (options, attributes) =>
-  h("select", attributes, options.map((option) => (Array.isArray(option) ? h("option", { value: option[0] }, option[1]) : h("option", { value: option }, option))));
-
-export const table = (headings, rows) =>
-  h("div.scroll", {}, h("table", {}, h("thead", {}, h("tr", {}, headings.map((heading) => h("th", { scope: "col" }, heading)))),
-    h("tbody", {}, rows.map((cells) => h("tr", {}, cells.map((cell) => h("td", {}, cell)))))));
+// sentence leaves the case of a leading name, such as max_rows or app.fee, alone.
+export function sentence(text) {
+  const startsWithAWord = /^[a-z]+\b(?![_.])/.test(text);
+  const stop = /[.!?]$/.test(text) ? "" : ".";
+  return (startsWithAWord ? capitalized(text) : text) + stop;
+}
 
 // prose sets what stands between backticks as code.
-export const prose = (text) => text.split("`").map((part, i) => (i % 2 ? h("code", {}, part) : part));
+export const prose = (text) => text.split("`").map((part, i) => (i % 2 ? code(part) : part));
 
-export const sentence = (text) => (/^[a-z]+\b(?![_.])/.test(text) ? text[0].toUpperCase() + text.slice(1) : text) + (/[.!?]$/.test(text) ? "" : ".");
+// cell shows a value whole and in its type, so that "null" is not null. An escaped newline also breaks the line.
+export function cell(value) {
+  return JSON.stringify(value).replace(/\\./g, (escape) => (escape === "\\n" ? "\\n\n" : escape));
+}
 
-export const problem = (error, tone = "bad") =>
-  h(`div.notice.${tone}`, { role: "alert" }, sentence(error.message).split("\n").map((line) => h("strong", {}, line)), error.next && h("span", {}, prose(error.next)));
-
-// cell shows a value whole and in its type, so that "null" is not null.
-export const cell = (value) => JSON.stringify(value).replace(/\\./g, (escape) => (escape === "\\n" ? "\\n\n" : escape));
+function ago(minutes) {
+  const minutesInADay = 24 * 60;
+  const relative = new Intl.RelativeTimeFormat("en", { style: "short" });
+  if (minutes === 0) return "just now";
+  if (Math.abs(minutes) < 60) return relative.format(-minutes, "minute");
+  if (Math.abs(minutes) < minutesInADay) return relative.format(-Math.round(minutes / 60), "hour");
+  return relative.format(-Math.round(minutes / minutesInADay), "day");
+}
 
 export function time(instant) {
-  const minutes = Math.round((Date.now() - new Date(instant)) / 60000);
-  const [amount, unit] = Math.abs(minutes) < 60 ? [minutes, "minute"] : Math.abs(minutes) < 1440 ? [minutes / 60, "hour"] : [minutes / 1440, "day"];
-  const label = minutes === 0 ? "just now" : new Intl.RelativeTimeFormat("en", { style: "short" }).format(-Math.round(amount), unit);
-  return h("time", { datetime: instant, title: new Date(instant).toLocaleString() }, label);
+  const date = new Date(instant);
+  const minutes = Math.round((Date.now() - date) / 60000);
+  return h("time", { datetime: instant, title: date.toLocaleString() }, ago(minutes));
 }
 
-let toastTimer;
-export function toast(text) {
-  const element = fill(document.getElementById("toast"), text);
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => fill(element), 5000);
+// Layout
+
+export const code = (text) => h("code", {}, text);
+export const note = (...children) => h("p.muted", {}, children);
+export const badge = (state, label = words(state)) => h(`span.badge.${state}`, {}, label);
+export const actions = (...children) => h("div.actions", {}, children);
+export const card = (title, ...children) => h("section.card", {}, title && h("h2", {}, title), children);
+export const folded = (title, ...children) => h("details", {}, h("summary", {}, title), children);
+
+// facts lists names with their values, and leaves out a name that has none.
+export function facts(rows) {
+  const known = rows.filter(([, value]) => value);
+  const entries = known.map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]);
+  return h("dl.facts", {}, entries);
 }
+
+export function table(headings, rows) {
+  const heading = (text) => h("th", { scope: "col" }, text);
+  const datum = (content) => h("td", {}, content);
+  const row = (cells) => h("tr", {}, cells.map(datum));
+  const head = h("thead", {}, h("tr", {}, headings.map(heading)));
+  const body = h("tbody", {}, rows.map(row));
+  return h("div.scroll", {}, h("table", {}, head, body));
+}
+
+export function empty(title, text, ...nextSteps) {
+  return h("div.empty", {}, h("h2", {}, title), h("p", {}, prose(text)), actions(nextSteps));
+}
+
+export function problem(error, tone = "bad") {
+  const lines = sentence(error.message).split("\n");
+  const message = lines.map((line) => h("strong", {}, line));
+  return h(`div.notice.${tone}`, { role: "alert" }, message, error.next && h("span", {}, prose(error.next)));
+}
+
+export const warning = (message) => problem({ message }, "warn");
+
+// Controls
+
+export const link = (label, href) => h("a.button", { href }, label);
+
+// pageLink is nothing where the server lacks that page.
+export const pageLink = (label, page) => hasPage(page) && link(label, `#/${page}`);
+
+export function button(label, onclick, attributes = {}) {
+  return h("button", { type: "button", onclick, ...attributes }, label);
+}
+
+export function field(label, control, hint) {
+  return h("label.field", {}, h("span", {}, label), control, hint && h("small", {}, hint));
+}
+
+export const fieldset = (legend, ...children) => h("fieldset", {}, h("legend", {}, legend), children);
+
+export function check(label, attributes) {
+  return h("label.check", {}, h("input", { type: "checkbox", ...attributes }), h("span", {}, label));
+}
+
+function option(choice) {
+  const [value, label] = Array.isArray(choice) ? choice : [choice, choice];
+  return h("option", { value }, label);
+}
+
+// A choice is a value, or a value and its label.
+export const select = (choices, attributes) => h("select", attributes, choices.map(option));
 
 export function copyable(name, text) {
   const block = h("pre", { tabindex: 0, "aria-label": name, role: "region" }, text);
   async function copy() {
     getSelection().selectAllChildren(block);
-    await navigator.clipboard?.writeText(text).then(() => toast(`Copied ${name}.`), () => {});
+    try {
+      await navigator.clipboard.writeText(text);
+      toast(`Copied ${name}.`);
+    } catch {
+      // There is no clipboard, or it was refused. The text is selected, to be copied by hand.
+    }
   }
   return h("div.copyable", {}, button("Copy", copy, { "aria-label": `Copy ${name}` }), block);
+}
+
+// Above the page
+
+let toastTimer;
+
+export function toast(text) {
+  const element = document.getElementById("toast");
+  fill(element, text);
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => fill(element), 5000);
 }
 
 // modal shows a dialog until it is closed. The browser traps the focus, and gives it back.

@@ -1,8 +1,10 @@
 // The sources page: the state of each source, and the wizard that adds tables.
 import { api, session } from "./api.js";
+import { chosen, missingBinding, missingColumns, missingMode, revealed, specOf } from "./choices.js";
 import { contract } from "./contract.js";
-import { badge, button, card, field, fill, h, plural, problem, prose, sentence, table } from "./dom.js";
-import { bindStep, missing, revealed, specsOf, tablesStep, templateStep } from "./wizard.js";
+import { actions, badge, button, card, code, field, fill, h } from "./dom.js";
+import { note, plural, problem, prose, sentence, table } from "./dom.js";
+import { bindStep, tablesStep, templateStep } from "./wizard.js";
 
 const stateMeanings = {
   credentials_missing: "Its variable is not set.",
@@ -16,79 +18,189 @@ const stateMeanings = {
   proposal_ready: "A proposal is waiting for review.",
 };
 
-function sourceStates(configured) {
+function sourceState(name, { report, error }) {
+  const state = report?.sources.find((source) => source.name === name)?.state;
+  if (state) return [badge(state, state), " ", stateMeanings[state]];
+  return h("span.muted", {}, error ? "Not checked" : "Checking…");
+}
+
+const failedCheck = ({ name, message, fix }) => problem({ message: `${name}: ${message}`, next: fix }, "warn");
+
+function connectedCard(configured) {
   const element = h("div.stack");
-  const draw = (report, error) => fill(element,
-    table(["Source", "Reads with", "State"], Object.entries(configured).map(([name, source]) => {
-      const state = report?.sources.find((s) => s.name === name)?.state;
-      return [`${name} (${source.engine})`, h("code", {}, source.read_url_env), state ? [badge(state, state), " ", stateMeanings[state]] : h("span.muted", {}, error ? "Not checked" : "Checking…")];
-    })),
-    error && problem(error), report?.checks.filter((c) => !c.ok).map((c) => problem({ message: `${c.name}: ${c.message}`, next: c.fix }, "warn")),
-    h("div.actions", {}, button("Check again", load, { id: "check-again" })));
-  const load = () => (draw(), api("sources/doctor", {}).then(draw, (error) => draw(null, error)));
-  load();
+  function draw({ report, error }) {
+    const rows = Object.entries(configured).map(([name, source]) => [
+      `${name} (${source.engine})`,
+      code(source.read_url_env),
+      sourceState(name, { report, error }),
+    ]);
+    fill(
+      element,
+      table(["Source", "Reads with", "State"], rows),
+      error && problem(error),
+      report?.checks.filter((check) => !check.ok).map(failedCheck),
+      actions(button("Check again", runDoctor, { id: "check-again" })),
+    );
+  }
+  async function runDoctor() {
+    draw({});
+    try {
+      draw({ report: await api("sources/doctor", {}) });
+    } catch (error) {
+      draw({ error });
+    }
+  }
+  runDoctor();
   return card("Connected", element);
 }
 
+function variableInput(state) {
+  const likely = Object.keys(state.variables).find((name) => !name.includes("WRITE"));
+  return h("input", {
+    id: "variable",
+    list: "variables",
+    required: true,
+    autocomplete: "off",
+    spellcheck: "false",
+    pattern: "[A-Z_][A-Z0-9_]*",
+    title: "The variable's name, in capitals",
+    value: state.variable ?? likely ?? "",
+  });
+}
+
+function inspectionNotice({ engine, server_version, tables, warnings }, error) {
+  const [version] = server_version.split(" ");
+  const found = `Connected to ${engine} ${version}. It can read ${plural(tables.length, "table")}; no row was read.`;
+  return h(
+    `div.notice.${tables.length > 0 ? "good" : "warn"}`,
+    { role: "status" },
+    h("span", {}, found),
+    !error && warnings.map((text) => h("span", {}, prose(text))),
+  );
+}
+
+const noVariable = {
+  message: "No variable here holds a database URL",
+  next: "Export one, or name a file with `--env-file`, and start `countersign ui` again.",
+};
+
 function sourceStep(state, redraw) {
-  const names = Object.keys(state.variables);
-  const variable = h("input", { id: "variable", list: "variables", required: true, autocomplete: "off", spellcheck: "false", pattern: "[A-Z_][A-Z0-9_]*",
-    title: "The variable's name, in capitals", value: state.variable ?? names.find((name) => !name.includes("WRITE")) ?? "" });
+  const variable = variableInput(state);
   const markers = h("input", { id: "markers", value: state.markers, placeholder: "diagnosis, nickname" });
   async function test(event) {
     event.preventDefault();
     event.submitter.disabled = true;
-    Object.assign(state, { variable: variable.value, markers: markers.value, tables: new Map() });
-    state.test = await api("sources/test", { variable: state.variable, markers: state.markers }).catch((error) => ({ problem: error }));
+    state.variable = variable.value;
+    state.markers = markers.value;
+    state.tables = new Map();
+    try {
+      state.test = await api("sources/test", { variable: state.variable, markers: state.markers });
+    } catch (error) {
+      state.test = { problem: error };
+    }
     redraw();
   }
   const { state: status, problem: error, inspection } = state.test ?? {};
-  return h("form.stack", { onsubmit: test },
-    h("p.muted", {}, "Start with staging or a replica, and a user that can only read. The URL stays in the environment of ", h("code", {}, "countersign ui"), "."),
-    names.length === 0 && problem({ message: "No variable here holds a database URL", next: "Export one, or name a file with `--env-file`, and start `countersign ui` again." }, "info"),
-    h("div.fields", {}, field("Variable that holds the read URL", variable), field("Further words that flag a column (optional)", markers)),
-    h("datalist", { id: "variables" }, names.map((name) => h("option", { value: name }, state.variables[name]))),
-    h("div.actions", {}, h("button", { type: "submit", id: "test" }, "Test and inspect"), status && badge(status, status)),
+  const suggestions = Object.entries(state.variables).map(([name, engine]) => h("option", { value: name }, engine));
+  return h(
+    "form.stack",
+    { onsubmit: test },
+    note(
+      "Start with staging or a replica, and a user that can only read. The URL stays in the environment of ",
+      code("countersign ui"),
+      ".",
+    ),
+    suggestions.length === 0 && problem(noVariable, "info"),
+    h(
+      "div.fields",
+      {},
+      field("Variable that holds the read URL", variable),
+      field("Further words that flag a column (optional)", markers),
+    ),
+    h("datalist", { id: "variables" }, suggestions),
+    actions(h("button", { type: "submit", id: "test" }, "Test and inspect"), status && badge(status, status)),
     error && problem(error),
-    inspection && h(`div.notice.${inspection.tables.length ? "good" : "warn"}`, { role: "status" },
-      h("span", {}, `Connected to ${inspection.engine} ${inspection.server_version.split(" ")[0]}. It can read ${plural(inspection.tables.length, "table")}; no row was read.`),
-      !error && inspection.warnings.map((warning) => h("span", {}, prose(warning)))));
+    inspection && inspectionNotice(inspection, error),
+  );
+}
+
+function missingSource(state) {
+  const hasTables = state.test?.inspection?.tables.length > 0;
+  return hasTables ? "" : "test a source to go on";
 }
 
 function contractStep(state) {
-  const element = h("div.stack", {}, h("p.muted", {}, "Checking…"));
-  const show = (replace) => contract(element, "sources/import", { specs: specsOf(state), reveal: revealed(state), replace }, { saved: state.saved,
-    adjust: (error) => error.next?.includes("--force") && h("div.actions", {}, button("Replace the tools of the same name", () => show(true))) });
-  show(false);
+  const element = h("div.stack", {}, note("Checking…"));
+  function offerToReplace(error) {
+    if (!error.next?.includes("--force")) return null;
+    return actions(button("Replace the tools of the same name", () => show({ replace: true })));
+  }
+  function show({ replace }) {
+    const specs = chosen(state).map((choice) => specOf(state, choice));
+    const request = { specs, reveal: revealed(state), replace };
+    contract(element, "sources/import", request, { saved: state.saved, adjust: offerToReplace });
+  }
+  show({ replace: false });
   return element;
 }
 
-const steps = [["Source", sourceStep], ["Tables", tablesStep], ["Trusted values", bindStep], ["Template", templateStep], ["Contract", contractStep]];
+// A step's `missing` says what keeps it from being complete.
+const steps = [
+  { title: "Source", content: sourceStep, missing: missingSource },
+  { title: "Tables", content: tablesStep, missing: missingColumns },
+  { title: "Trusted values", content: bindStep, missing: missingBinding },
+  { title: "Template", content: templateStep, missing: missingMode },
+  { title: "Contract", content: contractStep, missing: () => "" },
+];
+
+function progress(current) {
+  const items = steps.map(({ title }, i) => {
+    return h(i < current ? "li.done" : "li", { "aria-current": i === current && "step" }, title);
+  });
+  return h("ol.steps", { "aria-label": "Steps" }, items);
+}
+
+function drawWizard(element, state) {
+  const { title, content, missing } = steps[state.step];
+  const isLast = state.step === steps.length - 1;
+  const lacking = missing(state);
+  const redraw = () => drawWizard(element, state);
+  function move(by) {
+    state.step += by;
+    redraw();
+    element.querySelector("h2").focus();
+  }
+  const onward = { id: "continue", class: "primary", disabled: Boolean(lacking), "aria-describedby": "lacking" };
+  const foot = h(
+    "div.actions.foot",
+    {},
+    state.step > 0 && button("Back", () => move(-1), { id: "back" }),
+    !isLast && button("Continue", () => move(1), onward),
+    h("span.muted", { id: "lacking" }, lacking && sentence(lacking)),
+  );
+  const heading = h("h2", { tabindex: -1 }, `${state.step + 1}. ${title}`);
+  const body = h(isLast ? "section.stack" : "section.card", {}, heading, content(state, redraw), foot);
+  fill(element, progress(state.step), body);
+}
 
 export async function sources(page) {
-  const state = { ...(await api("sources")), step: 0, tables: new Map(), markers: "", namespace: "source", mode: session.mode === "review" ? "review" : "shadow",
-    tenantEnv: "SYNAPSOR_TENANT_ID", principalEnv: "SYNAPSOR_PRINCIPAL", writeEnv: "SYNAPSOR_DATABASE_WRITE_URL" };
-  const [connected, wizard] = [h("div"), h("div.stack")];
-  const showConnected = (configured) => fill(connected, configured && sourceStates(configured));
-  state.saved = async () => showConnected((await api("sources")).sources);
-
-  function go(step) {
-    state.step = step;
-    draw();
-    wizard.querySelector("h2").focus();
-  }
-  function draw() {
-    const [title, content] = steps[state.step];
-    const lacking = missing(state, state.step);
-    const last = state.step === steps.length - 1;
-    const heading = h("h2", { tabindex: -1 }, `${state.step + 1}. ${title}`);
-    const actions = h("div.actions.foot", {}, state.step > 0 && button("Back", () => go(state.step - 1), { id: "back" }),
-      !last && button("Continue", () => go(state.step + 1), { id: "continue", class: "primary", disabled: Boolean(lacking), "aria-describedby": "lacking" }),
-      h("span.muted", { id: "lacking" }, lacking && sentence(lacking)));
-    fill(wizard, h("ol.steps", { "aria-label": "Steps" }, steps.map(([name], i) => h(`li.${i < state.step ? "done" : ""}`, { "aria-current": i === state.step && "step" }, name))),
-      h(last ? "section.stack" : "section.card", {}, heading, content(state, draw), actions));
-  }
+  const connected = h("div");
+  const wizard = h("div.stack");
+  const showConnected = (listing) => fill(connected, listing.sources && connectedCard(listing.sources));
+  const listing = await api("sources");
+  const state = {
+    ...listing,
+    step: 0,
+    tables: new Map(), // of choices, by schema.table
+    markers: "",
+    namespace: "source",
+    mode: session.mode === "review" ? "review" : "shadow",
+    tenantEnv: "SYNAPSOR_TENANT_ID",
+    principalEnv: "SYNAPSOR_PRINCIPAL",
+    writeEnv: "SYNAPSOR_DATABASE_WRITE_URL",
+    saved: async () => showConnected(await api("sources")),
+  };
   fill(page, h("h1", {}, "Sources"), connected, wizard);
-  showConnected(state.sources);
-  draw();
+  showConnected(listing);
+  drawWizard(wizard, state);
 }

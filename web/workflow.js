@@ -1,7 +1,9 @@
 // One capability as a graph. The page edits a copy, the server judges it, and only the config is ever saved.
 import { api, newest } from "./api.js";
-import { contract } from "./contract.js";
-import { button, card, check, empty, field, fill, h, link, problem, select, svg } from "./dom.js";
+import { Canvas } from "./canvas.js";
+import { contract, hasChanges } from "./contract.js";
+import { actions, button, card, check, empty, field, fieldset, fill, h } from "./dom.js";
+import { note, pageLink, problem, select } from "./dom.js";
 
 const about = {
   binding: "Takes the tenant and other trusted values from the server's environment.",
@@ -14,154 +16,288 @@ const about = {
   replay: "Keeps the history. Showing it runs nothing again.",
   end: "The path ends.",
 };
-const [width, height, across, down] = [150, 58, 190, 112];
-const parse = (text) => { try { return JSON.parse(text); } catch { return undefined; } };
+
+// parse reads a setting, which is JSON text that someone may be halfway through editing.
+function parse(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
 
 function caption(step, settings) {
   const value = (key) => parse(settings[key]);
-  const approval = value("approval");
-  return { binding: value("context") ?? "trusted_context", read: value("target")?.table, capability: value("name")?.split?.(".").at(-1), evidence: "always",
-    proposal: Object.keys(value("patch") ?? {}).join(", ") || "no patch yet", approval: approval?.mode === "policy" ? "policy" : approval?.required_role ?? "a person",
-    writeback: value("executor") ?? "sql_update" }[step] ?? "";
+  switch (step) {
+    case "binding":
+      return value("context") ?? "trusted_context";
+    case "read":
+      return value("target")?.table;
+    case "capability":
+      return value("name")?.split?.(".").at(-1);
+    case "evidence":
+      return "always";
+    case "proposal":
+      return Object.keys(value("patch") ?? {}).join(", ") || "no patch yet";
+    case "approval":
+      if (value("approval")?.mode === "policy") return "policy";
+      return value("approval")?.required_role ?? "a person";
+    case "writeback":
+      return value("executor") ?? "sql_update";
+    default:
+      return "";
+  }
 }
 
-export async function workflow(page, signal) {
-  let server = await api("workflows");
-  if (!Object.keys(server.workflows).length) return void fill(page, empty("No workflow yet", "Each tool gets one. Connect a database and import a table first.", link("Connect a source", "#/sources")));
-  let capability, graph, current;
-  let places = {};
-  const [toolbar, palette, canvas, inspector, verdict, preview] = [h("div.fields"), h("div.actions"), h("div.canvas"), h("section.card.inspector"), h("div.stack", { "aria-live": "polite" }), h("div.stack")];
-  const latest = newest();
-  const inOrder = (steps) => server.steps.filter((step) => steps.includes(step));
-  const hasEdge = (from, to) => graph.edges.some((edge) => edge[0] === from && edge[1] === to);
+function humanApproval(setting) {
+  return JSON.stringify({ ...parse(setting), mode: "human", policy: undefined });
+}
 
-  function chain(steps, settings = {}) {
-    graph = { ...graph, nodes: steps, edges: steps.slice(1).map((step, i) => [steps[i], step]), settings: { ...graph.settings, ...settings } };
-    places = {};
-    changed();
+// A new policy has no bounds, which the server refuses until each column that the model chooses has been thought about.
+function policyApproval(setting) {
+  const approval = parse(setting);
+  if (approval?.policy) return setting;
+  return JSON.stringify({ ...approval, mode: "policy", policy: { max_count_per_day: 10, columns: {} } });
+}
+
+// spaced puts a space after each colon and comma outside a string, so that the text can wrap.
+function spaced(json) {
+  return json.replace(/("(?:\\.|[^"\\])*")|([:,])(?! )/g, (_, string, mark) => string ?? `${mark} `);
+}
+
+const encodeList = (text) => JSON.stringify(text.split(/[\s,]+/).filter(Boolean));
+
+// settingField edits one key of the config, and passes its new JSON text to store.
+function settingField(key, text, choices, store) {
+  const editing = (encode) => ({
+    id: `setting-${key}`,
+    spellcheck: "false",
+    onchange: ({ target }) => store(target.value.trim() === "" ? "" : encode(target.value)),
+  });
+  if (Object.hasOwn(choices, key)) {
+    const options = [["", "(the default)"], ...(choices[key] ?? [])];
+    return field(key, select(options, { ...editing(JSON.stringify), value: parse(text) ?? "" }));
   }
-  const without = (...dropped) => server.steps.filter((step) => !dropped.includes(step));
-  // It starts with no bounds, which the server refuses until each column that the model chooses has been thought about.
-  const greenLane = () => (parse(graph.settings.approval)?.policy ? graph.settings.approval
-    : JSON.stringify({ ...parse(graph.settings.approval), mode: "policy", policy: { max_count_per_day: 10, columns: {} } }));
-  const presets = {
-    "As in the config": () => load(capability),
-    "Read only": () => chain(without("proposal", "approval", "writeback")),
-    "Shadow proposal": () => chain(without("approval", "writeback")),
-    "Proposal with approval": () => chain(server.steps, { approval: JSON.stringify({ ...parse(graph.settings.approval), mode: "human", policy: undefined }) }),
-    "Green lane": () => chain(server.steps, { approval: greenLane() }),
-  };
+  if (key === "name" || key === "description") {
+    const input = h("input", { ...editing(JSON.stringify), value: parse(text) ?? "" });
+    return field(key, input, key === "name" && "A new name saves a copy.");
+  }
+  if (key.endsWith("_columns")) {
+    return field(key, h("textarea", { ...editing(encodeList), rows: 2, value: parse(text)?.join(", ") ?? "" }));
+  }
+  const rows = Math.min(2 + Math.ceil(text.length / 36), 9);
+  return field(`${key} (JSON)`, h("textarea.code", { ...editing(String), rows, value: spaced(text) }));
+}
 
-  function load(name) {
-    capability = name;
-    graph = structuredClone(server.workflows[name]);
-    places = {};
-    fill(toolbar, field("Tool", select(Object.keys(server.workflows), { id: "tool", value: name, onchange: (event) => load(event.target.value) })),
-      field("Preset", select(Object.keys(presets), { id: "preset", onchange: (event) => presets[event.target.value]() })));
-    changed();
+const joins = (from, to) => (edge) => edge[0] === from && edge[1] === to;
+
+class WorkflowPage {
+  capability; // the name of the tool that the graph was drawn from
+  graph;
+  current; // the step in the inspector
+  newest = newest();
+
+  toolbar = h("div.fields");
+  palette = h("div.actions");
+  inspector = h("section.card.inspector");
+  verdict = h("div.stack", { "aria-live": "polite" });
+  preview = h("div.stack");
+  canvas = new Canvas({
+    caption: (step) => caption(step, this.graph.settings),
+    onSelect: (step) => this.inspect(step),
+  });
+
+  // server is the answer of GET /api/workflows.
+  constructor(element, server) {
+    this.server = server;
+    const editor = card("", this.toolbar, fieldset("Palette", this.palette), this.canvas.element);
+    const split = h("div.split.reversed", {}, h("div.stack", {}, editor, this.verdict), this.inspector);
+    fill(element, h("h1", {}, "Workflow"), split, this.preview);
+  }
+
+  // Editing
+
+  load(name) {
+    this.capability = name;
+    this.graph = structuredClone(this.server.workflows[name]);
+    this.drawToolbar();
+    this.rearranged();
+  }
+
+  presets() {
+    return {
+      "As in the config": () => this.load(this.capability),
+      "Read only": () => this.chainWithout("proposal", "approval", "writeback"),
+      "Shadow proposal": () => this.chainWithout("approval", "writeback"),
+      "Proposal with approval": () => this.chainWith(humanApproval),
+      "Green lane": () => this.chainWith(policyApproval),
+    };
+  }
+
+  // chainWithout makes the graph one line through all the other steps.
+  chainWithout(...dropped) {
+    const steps = this.server.steps.filter((step) => !dropped.includes(step));
+    this.graph.nodes = steps;
+    this.graph.edges = steps.slice(1).map((step, i) => [steps[i], step]);
+    this.rearranged();
+  }
+
+  chainWith(approvalFrom) {
+    this.graph.settings.approval = approvalFrom(this.graph.settings.approval);
+    this.chainWithout();
   }
 
   // A new step goes between its neighbours. A removed one leaves them joined, for the server to judge.
-  function toggleStep(step) {
-    const present = graph.nodes.includes(step);
-    const order = inOrder([...graph.nodes, step]);
-    const [before, after] = [order[order.indexOf(step) - 1], order[order.indexOf(step) + 1]];
-    graph.nodes = order.filter((other) => !present || other !== step);
-    graph.edges = graph.edges.filter((edge) => !edge.includes(step) && !(edge[0] === before && edge[1] === after));
-    graph.edges.push(...(present ? [[before, after]] : [[before, step], [step, after]]).filter((edge) => edge[0] && edge[1]));
-    current = step;
-    places = {};
-    changed();
-  }
-
-  function toggleEdge(from, to) {
-    graph.edges = hasEdge(from, to) ? graph.edges.filter((edge) => edge[0] !== from || edge[1] !== to) : [...graph.edges, [from, to]];
-    changed();
-  }
-
-  function changed() {
-    if (!graph.nodes.includes(current)) current = graph.nodes[0];
-    fill(palette, server.steps.map((step) => button(`${graph.nodes.includes(step) ? "✓" : "+"} ${step}`, () => toggleStep(step), { id: `palette-${step}`, class: "chip", "aria-label": step, "aria-pressed": String(graph.nodes.includes(step)) })));
-    drawCanvas();
-    drawInspector();
-    validate();
-  }
-
-  function validate() {
-    fill(preview);
-    const request = { capability, workflow: graph };
-    async function saved() {
-      server = await api("workflows");
-      const outcome = [...preview.children];
-      load(parse(graph.settings.name));
-      fill(preview, outcome);
+  toggleStep(step) {
+    const { graph } = this;
+    const order = this.server.steps.filter((other) => other === step || graph.nodes.includes(other));
+    const before = order[order.indexOf(step) - 1];
+    const after = order[order.indexOf(step) + 1];
+    const isBypass = joins(before, after);
+    graph.edges = graph.edges.filter((edge) => !edge.includes(step) && !isBypass(edge));
+    if (graph.nodes.includes(step)) {
+      graph.nodes = order.filter((other) => other !== step);
+      this.join(before, after);
+    } else {
+      graph.nodes = order;
+      this.join(before, step);
+      this.join(step, after);
     }
-    latest(api("workflows", request), ({ diff }) => fill(verdict, h("div.notice.good", {}, h("strong", {}, "Valid."), h("span", {}, graph.nodes.includes("writeback") ? "Every path to the write passes binding, evidence and approval." : "No path reaches a write.")),
-      diff.some((line) => line[0] !== " ") && h("div.actions", {}, button("Review the change to the config", () => contract(preview, "workflows", request, { saved }).then(() => preview.scrollIntoView()), { class: "primary" }))),
-    (error) => fill(verdict, problem(error)));
+    this.current = step;
+    this.rearranged();
   }
 
-  // Steps wind down the canvas in rows that alternate in direction, until someone moves them.
-  function placeOf(step) {
-    const perRow = Math.max(Math.floor((canvas.clientWidth - 8) / across), 1);
-    const index = graph.nodes.indexOf(step);
-    const row = Math.floor(index / perRow);
-    const margin = (canvas.clientWidth - perRow * across + across - width) / 2;
-    return places[step] ?? { x: margin + (row % 2 ? perRow - 1 - (index % perRow) : index % perRow) * across, y: 36 + row * down };
+  join(from, to) {
+    if (from && to) this.graph.edges.push([from, to]);
   }
 
-  function arrow([from, to]) {
-    const [a, b] = [placeOf(from), placeOf(to)];
-    const [dx, dy] = [b.x - a.x, b.y - a.y];
-    const inset = Math.min((width / 2 + 5) / Math.abs(dx), (height / 2 + 5) / Math.abs(dy));
-    const [x1, y1, x2, y2] = [a.x + width / 2 + dx * inset, a.y + height / 2 + dy * inset, b.x + width / 2 - dx * inset, b.y + height / 2 - dy * inset];
-    const bend = Math.abs(graph.nodes.indexOf(to) - graph.nodes.indexOf(from)) > 1 ? 110 / Math.hypot(dx, dy) : 0; // around the steps between
-    return Number.isFinite(inset) && svg("path", { d: `M${x1} ${y1} Q${(x1 + x2) / 2 + dy * bend} ${(y1 + y2) / 2 - dx * bend} ${x2} ${y2}`, "marker-end": "url(#head)" });
+  toggleEdge(from, to) {
+    const at = this.graph.edges.findIndex(joins(from, to));
+    if (at < 0) this.join(from, to);
+    else this.graph.edges.splice(at, 1);
+    this.changed();
   }
 
-  function drawCanvas() {
-    const arrows = svg("svg", { "aria-hidden": "true" });
-    const drawArrows = () => {
-      fill(arrows, svg("marker", { id: "head", viewBox: "0 0 8 8", refX: 7, refY: 4, markerWidth: 6, markerHeight: 6, orient: "auto" }, svg("polygon", { points: "0,0 8,4 0,8" })), graph.edges.map(arrow));
-      canvas.style.height = `${Math.max(120, ...graph.nodes.map((step) => placeOf(step).y + height + 36))}px`;
-    };
-    fill(canvas, arrows, graph.nodes.map((step) => node(step, drawArrows)));
-    drawArrows();
+  setSetting(key, text) {
+    this.graph.settings[key] = text;
+    this.drawCanvas();
+    this.validate();
   }
 
-  function node(step, drawArrows) {
-    const element = button([h("strong", {}, step), h("small", {}, caption(step, graph.settings))], () => ((current = step), drawCanvas(), drawInspector()),
-      { id: `node-${step}`, class: `node ${step}`, "aria-label": `${step} step`, "aria-pressed": String(step === current) });
-    const put = ({ x, y }) => Object.assign(element.style, { left: `${x}px`, top: `${y}px` });
-    function nudge(dx, dy) {
-      const { x, y } = placeOf(step);
-      put((places[step] = { x: Math.min(Math.max(x + dx, 0), canvas.clientWidth - width), y: Math.max(y + dy, 0) }));
-      drawArrows();
+  inspect(step) {
+    this.current = step;
+    this.drawCanvas();
+    this.drawInspector();
+  }
+
+  rearranged() {
+    this.canvas.forgetMoves();
+    this.changed();
+  }
+
+  changed() {
+    const { nodes } = this.graph;
+    const chips = this.server.steps.map((step) => this.chip(step));
+    fill(this.palette, chips);
+    this.inspect(nodes.includes(this.current) ? this.current : nodes[0]);
+    this.validate();
+  }
+
+  // Judging and saving
+
+  validate() {
+    fill(this.preview);
+    const request = { capability: this.capability, workflow: this.graph };
+    this.newest(
+      api("workflows", request),
+      ({ diff }) => this.showValid(request, diff),
+      (error) => fill(this.verdict, problem(error)),
+    );
+  }
+
+  showValid(request, diff) {
+    const why = this.graph.nodes.includes("writeback")
+      ? "Every path to the write passes binding, evidence and approval."
+      : "No path reaches a write.";
+    const review = button("Review the change to the config", () => this.review(request), { class: "primary" });
+    const notice = h("div.notice.good", {}, h("strong", {}, "Valid."), h("span", {}, why));
+    fill(this.verdict, notice, hasChanges(diff) && actions(review));
+  }
+
+  async review(request) {
+    await contract(this.preview, "workflows", request, { saved: () => this.reloadSaved() });
+    this.preview.scrollIntoView();
+  }
+
+  // Loading clears the preview, which by now says what was written.
+  async reloadSaved() {
+    this.server = await api("workflows");
+    const outcome = [...this.preview.children];
+    this.load(parse(this.graph.settings.name));
+    fill(this.preview, outcome);
+  }
+
+  // Drawing
+
+  drawToolbar() {
+    const presets = this.presets();
+    const tool = select(Object.keys(this.server.workflows), {
+      id: "tool",
+      value: this.capability,
+      onchange: () => this.load(tool.value),
+    });
+    const preset = select(Object.keys(presets), { id: "preset", onchange: () => presets[preset.value]() });
+    fill(this.toolbar, field("Tool", tool), field("Preset", preset));
+  }
+
+  chip(step) {
+    const isPresent = this.graph.nodes.includes(step);
+    return button(`${isPresent ? "✓" : "+"} ${step}`, () => this.toggleStep(step), {
+      id: `palette-${step}`,
+      class: "chip",
+      "aria-label": step,
+      "aria-pressed": String(isPresent),
+    });
+  }
+
+  drawCanvas() {
+    this.canvas.draw(this.graph, this.current);
+  }
+
+  drawInspector() {
+    const step = this.current;
+    if (!step) {
+      fill(this.inspector, note("Add a step from the palette."));
+      return;
     }
-    element.onpointerdown = (event) => element.setPointerCapture(event.pointerId);
-    element.onpointermove = (event) => element.hasPointerCapture(event.pointerId) && nudge(event.movementX, event.movementY);
-    element.onkeydown = (event) => {
-      const by = { ArrowLeft: [-16, 0], ArrowRight: [16, 0], ArrowUp: [0, -16], ArrowDown: [0, 16] }[event.key];
-      if (by) event.preventDefault(), nudge(...by);
-    };
-    put(placeOf(step));
-    return element;
+    const settings = (this.server.keys[step] ?? []).map((key) => {
+      const store = (text) => this.setSetting(key, text);
+      return settingField(key, this.graph.settings[key] ?? "", this.server.choices, store);
+    });
+    const edges = step !== "end" && fieldset("Leads to", actions(this.edgeBoxes(step)));
+    fill(this.inspector, h("h2", {}, `Step: ${step}`), note(about[step]), settings, edges);
   }
 
-  function setting(key) {
-    const text = graph.settings[key] ?? "";
-    const edit = (encode) => ({ id: `setting-${key}`, spellcheck: "false", onchange: ({ target: { value } }) => ((graph.settings[key] = value.trim() && encode(value)), drawCanvas(), validate()) });
-    if (Object.hasOwn(server.choices, key)) return field(key, select([["", "(the default)"], ...(server.choices[key] ?? [])], { ...edit(JSON.stringify), value: parse(text) ?? "" }));
-    if (key === "name" || key === "description") return field(key, h("input", { ...edit(JSON.stringify), value: parse(text) ?? "" }), key === "name" && "A new name saves a copy.");
-    if (key.endsWith("_columns")) return field(key, h("textarea", { ...edit((list) => JSON.stringify(list.split(/[\s,]+/).filter(Boolean))), rows: 2, value: parse(text)?.join(", ") ?? "" }));
-    return field(`${key} (JSON)`, h("textarea.code", { ...edit(String), rows: Math.min(2 + Math.ceil(text.length / 36), 9), value: text.replace(/("(?:\\.|[^"\\])*")|([:,])(?! )/g, (_, string, mark) => string ?? `${mark} `) }));
+  edgeBoxes(from) {
+    const { nodes, edges } = this.graph;
+    const later = nodes.slice(nodes.indexOf(from) + 1);
+    return later.map((to) => {
+      const onchange = () => this.toggleEdge(from, to);
+      return check(to, { id: `edge-${to}`, checked: edges.some(joins(from, to)), onchange });
+    });
   }
+}
 
-  const drawInspector = () => fill(inspector, !current ? h("p.muted", {}, "Add a step from the palette.") : [h("h2", {}, `Step: ${current}`), h("p.muted", {}, about[current]), (server.keys[current] ?? []).map(setting),
-    current !== "end" && h("fieldset", {}, h("legend", {}, "Leads to"), h("div.actions", {}, graph.nodes.slice(graph.nodes.indexOf(current) + 1).map((step) =>
-      check(step, { id: `edge-${step}`, checked: hasEdge(current, step), onchange: () => toggleEdge(current, step) }))))]);
-
-  fill(page, h("h1", {}, "Workflow"), h("div.split.reversed", {}, h("div.stack", {}, card("", toolbar, h("fieldset", {}, h("legend", {}, "Palette"), palette), canvas), verdict), inspector), preview);
-  load(Object.keys(server.workflows).find((name) => server.workflows[name].nodes.includes("proposal")) ?? Object.keys(server.workflows)[0]);
-  addEventListener("resize", drawCanvas, { signal });
+export async function workflow(element, signal) {
+  const server = await api("workflows");
+  const names = Object.keys(server.workflows);
+  if (names.length === 0) {
+    const text = "Each tool gets one. Connect a database and import a table first.";
+    fill(element, empty("No workflow yet", text, pageLink("Connect a source", "sources")));
+    return;
+  }
+  const page = new WorkflowPage(element, server);
+  const firstThatProposes = names.find((name) => server.workflows[name].nodes.includes("proposal"));
+  page.load(firstThatProposes ?? names[0]);
+  addEventListener("resize", () => page.drawCanvas(), { signal });
 }
