@@ -252,13 +252,13 @@ func TestEveryPlannedStepParsesAndHasItsTrueRisk(t *testing.T) {
 		step.Command, step.Placeholders = stepPlaceholder().ReplaceAllString(step.Command, "x"), nil
 		_, _, err := parseStep(step.Command)
 		equal(t, step.Command, err, nil)
-		_, skipped, _ := inv.gate(guideStep{Command: step.Command}, writesToSource)
+		_, skipped, _ := inv.gate(tierSource).admit(guideStep{Command: step.Command})
 		equal(t, step.Command, skipped, choose(step.Interactive, "interactive", ""))
 	}
 	for name := range planSteps {
 		step := planStep(name, faultSubject{Table: "a b", Snippet: "@it's", Param: "p", proposal: "wrp_1"})
 		check(step)
-		_, skipped, _ := inv.gate(guideStep{Command: stepPlaceholder().ReplaceAllString(step.Command, "x")}, readsOnly)
+		_, skipped, _ := inv.gate(tierNone).admit(guideStep{Command: stepPlaceholder().ReplaceAllString(step.Command, "x")})
 		equal(t, name+" changes nothing", skipped == "", step.Risk != "write")
 	}
 	for _, plan := range recoveryPlans() {
@@ -327,7 +327,7 @@ func FuzzRecoveryStep(f *testing.F) {
 	f.Add("countersign apply latest --dry-run")
 	f.Add(`countersign --source a "blacklist" table add 'x y'`)
 	f.Fuzz(func(t *testing.T, command string) {
-		if words, skipped, _ := (&invocation{}).gate(guideStep{Command: command}, writesToSource); skipped == "" {
+		if words, skipped, _ := (&invocation{}).gate(tierSource).admit(guideStep{Command: command}); skipped == "" {
 			run := new(invocation)
 			equal(t, "it parses again", run.findCommand(commandTable(), words), nil)
 			lacks(t, run.command.name, "approve", "remove", "worker", "start")

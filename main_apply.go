@@ -2,17 +2,91 @@ package main
 
 import (
 	"cmp"
-	"context"
-	"crypto/tls"
 	"errors"
-	"net"
 	"os"
-	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 )
+
+func applyCommands() []command {
+	return []command{
+		{
+			name:     "apply",
+			operands: "[ID]",
+			summary:  "Write an approved change, exactly once",
+			example:  "apply latest --dry-run",
+			risk:     writesToSource,
+			flags: ledgerFlags(
+				flag{"proposal", "ID", "the same as giving the ID"},
+				flag{"job", "FILE", "apply an exported job"},
+				flag{"dry-run", "", "check every guard and change nothing (also SYNAPSOR_DRY_RUN=true)"},
+				flag{"retry", "", "send a handler the same request again, after an unknown outcome"},
+				flag{"trust-job", "", "apply a job that this ledger does not know, with no check of its approval"},
+				flag{"result", "FILE", `also save the receipt as a "1.0" result`},
+				runnerFlag,
+				flag{"project", "ID", "has no effect"},
+				flag{"lease-seconds", "N", "has no effect"},
+			),
+			run: runApply,
+		},
+		{
+			name:     "proposals writeback-job",
+			operands: "ID",
+			summary:  "Export an approved change as a job",
+			example:  "proposals writeback-job latest --output job.json",
+			risk:     writesLocally,
+			flags:    ledgerFlags(outputFlag, projectFlag, runnerFlag, leaseFlag),
+			run:      runWritebackJob,
+		},
+		{
+			name:     "validate",
+			operands: "[FILE]",
+			summary:  "Check a job or any other protocol document",
+			example:  "validate --job job.json",
+			risk:     readsOnly,
+			flags:    []flag{{"job", "FILE", "a job, in either shape"}, jsonFlag},
+			run:      runValidate,
+		},
+		{
+			name:     "handler test",
+			operands: "[NAME]",
+			summary:  "Call a capability's or an executor's handler, and say what is wrong with its reply",
+			example:  "handler test",
+			risk:     writesToSource,
+			flags: []flag{
+				{"request", "FILE", "send this in place of the dry-run sample; a real one is sent twice"},
+				{"print-request", "", "only print the sample"},
+				configFlag, envFileFlag, jsonFlag,
+			},
+			run: runHandlerTest,
+		},
+		{
+			name:    "writeback migration",
+			summary: "Print the SQL that creates the receipts table",
+			example: "writeback migration",
+			risk:    readsOnly,
+			flags: append([]flag{
+				{"engine", "ENGINE", "for this engine, with no config"},
+				{"schema", "NAME", "and this schema"},
+			}, sqlFlags...),
+			run: runWritebackMigration,
+		},
+		{
+			name:    "writeback grants",
+			summary: "Print the least grants for the reader and the writer",
+			example: "writeback grants --create-users",
+			risk:    readsOnly,
+			flags: append([]flag{
+				{"reader", "USER", "default: the user in the read URL"},
+				{"writer", "USER", "default: the user in the write URL"},
+				{"create-users", "", "create them too"},
+			}, sqlFlags...),
+			run: runWritebackGrants,
+		},
+	}
+}
 
 func (inv *invocation) runner() string {
 	return strings.ToValidUTF8(inv.value("runner", os.Getenv("SYNAPSOR_RUNNER_ID"), "local_runner"), "?")
@@ -23,22 +97,28 @@ func runWritebackJob(inv *invocation) error {
 	if err != nil {
 		return errUsage.saying("--lease-seconds takes a whole number")
 	}
+	term := time.Duration(min(max(seconds, 15), 3600)) * time.Second
 	cfg, store, p, err := inv.openProposal()
 	if err != nil {
 		return err
 	}
 	return inv.export("writeback_job_id", asJSON(func() (any, error) {
-		return issueJob(cfg, store, p.ID, inv.value("project", "local"), inv.runner(), time.Duration(min(max(seconds, 15), 3600))*time.Second)
+		return issueJob(cfg, store, p.ID, inv.value("project", "local"), inv.runner(), term)
 	}))
+}
+
+func dryRunByVariable() (bool, error) {
+	return strconv.ParseBool(cmp.Or(os.Getenv("SYNAPSOR_DRY_RUN"), "false"))
 }
 
 func runApply(inv *invocation) error {
 	if len(inv.operands)+len(inv.values["proposal"])+len(inv.values["job"]) != 1 {
 		return errUsage.saying("give exactly one of an ID, --proposal ID and --job FILE")
-	} else if inv.has("trust-job") && !inv.has("job") {
+	}
+	if inv.has("trust-job") && !inv.has("job") {
 		return errUsage.saying("--trust-job goes with --job")
 	}
-	dryRun, err := strconv.ParseBool(cmp.Or(os.Getenv("SYNAPSOR_DRY_RUN"), "false"))
+	dryRun, err := dryRunByVariable()
 	if err != nil {
 		return errUsage.saying("SYNAPSOR_DRY_RUN must be true or false")
 	}
@@ -48,40 +128,56 @@ func runApply(inv *invocation) error {
 	} else {
 		inv.printOutcome(outcome)
 	}
-	if inv.has("result") && outcome.receipt != nil {
-		if err := writeExport(inv.value("result"), "runner_id", asJSON(func() (any, error) { return outcome.receipt.legacy(), nil })); err != nil && outcome.fault == nil {
-			return reported{asFault(err).saying("the change is %s, but its result could not be saved", outcome.status)}
-		}
-	}
+	unsaved := inv.saveResult(outcome.receipt)
 	if outcome.fault != nil {
-		return reported{outcome.fault.advising("%s", strings.ReplaceAll(outcome.fault.next, " ID", " "+cmp.Or(outcome.proposalID, "ID"))).concerning(faultSubject{proposal: outcome.proposalID})}
+		advice := strings.ReplaceAll(outcome.fault.next, " ID", " "+cmp.Or(outcome.proposalID, "ID"))
+		return reported{outcome.fault.advising("%s", advice).concerning(faultSubject{proposal: outcome.proposalID})}
+	}
+	if unsaved != nil {
+		return reported{asFault(unsaved).saying("the change is %s, but its result could not be saved", outcome.status)}
 	}
 	return nil
 }
 
+func (inv *invocation) saveResult(receipt *executionReceipt) error {
+	if !inv.has("result") || receipt == nil {
+		return nil
+	}
+	return writeExport(inv.value("result"), "runner_id", asJSON(func() (any, error) { return receipt.legacy(), nil }))
+}
+
 func (inv *invocation) apply(a *applier) applyOutcome {
 	defer a.close()
+	if inv.has("job") {
+		return inv.applyJobFile(a)
+	}
 	var err error
-	if !inv.has("job") {
-		id := inv.value("proposal", inv.operands...)
-		if a.cfg, err = loadConfig(inv.configPath()); err == nil {
-			a.store, err = inv.openStore(a.cfg)
-		}
-		if err == nil {
-			id, err = a.store.resolveID(id)
-		}
-		if err != nil {
-			return notApplied("", err)
-		}
-		return a.applyProposal(inv.ctx, id)
+	a.cfg, err = loadConfig(inv.configPath())
+	if err != nil {
+		return notApplied("", err)
 	}
+	a.store, err = inv.openStore(a.cfg)
+	if err != nil {
+		return notApplied("", err)
+	}
+	id, err := a.store.resolveID(inv.value("proposal", inv.operand()))
+	if err != nil {
+		return notApplied("", err)
+	}
+	return a.applyProposal(inv.ctx, id)
+}
+
+// applyJobFile needs neither a config nor a ledger to be there.
+func (inv *invocation) applyJobFile(a *applier) applyOutcome {
 	job, err := readJobFile(inv.value("job"))
-	if err == nil {
-		a.cfg, err = inv.optionalConfig()
+	if err != nil {
+		return notApplied("", err)
 	}
-	if err == nil {
-		a.store, err = inv.openStore(a.cfg)
+	a.cfg, err = inv.optionalConfig()
+	if err != nil {
+		return notApplied("", err)
 	}
+	a.store, err = inv.openStore(a.cfg)
 	if err != nil && !errors.Is(err, errNoStore) {
 		return notApplied("", err)
 	}
@@ -92,11 +188,12 @@ func runValidate(inv *invocation) error {
 	if inv.has("job") == (len(inv.operands) == 1) {
 		return errUsage.saying("give either a FILE or --job FILE")
 	}
-	document, err := readJSONFile(inv.value("job", inv.operands...))
+	document, err := readJSONFile(inv.value("job", inv.operand()))
+	if err != nil {
+		return fileFault(err)
+	}
 	schema := documentSchema(document)
 	switch {
-	case err != nil:
-		return fileFault(err)
 	case inv.has("job") || strings.HasPrefix(schema, "writeback-job"):
 		if _, err := parseJob(document); err != nil {
 			return err
@@ -110,10 +207,10 @@ func runValidate(inv *invocation) error {
 	}
 	if inv.has("json") {
 		inv.printJSON(map[string]any{"ok": true, "schema": schema})
-	} else {
-		kind, _, _ := strings.Cut(strings.TrimPrefix(schema, "writeback-"), ".")
-		inv.say("%s valid", kind)
+		return nil
 	}
+	kind, _, _ := strings.Cut(strings.TrimPrefix(schema, "writeback-"), ".")
+	inv.say("%s valid", kind)
 	return nil
 }
 
@@ -122,23 +219,29 @@ func runHandlerTest(inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	name := cmp.Or(inv.operands...)
+	name := inv.operand()
 	at := slices.IndexFunc(cfg.Capabilities, func(c capability) bool {
-		return c.proposes() && cfg.executorFor(&c).Type != executorSQL && (name == "" || name == c.Name || name == c.Executor)
+		isNamed := name == "" || name == c.Name || name == c.Executor
+		return isNamed && c.proposes() && cfg.executorFor(&c).Type != executorSQL
 	})
 	if at < 0 {
-		return errHandlerSetup.saying("no such capability uses a handler").advising("Declare it under executors, and name it as a proposal capability's executor.")
+		return errHandlerSetup.saying("no such capability uses a handler").
+			advising("Declare it under executors, and name it as a proposal capability's executor.")
 	}
 	c := &cfg.Capabilities[at]
 	request := sampleRequest(cfg, c)
 	if inv.has("print-request") {
 		inv.printJSON(request)
 		return nil
-	} else if inv.has("request") {
-		if request, err = readHandlerRequest(inv.value("request")); err != nil {
+	}
+	if inv.has("request") {
+		request, err = readHandlerRequest(inv.value("request"))
+		if err != nil {
 			return err
-		} else if !request.DryRun && cfg.Reviewers != nil {
-			return errNeedsSignature.because("a real test request would pass for an approved one").advising("Test with a config that lists no reviewers, against a development handler.")
+		}
+		if !request.DryRun && cfg.Reviewers != nil {
+			return errNeedsSignature.because("a real test request would pass for an approved one").
+				advising("Test with a config that lists no reviewers, against a development handler.")
 		}
 	}
 	h, err := openHandler(cfg.executorFor(c))
@@ -153,14 +256,24 @@ func runHandlerTest(inv *invocation) error {
 		inv.printChecks(checks)
 	}
 	if !allPassed(checks) {
-		return reported{errCheckFailed.saying("the handler's reply is not right").advising("docs/handlers.md describes the reply.")}
+		return reported{errCheckFailed.saying("the handler's reply is not right").
+			advising("docs/handlers.md describes the reply.")}
 	}
 	return nil
 }
 
+var sqlFlags = []flag{{"source", "NAME", "only this source"}, configFlag, envFileFlag, jsonFlag}
+
+// engine is "" where the URL is to decide.
 func (inv *invocation) engine() (string, error) {
 	engine, err := inv.choice("engine", "auto", enginePostgres, engineMySQL, engineSQLite, "mariadb")
-	return map[string]string{"mariadb": engineMySQL, enginePostgres: engine, engineMySQL: engine, engineSQLite: engine}[engine], err
+	switch engine {
+	case "auto":
+		return "", nil
+	case "mariadb":
+		return engineMySQL, nil
+	}
+	return engine, err
 }
 
 // printSQL prints statements for each of the config's sources, or for the one that --source names.
@@ -169,202 +282,68 @@ func (inv *invocation) printSQL(statementsFor func(cfg *config, source string) [
 	if err != nil {
 		return err
 	}
-	sources, all := sortedKeys(cfg.Sources), map[string][]string{}
+	sources := sortedKeys(cfg.Sources)
 	if inv.has("source") {
-		if sources[0], err = inv.choice("source", sources...); err != nil {
+		source, err := inv.choice("source", sources...)
+		if err != nil {
 			return err
 		}
-		sources = sources[:1]
+		sources = []string{source}
 	}
+	all := map[string][]string{}
 	for _, source := range sources {
-		if all[source] = append([]string{}, statementsFor(cfg, source)...); !inv.has("json") {
-			inv.say("-- For the source %s", source)
-			for _, statement := range all[source] {
-				inv.say("%s", statement)
-			}
-		}
+		all[source] = append([]string{}, statementsFor(cfg, source)...)
 	}
 	if inv.has("json") {
 		inv.printJSON(map[string]any{"sql": all})
+		return nil
+	}
+	for _, source := range sources {
+		inv.say("-- For the source %s", source)
+		for _, statement := range all[source] {
+			inv.say("%s", statement)
+		}
 	}
 	return nil
 }
 
 func runWritebackMigration(inv *invocation) error {
-	if engine, err := inv.engine(); err != nil {
+	engine, err := inv.engine()
+	if err != nil {
 		return err
-	} else if statement := receiptsDDL(engine, inv.value("schema")); engine != "" && inv.has("json") {
-		inv.printJSON(map[string]any{"sql": map[string][]string{engine: {statement}}})
-		return nil
-	} else if engine != "" {
-		inv.say("%s", statement)
-		return nil
-	} else if inv.has("schema") {
+	}
+	if engine == "" && inv.has("schema") {
 		return errUsage.saying("--schema needs --engine")
 	}
-	return inv.printSQL(func(cfg *config, source string) (statements []string) {
-		for _, schema := range writtenSchemas(cfg, source) {
-			statements = append(statements, receiptsDDL(cfg.Sources[source].Engine, schema))
-		}
-		return statements
-	})
+	if engine == "" {
+		return inv.printSQL(func(cfg *config, source string) (statements []string) {
+			for _, schema := range writtenSchemas(cfg, source) {
+				statements = append(statements, receiptsDDL(cfg.Sources[source].Engine, schema))
+			}
+			return statements
+		})
+	}
+	statement := receiptsDDL(engine, inv.value("schema"))
+	if inv.has("json") {
+		inv.printJSON(map[string]any{"sql": map[string][]string{engine: {statement}}})
+	} else {
+		inv.say("%s", statement)
+	}
+	return nil
 }
 
 func runWritebackGrants(inv *invocation) error {
+	createUsers := inv.has("create-users")
 	return inv.printSQL(func(cfg *config, source string) []string {
-		user := func(variable string) string {
-			if at, err := addressFromEnv(variable, "", cfg.dir); err == nil && !inv.has("create-users") {
-				return at.user
+		userIn := func(variable string) string {
+			at, err := addressFromEnv(variable, "", cfg.dir)
+			if err != nil || createUsers {
+				return ""
 			}
-			return ""
+			return at.user
 		}
-		return grantsSQL(cfg, source, inv.value("reader", user(cfg.Sources[source].ReadURLEnv), defaultReader),
-			inv.value("writer", user(cfg.Sources[source].WriteURLEnv), defaultWriter), inv.has("create-users"))
+		reader := inv.value("reader", userIn(cfg.Sources[source].ReadURLEnv), defaultReader)
+		writer := inv.value("writer", userIn(cfg.Sources[source].WriteURLEnv), defaultWriter)
+		return grantsSQL(cfg, source, reader, writer, createUsers)
 	})
-}
-
-var workerFlags = []flag{{"once", "", "do what is ready, and exit"}, {"concurrency", "N", "connections to each source (default 8)"},
-	{"poll-ms", "N", "the pause when nothing is ready (default $SYNAPSOR_POLL_INTERVAL_MS, or 1000; for start, 5000)"},
-	{"lease-seconds", "N", "how soon a dead worker's jobs go to another (default 60)"}, {"metrics", "HOST:PORT", "serve /healthz and /metrics"}, runnerFlag, configFlag, envFileFlag}
-
-var unsignedFlag = flag{"allow-unsigned", "", "also take approvals that are neither signed nor the policy's"}
-
-func (inv *invocation) worker(usualPoll int) (*worker, error) {
-	if variable := os.Getenv("SYNAPSOR_POLL_INTERVAL_MS"); variable != "" && !inv.has("poll-ms") {
-		inv.values["poll-ms"] = []string{variable}
-	}
-	poll, badPoll := inv.number("poll-ms", usualPoll, 10, 3600000)
-	seconds, badTerm := inv.number("lease-seconds", 60, 1, 3600)
-	connections, err := inv.number("concurrency", 8, 1, 64)
-	if err = cmp.Or(badPoll, badTerm, err); err != nil {
-		return nil, err
-	} else if dryRun, unclear := strconv.ParseBool(cmp.Or(os.Getenv("SYNAPSOR_DRY_RUN"), "false")); (dryRun || unclear != nil) && inv.command.risk == writesToSource {
-		return nil, errUsage.saying("SYNAPSOR_DRY_RUN is set, and a worker has no dry run").advising("Unset it, or use `countersign apply ID --dry-run`.")
-	}
-	debug.SetGCPercent(400) // the heap is a few megabytes, and all but that is garbage
-	// Among large changes it is not, and five times as much would be too much.
-	debug.SetMemoryLimit(min(debug.SetMemoryLimit(-1), 128<<20))
-	w := newWorker(workerOptions{inv.runner(), connections, time.Duration(poll) * time.Millisecond, time.Duration(seconds) * time.Second, inv.has("once")}, os.Stderr)
-	if inv.has("metrics") {
-		listener, err := listen(inv.value("metrics"))
-		if err != nil {
-			return nil, err
-		}
-		w.log.Info("metrics", "url", "http://"+listener.Addr().String()+"/metrics")
-		go serveHTTP(inv.ctx, listener, w.monitor())
-	}
-	return w, nil
-}
-
-func runWorker(inv *invocation) error {
-	w, err := inv.worker(1000)
-	if err != nil {
-		return err
-	}
-	return w.keepRunning(inv.ctx, inv.configPath(), func(ctx context.Context) (err error) {
-		queues := &ledgerWorker{worker: w, applier: applier{runner: w.runner, signedOnly: !inv.has("allow-unsigned")}, noApply: inv.has("no-apply")}
-		cfg, err := loadConfig(inv.configPath())
-		if queues.cfg = cfg; err != nil {
-			return err
-		} else if cfg.Mode != modeReview {
-			return errConfigChanged.saying("a worker needs a config in review mode").advising("Change its mode, or name another with --config.")
-		}
-		if cfg.Reviewers == nil || inv.has("key") || os.Getenv("COUNTERSIGN_REVIEWER_KEY") != "" {
-			signer, err := inv.signer(cfg, policyActor)
-			if queues.signer = &signer; err != nil {
-				return err
-			}
-		} else if cfg.proposing(func(c *capability) bool { return c.Approval.Mode == approvalByPolicy }) != nil {
-			w.log.Warn("this worker leaves the green lane alone, since it has no --key")
-		}
-		if cfg.Notify.Type != "" {
-			if queues.notify, err = openHandler(cfg.Notify); err != nil {
-				return err
-			}
-		}
-		if queues.store, err = openStore(inv.storePath(cfg), !w.once); err != nil {
-			return err
-		}
-		defer queues.store.close()
-		w.started()
-		queues.run(ctx)
-		return nil
-	})
-}
-
-func runStart(inv *invocation) error {
-	w, err := inv.worker(5000)
-	if err != nil {
-		return err
-	}
-	configured := false
-	return w.keepRunning(inv.ctx, inv.configPath(), func(ctx context.Context) error {
-		cfg, err := inv.optionalConfig()
-		if err != nil {
-			return err
-		} else if configured = configured || cfg.Capabilities != nil; configured && cfg.Capabilities == nil { // its limits must not vanish with it
-			return errConfigMissing
-		}
-		r, err := configureRunner(w, cfg)
-		if err != nil {
-			return err
-		}
-		w.started()
-		return r.run(ctx)
-	})
-}
-
-func runPlaneServe(inv *invocation) error {
-	cfg, err := loadConfig(inv.configPath())
-	if err != nil {
-		return err
-	} else if cfg.Runners == nil {
-		return errSetup.saying("the config lists no runner").advising("Make an entry with `countersign control-plane token`.")
-	}
-	listener, err := listen(inv.value("listen", "0"))
-	if err != nil {
-		return err
-	}
-	defer listener.Close()
-	scheme := "http"
-	if inv.has("tls-cert") || inv.has("tls-key") {
-		certificate, err := tls.LoadX509KeyPair(inv.value("tls-cert"), inv.value("tls-key"))
-		if err != nil {
-			return errFile.saying("--tls-cert and --tls-key must name a PEM certificate and its key").because("%v", err)
-		}
-		scheme, listener = "https", tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{certificate}})
-	} else if !listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
-		return errUsage.saying("other machines could reach that address, so it needs --tls-cert and --tls-key")
-	}
-	plane := &controlPlane{config: configFile{path: inv.configPath()}, signedOnly: !inv.has("allow-unsigned"), sweeps: map[string]*sweep{}}
-	if plane.worker, err = inv.worker(1000); err == nil {
-		plane.store, err = createLedger(inv.storePath(cfg))
-	}
-	if err != nil {
-		return err
-	}
-	inv.say("%s://%s", scheme, listener.Addr())
-	inv.note("Give runners that URL in %s. Press Ctrl-C to stop.", planeURLEnv)
-	return errors.Join(serveHTTP(inv.ctx, listener, plane.routes()), plane.store.close())
-}
-
-func runPlaneToken(inv *invocation) error {
-	cfg, err := loadConfig(inv.configPath())
-	if err != nil {
-		return err
-	}
-	source, err := inv.choice("source", sortedKeys(cfg.Sources)...)
-	if err != nil {
-		return err
-	} else if len(cfg.Sources) > 1 && !inv.has("source") {
-		return errUsage.saying("name one of %s with --source", joinNames(sortedKeys(cfg.Sources)))
-	}
-	token := "csr_" + randomHex(32)
-	entry := runnerConfig{inv.operands[0], source, hashBytes([]byte(token))}
-	if inv.has("json") {
-		inv.printJSON(map[string]any{"token": token, "runner": entry})
-	} else {
-		inv.say("On the runner's machine, set this. It is not shown again.\n\n  SYNAPSOR_RUNNER_TOKEN=%s\n\nAdd this to \"runners\" in the control plane's config:\n\n  %s", token, marshal(entry))
-	}
-	return nil
 }

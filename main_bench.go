@@ -5,17 +5,59 @@ import (
 	"strings"
 )
 
+func benchCommands() []command {
+	return []command{
+		{
+			name:    "benchmark mcp-efficiency",
+			summary: "Measure how much of a model's context the included fixture takes",
+			example: "benchmark mcp-efficiency",
+			risk:    readsOnly,
+			flags:   []flag{jsonFlag},
+			run:     runEfficiencyBenchmark,
+		},
+		{
+			name:    "benchmark speed",
+			summary: "Measure start-up, latency, throughput and memory, beside other servers",
+			example: "benchmark speed --database-env BENCH_URL",
+			risk:    writesToSource,
+			flags: []flag{
+				{
+					"database-env", "NAME",
+					"a variable with the URL of a database for the scratch table (default: an embedded one)",
+				},
+				{"table", "NAME", "the scratch table, which must not exist (default countersign_bench)"},
+				{"rounds", "N", "interleaved rounds (default 5)"},
+				{"calls", "N", "calls in each throughput phase (default 20000)"},
+				{"rows", "N", "rows in the table (default 100000)"},
+				{"columns", "N", "columns in a row (default 7)"},
+				{"row-bytes", "N", "extra text in each row (default 0)"},
+				{"capabilities", "N", "tools in the config (default 2)"},
+				{"ledger-evidence", "N", "also run on a ledger with this much evidence"},
+				{"ledger-proposals", "N", "and this many proposals"},
+				{"peer", "COMMAND...", "another stdio MCP server that reads the same table"},
+				{"peer-tool", "NAME", "its tool (default inspect_invoice)"},
+				{"peer-arg", "NAME", "that tool's key argument (default invoice_id)"},
+				{"peer-env", "NAME...", "a variable to pass to it"},
+				jsonFlag,
+			},
+			run: runSpeedBenchmark,
+		},
+	}
+}
+
 func runEfficiencyBenchmark(inv *invocation) error {
 	report, err := measureEfficiency(inv.ctx)
 	if err != nil {
 		return err
-	} else if inv.has("json") {
+	}
+	if inv.has("json") {
 		inv.printJSON(report)
 		return nil
 	}
 	inv.say("Fixture %s, tokenizer %s\n", report.Fixture, report.Tokenizer.Name)
 	inv.table(report.rows())
-	inv.say("\ngeneric:  %s\nsemantic: %s\n", strings.Join(report.Plans.Generic, " > "), strings.Join(report.Plans.Semantic, " > "))
+	inv.say("\ngeneric:  %s", strings.Join(report.Plans.Generic, " > "))
+	inv.say("semantic: %s\n", strings.Join(report.Plans.Semantic, " > "))
 	for sentence := range strings.SplitAfterSeq(report.Note, ". ") {
 		inv.say("%s", strings.TrimSpace(sentence))
 	}
@@ -24,38 +66,45 @@ func runEfficiencyBenchmark(inv *invocation) error {
 
 func (inv *invocation) speedOptions() (*speedOptions, error) {
 	options := &speedOptions{
-		databaseEnv: inv.value("database-env"), table: inv.value("table", "countersign_bench"),
-		peerTool: inv.value("peer-tool", "inspect_invoice"), peerArg: inv.value("peer-arg", "invoice_id"), peerEnv: inv.values["peer-env"],
-		progress: func(step string) { inv.note("%s", step) },
+		databaseEnv: inv.value("database-env"),
+		table:       inv.value("table", "countersign_bench"),
+		peerTool:    inv.value("peer-tool", "inspect_invoice"),
+		peerArg:     inv.value("peer-arg", "invoice_id"),
+		peerEnv:     inv.values["peer-env"],
+		progress:    func(step string) { inv.note("%s", step) },
 	}
 	for _, n := range []struct {
 		name                  string
 		into                  *int
 		fallback, least, most int
 	}{
-		{"rounds", &options.Rounds, 5, 1, 100}, {"calls", &options.Calls, 20000, 10, 1e6}, {"rows", &options.Rows, 100000, 1, 9e6},
-		{"columns", &options.Columns, benchBaseColumns, benchBaseColumns, 500}, {"row-bytes", &options.RowBytes, 0, 0, 200_000},
+		{"rounds", &options.Rounds, 5, 1, 100},
+		{"calls", &options.Calls, 20000, 10, 1e6},
+		{"rows", &options.Rows, 100000, 1, 9e6},
+		{"columns", &options.Columns, benchBaseColumns, benchBaseColumns, 500},
+		{"row-bytes", &options.RowBytes, 0, 0, 200_000},
 		{"capabilities", &options.Capabilities, 2, 2, 2000},
-		{"ledger-evidence", &options.LedgerEvidence, 0, 0, 2e7}, {"ledger-proposals", &options.LedgerProposals, 0, 0, 2e6},
+		{"ledger-evidence", &options.LedgerEvidence, 0, 0, 2e7},
+		{"ledger-proposals", &options.LedgerProposals, 0, 0, 2e6},
 	} {
-		var err error
-		if *n.into, err = inv.number(n.name, n.fallback, n.least, n.most); err != nil {
+		number, err := inv.number(n.name, n.fallback, n.least, n.most)
+		if err != nil {
 			return nil, err
 		}
+		*n.into = number
 	}
-	if size := int64(options.RowBytes) * int64(options.Rows+3*options.Calls); size > 4e9 {
-		return nil, errUsage.saying("the table and the ledger would take %s, over the limit of 4 GB; lower --rows and --calls", megabytes(size))
-	}
-	if options.Columns*options.Capabilities > 100_000 {
+	size := int64(options.RowBytes) * int64(options.Rows+3*options.Calls)
+	switch {
+	case size > 4e9:
+		return nil, errUsage.saying(
+			"the table and the ledger would take %s, over the limit of 4 GB; lower --rows and --calls", megabytes(size))
+	case options.Columns*options.Capabilities > 100_000:
 		return nil, errUsage.saying("--columns times --capabilities is over the limit of 100000")
-	}
-	if !isIdentifier(options.table) || len(options.table) > 50 {
+	case !isIdentifier(options.table) || len(options.table) > 50:
 		return nil, errUsage.saying("--table takes a plain name of at most 50 characters")
-	}
-	if inv.has("database-env") && !isIdentifier(options.databaseEnv) {
+	case inv.has("database-env") && !isIdentifier(options.databaseEnv):
 		return nil, errUsage.saying("--database-env takes the name of a variable, not its value")
-	}
-	if inv.has("peer") && !inv.has("database-env") {
+	case inv.has("peer") && !inv.has("database-env"):
 		return nil, errUsage.saying("--peer needs --database-env, since the peer must reach the same table")
 	}
 	for _, line := range inv.values["peer"] {
@@ -76,11 +125,13 @@ func runSpeedBenchmark(inv *invocation) error {
 	report, err := measureSpeed(inv.ctx, options)
 	if err != nil {
 		return err
-	} else if inv.has("json") {
+	}
+	if inv.has("json") {
 		inv.printJSON(report)
 		return nil
 	}
-	inv.say("%s, %s of %d columns; %s; medians of %s\n", report.Engine, plural(options.Rows, "row"), options.Columns, report.Machine, plural(options.Rounds, "round"))
+	inv.say("%s, %s of %d columns; %s; medians of %s\n",
+		report.Engine, plural(options.Rows, "row"), options.Columns, report.Machine, plural(options.Rounds, "round"))
 	rows := [][]string{{"", productName}}
 	for _, server := range report.Servers[1:] {
 		rows[0] = append(rows[0], server.Name, "ratio")
@@ -88,7 +139,8 @@ func runSpeedBenchmark(inv *invocation) error {
 	for _, figure := range speedFigures {
 		row := []string{figure.label}
 		for i, server := range report.Servers {
-			if row = append(row, formatFigure(server.Median[figure.key], "")); i > 0 {
+			row = append(row, formatFigure(server.Median[figure.key], ""))
+			if i > 0 {
 				row = append(row, formatFigure(server.Ratios[figure.key], "x"))
 			}
 		}

@@ -19,8 +19,12 @@ type console struct {
 }
 
 func newConsole() *console {
-	colored := isTerminal(os.Stdout) && isTerminal(os.Stderr) && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
-	return &console{bufio.NewWriter(os.Stdout), bufio.NewReader(os.Stdin), colored}
+	wantsColor := os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+	return &console{
+		out:     bufio.NewWriter(os.Stdout),
+		in:      bufio.NewReader(os.Stdin),
+		colored: wantsColor && isTerminal(os.Stdout) && isTerminal(os.Stderr),
+	}
 }
 
 func isTerminal(file *os.File) bool {
@@ -35,7 +39,8 @@ type painted string
 const bold, red, green, yellow = "1", "31", "32", "33"
 
 func (c *console) paint(color, text string) painted {
-	if text = escapeUnseen(text); c.colored {
+	text = escapeUnseen(text)
+	if c.colored {
 		text = "\x1b[" + color + "m" + text + "\x1b[0m"
 	}
 	return painted(text)
@@ -61,6 +66,8 @@ func (c *console) note(format string, args ...any) {
 	printLine(os.Stderr, format, args)
 }
 
+func (c *console) warn(warning any) { c.note("%s %s", c.paint(yellow, "warning:"), warning) }
+
 // asides is a console whose data also goes to stderr.
 func (c *console) asides() *console {
 	c.out.Flush()
@@ -68,13 +75,15 @@ func (c *console) asides() *console {
 }
 
 func (c *console) table(rows [][]string) {
+	const widestColumn = 60 // a longer cell pushes the rest of its own row only
 	var widths []int
 	for _, row := range rows {
 		for i := range row {
-			if row[i] = escapeUnseen(row[i]); i == len(widths) {
+			if i == len(widths) {
 				widths = append(widths, 0)
 			}
-			widths[i] = max(widths[i], min(utf8.RuneCountInString(row[i]), 60))
+			row[i] = escapeUnseen(row[i])
+			widths[i] = max(widths[i], min(utf8.RuneCountInString(row[i]), widestColumn))
 		}
 	}
 	for _, row := range rows {
@@ -142,10 +151,11 @@ func (c *console) askUnseen(ctx context.Context, prompt string) (string, error) 
 func (inv *invocation) confirm(question string) error {
 	if inv.has("yes") {
 		return nil
-	} else if !isTerminal(os.Stdin) {
+	}
+	if !isTerminal(os.Stdin) {
 		return errNotConfirmed.because("there is no terminal to ask on")
 	}
-	answer, _ := inv.ask(inv.ctx, question+" Type yes to confirm: ")
+	answer, _ := inv.ask(inv.ctx, question+" Type yes to confirm: ") // no answer is no yes
 	if strings.EqualFold(strings.TrimSpace(answer), "y") {
 		answer, _ = inv.ask(inv.ctx, "Type the whole word: ")
 	}
@@ -160,20 +170,21 @@ func (inv *invocation) export(marker string, produce func(io.Writer) error) erro
 	if !inv.has("output") {
 		return produce(inv.out)
 	}
-	err := writeExport(inv.value("output"), marker, produce)
-	if err == nil {
-		inv.printWritten(inv.value("output"))
+	if err := writeExport(inv.value("output"), marker, produce); err != nil {
+		return err
 	}
-	return err
+	inv.printWritten(inv.value("output"))
+	return nil
 }
 
 // asJSON is an export of a document that is made only when it is needed.
 func asJSON(produce func() (any, error)) func(io.Writer) error {
 	return func(out io.Writer) error {
 		document, err := produce()
-		if err == nil {
-			_, err = out.Write(indentJSON(document))
+		if err != nil {
+			return err
 		}
+		_, err = out.Write(indentJSON(document))
 		return err
 	}
 }

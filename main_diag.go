@@ -2,9 +2,7 @@ package main
 
 import (
 	"cmp"
-	"database/sql/driver"
 	"encoding/csv"
-	"math"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,17 +10,81 @@ import (
 	"time"
 )
 
+func sourceCommands() []command {
+	return []command{
+		{
+			name:    "status",
+			summary: "Show the permission level and the engine, without connecting",
+			example: "status",
+			risk:    readsOnly,
+			flags:   sourceFlags(formatFlag),
+			run:     withSource(runStatus),
+		},
+		{
+			name:    "list",
+			summary: "List a source's tables",
+			example: "list",
+			risk:    readsOnly,
+			flags:   sourceFlags(rowsFlag),
+			run:     withSource(runList),
+		},
+		{
+			name:     "schema",
+			operands: "[TABLE]",
+			summary:  "Show the schema, and how it has drifted from the cache and the capabilities",
+			example:  "schema --refresh",
+			risk:     writesLocally,
+			flags: sourceFlags(
+				flag{"refresh", "", "store it in the cache"},
+				flag{"force", "", "has no effect: --refresh always stores"},
+				flag{"no-connect", "", "show the cache"},
+				formatFlag,
+			),
+			run: withSource(runSchema),
+		},
+		{
+			name:    "report",
+			summary: "Judge a source's health, capacity and performance",
+			example: "report --format markdown --section health",
+			risk:    readsOnly,
+			flags: sourceFlags(append([]flag{
+				{"section", "NAMES", "any of health,capacity,perf"},
+				offlineFlag,
+				{"per-snippet-timeout", "MS", "default 3000"},
+				{"max-rows-per-evidence", "N", "default 50"},
+				paramFlag,
+			}, probeFlags...)...),
+			run: runReport,
+		},
+		{
+			name:     "guide",
+			operands: "[GOAL]",
+			summary:  "Plan the commands for a goal",
+			example:  "guide slow-query",
+			risk:     readsOnly,
+			flags: sourceFlags(append([]flag{
+				{"list", "", "list the goals"},
+				{"probe", "", "look at the database too"},
+			}, probeFlags...)...),
+			run: runGuide,
+		},
+	}
+}
+
 // diagnose lets the config's fault stand in the diagnosis, for the commands that report it as a warning.
 func (inv *invocation) diagnose() (d *diagnosis, err error) {
 	d = &diagnosis{ctx: inv.ctx}
-	if d.cfg, d.configErr = loadConfig(inv.configPath()); d.configErr != nil {
+	d.cfg, d.configErr = loadConfig(inv.configPath())
+	if d.configErr != nil {
 		d.cfg = &config{dir: filepath.Dir(inv.configPath())}
 		return d, nil
-	} else if inv.command.name == "queries list" {
+	}
+	if inv.command.name == "queries list" { // whose --source names a layer
 		return d, nil
 	}
 	d.storePath = inv.storePath(d.cfg)
-	if d.source, err = inv.choice("source", sortedKeys(d.cfg.Sources)...); len(d.cfg.Sources) > 1 && !inv.has("source") && !inv.has("recovery") {
+	d.source, err = inv.choice("source", sortedKeys(d.cfg.Sources)...)
+	if len(d.cfg.Sources) > 1 && !inv.has("source") && !inv.has("recovery") {
 		inv.note("This is about the source %s. Name another with --source.", d.source)
 	}
 	return d, err
@@ -32,8 +94,11 @@ func (inv *invocation) diagnose() (d *diagnosis, err error) {
 func withSource(run func(*invocation, *diagnosis) error) func(*invocation) error {
 	return func(inv *invocation) error {
 		d, err := inv.diagnose()
-		if err = cmp.Or(err, d.configErr); err != nil {
+		if err != nil {
 			return err
+		}
+		if d.configErr != nil {
+			return d.configErr
 		}
 		return run(inv, d)
 	}
@@ -46,10 +111,18 @@ func (inv *invocation) milliseconds(name string, usual int) (time.Duration, erro
 
 // startProbing gives no time for a probe when the command is not to connect.
 func (inv *invocation) startProbing(connect bool) (*diagnosis, time.Duration, error) {
-	probe, badTime := inv.milliseconds("probe-timeout", 1500)
-	_, badFormat := inv.format(formatJSON, formatMarkdown)
+	probe, err := inv.milliseconds("probe-timeout", 1500)
+	if err != nil {
+		return nil, 0, err
+	}
+	if _, err := inv.format(formatJSON, formatMarkdown); err != nil {
+		return nil, 0, err
+	}
+	if !connect {
+		probe = 0
+	}
 	d, err := inv.diagnose()
-	return d, choose(connect, probe, 0), cmp.Or(badTime, badFormat, err)
+	return d, probe, err
 }
 
 func (inv *invocation) keepWorkspaces(lists ...[]string) {
@@ -67,7 +140,13 @@ func runSnapshot(inv *invocation) error {
 	}
 	s := d.snapshot(probe, inv.isBrief())
 	if inv.has("require-schema-cache") && !s.hasUsableCache() {
-		return cmp.Or(d.configErr, choose[error](probe > 0, s.probeErr, nil), error(errNoSchemaCache))
+		switch {
+		case d.configErr != nil:
+			return d.configErr
+		case probe > 0 && s.probeErr != nil:
+			return s.probeErr
+		}
+		return errNoSchemaCache
 	}
 	inv.keepWorkspaces(s.Suggested)
 	return inv.printDocument(s, formatJSON)
@@ -86,44 +165,50 @@ func runList(inv *invocation, d *diagnosis) error {
 	}
 	rows := []jsonValue{}
 	for _, t := range live.Tables {
-		rows = append(rows, jsonRecord(textMember("schema", t.Schema), textMember("name", t.Name), textMember("type", t.Type), member("columnCount", len(t.Columns))))
+		rows = append(rows, jsonRecord(
+			textMember("schema", t.Schema),
+			textMember("name", t.Name),
+			textMember("type", t.Type),
+			member("columnCount", len(t.Columns)),
+		))
 	}
 	inv.printRows(format, rows, []string{"schema", "name", "type", "columnCount"}, rows)
 	return nil
 }
 
-// printRows prints the document as JSON, or else its rows.
-func (inv *invocation) printRows(format string, document any, columns []string, rows []jsonValue) {
-	if format == formatJSON {
-		inv.printJSON(document)
-		return
+func (inv *invocation) reportOptions() (o reportOptions, err error) {
+	o.brief = inv.isBrief()
+	for _, section := range reportSections {
+		o.sections = append(o.sections, section.id)
 	}
-	lines := [][]string{slices.Clone(columns)}
-	for _, row := range rows {
-		line := make([]string, len(columns))
-		for i, name := range columns {
-			if cell := row.get(name); cell.isNull() && format == formatTable {
-				line[i] = "NULL"
-			} else if line[i] = cell.text + joinNames(cell.texts()); format == formatCSV && isTerminal(os.Stdout) {
-				line[i] = escapeUnseen(line[i])
-			}
+	for _, chosen := range inv.list("section") {
+		if !slices.Contains(o.sections, chosen) {
+			return o, errUsage.saying("--section takes any of %s", joinNames(o.sections))
 		}
-		lines = append(lines, line)
 	}
-	if format == formatCSV {
-		csv.NewWriter(inv.out).WriteAll(lines)
-	} else {
-		inv.table(lines)
+	if inv.has("section") {
+		o.sections = inv.list("section")
 	}
+	o.timeout, err = inv.milliseconds("per-snippet-timeout", 3000)
+	if err != nil {
+		return o, err
+	}
+	o.rows, err = inv.number("max-rows-per-evidence", 50, 0, 1000)
+	if err != nil {
+		return o, err
+	}
+	o.params, err = inv.parameters()
+	return o, err
 }
 
 func runSchema(inv *invocation, d *diagnosis) error {
 	if _, err := inv.format(formatMarkdown, formatJSON); err != nil {
 		return err
-	} else if inv.has("refresh") && inv.has("no-connect") {
+	}
+	if inv.has("refresh") && inv.has("no-connect") {
 		return errUsage.saying("--refresh has to connect")
 	}
-	report, err := d.schema(cmp.Or(inv.operands...), !inv.has("no-connect"), inv.has("refresh"))
+	report, err := d.schema(inv.operand(), !inv.has("no-connect"), inv.has("refresh"))
 	if err != nil {
 		return err
 	}
@@ -131,29 +216,25 @@ func runSchema(inv *invocation, d *diagnosis) error {
 }
 
 func runReport(inv *invocation) error {
-	o := reportOptions{brief: inv.isBrief()}
-	for _, section := range reportSections {
-		o.sections = append(o.sections, section.id)
-	}
-	if chosen := inv.list("section"); len(uniqueNames(o.sections, chosen)) > len(o.sections) {
-		return errUsage.saying("--section takes any of %s", joinNames(o.sections))
-	} else if inv.has("section") {
-		o.sections = chosen
-	}
-	var flaws [3]error
-	o.timeout, flaws[0] = inv.milliseconds("per-snippet-timeout", 3000)
-	o.rows, flaws[1] = inv.number("max-rows-per-evidence", 50, 0, 1000)
-	o.params, flaws[2] = inv.parameters()
-	d, probe, err := inv.startProbing(!inv.has("no-connect"))
-	if o.probe, err = probe, cmp.Or(append(flaws[:], err)...); err != nil {
+	o, err := inv.reportOptions()
+	if err != nil {
 		return err
 	}
+	d, probe, err := inv.startProbing(!inv.has("no-connect"))
+	if err != nil {
+		return err
+	}
+	o.probe = probe
 	report, err := d.report(o)
 	if err != nil {
 		return err
 	}
 	inv.keepWorkspaces(report.Suggested, report.Context.Suggested)
-	return cmp.Or(choose[error](inv.ctx.Err() != nil, errInterrupted, nil), inv.printDocument(report, formatJSON))
+	err = inv.printDocument(report, formatJSON)
+	if inv.ctx.Err() != nil { // so what was printed is only a part
+		return errInterrupted
+	}
+	return err
 }
 
 func runGuide(inv *invocation) error {
@@ -164,9 +245,9 @@ func runGuide(inv *invocation) error {
 	for _, goal := range guideGoals {
 		goals = append(goals, goal.Goal)
 	}
-	goal := slices.Index(goals, cmp.Or(inv.operands...))
+	goal := slices.Index(goals, inv.operand())
 	if goal < 0 {
-		return errUsage.saying("the goal must be one of %s%s", joinNames(goals), suggestion(cmp.Or(inv.operands...), goals))
+		return errUsage.saying("the goal must be one of %s%s", joinNames(goals), suggestion(inv.operand(), goals))
 	}
 	d, probe, err := inv.startProbing(inv.has("probe"))
 	if err != nil {
@@ -180,135 +261,162 @@ func runGuide(inv *invocation) error {
 	return inv.printDocument(plan, formatJSON)
 }
 
-func runBlacklistList(inv *invocation) error {
-	cfg, _, err := readLeniently(inv.configPath())
-	format, unknown := inv.format(formatTable, formatJSON, formatCSV)
-	if err = cmp.Or(unknown, err); err != nil {
-		return err
+var (
+	formatFlag = flag{"format", "FORMAT", "json or markdown"}
+	briefFlags = []flag{
+		{"brief", "", "leave out samples, rows and reasons"},
+		{"for-agent", "", "the same as --format json --brief"},
+		formatFlag,
 	}
-	listed, rows := cfg.Blacklist.clone(), []jsonValue{}
-	for _, table := range listed.Tables {
-		rows = append(rows, jsonRecord(textMember("table", table), textMember("hidden", "all of it")))
-	}
-	for _, table := range sortedKeys(listed.Columns) {
-		rows = append(rows, jsonRecord(textMember("table", table), member("hidden", listed.Columns[table])))
-	}
-	for _, name := range listed.Except {
-		rows = append(rows, jsonRecord(textMember("table", name), textMember("hidden", "not followed")))
-	}
-	inv.printRows(format, listed, []string{"table", "hidden"}, rows)
-	return nil
+	probeFlags = append([]flag{
+		{"probe-timeout", "MS", "how long to look at the database (default 1500)"},
+	}, briefFlags...)
+	offlineFlag   = flag{"no-connect", "", "do not connect"}
+	paramFlag     = flag{"param", "NAME=VALUE...", "a saved query's parameter"}
+	snapshotFlags = append([]flag{
+		offlineFlag,
+		{"require-schema-cache", "", "fail unless the schema cache is current"},
+	}, probeFlags...)
+	rowsFlag = flag{"format", "FORMAT", "table (default), json or csv"}
+)
+
+func sourceFlags(more ...flag) []flag {
+	return ledgerFlags(append(slices.Clip(more), flag{"source", "NAME", "the source, if there are several"})...)
 }
 
-func runBlacklistChange(inv *invocation) error {
-	words := strings.Fields(inv.command.name)
-	if err := changeBlacklist(inv.configPath(), words[1] == "column", words[2] == "add", inv.operands[0]); err != nil {
-		return err
+// printRows prints the document as JSON, or else its rows.
+func (inv *invocation) printRows(format string, document any, columns []string, rows []jsonValue) {
+	if format == formatJSON {
+		inv.printJSON(document)
+		return
 	}
-	if cfg, err := loadConfig(inv.configPath()); err == nil {
-		(&diagnosis{cfg: cfg}).hideInCaches()
+	escapes := format == formatCSV && isTerminal(os.Stdout) // a table escapes by itself
+	lines := [][]string{slices.Clone(columns)}
+	for _, row := range rows {
+		line := make([]string, len(columns))
+		for i, name := range columns {
+			cell := row.get(name)
+			line[i] = cell.text + joinNames(cell.texts())
+			if cell.isNull() && format == formatTable {
+				line[i] = "NULL"
+			}
+			if escapes {
+				line[i] = escapeUnseen(line[i])
+			}
+		}
+		lines = append(lines, line)
 	}
-	inv.printWritten(inv.configPath())
-	return nil
+	if format == formatCSV {
+		csv.NewWriter(inv.out).WriteAll(lines)
+	} else {
+		inv.table(lines)
+	}
 }
 
-func (inv *invocation) parameters() (cells, error) {
-	given := cells{}
-	if inv.has("param-file") {
-		if document, err := readJSONFile(inv.value("param-file")); err != nil {
-			return nil, fileFault(err)
-		} else if document.kind != jsonObject || document.decodeInto(&given) != nil {
-			return nil, errFile.because("%s is not an object of plain values", inv.value("param-file"))
-		}
+const formatJSON, formatMarkdown, formatTable, formatCSV = "json", "markdown", "table", "csv"
+
+// format takes the first choice as the default. --json and --for-agent mean JSON.
+func (inv *invocation) format(choices ...string) (string, error) {
+	if inv.value("format") == "text" && !slices.Contains(choices, "text") {
+		forPeople := slices.IndexFunc(choices, func(choice string) bool { return choice != formatJSON })
+		inv.set("format", choices[forPeople])
 	}
-	for _, pair := range inv.values["param"] {
-		name, value, found := strings.Cut(pair, "=")
-		if given[name] = stringScalar(value); !found {
-			return nil, errUsage.saying("--param takes NAME=VALUE")
-		}
+	format, err := inv.choice("format", choices...)
+	if inv.has("json") || inv.has("for-agent") {
+		format = formatJSON
 	}
-	return given, nil
+	return format, err
 }
 
-func runSaved(inv *invocation, d *diagnosis) error {
-	format, badFormat := inv.format(formatTable, formatJSON, formatCSV)
-	given, err := inv.parameters()
-	if err = cmp.Or(badFormat, err); err != nil {
-		return err
-	}
-	s, err := d.findSnippet(inv.operands[0], !inv.has("dry-run"))
-	if err != nil {
-		return err
-	} else if inv.has("dry-run") {
-		tokens, bound, err := s.prepare(d.dialect(), given)
-		if err == nil && s.layer != snippetLayers[0] {
-			err = checkHiddenNames(d.cfg.Blacklist, tokens)
-		}
-		if sql := d.dialect().bindSaved(tokens, bound); err == nil && format == formatJSON {
-			inv.printJSON(jsonRecord(textMember("snippet", s.key), textMember("statement", sql.text), member("values", append([]driver.Value{}, sql.args...))))
-		} else if err == nil {
-			inv.say("%s\n  with %s", cmp.Or(sql.text, "(no SQL: it looks at the config and the ledger)"), string(marshal(append([]driver.Value{}, sql.args...))))
-		}
-		return err
-	}
-	result, err := d.run(s, given, 0, choose(inv.has("no-limit"), math.MaxInt, 1000), nil)
-	if err != nil {
-		about := asFault(err).about
-		about.Snippet, about.repeatable = s.key, len(given) == 0 && !isAny(err, errSnippetParam)
-		return asFault(err).concerning(about)
-	}
-	truncated := result.count > len(result.rows)
-	inv.printRows(format, jsonRecord(textMember("snippet", s.key), member("columnNames", append([]string{}, result.columns...)), member("rowCount", len(result.rows)),
-		member("truncated", truncated), jsonList(result.rows...).named("rows")), result.columns, result.rows)
-	if truncated {
-		inv.note("These are the first %d rows. For all, add --no-limit.", len(result.rows))
-	} else if result.count == 0 && format == formatTable {
-		inv.note("No rows.")
-	}
-	return nil
-}
+func (inv *invocation) isBrief() bool { return inv.has("brief") || inv.has("for-agent") }
 
-func runQueriesShow(inv *invocation, d *diagnosis) error {
-	s, err := d.findSnippet(inv.operands[0], false)
+func (inv *invocation) printDocument(document any, usual string) error {
+	format, err := inv.format(uniqueNames([]string{usual, formatJSON, formatMarkdown})...)
 	if err != nil {
 		return err
 	}
-	return inv.printDocument(jsonRecord(textMember("name", s.key), textMember("source", s.layer), textMember("file", s.path), textMember("description", s.Description),
-		textMember("intent", s.Intent), textMember("needs", s.Needs), member("params", s.Params), textMember("sql", strings.TrimSpace(s.sql))), formatMarkdown)
-}
-
-// runQueries lists the saved queries, or those that match the operand. It needs no config.
-func runQueries(inv *invocation) error {
-	format, badFormat := inv.format(formatTable, formatJSON, formatCSV)
-	d, err := inv.diagnose()
-	if inv.value("engine") == "postgresql" {
-		inv.values["engine"][0] = enginePostgres
-	}
-	_, badEngine := inv.choice("engine", snippetEngines...)
-	if inv.command.name == "queries list" && err == nil {
-		_, err = inv.choice("source", append(slices.Clone(snippetLayers), sortedKeys(d.cfg.Sources)...)...)
-	}
-	if err = cmp.Or(badFormat, badEngine, err); err != nil {
-		return err
-	}
-	all, text := d.snippets(), cmp.Or(inv.operands...)
-	entries := slices.DeleteFunc(all.catalogue(), func(e snippetEntry) bool {
-		lacks := func(list []string, flag string) bool { return inv.has(flag) && !slices.Contains(list, inv.value(flag)) }
-		switch inv.command.name {
-		case "queries search":
-			return e.relevance(text) == 0
-		case "queries suggest":
-			return !strings.HasPrefix(e.Intent, text)
-		}
-		return lacks(e.Tags, "tag") || lacks(e.Engines, "engine") || lacks(e.Sources, "source") && slices.Contains(snippetLayers, inv.value("source"))
-	})
-	if inv.command.name == "queries search" {
-		slices.SortStableFunc(entries, func(a, b snippetEntry) int { return b.relevance(text) - a.relevance(text) })
-		entries = entries[:min(len(entries), 10)]
-	}
-	inv.printRows(format, entries, []string{"name", "sources", "params", "description"}, toJSON(entries).items)
-	for _, flaw := range all.flaws() {
-		inv.note("%s %s", inv.paint(yellow, "warning:"), flaw)
+	if format == formatJSON {
+		inv.printJSON(document)
+	} else {
+		inv.printMarkdown(toJSON(document).named(productName+" "+inv.command.name), 1)
 	}
 	return nil
+}
+
+var markupEscaper = strings.NewReplacer(`\`, `\\`, "|", `\|`, "<", `\<`, "[", `\[`, "*", `\*`, "`", "\\`", "&", `\&`)
+
+// inline gives a value that fits on a line, and false for one that needs a section.
+func inline(v jsonValue) (text string, fits bool) {
+	isBulky := func(item jsonValue) bool { return item.kind >= jsonArray || len(item.text) > 24 }
+	isCommand := strings.HasPrefix(v.text, productName+" ")
+	switch {
+	case v.kind == jsonObject && len(v.items) > 0, slices.ContainsFunc(v.items, isBulky):
+		return "", false
+	case v.kind >= jsonArray || v.isNull():
+		return cmp.Or(markupEscaper.Replace(joinNames(v.texts())), "none"), true
+	case isCommand && !strings.ContainsAny(v.text, "`|"):
+		return "`" + v.text + "`", true
+	}
+	return markupEscaper.Replace(v.text), true
+}
+
+// isTabular is true of a list of objects whose every value fits on a line.
+func isTabular(v jsonValue) bool {
+	for _, row := range v.items {
+		if row.kind != jsonObject {
+			return false
+		}
+		for _, cell := range row.items {
+			if _, fits := inline(cell); !fits {
+				return false
+			}
+		}
+	}
+	return v.kind == jsonArray
+}
+
+// printMarkdown lays out any document: plain values as a list, lists of flat objects as tables,
+// and the rest as sections.
+func (c *console) printMarkdown(v jsonValue, level int) {
+	c.say("%s %s\n", strings.Repeat("#", min(level, 6)), markupEscaper.Replace(v.name))
+	if isTabular(v) {
+		c.printMarkdownTable(v.items)
+		return
+	}
+	var sections []jsonValue
+	for _, item := range v.items {
+		if text, fits := inline(item); fits {
+			c.say("- %s", strings.TrimPrefix(markupEscaper.Replace(item.name)+": "+text, ": "))
+			continue
+		}
+		title := cmp.Or(item.name, item.get("name").text, item.get("command").text, item.items[0].text, v.name)
+		sections = append(sections, item.named(title))
+	}
+	if len(sections) < len(v.items) {
+		c.say("")
+	}
+	for _, section := range sections {
+		c.printMarkdown(section, level+1)
+	}
+}
+
+func (c *console) printMarkdownTable(rows []jsonValue) {
+	var columns, headings []string
+	for _, row := range rows {
+		columns = uniqueNames(columns, row.names())
+	}
+	for _, name := range columns {
+		headings = append(headings, markupEscaper.Replace(name))
+	}
+	c.say("| %s |\n|%s", strings.Join(headings, " | "), strings.Repeat("---|", len(columns)))
+	for _, row := range rows {
+		cells := make([]string, len(columns))
+		for i, name := range columns {
+			if cell := row.get(name); !cell.isNull() {
+				cells[i], _ = inline(cell)
+			}
+		}
+		c.say("| %s |", strings.Join(cells, " | "))
+	}
+	c.say("")
 }

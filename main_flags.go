@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 )
 
 // flag takes a value when it has a placeholder. One that ends in "..." may be repeated.
@@ -16,7 +17,12 @@ type flag struct{ name, placeholder, help string }
 
 var everyCommandsFlags = []flag{{name: "help"}, {name: "recovery"}}
 
-var flagAliases = map[string]string{"out": "output", "reset": "force", "database-url-env": "from-env", "h": "help", "y": "yes"}
+var flagAliases = map[string]string{
+	"out": "output", "reset": "force", "database-url-env": "from-env", "h": "help", "y": "yes",
+}
+
+// workspaceFlags say what a command works on, and are passed on to the commands that it suggests.
+var workspaceFlags = []string{"config", "store", "env-file", "source"}
 
 // invocation is one run of a command.
 type invocation struct {
@@ -29,6 +35,15 @@ type invocation struct {
 }
 
 func (inv *invocation) has(name string) bool { return inv.values[name] != nil }
+
+// set gives a flag a value, as if it had been typed.
+func (inv *invocation) set(name, value string) { inv.values[name] = []string{value} }
+
+// operand returns the first operand, or "".
+func (inv *invocation) operand() string { return cmp.Or(inv.operands...) }
+
+// atExit runs a cleanup when the command has ended, the last first.
+func (inv *invocation) atExit(cleanup func()) { inv.cleanups = append(inv.cleanups, cleanup) }
 
 // value returns the flag's value, or else the first fallback that is not empty.
 func (inv *invocation) value(name string, fallbacks ...string) string {
@@ -43,11 +58,14 @@ func (inv *invocation) number(name string, fallback, least, most int) (int, erro
 	return number, nil
 }
 
+// choice takes the first choice as the default. If that is "", the flag has none.
 func (inv *invocation) choice(name string, choices ...string) (string, error) {
-	if value := inv.value(name, choices[0]); !slices.Contains(choices, value) {
-		return "", errUsage.saying("--%s takes one of %s%s", name, strings.TrimPrefix(joinNames(choices), ", "), suggestion(value, choices))
+	value := inv.value(name, choices[0])
+	if !slices.Contains(choices, value) {
+		listed := strings.TrimPrefix(joinNames(choices), ", ")
+		return "", errUsage.saying("--%s takes one of %s%s", name, listed, suggestion(value, choices))
 	}
-	return inv.value(name, choices[0]), nil
+	return value, nil
 }
 
 // moment reads a date, a time, or an age such as 12h or 30d.
@@ -55,7 +73,8 @@ func (inv *invocation) moment(name string) (time.Time, error) {
 	text := inv.value(name)
 	if age, ok := parseAge(text); ok {
 		return time.Now().Add(-age), nil
-	} else if moment, ok := parseMoment(text); ok {
+	}
+	if moment, ok := parseMoment(text); ok {
 		return moment.Time, nil
 	}
 	return time.Time{}, errUsage.saying("--%s takes an age such as 12h or 30d, or a UTC date such as 2027-01-15", name)
@@ -70,50 +89,71 @@ func (inv *invocation) exactlyOne(names ...string) (string, error) {
 	return given[0], nil
 }
 
-// parseArguments goes on after an error, so that the command and --json are still found.
+// parseArguments goes on after an error, so that the command and --json are still found. It returns the first.
 func parseArguments(flags []flag, args []string) (words []string, values map[string][]string, err error) {
 	values = map[string][]string{}
 	flags = slices.Concat(flags, everyCommandsFlags)
-	fail := func(format string, args ...any) { err = cmp.Or(err, error(errUsage.saying(format, args...))) }
 	for i := 0; i < len(args); i++ {
 		if args[i] == "--" {
 			return append(words, args[i+1:]...), values, err
-		} else if !strings.HasPrefix(args[i], "-") || args[i] == "-" {
+		}
+		if !strings.HasPrefix(args[i], "-") || args[i] == "-" {
 			words = append(words, args[i])
 			continue
 		}
 		name, value, inline := strings.Cut(strings.TrimPrefix(args[i][1:], "-"), "=")
 		name = cmp.Or(flagAliases[name], name)
-		at := slices.IndexFunc(flags, func(f flag) bool { return f.name == name })
-		if at < 0 {
-			var known []string
-			for _, f := range flags {
-				known = append(known, "--"+f.name)
-			}
-			fail("there is no flag %s%s", quoteName("--"+name), suggestion(name, known))
+		f, known := findFlag(flags, name)
+		if !known {
+			err = cmp.Or(err, unknownFlag(flags, name))
 			continue
 		}
-		takesValue := flags[at].placeholder != ""
-		if takesValue && !inline && i+1 < len(args) && !strings.HasPrefix(args[i+1], "--") {
+		valueFollows := i+1 < len(args) && !strings.HasPrefix(args[i+1], "--")
+		if f.takesValue() && !inline && valueFollows {
 			i++
 			value = args[i]
 		}
-		switch {
-		case !takesValue && inline:
-			fail("--%s takes no value", name)
-		case takesValue && strings.TrimSpace(value) == "":
-			fail("--%s needs a value: %s", name, flags[at].placeholder)
-		case takesValue && values[name] != nil && !strings.HasSuffix(flags[at].placeholder, "..."):
-			fail("--%s is given twice", name)
-		case strings.ToValidUTF8(value, "") != value:
-			fail("--%s is not UTF-8", name)
-		}
+		err = cmp.Or(err, f.check(value, inline, values[name] != nil))
 		values[name] = append(values[name], value)
 	}
 	return words, values, err
 }
 
-// findCommand tries each command's own flags, since only they tell a flag's value from a word.
+func findFlag(flags []flag, name string) (f flag, found bool) {
+	at := slices.IndexFunc(flags, func(f flag) bool { return f.name == name })
+	if at < 0 {
+		return flag{}, false
+	}
+	return flags[at], true
+}
+
+func unknownFlag(flags []flag, name string) error {
+	var known []string
+	for _, f := range flags {
+		known = append(known, "--"+f.name)
+	}
+	return errUsage.saying("there is no flag %s%s", quoteName("--"+name), suggestion(name, known))
+}
+
+func (f flag) takesValue() bool { return f.placeholder != "" }
+
+// check judges one use of the flag. An inline value is one that follows an equals sign.
+func (f flag) check(value string, inline, repeated bool) error {
+	switch {
+	case !f.takesValue() && inline:
+		return errUsage.saying("--%s takes no value", f.name)
+	case f.takesValue() && strings.TrimSpace(value) == "":
+		return errUsage.saying("--%s needs a value: %s", f.name, f.placeholder)
+	case f.takesValue() && repeated && !strings.HasSuffix(f.placeholder, "..."):
+		return errUsage.saying("--%s is given twice", f.name)
+	case !utf8.ValidString(value):
+		return errUsage.saying("--%s is not UTF-8", f.name)
+	}
+	return nil
+}
+
+// findCommand takes the longest name that fits. It tries each command's own flags, since only they tell
+// a flag's value from a word.
 func (inv *invocation) findCommand(table []command, args []string) (err error) {
 	longest := 0
 	for i := range table {
@@ -122,37 +162,48 @@ func (inv *invocation) findCommand(table []command, args []string) (err error) {
 			continue
 		}
 		words, values, flaw := parseArguments(table[i].flags, args)
-		if len(words) == 2 && words[0] == "replay" && !slices.Contains([]string{"show", "export"}, words[1]) {
+		if len(words) == 2 && words[0] == "replay" && words[1] != "show" && words[1] != "export" {
 			words = []string{"replay", "show", words[1]} // `replay ID` is short for it
 		}
-		if len(words) >= len(name) && slices.Equal(words[:len(name)], name) {
-			longest, inv.command, inv.operands, inv.values, err = len(name), &table[i], words[len(name):], values, flaw
+		if !startsWith(words, name) {
+			continue
 		}
+		longest = len(name)
+		inv.command = &table[i]
+		inv.operands = words[len(name):]
+		inv.values = values
+		err = flaw
 	}
 	return err
 }
 
+func startsWith(words, start []string) bool {
+	return len(words) >= len(start) && slices.Equal(words[:len(start)], start)
+}
+
 func (inv *invocation) checkOperands() error {
-	operands := strings.Fields(inv.command.operands)
+	name, operands := inv.command.name, strings.Fields(inv.command.operands)
 	takesAnyNumber := strings.HasSuffix(inv.command.operands, "...]")
 	if len(inv.operands) > len(operands) && takesAnyNumber {
 		return nil
 	}
 	if len(inv.operands) > len(operands) { // not quoted: it may be a URL in the wrong place
-		return errUsage.saying("%s takes %s, and got %d", inv.command.name, plural(len(operands), "argument"), len(inv.operands))
+		return errUsage.saying("%s takes %s, and got %d", name, plural(len(operands), "argument"), len(inv.operands))
 	}
 	if missing := operands[len(inv.operands):]; len(missing) > 0 && missing[0][0] != '[' {
-		return errUsage.saying("%s needs its %s", inv.command.name, missing[0])
+		return errUsage.saying("%s needs its %s", name, missing[0])
 	}
 	return nil
 }
 
-// refuseURLs forgets a URL that stands in place of a file, since its password would be passed on to files and suggested commands.
+// refuseURLs forgets a URL that stands in place of a file, since its password would be passed on to files
+// and suggested commands.
 func (inv *invocation) refuseURLs() (err error) {
 	for _, name := range workspaceFlags {
 		if strings.Contains(inv.value(name), "://") {
 			delete(inv.values, name)
-			err = errUsage.saying("--%s takes no URL; a ledger in PostgreSQL is env:NAME, for a variable that holds its URL", name)
+			err = errUsage.saying(
+				"--%s takes no URL; a ledger in PostgreSQL is env:NAME, for a variable that holds its URL", name)
 		}
 	}
 	if strings.Contains(os.Getenv("SYNAPSOR_LOCAL_STORE"), "://") {
@@ -187,39 +238,49 @@ func (inv *invocation) storePath(cfg *config) string {
 	return inv.value("store", os.Getenv("SYNAPSOR_LOCAL_STORE"), configured)
 }
 
-// openStore opens an existing ledger until the command ends. Given no config, it reads one only if it needs it to find the store.
-func (inv *invocation) openStore(cfg *config) (store *ledger, err error) {
-	if cfg == nil && inv.value("store", os.Getenv("SYNAPSOR_LOCAL_STORE")) != "" {
-		cfg = new(config)
-	} else if cfg == nil {
-		if cfg, err = inv.optionalConfig(); err != nil {
-			return nil, err
-		}
+// openStore opens an existing ledger until the command ends.
+func (inv *invocation) openStore(cfg *config) (*ledger, error) {
+	store, err := openLedger(inv.storePath(cfg))
+	if err != nil {
+		return nil, err
 	}
-	if store, err = openLedger(inv.storePath(cfg)); err == nil {
-		inv.cleanups = append(inv.cleanups, func() { store.close() })
+	inv.atExit(func() { store.close() })
+	return store, nil
+}
+
+// openStoreAlone reads a config only if it needs it to find the ledger.
+func (inv *invocation) openStoreAlone() (*ledger, error) {
+	if inv.value("store", os.Getenv("SYNAPSOR_LOCAL_STORE")) != "" {
+		return inv.openStore(new(config))
 	}
-	return store, err
+	cfg, err := inv.optionalConfig()
+	if err != nil {
+		return nil, err
+	}
+	return inv.openStore(cfg)
 }
 
 // openWorkspace opens the ledger, and the config if there is one.
-func (inv *invocation) openWorkspace() (cfg *config, store *ledger, err error) {
+func (inv *invocation) openWorkspace() (*config, *ledger, error) {
+	cfg, err := inv.optionalConfig()
 	// A broken config that merely lies in this folder must not lock anyone out of a store that they name.
-	if cfg, err = inv.optionalConfig(); errors.Is(err, errConfigInvalid) && !inv.has("config") && inv.has("store") {
+	if errors.Is(err, errConfigInvalid) && !inv.has("config") && inv.has("store") {
 		inv.note("Going on without the config, since %s.", asFault(err).message)
-		cfg, err = &config{dir: "."}, nil
+		cfg = &config{dir: "."}
+	} else if err != nil {
+		return nil, nil, err
 	}
-	if err == nil {
-		store, err = inv.openStore(cfg)
-	}
+	store, err := inv.openStore(cfg)
 	return cfg, store, err
 }
 
 // openProposal also loads the proposal that the first operand names.
-func (inv *invocation) openProposal() (cfg *config, store *ledger, p *proposal, err error) {
-	if cfg, store, err = inv.openWorkspace(); err == nil {
-		p, err = store.findProposal(inv.operands[0])
+func (inv *invocation) openProposal() (*config, *ledger, *proposal, error) {
+	cfg, store, err := inv.openWorkspace()
+	if err != nil {
+		return nil, nil, nil, err
 	}
+	p, err := store.findProposal(inv.operands[0])
 	return cfg, store, p, err
 }
 
@@ -233,27 +294,66 @@ func (inv *invocation) again(words string) string {
 // parseStep reads a step as the command line itself would.
 func parseStep(text string) (step *invocation, words []string, err error) {
 	step = new(invocation)
-	if words, err = splitCommand(text); err != nil || words[0] != productName {
+	words, err = splitCommand(text)
+	if err != nil || words[0] != productName {
 		return step, nil, errUsage.saying("it is not a %s command", productName)
-	} else if err = step.findCommand(commandTable(), words[1:]); step.command == nil {
+	}
+	words = words[1:]
+	err = step.findCommand(commandTable(), words)
+	if step.command == nil {
 		return step, nil, errUsage.saying("there is no such command")
 	}
-	return step, words[1:], cmp.Or(err, step.checkOperands())
+	if err != nil {
+		return step, words, err
+	}
+	return step, words, step.checkOperands()
 }
+
+// layerPlaceholder marks the one --source that names no source database, that of `queries list`.
+const layerPlaceholder = "LAYER"
 
 // lacking gives those of this run's workspace flags that a step takes and does not have.
 func (inv *invocation) lacking(step *invocation) (words []string) {
+	if step.command == nil {
+		return nil
+	}
 	for _, name := range workspaceFlags {
-		if inv.has(name) && !step.has(name) && step.command != nil && slices.ContainsFunc(step.command.flags, func(f flag) bool { return f.name == name && f.placeholder != "LAYER" }) {
+		f, takesIt := findFlag(step.command.flags, name)
+		if takesIt && f.placeholder != layerPlaceholder && inv.has(name) && !step.has(name) {
 			words = append(words, "--"+name, inv.value(name))
 		}
 	}
 	return words
 }
 
+// keepWorkspace adds this run's workspace flags to a suggested command.
 func (inv *invocation) keepWorkspace(command *string) {
-	step, _, _ := parseStep(*command)
+	step, _, _ := parseStep(*command) // one with placeholders may be faulty, and is still found
 	for _, word := range inv.lacking(step) {
 		*command += " " + shellWord(word)
 	}
+}
+
+var (
+	configFlag = flag{"config", "FILE", "the config (default synapsor.runner.json)"}
+	storeFlag  = flag{"store", "FILE", "the ledger, or env:NAME for one in PostgreSQL " +
+		"(default $SYNAPSOR_LOCAL_STORE, the config's storage, .synapsor/local.db)"}
+	jsonFlag    = flag{"json", "", "print JSON, errors included"}
+	yesFlag     = flag{"yes", "", "do not ask for confirmation"}
+	actorFlag   = flag{"actor", "NAME", "who is deciding (default $USER)"}
+	outputFlag  = flag{"output", "FILE", "write to this file, readable only by you (also --out)"}
+	runnerFlag  = flag{"runner", "ID", "the runner's name (default $SYNAPSOR_RUNNER_ID, local_runner)"}
+	projectFlag = flag{"project", "ID", "the project named in an exported job (default local)"}
+	leaseFlag   = flag{"lease-seconds", "N", "how long an exported job stays valid, 15 to 3600 (default 300)"}
+	keyFlag     = flag{"key", "FILE",
+		"your reviewer key (default $COUNTERSIGN_REVIEWER_KEY, or where keygen puts it)"}
+	passphraseEnvFlag = flag{"passphrase-env", "NAME", "a variable that holds the key's passphrase"}
+	envFileFlag       = flag{"env-file", "FILE", "take unset variables from this file"}
+	contextFlag       = flag{"context", "NAME",
+		"the context whose tenant and principal they belong to, if there are several"}
+	namesFlag = flag{"tool-names", "STYLE", "dot (default), or underscore for clients that reject dots"}
+)
+
+func ledgerFlags(more ...flag) []flag {
+	return append(more, configFlag, storeFlag, envFileFlag, jsonFlag)
 }

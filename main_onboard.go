@@ -2,79 +2,184 @@ package main
 
 import (
 	"cmp"
-	"fmt"
 	"os"
 	"slices"
 	"strings"
 )
 
+func onboardCommands() []command {
+	return []command{
+		{
+			name:    "onboard db",
+			summary: "Go from a database to checked tools: inspect, init, doctor and preview",
+			example: "onboard db --from-env DATABASE_URL",
+			risk:    writesLocally,
+			flags:   initFlags,
+			run:     runOnboard,
+		},
+		{
+			name:    "init",
+			summary: "Make the tools for a table, or add them to a config",
+			example: "init --from-env DATABASE_URL --table invoices --mode review --patch-fixed late_fee_cents=0",
+			risk:    writesLocally,
+			flags:   initFlags,
+			run:     runInit,
+		},
+		{
+			name:    "recipes list",
+			summary: "List the built-in recipes and read-only starters",
+			example: "recipes list",
+			risk:    readsOnly,
+			flags:   []flag{jsonFlag},
+			run:     runRecipesList,
+		},
+		{
+			name:     "recipes show",
+			operands: "RECIPE",
+			summary:  "Show a recipe, by its id or its file",
+			example:  "recipes show billing.late_fee_waiver",
+			risk:     readsOnly,
+			flags:    []flag{jsonFlag},
+			run:      runRecipesShow,
+		},
+		{
+			name:     "recipes init",
+			operands: "RECIPE",
+			summary:  "Run init from a recipe",
+			example:  "recipes init billing.late_fee_waiver --from-env DATABASE_URL",
+			risk:     writesLocally,
+			flags:    specFlags,
+			run:      runRecipesInit,
+		},
+	}
+}
+
 var databaseFlags = []flag{
 	{"from-env", "NAME", "the variable that holds the read URL (also --database-url-env)"},
 	{"from", "URL", "the URL itself, which your shell's history will keep"},
-	{"engine", "ENGINE", "auto (default), postgres, mysql or sqlite"}, {"schema", "NAME", "only this schema"}, {"table", "NAME", "a table, or schema.table"},
-	{"marker", "WORD...", "a further word that marks a column for review"}, envFileFlag, jsonFlag,
+	{"engine", "ENGINE", "auto (default), postgres, mysql or sqlite"},
+	{"schema", "NAME", "only this schema"},
+	{"table", "NAME", "a table, or schema.table"},
+	{"marker", "WORD...", "a further word that marks a column for review"},
+	envFileFlag, jsonFlag,
 }
 
 var specFlags = append([]flag{
 	{"mode", "MODE", "read_only, shadow or review (default: shadow with a patch, else read_only)"},
-	{"primary-key", "COLUMNS", "the key"}, {"tenant-key", "COLUMN", "the tenant column"}, {"single-tenant-dev", "", "accept a table with no tenant column"},
+	{"primary-key", "COLUMNS", "the key"},
+	{"tenant-key", "COLUMN", "the tenant column"},
+	{"single-tenant-dev", "", "accept a table with no tenant column"},
 	{"scope", "COLUMN=NAME...", "a column that must hold a trusted value"},
 	{"conflict-column", "COLUMN", "the version column, or none"},
-	{"visible-columns", "COLUMNS", "all that the model sees (default: those not flagged)"}, {"allow-field", "COLUMNS...", "flagged columns to show as well"},
-	{"patch-fixed", "COLUMN=VALUE...", "a proposal sets this value"}, {"patch-from-arg", "COLUMN=ARG...", "the model chooses this value"},
-	{"patch-from-context", "COLUMN=NAME...", "a trusted value gives it"}, {"allowed-columns", "COLUMNS", "the writable columns (default: the patched ones)"},
-	{"numeric-bound", "COLUMN=MIN:MAX...", "limits on a new value"}, {"transition-guard", "COLUMN=A:B|C;B:C...", "the states that each state may become"},
-	{"namespace", "NAME", "the start of the tools' names (default source)"}, {"object-name", "NAME", "what a row is called"}, {"lookup-arg", "NAMES", "the key's argument"},
-	{"source-name", "NAME", "the source's name in the config"}, {"write-url-env", "NAME", "the writer's variable (default " + defaultWriteURLEnv + ")"},
-	{"tenant-env", "NAME", "the tenant's variable"}, {"principal-env", "NAME", "the principal's variable"}, {"approval-role", "ROLE", "who should approve"},
+	{"visible-columns", "COLUMNS", "all that the model sees (default: those not flagged)"},
+	{"allow-field", "COLUMNS...", "flagged columns to show as well"},
+	{"patch-fixed", "COLUMN=VALUE...", "a proposal sets this value"},
+	{"patch-from-arg", "COLUMN=ARG...", "the model chooses this value"},
+	{"patch-from-context", "COLUMN=NAME...", "a trusted value gives it"},
+	{"allowed-columns", "COLUMNS", "the writable columns (default: the patched ones)"},
+	{"numeric-bound", "COLUMN=MIN:MAX...", "limits on a new value"},
+	{"transition-guard", "COLUMN=A:B|C;B:C...", "the states that each state may become"},
+	{"namespace", "NAME", "the start of the tools' names (default source)"},
+	{"object-name", "NAME", "what a row is called"},
+	{"lookup-arg", "NAMES", "the key's argument"},
+	{"source-name", "NAME", "the source's name in the config"},
+	{"write-url-env", "NAME", "the writer's variable (default " + defaultWriteURLEnv + ")"},
+	{"tenant-env", "NAME", "the tenant's variable"},
+	{"principal-env", "NAME", "the principal's variable"},
+	{"approval-role", "ROLE", "who should approve"},
 	{"allow-write-credential", "", "accept a read credential that can write, on a disposable database"},
-	{"output", "FILE", "the config to make or add to (default synapsor.runner.json)"}, {"force", "", "replace tools of the same name, unless a limit would be lost"}, storeFlag,
+	{"output", "FILE", "the config to make or add to (default synapsor.runner.json)"},
+	{"force", "", "replace tools of the same name, unless a limit would be lost"},
+	storeFlag,
 }, databaseFlags...)
 
 var initFlags = append([]flag{
-	{"wizard", "", "ask questions (the default on a terminal, without --table)"}, {"spec", "FILE", "take the choices from a file"}, {"non-interactive", "", "never ask"}, {"yes", "", "save the wizard's answers without confirming"},
-	{"inspection-json", "FILE", "use saved `inspect --json` output in place of the database"}, {"starter", "", "write an example to edit"},
+	{"wizard", "", "ask questions (the default on a terminal, without --table)"},
+	{"spec", "FILE", "take the choices from a file"},
+	{"non-interactive", "", "never ask"},
+	{"yes", "", "save the wizard's answers without confirming"},
+	{"inspection-json", "FILE", "use saved `inspect --json` output in place of the database"},
+	{"starter", "", "write an example to edit"},
 }, specFlags...)
 
 // applyFlags lays the command line's choices over a spec.
-func (inv *invocation) applyFlags(s *spec) (err error) {
-	for name, field := range map[string]*string{"schema": &s.Schema, "table": &s.Table, "tenant-key": &s.TenantKey, "conflict-column": &s.ConflictColumn, "namespace": &s.Namespace,
-		"object-name": &s.ObjectName, "source-name": &s.SourceName, "write-url-env": &s.WriteURLEnv, "approval-role": &s.Approval.RequiredRole} {
-		*field = inv.value(name, *field)
-	}
-	for name, field := range map[string]*[]string{"primary-key": (*[]string)(&s.PrimaryKey), "lookup-arg": (*[]string)(&s.LookupArg),
-		"visible-columns": &s.VisibleColumns, "allowed-columns": &s.AllowedColumns, "allow-field": &s.allowedFields} {
-		if inv.has(name) {
-			*field = inv.list(name)
-		}
-	}
+func (inv *invocation) applyFlags(s *spec) error {
+	inv.applyNames(s)
 	if inv.has("namespace") || inv.has("object-name") {
 		s.ReadTool, s.ProposalTool = "", ""
 	}
 	if inv.value("conflict-column") == "none" {
-		s.ConflictColumn, s.noVersion = "", true
+		s.ConflictColumn = ""
+		s.noVersion = true
 	}
 	if inv.has("single-tenant-dev") {
-		s.SingleTenantDev, s.TenantKey = true, inv.value("tenant-key")
+		s.SingleTenantDev = true
+		s.TenantKey = inv.value("tenant-key")
 	}
 	put(&s.TrustedContext, "tenant_id_env", inv.value("tenant-env", s.TrustedContext["tenant_id_env"]))
 	put(&s.TrustedContext, "principal_env", inv.value("principal-env", s.TrustedContext["principal_env"]))
-	for _, name := range []string{"patch-fixed", "patch-from-arg", "patch-from-context", "numeric-bound", "transition-guard", "scope"} {
+	if err := inv.applyColumnRules(s); err != nil {
+		return err
+	}
+	return inv.applyMode(s)
+}
+
+// applyNames takes the flags that simply replace a field.
+func (inv *invocation) applyNames(s *spec) {
+	s.Schema = inv.value("schema", s.Schema)
+	s.Table = inv.value("table", s.Table)
+	s.TenantKey = inv.value("tenant-key", s.TenantKey)
+	s.ConflictColumn = inv.value("conflict-column", s.ConflictColumn)
+	s.Namespace = inv.value("namespace", s.Namespace)
+	s.ObjectName = inv.value("object-name", s.ObjectName)
+	s.SourceName = inv.value("source-name", s.SourceName)
+	s.WriteURLEnv = inv.value("write-url-env", s.WriteURLEnv)
+	s.Approval.RequiredRole = inv.value("approval-role", s.Approval.RequiredRole)
+
+	listOr := func(name string, fallback []string) []string {
+		if inv.has(name) {
+			return inv.list(name)
+		}
+		return fallback
+	}
+	s.PrimaryKey = listOr("primary-key", s.PrimaryKey)
+	s.LookupArg = listOr("lookup-arg", s.LookupArg)
+	s.VisibleColumns = listOr("visible-columns", s.VisibleColumns)
+	s.AllowedColumns = listOr("allowed-columns", s.AllowedColumns)
+	s.allowedFields = listOr("allow-field", s.allowedFields)
+}
+
+var patchFlagNames = []string{"patch-fixed", "patch-from-arg", "patch-from-context"}
+
+// applyColumnRules takes the flags of the form COLUMN=TEXT.
+func (inv *invocation) applyColumnRules(s *spec) error {
+	for _, name := range slices.Concat(patchFlagNames, []string{"numeric-bound", "transition-guard", "scope"}) {
 		for _, given := range inv.values[name] {
 			column, text, ok := strings.Cut(given, "=")
 			if !ok || !s.choose(name, strings.TrimSpace(column), text) {
-				at := slices.IndexFunc(specFlags, func(f flag) bool { return f.name == name })
-				return errUsage.saying("--%s takes %s", name, strings.TrimSuffix(specFlags[at].placeholder, "..."))
+				f, _ := findFlag(specFlags, name)
+				return errUsage.saying("--%s takes %s", name, strings.TrimSuffix(f.placeholder, "..."))
 			}
 		}
 	}
+	return nil
+}
+
+func (inv *invocation) applyMode(s *spec) error {
 	mode, err := inv.choice("mode", "", modeReadOnly, modeShadow, modeReview)
-	if mode == modeReadOnly && slices.ContainsFunc([]string{"patch-fixed", "patch-from-arg", "patch-from-context"}, inv.has) {
+	if err != nil {
+		return err
+	}
+	if mode == modeReadOnly && slices.ContainsFunc(patchFlagNames, inv.has) {
 		return errUsage.saying("--mode read_only takes no patch")
 	}
-	s.modeGuessed = mode+s.Mode == ""
-	s.Mode = cmp.Or(mode, s.Mode, choose(len(s.Patch) > 0, modeShadow, modeReadOnly))
-	return err
+	guess := modeReadOnly
+	if len(s.Patch) > 0 {
+		guess = modeShadow
+	}
+	s.modeGuessed = mode == "" && s.Mode == ""
+	s.Mode = cmp.Or(mode, s.Mode, guess)
+	return nil
 }
 
 // initResult is what init did.
@@ -93,10 +198,12 @@ type initResult struct {
 
 // initialize gathers the choices, from a recipe if one is given, and saves the config.
 func (inv *invocation) initialize(from *recipe, showInspection bool) (*initResult, error) {
-	s, found, asks, err := inv.startingPoint(from)
+	asks := from == nil && inv.wantsWizard()
+	s, found, err := inv.startingPoint(from, asks)
 	if err != nil {
 		return nil, err
-	} else if found != nil && (showInspection || asks) && !inv.has("json") {
+	}
+	if found != nil && (showInspection || asks) && !inv.has("json") {
 		inv.printInspection(found)
 	}
 	draft, err := openDraft(inv.value("output", defaultConfigPath))
@@ -104,12 +211,13 @@ func (inv *invocation) initialize(from *recipe, showInspection bool) (*initResul
 		return nil, err
 	}
 	t, err := inv.completeSpec(s, draft.cfg, found, asks)
-	if err == nil {
-		err = draft.add(s, found, inv.has("force"))
-	}
 	if err != nil {
 		return nil, err
-	} else if found != nil && found.WriteAccess != "" && !inv.has("allow-write-credential") {
+	}
+	if err := draft.add(s, found, inv.has("force")); err != nil {
+		return nil, err
+	}
+	if found != nil && found.WriteAccess != "" && !inv.has("allow-write-credential") {
 		inv.note("An administrator can make the two credentials with this:\n")
 		for _, statement := range grantsSQL(draft.cfg, draft.source, defaultReader, defaultWriter, true) {
 			inv.note("%s", statement)
@@ -117,14 +225,15 @@ func (inv *invocation) initialize(from *recipe, showInspection bool) (*initResul
 		inv.note("")
 		return nil, errCanWrite.because("%s", found.WriteAccess)
 	}
-	result := &initResult{OK: true, Config: draft.path, Mode: draft.cfg.Mode, Tools: draft.tools, Withheld: []string{}, Warnings: draft.warnings, variables: draft.cfg.serverVariables()}
-	result.tableChoices = s.choices(found)
-	if t != nil {
-		result.Withheld = slices.DeleteFunc(t.columnNames(), func(name string) bool {
-			return slices.ContainsFunc(draft.cfg.Capabilities, func(c capability) bool {
-				return c.Source == draft.source && c.Target.Schema == t.Schema && c.Target.Table == t.Name && c.shows(name)
-			})
-		})
+	result := &initResult{
+		OK:           true,
+		Config:       draft.path,
+		Mode:         draft.cfg.Mode,
+		Tools:        draft.tools,
+		Withheld:     withheldColumns(draft.cfg, draft.source, t),
+		Warnings:     draft.warnings,
+		tableChoices: s.choices(found),
+		variables:    draft.cfg.serverVariables(),
 	}
 	if asks {
 		inv.printTools(draft.cfg, draft.tools)
@@ -135,6 +244,23 @@ func (inv *invocation) initialize(from *recipe, showInspection bool) (*initResul
 	}
 	result.Written, err = draft.save(inv.storePath(draft.cfg))
 	return result, err
+}
+
+// withheldColumns are those of the table, if there is one, that no tool shows.
+func withheldColumns(cfg *config, source string, t *inspectedTable) []string {
+	if t == nil {
+		return []string{}
+	}
+	return slices.DeleteFunc(t.columnNames(), func(name string) bool {
+		return slices.ContainsFunc(cfg.Capabilities, func(c capability) bool {
+			return c.Source == source && c.Target.Schema == t.Schema && c.Target.Table == t.Name && c.shows(name)
+		})
+	})
+}
+
+func (inv *invocation) wantsWizard() bool {
+	isScripted := slices.ContainsFunc([]string{"table", "spec", "starter", "non-interactive", "json"}, inv.has)
+	return inv.has("wizard") || isTerminal(os.Stdin) && !isScripted
 }
 
 // completeSpec lays the flags and the wizard's answers over a spec, and suggests the rest.
@@ -172,49 +298,85 @@ func (inv *invocation) completeSpec(s *spec, cfg *config, found *inspection, ask
 	return t, s.fitTo(t)
 }
 
-// startingPoint finds the spec to start from, the database to check it against if there is one, and whether to ask.
-func (inv *invocation) startingPoint(from *recipe) (s *spec, found *inspection, asks bool, err error) {
-	live := inv.has("from") || inv.has("from-env")
-	asks = from == nil && (inv.has("wizard") || isTerminal(os.Stdin) && !slices.ContainsFunc([]string{"table", "spec", "starter", "non-interactive", "json"}, inv.has))
-	switch s = new(spec); {
-	case from != nil:
-		s = from.spec
-	case inv.has("spec"):
-		document, unread := readJSONFile(inv.value("spec"))
-		if s, err = parseSpec(document); unread != nil || err != nil {
-			return nil, nil, false, cmp.Or(fileFault(unread), err)
-		}
-		live = live || os.Getenv(cmp.Or(s.ReadURLEnv, defaultReadURLEnv)) != ""
-	case asks || inv.has("table"):
-		live = !inv.has("inspection-json")
-	case live || inv.has("inspection-json"):
-		return nil, nil, false, errUsage.saying("name a table with --table, or add --wizard")
-	case inv.command.name != "init":
-		return nil, nil, false, errUsage.saying("name the database with --from-env NAME, and a table with --table")
-	default:
-		inv.note("No table is named, so this is an example to edit. To start from your own, add --from-env NAME --table TABLE.")
-		starter, _ := findRecipe("billing.late_fee_waiver")
-		s = starter.spec
+// startingPoint finds the spec to start from, and the database to check it against if there is one.
+func (inv *invocation) startingPoint(from *recipe, asks bool) (s *spec, found *inspection, err error) {
+	s, live, err := inv.firstSpec(from, asks)
+	if err != nil {
+		return nil, nil, err
 	}
-	if s.ReadURLEnv, err = inv.readVariable(s.ReadURLEnv); err == nil && asks && live && s.ReadURLEnv == "" {
+	s.ReadURLEnv, err = inv.readVariable(s.ReadURLEnv)
+	if err != nil {
+		return nil, nil, err
+	}
+	if asks && live && s.ReadURLEnv == "" {
 		s.ReadURLEnv, err = (&wizard{invocation: inv}).askVariable()
-	}
-	if err == nil && inv.has("inspection-json") {
-		found = new(inspection)
-		document, unread := readJSONFile(inv.value("inspection-json"))
-		if err = fileFault(unread); err == nil && (document.decodeInto(found) != nil || found.Tables == nil) {
-			err = errFile.because("%s is not the output of `inspect --json`", inv.value("inspection-json"))
+		if err != nil {
+			return nil, nil, err
 		}
-	} else if err == nil && live {
+	}
+	if inv.has("inspection-json") {
+		found, err = readInspection(inv.value("inspection-json"))
+	} else if live {
 		found, err = inv.inspect(cmp.Or(s.ReadURLEnv, defaultReadURLEnv))
 	}
-	engine, unknown := inv.engine()
+	if err != nil {
+		return nil, nil, err
+	}
+	engine, err := inv.engine()
+	if err != nil {
+		return nil, nil, err
+	}
 	if found != nil {
 		s.Engine = found.Engine
-	} else if engine != "" && engine != s.Engine { // the old engine's schema would mean nothing
-		s.Engine, s.Schema = engine, usualSchema(engine, "app")
+	} else if engine != "" && engine != s.Engine {
+		s.Engine = engine
+		s.Schema = usualSchema(engine, "app") // the old engine's would mean nothing
 	}
-	return s, found, asks, cmp.Or(err, unknown)
+	return s, found, nil
+}
+
+// firstSpec also says whether there is a live database to connect to.
+func (inv *invocation) firstSpec(from *recipe, asks bool) (s *spec, live bool, err error) {
+	live = inv.has("from") || inv.has("from-env")
+	switch {
+	case from != nil:
+		return from.spec, live, nil
+	case inv.has("spec"):
+		document, err := readJSONFile(inv.value("spec"))
+		if err != nil {
+			return nil, false, fileFault(err)
+		}
+		s, err = parseSpec(document)
+		if err != nil {
+			return nil, false, err
+		}
+		return s, live || os.Getenv(cmp.Or(s.ReadURLEnv, defaultReadURLEnv)) != "", nil
+	case asks || inv.has("table"):
+		return new(spec), !inv.has("inspection-json"), nil
+	case live || inv.has("inspection-json"):
+		return nil, false, errUsage.saying("name a table with --table, or add --wizard")
+	case inv.command.name != "init":
+		return nil, false, errUsage.saying("name the database with --from-env NAME, and a table with --table")
+	}
+	inv.note("No table is named, so this is an example to edit. " +
+		"To start from your own, add --from-env NAME --table TABLE.")
+	starter, err := findRecipe("billing.late_fee_waiver")
+	if err != nil {
+		return nil, false, err
+	}
+	return starter.spec, false, nil
+}
+
+func readInspection(path string) (*inspection, error) {
+	document, err := readJSONFile(path)
+	if err != nil {
+		return nil, fileFault(err)
+	}
+	found := new(inspection)
+	if document.decodeInto(found) != nil || found.Tables == nil {
+		return nil, errFile.because("%s is not the output of `inspect --json`", path)
+	}
+	return found, nil
 }
 
 func (c *console) printChoices(chosen tableChoices) {
@@ -230,25 +392,36 @@ func (inv *invocation) printInit(result *initResult) {
 	inv.say("\n%s, in %s mode: %s", result.Config, result.Mode, joinNames(result.Tools))
 	inv.printChoices(result.tableChoices)
 	if len(result.Withheld) > 0 {
-		inv.say("Kept from the model: %s. To show one, repeat the command with --allow-field NAME --force.", joinNames(result.Withheld))
+		inv.say("Kept from the model: %s. To show one, repeat the command with --allow-field NAME --force.",
+			joinNames(result.Withheld))
 	}
 	for _, v := range result.Warnings {
-		inv.note("%s %s", inv.paint(yellow, "warning:"), v)
+		inv.warn(v)
 	}
 }
 
-func (inv *invocation) finishInit(result *initResult, err error) error {
-	if err == nil && inv.has("json") {
+// initFrom takes a recipe, or nil.
+func (inv *invocation) initFrom(from *recipe) error {
+	result, err := inv.initialize(from, false)
+	if err != nil {
+		return err
+	}
+	if inv.has("json") {
 		inv.printJSON(result)
-	} else if err == nil {
-		inv.printInit(result)
-		config := choose(inv.has("output"), " --config "+shellWord(result.Config), "")
-		inv.note("\nNext: put the values of %s in .env, as in .env.example, and run\n  %s doctor%s --env-file .env\n  %[2]s mcp config claude-desktop%[3]s", joinNames(result.variables), productName, config)
+		return nil
 	}
-	return err
+	inv.printInit(result)
+	config := ""
+	if inv.has("output") {
+		config = " --config " + shellWord(result.Config)
+	}
+	inv.note("\nNext: put the values of %s in .env, as in .env.example, and run", joinNames(result.variables))
+	inv.note("  %s doctor%s --env-file .env", productName, config)
+	inv.note("  %s mcp config claude-desktop%s", productName, config)
+	return nil
 }
 
-func runInit(inv *invocation) error { return inv.finishInit(inv.initialize(nil, false)) }
+func runInit(inv *invocation) error { return inv.initFrom(nil) }
 
 func runOnboard(inv *invocation) error {
 	result, err := inv.initialize(nil, true)
@@ -257,7 +430,12 @@ func runOnboard(inv *invocation) error {
 	}
 	report := inv.examine(result.Config)
 	if inv.has("json") {
-		inv.printJSON(map[string]any{"ok": report.OK, "init": result, "doctor": report.doctorReport, "tools": toolDefinitions(report.cfg, false)})
+		inv.printJSON(map[string]any{
+			"ok":     report.OK,
+			"init":   result,
+			"doctor": report.doctorReport,
+			"tools":  toolDefinitions(report.cfg, false),
+		})
 	} else {
 		inv.printInit(result)
 		inv.say("")
@@ -265,9 +443,11 @@ func runOnboard(inv *invocation) error {
 		inv.printDoctor(report)
 	}
 	if !report.OK {
-		return reported{errCheckFailed.saying("the config is saved, but %s", plural(report.failures, "check")+" failed").advising("Follow each fix, and run `%s doctor`.", productName)}
+		return reported{errCheckFailed.saying("the config is saved, but %s failed", plural(report.failures, "check")).
+			advising("Follow each fix, and run `%s doctor`.", productName)}
 	}
-	inv.note("Next: put %s in .env, and run `%s mcp config claude-desktop`, or name another client.", joinNames(result.variables), productName)
+	inv.note("Next: put %s in .env, and run `%s mcp config claude-desktop`, or name another client.",
+		joinNames(result.variables), productName)
 	return nil
 }
 
@@ -289,18 +469,20 @@ func runRecipesShow(inv *invocation) error {
 	r, err := findRecipe(inv.operands[0])
 	if err != nil {
 		return err
-	} else if inv.has("json") {
+	}
+	if inv.has("json") {
 		inv.printJSON(r.document)
 		return nil
 	}
 	inv.say("%s  %s\n%s\n", inv.paint(bold, r.ID), r.Title, r.Summary)
 	var rows [][]string
 	for _, field := range r.document.without("id", "title", "summary", "notes", "spec").items {
-		rows = append(rows, []string{"", strings.ReplaceAll(field.name, "_", " "), cmp.Or(field.text, joinNames(field.texts()), "-")})
+		label := strings.ReplaceAll(field.name, "_", " ")
+		rows = append(rows, []string{"", label, cmp.Or(field.text, joinNames(field.texts()), "-")})
 	}
 	inv.table(rows)
 	for _, note := range r.document.get("notes").texts() {
-		inv.say("%s", fmt.Sprint("- ", note))
+		inv.say("- %s", note)
 	}
 	return nil
 }
@@ -310,5 +492,5 @@ func runRecipesInit(inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	return inv.finishInit(inv.initialize(r, false))
+	return inv.initFrom(r)
 }

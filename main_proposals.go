@@ -6,20 +6,119 @@ import (
 	"fmt"
 )
 
+func proposalCommands() []command {
+	return []command{
+		{
+			name:    "proposals list",
+			summary: "List proposals, newest first",
+			example: "proposals list --state pending_review",
+			risk:    readsOnly,
+			flags:   listFlags,
+			run:     runProposalsList,
+		},
+		{
+			name:     "proposals show",
+			operands: "ID",
+			summary:  "Show a proposal's diff and history",
+			example:  "proposals show latest",
+			risk:     readsOnly,
+			flags:    ledgerFlags(),
+			run:      runProposalsShow,
+		},
+		{
+			name:     "proposals check",
+			operands: "ID",
+			summary:  "Fail if a proposal's row has changed, or its outcome is unknown",
+			example:  "proposals check latest",
+			risk:     readsOnly,
+			flags:    ledgerFlags(),
+			run:      runProposalsCheck,
+		},
+		{
+			name:     "replay show",
+			operands: "ID",
+			summary:  "Show a proposal's timeline, from evidence to receipt",
+			example:  "replay show latest",
+			risk:     readsOnly,
+			flags:    ledgerFlags(),
+			run:      runReplayShow,
+		},
+		{
+			name:     "replay export",
+			operands: "ID",
+			summary:  "Save a proposal's timeline as JSON",
+			example:  "replay export latest --output replay.json",
+			risk:     writesLocally,
+			flags:    ledgerFlags(outputFlag),
+			run:      runReplayExport,
+		},
+	}
+}
+
+func shadowCommands() []command {
+	return []command{
+		{
+			name:    "shadow list",
+			summary: "List shadow proposals, newest first",
+			example: "shadow list",
+			risk:    readsOnly,
+			flags:   listFlags,
+			run:     runShadowList,
+		},
+		{
+			name:     "shadow record-human-action",
+			operands: "ID",
+			summary:  "Record what a person really did",
+			example:  "shadow record-human-action latest --patch done.json",
+			risk:     writesLocally,
+			flags: ledgerFlags(
+				flag{"patch", "FILE", "a JSON object of the columns that they set (required)"},
+				flag{"notes", "TEXT", "remarks"},
+				actorFlag,
+			),
+			run: runRecordHumanAction,
+		},
+		{
+			name:     "shadow compare",
+			operands: "ID",
+			summary:  "Compare a shadow proposal with what the person did",
+			example:  "shadow compare latest",
+			risk:     readsOnly,
+			flags:    ledgerFlags(),
+			run:      runShadowCompare,
+		},
+		{
+			name:    "shadow report",
+			summary: "Count how often the agent and people agreed",
+			example: "shadow report",
+			risk:    readsOnly,
+			flags:   ledgerFlags(),
+			run:     runShadowReport,
+		},
+	}
+}
+
 func (inv *invocation) proposalFilter() (filter proposalFilter, err error) {
 	states := []string{""}
 	for _, state := range proposalStates {
 		states = append(states, string(state))
 	}
-	filter = proposalFilter{tenant: inv.value("tenant"), action: inv.value("capability"), object: inv.value("object"), search: inv.value("search")}
-	if filter.state, err = inv.choice("state", states...); err != nil {
+	filter = proposalFilter{
+		tenant: inv.value("tenant"),
+		action: inv.value("capability"),
+		object: inv.value("object"),
+		search: inv.value("search"),
+	}
+	filter.state, err = inv.choice("state", states...)
+	if err != nil {
 		return filter, err
 	}
 	if inv.has("since") {
 		since, err := inv.moment("since")
-		if filter.since = formatInstant(since); err != nil {
+		if err != nil {
 			return filter, err
 		}
+		filter.since = formatInstant(since)
 	}
 	filter.limit, err = inv.number("limit", 50, 1, 10000)
 	return filter, err
@@ -34,16 +133,10 @@ func runProposalsList(inv *invocation) error {
 }
 
 func (inv *invocation) listProposals(filter proposalFilter) error {
-	page := proposalPage{Proposals: []*proposal{}}
-	store, err := inv.openStore(nil)
-	if err == nil && inv.has("after") {
-		filter.after, err = store.resolveID(inv.value("after"))
-	}
-	if err == nil {
-		page, err = store.listProposals(filter)
-	}
+	page, err := inv.findProposals(filter)
 	switch {
 	case errors.Is(err, errNoStore):
+		page = proposalPage{Proposals: []*proposal{}}
 		inv.note("No proposals: %s. The MCP server makes it; name another with --store or --config.", err)
 	case err != nil:
 		return err
@@ -59,6 +152,20 @@ func (inv *invocation) listProposals(filter proposalFilter) error {
 		inv.note("There are more. For the next page, add --after %s", page.Next)
 	}
 	return nil
+}
+
+func (inv *invocation) findProposals(filter proposalFilter) (proposalPage, error) {
+	store, err := inv.openStoreAlone()
+	if err != nil {
+		return proposalPage{}, err
+	}
+	if inv.has("after") {
+		filter.after, err = store.resolveID(inv.value("after"))
+		if err != nil {
+			return proposalPage{}, err
+		}
+	}
+	return store.listProposals(filter)
 }
 
 func runProposalsShow(inv *invocation) error {
@@ -80,7 +187,9 @@ func (inv *invocation) noteNext(p *proposal) {
 	if p.State == statePending && p.Change.Mode == changeForReview {
 		inv.note("Next: %s", inv.again("proposals approve "+p.ID))
 	} else if p.State == stateUnknown && receiptJob(p).WritebackJobID == handlerJob(&p.Change).WritebackJobID {
-		inv.note("Next: %s, or %s", inv.again("apply "+p.ID+" --retry"), inv.again("proposals resolve "+p.ID+" --outcome STATUS --reason TEXT"))
+		retry := inv.again("apply " + p.ID + " --retry")
+		resolve := inv.again("proposals resolve " + p.ID + " --outcome STATUS --reason TEXT")
+		inv.note("Next: %s, or %s", retry, resolve)
 	} else if p.allows(eventStarted) == nil {
 		inv.note("Next: %s", inv.again("apply "+p.ID))
 	}
@@ -90,7 +199,8 @@ func runReplayShow(inv *invocation) error {
 	cfg, _, p, err := inv.openProposal()
 	if err != nil {
 		return err
-	} else if inv.has("json") {
+	}
+	if inv.has("json") {
 		inv.printJSON(replayOf(cfg, p))
 		return nil
 	}
@@ -115,7 +225,8 @@ func runProposalsCheck(inv *invocation) error {
 	cfg, _, p, err := inv.openProposal()
 	if err != nil {
 		return err
-	} else if err := needsAttention(inv.ctx, cfg, p); err != nil {
+	}
+	if err := needsAttention(inv.ctx, cfg, p); err != nil {
 		return asFault(err).concerning(faultSubject{proposal: p.ID})
 	}
 	if inv.has("json") {
@@ -128,9 +239,10 @@ func runProposalsCheck(inv *invocation) error {
 
 func runShadowList(inv *invocation) error {
 	filter, err := inv.proposalFilter()
-	if filter.mode = changeInShadow; err != nil {
+	if err != nil {
 		return err
 	}
+	filter.mode = changeInShadow
 	return inv.listProposals(filter)
 }
 
@@ -149,12 +261,13 @@ func runRecordHumanAction(inv *invocation) error {
 	action, err := recordHumanAction(store, p.ID, inv.actor(), inv.value("notes"), patch)
 	if err != nil {
 		return err
-	} else if inv.has("json") {
-		inv.printJSON(action)
-	} else {
-		inv.say("recorded what %s did for %s", action.Actor, p.ID)
-		inv.note("Next: %s", inv.again("shadow compare "+p.ID))
 	}
+	if inv.has("json") {
+		inv.printJSON(action)
+		return nil
+	}
+	inv.say("recorded what %s did for %s", action.Actor, p.ID)
+	inv.note("Next: %s", inv.again("shadow compare "+p.ID))
 	return nil
 }
 
@@ -162,7 +275,8 @@ func runShadowCompare(inv *invocation) error {
 	_, _, p, err := inv.openProposal()
 	if err != nil {
 		return err
-	} else if err := checkShadow(p); err != nil {
+	}
+	if err := checkShadow(p); err != nil {
 		return err
 	}
 	c := compareShadow(p)
@@ -170,20 +284,19 @@ func runShadowCompare(inv *invocation) error {
 		inv.printJSON(c)
 		return nil
 	}
+	shown := func(patch cells, column string) string {
+		if value, set := patch[column]; set {
+			return value.String()
+		}
+		return "-"
+	}
 	rows := [][]string{{"", "COLUMN", "AGENT", "PERSON"}}
 	for _, column := range uniqueNames(sortedKeys(c.AgentPatch), sortedKeys(c.HumanPatch)) {
-		row := []string{"", column}
-		for _, patch := range []cells{c.AgentPatch, c.HumanPatch} {
-			if value, set := patch[column]; set {
-				row = append(row, value.String())
-			} else {
-				row = append(row, "-")
-			}
-		}
-		rows = append(rows, row)
+		rows = append(rows, []string{"", column, shown(c.AgentPatch, column), shown(c.HumanPatch, column)})
 	}
 	inv.say("%s  %s", inv.paint(bold, p.ID), c.Status)
-	if inv.table(rows); c.Notes != "" {
+	inv.table(rows)
+	if c.Notes != "" {
 		inv.say("Notes: %s", c.Notes)
 	}
 	return nil
@@ -192,12 +305,13 @@ func runShadowCompare(inv *invocation) error {
 func runShadowReport(inv *invocation) error {
 	var counts shadowCounts
 	var differences []string
-	store, err := inv.openStore(nil)
+	store, err := inv.openStoreAlone()
 	if err == nil {
 		counts, err = countShadows(store, func(c shadowComparison) {
 			differ := uniqueNames(c.Differing, c.Missing, c.Extra)
 			if differ != nil {
-				differences = append(differences, fmt.Sprintf("%s  %s: %s", c.ProposalID, c.Status, joinNames(differ)))
+				line := fmt.Sprintf("%s  %s: %s", c.ProposalID, c.Status, joinNames(differ))
+				differences = append(differences, line)
 			}
 		})
 	}
@@ -240,12 +354,27 @@ func (inv *invocation) streamShadowReport(store *ledger, counts shadowCounts) er
 		if printed == counts.Total { // it was proposed since
 			return
 		}
-		inv.out.WriteString(choose(printed > 0, ",", "") + indent)
+		if printed > 0 {
+			inv.out.WriteString(",")
+		}
+		inv.out.WriteString(indent)
 		inv.out.Write(bytes.ReplaceAll(bytes.TrimSpace(indentJSON(c)), []byte("\n"), []byte(indent)))
 		printed++
 	})
-	if err == nil {
-		inv.out.WriteString("\n  ]\n}\n")
+	if err != nil {
+		return err
 	}
-	return err
+	inv.out.WriteString("\n  ]\n}\n")
+	return nil
 }
+
+var listFlags = ledgerFlags(
+	flag{"state", "STATE", "only this state"},
+	flag{"tenant", "ID", "only this tenant"},
+	flag{"capability", "NAME", "only this capability"},
+	flag{"object", "KEY", "only this row"},
+	flag{"search", "TEXT", "only with this in the row's key, the tenant or the capability"},
+	flag{"since", "WHEN", "only from this date or age on, such as 2027-01-15 or 12h"},
+	flag{"limit", "N", "proposals on a page, up to 10000 (default 50)"},
+	flag{"after", "ID", "the page after this proposal"},
+)

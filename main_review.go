@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -10,33 +11,168 @@ import (
 	"strings"
 )
 
+func reviewCommands() []command {
+	return []command{
+		{
+			name:    "ui",
+			summary: "Review proposals and connect sources in a browser",
+			example: "ui --tour",
+			risk:    writesLocally,
+			flags: []flag{
+				{"tour", "", "open with a short tour"},
+				{"port", "N", "default: a random one"},
+				{"host", "ADDRESS", "default 127.0.0.1"},
+				{"allow-remote-bind", "", "allow an address that other machines can reach, with no TLS"},
+				{"applied-elsewhere", "", "allow approval although this machine cannot check the writer"},
+				{"allow-write-credential", "", "let the wizard use a read credential that can write"},
+				actorFlag, keyFlag, passphraseEnvFlag, configFlag, storeFlag, envFileFlag,
+			},
+			run: runUI,
+		},
+		{
+			name:     "proposals approve",
+			operands: "ID",
+			summary:  "Approve exactly the change that is shown",
+			example:  "proposals approve latest --actor dana",
+			risk:     writesLocally,
+			flags: ledgerFlags(
+				actorFlag,
+				flag{"reason", "TEXT", "why"},
+				flag{"hash", "HASH", "refuse unless the proposal has this hash"},
+				keyFlag, passphraseEnvFlag, yesFlag,
+			),
+			run: runApprove,
+		},
+		{
+			name:     "proposals reject",
+			operands: "ID",
+			summary:  "Reject a proposal",
+			example:  `proposals reject latest --reason "fee is correct"`,
+			risk:     writesLocally,
+			flags: ledgerFlags(
+				actorFlag,
+				flag{"reason", "TEXT", "why (required); the agent can read it"},
+				flag{"request-changes", "", "invite a new proposal"},
+				yesFlag,
+			),
+			run: runReject,
+		},
+		{
+			name:    "proposals review",
+			summary: "Step through the queue in a terminal",
+			example: "proposals review",
+			risk:    writesLocally,
+			flags: []flag{
+				actorFlag, keyFlag, passphraseEnvFlag,
+				{"tenant", "ID", "only this tenant"},
+				{"capability", "NAME", "only this capability"},
+				configFlag, storeFlag, envFileFlag,
+			},
+			run: runReview,
+		},
+		{
+			name:     "proposals cancel",
+			operands: "ID",
+			summary:  "Withdraw a proposal that has not been applied",
+			example:  "proposals cancel latest",
+			risk:     writesLocally,
+			flags:    ledgerFlags(actorFlag, flag{"reason", "TEXT", "why; the agent can read it"}, yesFlag),
+			run:      runCancel,
+		},
+		{
+			name:     "proposals auto-approve",
+			operands: "[ID]",
+			summary:  "Approve what a capability's policy allows",
+			example:  "proposals auto-approve",
+			risk:     writesLocally,
+			flags:    ledgerFlags(keyFlag, passphraseEnvFlag),
+			run:      runAutoApprove,
+		},
+		{
+			name:     "proposals resolve",
+			operands: "ID",
+			summary:  "Record what became of a write whose outcome is unknown",
+			example:  `proposals resolve latest --outcome applied --reason "in the billing log"`,
+			risk:     writesLocally,
+			flags: ledgerFlags(
+				flag{"outcome", "STATUS", "applied, not_applied (the approval stands), conflict or failed"},
+				flag{"reason", "TEXT", "how you know (required); the agent can read it"},
+				actorFlag, yesFlag,
+			),
+			run: runResolve,
+		},
+		{
+			name:     "revert",
+			operands: "ID",
+			summary:  "Propose to restore the values that an applied change replaced",
+			example:  "revert latest --actor sam",
+			risk:     writesLocally,
+			flags:    ledgerFlags(actorFlag, keyFlag, passphraseEnvFlag),
+			run:      runRevert,
+		},
+		{
+			name:     "reviewers keygen",
+			operands: "[NAME]",
+			summary:  "Make a reviewer's signing key",
+			example:  "reviewers keygen dana --role billing_lead --passphrase",
+			risk:     writesLocally,
+			flags: []flag{
+				{"name", "NAME", "the reviewer (default $USER)"},
+				{"role", "ROLE...", "a role that they hold"},
+				{"output", "FILE", "where the private key goes (default: your config folder)"},
+				{"passphrase", "", "ask for a passphrase"},
+				passphraseEnvFlag, jsonFlag,
+			},
+			run: runKeygen,
+		},
+	}
+}
+
 func (inv *invocation) actor() string {
 	return strings.TrimSpace(strings.ToValidUTF8(inv.value("actor", os.Getenv("USER"), "local_operator"), "?"))
 }
 
 // signer says who is approving: the owner of the key where the config lists reviewers, and otherwise whoever is named.
-func (inv *invocation) signer(cfg *config, unsigned string) (v verdict, err error) {
+func (inv *invocation) signer(cfg *config, unsigned string) (verdict, error) {
+	if cfg.Reviewers == nil && inv.has("key") {
+		return verdict{}, errNotReviewer.because("the config lists none").
+			advising("Add reviewers to the config, or name the right one with --config.")
+	}
 	if cfg.Reviewers == nil {
-		if inv.has("key") {
-			return v, errNotReviewer.because("the config lists none").advising("Add reviewers to the config, or name the right one with --config.")
-		}
 		return verdict{actor: unsigned}, nil
 	}
-	file, err := readKeyFile(inv.value("key", os.Getenv("COUNTERSIGN_REVIEWER_KEY"), defaultKeyPath()))
-	passphrase := ""
-	if err == nil && file.Salt != nil {
-		passphrase, err = inv.passphrase("Passphrase: ")
+	key, err := inv.openKey()
+	if err != nil {
+		return verdict{}, err
 	}
-	if err == nil {
-		v.key, err = file.open(passphrase)
+	owner, err := reviewerWith(cfg, key)
+	if err != nil {
+		return verdict{}, err
 	}
-	if err == nil {
-		v.actor, err = reviewerWith(cfg, v.key)
+	if inv.has("actor") && !samePerson(inv.actor(), owner) {
+		return verdict{}, errKey.because("it belongs to %s, not to %s", owner, inv.actor())
 	}
-	if err == nil && inv.has("actor") && !samePerson(inv.actor(), v.actor) {
-		err = errKey.because("it belongs to %s, not to %s", v.actor, inv.actor())
+	return verdict{actor: owner, key: key}, nil
+}
+
+// namedKey is the path of the key that the user has chosen, or "".
+func (inv *invocation) namedKey() string {
+	return inv.value("key", os.Getenv("COUNTERSIGN_REVIEWER_KEY"))
+}
+
+func (inv *invocation) openKey() (*reviewerKey, error) {
+	file, err := readKeyFile(cmp.Or(inv.namedKey(), defaultKeyPath()))
+	if err != nil {
+		return nil, err
 	}
-	return v, err
+	if file.Salt == nil {
+		return file.open("")
+	}
+	passphrase, err := inv.passphrase("Passphrase: ")
+	if err != nil {
+		return nil, err
+	}
+	return file.open(passphrase)
 }
 
 func (inv *invocation) passphrase(prompt string) (passphrase string, err error) {
@@ -45,33 +181,57 @@ func (inv *invocation) passphrase(prompt string) (passphrase string, err error) 
 	} else if isTerminal(os.Stdin) {
 		passphrase, err = inv.askUnseen(inv.ctx, prompt)
 	}
-	if err == nil && passphrase == "" {
-		err = errKey.because("no passphrase was given").advising("Type it at a terminal, or name a variable that holds it with --passphrase-env.")
+	if err != nil {
+		return "", err
 	}
-	return passphrase, err
+	if passphrase == "" {
+		return "", errKey.because("no passphrase was given").
+			advising("Type it at a terminal, or name a variable that holds it with --passphrase-env.")
+	}
+	return passphrase, nil
 }
 
-func runKeygen(inv *invocation) (err error) {
-	entry := reviewer{Name: inv.value("name", append(inv.operands, inv.actor())...), Roles: append([]string{}, inv.values["role"]...)}
-	path, passphrase := inv.value("output", defaultKeyPath()), ""
+// newPassphrase is "" for a key that is to have none.
+func (inv *invocation) newPassphrase() (string, error) {
+	if !inv.has("passphrase") && !inv.has("passphrase-env") {
+		return "", nil
+	}
+	passphrase, err := inv.passphrase("New passphrase: ")
+	if err != nil {
+		return "", err
+	}
+	again, err := inv.passphrase("Once more: ")
+	if err != nil {
+		return "", err
+	}
+	if again != passphrase {
+		return "", errKey.because("the two passphrases differ").advising("Run the command again.")
+	}
+	return passphrase, nil
+}
+
+func runKeygen(inv *invocation) error {
+	entry := reviewer{
+		Name:  inv.value("name", inv.operand(), inv.actor()),
+		Roles: append([]string{}, inv.values["role"]...),
+	}
+	path := inv.value("output", defaultKeyPath())
 	if path == "" {
 		return errUsage.saying("there is no home folder to keep the key in; name a file with --output")
-	} else if slices.Contains(entry.Roles, policyRole) && len(entry.Roles) > 1 {
+	}
+	if slices.Contains(entry.Roles, policyRole) && len(entry.Roles) > 1 {
 		return errUsage.saying("the policy's key can have no other role")
 	}
-	if inv.has("passphrase") || inv.has("passphrase-env") {
-		if passphrase, err = inv.passphrase("New passphrase: "); err != nil {
-			return err
-		} else if again, err := inv.passphrase("Once more: "); err != nil {
-			return err
-		} else if again != passphrase {
-			return errKey.because("the two passphrases differ").advising("Run the command again.")
-		}
-	}
-	if entry.PublicKey, err = createKeyFile(path, passphrase); err != nil {
+	passphrase, err := inv.newPassphrase()
+	if err != nil {
 		return err
 	}
-	inv.note("The private key is in %s. Keep it where no agent can read it.\nAdd this to \"reviewers\" in the config:", path)
+	entry.PublicKey, err = createKeyFile(path, passphrase)
+	if err != nil {
+		return err
+	}
+	inv.note("The private key is in %s. Keep it where no agent can read it.", path)
+	inv.note(`Add this to "reviewers" in the config:`)
 	inv.printJSON(entry)
 	return nil
 }
@@ -83,16 +243,25 @@ func (inv *invocation) present(cfg *config, p *proposal, checkRow bool) {
 	}
 	aside := inv.asides()
 	defer aside.out.Flush()
-	if aside.printProposal(cfg, p); checkRow {
-		row := rowStatusOf(inv.ctx, cfg, p)
-		aside.say("  Row now: %s\n", inv.paint(choose(row.changed(), red, bold), row.String()))
+	aside.printProposal(cfg, p)
+	if !checkRow {
+		return
 	}
+	row := rowStatusOf(inv.ctx, cfg, p)
+	color := bold
+	if row.changed() {
+		color = red
+	}
+	aside.say("  Row now: %s\n", inv.paint(color, row.String()))
 }
 
 func (inv *invocation) printDecision(cfg *config, p *proposal) {
 	if inv.has("json") {
 		inv.printJSON(p)
-	} else if inv.say("%s is %s", p.ID, inv.paintState(p)); p.State == statePending {
+		return
+	}
+	inv.say("%s is %s", p.ID, inv.paintState(p))
+	if p.State == statePending {
 		inv.note("Approvals so far: %s", describeTally(cfg, p))
 	} else {
 		inv.noteNext(p)
@@ -108,21 +277,26 @@ func runApprove(inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	v.id, v.hash, v.reason = p.ID, inv.value("hash", p.hash()), inv.value("reason")
+	v.id = p.ID
+	v.hash = inv.value("hash", p.hash())
+	v.reason = inv.value("reason")
 	if _, err := nextApproval(cfg, p, v, nil); err != nil {
 		return err
 	}
 	inv.present(cfg, p, true)
-	if _, err := stillAllows(cfg, &p.Change); err != nil && cfg.Capabilities != nil { // the config that counts is apply's, which may be another
-		inv.note("%s apply would refuse, since %s", inv.paint(yellow, "warning:"), err)
+	// This is only a warning, since the config that counts is apply's, which may be another.
+	if _, err := stillAllows(cfg, &p.Change); err != nil && cfg.Capabilities != nil {
+		inv.warn("apply would refuse, since " + err.Error())
 	}
 	if err := inv.confirm("Approve this change as " + v.actor + "?"); err != nil {
 		return err
 	}
-	if p, err = approveProposal(cfg, store, v); err == nil {
-		inv.printDecision(cfg, p)
+	p, err = approveProposal(cfg, store, v)
+	if err != nil {
+		return err
 	}
-	return err
+	inv.printDecision(cfg, p)
+	return nil
 }
 
 // decideWith shows a proposal, asks, and records an unsigned decision.
@@ -140,10 +314,11 @@ func (inv *invocation) decideWith(question string, checkRow bool, allowed func(*
 		return err
 	}
 	p, err = record(cfg, store, verdict{id: p.ID, hash: p.hash(), actor: inv.actor(), reason: inv.value("reason")})
-	if err == nil {
-		inv.printDecision(cfg, p)
+	if err != nil {
+		return err
 	}
-	return err
+	inv.printDecision(cfg, p)
+	return nil
 }
 
 func (inv *invocation) decline(kind, question string) error {
@@ -156,9 +331,22 @@ func runReject(inv *invocation) error {
 	if !inv.has("reason") {
 		return errUsage.saying("a rejection needs --reason")
 	}
-	kind := choose(inv.has("request-changes"), eventChangesAsked, eventRejected)
+	kind := eventRejected
+	if inv.has("request-changes") {
+		kind = eventChangesAsked
+	}
 	return inv.decline(kind, "Reject this change?")
 }
+
+// answer is what a reviewer makes of one proposal in the queue. Its first letter is enough.
+type answer string
+
+const (
+	answerApprove answer = "approve"
+	answerReject  answer = "reject"
+	answerSkip    answer = "skip"
+	answerQuit    answer = "quit"
+)
 
 func runCancel(inv *invocation) error {
 	return inv.decline(eventCanceled, "Cancel this proposal?")
@@ -168,7 +356,8 @@ func runResolve(inv *invocation) error {
 	status, err := inv.choice("outcome", "", statusApplied, statusNotApplied, statusConflict, statusFailed)
 	if err != nil {
 		return err
-	} else if status == "" || !inv.has("reason") {
+	}
+	if status == "" || !inv.has("reason") {
 		return errUsage.saying("resolve needs --outcome, and a --reason that says how you know")
 	}
 	allowed := func(p *proposal) error { return checkResolvable(p, status) }
@@ -181,7 +370,8 @@ func runResolve(inv *invocation) error {
 // runReview steps through the queue, oldest first.
 func runReview(inv *invocation) error {
 	if !isTerminal(os.Stdin) {
-		return errNotConfirmed.saying("there is no terminal to review on").advising("In a script, use `proposals list --json` and `proposals approve --yes`.")
+		return errNotConfirmed.saying("there is no terminal to review on").
+			advising("In a script, use `proposals list --json` and `proposals approve --yes`.")
 	}
 	cfg, store, err := inv.openWorkspace()
 	if err != nil {
@@ -191,76 +381,98 @@ func runReview(inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	counts := map[string]int{}
-	defer func() { inv.say("%d approved, %d rejected, %d skipped", counts["a"], counts["r"], counts["s"]) }()
-	for listed, err := range store.eachProposal(proposalFilter{state: string(statePending), mode: changeForReview, tenant: inv.value("tenant"), action: inv.value("capability")}) {
+	counts := map[answer]int{}
+	defer func() {
+		inv.say("%d approved, %d rejected, %d skipped", counts[answerApprove], counts[answerReject], counts[answerSkip])
+	}()
+	waiting := proposalFilter{
+		state:  string(statePending),
+		mode:   changeForReview,
+		tenant: inv.value("tenant"),
+		action: inv.value("capability"),
+	}
+	for listed, err := range store.eachProposal(waiting) {
 		if err != nil {
 			return err
 		}
-		choice, err := inv.reviewOne(cfg, store, listed.ID, signer)
-		if choice == "q" || errors.Is(err, errInterrupted) {
+		given, err := inv.reviewOne(cfg, store, listed.ID, signer)
+		if given == answerQuit || errors.Is(err, errInterrupted) {
 			break
-		} else if err != nil { // such as a proposal that someone else has decided meanwhile
-			inv.note("%s %s: %s\n", inv.paint(yellow, "skipped"), listed.ID, err)
-			choice = "s"
 		}
-		counts[choice]++
+		if err != nil { // such as a proposal that someone else has decided meanwhile
+			inv.note("%s %s: %s\n", inv.paint(yellow, "skipped"), listed.ID, err)
+			given = answerSkip
+		}
+		counts[given]++
 	}
 	return nil
 }
 
-func (inv *invocation) reviewOne(cfg *config, store *ledger, id string, v verdict) (choice string, err error) {
+func (inv *invocation) reviewOne(cfg *config, store *ledger, id string, v verdict) (answer, error) {
 	p, err := store.proposal(id)
 	if err != nil {
 		return "", err
 	}
-	v.id, v.hash = p.ID, p.hash()
+	v.id = p.ID
+	v.hash = p.hash()
 	if _, err := nextApproval(cfg, p, v, nil); err != nil {
 		return "", err
 	}
 	inv.present(cfg, p, true)
-	choices := map[string]string{"a": "a", "approve": "a", "r": "r", "reject": "r", "s": "s", "skip": "s", "q": "q", "quit": "q"}
-	for choice == "" && err == nil {
-		choice, err = inv.ask(inv.ctx, fmt.Sprintf("As %s: [a]pprove, [r]eject, [s]kip or [q]uit? ", v.actor))
-		choice = choices[strings.ToLower(strings.TrimSpace(choice))]
+	given, err := inv.askAnswer(v.actor)
+	if err != nil || given == answerQuit {
+		return given, err
 	}
-	for choice == "r" && v.reason == "" && err == nil {
-		v.reason, err = inv.ask(inv.ctx, "Reason, which the agent can read: ")
-		v.reason = strings.TrimSpace(strings.ToValidUTF8(v.reason, "?"))
-	}
-	if err == nil && choice == "a" {
+	switch given {
+	case answerApprove:
 		p, err = approveProposal(cfg, store, v)
-	} else if err == nil && choice == "r" {
+	case answerReject:
+		v.reason, err = inv.askReason()
+		if err != nil {
+			return "", err
+		}
 		p, err = declineProposal(store, v, eventRejected)
 	}
-	if err == nil && choice != "q" {
-		inv.say("%s is %s\n", p.ID, inv.paintState(p))
+	if err != nil {
+		return "", err
 	}
-	return choice, err
+	inv.say("%s is %s\n", p.ID, inv.paintState(p))
+	return given, nil
+}
+
+func (inv *invocation) askAnswer(actor string) (answer, error) {
+	for {
+		line, err := inv.ask(inv.ctx, fmt.Sprintf("As %s: [a]pprove, [r]eject, [s]kip or [q]uit? ", actor))
+		if err != nil {
+			return "", err
+		}
+		typed := answer(strings.ToLower(strings.TrimSpace(line)))
+		for _, known := range []answer{answerApprove, answerReject, answerSkip, answerQuit} {
+			if typed == known || typed == known[:1] {
+				return known, nil
+			}
+		}
+	}
+}
+
+func (inv *invocation) askReason() (string, error) {
+	for {
+		line, err := inv.ask(inv.ctx, "Reason, which the agent can read: ")
+		if err != nil {
+			return "", err
+		}
+		if reason := strings.TrimSpace(strings.ToValidUTF8(line, "?")); reason != "" {
+			return reason, nil
+		}
+	}
 }
 
 func runAutoApprove(inv *invocation) error {
-	cfg, err := loadConfig(inv.configPath())
+	results, err := inv.evaluate()
 	if err != nil {
 		return err
 	}
-	store, err := inv.openStore(cfg)
-	if err != nil {
-		return err
-	}
-	signer, err := inv.signer(cfg, policyActor)
-	if err != nil {
-		return err
-	}
-	results := make([]policyResult, 1)
-	if len(inv.operands) == 0 {
-		results, err = evaluateQueue(cfg, store, signer)
-	} else if results[0].ID, err = store.resolveID(inv.operands[0]); err == nil {
-		results[0], err = evaluatePolicy(cfg, store, results[0].ID, signer)
-	}
-	if err != nil {
-		return err
-	} else if inv.has("json") {
+	if inv.has("json") {
 		inv.printJSON(map[string]any{"results": results})
 		return nil
 	}
@@ -277,6 +489,31 @@ func runAutoApprove(inv *invocation) error {
 	return nil
 }
 
+// evaluate applies the policy to the proposal that is named, or else to the whole queue.
+func (inv *invocation) evaluate() ([]policyResult, error) {
+	cfg, err := loadConfig(inv.configPath())
+	if err != nil {
+		return nil, err
+	}
+	store, err := inv.openStore(cfg)
+	if err != nil {
+		return nil, err
+	}
+	signer, err := inv.signer(cfg, policyActor)
+	if err != nil {
+		return nil, err
+	}
+	if len(inv.operands) == 0 {
+		return evaluateQueue(cfg, store, signer)
+	}
+	id, err := store.resolveID(inv.operands[0])
+	if err != nil {
+		return nil, err
+	}
+	result, err := evaluatePolicy(cfg, store, id, signer)
+	return []policyResult{result}, err
+}
+
 func runRevert(inv *invocation) error {
 	if _, err := loadConfig(inv.configPath()); err != nil {
 		return err
@@ -285,14 +522,16 @@ func runRevert(inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	proposer, err := inv.signer(cfg, inv.actor()) // under any other name, a reviewer could approve their own revert
+	// Under any other name, a reviewer could approve their own revert.
+	proposer, err := inv.signer(cfg, inv.actor())
 	if err != nil {
 		return err
 	}
 	p, err := proposeRevert(inv.ctx, cfg, store, original, proposer.actor)
 	if err != nil {
 		return err
-	} else if inv.has("json") {
+	}
+	if inv.has("json") {
 		inv.printJSON(p)
 		return nil
 	}
@@ -306,8 +545,10 @@ func runUI(inv *invocation) error {
 	port, err := inv.number("port", 0, 0, 65535)
 	if err != nil {
 		return err
-	} else if !isLocalHost(host) && !inv.has("allow-remote-bind") {
-		return errUsage.saying("other machines could reach that address, and the token would travel in the clear").advising("Use an SSH tunnel to loopback, or add --allow-remote-bind.")
+	}
+	if !isLocalHost(host) && !inv.has("allow-remote-bind") {
+		return errUsage.saying("other machines could reach that address, and the token would travel in the clear").
+			advising("Use an SSH tunnel to loopback, or add --allow-remote-bind.")
 	}
 	server, listener, err := inv.openUI(host, port)
 	if err != nil {
@@ -319,19 +560,38 @@ func runUI(inv *invocation) error {
 }
 
 func (inv *invocation) openUI(host string, port int) (*uiServer, net.Listener, error) {
-	options := uiOptions{configPath: inv.configPath(), storeFor: inv.storePath, host: host, actor: inv.actor(),
-		tour: inv.has("tour"), appliedElsewhere: inv.has("applied-elsewhere"), allowWrite: inv.has("allow-write-credential")}
-	// With no config yet, the wizard makes one. With no key, the page can still show and reject.
-	if cfg, err := loadConfig(options.configPath); err == nil {
-		signer, err := inv.signer(cfg, options.actor)
-		if options.key = signer.key; errors.Is(err, errNeedsSignature) && !inv.has("key") {
-			inv.note("Approval is off, since %s.", asFault(err).detail)
-		} else if err != nil {
-			return nil, nil, err
-		}
+	key, err := inv.keyForUI()
+	if err != nil {
+		return nil, nil, err
 	}
 	listener, err := listen(net.JoinHostPort(host, strconv.Itoa(port)))
-	server := newUIServer(options)
-	server.taskSettings = inv.taskSettings
-	return server, listener, err
+	if err != nil {
+		return nil, nil, err
+	}
+	server := newUIServer(uiOptions{
+		configPath:       inv.configPath(),
+		storeFor:         inv.storePath,
+		host:             host,
+		actor:            inv.actor(),
+		key:              key,
+		tour:             inv.has("tour"),
+		appliedElsewhere: inv.has("applied-elsewhere"),
+		allowWrite:       inv.has("allow-write-credential"),
+	})
+	inv.equipUI(server)
+	return server, listener, nil
+}
+
+// keyForUI may give no key: without one, the page can still show and reject.
+func (inv *invocation) keyForUI() (*reviewerKey, error) {
+	cfg, err := loadConfig(inv.configPath())
+	if err != nil { // the page says what is wrong, and its wizard makes a config where there is none
+		return nil, nil
+	}
+	signer, err := inv.signer(cfg, inv.actor())
+	if errors.Is(err, errNeedsSignature) && !inv.has("key") {
+		inv.note("Approval is off, since %s.", asFault(err).detail)
+		return nil, nil
+	}
+	return signer.key, err
 }

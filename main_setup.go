@@ -14,6 +14,90 @@ import (
 	"time"
 )
 
+func demoCommands() []command {
+	return []command{
+		{
+			name:    "demo",
+			summary: "Run the whole loop on an embedded database",
+			example: "demo",
+			risk:    writesLocally,
+			flags: []flag{
+				{"dir", "DIR", "where to make the workspace (default .synapsor/demo)"},
+				{"force", "", "replace an earlier demo's workspace (also --reset)"},
+				{"quick", "", "print only the result of each step"},
+			},
+			run: runDemo,
+		},
+	}
+}
+
+func checkCommands() []command {
+	return []command{
+		{
+			name:     "inspect",
+			operands: "[URL]",
+			summary:  "List a database's tables and keys or, given none, take a snapshot of the workspace",
+			example:  "inspect --from-env DATABASE_URL",
+			risk:     readsOnly,
+			flags: slices.Concat(
+				databaseFlags, snapshotFlags,
+				[]flag{{"source", "NAME", "the snapshot's source"}, configFlag, storeFlag},
+			),
+			run: runInspect,
+		},
+		{
+			name:    "doctor",
+			summary: "Check all that a first read, proposal and apply will need",
+			example: "doctor --env-file .env",
+			risk:    readsOnly,
+			flags: ledgerFlags(
+				flag{"allow-write-credential", "", "accept a reader that can write"},
+				flag{"allow-shared-credential", "", "accept one user for reading and writing"},
+				flag{"verbose", "", "list every column"},
+				flag{"format", "FORMAT", "text (default) or json"},
+			),
+			run: runDoctor,
+		},
+		{
+			name:                   "mcp config",
+			operands:               "[CLIENT]",
+			summary:                "Print or install the entry for an MCP client",
+			example:                "mcp config cursor --write --destination .cursor/mcp.json",
+			risk:                   writesLocally,
+			flags:                  clientFlags,
+			neverLoadsWholeEnvFile: true,
+			run:                    runClientConfig,
+		},
+		{
+			name:                   "mcp configure",
+			summary:                "The same, with --client",
+			example:                "mcp configure --client vscode",
+			risk:                   writesLocally,
+			flags:                  clientFlags,
+			neverLoadsWholeEnvFile: true,
+			run:                    runClientConfig,
+		},
+		{
+			name:     "mcp audit",
+			operands: "[TARGET]",
+			summary:  "The same as audit",
+			example:  "mcp audit tools.json",
+			risk:     startsServers,
+			flags:    auditFlags,
+			run:      runAudit,
+		},
+		{
+			name:     "audit",
+			operands: "[TARGET]",
+			summary:  "Find risky tools in a tools list, a config, a URL or stdio:COMMAND, without calling any",
+			example:  "audit synapsor.runner.json",
+			risk:     startsServers,
+			flags:    auditFlags,
+			run:      runAudit,
+		},
+	}
+}
+
 func runDemo(inv *invocation) error {
 	dir, err := makeDemoDir(inv.value("dir", ".synapsor/demo"), inv.has("force"))
 	if err != nil {
@@ -29,7 +113,8 @@ func runDemo(inv *invocation) error {
 		if !inv.has("quick") {
 			inv.say("%s", inv.paint(bold, fmt.Sprintf("%2d. %s.", i+1, step.title)))
 		}
-		if inv.say("    %s", observed); err != nil {
+		inv.say("    %s", observed)
+		if err != nil {
 			return err
 		}
 	}
@@ -48,20 +133,24 @@ func runDemo(inv *invocation) error {
 	return nil
 }
 
-// readVariable names the variable of the read URL. A URL on the command line is put into the default one, for this process only.
+// readVariable names the variable of the read URL.
+// A URL on the command line is put into the default one, for this process only.
 func (inv *invocation) readVariable(fallback string) (string, error) {
-	variable, url := inv.value("from-env", fallback), inv.value("from")
+	variable := inv.value("from-env", fallback)
+	url := inv.value("from")
 	if inv.command.name == "inspect" {
-		url = inv.value("from", inv.operands...)
+		url = inv.value("from", inv.operand())
 	}
-	if variable != "" && !isIdentifier(variable) {
+	switch {
+	case variable != "" && !isIdentifier(variable):
 		return "", errUsage.saying("--from-env takes the name of a variable, not its value")
-	} else if url != "" && inv.has("from-env") {
+	case url == "":
+		return variable, nil
+	case inv.has("from-env"):
 		return "", errUsage.saying("give a URL or --from-env, not both")
-	} else if url != "" {
-		variable = cmp.Or(variable, defaultReadURLEnv)
-		os.Setenv(variable, url)
 	}
+	variable = cmp.Or(variable, defaultReadURLEnv)
+	os.Setenv(variable, url)
 	return variable, nil
 }
 
@@ -86,21 +175,27 @@ func (inv *invocation) inspect(variable string) (*inspection, error) {
 }
 
 func runInspect(inv *invocation) error {
-	if len(inv.operands) == 0 && !slices.ContainsFunc([]string{"from", "from-env", "engine", "schema", "table", "marker"}, inv.has) {
+	namesDatabase := slices.ContainsFunc([]string{"from", "from-env", "engine", "schema", "table", "marker"}, inv.has)
+	if len(inv.operands) == 0 && !namesDatabase {
 		return runSnapshot(inv)
-	} else if i := slices.IndexFunc(snapshotFlags, func(f flag) bool { return inv.has(f.name) }); i >= 0 {
-		return errUsage.saying("--%s is for the workspace's snapshot, which takes no database", snapshotFlags[i].name)
+	}
+	for _, f := range snapshotFlags {
+		if inv.has(f.name) {
+			return errUsage.saying("--%s is for the workspace's snapshot, which takes no database", f.name)
+		}
 	}
 	variable, err := inv.readVariable(defaultReadURLEnv)
 	if err != nil {
 		return err
-	} else if !inv.has("from-env") && os.Getenv(variable) == "" {
+	}
+	if !inv.has("from-env") && os.Getenv(variable) == "" {
 		return errUsage.saying("name the database with --from-env NAME, or give its URL")
 	}
 	found, err := inv.inspect(variable)
 	if err != nil {
 		return err
-	} else if inv.has("table") {
+	}
+	if inv.has("table") {
 		t, err := found.table("", inv.value("table"))
 		if err != nil {
 			return err
@@ -117,34 +212,53 @@ func runInspect(inv *invocation) error {
 }
 
 func (c *console) printInspection(found *inspection) {
-	c.say("%s %s, as %s: %s\n", found.Engine, found.ServerVersion, cmp.Or(found.CurrentUser, "the file's reader"), plural(len(found.Tables), "table"))
+	user := cmp.Or(found.CurrentUser, "the file's reader")
+	c.say("%s %s, as %s: %s\n", found.Engine, found.ServerVersion, user, plural(len(found.Tables), "table"))
+	listed := func(names []string) string { return cmp.Or(joinNames(names), "-") }
 	rows := [][]string{{"TABLE", "KEY", "TENANT?", "VERSION?", "TO REVIEW"}}
 	for _, t := range found.Tables {
+		name := t.Schema + "." + t.Name
+		if t.Type != "table" {
+			name += " (" + t.Type + ")"
+		}
 		s := t.Suggestions
-		review := slices.DeleteFunc(t.columnNames(), func(name string) bool { return slices.Contains(s.Visible, name) })
-		row := []string{t.Schema + "." + t.Name + strings.TrimSuffix(" ("+t.Type+")", " (table)")}
-		for _, names := range [][]string{t.PrimaryKey, s.Tenant, s.Conflict, review} {
-			row = append(row, cmp.Or(joinNames(names), "-"))
+		isVisible := func(column string) bool { return slices.Contains(s.Visible, column) }
+		review := listed(slices.DeleteFunc(t.columnNames(), isVisible))
+		if len(s.Unsupported) > 0 {
+			review += "; not supported: " + joinNames(s.Unsupported)
 		}
-		if rows = append(rows, row); len(s.Unsupported) > 0 {
-			row[4] += "; not supported: " + joinNames(s.Unsupported)
-		}
+		rows = append(rows, []string{name, listed(t.PrimaryKey), listed(s.Tenant), listed(s.Conflict), review})
 	}
 	if len(found.Tables) > 0 {
 		c.table(rows)
 		c.say("")
 	}
 	for _, warning := range found.Warnings {
-		c.note("%s %s", c.paint(yellow, "warning:"), warning)
+		c.warn(warning)
 	}
 }
 
 func (inv *invocation) examine(configPath string) *doctor {
-	d := &doctor{ctx: inv.ctx, allowShared: inv.has("allow-shared-credential"), allowWrite: inv.has("allow-write-credential")}
-	d.allowShared = d.allowShared || d.allowWrite && inv.command.name != "doctor" // onboarding was told that the database is disposable
+	allowWrite := inv.has("allow-write-credential")
+	isDisposable := allowWrite && inv.command.name != "doctor" // as onboarding was told
+	d := &doctor{ctx: inv.ctx, allowShared: inv.has("allow-shared-credential") || isDisposable, allowWrite: allowWrite}
 	d.ConfigPath = configPath
 	d.examine(inv.storePath)
 	return d
+}
+
+// examineMachine examines a runner where a control plane is named, and otherwise the workspace.
+func (inv *invocation) examineMachine() (*doctor, error) {
+	if os.Getenv(planeURLEnv) == "" {
+		return inv.examine(inv.configPath()), nil
+	}
+	cfg, err := inv.optionalConfig()
+	if err != nil {
+		return nil, err
+	}
+	d := &doctor{ctx: inv.ctx}
+	examineRunner(d, new(worker), cfg)
+	return d, nil
 }
 
 // printDoctor sums up the columns that pass, unless asked for all.
@@ -159,7 +273,8 @@ func (inv *invocation) printDoctor(d *doctor) {
 		if check.Level == levelWarn {
 			mark = inv.paint(yellow, "warn")
 		}
-		if inv.say("%s  %s: %s", mark, check.Name, check.Message); check.Fix != "" {
+		inv.say("%s  %s: %s", mark, check.Name, check.Message)
+		if check.Fix != "" {
 			inv.say("      %s", check.Fix)
 		}
 	}
@@ -173,27 +288,26 @@ func (inv *invocation) printDoctor(d *doctor) {
 }
 
 func runDoctor(inv *invocation) error {
-	d := &doctor{ctx: inv.ctx}
 	if _, err := inv.choice("format", "text", formatJSON); err != nil {
 		return err
-	} else if os.Getenv(planeURLEnv) == "" {
-		d = inv.examine(inv.configPath())
-	} else if cfg, err := inv.optionalConfig(); err != nil {
+	}
+	d, err := inv.examineMachine()
+	if err != nil {
 		return err
-	} else {
-		examineRunner(d, new(worker), cfg)
 	}
 	if inv.has("json") {
 		inv.printJSON(d.doctorReport)
 	} else {
 		inv.printDoctor(d)
 	}
-	if !d.OK {
-		cause := cmp.Or(d.firstFault, errCheckFailed)
-		return reported{errCheckFailed.saying("%s failed", plural(d.failures, "check")).advising("Follow the fix under each, and run doctor again.").
-			recoveredBy(cause.recoveryCode()).concerning(faultSubject{Table: cause.about.Table, writing: true})}
+	if d.OK {
+		return nil
 	}
-	return nil
+	cause := cmp.Or(d.firstFault, errCheckFailed)
+	return reported{errCheckFailed.saying("%s failed", plural(d.failures, "check")).
+		advising("Follow the fix under each, and run doctor again.").
+		recoveredBy(cause.recoveryCode()).
+		concerning(faultSubject{Table: cause.about.Table, writing: true})}
 }
 
 func runClientConfig(inv *invocation) error {
@@ -201,7 +315,8 @@ func runClientConfig(inv *invocation) error {
 	for _, client := range mcpClients {
 		names = append(names, client.name)
 	}
-	wanted, name := inv.value("client", append(inv.operands, "claude-desktop")...), inv.value("name", serverEntryName)
+	wanted := inv.value("client", inv.operand(), "claude-desktop")
+	name := inv.value("name", serverEntryName)
 	switch {
 	case !slices.Contains(names, wanted):
 		return errUsage.saying("the client must be one of %s%s", joinNames(names), suggestion(wanted, names))
@@ -217,54 +332,84 @@ func runClientConfig(inv *invocation) error {
 	if _, err := readFile(inv.value("env-file", inv.configPath())); err != nil {
 		return fileFault(err)
 	}
-	client, destination := mcpClients[slices.Index(names, wanted)], inv.value("destination")
+	client := mcpClients[slices.Index(names, wanted)]
 	entry := client.entry(inv.configPath(), inv.storePath(cfg), inv.value("env-file"))
 	if !slices.Contains(entry.Args, "--env-file") {
-		inv.note("A desktop client passes on none of your shell's variables. Put %s in a .env beside the config, or name a file with --env-file, and run this again.", joinNames(cfg.serverVariables()))
+		inv.note("A desktop client passes on none of your shell's variables. Put %s in a .env beside the config, "+
+			"or name a file with --env-file, and run this again.", joinNames(cfg.serverVariables()))
 	}
 	if !filepath.IsAbs(entry.Command) {
-		inv.note("This binary is a temporary one. Run `go install .`, and then this command again, to get a path that lasts.")
+		inv.note("This binary is a temporary one. " +
+			"Run `go install .`, and then this command again, to get a path that lasts.")
 	}
-	var existing []byte
-	if destination != "" {
-		if existing, err = readFile(destination); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return fileFault(err)
-		}
-	}
-	if ours, _ := readFile(inv.configPath()); bytes.Equal(existing, ours) {
-		return errUsage.saying("--destination is the client's file, not our own config")
+	existing, err := inv.readDestination()
+	if err != nil {
+		return err
 	}
 	merged, err := client.merge(existing, name, entry)
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case destination == "":
-		if inv.out.Write(merged); client.usualPlace != "" {
-			inv.note("This belongs in %s. To merge it in, add --write --destination FILE.", client.usualPlace)
-		}
-		return nil
-	case existing != nil:
-		if err := inv.confirm("Change " + destination + ", keeping a backup?"); err != nil {
+	}
+	if inv.has("destination") {
+		return inv.saveDestination(merged, existing != nil)
+	}
+	inv.out.Write(merged)
+	if client.usualPlace != "" {
+		inv.note("This belongs in %s. To merge it in, add --write --destination FILE.", client.usualPlace)
+	}
+	return nil
+}
+
+// readDestination gives nil where there is no file to merge into.
+func (inv *invocation) readDestination() ([]byte, error) {
+	if !inv.has("destination") {
+		return nil, nil
+	}
+	existing, err := readFile(inv.value("destination"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, fileFault(err)
+	}
+	if ours, _ := readFile(inv.configPath()); bytes.Equal(existing, ours) {
+		return nil, errUsage.saying("--destination is the client's file, not our own config")
+	}
+	return existing, nil
+}
+
+func (inv *invocation) saveDestination(content []byte, exists bool) error {
+	path := inv.value("destination")
+	if exists {
+		if err := inv.confirm("Change " + path + ", keeping a backup?"); err != nil {
 			return err
 		}
 	}
-	written, err := saveFiles([]plannedFile{{destination, merged, true}})
-	if err == nil && inv.has("json") {
+	written, err := saveFiles([]plannedFile{{path, content, true}})
+	switch {
+	case err != nil:
+		return err
+	case inv.has("json"):
 		inv.printJSON(map[string]any{"ok": true, "written": written})
-	} else if err == nil {
-		inv.say("%s", cmp.Or(strings.TrimSuffix("wrote "+joinNames(written), "wrote "), destination+" is up to date"))
+	case len(written) == 0:
+		inv.say("%s is up to date", path)
+	default:
+		inv.say("wrote %s", joinNames(written))
 	}
-	return err
+	return nil
 }
 
 // auditTarget gets the tools, and a name for the target that holds no secret.
 func (inv *invocation) auditTarget() (label string, tools []jsonValue, err error) {
 	milliseconds, err := inv.number("timeout-ms", 5000, 1, 600_000)
-	timeout, target := time.Duration(milliseconds)*time.Millisecond, inv.value("url", inv.operands...)
-	command, isCommand := strings.CutPrefix(target, "stdio:")
-	switch given := len(inv.operands) + len(slices.Concat(inv.values["url"], inv.values["stdio"], inv.values["example"], inv.values["mcp-config"])); {
-	case err != nil:
+	if err != nil {
 		return "", nil, err
+	}
+	timeout := time.Duration(milliseconds) * time.Millisecond
+	given := len(inv.operands)
+	for _, name := range []string{"url", "stdio", "example", "mcp-config"} {
+		given += len(inv.values[name])
+	}
+	target := inv.value("url", inv.operand())
+	command, isCommand := strings.CutPrefix(target, "stdio:")
+	switch {
 	case given != 1:
 		return "", nil, errUsage.saying("give one target: a file, a URL, stdio:COMMAND, --mcp-config or --example")
 	case inv.has("example"):
@@ -282,20 +427,26 @@ func (inv *invocation) auditTarget() (label string, tools []jsonValue, err error
 		tools, err = listStdioTools(inv.ctx, argv, childEnvironment(inv.list("pass-env")...), timeout)
 		return "stdio:" + argv[0], tools, err
 	case inv.has("url") || strings.Contains(target, "://"):
-		at, err := url.Parse(target)
-		if err != nil || at.Scheme != "http" && at.Scheme != "https" {
-			return "", nil, errUsage.saying("a URL to audit starts with http:// or https://")
-		}
-		var headers []jsonValue
-		if bearer := strings.TrimSpace(os.Getenv(inv.value("bearer-env", "SYNAPSOR_MCP_AUDIT_BEARER"))); bearer != "" {
-			headers = toJSON(map[string]string{"Authorization": "Bearer " + bearer}).items
-		}
-		tools, err = listHTTPTools(inv.ctx, target, headers, timeout)
-		return at.Scheme + "://" + at.Host, tools, err
+		return inv.auditURL(target, timeout)
 	}
 	tools, err = readToolsFile(target)
 	return target, tools, err
 }
+
+func (inv *invocation) auditURL(target string, timeout time.Duration) (label string, tools []jsonValue, err error) {
+	at, err := url.Parse(target)
+	if err != nil || at.Scheme != "http" && at.Scheme != "https" {
+		return "", nil, errUsage.saying("a URL to audit starts with http:// or https://")
+	}
+	var headers []jsonValue
+	if bearer := strings.TrimSpace(os.Getenv(inv.value("bearer-env", "SYNAPSOR_MCP_AUDIT_BEARER"))); bearer != "" {
+		headers = toJSON(map[string]string{"Authorization": "Bearer " + bearer}).items
+	}
+	tools, err = listHTTPTools(inv.ctx, target, headers, timeout)
+	return at.Scheme + "://" + at.Host, tools, err
+}
+
+var severityColors = map[string]string{severityHigh: red, severityMedium: yellow, severityLow: bold}
 
 func runAudit(inv *invocation) error {
 	label, tools, err := inv.auditTarget()
@@ -303,18 +454,42 @@ func runAudit(inv *invocation) error {
 		return err
 	}
 	report := auditTools(label, tools)
-	if s := report.Summary; inv.has("json") {
+	s := report.Summary
+	if inv.has("json") {
 		inv.printJSON(report)
 	} else {
 		for _, f := range report.Findings {
-			color := map[string]string{severityHigh: red, severityMedium: yellow, severityLow: bold}[f.Severity]
-			inv.say("%s  %s  %s (%s)\n        %s %s", inv.paint(color, (f.Severity + "   ")[:6]), f.Tool, f.Code, joinNames(f.Evidence), f.Message, f.Recommendation)
+			severity := inv.paint(severityColors[f.Severity], fmt.Sprintf("%-6s", f.Severity))
+			inv.say("%s  %s  %s (%s)", severity, f.Tool, f.Code, joinNames(f.Evidence))
+			inv.say("        %s %s", f.Message, f.Recommendation)
 		}
 		inv.say("%s in %s: %d high, %d medium, %d low", plural(s.Tools, "tool"), label, s.High, s.Medium, s.Low)
 		inv.note("%s", report.Disclaimer)
 	}
-	if report.Summary.High > 0 {
-		return reported{errCheckFailed.saying("the audit has %s", plural(report.Summary.High, "high finding")).advising("Follow the recommendation under each.")}
+	if s.High > 0 {
+		return reported{errCheckFailed.saying("the audit has %s", plural(s.High, "high finding")).
+			advising("Follow the recommendation under each.")}
 	}
 	return nil
+}
+
+var clientFlags = []flag{
+	{"client", "CLIENT", "claude-desktop (default), claude-code, cursor, vscode, codex, generic or generic-stdio"},
+	{"write", "", "merge it into a file, keeping a backup"},
+	{"destination", "FILE", "that file"},
+	{"name", "NAME", "the entry's name (default synapsor)"},
+	{"env-file", "FILE", "where the server gets its variables (default: a .env beside the config)"},
+	{"absolute-paths", "", "paths are always absolute"},
+	yesFlag, configFlag, storeFlag, jsonFlag,
+}
+
+var auditFlags = []flag{
+	{"url", "URL", "a Streamable HTTP server"},
+	{"stdio", "COMMAND", "a server to start"},
+	{"mcp-config", "FILE", "start every server in a client's JSON config"},
+	{"example", "NAME", "dangerous-db-mcp"},
+	{"bearer-env", "NAME", "a variable with the URL's token (default SYNAPSOR_MCP_AUDIT_BEARER)"},
+	{"pass-env", "NAME...", "a variable to pass to a server that is started"},
+	{"timeout-ms", "N", "how long to wait (default 5000)"},
+	jsonFlag,
 }

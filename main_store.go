@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -9,17 +8,119 @@ import (
 	"time"
 )
 
+func storeCommands() []command {
+	return []command{
+		{
+			name:    "ledger verify",
+			summary: "Find edited, removed or reordered records, and print a digest",
+			example: "ledger verify",
+			risk:    readsOnly,
+			flags:   ledgerFlags(flag{"digest", "DIGEST", "an earlier digest, whose records must all still be there"}),
+			run:     runLedgerVerify,
+		},
+		{
+			name:    "store stats",
+			summary: "Show the ledger's size and what it holds",
+			example: "store stats",
+			risk:    readsOnly,
+			flags:   ledgerFlags(),
+			run:     runStoreStats,
+		},
+		{
+			name:    "store init",
+			summary: "Make an empty ledger, or bring one up to this version",
+			example: "store init --store env:LEDGER_URL",
+			risk:    writesLocally,
+			flags:   ledgerFlags(),
+			run:     runStoreInit,
+		},
+		{
+			name:     "store copy",
+			operands: "[STORE]",
+			summary:  "Copy the whole ledger into an empty one, and verify it there",
+			example:  "store copy --to env:LEDGER_URL",
+			risk:     writesLocally,
+			flags: ledgerFlags(
+				flag{"to", "STORE", "env:NAME, or a file"},
+				flag{"from", "STORE", "the same as --store"},
+			),
+			run: runStoreCopy,
+		},
+		{
+			name:     "store backup",
+			operands: "[FILE]",
+			summary:  "Copy the ledger, even while it is in use",
+			example:  "store backup --output backup.db",
+			risk:     writesLocally,
+			flags:    ledgerFlags(outputFlag),
+			run:      runStoreBackup,
+		},
+		{
+			name:    "store prune",
+			summary: "Remove old evidence that no proposal cites",
+			example: "store prune --older-than 90d",
+			risk:    writesLocally,
+			flags: ledgerFlags(
+				flag{"older-than", "WHEN", "an age such as 90d, or a date (required)"},
+				flag{"dry-run", "", "only count"},
+				yesFlag,
+			),
+			run: runStorePrune,
+		},
+	}
+}
+
+func checkpointCommands() []command {
+	return []command{
+		{
+			name:    "checkpoints list",
+			summary: "List the latest and the kept filters, objects and event lists",
+			example: "checkpoints list",
+			risk:    readsOnly,
+			flags:   ledgerFlags(contextFlag, flag{"all", "", "their ancestors too"}),
+			run:     runCheckpointsList,
+		},
+		{
+			name:     "checkpoints show",
+			operands: "ID",
+			summary:  "Show a checkpoint, and a filter's real SQL",
+			example:  "checkpoints show main",
+			risk:     readsOnly,
+			flags:    ledgerFlags(contextFlag),
+			run:      runCheckpointsShow,
+		},
+		{
+			name:    "checkpoints export",
+			summary: "Write the checkpoints as JSONL",
+			example: "checkpoints export --output drafts.jsonl",
+			risk:    writesLocally,
+			flags:   ledgerFlags(contextFlag, outputFlag),
+			run:     runCheckpointsExport,
+		},
+		{
+			name:     "checkpoints import",
+			operands: "FILE",
+			summary:  "Add the checkpoints of a JSONL file",
+			example:  "checkpoints import drafts.jsonl",
+			risk:     writesLocally,
+			flags:    ledgerFlags(contextFlag),
+			run:      runCheckpointsImport,
+		},
+	}
+}
+
 func megabytes(bytes int64) string { return fmt.Sprintf("%.1f MB", float64(bytes)/1e6) }
 
 func runStoreStats(inv *invocation) error {
-	store, err := inv.openStore(nil)
+	store, err := inv.openStoreAlone()
 	if err != nil {
 		return err
 	}
 	stats, err := store.stats()
 	if err != nil {
 		return err
-	} else if inv.has("json") {
+	}
+	if inv.has("json") {
 		inv.printJSON(stats)
 		return nil
 	}
@@ -30,7 +131,9 @@ func runStoreStats(inv *invocation) error {
 	rows := [][]string{
 		{"Store", fmt.Sprintf("%s (format %d)", stats.Path, stats.Format)},
 		{"Size", megabytes(stats.Bytes) + ", of which " + megabytes(stats.FreeBytes) + " is free for reuse"},
-		{"Evidence", evidence}, {"Events", fmt.Sprint(stats.Events)}, {"Proposals", fmt.Sprint(stats.Proposals)},
+		{"Evidence", evidence},
+		{"Events", fmt.Sprint(stats.Events)},
+		{"Proposals", fmt.Sprint(stats.Proposals)},
 	}
 	for _, state := range sortedKeys(stats.ByState) {
 		rows = append(rows, []string{"  " + state, fmt.Sprint(stats.ByState[state])})
@@ -55,28 +158,33 @@ func runStoreInit(inv *invocation) error {
 func runStoreCopy(inv *invocation) error {
 	if inv.has("to") == (len(inv.operands) == 1) {
 		return errUsage.saying("give either a STORE or --to STORE")
-	} else if inv.has("from") {
-		inv.values["store"] = inv.values["from"]
 	}
-	store, err := inv.openStore(nil)
+	if inv.has("from") {
+		inv.set("store", inv.value("from"))
+	}
+	store, err := inv.openStoreAlone()
 	if err != nil {
 		return err
 	}
-	report, err := store.copyTo(inv.ctx, inv.value("to", inv.operands...))
-	if err == nil && inv.has("json") {
-		inv.printJSON(report)
-	} else if err == nil {
-		inv.say("copied %s and %s, which verify\ndigest %s", plural(report.Proposals, "proposal"), plural(report.Events, "event"), report.Digest)
-		inv.note("Point everything at the new ledger. What is written to the old one from now on is not copied.")
+	report, err := store.copyTo(inv.ctx, inv.value("to", inv.operand()))
+	if err != nil {
+		return err
 	}
-	return err
+	if inv.has("json") {
+		inv.printJSON(report)
+		return nil
+	}
+	inv.say("copied %s and %s, which verify", plural(report.Proposals, "proposal"), plural(report.Events, "event"))
+	inv.say("digest %s", report.Digest)
+	inv.note("Point everything at the new ledger. What is written to the old one from now on is not copied.")
+	return nil
 }
 
 func runStoreBackup(inv *invocation) error {
 	if inv.has("output") == (len(inv.operands) == 1) {
 		return errUsage.saying("give either a FILE or --output FILE")
 	}
-	store, err := inv.openStore(nil)
+	store, err := inv.openStoreAlone()
 	if err != nil {
 		return err
 	}
@@ -92,10 +200,11 @@ func runStorePrune(inv *invocation) error {
 	before, err := inv.moment("older-than")
 	if err != nil {
 		return err
-	} else if before.After(time.Now()) {
+	}
+	if before.After(time.Now()) {
 		return errUsage.saying("--older-than is in the future, which would remove everything")
 	}
-	store, err := inv.openStore(nil)
+	store, err := inv.openStoreAlone()
 	if err != nil {
 		return err
 	}
@@ -104,17 +213,24 @@ func runStorePrune(inv *invocation) error {
 		return err
 	}
 	dryRun := inv.has("dry-run")
+	verb := "would remove"
 	if !dryRun {
-		if count, err = inv.pruneAndErase(store, before, count); err != nil {
+		verb = "removed"
+		count, err = inv.pruneAndErase(store, before, count)
+		if err != nil {
 			return err
 		}
 	}
 	if inv.has("json") {
-		inv.printJSON(map[string]any{"ok": true, "dry_run": dryRun, "before": formatInstant(before),
-			"evidence_removed": count, "erased": !dryRun && !store.shared()})
+		inv.printJSON(map[string]any{
+			"ok":               true,
+			"dry_run":          dryRun,
+			"before":           formatInstant(before),
+			"evidence_removed": count,
+			"erased":           !dryRun && !store.shared(),
+		})
 		return nil
 	}
-	verb := choose(dryRun, "would remove", "removed")
 	inv.say("%s the evidence of %s from before %s", verb, plural(int(count), "read"), shortTime(formatInstant(before)))
 	if store.shared() {
 		inv.note("That does not erase it: PostgreSQL keeps deleted rows in its files until it reuses their space, " +
@@ -149,14 +265,17 @@ func runLedgerVerify(inv *invocation) error {
 		return err
 	}
 	drafts := &searchService{toolset: &toolset{store: store}}
-	report, err := store.verify(earlier, func(p *proposal) []string { return append(forgeries(cfg, p), drafts.lostDrafts(p)...) })
+	report, err := store.verify(earlier, func(p *proposal) []string {
+		return append(forgeries(cfg, p), drafts.lostDrafts(p)...)
+	})
 	switch {
 	case err != nil:
 		return err
 	case inv.has("json"):
 		inv.printJSON(report)
 	case report.OK:
-		inv.say("%s  %s and %s verify\ndigest %s", inv.paint(green, "ok"), plural(report.Proposals, "proposal"), plural(report.Events, "event"), report.Digest)
+		proposals, events := plural(report.Proposals, "proposal"), plural(report.Events, "event")
+		inv.say("%s  %s and %s verify\ndigest %s", inv.paint(green, "ok"), proposals, events, report.Digest)
 		inv.note("Keep the digest where the agent cannot write, and check it later with --digest.")
 	default:
 		for _, problem := range report.Problems {
@@ -164,17 +283,21 @@ func runLedgerVerify(inv *invocation) error {
 		}
 	}
 	if !report.OK {
-		return reported{errTampered.because("%s", plural(len(report.Problems), "problem")).advising("Find out who edited the store, and compare it with a backup.")}
+		return reported{errTampered.because("%s", plural(len(report.Problems), "problem")).
+			advising("Find out who edited the store, and compare it with a backup.")}
 	}
 	return nil
 }
 
+// openPlace gives the scope that a server would have for its filters, objects and event lists.
 func (inv *invocation) openPlace(open func(string) (*ledger, error)) (at checkpointScope, err error) {
 	cfg, err := loadConfig(inv.configPath())
 	if err != nil {
 		return at, err
-	} else if len(checkpointKinds(cfg)) == 0 {
-		return at, errSetup.saying("the config has no search, objects or event_lists").advising("docs/search.md says how to add them.")
+	}
+	if len(checkpointKinds(cfg)) == 0 {
+		return at, errSetup.saying("the config has no search, objects or event_lists").
+			advising("docs/search.md says how to add them.")
 	}
 	context, err := inv.choice("context", uniqueNames(cfg.statefulContexts(), sortedKeys(cfg.Contexts))...)
 	if err != nil {
@@ -185,7 +308,8 @@ func (inv *invocation) openPlace(open func(string) (*ledger, error)) (at checkpo
 		return at, err
 	}
 	box := newToolbox(cfg, store)
-	inv.cleanups = append(inv.cleanups, box.close, func() { store.close() })
+	inv.atExit(box.close)
+	inv.atExit(func() { store.close() })
 	return box.scopeIn(cfg.environmentCaller(), context)
 }
 
@@ -195,23 +319,31 @@ func runCheckpointsList(inv *invocation) error {
 		return err
 	}
 	all, err := at.outline()
-	pins, unread := at.pins()
-	if err = cmp.Or(err, unread); err != nil {
+	if err != nil {
 		return err
 	}
-	keptBy, isNeeded := map[string][]string{}, map[string]bool{}
+	pins, err := at.pins()
+	if err != nil {
+		return err
+	}
+	keptAs := map[string][]string{}
 	for _, p := range pins {
-		keptBy[p.target] = append(keptBy[p.target], strings.TrimSuffix(p.name, ":"+p.target))
+		keptAs[p.target] = append(keptAs[p.target], strings.TrimSuffix(p.name, ":"+p.target))
 	}
+	isAncestor := map[string]bool{}
 	for _, c := range all {
-		isNeeded[c.parent] = true
+		isAncestor[c.parent] = true
 	}
-	rows, listed := [][]string{{"ID", "KIND", "FOR", "DEPTH", "MADE", "KEPT AS"}}, jsonList()
+	rows := [][]string{{"ID", "KIND", "FOR", "DEPTH", "MADE", "KEPT AS"}}
+	listed := jsonList()
 	for _, c := range all {
-		if inv.has("all") || !isNeeded[c.id] || keptBy[c.id] != nil {
-			rows = append(rows, []string{c.id, c.kind, c.subject, fmt.Sprint(c.depth), shortTime(c.createdAt), joinNames(keptBy[c.id])})
-			listed.items = append(listed.items, jsonRecord(append(checkpointHeading(&c, "id").items, textMember("kind", c.kind), textMember("for", c.subject), member("kept_as", append([]string{}, keptBy[c.id]...)))...))
+		names := append([]string{}, keptAs[c.id]...)
+		if isAncestor[c.id] && len(names) == 0 && !inv.has("all") {
+			continue
 		}
+		depth := fmt.Sprint(c.depth)
+		rows = append(rows, []string{c.id, c.kind, c.subject, depth, shortTime(c.createdAt), joinNames(names)})
+		listed.items = append(listed.items, describeCheckpoint(&c, member("kept_as", names)))
 	}
 	if inv.has("json") {
 		inv.printJSON(jsonRecord(listed.named("checkpoints")))
@@ -221,23 +353,31 @@ func runCheckpointsList(inv *invocation) error {
 	return nil
 }
 
+func describeCheckpoint(c *checkpoint, more jsonValue) jsonValue {
+	members := append(checkpointHeading(c, "id").items, textMember("kind", c.kind), textMember("for", c.subject), more)
+	return jsonRecord(members...)
+}
+
+// findOfAnyKind takes an id or an alias.
+func findOfAnyKind(at checkpointScope, name string) (*loadedCheckpoint, error) {
+	for _, kind := range checkpointKinds(at.cfg) {
+		if found, err := at.find(kind, name); !isAny(err, errCheckpoint) {
+			return found, err
+		}
+	}
+	return nil, errCheckpoint.because("%s, for this tenant and principal", quoteName(name))
+}
+
 func runCheckpointsShow(inv *invocation) error {
 	at, err := inv.openPlace(openLedger)
 	if err != nil {
 		return err
 	}
-	var v *loadedCheckpoint
-	for _, kind := range checkpointKinds(at.cfg) {
-		if v, err = at.find(kind, inv.operands[0]); !isAny(err, errCheckpoint) {
-			break
-		}
-	}
-	if isAny(err, errCheckpoint) {
-		return errCheckpoint.because("%s, for this tenant and principal", quoteName(inv.operands[0]))
-	} else if err != nil {
+	v, err := findOfAnyKind(at, inv.operands[0])
+	if err != nil {
 		return err
 	}
-	shown := jsonRecord(append(checkpointHeading(&v.checkpoint, "id").items, textMember("kind", v.kind), textMember("for", v.subject), v.content().named("content"))...)
+	shown := describeCheckpoint(&v.checkpoint, v.content().named("content"))
 	if t := at.tools[v.subject]; v.kind == kindFilter && t != nil && t.searches() {
 		statements, err := at.statementsOf(inv.ctx, v)
 		if err != nil {
@@ -283,10 +423,13 @@ func runCheckpointsImport(inv *invocation) error {
 		return err
 	}
 	added, err := at.importFrom(file)
-	if err == nil && inv.has("json") {
+	if err != nil {
+		return err
+	}
+	if inv.has("json") {
 		inv.printJSON(map[string]any{"ok": true, "imported": added})
-	} else if err == nil {
+	} else {
 		inv.say("imported %s", plural(added, "checkpoint"))
 	}
-	return err
+	return nil
 }

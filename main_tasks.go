@@ -15,98 +15,227 @@ import (
 	"time"
 )
 
-func taskFlags(more ...flag) []flag {
-	return ledgerFlags(append(slices.Clip(more), flag{"workspace", "DIR", "the folder with WORKFLOW.md and the config (default $SYMPHIFO_WORKSPACE_ROOT, or this one)"},
-		flag{"persistence", "DIR", "where .symphifo goes (default $SYMPHIFO_PERSISTENCE, or the workspace)"})...)
+func taskCommands() []command {
+	return []command{
+		{
+			name:    "tasks run",
+			summary: "Have agents work through the task queue",
+			example: "tasks run --concurrency 4",
+			risk:    writesLocally,
+			flags:   taskFlags(schedulerFlags...),
+			run:     runTasks,
+		},
+		{
+			name:    "tasks mcp",
+			summary: "Serve the task queue to an MCP client, and run it meanwhile",
+			example: "tasks mcp --workspace .",
+			risk:    writesLocally,
+			flags:   taskFlags(append(slices.Clip(schedulerFlags), namesFlag)...),
+			run:     runTasksMCP,
+		},
+		{
+			name:     "tasks agent",
+			operands: "PROGRAM [ARG...]",
+			summary:  "Within a turn, run codex or claude with only that turn's MCP server",
+			example:  "tasks agent -- codex exec --sandbox read-only",
+			risk:     writesLocally,
+			flags:    []flag{jsonFlag},
+			run:      runTasksAgent,
+		},
+		{
+			name:     "tasks add",
+			operands: "[TITLE]",
+			summary:  "Add a task, or a file of them",
+			example:  `tasks add "Review the late fee on INV-3001" --tenant acme`,
+			risk:     writesLocally,
+			flags: taskFlags(
+				flag{"title", "TEXT", "the same as giving the TITLE"},
+				flag{"description", "TEXT", "what to do"},
+				flag{"id", "ID", "default LOCAL-n"},
+				flag{"priority", "N", "lower runs first (default 1)"},
+				flag{"label", "LABEL...", "a label"},
+				flag{"path", "PATH...", "a file that it is about"},
+				flag{"blocked-by", "ID...", "a task that must be done first"},
+				flag{"max-attempts", "N", "default: the scheduler's"},
+				flag{"tenant", "ID", "whose rows its agents get (default: this shell's)"},
+				flag{"principal", "NAME", "who they propose as (default: this shell's)"},
+				flag{"file", "FILE", "a JSON list of tasks, for which the other flags are defaults"},
+			),
+			run: runTasksAdd,
+		},
+		{
+			name:    "tasks list",
+			summary: "List tasks, oldest first",
+			example: "tasks list --state blocked",
+			risk:    readsOnly,
+			flags: taskFlags(
+				flag{"state", "STATE", "only this state"},
+				flag{"category", "NAME", "only this category"},
+			),
+			run: runTasksList,
+		},
+		{
+			name:     "tasks show",
+			operands: "ID",
+			summary:  "Show a task, with its proposals and history",
+			example:  "tasks show LOCAL-1",
+			risk:     readsOnly,
+			flags:    taskFlags(),
+			run:      runTasksShow,
+		},
+		{
+			name:     "tasks cancel",
+			operands: "ID",
+			summary:  "Stop a task for good",
+			example:  "tasks cancel LOCAL-1",
+			risk:     writesLocally,
+			flags:    taskFlags(flag{"reason", "TEXT", "why"}),
+			run:      runTasksMove,
+		},
+		{
+			name:     "tasks retry",
+			operands: "ID",
+			summary:  "Run a task again",
+			example:  "tasks retry LOCAL-1",
+			risk:     writesLocally,
+			flags:    taskFlags(),
+			run:      runTasksMove,
+		},
+	}
 }
 
-var schedulerFlags = []flag{{"port", "N", "stay, and serve the web app and the HTTP routes; 0 is any port"}, {"concurrency", "N", "turns at a time (default 2)"}, {"attempts", "N", "for each task (default 3)"},
-	{"poll", "MS", "how often to look for new work (default 1200)"}, {"once", "", "run one turn in each slot, and exit"}, {"pass-env", "NAME...", "a further variable for agents and hooks"}}
+func taskFlags(more ...flag) []flag {
+	return ledgerFlags(slices.Concat(more, []flag{
+		{
+			"workspace", "DIR",
+			"the folder with WORKFLOW.md and the config (default $SYMPHIFO_WORKSPACE_ROOT, or this one)",
+		},
+		{"persistence", "DIR", "where .symphifo goes (default $SYMPHIFO_PERSISTENCE, or the workspace)"},
+	})...)
+}
+
+var schedulerFlags = []flag{
+	{"port", "N", "stay, and serve the web app and the HTTP routes; 0 is any port"},
+	{"concurrency", "N", "turns at a time (default 2)"},
+	{"attempts", "N", "for each task (default 3)"},
+	{"poll", "MS", "how often to look for new work (default 1200)"},
+	{"once", "", "run one turn in each slot, and exit"},
+	{"pass-env", "NAME...", "a further variable for agents and hooks"},
+}
 
 func (inv *invocation) taskRoots() (root, persistence string, err error) {
-	root = valueOf(filepath.Abs(inv.value("workspace", os.Getenv(taskVariable+"WORKSPACE_ROOT"), ".")))
+	root = absolute(inv.value("workspace", os.Getenv(taskVariable+"WORKSPACE_ROOT"), "."))
 	if info, err := os.Stat(root); err != nil || !info.IsDir() {
 		return "", "", errFile.because("the workspace %s is not a folder", root)
 	}
-	return root, valueOf(filepath.Abs(inv.value("persistence", os.Getenv(taskVariable+"PERSISTENCE"), root))), nil
+	return root, absolute(inv.value("persistence", os.Getenv(taskVariable+"PERSISTENCE"), root)), nil
 }
+
+// worksWithoutWorkflow lists the commands that must work when nothing else does.
+var worksWithoutWorkflow = []string{"tasks list", "tasks show", "tasks cancel"}
 
 func (inv *invocation) taskSettings(cfg *config) (*taskSettings, error) {
 	root, persistence, err := inv.taskRoots()
 	if err != nil {
 		return nil, err
 	}
-	settings, err := loadTaskSettings(root, persistence, choose(strings.HasPrefix(inv.command.name, "tasks"), inv.values, nil))
-	if errors.Is(err, errTaskWorkflow) && slices.Contains([]string{"tasks list", "tasks show", "tasks cancel"}, inv.command.name) { // which must work when nothing else does
-		settings, err = &taskSettings{root: root, persistence: persistence}, nil
+	var overrides map[string][]string
+	if strings.HasPrefix(inv.command.name, "tasks") { // the flags of `ui` mean other things
+		overrides = inv.values
 	}
-	if err == nil {
-		settings.tenant, settings.principal = cfg.usualIdentity()
+	settings, err := loadTaskSettings(root, persistence, overrides)
+	if errors.Is(err, errTaskWorkflow) && slices.Contains(worksWithoutWorkflow, inv.command.name) {
+		settings = &taskSettings{root: root, persistence: persistence}
+	} else if err != nil {
+		return nil, err
 	}
-	return settings, err
+	settings.tenant, settings.principal = cfg.usualIdentity()
+	return settings, nil
 }
 
-// openQueue uses the config's ledger. With no config, the ledger lies beside .symphifo.
-func (inv *invocation) openQueue(open func(string) (*ledger, error)) (q queue, cfg *config, err error) {
+// taskConfig is the config that is named, or else the workspace's, or else an empty one beside .symphifo.
+func (inv *invocation) taskConfig() (*config, error) {
 	root, persistence, err := inv.taskRoots()
 	if err != nil {
-		return q, nil, err
+		return nil, err
 	}
-	if own := filepath.Join(root, defaultConfigPath); inv.value("config", os.Getenv("SYNAPSOR_MCP_CONFIG")) == "" && valueOf(os.Stat(own)) != nil {
-		inv.values["config"] = []string{own}
-	}
-	if cfg = (&config{dir: persistence}); inv.value("config", os.Getenv("SYNAPSOR_MCP_CONFIG")) != "" {
-		if cfg, err = loadConfig(inv.configPath()); err != nil {
-			return q, nil, err
+	if inv.value("config", os.Getenv("SYNAPSOR_MCP_CONFIG")) == "" {
+		own := filepath.Join(root, defaultConfigPath)
+		if _, err := os.Stat(own); err != nil {
+			return &config{dir: persistence}, nil
 		}
+		inv.set("config", own)
 	}
-	if q.taskSettings, err = inv.taskSettings(cfg); err != nil {
-		return q, nil, err
-	}
-	store, err := open(inv.storePath(cfg))
-	if err == nil {
-		q.taskTables, inv.cleanups = store.tasks(), append(inv.cleanups, func() { store.close() })
-	}
-	return q, cfg, err
+	return loadConfig(inv.configPath())
 }
 
-func (inv *invocation) openScheduler() (s *scheduler, err error) {
+// openQueue uses the config's ledger.
+func (inv *invocation) openQueue(open func(string) (*ledger, error)) (queue, *config, error) {
+	cfg, err := inv.taskConfig()
+	if err != nil {
+		return queue{}, nil, err
+	}
+	settings, err := inv.taskSettings(cfg)
+	if err != nil {
+		return queue{}, nil, err
+	}
+	store, err := open(inv.storePath(cfg))
+	if err != nil {
+		return queue{}, nil, err
+	}
+	inv.atExit(func() { store.close() })
+	return queue{taskTables: store.tasks(), taskSettings: settings}, cfg, nil
+}
+
+func (inv *invocation) openScheduler() (*scheduler, error) {
 	q, cfg, err := inv.openQueue(createLedger)
 	if err != nil {
 		return nil, err
 	}
 	for _, v := range q.warnings {
-		inv.note("%s %s: %s", inv.paint(yellow, "warning:"), workflowName, v)
+		inv.warn(fmt.Sprintf("%s: %s", workflowName, v))
 	}
-	s = &scheduler{queue: q, envFile: inv.value("env-file"), wake: make(chan struct{}, 1)}
+	s := &scheduler{queue: q, envFile: inv.value("env-file"), wake: make(chan struct{}, 1)}
 	storePath := inv.storePath(cfg)
 	if sharedVariable(storePath) == "" {
-		storePath = valueOf(filepath.Abs(storePath))
+		storePath = absolute(storePath)
 	}
-	if err = cmp.Or(s.guardSecrets(cfg, storePath), fileFault(os.MkdirAll(s.stateRoot(), 0o700))); err != nil {
+	if err := s.guardSecrets(cfg, storePath); err != nil {
 		return nil, err
 	}
-	os.WriteFile(filepath.Join(s.stateRoot(), ".gitignore"), []byte("*\n"), 0o600)
-	log, err := os.OpenFile(filepath.Join(s.stateRoot(), "symphifo-local.log"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
+	s.logEvent, err = inv.openTaskLog(s.stateRoot())
 	if err != nil {
 		return nil, fileFault(err)
-	}
-	inv.cleanups = append(inv.cleanups, func() { log.Close() })
-	s.logEvent = func(e taskEvent) { // with names only: a message may hold an agent's words about a row
-		if state, _, _ := strings.Cut(e.Message, ":"); slices.Contains(taskStates, state) {
-			printLine(io.MultiWriter(log, os.Stderr), "%s  %s  %s", []any{shortTime(e.At), e.TaskID, state})
-		}
 	}
 	if cfg.Capabilities != nil {
 		if err := s.writeWrappers(); err != nil {
 			return nil, fileFault(err)
 		}
-		if s.gateway, err = openGateway(cfg, valueOf(filepath.Abs(inv.configPath())), storePath); err != nil {
+		s.gateway, err = openGateway(cfg, absolute(inv.configPath()), storePath)
+		if err != nil {
 			return nil, err
 		}
 	}
-	inv.values["store"] = []string{storePath}
+	inv.set("store", storePath)
 	return s, s.prepare()
+}
+
+// openTaskLog makes the scheduler's folder. The log has names only: a message may hold an agent's words about a row.
+func (inv *invocation) openTaskLog(dir string) (func(taskEvent), error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	os.WriteFile(filepath.Join(dir, ".gitignore"), []byte("*\n"), 0o600)
+	log, err := os.OpenFile(filepath.Join(dir, "symphifo-local.log"), os.O_CREATE|os.O_APPEND|os.O_WRONLY, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	inv.atExit(func() { log.Close() })
+	return func(e taskEvent) {
+		if state, _, _ := strings.Cut(e.Message, ":"); slices.Contains(taskStates, state) {
+			printLine(io.MultiWriter(log, os.Stderr), "%s  %s  %s", []any{shortTime(e.At), e.TaskID, state})
+		}
+	}, nil
 }
 
 // schedule also serves the web app, if there is a port for it.
@@ -116,7 +245,9 @@ func (inv *invocation) schedule(ctx context.Context, s *scheduler, stays bool, a
 		if err != nil {
 			return err
 		}
-		server.wake, server.taskSettings, stays = s.wake, func(*config) (*taskSettings, error) { return s.taskSettings, nil }, true
+		server.wake = s.wake
+		server.taskSettings = func(*config) (*taskSettings, error) { return s.taskSettings, nil }
+		stays = true
 		announce("http://%s/?token=%s", listener.Addr(), server.token)
 		inv.note("Whoever has that URL can approve. Press Ctrl-C to stop.")
 		served := make(chan error, 1)
@@ -130,15 +261,18 @@ func runTasks(inv *invocation) error {
 	s, err := inv.openScheduler()
 	if err != nil {
 		return err
-	} else if err := s.checkReady(); err != nil {
+	}
+	if err := s.checkReady(); err != nil {
 		return err
-	} else if err := inv.schedule(inv.ctx, s, false, inv.say); err != nil {
+	}
+	if err := inv.schedule(inv.ctx, s, false, inv.say); err != nil {
 		return err
 	}
 	summary, err := s.summary("")
 	if err != nil {
 		return err
-	} else if inv.has("json") {
+	}
+	if inv.has("json") {
 		inv.printJSON(summary)
 		return nil
 	}
@@ -148,12 +282,58 @@ func runTasks(inv *invocation) error {
 			counts = append(counts, fmt.Sprint(summary.ByState[state], " ", state))
 		}
 	}
-	if inv.say("%s", cmp.Or(joinNames(counts), "There are no tasks.")); summary.ByState[taskInReview] > 0 {
-		inv.note("Review their proposals with `%s proposals review%s`, apply them, and run this again.", productName, choose(s.root != valueOf(os.Getwd()), " --config "+shellWord(inv.configPath()), ""))
-	} else if summary.Tasks > summary.ByState[taskDone] {
+	inv.say("%s", cmp.Or(joinNames(counts), "There are no tasks."))
+	switch {
+	case summary.ByState[taskInReview] > 0:
+		review := productName + " proposals review"
+		if s.root != absolute(".") {
+			review += " --config " + shellWord(inv.configPath())
+		}
+		inv.note("Review their proposals with `%s`, apply them, and run this again.", review)
+	case summary.Tasks > summary.ByState[taskDone]:
 		inv.note("`%s tasks list` says why some are not done.", productName)
 	}
 	return nil
+}
+
+// describedTask is the task that the flags describe. With --file, it holds the defaults.
+func (inv *invocation) describedTask(title string) (taskInput, error) {
+	given := jsonRecord(
+		textMember("title", strings.ToValidUTF8(cmp.Or(title, "defaults"), "\uFFFD")),
+		member("labels", inv.list("label")),
+		member("paths", inv.values["path"]),
+		member("blockedBy", inv.list("blocked-by")),
+	)
+	for _, name := range []string{"id", "description", "priority", "max-attempts", "tenant", "principal"} {
+		if !inv.has(name) {
+			continue
+		}
+		value := textMember(name, inv.value(name))
+		if _, flaw := strconv.Atoi(value.text); flaw == nil && (name == "priority" || name == "max-attempts") {
+			value.kind = jsonNumber
+		}
+		given.items = append(given.items, value)
+	}
+	return parseTask(given, 1)
+}
+
+func (inv *invocation) tasksToAdd() ([]taskInput, error) {
+	title := inv.value("title", inv.operand())
+	if inv.has("file") == (title != "") || inv.has("file") && inv.has("id") {
+		return nil, errUsage.saying("give either a TITLE, with any --id, or --file FILE")
+	}
+	described, err := inv.describedTask(title)
+	if err != nil {
+		return nil, err
+	}
+	if !inv.has("file") {
+		return []taskInput{described}, nil
+	}
+	data, err := readFile(inv.value("file"))
+	if err != nil {
+		return nil, fileFault(err)
+	}
+	return parseSeeds(data, described)
 }
 
 // runTasksMCP keeps the scheduler going for as long as the client stays.
@@ -171,7 +351,8 @@ func runTasksMCP(inv *invocation) error {
 	}
 	if s.gateway != nil && s.tenant == "" {
 		return errNoBinding.because("with no tenant, a model would see every tenant's tasks")
-	} else if !inv.has("port") { // a client logs the URL, which can approve
+	}
+	if !inv.has("port") { // a client logs the URL, which can approve
 		s.port = -1
 	}
 	ctx, stop := context.WithCancel(inv.ctx)
@@ -183,12 +364,14 @@ func runTasksMCP(inv *invocation) error {
 	} else {
 		go func() {
 			err := inv.schedule(ctx, s, true, inv.note)
-			if scheduled <- err; err != nil {
+			scheduled <- err
+			if err != nil {
 				stop()
 			}
 		}()
 	}
-	err = serveTaskMCP(ctx, queue{taskTables: s.taskTables, taskSettings: s.taskSettings}, underscores, os.Stdin, os.Stdout)
+	q := queue{taskTables: s.taskTables, taskSettings: s.taskSettings}
+	err = serveTaskMCP(ctx, q, underscores, os.Stdin, os.Stdout)
 	stop()
 	return errors.Join(err, <-scheduled)
 }
@@ -213,27 +396,7 @@ func runTasksAgent(inv *invocation) error {
 }
 
 func runTasksAdd(inv *invocation) error {
-	title := inv.value("title", inv.operands...)
-	if inv.has("file") == (title != "") || inv.has("file") && inv.has("id") {
-		return errUsage.saying("give either a TITLE, with any --id, or --file FILE")
-	}
-	given := jsonRecord(textMember("title", strings.ToValidUTF8(cmp.Or(title, "defaults"), "\uFFFD")), member("labels", inv.list("label")), member("paths", inv.values["path"]), member("blockedBy", inv.list("blocked-by")))
-	for _, name := range []string{"id", "description", "priority", "max-attempts", "tenant", "principal"} {
-		value := textMember(name, inv.value(name))
-		if _, flaw := strconv.Atoi(value.text); flaw == nil && (name == "priority" || name == "max-attempts") {
-			value.kind = jsonNumber
-		}
-		if inv.has(name) {
-			given.items = append(given.items, value)
-		}
-	}
-	input, err := parseTask(given, 1)
-	inputs := []taskInput{input}
-	if err == nil && inv.has("file") {
-		data, unread := readFile(inv.value("file"))
-		inputs, err = parseSeeds(data, input)
-		err = cmp.Or(fileFault(unread), err)
-	}
+	inputs, err := inv.tasksToAdd()
 	if err != nil {
 		return err
 	}
@@ -257,6 +420,28 @@ func runTasksAdd(inv *invocation) error {
 	return nil
 }
 
+// eachListedTask reads a page at a time, since a queue has no limit. With no ledger, there are no tasks.
+func (inv *invocation) eachListedTask(visit func(queue, *task)) error {
+	if err := checkStateFilter(inv.value("state")); err != nil {
+		return err
+	}
+	q, _, err := inv.openQueue(openLedger)
+	if err != nil {
+		return ignoring(err, errNoStore)
+	}
+	filter := taskFilter{state: inv.value("state"), category: inv.value("category"), limit: 1000}
+	for {
+		page, err := q.listed(filter, "")
+		if err != nil || len(page) == 0 {
+			return err
+		}
+		for _, t := range withoutPipelines(page) {
+			filter.after = t.row.seq
+			visit(q, t)
+		}
+	}
+}
+
 func (inv *invocation) printTaskState(t *task) {
 	if inv.has("json") {
 		inv.printJSON(map[string]any{"ok": true, "issue": t})
@@ -267,33 +452,35 @@ func (inv *invocation) printTaskState(t *task) {
 
 // runTasksList reads a page at a time, since a queue has no limit.
 func runTasksList(inv *invocation) error {
-	rows, opening := [][]string{{"ID", "STATE", "PRIORITY", "CATEGORY", "TITLE", "NOTE"}}, `{"issues": [`
-	q, _, err := inv.openQueue(openLedger)
-	err = cmp.Or(checkStateFilter(inv.value("state")), err)
-	for filter := (taskFilter{state: inv.value("state"), category: inv.value("category"), limit: 1000}); err == nil; {
-		var page []*task
-		if page, err = q.listed(filter, ""); len(page) == 0 {
-			break
-		}
-		for _, t := range withoutPipelines(page) {
-			if filter.after = t.row.seq; inv.has("json") {
-				fmt.Fprint(inv.out, opening, "\n", escapeUnseen(string(marshal(t))))
-				opening = ","
-			} else {
-				rows = append(rows, []string{t.ID, t.State, strconv.Itoa(t.Priority), t.Category, t.Title, q.remark(t)})
-			}
-		}
+	if inv.has("json") {
+		return inv.streamTasks()
 	}
+	rows := [][]string{{"ID", "STATE", "PRIORITY", "CATEGORY", "TITLE", "NOTE"}}
+	err := inv.eachListedTask(func(q queue, t *task) {
+		rows = append(rows, []string{t.ID, t.State, strconv.Itoa(t.Priority), t.Category, t.Title, q.remark(t)})
+	})
 	switch {
-	case ignoring(err, errNoStore) != nil:
+	case err != nil:
 		return err
-	case inv.has("json"):
-		fmt.Fprint(inv.out, strings.TrimSuffix(opening, ","), "]}\n")
 	case len(rows) == 1:
 		inv.note("No tasks match. Add one with `%s tasks add TITLE`.", productName)
 	default:
 		inv.table(rows)
 	}
+	return nil
+}
+
+// streamTasks prints nothing until it has a task, so that an early error is the only JSON.
+func (inv *invocation) streamTasks() error {
+	opening, separator := `{"issues": [`, ""
+	err := inv.eachListedTask(func(_ queue, t *task) {
+		fmt.Fprint(inv.out, opening, separator, "\n", escapeUnseen(string(marshal(t))))
+		opening, separator = "", ","
+	})
+	if err != nil {
+		return err
+	}
+	fmt.Fprint(inv.out, opening, "]}\n")
 	return nil
 }
 
@@ -305,38 +492,58 @@ func runTasksShow(inv *invocation) error {
 	detail, err := q.detail(inv.operands[0])
 	if err != nil {
 		return err
-	} else if inv.has("json") {
+	}
+	if inv.has("json") {
 		inv.printJSON(detail)
 		return nil
 	}
 	t := detail.Task
 	inv.say("%s  %s  %s", inv.paint(bold, t.ID), t.State, t.Title)
-	rows := [][]string{{"", "Tenant", t.Tenant}, {"", "Principal", t.Principal}, {"", "Labels", joinNames(t.Labels)}, {"", "Workspace", t.Workspace}, {"", "Note", q.remark(t)}}
+	var rows [][]string
+	addRow := func(label, value string) {
+		if value != "" {
+			rows = append(rows, []string{"", label, value})
+		}
+	}
+	addRow("Tenant", t.Tenant)
+	addRow("Principal", t.Principal)
+	addRow("Labels", joinNames(t.Labels))
+	addRow("Workspace", t.Workspace)
+	addRow("Note", q.remark(t))
 	for _, p := range detail.Proposals {
-		rows = append(rows, []string{"", "Proposal", fmt.Sprint(p.ID, "  ", p.State, "  ", p.Action)})
+		addRow("Proposal", fmt.Sprint(p.ID, "  ", p.State, "  ", p.Action))
 	}
-	inv.table(slices.DeleteFunc(rows, func(row []string) bool { return row[2] == "" }))
-	for _, section := range [][2]string{{"Description", t.Description}, {"History", strings.Join(t.History, "\n")}, {"Last output", t.OutputTail}} {
-		if section[1] != "" {
-			inv.say("\n%s", inv.paint(bold, section[0]))
-		}
-		for line := range strings.Lines(section[1]) {
-			inv.say("  %s", strings.TrimRight(line, "\r\n"))
-		}
-	}
+	inv.table(rows)
+	inv.printSection("Description", t.Description)
+	inv.printSection("History", strings.Join(t.History, "\n"))
+	inv.printSection("Last output", t.OutputTail)
 	return nil
 }
 
-func runTasksMove(inv *invocation) (err error) {
+func (c *console) printSection(title, text string) {
+	if text == "" {
+		return
+	}
+	c.say("\n%s", c.paint(bold, title))
+	for line := range strings.Lines(text) {
+		c.say("  %s", strings.TrimRight(line, "\r\n"))
+	}
+}
+
+func runTasksMove(inv *invocation) error {
 	q, _, err := inv.openQueue(openLedger)
+	if err != nil {
+		return err
+	}
 	var t *task
-	if err == nil && inv.command.name == "tasks retry" {
+	if inv.command.name == "tasks retry" {
 		t, err = q.retry(inv.operands[0])
-	} else if err == nil {
+	} else {
 		t, err = q.move(inv.operands[0], taskCancelled, inv.value("reason"))
 	}
-	if err == nil {
-		inv.printTaskState(t)
+	if err != nil {
+		return err
 	}
-	return err
+	inv.printTaskState(t)
+	return nil
 }

@@ -9,6 +9,82 @@ import (
 	"syscall"
 )
 
+func toolCommands() []command {
+	return []command{
+		{
+			name:    "config validate",
+			summary: "Report every error in the config",
+			example: "config validate --config synapsor.runner.json",
+			risk:    readsOnly,
+			flags:   []flag{configFlag, jsonFlag},
+			run:     runConfigValidate,
+		},
+		{
+			name:    "config show",
+			summary: "Print the config",
+			example: "config show",
+			risk:    readsOnly,
+			flags:   []flag{configFlag, {"redacted", "", "also hide the static_dev tenant and principal"}, jsonFlag},
+			run:     runConfigShow,
+		},
+		{
+			name:    "config schema",
+			summary: "Print the config's JSON Schema, for editors",
+			example: "config schema > countersign.schema.json",
+			risk:    readsOnly,
+			flags:   []flag{jsonFlag},
+			run:     runConfigSchema,
+		},
+		{
+			name:    "mcp serve",
+			summary: "Serve the reviewed tools to an MCP client on stdio",
+			example: "mcp serve --config synapsor.runner.json",
+			risk:    writesLocally,
+			flags: []flag{
+				{"read-only", "", "hide the proposal tools"},
+				namesFlag,
+				{"ticket", "FILE", "within a task's turn: relay to the server that its scheduler starts"},
+				{"task", "ID", "set by a scheduler: the task that proposals belong to"},
+				{"env-file", "FILE", "take the variables that the server needs, and no write URL, from this file"},
+				configFlag, storeFlag,
+			},
+			neverLoadsWholeEnvFile: true,
+			run:                    runServe,
+		},
+		{
+			name:    "tools preview",
+			summary: "Show what the model sees, and check the boundary",
+			example: "tools preview",
+			risk:    readsOnly,
+			flags:   ledgerFlags(namesFlag),
+			run:     runToolsPreview,
+		},
+		{
+			name:    "mcp smoke",
+			summary: "The same as tools preview",
+			example: "mcp smoke",
+			risk:    readsOnly,
+			flags:   ledgerFlags(namesFlag),
+			run:     runToolsPreview,
+		},
+		{
+			name:     "propose",
+			operands: "CAPABILITY",
+			summary:  "Call a tool as the model would",
+			example: `propose billing.propose_late_fee_waiver ` +
+				`--json '{"invoice_id": "INV-3001", "reason": "goodwill"}'`,
+			risk: writesLocally,
+			flags: []flag{
+				{"json", "OBJECT", "the arguments; also prints the result as JSON"},
+				{"input", "FILE", "a file that holds the arguments"},
+				{"sample", "", "use made-up arguments"},
+				configFlag, storeFlag, envFileFlag,
+			},
+			run: runPropose,
+		},
+	}
+}
+
 func (inv *invocation) underscores() (bool, error) {
 	style, err := inv.choice("tool-names", "dot", "underscore")
 	return style == "underscore", err
@@ -31,7 +107,8 @@ func runServe(inv *invocation) error {
 	}
 	// The file may be shared with apply, so only the server's own variables are taken from it.
 	if inv.has("env-file") {
-		if err := loadEnvFile(inv.value("env-file"), append(cfg.serverVariables(), sharedVariable(inv.storePath(cfg)))); err != nil {
+		wanted := append(cfg.serverVariables(), sharedVariable(inv.storePath(cfg)))
+		if err := loadEnvFile(inv.value("env-file"), wanted); err != nil {
 			return err
 		}
 	}
@@ -42,8 +119,19 @@ func runServe(inv *invocation) error {
 	if inv.has("read-only") {
 		cfg.Mode = modeReadOnly
 	}
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // if the client goes away, the ledger is still closed properly
+	// If the client goes away, the ledger is still closed properly.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	return serveMCP(inv.ctx, cfg, serveOptions{inv.storePath(cfg), by, underscores}, os.Stdin, os.Stdout)
+}
+
+type toolsPreview struct {
+	OK         bool             `json:"ok"`
+	ConfigPath string           `json:"config_path"`
+	StorePath  string           `json:"store_path"`
+	Exposed    []string         `json:"exposed_to_mcp"`
+	Withheld   []string         `json:"not_exposed_to_mcp"`
+	Checks     []checkResult    `json:"checks"`
+	Tools      []toolDefinition `json:"tools"`
 }
 
 func runToolsPreview(inv *invocation) error {
@@ -55,17 +143,13 @@ func runToolsPreview(inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	preview := struct {
-		OK         bool             `json:"ok"`
-		ConfigPath string           `json:"config_path"`
-		StorePath  string           `json:"store_path"`
-		Exposed    []string         `json:"exposed_to_mcp"`
-		Withheld   []string         `json:"not_exposed_to_mcp"`
-		Checks     []checkResult    `json:"checks"`
-		Tools      []toolDefinition `json:"tools"`
-	}{
-		ConfigPath: inv.configPath(), StorePath: inv.storePath(cfg), Exposed: []string{}, Checks: checkBoundary(cfg), Tools: toolDefinitions(cfg, underscores),
-		Withheld: []string{"SQL", "approval", "apply", "database URLs", "write credentials", "the choice of tenant"},
+	preview := toolsPreview{
+		ConfigPath: inv.configPath(),
+		StorePath:  inv.storePath(cfg),
+		Exposed:    []string{},
+		Withheld:   []string{"SQL", "approval", "apply", "database URLs", "write credentials", "the choice of tenant"},
+		Checks:     checkBoundary(cfg),
+		Tools:      toolDefinitions(cfg, underscores),
 	}
 	preview.OK = allPassed(preview.Checks)
 	for _, tool := range preview.Tools {
@@ -87,35 +171,37 @@ func runToolsPreview(inv *invocation) error {
 // printTools shows the tools that have these names, in either spelling.
 func (c *console) printTools(cfg *config, names []string) {
 	for _, tool := range toolDefinitions(cfg, false) {
-		if at := slices.IndexFunc(names, func(name string) bool { return name == tool.Name || name == underscoreName(tool.Name) }); at >= 0 {
+		namesIt := func(name string) bool { return name == tool.Name || name == underscoreName(tool.Name) }
+		if at := slices.IndexFunc(names, namesIt); at >= 0 {
 			c.printTool(names[at], tool, cfg.capability(tool.Name))
 		}
 	}
 }
 
+// printTool has no capability for a built-in tool.
 func (c *console) printTool(name string, tool toolDefinition, capability *capability) {
 	c.say("%s\n  %s", c.paint(bold, name), tool.Description)
 	var rows [][]string
-	for _, name := range uniqueNames(tool.InputSchema.Required, sortedKeys(tool.InputSchema.Properties)) {
-		var limits []string
-		for _, rule := range toJSON(tool.InputSchema.Properties[name]).without("type", "items").items {
-			limits = append(limits, rule.name+" "+string(marshal(rule)))
+	for _, argument := range uniqueNames(tool.InputSchema.Required, sortedKeys(tool.InputSchema.Properties)) {
+		property := tool.InputSchema.Properties[argument]
+		traits := []string{property.Type}
+		for _, rule := range toJSON(property).without("type", "items").items {
+			traits = append(traits, rule.name+" "+string(marshal(rule)))
 		}
-		if !slices.Contains(tool.InputSchema.Required, name) {
-			limits = append(limits, "optional")
+		if !slices.Contains(tool.InputSchema.Required, argument) {
+			traits = append(traits, "optional")
 		}
-		rows = append(rows, []string{"", "takes", name, joinNames(append([]string{tool.InputSchema.Properties[name].Type}, limits...))})
+		rows = append(rows, []string{"", "takes", argument, joinNames(traits)})
 	}
-	if c.table(rows); capability == nil {
-		c.say("")
-	} else {
-		c.say("  shows  %s\n", joinNames(capability.shown()))
+	c.table(rows)
+	if capability != nil {
+		c.say("  shows  %s", joinNames(capability.shown()))
 	}
+	c.say("")
 }
 
 func runPropose(inv *invocation) error {
-	from, err := inv.exactlyOne("json", "input", "sample")
-	if err != nil {
+	if _, err := inv.exactlyOne("json", "input", "sample"); err != nil {
 		return err
 	}
 	cfg, err := loadConfig(inv.configPath())
@@ -124,45 +210,70 @@ func runPropose(inv *invocation) error {
 	}
 	box := newToolbox(cfg, nil)
 	defer box.close()
-	name, tools := inv.operands[0], map[string]toolDefinition{}
-	for _, builtin := range builtinTools(cfg) {
-		tools[builtin.name] = builtinDefinition(cfg, builtin, false)
+	name := inv.operands[0]
+	definition, err := definitionOf(cfg, box, name)
+	if err != nil {
+		return err
 	}
-	t := box.tools[name]
-	if t != nil {
-		tools[name] = defineTool(t.capability, cfg.Mode)
-	} else if tools[name].Name == "" {
-		return errToolNotFound.saying("there is no tool %s%s", quoteName(name), suggestion(name, append(sortedKeys(box.tools), sortedKeys(tools)...)))
+	arguments, err := inv.toolArguments(definition)
+	if err != nil {
+		return err
 	}
-	var arguments jsonValue
-	switch from {
-	case "json":
-		if arguments, err = parseJSON([]byte(inv.value("json"))); err != nil {
-			return errUsage.saying("--json takes the tool's arguments as a JSON object").because("%v", err)
-		}
-	case "input":
-		if arguments, err = readJSONFile(inv.value("input")); err != nil {
-			return fileFault(err)
-		}
-	default:
-		arguments = tools[name].Example
-		inv.note("Sample arguments: %s", string(marshal(arguments)))
-	}
-	if box.store, err = createLedger(inv.storePath(cfg)); err != nil {
+	box.store, err = createLedger(inv.storePath(cfg))
+	if err != nil {
 		return err
 	}
 	payload, err := box.Call(inv.ctx, cfg.environmentCaller(), name, arguments)
-	if from == "sample" && errors.Is(err, errRowNotFound) {
+	if inv.has("sample") && errors.Is(err, errRowNotFound) {
 		err = errRowNotFound.advising("Put a real key into those arguments, and pass them with --json.")
 	}
-	if err = cmp.Or(err, box.store.close()); err != nil {
+	if err := cmp.Or(err, box.store.close()); err != nil { // it is closed either way
 		return err
 	}
-	result, _ := parseJSON(payload)
-	if inv.has("json") || t == nil || !t.proposes() {
+	result, _ := parseJSON(payload) // which we wrote
+	if t := box.tools[name]; inv.has("json") || t == nil || !t.proposes() {
 		inv.printJSON(result)
-		return nil
+	} else {
+		inv.printProposed(result)
 	}
+	return nil
+}
+
+// definitionOf finds a capability's tool or a built-in one.
+func definitionOf(cfg *config, box *toolbox, name string) (toolDefinition, error) {
+	if t := box.tools[name]; t != nil {
+		return defineTool(t.capability, cfg.Mode), nil
+	}
+	var builtinNames []string
+	for _, builtin := range builtinTools(cfg) {
+		if builtin.name == name {
+			return builtinDefinition(cfg, builtin, false), nil
+		}
+		builtinNames = append(builtinNames, builtin.name)
+	}
+	slices.Sort(builtinNames)
+	hint := suggestion(name, append(sortedKeys(box.tools), builtinNames...))
+	return toolDefinition{}, errToolNotFound.saying("there is no tool %s%s", quoteName(name), hint)
+}
+
+func (inv *invocation) toolArguments(tool toolDefinition) (jsonValue, error) {
+	if inv.has("sample") {
+		inv.note("Sample arguments: %s", string(marshal(tool.Example)))
+		return tool.Example, nil
+	}
+	if inv.has("input") {
+		arguments, err := readJSONFile(inv.value("input"))
+		return arguments, fileFault(err)
+	}
+	arguments, err := parseJSON([]byte(inv.value("json")))
+	if err != nil {
+		return arguments, errUsage.saying("--json takes the tool's arguments as a JSON object").because("%v", err)
+	}
+	return arguments, nil
+}
+
+// printProposed shows no more than the model would see.
+func (inv *invocation) printProposed(result jsonValue) {
 	id := result.get("proposal_id").text
 	inv.say("%s  %s", inv.paint(bold, id), result.get("status").text)
 	for _, column := range result.get("diff").items {
@@ -173,37 +284,43 @@ func runPropose(inv *invocation) error {
 		inv.printChange(column.name, before, column.get("proposed").scalar.String())
 	}
 	inv.note("The database is unchanged. Next: %s", inv.again("proposals show "+id))
-	return nil
 }
 
 func runConfigValidate(inv *invocation) error {
-	var report configReport
-	var cfg *config
-	document, err := readConfigDocument(inv.configPath())
-	if err == nil {
-		cfg, report = checkConfig(document)
-	} else if failure := asFault(err); inv.has("json") {
-		report = configReport{Errors: []violation{{Path: "$", Code: failure.code, Message: failure.Error()}}, Warnings: []violation{}}
+	path := inv.configPath()
+	document, err := readConfigDocument(path)
+	if err != nil {
+		failure := asFault(err)
+		if inv.has("json") {
+			unread := violation{Path: "$", Code: failure.code, Message: failure.Error()}
+			inv.printJSON(configReport{Errors: []violation{unread}, Warnings: []violation{}})
+		}
+		return reported{failure}
 	}
+	cfg, report := checkConfig(document)
 	if inv.has("json") {
 		inv.printJSON(report)
 	} else {
-		for _, v := range report.Errors {
-			inv.say("%s    %s [%s]", inv.paint(red, "error"), v, v.Code)
-		}
-		for _, v := range report.Warnings {
-			inv.say("%s  %s [%s]", inv.paint(yellow, "warning"), v, v.Code)
-		}
+		inv.printConfigReport(path, report)
 	}
-	switch {
-	case err != nil:
-		return reported{asFault(err)}
-	case !report.OK:
-		return reported{report.refusal(cfg).because("").saying("%s has %s", inv.configPath(), plural(len(report.Errors), "error")).advising("Correct them; docs/config.md describes every key.")}
-	case !inv.has("json"):
-		inv.say("config valid: %s", inv.configPath())
+	if report.OK {
+		return nil
 	}
-	return nil
+	return reported{report.refusal(cfg).because("").
+		saying("%s has %s", path, plural(len(report.Errors), "error")).
+		advising("Correct them; docs/config.md describes every key.")}
+}
+
+func (c *console) printConfigReport(path string, report configReport) {
+	for _, v := range report.Errors {
+		c.say("%s    %s [%s]", c.paint(red, "error"), v, v.Code)
+	}
+	for _, v := range report.Warnings {
+		c.say("%s  %s [%s]", c.paint(yellow, "warning"), v, v.Code)
+	}
+	if report.OK {
+		c.say("config valid: %s", path)
+	}
 }
 
 // runConfigShow prints only a valid config, since an invalid one may hold a URL.

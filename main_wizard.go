@@ -3,13 +3,13 @@ package main
 import (
 	"cmp"
 	"os"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 )
 
-// wizard asks for a spec on the terminal. Enter takes the suggestion, and no suggestion ever allows a write or shows a flagged column.
+// wizard asks for a spec on the terminal. Enter takes the suggestion, and no suggestion ever allows a write
+// or shows a flagged column.
 type wizard struct {
 	*invocation
 	*spec
@@ -24,43 +24,59 @@ func (w *wizard) question(prompt, suggested string, check func(answer string) st
 		prompt += " [" + suggested + "]"
 	}
 	for w.err == nil {
-		var answer string
-		answer, w.err = w.ask(w.ctx, prompt+": ")
-		answer = cmp.Or(strings.TrimSpace(strings.ToValidUTF8(answer, "?")), suggested)
-		if w.err != nil {
+		typed, err := w.ask(w.ctx, prompt+": ")
+		if err != nil {
+			w.err = err
 			break
-		} else if flaw := check(answer); flaw != "" {
-			w.note("  %s", w.paint(red, flaw))
-		} else {
+		}
+		answer := cmp.Or(strings.TrimSpace(strings.ToValidUTF8(typed, "?")), suggested)
+		flaw := check(answer)
+		if flaw == "" {
 			return answer
 		}
+		w.note("  %s", w.paint(red, flaw))
 	}
 	return suggested
 }
 
 func (w *wizard) name(prompt, suggested string) string {
-	return w.question(prompt, suggested, func(answer string) string { return flawUnless(isIdentifier(answer), "Use letters, digits and _.") })
+	return w.question(prompt, suggested, func(answer string) string {
+		return flawUnless(isIdentifier(answer), "Use letters, digits and _.")
+	})
 }
 
 func (w *wizard) variable(prompt, suggested string) string {
 	return w.question(prompt, suggested, func(answer string) string {
-		return flawUnless(isIdentifier(answer) && answer == strings.ToUpper(answer), "Give the variable's name, in capitals, and not its value.")
+		isName := isIdentifier(answer) && answer == strings.ToUpper(answer)
+		return flawUnless(isName, "Give the variable's name, in capitals, and not its value.")
 	})
 }
 
 // some asks for between least and most of the options, separated by commas. "none" is an empty list.
 func (w *wizard) some(prompt string, suggested, options []string, least, most int) []string {
 	parse := func(answer string) []string {
-		return uniqueNames(splitList(choose(answer == "none", "", answer), ","))
+		if answer == "none" {
+			return nil
+		}
+		return uniqueNames(splitList(answer, ","))
 	}
-	return parse(w.question(prompt, cmp.Or(joinNames(suggested), map[int]string{0: "none"}[least]), func(answer string) string {
-		for _, name := range parse(answer) {
+	check := func(answer string) string {
+		chosen := parse(answer)
+		for _, name := range chosen {
 			if !slices.Contains(options, name) {
 				return quoteName(name) + " is not among " + joinNames(options) + suggestion(name, options)
 			}
 		}
-		return cmp.Or(flawUnless(len(parse(answer)) >= least, "Choose from "+joinNames(options)+"."), flawUnless(len(parse(answer)) <= most, "Choose one."))
-	}))
+		if len(chosen) < least {
+			return "Choose from " + joinNames(options) + "."
+		}
+		return flawUnless(len(chosen) <= most, "Choose one.")
+	}
+	usual := joinNames(suggested)
+	if usual == "" && least == 0 {
+		usual = "none"
+	}
+	return parse(w.question(prompt, usual, check))
 }
 
 func (w *wizard) one(prompt, suggested string, options ...string) string {
@@ -72,47 +88,70 @@ func (w *wizard) agrees(prompt string) bool {
 }
 
 func (w *wizard) askVariable() (string, error) {
-	suggested := choose(os.Getenv("DATABASE_URL") != "" && os.Getenv(defaultReadURLEnv) == "", "DATABASE_URL", defaultReadURLEnv)
+	suggested := defaultReadURLEnv
+	if os.Getenv(suggested) == "" && os.Getenv("DATABASE_URL") != "" {
+		suggested = "DATABASE_URL"
+	}
 	variable := w.variable("Which environment variable holds the read-only database URL?", suggested)
 	return variable, w.err
 }
 
-func (w *wizard) run() (t *inspectedTable, err error) {
-	found := w.found
-	if len(found.Tables) == 0 {
+func (w *wizard) run() (*inspectedTable, error) {
+	if len(w.found.Tables) == 0 {
 		return nil, errSetup.saying("the credential can read no table")
-	} else if found.WriteAccess != "" && !w.has("allow-write-credential") {
-		w.note("So nothing will be saved. Answer anyway, and you get the SQL for a reader and a writer with just the rights that your tools need.\n")
 	}
-	w.question("Table or view", cmp.Or(w.Table, map[int]string{1: found.Tables[0].Name}[len(found.Tables)]), func(answer string) string {
-		if t, err = found.table(w.Schema, answer); err != nil {
-			return err.Error()
-		}
-		return ""
-	})
-	if w.err != nil {
-		return nil, w.err
+	if w.found.WriteAccess != "" && !w.has("allow-write-credential") {
+		w.note("So nothing will be saved. Answer anyway, and you get the SQL for a reader and a writer " +
+			"with just the rights that your tools need.\n")
 	}
-	w.suggestFrom(w.cfg, found, t)
+	t, err := w.askTable()
+	if err != nil {
+		return nil, err
+	}
+	w.suggestFrom(w.cfg, w.found, t)
 	w.askScope(t)
 	w.askVisible(t)
-	w.note("read_only only reads. shadow records proposals that are never applied. review applies what a person approves.")
-	if w.Mode = w.one("Mode", w.Mode, modeReadOnly, modeShadow, modeReview); w.Mode != modeReadOnly {
+	w.note("read_only only reads. shadow records proposals that are never applied. " +
+		"review applies what a person approves.")
+	w.Mode = w.one("Mode", w.Mode, modeReadOnly, modeShadow, modeReview)
+	w.modeGuessed = false
+	if w.Mode != modeReadOnly {
 		w.askPatch(t)
 	}
-	w.modeGuessed = false
+	w.askNames()
+	w.note("")
+	return t, w.err
+}
+
+func (w *wizard) askTable() (*inspectedTable, error) {
+	suggested := w.Table
+	if suggested == "" && len(w.found.Tables) == 1 {
+		suggested = w.found.Tables[0].Name
+	}
+	var chosen *inspectedTable
+	w.question("Table or view", suggested, func(answer string) string {
+		t, err := w.found.table(w.Schema, answer)
+		if err != nil {
+			return err.Error()
+		}
+		chosen = t
+		return ""
+	})
+	return chosen, w.err
+}
+
+func (w *wizard) askNames() {
 	namespace, object := w.names()
 	w.Namespace = w.name("Namespace of the tools", namespace)
 	w.ObjectName = w.name("What one row is called", object)
 	for _, name := range []string{tenantValue, principalValue} {
-		w.TrustedContext[name+"_env"] = w.variable("Variable that holds the "+strings.TrimSuffix(name, "_id"), cmp.Or(w.TrustedContext[name+"_env"], trustedVariable(name)))
+		prompt := "Variable that holds the " + strings.TrimSuffix(name, "_id")
+		w.TrustedContext[name+"_env"] = w.variable(prompt, cmp.Or(w.TrustedContext[name+"_env"], trustedVariable(name)))
 	}
 	if w.Mode == modeReview {
 		w.WriteURLEnv = w.variable("Variable that holds the write URL", cmp.Or(w.WriteURLEnv, defaultWriteURLEnv))
 		w.Approval.RequiredRole = w.name("Role that approves", cmp.Or(w.Approval.RequiredRole, "local_reviewer"))
 	}
-	w.note("")
-	return t, w.err
 }
 
 func (w *wizard) askScope(t *inspectedTable) {
@@ -136,7 +175,8 @@ func (w *wizard) askScope(t *inspectedTable) {
 // acceptsTenant says at once what saving would say at the end.
 func (w *wizard) acceptsTenant(t *inspectedTable) bool {
 	use := w.found.useOf(t.pathOf(w.TenantKey))
-	use.source, use.origin = w.source().ReadURLEnv, w.tenantVariable()
+	use.source = w.source().ReadURLEnv
+	use.origin = w.tenantVariable()
 	earlier := earlierUses(w.cfg, w.spec, w.found)
 	if w.has("force") { // this table's tools may be the ones that are replaced
 		earlier = slices.DeleteFunc(earlier, func(other tenantUse) bool { return other.meaning.table == t.Name })
@@ -155,7 +195,8 @@ func (w *wizard) askVisible(t *inspectedTable) {
 	w.VisibleColumns = w.some("Columns that the model sees", w.VisibleColumns, t.columnNames(), 1, len(t.Columns))
 	for _, name := range t.columnNames() {
 		flagged := !slices.Contains(t.Suggestions.Visible, name) && !slices.Contains(t.Suggestions.Unsupported, name)
-		if flagged && !slices.Contains(w.VisibleColumns, name) && w.agrees(name+" is flagged for review. Show it too?") {
+		isHidden := !slices.Contains(w.VisibleColumns, name)
+		if flagged && isHidden && w.agrees(name+" is flagged for review. Show it too?") {
 			w.VisibleColumns = append(slices.Clip(w.VisibleColumns), name)
 		}
 	}
@@ -163,39 +204,56 @@ func (w *wizard) askVisible(t *inspectedTable) {
 
 func (w *wizard) askPatch(t *inspectedTable) {
 	open := slices.DeleteFunc(t.columnNames(), func(name string) bool {
-		return name == w.TenantKey || slices.Contains(w.PrimaryKey, name) || slices.Contains(t.Suggestions.Unsupported, name)
+		isScope := name == w.TenantKey || slices.Contains(w.PrimaryKey, name)
+		return isScope || slices.Contains(t.Suggestions.Unsupported, name)
 	})
-	w.ConflictColumn = cmp.Or(w.some("Version column, which changes on every update", splitList(w.ConflictColumn, ","), open, 0, 1)...)
+	version := w.some("Version column, which changes on every update", splitList(w.ConflictColumn, ","), open, 0, 1)
+	w.ConflictColumn = cmp.Or(version...)
 	w.noVersion = w.ConflictColumn == ""
-	open = slices.DeleteFunc(open, func(name string) bool { return name == w.ConflictColumn || t.column(name).Generated })
-	chosen, earlier := w.some("Columns that a proposal changes", sortedKeys(w.Patch), open, 1, len(open)), w.Patch
+	open = slices.DeleteFunc(open, func(name string) bool {
+		return name == w.ConflictColumn || t.column(name).Generated
+	})
+	earlier := w.Patch
 	w.Patch = nil
-	for _, name := range chosen {
+	for _, name := range w.some("Columns that a proposal changes", sortedKeys(earlier), open, 1, len(open)) {
 		if binding, fromFlag := earlier[name]; fromFlag {
 			put(&w.Patch, name, binding)
-		} else if w.one("Who chooses the new "+name+": model or fixed?", "model", "model", "fixed") == "fixed" {
-			w.choose("patch-fixed", name, w.question("  Its value", "", func(answer string) string { return flawUnless(answer != "", "Give a value, or null.") }))
 		} else {
-			w.askLimits(t.column(name))
+			w.askBinding(t.column(name))
 		}
 	}
 }
 
-func (w *wizard) askLimits(c *inspectedColumn) {
+func (w *wizard) askBinding(c *inspectedColumn) {
+	if w.one("Who chooses the new "+c.Name+": model or fixed?", "model", "model", "fixed") == "fixed" {
+		value := w.question("  Its value", "", func(answer string) string {
+			return flawUnless(answer != "", "Give a value, or null.")
+		})
+		w.choose("patch-fixed", c.Name, value)
+		return
+	}
 	argument := plainName(c.Name)
 	if code, _ := forbiddenKey(argument); code != "" || reservedArgument(argument) {
 		argument = "new_" + argument
 	}
 	w.choose("patch-from-arg", c.Name, argument)
-	kind, example := "transition-guard", "open:paid|void;paid:refunded"
-	if isNumber := regexp.MustCompile(`(?i)^((tiny|small|medium|big)?int|numeric|decimal|real|float|double)(eger)?\b`).MatchString(c.DataType); isNumber {
-		kind, example = "numeric-bound", "0:10000"
-	} else if !slices.Contains(w.VisibleColumns, c.Name) || !slices.ContainsFunc(nameWords(c.Name), func(word string) bool { return word == "status" || word == "state" }) {
-		return
+	isStateWord := func(word string) bool { return word == "status" || word == "state" }
+	switch {
+	case numericTypeName().MatchString(c.DataType):
+		w.askLimits(c, "numeric-bound", "0:10000")
+	case slices.Contains(w.VisibleColumns, c.Name) && slices.ContainsFunc(nameWords(c.Name), isStateWord):
+		w.askLimits(c, "transition-guard", "open:paid|void;paid:refunded")
 	}
-	if answer := w.question("  Limits, such as "+example, "none", func(answer string) string {
-		return flawUnless(answer == "none" || new(spec).choose(kind, c.Name, answer), "Write them as "+strconv.Quote(example)+", or none.")
-	}); answer != "none" {
+}
+
+var numericTypeName = lazyPattern(`(?i)^((tiny|small|medium|big)?int|numeric|decimal|real|float|double)(eger)?\b`)
+
+func (w *wizard) askLimits(c *inspectedColumn, kind, example string) {
+	answer := w.question("  Limits, such as "+example, "none", func(answer string) string {
+		parses := answer == "none" || new(spec).choose(kind, c.Name, answer)
+		return flawUnless(parses, "Write them as "+strconv.Quote(example)+", or none.")
+	})
+	if answer != "none" {
 		w.choose(kind, c.Name, answer)
 	}
 }
