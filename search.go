@@ -46,7 +46,12 @@ func (b *searchService) scopeIn(by *caller, context string) (checkpointScope, er
 }
 
 func (b *searchService) scopeOf(by *caller, who identity) checkpointScope {
-	return checkpointScope{b, b.store.checkpoints(shortHash(rowHash(who.values), 32)), by, who.values}
+	return checkpointScope{
+		searchService:    b,
+		checkpointTables: b.store.checkpoints(shortHash(rowHash(who.values), 32)),
+		caller:           by,
+		trusted:          who.values,
+	}
 }
 
 // recordedQuery is a search as its evidence holds it, from where a page token takes it up again.
@@ -78,36 +83,58 @@ func (b *searchService) search(ctx context.Context, t *toolCall, args jsonValue)
 	if err != nil {
 		return jsonValue{}, err
 	}
-	if slices.ContainsFunc(found, func(row foundRow) bool { return q.after != nil && slices.Equal(row.cursor, q.after) }) {
-		return jsonValue{}, errTooComplex.saying("the database cannot page past a value in that order; sort by another property")
+	endedLastPage := func(row foundRow) bool { return slices.Equal(row.cursor, q.after) }
+	if q.after != nil && slices.ContainsFunc(found, endedLastPage) {
+		return jsonValue{},
+			errTooComplex.saying("the database cannot page past a value in that order; sort by another property")
 	}
 	var rows []jsonValue
 	for _, row := range found[:min(len(found), q.limit)] {
 		rows = append(rows, row.shown)
 	}
 	rows, text := fillPage(rows)
+
 	read := t.newEvidence(search.fingerprint())
 	t.noteSighting(read, search.sightedIn(found[:len(rows)])...)
 	asked.Origins = t.Translation.origins()
-	read.RowCount, read.Data = len(rows), jsonText(queryOfSearch+string(marshal(asked))+rowsOfSearch+string(text)+"]}")
-	if asked.FilterID != "" {
-		err = at.cite(asked.FilterID)
+	read.RowCount = len(rows)
+	read.Data = jsonText(queryOfSearch + string(marshal(asked)) + rowsOfSearch + string(text) + "]}")
+	if err := at.recordSearch(read, asked.FilterID); err != nil {
+		return jsonValue{}, err
 	}
-	if err == nil {
-		err = b.store.record(read, nil)
-	}
-	var next []string
-	if last := len(rows) - 1; len(found) > len(rows) {
-		if next = append([]string{read.ID}, found[last].cursor...); slices.Equal(found[last].cursor, found[last+1].cursor) {
-			err = cmp.Or(err, error(errKeyAmbiguous.saying("two rows have the same key, so the result cannot be split into pages")))
-		}
-	}
+
+	token, err := at.tokenAfter(t, read, found)
 	if err != nil {
 		return jsonValue{}, err
 	}
-	page, err := at.withToken(jsonRecord(textMember("status", "ok"), jsonList(rows...).named("rows")), func() string { return tokenPurpose(t) }, next)
-	page.items = append(page.items, textMember("evidence_resource", evidenceURI+read.ID), jsonValue{scalar: boolScalar(false), name: "source_database_changed"})
-	return page, err
+	page := endPage(jsonRecord(textMember("status", "ok"), jsonList(rows...).named("rows")), token)
+	page.items = append(page.items,
+		textMember("evidence_resource", evidenceURI+read.ID),
+		jsonValue{scalar: boolScalar(false), name: "source_database_changed"})
+	return page, nil
+}
+
+// recordSearch commits a search's evidence, and keeps the filter that it names, if any.
+func (at checkpointScope) recordSearch(read *evidence, filterID string) error {
+	if filterID == "" {
+		return at.store.record(read, nil)
+	}
+	if err := at.cite(filterID); err != nil {
+		return err
+	}
+	return at.store.record(read, nil)
+}
+
+// tokenAfter leads to the rows that were found and did not go into the evidence. It is "" if there are none.
+func (at checkpointScope) tokenAfter(t *toolCall, read *evidence, found []foundRow) (string, error) {
+	if len(found) == read.RowCount {
+		return "", nil
+	}
+	last, next := found[read.RowCount-1], found[read.RowCount]
+	if slices.Equal(last.cursor, next.cursor) {
+		return "", errKeyAmbiguous.saying("two rows have the same key, so the result cannot be split into pages")
+	}
+	return at.sealToken(tokenPurpose(t), append([]string{read.ID}, last.cursor...))
 }
 
 // tokenPurpose ties a token to the tool as it is defined now.
@@ -118,45 +145,58 @@ func tokenPurpose(t *toolCall) string {
 // queryFor reads a call's arguments. A page token stands for all that it leaves out.
 func (at checkpointScope) queryFor(t *toolCall, args jsonValue) (asked recordedQuery, q searchQuery, err error) {
 	q.within = t.scopeFor(t.who)
-	if q.rules, err = t.Translation.parseRules(args.get("rules")); err != nil {
-		return asked, q, err
-	} else if asked.Sort, err = t.Translation.parseSort(args.get("sort")); err != nil {
+	q.rules, err = t.Translation.parseRules(args.get("rules"))
+	if err != nil {
 		return asked, q, err
 	}
-	asked.Rules, asked.FilterID, asked.AsOf = q.rules.Rules, args.get("filter_id").text, nowInstant()
+	sort, err := t.Translation.parseSort(args.get("sort"))
+	if err != nil {
+		return asked, q, err
+	}
+	asked = recordedQuery{FilterID: args.get("filter_id").text, Rules: q.rules.Rules, Sort: sort, AsOf: nowInstant()}
 	if token := args.member("page_token"); token != nil {
-		if asked, q.after, err = at.resume(t, token.text, asked); err != nil {
-			return asked, q, err
-		}
-	}
-	asked.Limit = min(cmp.Or(args.get("limit").count(), asked.Limit, t.MaxRows), t.MaxRows)
-	q.rules.Rules, q.sort, q.limit, q.now = asked.Rules, asked.Sort, asked.Limit, valueOf(parseTimestamp(asked.AsOf)).Time
-	if asked.FilterID != "" || args.member("filter_id") != nil {
-		filter, err := at.find(kindFilter, asked.FilterID)
+		asked, q.after, err = at.resume(t, token.text, asked)
 		if err != nil {
 			return asked, q, err
-		} else if filter.subject != t.Name {
-			return asked, q, errOtherSchema.saying("that filter is for %s", filter.subject)
 		}
-		asked.FilterID, q.rules.Rules = filter.id, append([]*rule{filter.filter}, asked.Rules...)
 	}
+	asOf, isTime := parseTimestamp(asked.AsOf)
+	if !isTime { // the evidence behind the token was edited
+		return asked, q, errPageToken
+	}
+	asked.Limit = min(cmp.Or(args.get("limit").count(), asked.Limit, t.MaxRows), t.MaxRows)
+	q.rules.Rules = asked.Rules
+	q.sort = asked.Sort
+	q.limit = asked.Limit
+	q.now = asOf.Time
+	if asked.FilterID == "" && args.member("filter_id") == nil {
+		return asked, q, nil
+	}
+
+	filter, err := at.find(kindFilter, asked.FilterID)
+	if err != nil {
+		return asked, q, err
+	}
+	if filter.subject != t.Name {
+		return asked, q, errOtherSchema.saying("that filter is for %s", filter.subject)
+	}
+	asked.FilterID = filter.id
+	q.rules.Rules = append([]*rule{filter.filter}, asked.Rules...)
 	return asked, q, nil
 }
 
-func (at checkpointScope) resume(t *toolCall, token string, again recordedQuery) (first recordedQuery, cursor []string, err error) {
+// resume gives the query of the page before and its last row's cursor. What the call says again must agree with it.
+func (at checkpointScope) resume(t *toolCall, token string, again recordedQuery) (recordedQuery, []string, error) {
 	fields, err := at.openToken(tokenPurpose(t), token)
+	if err != nil {
+		return recordedQuery{}, nil, err
+	}
+	evidenceID, cursor := fields[0], fields[1:]
+	first, err := at.queryIn(evidenceID)
 	if err != nil {
 		return first, nil, err
 	}
-	read, err := at.store.evidence(fields[0])
-	if isAny(err, errRecordNotFound) {
-		return first, nil, errPageToken
-	} else if err != nil {
-		return first, nil, err
-	} else if query, _, _ := strings.Cut(string(read.Data), rowsOfSearch); decodeJSON(strings.TrimPrefix(query, queryOfSearch), &first) != nil {
-		return first, nil, errPageToken
-	}
-	if again.FilterID != "" && again.FilterID != first.FilterID {
+	if again.FilterID != "" && again.FilterID != first.FilterID { // it may be an alias
 		if filter, err := at.find(kindFilter, again.FilterID); err == nil {
 			again.FilterID = filter.id
 		}
@@ -164,10 +204,26 @@ func (at checkpointScope) resume(t *toolCall, token string, again recordedQuery)
 	before := toJSON(first)
 	for _, part := range toJSON(again).without("limit", "as_of", "origins").items {
 		if !sameJSON(part, before.get(part.name)) {
-			return first, nil, errPageToken.saying("the page token is for a search with another %s; send it alone, or with the same arguments", part.name)
+			return first, nil, errPageToken.saying(
+				"the page token is for a search with another %s; send it alone, or with the same arguments", part.name)
 		}
 	}
-	return first, fields[1:], nil
+	return first, cursor, nil
+}
+
+func (at checkpointScope) queryIn(evidenceID string) (query recordedQuery, err error) {
+	read, err := at.store.evidence(evidenceID)
+	if isAny(err, errRecordNotFound) {
+		return query, errPageToken
+	}
+	if err != nil {
+		return query, err
+	}
+	text, _, _ := strings.Cut(string(read.Data), rowsOfSearch)
+	if decodeJSON(strings.TrimPrefix(text, queryOfSearch), &query) != nil {
+		return query, errPageToken
+	}
+	return query, nil
 }
 
 // checkedSearch compiles a query, and has the validator judge its conditions.
@@ -184,59 +240,85 @@ func fillPage(items []jsonValue) (page []jsonValue, text []byte) {
 	const room = maxResultBytes - 12<<10 // leaves some for the token
 	for i, item := range items {
 		before := len(text)
-		if text = append(item.appendTo(text, false), ','); i > 0 && len(text) > room {
+		text = append(item.appendTo(text, false), ',')
+		if i > 0 && len(text) > room {
 			return items[:i], text[:before-1]
 		}
 	}
 	return items, text[:max(len(text)-1, 0)]
 }
 
+// endPage takes "" as the token of the last page.
+func endPage(page jsonValue, token string) jsonValue {
+	page.items = append(page.items,
+		jsonValue{scalar: textOrNull(token), name: "next_page_token"},
+		jsonValue{scalar: boolScalar(token != ""), name: "has_more"})
+	return page
+}
+
 // A page token is an HMAC of its fields, its scope and its purpose, followed by those fields. They may hold
 // a key that the model must not see, so they are encrypted, with the HMAC as the counter's first value.
 
-func (at checkpointScope) tokenKeys(purpose string) (sign func([]byte) []byte, hide func(tag, data []byte), err error) {
-	at.mu.Lock()
-	defer at.mu.Unlock()
-	if at.tokenKey == "" {
-		if at.tokenKey = os.Getenv(tokenSecretEnv); !usableBinding(at.tokenKey) {
-			if at.tokenKey, err = at.store.tokenKey(); err != nil {
-				return nil, nil, err
-			}
-		}
-	}
-	mac := func(key, data []byte) []byte {
-		sum := hmac.New(sha256.New, key)
-		sum.Write(data)
-		return sum.Sum(nil)
-	}
-	keyFor := func(use string) []byte { return mac([]byte(at.tokenKey), []byte(hashFields(use, at.scope, purpose))) }
-	signing, hiding := keyFor("sign"), valueOf(aes.NewCipher(keyFor("hide")))
-	return func(data []byte) []byte { return mac(signing, data)[:aes.BlockSize] },
-		func(tag, data []byte) { cipher.NewCTR(hiding, tag).XORKeyStream(data, data) }, nil
+// tokenKeys serve one scope and one purpose.
+type tokenKeys struct {
+	signing []byte
+	hiding  cipher.Block
 }
 
-// withToken ends a page. With no fields it is the last.
-func (at checkpointScope) withToken(page jsonValue, purpose func() string, fields []string) (jsonValue, error) {
-	token := jsonValue{name: "next_page_token"}
-	if fields != nil {
-		sign, hide, err := at.tokenKeys(purpose())
-		if err != nil {
-			return page, err
-		}
-		var data []byte
-		for _, field := range fields {
-			data = append(binary.BigEndian.AppendUint16(data, uint16(len(field))), field...)
-		}
-		tag := sign(data)
-		hide(tag, data)
-		token.scalar = stringScalar(base64.RawURLEncoding.EncodeToString(append(tag, data...)))
+func (k tokenKeys) sign(data []byte) []byte { return hmacOf(k.signing, data)[:aes.BlockSize] }
+
+// toggle encrypts in place, or decrypts.
+func (k tokenKeys) toggle(tag, data []byte) { cipher.NewCTR(k.hiding, tag).XORKeyStream(data, data) }
+
+func hmacOf(key, data []byte) []byte {
+	sum := hmac.New(sha256.New, key)
+	sum.Write(data)
+	return sum.Sum(nil)
+}
+
+// tokenSecret comes from the environment, or else from the ledger.
+func (b *searchService) tokenSecret() (string, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.tokenKey != "" {
+		return b.tokenKey, nil
 	}
-	page.items = append(page.items, token, jsonValue{scalar: boolScalar(fields != nil), name: "has_more"})
-	return page, nil
+	if secret := os.Getenv(tokenSecretEnv); usableBinding(secret) {
+		b.tokenKey = secret
+		return secret, nil
+	}
+	secret, err := b.store.tokenKey()
+	b.tokenKey = secret
+	return secret, err
+}
+
+func (at checkpointScope) tokenKeys(purpose string) (tokenKeys, error) {
+	secret, err := at.tokenSecret()
+	if err != nil {
+		return tokenKeys{}, err
+	}
+	keyFor := func(use string) []byte { return hmacOf([]byte(secret), []byte(hashFields(use, at.scope, purpose))) }
+	hiding, err := aes.NewCipher(keyFor("hide"))
+	return tokenKeys{signing: keyFor("sign"), hiding: hiding}, err
+}
+
+func (at checkpointScope) sealToken(purpose string, fields []string) (string, error) {
+	keys, err := at.tokenKeys(purpose)
+	if err != nil {
+		return "", err
+	}
+	var data []byte
+	for _, field := range fields {
+		data = binary.BigEndian.AppendUint16(data, uint16(len(field)))
+		data = append(data, field...)
+	}
+	tag := keys.sign(data)
+	keys.toggle(tag, data)
+	return base64.RawURLEncoding.EncodeToString(append(tag, data...)), nil
 }
 
 func (at checkpointScope) openToken(purpose, token string) (fields []string, err error) {
-	sign, hide, err := at.tokenKeys(purpose)
+	keys, err := at.tokenKeys(purpose)
 	if err != nil {
 		return nil, err
 	}
@@ -245,12 +327,15 @@ func (at checkpointScope) openToken(purpose, token string) (fields []string, err
 		return nil, errPageToken
 	}
 	tag, data := sealed[:aes.BlockSize], sealed[aes.BlockSize:]
-	if hide(tag, data); !hmac.Equal(sign(data), tag) {
+	keys.toggle(tag, data)
+	if !hmac.Equal(keys.sign(data), tag) {
 		return nil, errPageToken
 	}
+	const lengthBytes = 2
 	for len(data) > 0 {
-		end := 2 + int(binary.BigEndian.Uint16(data))
-		fields, data = append(fields, string(data[2:end])), data[end:]
+		end := lengthBytes + int(binary.BigEndian.Uint16(data))
+		fields = append(fields, string(data[lengthBytes:end]))
+		data = data[end:]
 	}
 	return fields, nil
 }

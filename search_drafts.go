@@ -1,11 +1,15 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"slices"
 	"strings"
 )
+
+// This file holds objects: their references, their checks, and their use as a proposal's arguments.
+// Drafts are an extra, of which the core names only draftedArguments.
 
 // referenceIn returns the target of {"$ref": "ID#/pointer"}, or "" for any other value.
 func referenceIn(v jsonValue) string {
@@ -16,11 +20,11 @@ func referenceIn(v jsonValue) string {
 }
 
 func referencesIn(v jsonValue) (targets []string) {
+	if target := referenceIn(v); target != "" {
+		return []string{target}
+	}
 	for _, item := range v.items {
 		targets = append(targets, referencesIn(item)...)
-	}
-	if referenceIn(v) != "" {
-		return []string{referenceIn(v)}
 	}
 	return targets
 }
@@ -29,11 +33,13 @@ func referencesIn(v jsonValue) (targets []string) {
 func mergePatch(old, patch jsonValue) jsonValue {
 	if patch.kind != jsonObject || referenceIn(patch) != "" {
 		return patch
-	} else if old.kind != jsonObject || referenceIn(old) != "" {
+	}
+	if old.kind != jsonObject || referenceIn(old) != "" {
 		old = jsonRecord()
 	}
 	was := old.byName()
-	return overlay(old, patch.mapItems(func(change jsonValue) jsonValue { return mergePatch(was[change.name], change) }))
+	merged := patch.mapItems(func(change jsonValue) jsonValue { return mergePatch(was[change.name], change) })
+	return overlay(old, merged)
 }
 
 // changeObject makes the child that holds the data. What it refers to by id is kept for as long as it is.
@@ -42,14 +48,20 @@ func (at checkpointScope) changeObject(parent *loadedCheckpoint, data jsonValue)
 		return nil, err
 	}
 	delta := difference(parent.data, data)
+	var names []string
+	for _, target := range referencesIn(delta) {
+		if name, _, _ := strings.Cut(target, "#"); checkpointName().MatchString(name) {
+			names = append(names, name)
+		}
+	}
 	var links []*loadedCheckpoint
-	for _, target := range uniqueNames(referencesIn(delta)) {
-		if id, _, _ := strings.Cut(target, "#"); checkpointName().MatchString(id) && !slices.ContainsFunc(links, func(v *loadedCheckpoint) bool { return v.id == id }) {
-			if rows, err := at.lineage(id, 0); err != nil {
-				return nil, err
-			} else if len(rows) > 0 && rows[0].kind == kindObject {
-				links = append(links, &loadedCheckpoint{checkpoint: checkpoint{id: id, depth: rows[0].depth}})
-			}
+	for _, id := range uniqueNames(names) {
+		rows, err := at.lineage(id, 0)
+		if err != nil {
+			return nil, err
+		}
+		if len(rows) > 0 && rows[0].kind == kindObject {
+			links = append(links, &loadedCheckpoint{checkpoint: checkpoint{id: id, depth: rows[0].depth}})
 		}
 	}
 	return parent.child(delta, links...)
@@ -58,50 +70,87 @@ func (at checkpointScope) changeObject(parent *loadedCheckpoint, data jsonValue)
 // resolver replaces references with what they point to.
 type resolver struct {
 	checkpointScope
-	found         map[string]*loadedCheckpoint
-	bytes, loaded int
-	err           error
+	found    map[string]*loadedCheckpoint
+	expanded int // bytes so far
+	loaded   int // bytes of the objects found
 }
 
 // resolved takes the alias, if any, that is about to name the object.
 func (at checkpointScope) resolved(v *loadedCheckpoint, alias string) (jsonValue, error) {
 	r := resolver{checkpointScope: at, found: map[string]*loadedCheckpoint{alias: v}}
-	data := r.expand(v, v.data, nil)
-	if r.err == nil && data.kind != jsonObject {
-		r.err = errReference.saying("the whole object refers to what is not an object")
+	data, err := r.expand(v, v.data, nil)
+	if err != nil {
+		return jsonValue{}, err
 	}
-	return data, cmp.Or(r.err, checkObjectSize(data))
+	if data.kind != jsonObject {
+		return jsonValue{}, errReference.saying("the whole object refers to what is not an object")
+	}
+	return data, checkObjectSize(data)
 }
 
-func (r *resolver) expand(within *loadedCheckpoint, value jsonValue, trail []string) jsonValue {
-	if r.bytes += len(value.name) + len(value.text) + 1; r.bytes > 2*maxObjectBytes || len(trail) > maxObjectDepth {
-		r.err = cmp.Or(r.err, error(errTooComplex.saying("the references expand beyond 128 KiB, or through more than %d steps", maxObjectDepth)))
+// expand takes the trail of the references that have led to the value.
+func (r *resolver) expand(within *loadedCheckpoint, value jsonValue, trail []string) (jsonValue, error) {
+	r.expanded += len(value.name) + len(value.text) + 1
+	if r.expanded > 2*maxObjectBytes || len(trail) > maxObjectDepth {
+		return jsonValue{},
+			errTooComplex.saying("the references expand beyond 128 KiB, or through more than %d steps", maxObjectDepth)
 	}
-	if r.err != nil {
-		return jsonValue{}
-	} else if referenceIn(value) == "" {
-		return value.mapItems(func(item jsonValue) jsonValue { return r.expand(within, item, trail) })
+	if reference := referenceIn(value); reference != "" {
+		return r.follow(within, reference, trail)
 	}
-	name, pointer, _ := strings.Cut(referenceIn(value), "#")
-	if name != "" && r.found[name] == nil {
-		if r.found[name], r.err = r.find(kindObject, name); r.err == nil {
-			if r.loaded += r.found[name].data.leastBytes(); r.loaded > 8*maxObjectBytes {
-				r.err = errTooComplex.saying("the objects that it refers to are over 1 MiB in all")
-			}
+	value.items = slices.Clone(value.items)
+	for i, item := range value.items {
+		expanded, err := r.expand(within, item, trail)
+		if err != nil {
+			return jsonValue{}, err
 		}
+		value.items[i] = expanded.named(item.name)
 	}
-	if name != "" && r.err == nil {
-		within = r.found[name]
+	return value, nil
+}
+
+func (r *resolver) follow(within *loadedCheckpoint, reference string, trail []string) (jsonValue, error) {
+	leadsNowhere := func() (jsonValue, error) {
+		return jsonValue{}, errReference.saying(
+			"the reference %s leads nowhere; it is an object's id or alias, then # and a JSON pointer",
+			quoteName(reference))
 	}
-	switch target, step := within.data.at(pointer), within.id+"#"+pointer; {
-	case isAny(r.err, errCheckpoint) || r.err == nil && (target == nil || pointer != "" && pointer[0] != '/'):
-		r.err = errReference.saying("the reference %s leads nowhere; it is an object's id or alias, then # and a JSON pointer", quoteName(referenceIn(value)))
-	case r.err == nil && slices.Contains(trail, step):
-		r.err = errCycle.saying("the reference %s leads back to itself", quoteName(referenceIn(value)))
-	case r.err == nil:
-		return r.expand(within, *target, append(slices.Clip(trail), step))
+	name, pointer, _ := strings.Cut(reference, "#")
+	if name != "" {
+		other, err := r.object(name)
+		if isAny(err, errCheckpoint) {
+			return leadsNowhere()
+		}
+		if err != nil {
+			return jsonValue{}, err
+		}
+		within = other
 	}
-	return jsonValue{}
+	target := within.data.at(pointer)
+	if target == nil || pointer != "" && pointer[0] != '/' {
+		return leadsNowhere()
+	}
+	step := within.id + "#" + pointer
+	if slices.Contains(trail, step) {
+		return jsonValue{}, errCycle.saying("the reference %s leads back to itself", quoteName(reference))
+	}
+	return r.expand(within, *target, append(slices.Clip(trail), step))
+}
+
+func (r *resolver) object(name string) (*loadedCheckpoint, error) {
+	if known := r.found[name]; known != nil {
+		return known, nil
+	}
+	v, err := r.find(kindObject, name)
+	if err != nil {
+		return nil, err
+	}
+	r.found[name] = v
+	r.loaded += v.data.leastBytes()
+	if r.loaded > 8*maxObjectBytes {
+		return nil, errTooComplex.saying("the objects that it refers to are over 1 MiB in all")
+	}
+	return v, nil
 }
 
 type finding struct {
@@ -130,8 +179,9 @@ func (r objectReport) refusal() error {
 func (at checkpointScope) review(ctx context.Context, v *loadedCheckpoint, alias string) (objectReport, error) {
 	data, err := at.resolved(v, alias)
 	if isAny(err, errReference, errCycle, errTooComplex) {
-		return objectReport{false, []finding{{"$", asFault(err).message}}, []finding{}}, nil
-	} else if err != nil {
+		return objectReport{Errors: []finding{{"$", asFault(err).message}}, Warnings: []finding{}}, nil
+	}
+	if err != nil {
 		return objectReport{}, err
 	}
 	return at.judge(ctx, kindObject, v.subject, data)
@@ -139,17 +189,11 @@ func (at checkpointScope) review(ctx context.Context, v *loadedCheckpoint, alias
 
 // judge holds data to its type's schema and constraints and, for a proposal's type, to the tool's arguments.
 func (at checkpointScope) judge(ctx context.Context, kind, subject string, data jsonValue) (objectReport, error) {
-	report, declared := objectReport{Errors: []finding{}, Warnings: []finding{}}, draftTypesOf(at.cfg, kind)[subject]
+	report := objectReport{Errors: []finding{}, Warnings: []finding{}}
 	if c := at.cfg.capability(subject); c != nil && kind == kindObject {
-		given := data.byName()
-		for _, name := range uniqueNames(data.names(), sortedKeys(c.Args)) {
-			if _, err := c.checkArgument(given[name].named(name)); err != nil {
-				report.Errors = append(report.Errors, finding{"$." + name, asFault(err).message})
-			} else if given[name].isNull() && c.requires(name) {
-				report.Errors = append(report.Errors, finding{"$." + name, "is required"})
-			}
-		}
+		report.Errors = append(report.Errors, argumentFindings(c, data)...)
 	}
+	declared := draftTypesOf(at.cfg, kind)[subject]
 	if !declared.Schema.isNull() {
 		schema, err := at.schemaAt(ctx, declared.Schema)
 		if err != nil {
@@ -160,15 +204,36 @@ func (at checkpointScope) judge(ctx context.Context, kind, subject string, data 
 		}
 	}
 	for _, rule := range declared.Constraints {
-		if list := choose(rule.Severity == "warning", &report.Warnings, &report.Errors); !constraintHolds(rule, &data) {
-			*list = append(*list, finding{"$." + rule.Field, cmp.Or(rule.Message, "must be "+comparisons[rule.Operator]+" "+cmp.Or(rule.Other, rule.Value.String()))})
+		if constraintHolds(rule, &data) {
+			continue
+		}
+		inWords := "must be " + comparisons[rule.Operator] + " " + cmp.Or(rule.Other, rule.Value.String())
+		broken := finding{"$." + rule.Field, cmp.Or(rule.Message, inWords)}
+		if rule.Severity == "warning" {
+			report.Warnings = append(report.Warnings, broken)
+		} else {
+			report.Errors = append(report.Errors, broken)
 		}
 	}
 	report.Valid = len(report.Errors) == 0
 	return report, nil
 }
 
-// constraintHolds compares numbers and times by value. It asks nothing of a field that is absent.
+func argumentFindings(c *capability, data jsonValue) (found []finding) {
+	given := data.byName()
+	for _, name := range uniqueNames(data.names(), sortedKeys(c.Args)) {
+		_, err := c.checkArgument(given[name].named(name))
+		switch {
+		case err != nil:
+			found = append(found, finding{"$." + name, asFault(err).message})
+		case given[name].isNull() && c.requires(name):
+			found = append(found, finding{"$." + name, "is required"})
+		}
+	}
+	return found
+}
+
+// constraintHolds asks nothing of a field that is absent.
 func constraintHolds(rule constraint, data *jsonValue) bool {
 	field := func(path string) *jsonValue { return data.at("/" + strings.ReplaceAll(path, ".", "/")) }
 	left, right := field(rule.Field), &jsonValue{scalar: rule.Value}
@@ -178,22 +243,44 @@ func constraintHolds(rule constraint, data *jsonValue) bool {
 	if left == nil || right == nil || left.isNull() || right.isNull() {
 		return true
 	}
+	order, alike := compareFields(left, right)
+	if !alike {
+		return rule.Operator == "neq"
+	}
+	switch rule.Operator {
+	case "lt":
+		return order < 0
+	case "leq":
+		return order <= 0
+	case "eq":
+		return order == 0
+	case "neq":
+		return order != 0
+	case "geq":
+		return order >= 0
+	case "gt":
+		return order > 0
+	}
+	return false
+}
+
+// compareFields compares numbers and times by value. Unlike things have no order.
+func compareFields(left, right *jsonValue) (order int, alike bool) {
 	x, xIsNumber := left.decimal()
 	y, yIsNumber := right.decimal()
 	s, sIsTime := parseMoment(left.text)
 	t, tIsTime := parseMoment(right.text)
-	order := strings.Compare(string(left.appendTo(nil, true)), string(right.appendTo(nil, true)))
 	switch {
 	case xIsNumber && yIsNumber:
-		order = x.compare(y)
+		return x.compare(y), true
 	case sIsTime && tIsTime:
-		order = s.Compare(t.Time)
-	case xIsNumber || yIsNumber || sIsTime || tIsTime || left.kind != right.kind: // unlike things have no order
-		return rule.Operator == "neq"
+		return s.Compare(t.Time), true
+	case xIsNumber || yIsNumber || sIsTime || tIsTime || left.kind != right.kind:
+		return 0, false
 	case left.kind == jsonString:
-		order = strings.Compare(left.text, right.text)
+		return strings.Compare(left.text, right.text), true
 	}
-	return map[string]bool{"lt": order < 0, "leq": order <= 0, "eq": order == 0, "neq": order != 0, "geq": order >= 0, "gt": order > 0}[rule.Operator]
+	return bytes.Compare(left.appendTo(nil, true), right.appendTo(nil, true)), true
 }
 
 // finalize returns a valid object that has no reference: the same one, or a child.
@@ -203,10 +290,17 @@ func (at checkpointScope) finalize(ctx context.Context, v *loadedCheckpoint) (*l
 		return nil, objectReport{}, err
 	}
 	report, err := at.judge(ctx, kindObject, v.subject, data)
-	if err = cmp.Or(err, report.refusal()); err == nil && referencesIn(v.data) != nil {
-		v, err = at.changeObject(v, data)
+	if err != nil {
+		return nil, report, err
 	}
-	return v, report, err
+	if !report.Valid {
+		return nil, report, report.refusal()
+	}
+	if referencesIn(v.data) == nil {
+		return v, report, nil
+	}
+	final, err := at.changeObject(v, data)
+	return final, report, err
 }
 
 // objectInPlaceOf gives the data of the object that a call names, and the item that cites it.

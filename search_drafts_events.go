@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"slices"
 )
@@ -22,21 +21,35 @@ type mutation struct {
 }
 
 // changeEvents refuses an event that is not valid.
-func (at checkpointScope) changeEvents(ctx context.Context, parent *loadedCheckpoint, operation string, mutations ...mutation) (*loadedCheckpoint, error) {
+func (at checkpointScope) changeEvents(
+	ctx context.Context, parent *loadedCheckpoint, operation string, mutations ...mutation,
+) (*loadedCheckpoint, error) {
 	for _, m := range mutations {
 		if operation != "add" && m.Before.isNull() {
 			return nil, errCheckpoint.saying("the list has no event %s", quoteName(m.EventID))
-		} else if operation == "remove" {
-			continue
-		} else if m.Data.kind != jsonObject {
-			return nil, errArgType.saying("an event is an object")
 		}
-		report, err := at.judge(ctx, kindEvent, parent.subject, m.Data)
-		if err = cmp.Or(checkObjectSize(m.Data), err, report.refusal()); err != nil {
+		if operation == "remove" {
+			continue
+		}
+		if err := at.checkEvent(ctx, parent.subject, m.Data); err != nil {
 			return nil, err
 		}
 	}
 	return parent.child(toJSON(eventDelta{Operation: operation, Mutations: append([]mutation{}, mutations...)}))
+}
+
+func (at checkpointScope) checkEvent(ctx context.Context, listType string, data jsonValue) error {
+	if data.kind != jsonObject {
+		return errArgType.saying("an event is an object")
+	}
+	if err := checkObjectSize(data); err != nil {
+		return err
+	}
+	report, err := at.judge(ctx, kindEvent, listType, data)
+	if err != nil {
+		return err
+	}
+	return report.refusal()
 }
 
 type mergeConflict struct {
@@ -48,7 +61,9 @@ type mergeConflict struct {
 
 // merge brings into the target what the source has changed since their common ancestor. An event that both have
 // changed differently is a conflict, unless it is accepted (the source's wins) or rejected (the target's stays).
-func (at checkpointScope) merge(target, source *loadedCheckpoint, accepted, rejected []string) (merged *loadedCheckpoint, conflicts []mergeConflict, err error) {
+func (at checkpointScope) merge(
+	target, source *loadedCheckpoint, accepted, rejected []string,
+) (*loadedCheckpoint, []mergeConflict, error) {
 	if target.subject != source.subject {
 		return nil, nil, errOtherSchema
 	}
@@ -56,55 +71,73 @@ func (at checkpointScope) merge(target, source *loadedCheckpoint, accepted, reje
 	if err != nil {
 		return nil, nil, err
 	}
-	ours, theirs, resolutions := target.data.byName(), source.data.byName(), map[string]string{}
-	for resolution, ids := range map[string][]string{"accepted": accepted, "rejected": rejected} {
-		for _, id := range ids {
-			if cmp.Or(resolutions[id], resolution) != resolution || sameJSON(ours[id], theirs[id]) {
-				return nil, nil, errArgNotAllowed.saying("the event %s is both accepted and rejected, or does not differ between the two", quoteName(id))
-			}
-			resolutions[id] = resolution
+	ours, theirs := target.data.byName(), source.data.byName()
+	isAccepted, isRejected := nameSet(accepted), nameSet(rejected)
+	for _, id := range slices.Concat(accepted, rejected) {
+		if isAccepted[id] && isRejected[id] || sameJSON(ours[id], theirs[id]) {
+			return nil, nil, errArgNotAllowed.saying(
+				"the event %s is both accepted and rejected, or does not differ between the two", quoteName(id))
 		}
 	}
-	delta := eventDelta{"merge", []mutation{}, source.id, accepted, rejected}
+	// After merges in both directions there are several nearest ancestors,
+	// and a side is unchanged only if it agrees with all.
+	changed := func(side map[string]jsonValue, id string) bool {
+		return slices.ContainsFunc(bases, func(base map[string]jsonValue) bool { return !sameJSON(base[id], side[id]) })
+	}
+	delta := eventDelta{
+		Operation: "merge", Mutations: []mutation{}, Source: source.id, Accepted: accepted, Rejected: rejected,
+	}
+	var conflicts []mergeConflict
 	for _, id := range uniqueNames(target.data.names(), source.data.names()) {
-		// After merges in both directions there are several nearest ancestors, and a side is unchanged only if it agrees with all.
-		changed := func(side map[string]jsonValue) bool {
-			return slices.ContainsFunc(bases, func(base map[string]jsonValue) bool { return !sameJSON(base[id], side[id]) })
-		}
 		switch {
-		case sameJSON(ours[id], theirs[id]) || resolutions[id] == "rejected":
-		case resolutions[id] == "accepted" || !changed(ours):
-			delta.Mutations = append(delta.Mutations, mutation{id, ours[id], theirs[id]})
-		case changed(theirs):
-			conflicts = append(conflicts, mergeConflict{id, bases[0][id], ours[id], theirs[id]})
+		case sameJSON(ours[id], theirs[id]) || isRejected[id]:
+		case isAccepted[id] || !changed(ours, id):
+			delta.Mutations = append(delta.Mutations, mutation{EventID: id, Before: ours[id], Data: theirs[id]})
+		case changed(theirs, id):
+			conflict := mergeConflict{EventID: id, Base: bases[0][id], Target: ours[id], Source: theirs[id]}
+			conflicts = append(conflicts, conflict)
 		}
 	}
-	if conflicts == nil {
-		merged, err = target.child(toJSON(delta), source)
+	if conflicts != nil {
+		return nil, conflicts, nil
 	}
-	return merged, conflicts, err
+	merged, err := target.child(toJSON(delta), source)
+	return merged, nil, err
+}
+
+func nameSet(names []string) map[string]bool {
+	set := map[string]bool{}
+	for _, name := range names {
+		set[name] = true
+	}
+	return set
 }
 
 // commonAncestors gives the events of each common ancestor that no other descends from.
 func (at checkpointScope) commonAncestors(a, b string) (bases []map[string]jsonValue, err error) {
-	const ofA, ofB, ofCommon = 1, 2, 4
+	const ofA, ofB, ofCommon = 1, 2, 4 // whose ancestor a checkpoint is
 	all, err := at.outline()
+	if err != nil {
+		return nil, err
+	}
 	marks := map[string]int{a: ofA}
 	marks[b] |= ofB
 	for _, c := range slices.Backward(all) {
 		mark := marks[c.id]
-		if mark == ofA|ofB && err == nil {
-			var base *loadedCheckpoint
-			if base, err = at.find(kindEvent, c.id); err == nil {
-				bases, mark = append(bases, base.data.byName()), mark|ofCommon
+		if mark == ofA|ofB {
+			base, err := at.find(kindEvent, c.id)
+			if err != nil {
+				return nil, err
 			}
+			bases = append(bases, base.data.byName())
+			mark |= ofCommon
 		}
 		for _, id := range c.needs() {
 			marks[id] |= mark
 		}
 	}
-	if bases == nil && err == nil {
-		err = errArgNotAllowed.saying("those lists have no common ancestor")
+	if bases == nil {
+		return nil, errArgNotAllowed.saying("those lists have no common ancestor")
 	}
-	return bases, err
+	return bases, nil
 }

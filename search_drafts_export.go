@@ -40,60 +40,91 @@ type checkpointLine struct {
 	Target   string `json:"targetId,omitzero"`
 }
 
-func (v *loadedCheckpoint) line() checkpointLine {
-	line, delta := checkpointLine{Depth: &v.depth, CreatedAt: v.createdAt}, valueOf(parseStored(v.delta))
-	switch v.kind {
-	case kindFilter:
-		line.FilterID, line.ParentFilter, line.Tool = v.id, v.parent, v.subject
-		line.Rules, line.Combine, line.Removed = delta.get("rules"), delta.get("combine").text, delta.get("removed")
-	case kindObject:
-		line.ObjectID, line.ParentObject, line.Type, line.Data = v.id, v.parent, v.subject, v.data
-	default:
-		var e eventDelta
-		delta.decodeInto(&e)
-		line.CommitID, line.ParentCommit, line.Type, line.Operation, line.Mutations = v.id, v.parent, v.subject, e.Operation, e.Mutations
-		line.Sources, line.Accepted, line.Rejected = strings.Fields(v.links), e.Accepted, e.Rejected
-	}
-	return line
-}
-
-// exportTo writes one snapshot of the scope, each checkpoint after those that it needs. One that evidence cites counts as locked.
+// exportTo writes one snapshot of the scope, each checkpoint after those that it needs.
+// One that evidence cites counts as locked.
 func (at checkpointScope) exportTo(out io.Writer) error {
 	return at.store.read(func(tx querier) error {
 		at.q = tx
 		all, err := at.outline()
-		pins, unread := at.pins()
-		locked, names := map[string]bool{}, []checkpointLine{}
+		if err != nil {
+			return err
+		}
+		pins, err := at.pins()
+		if err != nil {
+			return err
+		}
+		locked := map[string]bool{}
+		var names []checkpointLine
 		for _, p := range pins {
-			switch group, name, _ := strings.Cut(p.name, ":"); group {
-			case "locked", "cited":
+			group, name, _ := strings.Cut(p.name, ":")
+			switch {
+			case strings.HasPrefix(p.name, lockedPin), strings.HasPrefix(p.name, citedPin):
 				locked[p.target] = true
-			case kindTemplate:
+			case group == kindTemplate:
 				names = append(names, checkpointLine{Template: name, Target: p.target})
 			default:
 				names = append(names, checkpointLine{Alias: name, Target: p.target})
 			}
 		}
 		for _, c := range all {
-			rows, err := at.lineage(c.id, 0)
+			line, err := at.lineOf(c.id)
 			if err != nil {
 				return err
 			}
-			v := &loadedCheckpoint{checkpoint: rows[0]}
-			if c.kind == kindObject {
-				if v, err = at.load(c.id); err != nil {
-					return err
-				}
-			}
-			line := v.line()
 			line.Locked = locked[c.id]
 			out.Write(append(marshal(line), '\n'))
 		}
 		for _, line := range names {
 			out.Write(append(marshal(line), '\n'))
 		}
-		return cmp.Or(err, unread)
+		return nil
 	})
+}
+
+// lineOf gives an object whole, and a filter or a commit as its delta.
+func (at checkpointScope) lineOf(id string) (checkpointLine, error) {
+	rows, err := at.lineage(id, 0)
+	if err != nil {
+		return checkpointLine{}, err
+	}
+	c := rows[0]
+	delta, err := c.parsedDelta()
+	if err != nil {
+		return checkpointLine{}, err
+	}
+	line := checkpointLine{Depth: &c.depth, CreatedAt: c.createdAt}
+	switch c.kind {
+	case kindFilter:
+		line.FilterID = c.id
+		line.ParentFilter = c.parent
+		line.Tool = c.subject
+		line.Rules = delta.get("rules")
+		line.Combine = delta.get("combine").text
+		line.Removed = delta.get("removed")
+	case kindObject:
+		whole, err := at.load(id)
+		if err != nil {
+			return line, err
+		}
+		line.ObjectID = c.id
+		line.ParentObject = c.parent
+		line.Type = c.subject
+		line.Data = whole.data
+	default:
+		var commit eventDelta
+		if delta.decodeInto(&commit) != nil {
+			return line, unreadableCheckpoint(id)
+		}
+		line.CommitID = c.id
+		line.ParentCommit = c.parent
+		line.Type = c.subject
+		line.Operation = commit.Operation
+		line.Mutations = commit.Mutations
+		line.Sources = strings.Fields(c.links)
+		line.Accepted = commit.Accepted
+		line.Rejected = commit.Rejected
+	}
+	return line, nil
 }
 
 // importFrom adds all of a file or none of it, and skips the checkpoints and names that are there already.
@@ -103,22 +134,16 @@ func (at checkpointScope) importFrom(in io.Reader) (added int, err error) {
 		lines := bufio.NewScanner(in)
 		lines.Buffer(nil, maxMessageBytes)
 		for number := 1; lines.Scan() || lines.Err() != nil; number++ {
-			text, isNew := bytes.TrimSpace(withoutBOM(lines.Bytes())), false
-			if len(text) == 0 && lines.Err() == nil {
-				continue
-			}
-			var line checkpointLine
-			document, err := parseStored(string(text))
-			if lines.Err() == bufio.ErrTooLong {
-				err = errTooComplex.saying("it is over the size limit of 4 MiB")
-			} else if err = cmp.Or(lines.Err(), err, document.decodeInto(&line)); err == nil {
-				isNew, err = at.importLine(line)
-			}
+			isNew, err := at.importScanned(lines)
 			if isAny(err, errStore) {
 				return err
-			} else if err != nil {
-				return errFile.saying("line %d cannot be imported, so nothing was", number).because("%v", err).advising("Correct that line; docs/search.md describes the format.")
-			} else if isNew {
+			}
+			if err != nil {
+				return errFile.saying("line %d cannot be imported, so nothing was", number).
+					because("%v", err).
+					advising("Correct that line; docs/search.md describes the format.")
+			}
+			if isNew {
 				added++
 			}
 		}
@@ -127,90 +152,179 @@ func (at checkpointScope) importFrom(in io.Reader) (added int, err error) {
 	return added, err
 }
 
-func (at checkpointScope) importLine(line checkpointLine) (isNew bool, err error) {
+func (at checkpointScope) importScanned(lines *bufio.Scanner) (isNew bool, err error) {
+	if lines.Err() == bufio.ErrTooLong {
+		return false, errTooComplex.saying("it is over the size limit of 4 MiB")
+	}
+	text := bytes.TrimSpace(withoutBOM(lines.Bytes()))
+	if lines.Err() != nil || len(text) == 0 {
+		return false, lines.Err()
+	}
+	var line checkpointLine
+	if err := decodeJSON(string(text), &line); err != nil {
+		return false, err
+	}
 	if line.Target != "" {
-		rows, err := at.lineage(line.Target, 0)
-		if len(rows) == 0 || line.Template != "" && rows[0].kind != kindObject {
-			return false, cmp.Or(err, error(errCheckpoint))
-		}
-		group, name := cmp.Or(choose(line.Template != "", kindTemplate, ""), rows[0].kind), cmp.Or(line.Template, line.Alias)
-		if taken, err := at.pinned(group + ":" + name); taken != "" || err != nil { // it may name newer work
-			return false, err
-		}
-		return false, nameCheckpoint(at.checkpointTables, group, name, line.Target)
+		return false, at.importName(line)
 	}
-	id, kind := cmp.Or(line.FilterID, line.ObjectID, line.CommitID), kindEvent
-	if line.FilterID != "" {
-		kind = kindFilter
-	} else if line.ObjectID != "" {
-		kind = kindObject
+	return at.importLine(line)
+}
+
+// importName leaves a name that is taken, since it may name newer work.
+func (at checkpointScope) importName(line checkpointLine) error {
+	rows, err := at.lineage(line.Target, 0)
+	if err != nil {
+		return err
 	}
+	if len(rows) == 0 || line.Template != "" && rows[0].kind != kindObject {
+		return errCheckpoint
+	}
+	group, name := rows[0].kind, line.Alias
+	if line.Template != "" {
+		group, name = kindTemplate, line.Template
+	}
+	if taken, err := at.pinned(group + ":" + name); taken != "" || err != nil {
+		return err
+	}
+	return nameCheckpoint(at.checkpointTables, group, name, line.Target)
+}
+
+func (at checkpointScope) importLine(line checkpointLine) (isNew bool, err error) {
+	id, kind := line.identity()
 	created, isTime := parseTimestamp(cmp.Or(line.CreatedAt, nowInstant()))
 	if !checkpointName().MatchString(id) || !isTime {
-		return false, errDocumentInvalid.saying("it needs a plain filterId, objectId, commitId or targetId, and any createdAt must be a time")
+		return false, errDocumentInvalid.saying(
+			"it needs a plain filterId, objectId, commitId or targetId, and any createdAt must be a time")
 	}
-	parent := newRoot(kind, cmp.Or(line.Tool, line.Type, cmp.Or(checkpointSubjects(at.cfg, kind)...)))
-	if name := cmp.Or(line.ParentFilter, line.ParentObject, line.ParentCommit); name != "" {
-		if parent, err = at.find(kind, name); err != nil {
-			return false, err
-		}
-	} else if home, err := at.scopeOfSubject(at.caller, kind, parent.subject); err != nil || home.scope != at.scope {
-		return false, cmp.Or(err, error(errOtherSchema.saying("%s belongs to another context; name it with --context", parent.subject)))
+	parent, err := at.parentOf(line, kind)
+	if err != nil {
+		return false, err
 	}
 	v, err := at.childFrom(parent, line)
 	if err != nil {
 		return false, err
 	}
-	v.id, v.createdAt = id, formatInstant(created.Time)
-	old, err := at.lineage(id, 0)
-	if isNew = len(old) == 0; isNew && err == nil {
-		err = addCheckpoint(at.checkpointTables, &v.checkpoint)
+	v.id = id
+	v.createdAt = formatInstant(created.Time)
+	isNew, err = at.addUnlessThere(v)
+	if err != nil || !line.Locked {
+		return isNew, err
+	}
+	return isNew, at.setPin(pin{lockedPin + id, id})
+}
+
+func (line *checkpointLine) identity() (id, kind string) {
+	switch {
+	case line.FilterID != "":
+		return line.FilterID, kindFilter
+	case line.ObjectID != "":
+		return line.ObjectID, kindObject
+	}
+	return line.CommitID, kindEvent
+}
+
+// parentOf gives a line that names no parent a root, of the config's first tool or type if it names none either.
+func (at checkpointScope) parentOf(line checkpointLine, kind string) (*loadedCheckpoint, error) {
+	if name := cmp.Or(line.ParentFilter, line.ParentObject, line.ParentCommit); name != "" {
+		return at.find(kind, name)
+	}
+	first := cmp.Or(checkpointSubjects(at.cfg, kind)...)
+	subject := cmp.Or(line.Tool, line.Type, first)
+	home, err := at.scopeOfSubject(at.caller, kind, subject)
+	if err != nil {
+		return nil, err
+	}
+	if home.scope != at.scope {
+		return nil, errOtherSchema.saying("%s belongs to another context; name it with --context", subject)
+	}
+	return newRoot(kind, subject), nil
+}
+
+func (at checkpointScope) addUnlessThere(v *loadedCheckpoint) (isNew bool, err error) {
+	rows, err := at.lineage(v.id, 0)
+	if err != nil {
+		return false, err
+	}
+	if len(rows) == 0 {
 		at.remember(v)
-	} else if err == nil && (old[0].parent != v.parent || old[0].subject != v.subject || !sameJSON(valueOf(parseStored(old[0].delta)), valueOf(parseStored(v.delta)))) {
-		err = errDocumentInvalid.saying("a different checkpoint has the id %s", id)
+		return true, addCheckpoint(at.checkpointTables, &v.checkpoint)
 	}
-	if line.Locked && err == nil {
-		err = at.setPin(pin{"locked:" + id, id})
+	old := rows[0]
+	oldDelta, err := old.parsedDelta()
+	if err != nil {
+		return false, err
 	}
-	return isNew, err
+	newDelta, err := v.parsedDelta()
+	if err != nil {
+		return false, err
+	}
+	if old.parent != v.parent || old.subject != v.subject || !sameJSON(oldDelta, newDelta) {
+		return false, errDocumentInvalid.saying("a different checkpoint has the id %s", v.id)
+	}
+	return false, nil
 }
 
 func (at checkpointScope) childFrom(parent *loadedCheckpoint, line checkpointLine) (*loadedCheckpoint, error) {
 	switch parent.kind {
-	case kindObject:
-		if line.Data.kind != jsonObject {
-			return nil, errDocumentInvalid.saying("data must be an object")
-		}
-		return at.changeObject(parent, line.Data)
 	case kindFilter:
-		added, err := anyProperty.parseGroup(line.Combine, line.Rules)
-		removed, flaw := anyProperty.parseGroup(combineAnd, line.Removed)
-		if err = cmp.Or(err, flaw); err != nil {
-			return nil, err
-		}
-		return parent.child(toJSON(filterDelta{added.Rules, added.Combine, removed.Rules}))
+		return filterFrom(parent, line)
+	case kindEvent:
+		return at.commitFrom(parent, line)
 	}
+	if line.Data.kind != jsonObject {
+		return nil, errDocumentInvalid.saying("data must be an object")
+	}
+	return at.changeObject(parent, line.Data)
+}
+
+func filterFrom(parent *loadedCheckpoint, line checkpointLine) (*loadedCheckpoint, error) {
+	added, err := anyProperty.parseGroup(line.Combine, line.Rules)
+	if err != nil {
+		return nil, err
+	}
+	removed, err := anyProperty.parseGroup(combineAnd, line.Removed)
+	if err != nil {
+		return nil, err
+	}
+	return parent.child(toJSON(filterDelta{Rules: added.Rules, Combine: added.Combine, Removed: removed.Rules}))
+}
+
+func (at checkpointScope) commitFrom(parent *loadedCheckpoint, line checkpointLine) (*loadedCheckpoint, error) {
 	var sources []*loadedCheckpoint
 	for _, id := range line.Sources {
 		source, err := at.find(kindEvent, id)
-		if sources = append(sources, source); err != nil {
+		if err != nil {
 			return nil, err
 		}
+		sources = append(sources, source)
 	}
-	var ids []string
-	find := parent.data.get
-	if len(line.Mutations) > 8 {
+	eventBefore := parent.data.get
+	if len(line.Mutations) > 8 { // for fewer, searching is quicker than indexing
 		events := parent.data.byName()
-		find = func(id string) jsonValue { return events[id] }
+		eventBefore = func(id string) jsonValue { return events[id] }
 	}
-	for i, m := range line.Mutations {
-		line.Mutations[i].Before = find(m.EventID)
-		if ids = append(ids, m.EventID); m.EventID == "" || m.Data.kind != jsonObject && (!m.Data.isNull() || line.Mutations[i].Before.isNull()) || checkObjectSize(m.Data) != nil {
-			return nil, errDocumentInvalid.saying("a mutation needs an event_id, and an object as its data unless it removes an event")
+	delta := eventDelta{
+		Operation: line.Operation,
+		Mutations: []mutation{},
+		Source:    cmp.Or(line.Sources...),
+		Accepted:  line.Accepted,
+		Rejected:  line.Rejected,
+	}
+	changed := map[string]bool{}
+	for _, m := range line.Mutations {
+		m.Before = eventBefore(m.EventID)
+		removes := m.Data.isNull() && !m.Before.isNull()
+		if m.EventID == "" || m.Data.kind != jsonObject && !removes || checkObjectSize(m.Data) != nil {
+			return nil, errDocumentInvalid.saying(
+				"a mutation needs an event_id, and an object as its data unless it removes an event")
 		}
+		changed[m.EventID] = true
+		delta.Mutations = append(delta.Mutations, m)
 	}
-	if len(uniqueNames(ids)) < len(ids) || !slices.Contains([]string{"add", "update", "remove", "merge"}, line.Operation) {
-		return nil, errDocumentInvalid.saying("a commit is an add, update, remove or merge, and changes an event only once")
+	isKnown := slices.Contains([]string{"add", "update", "remove", "merge"}, line.Operation)
+	if !isKnown || len(changed) < len(line.Mutations) {
+		return nil, errDocumentInvalid.saying(
+			"a commit is an add, update, remove or merge, and changes an event only once")
 	}
-	return parent.child(toJSON(eventDelta{line.Operation, append([]mutation{}, line.Mutations...), cmp.Or(line.Sources...), line.Accepted, line.Rejected}), sources...)
+	return parent.child(toJSON(delta), sources...)
 }

@@ -1,10 +1,8 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 )
@@ -32,15 +30,17 @@ func (v *loadedCheckpoint) advanceFilter(written jsonValue) error {
 		}
 	}
 	added := delta.Rules
+	if len(added) == 0 {
+		return nil
+	}
 	if len(added) > 1 && delta.Combine == combineOr {
 		added = []*rule{{Combine: combineAnd, Rules: added}}
 	}
-	if len(added) == 0 {
-		return nil
-	} else if len(v.filter.Rules) > 1 && v.filter.Combine != delta.Combine {
+	if len(v.filter.Rules) > 1 && v.filter.Combine != delta.Combine {
 		v.filter = &rule{Rules: []*rule{v.filter}}
 	}
-	v.filter.Combine, v.filter.Rules = delta.Combine, append(v.filter.Rules, added...)
+	v.filter.Combine = delta.Combine
+	v.filter.Rules = append(v.filter.Rules, added...)
 	return nil
 }
 
@@ -49,9 +49,13 @@ func filterWithout(r *rule, unwanted *rule) *rule {
 	left := &rule{Combine: r.Combine}
 	for _, inner := range r.Rules {
 		if inner.isGroup() {
-			inner = filterWithout(inner, unwanted)
+			if rest := filterWithout(inner, unwanted); len(rest.Rules) > 0 {
+				left.Rules = append(left.Rules, rest)
+			}
+			continue
 		}
-		if len(inner.Rules) > 0 || !inner.isGroup() && !(inner.Property == unwanted.Property && inner.Operator == unwanted.Operator && sameJSON(inner.Value, unwanted.Value)) {
+		sameTest := inner.Property == unwanted.Property && inner.Operator == unwanted.Operator
+		if !sameTest || !sameJSON(inner.Value, unwanted.Value) {
 			left.Rules = append(left.Rules, inner)
 		}
 	}
@@ -70,7 +74,9 @@ func filterAsList(r *rule) []*rule {
 }
 
 // changeFilter checks the new rules against the table. A validator judges the whole of the result.
-func (at checkpointScope) changeFilter(ctx context.Context, parent *loadedCheckpoint, add, remove jsonValue, combine string) (*loadedCheckpoint, error) {
+func (at checkpointScope) changeFilter(
+	ctx context.Context, parent *loadedCheckpoint, add, remove jsonValue, combine string,
+) (*loadedCheckpoint, error) {
 	t, err := at.tools[parent.subject].calledBy(at.caller)
 	if err != nil {
 		return nil, err
@@ -82,34 +88,48 @@ func (at checkpointScope) changeFilter(ctx context.Context, parent *loadedCheckp
 	removed, err := anyProperty.parseRules(remove)
 	if err != nil {
 		return nil, err
-	} else if combine, err = parseCombine(combine); err != nil {
-		return nil, err
 	}
-	next, err := parent.child(toJSON(filterDelta{added.Rules, combine, removed.Rules}))
+	combine, err = parseCombine(combine)
 	if err != nil {
 		return nil, err
-	} else if !t.Validator.isNull() {
-		added = next.filter
 	}
-	_, err = at.checkedSearch(ctx, t, searchQuery{within: t.scopeFor(t.who), rules: added})
+	next, err := parent.child(toJSON(filterDelta{Rules: added.Rules, Combine: combine, Removed: removed.Rules}))
+	if err != nil {
+		return nil, err
+	}
+	checked := added
+	if !t.Validator.isNull() {
+		checked = next.filter
+	}
+	_, err = at.checkedSearch(ctx, t, searchQuery{within: t.scopeFor(t.who), rules: checked})
 	return next, err
 }
 
-// compress makes a root that holds the whole filter, and moves the old one's aliases to it, so that its chain can be collected.
+// compress makes a root that holds the whole filter, and moves the old one's aliases to it,
+// so that its chain can be collected.
 func (at checkpointScope) compress(old *loadedCheckpoint) (*loadedCheckpoint, error) {
-	flat, err := newRoot(kindFilter, old.subject).child(toJSON(filterDelta{Rules: filterAsList(old.filter), Combine: combineAnd}))
+	whole := filterDelta{Rules: filterAsList(old.filter), Combine: combineAnd}
+	flat, err := newRoot(kindFilter, old.subject).child(toJSON(whole))
 	if err != nil {
 		return nil, err
 	}
 	return flat, at.change(func(s checkpointTables) error {
 		pins, err := s.pins()
-		err = cmp.Or(err, s.insert(&flat.checkpoint))
+		if err != nil {
+			return err
+		}
+		if err := s.insert(&flat.checkpoint); err != nil {
+			return err
+		}
 		for _, p := range pins {
-			if err == nil && p.target == old.id && strings.HasPrefix(p.name, kindFilter+":") {
-				err = s.setPin(pin{p.name, flat.id})
+			if p.target != old.id || !strings.HasPrefix(p.name, kindFilter+":") {
+				continue
+			}
+			if err := s.setPin(pin{p.name, flat.id}); err != nil {
+				return err
 			}
 		}
-		return err
+		return nil
 	})
 }
 
@@ -127,46 +147,4 @@ func (at checkpointScope) statementsOf(ctx context.Context, v *loadedCheckpoint)
 		search.statements[i].args = append(slices.Clip(statement.args), int64(t.MaxRows+1))
 	}
 	return search.statements, nil
-}
-
-func logPurpose() string { return "log" }
-
-// history gives one page of a checkpoint's ancestry, newest first.
-func (at checkpointScope) history(id string, limit int) (jsonValue, error) {
-	rows, err := at.lineage(id, limit-1)
-	if len(rows) == 0 {
-		return jsonValue{}, cmp.Or(err, error(errCheckpoint.saying("the rest of that history has been collected")))
-	}
-	var entries []jsonValue
-	for _, c := range rows {
-		entry, delta := checkpointHeading(&c, "id"), valueOf(parseStored(c.delta))
-		if c.kind == kindObject {
-			delta = jsonRecord(delta.named("delta"))
-		}
-		entries = append(entries, jsonRecord(append(entry.items, delta.items...)...))
-	}
-	entries, _ = fillPage(entries)
-	var next []string
-	if parent := rows[len(entries)-1].parent; parent != "" {
-		next = []string{parent, strconv.Itoa(limit)}
-	}
-	return at.withToken(jsonRecord(jsonList(entries...).named("entries")), logPurpose, next)
-}
-
-func (b *searchService) continueHistory(by *caller, token string) (jsonValue, error) {
-	for _, context := range b.cfg.statefulContexts() {
-		if at, unbound := b.scopeIn(by, context); unbound == nil {
-			if fields, err := at.openToken(logPurpose(), token); err == nil {
-				return at.history(fields[0], valueOf(strconv.Atoi(fields[1])))
-			} else if !isAny(err, errPageToken) {
-				return jsonValue{}, err
-			}
-		}
-	}
-	return jsonValue{}, errPageToken
-}
-
-func checkpointHeading(c *checkpoint, idKey string) jsonValue {
-	parent := jsonValue{scalar: textOrNull(c.parent), name: "parent_id"}
-	return jsonRecord(textMember(idKey, c.id), parent, textMember("created_at", c.createdAt))
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -29,7 +30,9 @@ type loadedCheckpoint struct {
 
 // fork returns a copy that advance may change.
 func (v loadedCheckpoint) fork() *loadedCheckpoint {
-	if v.data.kind, v.data.items = jsonObject, slices.Clone(v.data.items); v.kind == kindFilter {
+	v.data.kind = jsonObject
+	v.data.items = slices.Clone(v.data.items)
+	if v.kind == kindFilter {
 		filter := *cmp.Or(v.filter, &rule{Combine: combineAnd})
 		filter.Rules = slices.Clip(filter.Rules)
 		v.filter = &filter
@@ -37,6 +40,7 @@ func (v loadedCheckpoint) fork() *loadedCheckpoint {
 	return &v
 }
 
+// advance replays a stored delta. It knows every kind, so that a build without drafts reads and verifies any ledger.
 func (v *loadedCheckpoint) advance(delta jsonValue) error {
 	switch v.kind {
 	case kindFilter:
@@ -62,37 +66,59 @@ func (at checkpointScope) load(id string) (*loadedCheckpoint, error) {
 	known := at.versions[at.scope+id]
 	at.mu.Unlock()
 	if known != nil { // another process may have collected it
-		if rows, err := at.lineage(id, 0); err != nil || len(rows) == 1 && rows[0] == known.checkpoint {
-			return known, err
+		rows, err := at.lineage(id, 0)
+		if err != nil {
+			return nil, err
+		}
+		if len(rows) == 1 && rows[0] == known.checkpoint {
+			return known, nil
 		}
 	}
 	rows, err := at.sinceState(id)
-	if len(rows) == 0 {
+	if err != nil || len(rows) == 0 {
 		return nil, err
 	}
-	base := rows[len(rows)-1]
-	v := &loadedCheckpoint{checkpoint: rows[0], bytes: len(base.state)}
-	if v.data, err = parseStored(base.state); err == nil && v.kind == kindFilter {
-		err = v.data.decodeInto(&v.filter)
-		v.data = jsonValue{}
-	}
-	for _, step := range slices.Backward(rows[:len(rows)-1]) {
-		delta, unreadable := parseStored(step.delta)
-		if err = cmp.Or(err, unreadable); err == nil {
-			err = v.advance(delta)
-		}
-	}
+	v, err := replayCheckpoints(rows)
 	if err != nil {
-		return nil, errTampered.because("the checkpoint %s cannot be read", id)
+		return nil, unreadableCheckpoint(id)
 	}
 	at.remember(v)
 	return v, nil
 }
 
+// replayCheckpoints gives the first of a lineage whose last holds its whole state.
+func replayCheckpoints(lineage []checkpoint) (*loadedCheckpoint, error) {
+	base, later := lineage[len(lineage)-1], lineage[:len(lineage)-1]
+	state, err := parseStored(base.state)
+	if err != nil {
+		return nil, err
+	}
+	v := &loadedCheckpoint{checkpoint: lineage[0], bytes: len(base.state)}
+	if v.kind == kindFilter {
+		err = state.decodeInto(&v.filter)
+	} else {
+		v.data = state
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, step := range slices.Backward(later) {
+		delta, err := step.parsedDelta()
+		if err != nil {
+			return nil, err
+		}
+		if err := v.advance(delta); err != nil {
+			return nil, err
+		}
+	}
+	return v, nil
+}
+
 func (at checkpointScope) remember(v *loadedCheckpoint) {
+	const mostRemembered = 16
 	at.mu.Lock()
 	defer at.mu.Unlock()
-	if len(at.versions) >= 16 || at.versions == nil {
+	if len(at.versions) >= mostRemembered || at.versions == nil {
 		at.versions = map[string]*loadedCheckpoint{}
 	}
 	at.versions[at.scope+v.id] = v
@@ -123,21 +149,26 @@ func (at checkpointScope) loadPinned(name string) (*loadedCheckpoint, error) {
 }
 
 // locate is find for a tool that serves every context. What another context's tool made looks like nothing.
-func (b *searchService) locate(by *caller, kind, name string) (at checkpointScope, v *loadedCheckpoint, err error) {
-	err = errCheckpoint.saying("there is no %s %s", kind, quoteName(name))
+func (b *searchService) locate(by *caller, kind, name string) (checkpointScope, *loadedCheckpoint, error) {
+	var missing error = errCheckpoint.saying("there is no %s %s", kind, quoteName(name))
 	for _, context := range b.cfg.statefulContexts() {
-		here, unbound := b.scopeIn(by, context)
-		if unbound != nil {
-			err = unbound
-		} else if v, unread := here.find(kind, name); unread == nil {
-			if home, unknown := b.scopeOfSubject(by, v.kind, v.subject); unknown == nil && home.scope == here.scope {
-				return here, v, nil
-			}
-		} else if !isAny(unread, errCheckpoint) {
-			return at, nil, unread
+		here, err := b.scopeIn(by, context)
+		if err != nil {
+			missing = err
+			continue
+		}
+		v, err := here.find(kind, name)
+		if isAny(err, errCheckpoint) {
+			continue
+		}
+		if err != nil {
+			return checkpointScope{}, nil, err
+		}
+		if home, err := b.scopeOfSubject(by, v.kind, v.subject); err == nil && home.scope == here.scope {
+			return here, v, nil
 		}
 	}
-	return at, nil, err
+	return checkpointScope{}, nil, missing
 }
 
 // checkpointSubjects names the search tools, or the types, for which a kind of checkpoint can be made.
@@ -151,17 +182,25 @@ func checkpointSubjects(cfg *config, kind string) (names []string) {
 }
 
 func draftTypesOf(cfg *config, kind string) map[string]draftType {
-	return map[string]map[string]draftType{kindObject: cfg.Objects, kindEvent: cfg.EventLists}[kind]
+	switch kind {
+	case kindObject:
+		return cfg.Objects
+	case kindEvent:
+		return cfg.EventLists
+	}
+	return nil
 }
 
 func (b *searchService) scopeOfSubject(by *caller, kind, subject string) (checkpointScope, error) {
 	if t := b.tools[subject]; kind == kindFilter && t != nil && t.searches() {
 		who, err := by.identityFor(t.capability)
 		return b.scopeOf(by, who), err
-	} else if declared, ok := draftTypesOf(b.cfg, kind)[subject]; ok {
+	}
+	if declared, ok := draftTypesOf(b.cfg, kind)[subject]; ok {
 		return b.scopeIn(by, declared.Context)
 	}
-	return checkpointScope{}, errArgNotAllowed.saying("%s is not one of %s", quoteName(subject), joinNames(checkpointSubjects(b.cfg, kind)))
+	known := joinNames(checkpointSubjects(b.cfg, kind))
+	return checkpointScope{}, errArgNotAllowed.saying("%s is not one of %s", quoteName(subject), known)
 }
 
 // newRoot stands for the nothing from which a first checkpoint grows.
@@ -172,18 +211,29 @@ func newRoot(kind, subject string) *loadedCheckpoint {
 // child stores its whole state only once the deltas since the last such have outgrown it,
 // so that a chain takes space, and any checkpoint takes time to load, in proportion to its size.
 func (v *loadedCheckpoint) child(delta jsonValue, links ...*loadedCheckpoint) (*loadedCheckpoint, error) {
+	const rowOverhead = 100 // bytes
 	next := v.fork()
-	next.checkpoint = checkpoint{id: idPrefixes[v.kind] + randomHex(8), kind: v.kind, subject: v.subject, parent: v.id, depth: v.depth + 1,
-		delta: string(delta.appendTo(nil, false)), createdAt: nowInstant()}
+	next.checkpoint = checkpoint{
+		id:        idPrefixes[v.kind] + randomHex(8),
+		kind:      v.kind,
+		subject:   v.subject,
+		parent:    v.id,
+		depth:     v.depth + 1,
+		delta:     string(delta.appendTo(nil, false)),
+		createdAt: nowInstant(),
+	}
 	for _, link := range links {
-		next.links, next.depth = strings.TrimSpace(next.links+" "+link.id), max(next.depth, link.depth+1)
+		next.links = strings.TrimSpace(next.links + " " + link.id)
+		next.depth = max(next.depth, link.depth+1)
 	}
 	if err := next.advance(delta); err != nil {
 		return nil, err
-	} else if err := next.checkSize(v); err != nil {
+	}
+	if err := next.checkSize(v); err != nil {
 		return nil, err
 	}
-	if next.credit = v.credit - int64(len(next.delta)) - 100; next.credit < 0 {
+	next.credit = v.credit - int64(len(next.delta)) - rowOverhead
+	if next.credit < 0 {
 		next.state = string(next.content().appendTo(nil, false))
 		next.credit = int64(len(next.state))
 	}
@@ -207,8 +257,12 @@ func (at checkpointScope) save(v *loadedCheckpoint, parentName, alias string) er
 	follows := alias == "" && parentName != v.parent && parentName != ""
 	err := at.change(func(s checkpointTables) error {
 		if follows {
-			if now, err := s.pinned(v.kind + ":" + parentName); now != v.parent {
-				return cmp.Or(err, error(errAliasMoved))
+			target, err := s.pinned(v.kind + ":" + parentName)
+			if err != nil {
+				return err
+			}
+			if target != v.parent {
+				return errAliasMoved
 			}
 			alias = parentName
 		}
@@ -225,49 +279,72 @@ func (at checkpointScope) save(v *loadedCheckpoint, parentName, alias string) er
 
 func addCheckpoint(s checkpointTables, c *checkpoint) error {
 	for _, id := range c.needs() {
-		if there, err := s.has(id); !there {
-			return cmp.Or(err, error(errCheckpoint.saying("%s has been collected", id)))
+		there, err := s.has(id)
+		if err != nil {
+			return err
+		}
+		if !there {
+			return errCheckpoint.saying("%s has been collected", id)
 		}
 	}
 	return s.insert(c)
 }
 
 func nameCheckpoint(s checkpointTables, group, name, id string) error {
-	if !checkpointName().MatchString(name) || slices.ContainsFunc(sortedKeys(idPrefixes), func(kind string) bool { return strings.HasPrefix(name, idPrefixes[kind]) }) {
+	startsAsID := func(kind string) bool { return strings.HasPrefix(name, idPrefixes[kind]) }
+	if !checkpointName().MatchString(name) || slices.ContainsFunc(sortedKeys(idPrefixes), startsAsID) {
 		return errArgType.saying("a name has up to 64 letters, digits and _ . -, and does not start as an id does")
 	}
 	return s.setPin(pin{group + ":" + name, id})
 }
 
-// cite keeps a checkpoint for good, before evidence names it.
+// cite keeps a checkpoint for as long as evidence names it.
 func (at checkpointScope) cite(id string) error {
-	if target, err := at.pinned("cited:" + id); target != "" || err != nil {
+	if target, err := at.pinned(citedPin + id); target != "" || err != nil {
 		return err
 	}
-	return at.change(func(s checkpointTables) error { return s.setPin(pin{"cited:" + id, id}) })
+	return at.change(func(s checkpointTables) error { return s.setPin(pin{citedPin + id, id}) })
 }
 
-// mark changes what keeps a checkpoint.
+// mark changes what keeps a checkpoint. A null leaves its lock as it is.
 func (at checkpointScope) mark(v *loadedCheckpoint, alias, dropAlias string, locked scalar) error {
-	return at.change(func(s checkpointTables) (err error) {
+	return at.change(func(s checkpointTables) error {
 		if dropAlias != "" {
-			if target, err := s.pinned(v.kind + ":" + dropAlias); target != v.id {
-				return cmp.Or(err, error(errCheckpoint.saying("that checkpoint has no alias %s", quoteName(dropAlias))))
+			if err := removeAlias(s, v, dropAlias); err != nil {
+				return err
 			}
-			err = nameCheckpoint(s, v.kind, dropAlias, "")
 		}
-		if alias != "" && err == nil {
-			err = nameCheckpoint(s, v.kind, alias, v.id)
+		if alias != "" {
+			if err := nameCheckpoint(s, v.kind, alias, v.id); err != nil {
+				return err
+			}
 		}
-		if !locked.isNull() && err == nil {
-			err = s.setPin(pin{"locked:" + v.id, map[string]string{"true": v.id}[locked.text]})
+		if locked.isNull() {
+			return nil
 		}
-		return err
+		lock := pin{name: lockedPin + v.id}
+		if locked.text == "true" {
+			lock.target = v.id
+		}
+		return s.setPin(lock)
 	})
 }
 
+func removeAlias(s checkpointTables, v *loadedCheckpoint, alias string) error {
+	target, err := s.pinned(v.kind + ":" + alias)
+	if err != nil {
+		return err
+	}
+	if target != v.id {
+		return errCheckpoint.saying("that checkpoint has no alias %s", quoteName(alias))
+	}
+	return nameCheckpoint(s, v.kind, alias, "")
+}
+
 // collect clears each of the caller's scopes. It leaves what today's config would not show.
-func (b *searchService) collect(by *caller, kind string, keep []string, olderThan time.Duration) (removed, kept int, err error) {
+func (b *searchService) collect(
+	by *caller, kind string, keep []string, olderThan time.Duration,
+) (removed, kept int, err error) {
 	for i, name := range keep {
 		_, v, err := b.locate(by, kind, name)
 		if err != nil {
@@ -284,8 +361,11 @@ func (b *searchService) collect(by *caller, kind string, keep []string, olderTha
 		homes[at.scope] = append(homes[at.scope], subject)
 	}
 	for scope, subjects := range homes {
-		gone, left, err := b.store.checkpoints(strings.TrimSuffix(scope, "/")).collect(kind, subjects, keep, time.Now().Add(-olderThan))
-		if removed, kept = removed+gone, kept+left; err != nil {
+		tables := b.store.checkpoints(strings.TrimSuffix(scope, "/"))
+		gone, left, err := tables.collect(kind, subjects, keep, time.Now().Add(-olderThan))
+		removed += gone
+		kept += left
+		if err != nil {
 			return removed, kept, err
 		}
 	}
@@ -293,20 +373,27 @@ func (b *searchService) collect(by *caller, kind string, keep []string, olderTha
 }
 
 func (v *loadedCheckpoint) advanceEvents(delta jsonValue) {
+	const eventOverhead = 8 // bytes
 	changed := jsonRecord()
 	for _, m := range delta.get("mutations").items {
+		before := m.get("before_data")
 		event := m.get("data").named(m.get("event_id").text)
-		if v.bytes += len(marshal(event)) - len(marshal(m.get("before_data"))); m.get("before_data").isNull() {
-			v.data.items, v.bytes = append(v.data.items, event), v.bytes+len(event.name)+8
-		} else {
+		v.bytes += len(marshal(event)) - len(marshal(before))
+		if !before.isNull() {
 			changed.items = append(changed.items, event)
+			continue
 		}
+		v.data.items = append(v.data.items, event)
+		v.bytes += len(event.name) + eventOverhead
 	}
-	if len(changed.items) == 1 { // the usual case, which needs no copy of the list
-		if i := slices.IndexFunc(v.data.items, func(e jsonValue) bool { return e.name == changed.items[0].name }); i >= 0 {
+	switch len(changed.items) {
+	case 0:
+	case 1: // the usual case, which needs no copy of the list
+		isChanged := func(event jsonValue) bool { return event.name == changed.items[0].name }
+		if i := slices.IndexFunc(v.data.items, isChanged); i >= 0 {
 			v.data.items = slices.Replace(v.data.items, i, i+1, overlay(jsonRecord(), changed).items...)
 		}
-	} else if changed.items != nil {
+	default:
 		v.data = overlay(v.data, changed)
 	}
 }
@@ -325,9 +412,69 @@ func (b *searchService) lostDrafts(p *proposal) (problems []string) {
 	for _, item := range p.Change.Evidence.Items {
 		if item.Kind != kindObject {
 			continue
-		} else if v, _ := (checkpointScope{searchService: b, checkpointTables: b.store.checkpoints(item.Scope)}).load(item.ID); v == nil || v.data.canonicalHash() != item.Hash {
+		}
+		at := checkpointScope{searchService: b, checkpointTables: b.store.checkpoints(item.Scope)}
+		v, err := at.load(item.ID)
+		if err != nil || v == nil || v.data.canonicalHash() != item.Hash {
 			problems = append(problems, p.ID+": the object that it was drafted as was edited or removed")
 		}
 	}
 	return problems
+}
+
+const historyPurpose = "log"
+
+// history gives one page of a checkpoint's ancestry, newest first.
+func (at checkpointScope) history(id string, limit int) (jsonValue, error) {
+	rows, err := at.lineage(id, limit-1)
+	if err != nil {
+		return jsonValue{}, err
+	}
+	if len(rows) == 0 {
+		return jsonValue{}, errCheckpoint.saying("the rest of that history has been collected")
+	}
+	var entries []jsonValue
+	for _, c := range rows {
+		delta, err := c.parsedDelta()
+		if err != nil {
+			return jsonValue{}, err
+		}
+		if c.kind == kindObject {
+			delta = jsonRecord(delta.named("delta"))
+		}
+		entries = append(entries, jsonRecord(append(checkpointHeading(&c, "id").items, delta.items...)...))
+	}
+	entries, _ = fillPage(entries)
+	page := jsonRecord(jsonList(entries...).named("entries"))
+	next := rows[len(entries)-1].parent
+	if next == "" {
+		return endPage(page, ""), nil
+	}
+	token, err := at.sealToken(historyPurpose, []string{next, strconv.Itoa(limit)})
+	return endPage(page, token), err
+}
+
+// continueHistory tries the token in each of the caller's scopes.
+func (b *searchService) continueHistory(by *caller, token string) (jsonValue, error) {
+	for _, context := range b.cfg.statefulContexts() {
+		at, unbound := b.scopeIn(by, context)
+		if unbound != nil {
+			continue
+		}
+		fields, err := at.openToken(historyPurpose, token)
+		if isAny(err, errPageToken) {
+			continue
+		}
+		if err != nil {
+			return jsonValue{}, err
+		}
+		id, limit := fields[0], valueOf(strconv.Atoi(fields[1])) // as history signed them
+		return at.history(id, limit)
+	}
+	return jsonValue{}, errPageToken
+}
+
+func checkpointHeading(c *checkpoint, idKey string) jsonValue {
+	parent := jsonValue{scalar: textOrNull(c.parent), name: "parent_id"}
+	return jsonRecord(textMember(idKey, c.id), parent, textMember("created_at", c.createdAt))
 }

@@ -29,27 +29,40 @@ func (at checkpointScope) consult(ctx context.Context, c *capability, subject js
 	case locatorScript:
 		reply, err = at.runScript(ctx, where, subject)
 	default:
-		schema, err := at.schemaAt(ctx, c.Validator)
-		if err != nil {
-			return err
-		} else if found := schema.validate(&subject); found != nil {
-			return errNotValid.saying("%s", joinViolations(found))
-		}
+		return at.consultSchema(ctx, c.Validator, subject)
+	}
+	if err != nil {
+		return err
+	}
+	return validatorVerdict(reply)
+}
+
+func (at checkpointScope) consultSchema(ctx context.Context, written, subject jsonValue) error {
+	schema, err := at.schemaAt(ctx, written)
+	if err != nil {
+		return err
+	}
+	if found := schema.validate(&subject); found != nil {
+		return errNotValid.saying("%s", joinViolations(found))
+	}
+	return nil
+}
+
+func validatorVerdict(reply jsonValue) error {
+	const longestReason = 2000
+	valid := reply.get("valid").scalar
+	if valid == boolScalar(true) {
 		return nil
 	}
-	switch verdict := reply.get("valid").scalar; {
-	case err != nil:
-		return err
-	case verdict == boolScalar(true):
-		return nil
-	case verdict != boolScalar(false):
+	if valid != boolScalar(false) {
 		return errValidator.because(`its reply has no "valid" that is true or false`)
 	}
 	var reasons []string
 	for _, reason := range reply.get("errors").items {
 		reasons = append(reasons, cmp.Or(reason.text, reason.get("message").text))
 	}
-	return errNotValid.saying("%s", stringScalar(cmp.Or(strings.Join(reasons, "; "), "the validator refused that")).cut(2000).text)
+	message := cmp.Or(strings.Join(reasons, "; "), "the validator refused that")
+	return errNotValid.saying("%s", stringScalar(message).cut(longestReason).text)
 }
 
 func (at checkpointScope) schemaAt(ctx context.Context, written jsonValue) (*jsonSchema, error) {
@@ -66,9 +79,14 @@ type fetchedAsset struct {
 	until    time.Time
 }
 
-// fetch reads a schema or, given a request, posts it. With no ttl_ms a schema is kept for good, and a verdict not at all.
+// fetch reads a schema or, given a request, posts it.
+// With no ttl_ms a schema is kept for good, and a verdict not at all.
 func (at checkpointScope) fetch(ctx context.Context, where locator, request []byte) (jsonValue, *jsonSchema, error) {
-	address, err := at.expand(cmp.Or(map[string]string{locatorFile: where.Path}[where.Type], where.URL), true)
+	template := where.URL
+	if where.Type == locatorFile {
+		template = where.Path
+	}
+	address, err := at.expandAddress(template)
 	if err != nil {
 		return jsonValue{}, nil, err
 	}
@@ -79,57 +97,81 @@ func (at checkpointScope) fetch(ctx context.Context, where locator, request []by
 	if time.Now().Before(asset.until) {
 		return asset.document, asset.schema, nil
 	}
+
+	asset, err = at.fetchAfresh(ctx, where, address, request)
+	if err != nil {
+		return jsonValue{}, nil, errValidator.because("%s: %v", cmp.Or(where.Path, "its URL"), err)
+	}
+	switch {
+	case where.TTLMS != nil:
+		at.keepAsset(key, asset, time.Duration(*where.TTLMS)*time.Millisecond)
+	case request == nil:
+		at.keepAsset(key, asset, forever)
+	}
+	return asset.document, asset.schema, nil
+}
+
+func (at checkpointScope) fetchAfresh(
+	ctx context.Context, where locator, address string, request []byte,
+) (asset fetchedAsset, err error) {
 	var data []byte
 	if where.Type == locatorFile {
 		data, err = at.readInWorkspace(address)
 	} else {
 		data, err = at.call(ctx, where, address, request)
 	}
-	if err == nil {
-		asset.document, err = parseJSON(data)
-	}
-	if err == nil && request == nil {
-		asset.schema, err = compileSchema(asset.document)
-	}
 	if err != nil {
-		return jsonValue{}, nil, errValidator.because("%s: %v", cmp.Or(where.Path, "its URL"), err)
+		return asset, err
 	}
-	life := choose(request == nil, forever, 0)
-	if where.TTLMS != nil {
-		life = time.Duration(*where.TTLMS) * time.Millisecond
+	asset.document, err = parseJSON(data)
+	if err != nil || request != nil {
+		return asset, err
 	}
-	if asset.until = time.Now().Add(life); life > 0 {
-		at.mu.Lock()
-		defer at.mu.Unlock()
-		if len(at.fetched) >= 256 || at.fetched == nil {
-			at.fetched = map[string]fetchedAsset{}
-		}
-		at.fetched[key] = asset
-	}
-	return asset.document, asset.schema, nil
+	asset.schema, err = compileSchema(asset.document)
+	return asset, err
 }
 
-// expand fills in env:NAME and, in an address, each {name}. A trusted value is escaped, and is never expanded itself.
-func (at checkpointScope) expand(template string, isAddress bool) (text string, err error) {
+func (b *searchService) keepAsset(key string, asset fetchedAsset, life time.Duration) {
+	const mostAssets = 256
+	if life <= 0 {
+		return
+	}
+	asset.until = time.Now().Add(life)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if len(b.fetched) >= mostAssets || b.fetched == nil {
+		b.fetched = map[string]fetchedAsset{}
+	}
+	b.fetched[key] = asset
+}
+
+// expandEnvMentions fills in each env:NAME.
+func expandEnvMentions(template string) (text string, err error) {
 	text = envMention().ReplaceAllStringFunc(template, func(mention string) string {
-		value := os.Getenv(mention[len("env:"):])
+		name := strings.TrimPrefix(mention, "env:")
+		value := os.Getenv(name)
 		if !usableBinding(value) {
-			err = errValidator.because("%s is empty or unset", mention[len("env:"):])
+			err = errValidator.because("%s is empty or unset", name)
 		}
 		return value
 	})
-	if !isAddress {
-		return text, err
-	} else if strings.Contains(text, "://") && placeholderInHost(text) {
+	return text, err
+}
+
+// expandAddress also fills in each {name}. A trusted value is escaped, and is never expanded itself.
+func (at checkpointScope) expandAddress(template string) (string, error) {
+	address, err := expandEnvMentions(template)
+	if strings.Contains(address, "://") && placeholderInHost(address) {
 		return "", errValidator.because("a {name} could choose the host")
 	}
-	return placeholder().ReplaceAllStringFunc(text, func(name string) string {
+	address = placeholder().ReplaceAllStringFunc(address, func(name string) string {
 		value := at.trusted[strings.Trim(name, "{}")].text
 		if !usableBinding(value) || strings.Trim(value, ".") == "" {
 			err = errValidator.because("the trusted value %s is unset, or only dots", name)
 		}
 		return strings.ReplaceAll(url.QueryEscape(value), "+", "%20")
-	}), err
+	})
+	return address, err
 }
 
 // openInWorkspace follows no path or link out of the config's folder.
@@ -138,13 +180,17 @@ func (at checkpointScope) openInWorkspace(path string) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	return os.OpenInRoot(at.cfg.dir, within)
+	file, err := os.OpenInRoot(at.cfg.dir, within)
+	if cause := errors.Unwrap(err); cause != nil {
+		return nil, cause // the outer error quotes a path that may hold a variable's value
+	}
+	return file, err
 }
 
 func (at checkpointScope) readInWorkspace(path string) ([]byte, error) {
 	file, err := at.openInWorkspace(path)
 	if err != nil {
-		return nil, cmp.Or(errors.Unwrap(err), err) // the outer error quotes a path that may hold a variable's value
+		return nil, err
 	}
 	return readAndClose(file)
 }
@@ -154,46 +200,69 @@ func (at checkpointScope) call(ctx context.Context, where locator, address strin
 	if err != nil || to.Host == "" || to.Scheme != "http" && to.Scheme != "https" {
 		return nil, errors.New("it is not an http:// or https:// URL")
 	}
-	method, header := http.MethodGet, http.Header{"Accept": {"application/json"}}
+	method := http.MethodGet
+	header := http.Header{"Accept": {"application/json"}}
 	if request != nil {
-		method, header["Content-Type"] = http.MethodPost, []string{"application/json"}
+		method = http.MethodPost
+		header.Set("Content-Type", "application/json")
 	}
 	for name, template := range where.Headers {
-		value, err := at.expand(template, false)
-		if header.Set(name, value); err != nil {
+		value, err := expandEnvMentions(template)
+		if err != nil {
 			return nil, errors.New(asFault(err).detail)
 		}
+		header.Set(name, value)
 	}
-	answer := callEndpoint(ctx, newConnections(), method, to, header, request, timeoutOf(where.TimeoutMS), maxReplyBytes, io.ReadAll)
-	// A refusal may come with a status of 4xx. A pass may not.
-	if refused := valueOf(parseJSON(answer.output)).get("valid").scalar == boolScalar(false); answer.err == nil && answer.status/100 != 2 && !(refused && answer.status/100 == 4) {
+	timeout := timeoutOf(where.TimeoutMS)
+	answer := callEndpoint(ctx, newConnections(), method, to, header, request, timeout, maxReplyBytes, io.ReadAll)
+	if answer.err != nil {
+		return nil, answer.err
+	}
+	// A refusal may come with a status of 4xx. A pass may not, and nor may what is not JSON.
+	reply, _ := parseJSON(answer.output)
+	isRefusal := answer.status/100 == 4 && reply.get("valid").scalar == boolScalar(false)
+	if answer.status/100 != 2 && !isRefusal {
 		return nil, fmt.Errorf("it answered with status %d", answer.status)
 	}
-	return withoutBOM(answer.output), answer.err
+	return withoutBOM(answer.output), nil
 }
 
 func (at checkpointScope) runScript(ctx context.Context, where locator, subject jsonValue) (jsonValue, error) {
-	runtime, unset := at.expand(cmp.Or(where.Options.Runtime, "node"), false)
-	script, err := at.expand(where.Options.Script, false)
-	if err = cmp.Or(unset, err); err != nil {
+	failed := func(cause any) (jsonValue, error) {
+		return jsonValue{}, errValidator.because("%s: %v", where.Options.Script, cause)
+	}
+	runtime, err := expandEnvMentions(cmp.Or(where.Options.Runtime, "node"))
+	if err != nil {
 		return jsonValue{}, err
 	}
-	file, err := at.openInWorkspace(script)
-	if err != nil {
-		return jsonValue{}, errValidator.because("%s: %v", where.Options.Script, cmp.Or(errors.Unwrap(err), err))
-	} else if file.Close(); filepath.Base(runtime) != runtime {
+	if filepath.Base(runtime) != runtime {
 		runtime = resolvePath(at.cfg.dir, runtime)
 	}
-	answer := runCommand(ctx, child{
-		argv: []string{runtime, resolvePath(at.cfg.dir, script)}, env: childEnvironment(where.Options.PassEnv...),
-		stdin: bytes.NewReader(subject.appendTo(nil, false)), timeout: timeoutOf(where.TimeoutMS),
-	})
-	reply, err := parseJSON(withoutBOM(answer.output))
-	if answer.err == nil && answer.status != 0 {
-		err = fmt.Errorf("it exited with status %d", answer.status)
+	script, err := expandEnvMentions(where.Options.Script)
+	if err != nil {
+		return jsonValue{}, err
 	}
-	if err = cmp.Or(answer.err, err); err != nil {
-		return reply, errValidator.because("%s: %v", where.Options.Script, err)
+	file, err := at.openInWorkspace(script) // only to see that it is inside
+	if err != nil {
+		return failed(err)
+	}
+	file.Close()
+
+	answer := runCommand(ctx, child{
+		argv:    []string{runtime, resolvePath(at.cfg.dir, script)},
+		env:     childEnvironment(where.Options.PassEnv...),
+		stdin:   bytes.NewReader(subject.appendTo(nil, false)),
+		timeout: timeoutOf(where.TimeoutMS),
+	})
+	if answer.err != nil {
+		return failed(answer.err)
+	}
+	if answer.status != 0 {
+		return failed(fmt.Errorf("it exited with status %d", answer.status))
+	}
+	reply, err := parseJSON(withoutBOM(answer.output))
+	if err != nil {
+		return failed(err)
 	}
 	return reply, nil
 }

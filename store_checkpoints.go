@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -23,13 +22,29 @@ type checkpoint struct {
 }
 
 func (c *checkpoint) fields() []any {
-	return []any{&c.id, &c.kind, &c.subject, &c.parent, &c.links, &c.depth, &c.delta, &c.state, &c.credit, &c.createdAt}
+	return []any{
+		&c.id, &c.kind, &c.subject, &c.parent, &c.links, &c.depth, &c.delta, &c.state, &c.credit, &c.createdAt,
+	}
+}
+
+func (c *checkpoint) parsedDelta() (jsonValue, error) {
+	delta, err := parseStored(c.delta)
+	if err != nil {
+		return jsonValue{}, unreadableCheckpoint(c.id)
+	}
+	return delta, nil
+}
+
+func unreadableCheckpoint(id string) error {
+	return errTampered.because("the checkpoint %s cannot be read", id)
 }
 
 func (c *checkpoint) needs() []string { return strings.Fields(c.parent + " " + c.links) }
 
 // pin keeps a checkpoint from being collected, under a name such as filter:main, template:NAME, locked:ID or cited:ID.
 type pin struct{ name, target string }
+
+const lockedPin, citedPin = "locked:", "cited:"
 
 // checkpointTables is one scope's part of the graph.
 type checkpointTables struct {
@@ -40,16 +55,26 @@ type checkpointTables struct {
 
 // checkpoints can name a scope before there is a ledger.
 func (l *ledger) checkpoints(scope string) checkpointTables {
-	return checkpointTables{l, cmp.Or(l, new(ledger)).db, scope + "/"}
+	tables := checkpointTables{ledger: l, scope: scope + "/"}
+	if l != nil {
+		tables.q = l.db
+	}
+	return tables
 }
 
-// change runs work in a transaction that no other change to the shelf overlaps, so that nothing is collected while it gains a child.
+// change runs work in a transaction that no other change to the scope overlaps,
+// so that nothing is collected while it gains a child.
 func (s checkpointTables) change(work func(checkpointTables) error) error {
-	return s.ledger.writeLocked(s.scope, false, func(tx querier) error { return work(checkpointTables{s.ledger, tx, s.scope}) })
+	return s.ledger.writeLocked(s.scope, false, func(tx querier) error {
+		return work(checkpointTables{ledger: s.ledger, q: tx, scope: s.scope})
+	})
 }
 
 // prefixEnd is the first key after those that start with the prefix.
-func prefixEnd(prefix string) string { return prefix[:len(prefix)-1] + string(prefix[len(prefix)-1]+1) }
+func prefixEnd(prefix string) string {
+	last := len(prefix) - 1
+	return prefix[:last] + string(prefix[last]+1)
+}
 
 // lineage returns a checkpoint and at most so many of its ancestors, newest first.
 func (s checkpointTables) lineage(id string, ancestors int) ([]checkpoint, error) {
@@ -67,7 +92,8 @@ func (s checkpointTables) has(id string) (bool, error) {
 }
 
 func (s checkpointTables) insert(c *checkpoint) error {
-	return execute(s.q, sqlInsertCheckpoint, s.scope+c.id, c.id, c.kind, c.subject, c.parent, c.links, c.depth, c.delta, c.state, c.credit, c.createdAt)
+	return execute(s.q, sqlInsertCheckpoint, s.scope+c.id,
+		c.id, c.kind, c.subject, c.parent, c.links, c.depth, c.delta, c.state, c.credit, c.createdAt)
 }
 
 // outline lists the checkpoints without their contents, each after those that it needs.
@@ -78,33 +104,53 @@ func (s checkpointTables) outline() ([]checkpoint, error) {
 // pinned returns "" if there is no such pin.
 func (s checkpointTables) pinned(name string) (target string, err error) {
 	targets, err := selectValues[string](s.q, sqlSelectPin, s.scope+name)
-	return append(targets, "")[0], err
+	if err != nil || len(targets) == 0 {
+		return "", err
+	}
+	return targets[0], nil
 }
 
 // setPin removes the pin when it has no target.
 func (s checkpointTables) setPin(p pin) error {
 	if p.target == "" {
 		return execute(s.q, sqlDeletePin, s.scope+p.name)
-	} else if there, err := s.has(p.target); !there {
-		return cmp.Or(err, error(errCheckpoint))
+	}
+	there, err := s.has(p.target)
+	if err != nil {
+		return err
+	}
+	if !there {
+		return errCheckpoint
 	}
 	return execute(s.q, sqlSetPin, s.scope+p.name, p.target)
 }
 
+func (p *pin) fields() []any { return []any{&p.name, &p.target} }
+
 func (s checkpointTables) pins() ([]pin, error) {
-	pins, err := selectRows(s.q, func(p *pin) []any { return []any{&p.name, &p.target} }, sqlSelectPins, s.scope, prefixEnd(s.scope))
+	pins, err := selectRows(s.q, (*pin).fields, sqlSelectPins, s.scope, prefixEnd(s.scope))
 	for i := range pins {
 		pins[i].name = pins[i].name[len(s.scope):]
 	}
 	return pins, err
 }
 
-// collect removes the checkpoints of one kind and some subjects that nothing pinned, named in keep, or made after the cutoff needs.
-func (s checkpointTables) collect(kind string, subjects, keep []string, cutoff time.Time) (removed, kept int, err error) {
+// collect removes the checkpoints of one kind and some subjects, unless they are needed by one that is pinned,
+// named in keep, or made after the cutoff.
+func (s checkpointTables) collect(
+	kind string, subjects, keep []string, cutoff time.Time,
+) (removed, kept int, err error) {
+	since := formatInstant(cutoff)
 	err = s.change(func(s checkpointTables) error {
 		all, err := s.outline()
-		pins, unread := s.pins()
-		needed, since := map[string]bool{}, formatInstant(cutoff)
+		if err != nil {
+			return err
+		}
+		pins, err := s.pins()
+		if err != nil {
+			return err
+		}
+		needed := map[string]bool{}
 		for _, id := range keep {
 			needed[id] = true
 		}
@@ -115,7 +161,8 @@ func (s checkpointTables) collect(kind string, subjects, keep []string, cutoff t
 		for _, c := range slices.Backward(all) {
 			if c.kind != kind {
 				continue
-			} else if !needed[c.id] && c.createdAt <= since && slices.Contains(subjects, c.subject) {
+			}
+			if !needed[c.id] && c.createdAt <= since && slices.Contains(subjects, c.subject) {
 				doomed = append(doomed, s.scope+c.id)
 				continue
 			}
@@ -124,9 +171,7 @@ func (s checkpointTables) collect(kind string, subjects, keep []string, cutoff t
 				needed[id] = true
 			}
 		}
-		if removed, err = len(doomed), cmp.Or(err, unread); err != nil {
-			return err
-		}
+		removed = len(doomed)
 		return execute(s.q, s.ledger.sql(sqlDeleteCheckpoints), jsonColumn(doomed))
 	})
 	return removed, kept, err
@@ -135,10 +180,15 @@ func (s checkpointTables) collect(kind string, subjects, keep []string, cutoff t
 // tokenKey is the ledger's own key for page tokens, made on first use.
 func (l *ledger) tokenKey() (string, error) {
 	keys, err := selectValues[string](l.db, sqlSelectTokenKey)
-	if len(keys) > 0 || err != nil {
-		return append(keys, "")[0], err
-	} else if err := l.writeStatement(false, func(tx querier) error { return execute(tx, sqlInsertTokenKey, randomHex(32)) }); err != nil {
+	if err != nil {
 		return "", err
 	}
-	return l.tokenKey()
+	if len(keys) > 0 {
+		return keys[0], nil
+	}
+	err = l.writeStatement(false, func(tx querier) error { return execute(tx, sqlInsertTokenKey, randomHex(32)) })
+	if err != nil {
+		return "", err
+	}
+	return l.tokenKey() // a rival's may have come first
 }
