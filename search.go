@@ -122,7 +122,11 @@ func (at checkpointScope) recordSearch(read *evidence, filterID string) error {
 	if err := at.cite(filterID); err != nil {
 		return err
 	}
-	return at.store.record(read, nil)
+	if err := at.store.record(read, nil); err != nil {
+		return err
+	}
+	// A prune that began before the commit may not see this evidence. See releaseFilters.
+	return at.cite(filterID)
 }
 
 // tokenAfter leads to the rows that were found and did not go into the evidence. It is "" if there are none.

@@ -3,10 +3,10 @@ package main
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"os"
 	"regexp"
+	"strings"
 	"time"
 )
 
@@ -28,13 +28,20 @@ func (l *ledger) stats() (storeStats, error) {
 		state string
 		count int
 	}
+	fields := func(s *stateCount) []any { return []any{&s.state, &s.count} }
 	err := l.read(func(tx querier) error {
-		states, err := selectRows(tx, func(s *stateCount) []any { return []any{&s.state, &s.count} }, sqlCountByState, nowInstant())
-		for _, s := range states {
-			stats.ByState[s.state], stats.Proposals = s.count, stats.Proposals+s.count
+		states, err := selectRows(tx, fields, sqlCountByState, nowInstant())
+		if err != nil {
+			return err
 		}
-		return errors.Join(err, selectInto(tx, sqlCountRecords, &stats.Evidence, &stats.OldestEvidence, &stats.Events),
-			selectInto(tx, l.size, &stats.Bytes, &stats.FreeBytes))
+		for _, s := range states {
+			stats.ByState[s.state] = s.count
+			stats.Proposals += s.count
+		}
+		if err := selectInto(tx, sqlCountRecords, &stats.Evidence, &stats.OldestEvidence, &stats.Events); err != nil {
+			return err
+		}
+		return selectInto(tx, l.size, &stats.Bytes, &stats.FreeBytes)
 	})
 	return stats, err
 }
@@ -44,8 +51,9 @@ func (l *ledger) backup(ctx context.Context, path string) error {
 	if _, err := os.Lstat(path); err == nil {
 		return errFile.because("%s exists already", path).advising("Choose a new name for the backup.")
 	}
-	if owner, err := os.Stat(regexp.MustCompile(`-(wal|shm|journal)$`).ReplaceAllString(path, "")); err == nil && !l.shared() && os.SameFile(owner, l.opened) {
-		return errFile.because("SQLite keeps that name for the store's own use").advising("Choose another name for the backup.")
+	if l.reservesName(path) {
+		return errFile.because("SQLite keeps that name for the store's own use").
+			advising("Choose another name for the backup.")
 	}
 	return replaceFile(path, func(draft *os.File) error {
 		if l.shared() {
@@ -55,6 +63,12 @@ func (l *ledger) backup(ctx context.Context, path string) error {
 		_, err := l.db.ExecContext(ctx, sqlSnapshot, sqliteDSN(draft.Name(), ""))
 		return storeFault(err)
 	})
+}
+
+// reservesName reports whether SQLite may put one of this store's side files at the path.
+func (l *ledger) reservesName(path string) bool {
+	owner, err := os.Stat(regexp.MustCompile(`-(wal|shm|journal)$`).ReplaceAllString(path, ""))
+	return err == nil && !l.shared() && os.SameFile(owner, l.opened)
 }
 
 // prunable counts the evidence from before a moment that no proposal cites.
@@ -95,30 +109,84 @@ func (l *ledger) prune(ctx context.Context, before time.Time) (removed int64, er
 }
 
 // releaseFilters unpins the filters that no evidence names any more, so that they can be collected like any other.
+//
+// Searches go on meanwhile, so it first puts a pin of its own in place of each citation, and only then reads the
+// evidence. A search cites its filter again after its commit. So either that commit came in time to be read here,
+// or the search finds the citation gone and makes a new one, which is left alone.
 func (l *ledger) releaseFilters() error {
-	pins, err := selectRows(l.db, func(p *pin) []any { return []any{&p.name, &p.target} }, sqlFilterCitations)
-	if len(pins) == 0 {
+	held, err := l.holdCitations()
+	if err != nil || len(held) == 0 {
 		return err
 	}
-	cited := map[string]bool{}
-	for ids, err := range keyPages(l.db, sqlEvidenceSizes, "") {
-		if err != nil {
-			return err
-		}
-		filters, err := selectValues[string](l.db, sqlCitedFilters, ids[0], ids[len(ids)-1])
-		if err != nil {
-			return err
-		}
-		for _, id := range filters {
-			cited[id] = true
-		}
+	named, err := l.filtersInEvidence()
+	if err != nil {
+		return err
 	}
-	return l.write(false, func(tx querier) error {
-		for _, p := range pins {
-			if cited[p.target] {
-				continue
+	return l.restoreCitations(held, named)
+}
+
+// holdCitations renames each filter's citation to cited:ID:RANDOM, which the next prune takes over if this one stops.
+// These pins' names include their scopes.
+func (l *ledger) holdCitations() (held []pin, err error) {
+	citations, err := selectRows(l.db, (*pin).fields, sqlFilterCitations)
+	if err != nil || len(citations) == 0 {
+		return nil, err
+	}
+	suffix := ":" + randomHex(8)
+	err = l.write(false, func(tx querier) error {
+		for _, p := range citations {
+			hold := pin{citationName(p) + suffix, p.target}
+			if err := execute(tx, sqlSetPin, hold.name, hold.target); err != nil {
+				return err
 			}
 			if err := execute(tx, sqlDeletePin, p.name); err != nil {
+				return err
+			}
+			held = append(held, hold)
+		}
+		return nil
+	})
+	return held, err
+}
+
+func citationName(p pin) string {
+	scope, _, _ := strings.Cut(p.name, citedPin)
+	return scope + citedPin + p.target
+}
+
+// filterMention is as much of a filter's id as sqlCitedFilters reads. An imported id may be shorter or longer.
+func filterMention(text string) string {
+	const idLength = 20
+	id, _, _ := strings.Cut(text, `"`)
+	return id[:min(len(id), idLength)]
+}
+
+func (l *ledger) filtersInEvidence() (map[string]bool, error) {
+	named := map[string]bool{}
+	for ids, err := range keyPages(l.db, sqlEvidenceSizes, "") {
+		if err != nil {
+			return nil, err
+		}
+		mentions, err := selectValues[string](l.db, sqlCitedFilters, ids[0], ids[len(ids)-1])
+		if err != nil {
+			return nil, err
+		}
+		for _, text := range mentions {
+			named[filterMention(text)] = true
+		}
+	}
+	return named, nil
+}
+
+func (l *ledger) restoreCitations(held []pin, named map[string]bool) error {
+	return l.write(false, func(tx querier) error {
+		for _, hold := range held {
+			if named[filterMention(hold.target)] {
+				if err := execute(tx, sqlSetPin, citationName(hold), hold.target); err != nil {
+					return err
+				}
+			}
+			if err := execute(tx, sqlDeletePin, hold.name); err != nil {
 				return err
 			}
 		}
@@ -140,7 +208,8 @@ type dayCount struct {
 
 // countByDay groups proposals by the UTC day on which they were made, and their state now.
 func (l *ledger) countByDay(since time.Time) ([]dayCount, error) {
-	return selectRows(l.db, func(c *dayCount) []any { return []any{&c.Day, &c.State, &c.Count} }, sqlCountByDay, nowInstant(), evidencePrefix(since))
+	fields := func(c *dayCount) []any { return []any{&c.Day, &c.State, &c.Count} }
+	return selectRows(l.db, fields, sqlCountByDay, nowInstant(), evidencePrefix(since))
 }
 
 // Deleting a row does not erase it from a SQLite file. The log keeps each page as it was, and a page that was
