@@ -10,7 +10,6 @@ import (
 	"database/sql/driver"
 	"errors"
 	"iter"
-	"math"
 	"os"
 	"slices"
 	"strings"
@@ -67,16 +66,19 @@ func openLedger(path string) (*ledger, error) { return openStore(path, false) }
 func createLedger(path string) (*ledger, error) { return openStore(path, true) }
 
 func openStore(path string, create bool) (*ledger, error) {
-	if strings.HasPrefix(path, sharedStorePrefix) {
+	switch {
+	case strings.HasPrefix(path, sharedStorePrefix):
 		return openSharedLedger(path, create)
-	} else if strings.Contains(path, "://") {
+	case strings.Contains(path, "://"):
 		return nil, errUsage.saying("a store is a file, or env:NAME for a variable that holds a PostgreSQL URL")
-	} else if create {
+	case create:
 		if err := makeLedgerFile(path); err != nil {
 			return nil, storeFault(err)
 		}
-	} else if info, err := os.Stat(path); err == nil && info.Size() == 0 {
-		return nil, errNoStore.saying("%s is empty", path)
+	default:
+		if info, err := os.Stat(path); err == nil && info.Size() == 0 {
+			return nil, errNoStore.saying("%s is empty", path)
+		}
 	}
 	return openLedgerFile(path)
 }
@@ -155,7 +157,8 @@ func (l *ledger) write(durable bool, work func(querier) error) error {
 func (l *ledger) writeStatement(durable bool, work func(querier) error) error {
 	if l.needsNoBegin {
 		return storeFault(work(l.db))
-	} else if l.shared() {
+	}
+	if l.shared() {
 		return l.write(durable, work)
 	}
 	l.writing.Lock()
@@ -242,8 +245,9 @@ func keyPages[K any](q querier, query string, after K) iter.Seq2[[]K, error] {
 			sizes, err := selectRows(q, (*sizedKey[K]).fields, query, after)
 			if err != nil {
 				yield(nil, err)
+				return
 			}
-			if len(sizes) == 0 || err != nil {
+			if len(sizes) == 0 {
 				return
 			}
 			for len(sizes) > 0 {
@@ -251,25 +255,9 @@ func keyPages[K any](q querier, query string, after K) iter.Seq2[[]K, error] {
 				if !yield(keys, nil) {
 					return
 				}
-				after, sizes = keys[len(keys)-1], sizes[len(keys):]
+				after = keys[len(keys)-1]
+				sizes = sizes[len(keys):]
 			}
 		}
 	}
-}
-
-// eachWhole loads every proposal with its events and evidence, oldest first. One that does not verify has a flaw.
-func (l *ledger) eachWhole(tx querier, visit func(*proposal)) error {
-	for seqs, err := range keyPages(tx, sqlWholeSizes, int64(math.MinInt64)) {
-		if err != nil {
-			return err
-		}
-		page, err := l.selectWhole(tx, sqlProposalsAt, jsonColumn(seqs))
-		if err != nil {
-			return err
-		}
-		for _, p := range page {
-			visit(p)
-		}
-	}
-	return nil
 }

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"math"
@@ -11,15 +10,18 @@ import (
 
 type copiedTable struct {
 	name, columns string
-	start         any // less than any key
-	numbers       []string
+	start         any      // less than any key
+	numbers       []string // the columns that are not text
 }
 
-// copiedTables gives each table's columns, its key first. Leases and the key of page tokens are not part of the record.
+// copiedTables gives each table's columns, its key first.
+// Leases and the key of page tokens are not part of the record.
 var copiedTables = []copiedTable{
 	{"evidence", evidenceColumns + ", subject, sighted", "", []string{"row_count", "subject"}},
-	{"proposals", "seq, id, state, head, mode, tenant_id, action, object_id, evidence_id, repeat_key, expires_at, created_at, updated_at, change_set", int64(math.MinInt64), []string{"seq"}},
-	{"events", "id, proposal, kind, actor, payload, created_at, hash, usage_key", int64(math.MinInt64), []string{"id", "proposal"}},
+	{"proposals", "seq, id, state, head, mode, tenant_id, action, object_id, evidence_id, repeat_key, " +
+		"expires_at, created_at, updated_at, change_set", int64(math.MinInt64), []string{"seq"}},
+	{"events", "id, proposal, kind, actor, payload, created_at, hash, usage_key",
+		int64(math.MinInt64), []string{"id", "proposal"}},
 	{"checkpoints", "key, " + checkpointColumns, "", []string{"depth", "credit"}},
 	{"pins", "key, target", "", nil},
 	{"tasks", "seq, blockers, " + taskColumns, int64(0), []string{"seq", "blockers"}},
@@ -30,40 +32,55 @@ var copiedTables = []copiedTable{
 }
 
 // copyTo copies one snapshot into an empty ledger, in one transaction, and then verifies the copy.
-func (l *ledger) copyTo(ctx context.Context, path string) (report ledgerReport, err error) {
+func (l *ledger) copyTo(ctx context.Context, path string) (ledgerReport, error) {
 	to, err := createLedger(path)
 	if err != nil {
-		return report, err
+		return ledgerReport{}, err
 	}
 	defer to.close()
 	var original ledgerDigest
 	err = l.read(func(from querier) error {
 		return to.write(true, func(into querier) (err error) {
-			for _, table := range copiedTables {
-				if to.shared() && err == nil {
-					err = execute(into, "LOCK "+table.name+" IN EXCLUSIVE MODE")
-				}
-				rows, unread := selectValues[int](into, "SELECT 1 FROM "+table.name+" LIMIT 1")
-				if err = cmp.Or(err, unread); len(rows) > 0 {
-					return errFile.saying("%s is not empty, so nothing was copied", path).advising("Name a new file, or a new database.")
-				}
-			}
-			if err != nil {
+			if err := to.claimEmpty(into, path); err != nil {
 				return err
-			} else if err := to.copyRows(ctx, from, into); err != nil {
+			}
+			if err := to.copyRows(ctx, from, into); err != nil {
 				return err
 			}
 			original, _, err = digestEvents(from, math.MaxInt64, nil)
 			return err
 		})
 	})
-	if err == nil {
-		report, err = to.verify(&original, func(*proposal) []string { return nil })
+	if err != nil {
+		return ledgerReport{}, err
 	}
-	if err == nil && !report.OK {
-		err = errTampered.saying("the ledger was copied, and does not verify").because("%s", report.Problems[0]).advising("Run `countersign ledger verify` on the original.")
+	report, err := to.verify(&original, func(*proposal) []string { return nil })
+	if err != nil || report.OK {
+		return report, err
 	}
-	return report, err
+	return report, errTampered.saying("the ledger was copied, and does not verify").
+		because("%s", report.Problems[0]).
+		advising("Run `countersign ledger verify` on the original.")
+}
+
+// claimEmpty refuses a ledger that holds anything, and keeps other writers out until the transaction ends.
+func (l *ledger) claimEmpty(tx querier, path string) error {
+	for _, table := range copiedTables {
+		if l.shared() {
+			if err := execute(tx, "LOCK "+table.name+" IN EXCLUSIVE MODE"); err != nil {
+				return err
+			}
+		}
+		rows, err := selectValues[int](tx, "SELECT 1 FROM "+table.name+" LIMIT 1")
+		if err != nil {
+			return err
+		}
+		if len(rows) > 0 {
+			return errFile.saying("%s is not empty, so nothing was copied", path).
+				advising("Name a new file, or a new database.")
+		}
+	}
+	return nil
 }
 
 func (l *ledger) copyRows(ctx context.Context, from, into querier) error {

@@ -23,27 +23,43 @@ func (l *ledger) decide(id string, work func(*decision) error) (*proposal, error
 	return l.decideFenced(id, 0, work)
 }
 
-func (l *ledger) decideFenced(id string, fence int64, work func(*decision) error) (p *proposal, err error) {
-	err = l.write(true, func(tx querier) error {
-		if l.shared() {
-			err = execute(tx, sqlLockProposal, id)
-		}
-		if err == nil {
-			p, err = l.selectProposal(tx, id)
-		}
+// decideFenced is decide for the holder of a lease, or with 0 for anyone.
+func (l *ledger) decideFenced(id string, fence int64, work func(*decision) error) (*proposal, error) {
+	var p *proposal
+	err := l.write(true, func(tx querier) (err error) {
+		p, err = l.lockProposal(tx, id)
 		if err != nil {
 			return err
 		}
 		d := &decision{proposal: p, store: l, tx: tx, loaded: len(p.Events), fence: fence}
-		if err := work(d); err != nil || len(p.Events) == d.loaded {
-			return err
-		} else if err := l.saveDecisions(tx, []*decision{d}); err != nil || d.saved {
+		if err := work(d); err != nil {
 			return err
 		}
-		return errLeaseLost
+		if d.addsNothing() {
+			return nil
+		}
+		if err := l.saveDecisions(tx, []*decision{d}); err != nil {
+			return err
+		}
+		if !d.saved {
+			return errLeaseLost
+		}
+		return nil
 	})
 	return p, err
 }
+
+// lockProposal has nothing to lock in SQLite, where the transaction is the only writer.
+func (l *ledger) lockProposal(tx querier, id string) (*proposal, error) {
+	if l.shared() {
+		if err := execute(tx, sqlLockProposal, id); err != nil {
+			return nil, err
+		}
+	}
+	return l.selectProposal(tx, id)
+}
+
+func (d *decision) addsNothing() bool { return len(d.Events) == d.loaded }
 
 // decideFrom is decide for a caller that has read the proposal lately. While nothing has changed
 // it, it is not read again, and decisions that wait at the same time share one commit.
@@ -52,11 +68,12 @@ func (l *ledger) decideFrom(known *proposal, fence int64, work func(*decision) e
 	p.Events = slices.Clip(p.Events)
 	p.expire()
 	d := &decision{proposal: &p, loaded: len(p.Events), fence: fence}
-	if work(d) != nil || len(p.Events) == d.loaded {
+	if work(d) != nil || d.addsNothing() { // which may be only because what is known is out of date
 		return l.decideFenced(known.ID, fence, work)
 	}
 	l.makeCommitter.Do(func() { l.decisions.run = l.commitDecisions })
-	if l.decisions.do(d); d.err != nil || d.saved {
+	l.decisions.do(d)
+	if d.err != nil || d.saved {
 		return &p, d.err
 	}
 	return l.decideFenced(known.ID, fence, func(now *decision) error {
@@ -75,7 +92,10 @@ func (l *ledger) commitDecisions(waiting []any) {
 	// One order of locks for all. A second decision on a proposal would follow a head that is gone.
 	slices.SortFunc(decisions, func(a, b *decision) int { return cmp.Compare(a.seq, b.seq) })
 	decisions = slices.CompactFunc(decisions, func(a, b *decision) bool { return a.seq == b.seq })
-	write := choose(l.shared(), l.writeStatement, l.write)
+	write := l.write
+	if l.shared() {
+		write = l.writeStatement
+	}
 	err := write(true, func(tx querier) error { return l.saveDecisions(tx, decisions) })
 	for _, d := range decisions {
 		d.err = err
@@ -86,25 +106,31 @@ func (l *ledger) commitDecisions(waiting []any) {
 // On PostgreSQL it is one statement, since a source's row stays locked for each round trip.
 func (l *ledger) saveDecisions(tx querier, decisions []*decision) error {
 	var moves, events [][]any
-	bySeq, byHash := map[int64]*decision{}, map[string]*event{}
+	bySeq := map[int64]*decision{}
+	byHash := map[string]*event{}
 	for _, d := range decisions {
-		bySeq[d.seq], moves = d, append(moves, []any{d.seq, d.Events[d.loaded-1].Hash, d.State, d.head, d.UpdatedAt, d.fence})
+		bySeq[d.seq] = d
+		oldHead := d.Events[d.loaded-1].Hash
+		moves = append(moves, []any{d.seq, oldHead, d.State, d.head, d.UpdatedAt, d.fence})
 		for i := d.loaded; i < len(d.Events); i++ {
 			e := &d.Events[i]
-			byHash[e.Hash], events = e, append(events, []any{d.seq, e.Kind, e.Actor, e.payloadText, e.CreatedAt, e.Hash, e.usageKey})
+			byHash[e.Hash] = e
+			events = append(events, []any{d.seq, e.Kind, e.Actor, e.payloadText, e.CreatedAt, e.Hash, e.usageKey})
 		}
 	}
 	moved, rows := sqlUpdateProposal, jsonRows(moves)
-	if !l.shared() {
+	if !l.shared() { // SQLite takes no UPDATE inside WITH
 		seqs, err := selectValues[int64](tx, l.sql(moved), rows)
 		if err != nil {
 			return err
 		}
 		moved, rows = sqlListedNumbers, jsonColumn(seqs)
 	}
-	numbered, err := selectRows(tx, func(e *event) []any { return []any{&e.proposalSeq, &e.ID, &e.Hash} }, l.sql("WITH moved AS ("+moved+") "+sqlAppendEvents), rows, jsonRows(events))
+	fields := func(e *event) []any { return []any{&e.proposalSeq, &e.ID, &e.Hash} }
+	numbered, err := selectRows(tx, fields, l.sql("WITH moved AS ("+moved+") "+sqlAppendEvents), rows, jsonRows(events))
 	for _, e := range numbered {
-		bySeq[e.proposalSeq].saved, byHash[e.Hash].ID = true, e.ID
+		bySeq[e.proposalSeq].saved = true
+		byHash[e.Hash].ID = e.ID
 	}
 	return err
 }
@@ -117,10 +143,19 @@ func (d *decision) add(kind, actor string, payload eventPayload) error {
 	if d.State == stateExpired { // which is never stored
 		d.State = stateApproved
 	}
-	next, _ := d.State.after(kind)
-	e := event{ProposalID: d.ID, Kind: kind, Actor: actor, Payload: payload, CreatedAt: nowInstant(), usageKey: payload.usageKey()}
+	e := event{
+		ProposalID: d.ID,
+		Kind:       kind,
+		Actor:      actor,
+		Payload:    payload,
+		CreatedAt:  nowInstant(),
+		usageKey:   payload.usageKey(),
+	}
 	e.link(d.head)
-	d.State, d.head, d.UpdatedAt, d.Events = next, e.Hash, e.CreatedAt, append(d.Events, e)
+	d.State, _ = d.State.after(kind)
+	d.head = e.Hash
+	d.UpdatedAt = e.CreatedAt
+	d.Events = append(d.Events, e)
 	return nil
 }
 
@@ -154,4 +189,7 @@ func (d *decision) usage(key string) (policyUsage, error) {
 
 // Fail is for a decision whose batch ended in a panic, perhaps after it was marked as saved and before its commit.
 // The ledger calls it through an interface, since what opens a ledger must not name a decision.
-func (d *decision) Fail(err error) { d.saved, d.err = false, err }
+func (d *decision) Fail(err error) {
+	d.saved = false
+	d.err = err
+}

@@ -116,7 +116,7 @@ func newFilterSearch(w *workspace, filterID string) filterSearch {
 
 func (s filterSearch) call(tool string, arguments object) jsonValue {
 	s.Helper()
-	by := callerWith(s.box.cfg, map[string]string{tenantValue: s.env["SYNAPSOR_TENANT_ID"], principalValue: s.env["SYNAPSOR_PRINCIPAL"]})
+	by := callerWith(s.box.cfg, map[string]string{tenantValue: "acme", principalValue: "agent"})
 	result, err := s.box.Call(s.Context(), by, tool, toJSON(arguments))
 	equal(s, tool, err, nil)
 	return mustParse(s, string(result))

@@ -20,7 +20,10 @@ const (
 	stateFailed   proposalState = "failed"
 )
 
-var proposalStates = []proposalState{statePending, stateApproved, stateRejected, stateCanceled, stateExpired, stateIssued, stateUnknown, stateApplied, stateConflict, stateFailed}
+var proposalStates = []proposalState{
+	statePending, stateApproved, stateRejected, stateCanceled, stateExpired,
+	stateIssued, stateUnknown, stateApplied, stateConflict, stateFailed,
+}
 
 const (
 	eventCreated        = "proposal_created"
@@ -168,7 +171,8 @@ func (e *event) fields() []any {
 }
 
 func (e *event) insert(tx querier, proposalID string) error {
-	return execute(tx, sqlInsertEvent, proposalID, e.Kind, e.Actor, e.payloadText, e.CreatedAt, e.Hash, e.Payload.usageKey())
+	return execute(tx, sqlInsertEvent,
+		proposalID, e.Kind, e.Actor, e.payloadText, e.CreatedAt, e.Hash, e.Payload.usageKey())
 }
 
 func (e *event) errorCode() string {

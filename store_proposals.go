@@ -17,14 +17,36 @@ type proposal struct {
 	Evidence *evidence
 
 	seq        int64
-	head       string    // the last event's hash
-	indexed    [7]string // the columns that repeat parts of the change set, in the order that verify compares them
+	head       string // the last event's hash
+	indexed    indexedColumns
 	changeText string
 	flaw       error // set when it was loaded among others, and does not verify
 }
 
+// indexedColumns repeat parts of the change set, so that queries can find it. No hash covers them, so verify does.
+type indexedColumns struct {
+	mode, tenant, action, objectID, evidenceID, expiresAt, createdAt string
+}
+
+func indexedColumnsOf(c *changeSet) indexedColumns {
+	return indexedColumns{
+		mode:       c.Mode,
+		tenant:     c.Scope.TenantID,
+		action:     c.Action,
+		objectID:   c.Scope.ObjectID,
+		evidenceID: c.Evidence.BundleID,
+		expiresAt:  c.Approval.ExpiresAt,
+		createdAt:  c.CreatedAt,
+	}
+}
+
 func (p *proposal) fields() []any {
-	return []any{&p.seq, &p.ID, &p.State, &p.head, &p.indexed[0], &p.indexed[1], &p.indexed[2], &p.indexed[3], &p.indexed[4], &p.indexed[5], &p.indexed[6], &p.UpdatedAt, &p.changeText}
+	c := &p.indexed
+	return []any{
+		&p.seq, &p.ID, &p.State, &p.head,
+		&c.mode, &c.tenant, &c.action, &c.objectID, &c.evidenceID, &c.expiresAt, &c.createdAt,
+		&p.UpdatedAt, &p.changeText,
+	}
 }
 
 func (p *proposal) hash() string { return p.Change.Integrity.ProposalHash }
@@ -48,8 +70,24 @@ func (p *proposal) MarshalJSON() ([]byte, error) {
 		Change         *changeSet    `json:"change_set"`
 		CreatedAt      string        `json:"created_at"`
 		UpdatedAt      string        `json:"updated_at"`
-	}{p.ID, c.ProposalVersion, p.hash(), c.Action, p.State, c.Scope.TenantID, c.Scope.BusinessObject, c.Scope.ObjectID,
-		c.Source.Kind, c.Source.SourceID, c.Source.Schema, c.Source.Table, p.mutated(), c, c.CreatedAt, p.UpdatedAt}), nil
+	}{
+		ID:             p.ID,
+		Version:        c.ProposalVersion,
+		Hash:           p.hash(),
+		Action:         c.Action,
+		State:          p.State,
+		Tenant:         c.Scope.TenantID,
+		BusinessObject: c.Scope.BusinessObject,
+		ObjectID:       c.Scope.ObjectID,
+		SourceKind:     c.Source.Kind,
+		SourceID:       c.Source.SourceID,
+		Schema:         c.Source.Schema,
+		Table:          c.Source.Table,
+		Mutated:        p.mutated(),
+		Change:         c,
+		CreatedAt:      c.CreatedAt,
+		UpdatedAt:      p.UpdatedAt,
+	}), nil
 }
 
 // mutated is nil while the ledger cannot know.
@@ -70,7 +108,13 @@ func (p *proposal) expire() {
 // jobIsOut reports whether an exported job may still be applied elsewhere. Only an operator's word ends that.
 func (p *proposal) jobIsOut() (out bool) {
 	for _, e := range p.Events {
-		out = e.Kind == eventJobIssued || out && e.Payload.Receipt == nil && !(e.Kind == eventNotApplied && e.Payload.Identity != "")
+		byOperator := e.Kind == eventNotApplied && e.Payload.Identity != ""
+		switch {
+		case e.Kind == eventJobIssued:
+			out = true
+		case e.Payload.Receipt != nil || byOperator:
+			out = false
+		}
 	}
 	return out
 }
@@ -78,15 +122,17 @@ func (p *proposal) jobIsOut() (out bool) {
 // allows says why an event of this kind cannot happen now.
 func (p *proposal) allows(kind string) error {
 	next, allowed := p.State.after(kind)
-	switch {
-	case allowed && !(p.jobIsOut() && (next == stateRejected || next == stateCanceled)):
+	withdraws := next == stateRejected || next == stateCanceled
+	if allowed && !(withdraws && p.jobIsOut()) {
 		return nil
-	case p.State == stateExpired:
+	}
+	if p.State == stateExpired {
 		return errExpired.because("%s ran out at %s", p.ID, p.Change.Approval.ExpiresAt)
 	}
 	refusal := errState.saying("%s is %s, so that cannot be done", p.ID, p.State)
 	if p.jobIsOut() || p.State == stateUnknown {
-		return refusal.advising("The change may have been written. Settle it with `countersign apply %s`, or with `countersign proposals resolve`.", p.ID)
+		return refusal.advising("The change may have been written. "+
+			"Settle it with `countersign apply %s`, or with `countersign proposals resolve`.", p.ID)
 	}
 	return refusal.advising("See its history with `countersign replay show %s`.", p.ID)
 }
@@ -121,11 +167,12 @@ func (l *ledger) proposal(id string) (p *proposal, err error) {
 
 func (l *ledger) selectProposal(tx querier, id string) (*proposal, error) {
 	found, err := l.selectWhole(tx, sqlSelectProposal, id)
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
-	} else if len(found) == 0 {
+	case len(found) == 0:
 		return nil, errProposalNotFound
-	} else if found[0].flaw != nil {
+	case found[0].flaw != nil:
 		return nil, found[0].flaw
 	}
 	return found[0], nil
@@ -134,40 +181,56 @@ func (l *ledger) selectProposal(tx querier, id string) (*proposal, error) {
 // selectWhole loads a query's proposals with their events and evidence, and verifies each.
 func (l *ledger) selectWhole(tx querier, query string, arg any) (whole []*proposal, err error) {
 	found, err := selectRows(tx, (*proposal).fields, l.sql(query), arg)
-	if len(found) == 0 {
+	if err != nil || len(found) == 0 {
 		return nil, err
 	}
 	var seqs []int64
 	var citedIDs []string
-	bySeq, byID := map[int64]*proposal{}, map[string]*evidence{}
+	bySeq := map[int64]*proposal{}
 	for i := range found {
 		p := &found[i]
-		evidenceID := p.indexed[4]
-		whole, bySeq[p.seq], seqs, citedIDs = append(whole, p), p, append(seqs, p.seq), append(citedIDs, evidenceID)
+		whole = append(whole, p)
+		bySeq[p.seq] = p
+		seqs = append(seqs, p.seq)
+		citedIDs = append(citedIDs, p.indexed.evidenceID)
 	}
+
 	events, err := selectRows(tx, (*event).fields, l.sql(sqlSelectEvents), jsonColumn(seqs))
 	if err != nil {
 		return nil, err
 	}
+	for _, e := range events {
+		p := bySeq[e.proposalSeq]
+		p.Events = append(p.Events, e)
+	}
+
 	cited, err := selectRows(tx, (*evidence).fields, l.sql(sqlSelectCited), jsonColumn(citedIDs))
 	if err != nil {
 		return nil, err
 	}
-	for _, e := range events {
-		bySeq[e.proposalSeq].Events = append(bySeq[e.proposalSeq].Events, e)
-	}
+	byID := map[string]*evidence{}
 	for i := range cited {
 		byID[cited[i].ID] = &cited[i]
 	}
+
 	for _, p := range whole {
-		if flaw := p.verify(); flaw != "" {
+		flaw := p.verify()
+		if flaw == "" {
+			p.Evidence = byID[p.Change.Evidence.BundleID]
+			flaw = p.verifyEvidence()
+		}
+		if flaw != "" {
 			p.flaw = errTampered.because("%s: %s", p.ID, flaw)
-		} else if p.Evidence = byID[p.Change.Evidence.BundleID]; p.Evidence == nil || !slices.Contains(p.Change.Evidence.Items, evidenceItem{Kind: "row", Hash: p.Evidence.hash()}) {
-			p.flaw = errTampered.because("%s: its evidence was edited or removed", p.ID)
 		}
 		p.expire()
 	}
 	return whole, nil
+}
+
+func (p *proposal) verifyEvidence() string {
+	isAsCited := p.Evidence != nil &&
+		slices.Contains(p.Change.Evidence.Items, evidenceItem{Kind: "row", Hash: p.Evidence.hash()})
+	return flawUnless(isAsCited, "its evidence was edited or removed")
 }
 
 // verify decodes the stored text, recomputes every hash from it, replays the
@@ -178,22 +241,32 @@ func (p *proposal) verify() string {
 		return "its content does not match its hash"
 	}
 	c := &p.Change
-	if p.ID != c.ProposalID || p.indexed != [7]string{c.Mode, c.Scope.TenantID, c.Action, c.Scope.ObjectID, c.Evidence.BundleID, c.Approval.ExpiresAt, c.CreatedAt} {
+	if p.ID != c.ProposalID || p.indexed != indexedColumnsOf(c) {
 		return "its columns do not match its content"
 	}
 	if len(c.Source.PrimaryKey) == 0 || len(c.Patch) == 0 {
 		return "it names no row or no change"
 	}
-	state, head := proposalState(""), p.hash()
+	return p.verifyEvents()
+}
+
+func (p *proposal) verifyEvents() string {
+	var state proposalState
+	head := p.hash()
 	for i := range p.Events {
-		e, allowed := &p.Events[i], false
+		e := &p.Events[i]
 		e.ProposalID = p.ID
-		if e.hashAfter(head) != e.Hash || decodeJSON(e.payloadText, &e.Payload) != nil || e.usageKey != e.Payload.usageKey() {
+		isIntact := e.hashAfter(head) == e.Hash &&
+			decodeJSON(e.payloadText, &e.Payload) == nil &&
+			e.usageKey == e.Payload.usageKey()
+		if !isIntact {
 			return "an event was edited, removed or moved"
 		}
-		if state, allowed = state.after(e.Kind); !allowed {
+		next, allowed := state.after(e.Kind)
+		if !allowed {
 			return "its events are in an impossible order"
 		}
+		state = next
 		head = e.Hash
 	}
 	if state != p.State || head != p.head || len(p.Events) == 0 || p.UpdatedAt != p.Events[len(p.Events)-1].CreatedAt {
@@ -279,11 +352,12 @@ func (l *ledger) listProposals(filter proposalFilter) (proposalPage, error) {
 
 // eachProposal lists all that match, oldest first, a page at a time.
 func (l *ledger) eachProposal(filter proposalFilter) iter.Seq2[*proposal, error] {
-	filter.oldestFirst, filter.limit = true, pageRecords
+	filter.oldestFirst = true
+	filter.limit = pageRecords
 	return func(yield func(*proposal, error) bool) {
-		for more := true; more; more = filter.after != "" {
+		for {
 			page, err := l.listProposals(filter)
-			if filter.after = page.Next; err != nil {
+			if err != nil {
 				yield(nil, err)
 				return
 			}
@@ -291,6 +365,10 @@ func (l *ledger) eachProposal(filter proposalFilter) iter.Seq2[*proposal, error]
 				if !yield(p, nil) {
 					return
 				}
+			}
+			filter.after = page.Next
+			if filter.after == "" {
+				return
 			}
 		}
 	}

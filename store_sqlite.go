@@ -23,9 +23,18 @@ const (
 )
 
 var sqliteLedger = ledgerDialect{
-	beginWrite: "BEGIN IMMEDIATE", beginRead: "BEGIN", eraseFreed: "PRAGMA secure_delete = ON; ",
-	size:  "SELECT page_count * page_size, freelist_count * page_size FROM pragma_page_count, pragma_page_size, pragma_freelist_count",
-	words: strings.NewReplacer("{serial}", "INTEGER PRIMARY KEY", "{in}", "IN ", "{end}", "", "{rows}", "json_each(?)", "{now}", "CAST(unixepoch('subsec') * 1000 AS INTEGER)"),
+	beginWrite: "BEGIN IMMEDIATE",
+	beginRead:  "BEGIN",
+	eraseFreed: "PRAGMA secure_delete = ON; ",
+	size: "SELECT page_count * page_size, freelist_count * page_size " +
+		"FROM pragma_page_count, pragma_page_size, pragma_freelist_count",
+	words: strings.NewReplacer(
+		"{serial}", "INTEGER PRIMARY KEY",
+		"{in}", "IN ",
+		"{end}", "",
+		"{rows}", "json_each(?)",
+		"{now}", "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
+	),
 }
 
 type sqliteConnector string
@@ -40,18 +49,26 @@ func openLedgerFile(path string) (*ledger, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, errNoStore.saying("there is no store at %s", path)
 	}
-	options := fmt.Sprintf("mode=rw&_synchronous=FULL&_mutex=no&_stmt_cache_size=32&_busy_timeout=%d", ledgerBusyWait.Milliseconds())
+	options := "mode=rw&_synchronous=FULL&_mutex=no&_stmt_cache_size=32" +
+		fmt.Sprint("&_busy_timeout=", ledgerBusyWait.Milliseconds())
 	l := newLedger(file, &sqliteLedger, sqliteConnector(sqliteDSN(path, options)))
-	err = l.setUp()
-	// When processes first open one file together, SQLite can report BUSY without waiting.
-	for deadline := time.Now().Add(ledgerBusyWait); errors.Is(err, errStore) && strings.Contains(err.Error(), "locked") && time.Now().Before(deadline); err = l.setUp() {
-		time.Sleep(5 * time.Millisecond)
-	}
-	if err != nil {
+	if err := l.setUpPatiently(); err != nil {
 		l.close()
 		return nil, asFault(err).because("%s: %s", path, asFault(err).detail)
 	}
 	return l, nil
+}
+
+// setUpPatiently tries again, since SQLite can report BUSY without waiting when processes first open a file together.
+func (l *ledger) setUpPatiently() error {
+	isBusy := func(err error) bool { return errors.Is(err, errStore) && strings.Contains(err.Error(), "locked") }
+	err := l.setUp()
+	deadline := time.Now().Add(ledgerBusyWait)
+	for isBusy(err) && time.Now().Before(deadline) {
+		time.Sleep(5 * time.Millisecond)
+		err = l.setUp()
+	}
+	return err
 }
 
 // makeLedgerFile makes the file private before SQLite sees it, since the log beside it copies its mode.
@@ -62,7 +79,8 @@ func makeLedgerFile(path string) error {
 	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|os.O_WRONLY, 0o600)
 	if errors.Is(err, fs.ErrExist) {
 		return nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	return file.Close()
@@ -70,51 +88,67 @@ func makeLedgerFile(path string) error {
 
 func (l *ledger) setUp() (err error) {
 	if l.writer == nil {
-		if l.writer, err = l.db.Conn(context.Background()); err != nil {
+		l.writer, err = l.db.Conn(context.Background())
+		if err != nil {
 			return storeFault(err)
 		}
 	}
 	// SQLite keeps the log beside the real file, not beside a link to it.
-	if l.path, err = filepath.EvalSymlinks(l.path); err != nil {
+	l.path, err = filepath.EvalSymlinks(l.path)
+	if err != nil {
 		return storeFault(err)
 	}
 	format, err := storeFormat(l.writer)
-	if err == nil && format == 0 {
-		err = os.Chmod(l.path, 0o600)
+	if err != nil {
+		return err
 	}
-	if err == nil {
-		// syncLog checkpoints between requests; the automatic one is a backstop.
-		err = execute(l.writer, "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 25000")
+	if format == 0 {
+		if err := os.Chmod(l.path, 0o600); err != nil {
+			return storeFault(err)
+		}
 	}
-	if err != nil || format == len(migrations) {
+	// syncLog checkpoints between requests; the automatic one is a backstop.
+	if err := execute(l.writer, "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 25000"); err != nil {
 		return storeFault(err)
 	}
-	return l.write(true, func(tx querier) error {
-		format, err := storeFormat(tx) // another process may have been quicker
-		if err != nil {
-			return err
-		}
-		script := l.sql(strings.Join(migrations[format:], ""))
-		return execute(tx, fmt.Sprintf("%s PRAGMA application_id = %d; PRAGMA user_version = %d", script, ledgerMagic, len(migrations)))
-	})
+	if format == len(migrations) {
+		return nil
+	}
+	return l.write(true, l.migrateFile)
+}
+
+func (l *ledger) migrateFile(tx querier) error {
+	format, err := storeFormat(tx) // another process may have been quicker
+	if err != nil {
+		return err
+	}
+	stamp := fmt.Sprintf(" PRAGMA application_id = %d; PRAGMA user_version = %d", ledgerMagic, len(migrations))
+	return execute(tx, l.sql(strings.Join(migrations[format:], ""))+stamp)
 }
 
 // storeFormat returns 0 for an empty file, and refuses a database that is not ours.
 func storeFormat(q querier) (int, error) {
-	type header struct{ magic, format, tables int }
-	found, err := selectRows(q, func(h *header) []any { return []any{&h.magic, &h.format, &h.tables} },
-		"SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version")
-	switch {
-	case err != nil:
+	const query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) " +
+		"FROM pragma_application_id, pragma_user_version"
+	var magic, format, tables int
+	if err := selectInto(q, query, &magic, &format, &tables); err != nil {
 		return 0, err
-	case found[0] == header{}:
-		return 0, nil
-	case found[0].magic != ledgerMagic || found[0].format < 1:
-		return 0, errStoreFormat.because("this database is not a countersign ledger").advising("Name another file with --store.")
-	case found[0].format > len(migrations):
-		return 0, errStoreFormat.because("its format %d is newer than format %d", found[0].format, len(migrations))
 	}
-	return found[0].format, nil
+	if magic == 0 && format == 0 && tables == 0 {
+		return 0, nil
+	}
+	if magic != ledgerMagic || format < 1 {
+		return 0, errStoreFormat.because("this database is not a countersign ledger").
+			advising("Name another file with --store.")
+	}
+	return format, checkFormatIsKnown(format)
+}
+
+func checkFormatIsKnown(format int) error {
+	if format > len(migrations) {
+		return errStoreFormat.because("its format %d is newer than format %d", format, len(migrations))
+	}
+	return nil
 }
 
 // prepareWrite chooses whether the next commit syncs, and sees to it that the log

@@ -2,7 +2,6 @@ package main
 
 import (
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"math"
 	"strconv"
@@ -22,7 +21,8 @@ func (d ledgerDigest) MarshalJSON() ([]byte, error) { return marshal(d.String())
 func parseDigest(text string) (d ledgerDigest, ok bool) {
 	count, hash, _ := strings.Cut(strings.TrimSpace(text), ":")
 	events, err := strconv.Atoi(count)
-	return ledgerDigest{events, hash}, err == nil && events >= 0 && len(hash) == len(hashBytes(nil)) && strings.HasPrefix(hash, "sha256:")
+	isHash := len(hash) == len(hashBytes(nil)) && strings.HasPrefix(hash, "sha256:")
+	return ledgerDigest{events, hash}, err == nil && events >= 0 && isHash
 }
 
 type ledgerReport struct {
@@ -37,6 +37,7 @@ type ledgerReport struct {
 // also says what else is wrong with a proposal whose hashes hold.
 func (l *ledger) verify(earlier *ledgerDigest, also func(*proposal) []string) (ledgerReport, error) {
 	report := ledgerReport{Problems: []string{}}
+	note := func(problems ...string) { report.Problems = append(report.Problems, problems...) }
 	settled, err := l.settledEvents()
 	if err != nil {
 		return report, err
@@ -45,21 +46,33 @@ func (l *ledger) verify(earlier *ledgerDigest, also func(*proposal) []string) (l
 		err := l.eachWhole(tx, func(p *proposal) {
 			report.Proposals++
 			if p.flaw != nil {
-				report.Problems = append(report.Problems, asFault(p.flaw).detail)
-			} else {
-				report.Problems = append(report.Problems, also(p)...)
+				note(asFault(p.flaw).detail)
+				return
 			}
+			note(also(p)...)
 		})
+		if err != nil {
+			return err
+		}
+
 		var orphans int
-		if err = errors.Join(err, selectInto(tx, sqlCountOrphans, &orphans)); orphans > 0 {
-			report.Problems = append(report.Problems, "a proposal was removed, and left "+plural(orphans, "event")+" behind")
+		if err := selectInto(tx, sqlCountOrphans, &orphans); err != nil {
+			return err
 		}
-		digest, extends, unread := digestEvents(tx, settled, earlier)
-		report.Events, report.Digest = digest.events, digest
+		if orphans > 0 {
+			note("a proposal was removed, and left " + plural(orphans, "event") + " behind")
+		}
+
+		digest, extends, err := digestEvents(tx, settled, earlier)
+		if err != nil {
+			return err
+		}
+		report.Events = digest.events
+		report.Digest = digest
 		if earlier != nil && !extends {
-			report.Problems = append(report.Problems, "the records that the earlier digest covers were changed or removed, or it is another ledger's")
+			note("the records that the earlier digest covers were changed or removed, or it is another ledger's")
 		}
-		return errors.Join(err, unread)
+		return nil
 	})
 	report.OK = err == nil && len(report.Problems) == 0
 	return report, err
@@ -94,32 +107,78 @@ func digestEvents(tx querier, last int64, earlier *ledgerDigest) (digest ledgerD
 	}
 }
 
-// portableRecord is a proposal as the ledger holds it, so that another machine can check its hashes and signatures for itself.
+// portableRecord is a proposal as the ledger holds it,
+// so that another machine can check its hashes and signatures for itself.
 type portableRecord struct {
-	ID        string        `json:"proposal_id"`
-	State     proposalState `json:"state"`
-	Head      string        `json:"head"`
-	UpdatedAt string        `json:"updated_at"`
-	Indexed   [7]string     `json:"indexed"`
-	Change    string        `json:"change_set"`
-	Events    [][6]string   `json:"events"`
+	ID        string          `json:"proposal_id"`
+	State     proposalState   `json:"state"`
+	Head      string          `json:"head"`
+	UpdatedAt string          `json:"updated_at"`
+	Indexed   portableColumns `json:"indexed"`
+	Change    string          `json:"change_set"`
+	Events    []portableEvent `json:"events"`
+}
+
+// These travel as lists. Each portableFields names their items, in order, for both directions.
+type (
+	portableColumns [7]string
+	portableEvent   [6]string
+)
+
+func (c *indexedColumns) portableFields() [len(portableColumns{})]*string {
+	return [...]*string{&c.mode, &c.tenant, &c.action, &c.objectID, &c.evidenceID, &c.expiresAt, &c.createdAt}
+}
+
+func (e *event) portableFields() [len(portableEvent{})]*string {
+	return [...]*string{&e.Kind, &e.Actor, &e.payloadText, &e.CreatedAt, &e.Hash, &e.usageKey}
 }
 
 func (p *proposal) portable() portableRecord {
-	r := portableRecord{p.ID, p.State, p.head, p.UpdatedAt, p.indexed, p.changeText, nil}
+	r := portableRecord{ID: p.ID, State: p.State, Head: p.head, UpdatedAt: p.UpdatedAt, Change: p.changeText}
+	for i, field := range p.indexed.portableFields() {
+		r.Indexed[i] = *field
+	}
 	for _, e := range p.Events {
-		r.Events = append(r.Events, [6]string{e.Kind, e.Actor, e.payloadText, e.CreatedAt, e.Hash, e.usageKey})
+		var sent portableEvent
+		for i, field := range e.portableFields() {
+			sent[i] = *field
+		}
+		r.Events = append(r.Events, sent)
 	}
 	return r
 }
 
 func (r portableRecord) verified() (*proposal, error) {
-	p := &proposal{ID: r.ID, State: r.State, head: r.Head, UpdatedAt: r.UpdatedAt, indexed: r.Indexed, changeText: r.Change}
-	for _, e := range r.Events {
-		p.Events = append(p.Events, event{Kind: e[0], Actor: e[1], payloadText: e[2], CreatedAt: e[3], Hash: e[4], usageKey: e[5]})
+	p := &proposal{ID: r.ID, State: r.State, head: r.Head, UpdatedAt: r.UpdatedAt, changeText: r.Change}
+	for i, field := range p.indexed.portableFields() {
+		*field = r.Indexed[i]
+	}
+	for _, sent := range r.Events {
+		var e event
+		for i, field := range e.portableFields() {
+			*field = sent[i]
+		}
+		p.Events = append(p.Events, e)
 	}
 	if flaw := p.verify(); flaw != "" {
 		return nil, errTampered.because("%s", flaw)
 	}
 	return p, nil
+}
+
+// eachWhole loads every proposal with its events and evidence, oldest first. One that does not verify has a flaw.
+func (l *ledger) eachWhole(tx querier, visit func(*proposal)) error {
+	for seqs, err := range keyPages(tx, sqlWholeSizes, int64(math.MinInt64)) {
+		if err != nil {
+			return err
+		}
+		page, err := l.selectWhole(tx, sqlProposalsAt, jsonColumn(seqs))
+		if err != nil {
+			return err
+		}
+		for _, p := range page {
+			visit(p)
+		}
+	}
+	return nil
 }
