@@ -56,7 +56,10 @@ type promptService interface {
 }
 
 func (s *mcpServer) capabilities() string {
-	return `"capabilities":{"tools":{},"resources":{}` + choose(s.prompts != nil, `,"prompts":{}`, "") + `}`
+	if s.prompts != nil {
+		return `"capabilities":{"tools":{},"resources":{},"prompts":{}}`
+	}
+	return `"capabilities":{"tools":{},"resources":{}}`
 }
 
 // rpcRequest is a request, or a notification when its id is null.
@@ -66,25 +69,37 @@ type rpcRequest struct {
 	params jsonValue
 }
 
-const (
-	// Replies belong to one tenant, and a proposal's state changes.
-	notCacheable = `"ttlMs":0,"cacheScope":"private",`
-)
+// Replies belong to one tenant, and a proposal's state changes.
+const notCacheable = `"ttlMs":0,"cacheScope":"private",`
+
+func invalidRequest(message string) *rpcError {
+	return &rpcError{Code: rpcInvalidRequest, Message: message}
+}
+
+func invalidParams(message string) *rpcError {
+	return &rpcError{Code: rpcInvalidParams, Message: message}
+}
+
+func isRequestID(id scalar) bool {
+	return id.kind == jsonString || id.kind == jsonNumber && allDigits(strings.TrimPrefix(id.text, "-"))
+}
 
 // parseRequest returns the error to send when a message is not a request or a notification.
 func parseRequest(message jsonValue) (request rpcRequest, refusal *rpcError) {
+	hasOutcome := message.member("result") != nil || message.member("error") != nil
+	if hasOutcome && message.member("method") == nil {
+		return rpcRequest{}, nil // a response, though we asked nothing; answering it could start a loop
+	}
 	id, method := message.member("id"), message.get("method")
-	if id != nil && (id.kind == jsonString || id.kind == jsonNumber && allDigits(strings.TrimPrefix(id.text, "-"))) {
+	request = rpcRequest{method: method.text, params: message.get("params")}
+	if id != nil && isRequestID(id.scalar) {
 		request.id = id.scalar
 	}
-	request.method, request.params = method.text, message.get("params")
 	switch {
-	case message.member("method") == nil && (message.member("result") != nil || message.member("error") != nil):
-		return rpcRequest{}, nil // a response, though we asked nothing; answering it could start a loop
 	case message.get("jsonrpc").scalar != stringScalar("2.0") || method.kind != jsonString:
-		return request, &rpcError{Code: rpcInvalidRequest, Message: `a message must be an object with "jsonrpc": "2.0" and a method`}
+		return request, invalidRequest(`a message must be an object with "jsonrpc": "2.0" and a method`)
 	case id != nil && request.id.isNull():
-		return request, &rpcError{Code: rpcInvalidRequest, Message: "an id must be a string or a whole number"}
+		return request, invalidRequest("an id must be a string or a whole number")
 	}
 	return request, nil
 }
@@ -143,18 +158,23 @@ func (r *rpcRequest) era() (stateless bool, refusal *rpcError) {
 	version := meta.member(metaPrefix + "protocolVersion")
 	switch {
 	case r.params.kind != jsonObject && !r.params.isNull():
-		return false, &rpcError{Code: rpcInvalidParams, Message: "params must be an object"}
+		return false, invalidParams("params must be an object")
 	case version == nil || r.method == "initialize":
 		return r.method == "server/discover", nil
 	case !slices.Contains(protocolRevisions, version.text):
-		return false, &rpcError{rpcUnsupportedVersion, "Unsupported protocol version", struct {
-			Supported []string `json:"supported"`
-			Requested string   `json:"requested"`
-		}{protocolRevisions, version.text}}
+		return false, unsupportedVersion(version.text)
 	case version.text == statelessEra && meta.get(metaPrefix+"clientCapabilities").kind != jsonObject:
-		return true, &rpcError{Code: rpcInvalidParams, Message: "_meta must hold " + metaPrefix + "clientCapabilities"}
+		return true, invalidParams("_meta must hold " + metaPrefix + "clientCapabilities")
 	}
 	return version.text == statelessEra || r.method == "server/discover", nil
+}
+
+func unsupportedVersion(requested string) *rpcError {
+	versions := struct {
+		Supported []string `json:"supported"`
+		Requested string   `json:"requested"`
+	}{protocolRevisions, requested}
+	return &rpcError{Code: rpcUnsupportedVersion, Message: "Unsupported protocol version", Data: versions}
 }
 
 func errorResponse(id scalar, refusal *rpcError) []byte {
@@ -197,48 +217,59 @@ func refusalPayload(err error) []byte {
 	return payload
 }
 
-func (s *mcpServer) appendToolResult(ctx context.Context, by *caller, out []byte, request *rpcRequest) ([]byte, *rpcError) {
+func (s *mcpServer) appendToolResult(
+	ctx context.Context, by *caller, out []byte, request *rpcRequest,
+) ([]byte, *rpcError) {
 	name := request.params.get("name").text
 	payload, err := s.service.Call(ctx, by, name, request.params.get("arguments"))
 	if err != nil {
 		refused := asFault(err)
 		if refused.Is(errToolNotFound) {
-			return nil, &rpcError{rpcInvalidParams, refused.message, refusalOf(refused)}
+			return nil, &rpcError{Code: rpcInvalidParams, Message: refused.message, Data: refusalOf(refused)}
 		}
 		s.report(name, refused)
 		payload = refusalPayload(err)
 		out = append(out, `"isError":true,`...)
 	}
-	out = slices.Grow(out, 2*len(payload)+len(payload)/4+100)
-	out = appendJSONString(append(out, `"content":[{"type":"text","text":`...), payload)
-	return append(append(out, `}],"structuredContent":`...), payload...), nil
+	out = slices.Grow(out, 2*len(payload)+len(payload)/4+100) // the payload twice, once with escapes
+	out = append(out, `"content":[{"type":"text","text":`...)
+	out = appendJSONString(out, payload)
+	out = append(out, `}],"structuredContent":`...)
+	return append(out, payload...), nil
 }
 
 func (s *mcpServer) appendResource(by *caller, out []byte, uri string, stateless bool) ([]byte, *rpcError) {
 	payload, mimeType, err := s.service.Read(by, uri)
-	switch missing := isAny(err, errRecordNotFound, errProposalNotFound); {
+	missing := isAny(err, errRecordNotFound, errProposalNotFound)
+	switch {
 	case missing && stateless:
-		return nil, &rpcError{Code: rpcInvalidParams, Message: "Resource not found"}
+		return nil, invalidParams("Resource not found")
 	case missing:
 		return nil, &rpcError{Code: rpcResourceNotFound, Message: "Resource not found"}
 	case err != nil:
 		s.report("resources/read", asFault(err))
 		return nil, &rpcError{Code: rpcInternalError, Message: asFault(err).message}
 	}
-	out = appendJSONString(append(out, `"contents":[{"uri":`...), uri)
-	return append(appendJSONString(append(out, `,"mimeType":"`+mimeType+`","text":`...), payload), "}]"...), nil
+	out = append(out, `"contents":[{"uri":`...)
+	out = appendJSONString(out, uri)
+	out = append(out, `,"mimeType":"`+mimeType+`","text":`...)
+	out = appendJSONString(out, payload)
+	return append(out, "}]"...), nil
 }
 
 func (s *mcpServer) appendPrompts(out []byte, request *rpcRequest) ([]byte, *rpcError) {
-	switch prompts, offered := s.service.(promptService); {
+	prompts, offered := s.service.(promptService)
+	switch {
 	case offered && request.method == "prompts/list":
 		return append(append(out, `"prompts":`...), s.prompts...), nil
 	case offered && request.method == "prompts/get":
 		text, err := prompts.Prompt(request.params.get("name").text, request.params.get("arguments"))
 		if err != nil {
-			return nil, &rpcError{Code: rpcInvalidParams, Message: asFault(err).message}
+			return nil, invalidParams(asFault(err).message)
 		}
-		return append(appendJSONString(append(out, `"messages":[{"role":"user","content":{"type":"text","text":`...), text), "}}]"...), nil
+		out = append(out, `"messages":[{"role":"user","content":{"type":"text","text":`...)
+		out = appendJSONString(out, text)
+		return append(out, "}}]"...), nil
 	}
 	return nil, &rpcError{Code: rpcMethodNotFound, Message: "there is no method " + quoteName(request.method)}
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"regexp"
-	"slices"
 	"strings"
 )
 
@@ -22,26 +21,35 @@ func checkBoundary(cfg *config) []checkResult {
 		}
 		return checkResult{name, true, clean}
 	}
-	action := func(pattern string) func(toolDefinition) bool {
-		matcher := regexp.MustCompile(pattern)
-		return func(tool toolDefinition) bool {
-			_, verb, _ := strings.Cut(tool.Name, ".")
-			return matcher.MatchString(plainName(verb))
-		}
-	}
 	databaseURL := regexp.MustCompile(`(?i)\b(postgres(ql)?|mysql|mariadb|sqlite)://`)
+	holdsURL := func(tool toolDefinition) bool { return databaseURL.Match(marshal(tool)) }
+	namesWriteVariable := func(tool toolDefinition) bool {
+		text := string(marshal(tool))
+		for _, source := range cfg.Sources {
+			if source.WriteURLEnv != "" && strings.Contains(text, source.WriteURLEnv) {
+				return true
+			}
+		}
+		return false
+	}
 	return []checkResult{
 		{"semantic tools present", len(tools) > 0, plural(len(tools), "tool") + " listed"},
-		check("execute_sql absent", "no tool is named as if it ran SQL", action(`(^|_)sql($|_)|^(run|execute|exec)_query$|^query_database$`)),
-		check("approval tools absent", "no tool is named as if it approved", action(`^(approve|reject)($|_)`)),
-		check("commit tools absent", "no tool is named as if it committed", action(`^commit($|_)|^apply($|_(proposal|writeback|change))`)),
-		check("database_url absent", "no description holds a database URL", func(tool toolDefinition) bool { return databaseURL.Match(marshal(tool)) }),
-		check("write credentials absent", "no description names a write variable", func(tool toolDefinition) bool {
-			text := string(marshal(tool))
-			return slices.ContainsFunc(sortedKeys(cfg.Sources), func(name string) bool {
-				variable := cfg.Sources[name].WriteURLEnv
-				return variable != "" && strings.Contains(text, variable)
-			})
-		}),
+		check("execute_sql absent", "no tool is named as if it ran SQL",
+			actionMatches(`(^|_)sql($|_)|^(run|execute|exec)_query$|^query_database$`)),
+		check("approval tools absent", "no tool is named as if it approved",
+			actionMatches(`^(approve|reject)($|_)`)),
+		check("commit tools absent", "no tool is named as if it committed",
+			actionMatches(`^commit($|_)|^apply($|_(proposal|writeback|change))`)),
+		check("database_url absent", "no description holds a database URL", holdsURL),
+		check("write credentials absent", "no description names a write variable", namesWriteVariable),
+	}
+}
+
+// actionMatches tests the part of a tool's name after its first dot.
+func actionMatches(pattern string) func(toolDefinition) bool {
+	matcher := regexp.MustCompile(pattern)
+	return func(tool toolDefinition) bool {
+		_, verb, _ := strings.Cut(tool.Name, ".")
+		return matcher.MatchString(plainName(verb))
 	}
 }

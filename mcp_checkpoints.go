@@ -26,7 +26,10 @@ const (
 // kind is that of the checkpoints that the tool works on, or "" for any.
 func (t builtinTool) kind() string {
 	group, _, _ := strings.Cut(t.name, "_")
-	return choose(idKeys[group] != "", group, "")
+	if idKeys[group] == "" {
+		return ""
+	}
+	return group
 }
 
 func checkpointTools() []builtinTool { return slices.Concat(filterTools(), draftTools(), graphTools()) }
@@ -92,13 +95,17 @@ func graphTools() []builtinTool {
 
 // checkpointKinds are those that the config has a use for.
 func checkpointKinds(cfg *config) []string {
-	return slices.DeleteFunc([]string{kindFilter, kindObject, kindEvent}, func(kind string) bool { return checkpointSubjects(cfg, kind) == nil })
+	isUnused := func(kind string) bool { return checkpointSubjects(cfg, kind) == nil }
+	return slices.DeleteFunc([]string{kindFilter, kindObject, kindEvent}, isUnused)
 }
 
 func builtinTools(cfg *config) []builtinTool {
 	kinds := checkpointKinds(cfg)
+	if len(kinds) == 0 {
+		return nil
+	}
 	return slices.DeleteFunc(checkpointTools(), func(t builtinTool) bool {
-		return len(kinds) == 0 || t.kind() != "" && !slices.Contains(kinds, t.kind())
+		return t.kind() != "" && !slices.Contains(kinds, t.kind())
 	})
 }
 
@@ -113,53 +120,77 @@ func oneOf(names ...string) argumentSchema {
 func listOf(item argumentSchema) argumentSchema { return argumentSchema{Type: "array", Items: &item} }
 
 func builtinDefinition(cfg *config, t builtinTool, underscores bool) toolDefinition {
-	tool, subjects := newToolDefinition(t.name, t.description), checkpointSubjects(cfg, t.kind())
-	tool.Annotations.ReadOnly, tool.Annotations.Idempotent, tool.Annotations.Destructive = t.effect == onlyReads, t.effect != onlyAdds, t.effect == mayRemove
+	tool := newToolDefinition(t.name, t.description)
+	tool.Annotations.ReadOnly = t.effect == onlyReads
+	tool.Annotations.Idempotent = t.effect != onlyAdds
+	tool.Annotations.Destructive = t.effect == mayRemove
 	for _, word := range strings.Fields(t.takes) {
 		name, optional := strings.CutSuffix(word, "?")
-		schema, example := argumentSchema{Type: "string"}, textMember(name, "main")
-		switch name {
-		case "tool", "type":
-			if t.kind() == "" {
-				subjects = checkpointKinds(cfg)
-			}
-			var notes []string
-			for i, subject := range subjects {
-				if note := draftTypesOf(cfg, t.kind())[subject].Description; note != "" {
-					notes = append(notes, subject+": "+note)
-				}
-				if underscores && cfg.capability(subject) != nil {
-					subjects[i] = underscoreName(subject)
-				}
-			}
-			schema, example.text = oneOf(subjects...), subjects[0]
-			schema.Description = strings.Join(notes, " ")
-		case "rules", "remove", "events":
-			schema, example = listOf(argumentSchema{Type: "object"}), jsonList(jsonRecord())
-			schema.Description = map[string]string{"rules": "As the search tool takes them."}[name]
-		case "keep", "accepted", "rejected":
-			schema = listOf(schema)
-		case "data", "patch":
-			schema.Type, example = "object", jsonRecord()
-		case "combine":
-			schema = oneOf(combineAnd, combineOr)
-		case "limit":
-			schema.Type, schema.Minimum = "integer", numberScalar("1")
-		case "offset":
-			schema.Type, schema.Minimum = "integer", numberScalar("0")
-		case "locked":
-			schema.Type = "boolean"
-		case "older_than":
-			schema.Description = "Such as 90s or 7d."
+		schema, example := builtinArgument(name)
+		if name == "tool" || name == "type" {
+			schema = subjectArgument(cfg, t.kind(), underscores)
+			example = jsonValue{scalar: schema.Enum[0]}
 		}
-		if tool.InputSchema.Properties[name] = schema; !optional {
-			tool.InputSchema.Required, tool.Example.items = append(tool.InputSchema.Required, name), append(tool.Example.items, example.named(name))
+		tool.InputSchema.Properties[name] = schema
+		if !optional {
+			tool.InputSchema.Required = append(tool.InputSchema.Required, name)
+			tool.Example.items = append(tool.Example.items, example.named(name))
 		}
 	}
 	if tool.Example.items == nil {
 		tool.Example = jsonRecord(textMember("older_than", "1d"))
 	}
 	return tool
+}
+
+// builtinArgument goes by the name, which means the same in every tool. Only a required argument's example is shown.
+func builtinArgument(name string) (schema argumentSchema, example jsonValue) {
+	schema = argumentSchema{Type: "string"}
+	example = textMember(name, "main")
+	switch name {
+	case "rules", "remove", "events":
+		schema = listOf(argumentSchema{Type: "object"})
+		example = jsonList(jsonRecord())
+		if name == "rules" {
+			schema.Description = "As the search tool takes them."
+		}
+	case "keep", "accepted", "rejected":
+		schema = listOf(schema)
+	case "data", "patch":
+		schema.Type = "object"
+		example = jsonRecord()
+	case "combine":
+		schema = oneOf(combineAnd, combineOr)
+	case "limit":
+		schema = argumentSchema{Type: "integer", Minimum: numberScalar("1")}
+	case "offset":
+		schema = argumentSchema{Type: "integer", Minimum: numberScalar("0")}
+	case "locked":
+		schema.Type = "boolean"
+	case "older_than":
+		schema.Description = "Such as 90s or 7d."
+	}
+	return schema, example
+}
+
+// subjectArgument offers a kind's search tools or types or, with no kind, the kinds.
+func subjectArgument(cfg *config, kind string, underscores bool) argumentSchema {
+	subjects := checkpointSubjects(cfg, kind)
+	if kind == "" {
+		subjects = checkpointKinds(cfg)
+	}
+	var notes []string
+	for i, subject := range subjects {
+		if note := draftTypesOf(cfg, kind)[subject].Description; note != "" {
+			notes = append(notes, subject+": "+note)
+		}
+		if underscores && cfg.capability(subject) != nil {
+			subjects[i] = underscoreName(subject)
+		}
+	}
+	schema := oneOf(subjects...)
+	schema.Description = strings.Join(notes, " ")
+	return schema
 }
 
 // checkpointCall is one call of a built-in tool.
@@ -172,49 +203,71 @@ type checkpointCall struct {
 	name string            // how it was named
 }
 
-func (b *toolbox) callBuiltin(ctx context.Context, by *caller, t builtinTool, given jsonValue) (result jsonValue, err error) {
-	c, definition := &checkpointCall{checkpointScope: checkpointScope{searchService: b.searchService, caller: by}, ctx: ctx, kind: t.kind()}, builtinDefinition(b.cfg, t, false)
-	if c.args, err = definition.check(given); err != nil {
-		return result, err
-	}
-	subject := cmp.Or(c.text("tool"), c.text("type"))
-	if c.kind == "" && c.args.member("type") != nil {
-		if c.kind = subject; checkpointSubjects(b.cfg, c.kind) == nil {
-			return result, errArgNotAllowed.saying("type must be one of %s", joinNames(checkpointKinds(b.cfg)))
-		}
-	}
-	if named := cmp.Or(c.args.member(idKeys[c.kind]), c.args.member("id_or_alias")); named != nil {
-		c.name = named.text
-		c.checkpointScope, c.from, err = b.locate(by, c.kind, c.name)
-	} else if strings.HasSuffix(t.name, "_init") {
-		if capability := b.tools[subject]; capability != nil {
-			subject = capability.Name
-		}
-		c.from = newRoot(c.kind, subject)
-		c.checkpointScope, err = b.scopeOfSubject(by, c.kind, subject)
-	}
+func (b *toolbox) callBuiltin(ctx context.Context, by *caller, t builtinTool, given jsonValue) (jsonValue, error) {
+	definition := builtinDefinition(b.cfg, t, false)
+	args, err := definition.check(given)
 	if err != nil {
-		return result, err
+		return jsonValue{}, err
+	}
+	c := &checkpointCall{
+		checkpointScope: checkpointScope{searchService: b.searchService, caller: by},
+		ctx:             ctx,
+		kind:            t.kind(),
+		args:            args,
+	}
+	if c.kind == "" && args.member("type") != nil {
+		c.kind = c.text("type")
+		if checkpointSubjects(b.cfg, c.kind) == nil {
+			return jsonValue{}, errArgNotAllowed.saying("type must be one of %s", joinNames(checkpointKinds(b.cfg)))
+		}
+	}
+	if err := c.findStart(t); err != nil {
+		return jsonValue{}, err
 	}
 	return t.run(c)
+}
+
+// findStart sets the checkpoint that the call starts from, and its scope. Some tools have neither.
+func (c *checkpointCall) findStart(t builtinTool) (err error) {
+	if named := cmp.Or(c.args.member(idKeys[c.kind]), c.args.member("id_or_alias")); named != nil {
+		c.name = named.text
+		c.checkpointScope, c.from, err = c.locate(c.caller, c.kind, c.name)
+		return err
+	}
+	if !strings.HasSuffix(t.name, "_init") {
+		return nil
+	}
+	subject := cmp.Or(c.text("tool"), c.text("type"))
+	if tool := c.tools[subject]; tool != nil { // by either spelling
+		subject = tool.Name
+	}
+	c.from = newRoot(c.kind, subject)
+	c.checkpointScope, err = c.scopeOfSubject(c.caller, c.kind, subject)
+	return err
 }
 
 func (c *checkpointCall) text(name string) string { return c.args.get(name).text }
 
 // saveAndAnswer saves what the call has made, and answers with its id.
-func (c *checkpointCall) saveAndAnswer(made *loadedCheckpoint, err error, more ...jsonValue) (jsonValue, error) {
-	if err != nil {
+func (c *checkpointCall) saveAndAnswer(made *loadedCheckpoint, more ...jsonValue) (jsonValue, error) {
+	if err := c.save(made, c.name, c.text("alias")); err != nil {
 		return jsonValue{}, err
 	}
-	return jsonRecord(append([]jsonValue{textMember(idKeys[c.kind], made.id)}, more...)...), c.save(made, c.name, c.text("alias"))
+	return c.answerAbout(made, more...), nil
 }
 
-func (c *checkpointCall) answer(more ...jsonValue) jsonValue {
-	return jsonRecord(append([]jsonValue{textMember(idKeys[c.kind], c.from.id)}, more...)...)
+func (c *checkpointCall) answer(more ...jsonValue) jsonValue { return c.answerAbout(c.from, more...) }
+
+func (c *checkpointCall) answerAbout(v *loadedCheckpoint, more ...jsonValue) jsonValue {
+	return jsonRecord(append([]jsonValue{textMember(idKeys[c.kind], v.id)}, more...)...)
 }
 
 func (c *checkpointCall) filterAdd() (jsonValue, error) {
-	return c.saveAndAnswer(c.changeFilter(c.ctx, c.from, c.args.get("rules"), c.args.get("remove"), c.text("combine")))
+	made, err := c.changeFilter(c.ctx, c.from, c.args.get("rules"), c.args.get("remove"), c.text("combine"))
+	if err != nil {
+		return jsonValue{}, err
+	}
+	return c.saveAndAnswer(made)
 }
 
 // rules gives all of them or only their number, since a part would be another filter.
@@ -231,16 +284,21 @@ func (c *checkpointCall) filterGet() (jsonValue, error) {
 }
 
 func (c *checkpointCall) filterInspect() (jsonValue, error) {
-	heading := checkpointHeading(&c.from.checkpoint, "filter_id")
-	heading.items = append(heading.items, textMember("tool", c.from.subject), member("depth", c.from.depth), textMember("compiled", c.from.filter.String()), c.rules())
-	return heading, nil
+	shown := checkpointHeading(&c.from.checkpoint, "filter_id")
+	shown.items = append(shown.items,
+		textMember("tool", c.from.subject),
+		member("depth", c.from.depth),
+		textMember("compiled", c.from.filter.String()),
+		c.rules())
+	return shown, nil
 }
 
-func (c *checkpointCall) filterCompress() (_ jsonValue, err error) {
-	if c.from, err = c.compress(c.from); err != nil {
+func (c *checkpointCall) filterCompress() (jsonValue, error) {
+	flat, err := c.compress(c.from)
+	if err != nil {
 		return jsonValue{}, err
 	}
-	return c.answer(), nil
+	return c.answerAbout(flat), nil
 }
 
 func (c *checkpointCall) collect() (jsonValue, error) {
@@ -253,12 +311,14 @@ func (c *checkpointCall) collect() (jsonValue, error) {
 }
 
 func (c *checkpointCall) mark() (jsonValue, error) {
-	return c.answer(), c.checkpointScope.mark(c.from, c.text("alias"), c.text("drop_alias"), c.args.get("locked").scalar)
+	err := c.checkpointScope.mark(c.from, c.text("alias"), c.text("drop_alias"), c.args.get("locked").scalar)
+	return c.answer(), err
 }
 
 // logOpen takes a session_id and has no use for it: the scope comes from the trusted context.
 func (c *checkpointCall) logOpen() (jsonValue, error) {
-	return c.history(c.from.id, min(cmp.Or(c.args.get("limit").count(), 5), 100))
+	const usualEntries, mostEntries = 5, 100
+	return c.history(c.from.id, min(cmp.Or(c.args.get("limit").count(), usualEntries), mostEntries))
 }
 
 func (c *checkpointCall) logNext() (jsonValue, error) {

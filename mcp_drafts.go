@@ -101,7 +101,15 @@ func draftTools() []builtinTool {
 }
 
 func (c *checkpointCall) objectPatch() (jsonValue, error) {
-	return c.keepObject(mergePatch(c.from.data, *cmp.Or(c.args.member("patch"), c.args.member("data"), new(jsonRecord()))))
+	return c.keepObject(mergePatch(c.from.data, c.patch()))
+}
+
+// patch is the call's patch or its first data, which may be empty.
+func (c *checkpointCall) patch() jsonValue {
+	if given := cmp.Or(c.args.member("patch"), c.args.member("data")); given != nil {
+		return *given
+	}
+	return jsonRecord()
 }
 
 // keepObject saves a draft even if it is not valid yet, and says what is still wrong with it.
@@ -110,9 +118,15 @@ func (c *checkpointCall) keepObject(data jsonValue) (jsonValue, error) {
 	if err != nil {
 		return jsonValue{}, err
 	}
-	follows := choose(c.name != c.from.id, c.name, "")
-	report, err := c.review(c.ctx, made, cmp.Or(c.text("alias"), follows))
-	return c.saveAndAnswer(made, err, toJSON(report).items...)
+	alias := c.text("alias")
+	if alias == "" && c.name != c.from.id { // the parent hands its own on
+		alias = c.name
+	}
+	report, err := c.review(c.ctx, made, alias)
+	if err != nil {
+		return jsonValue{}, err
+	}
+	return c.saveAndAnswer(made, toJSON(report).items...)
 }
 
 func (c *checkpointCall) objectValidate() (jsonValue, error) {
@@ -124,12 +138,15 @@ func (c *checkpointCall) objectResolve() (jsonValue, error) {
 	final, report, err := c.finalize(c.ctx, c.from)
 	if err != nil {
 		return jsonValue{}, err
-	} else if final != c.from {
-		return c.saveAndAnswer(final, nil, final.data.named("data"), member("warnings", report.Warnings))
-	} else if c.text("alias") != "" {
-		err = c.checkpointScope.mark(final, c.text("alias"), "", scalar{})
 	}
-	return c.answer(final.data.named("data"), member("warnings", report.Warnings)), err
+	data, warnings := final.data.named("data"), member("warnings", report.Warnings)
+	if final != c.from {
+		return c.saveAndAnswer(final, data, warnings)
+	}
+	if alias := c.text("alias"); alias != "" {
+		err = c.checkpointScope.mark(final, alias, "", scalar{})
+	}
+	return c.answer(data, warnings), err
 }
 
 func (c *checkpointCall) objectGet() (jsonValue, error) {
@@ -138,38 +155,46 @@ func (c *checkpointCall) objectGet() (jsonValue, error) {
 
 func (c *checkpointCall) objectInspect() (jsonValue, error) {
 	report, err := c.review(c.ctx, c.from, "")
-	shown, declared := checkpointHeading(&c.from.checkpoint, "object_id"), c.cfg.Objects[c.from.subject]
-	shown.items = append(append(shown.items, textMember("type", c.from.subject), c.from.data.named("data")), toJSON(report).items...)
-	if !declared.Schema.isNull() && err == nil {
+	if err != nil {
+		return jsonValue{}, err
+	}
+	shown := checkpointHeading(&c.from.checkpoint, "object_id")
+	shown.items = append(shown.items, textMember("type", c.from.subject), c.from.data.named("data"))
+	shown.items = append(shown.items, toJSON(report).items...)
+	declared := c.cfg.Objects[c.from.subject]
+	if !declared.Schema.isNull() {
 		schema, err := c.schemaAt(c.ctx, declared.Schema)
 		if err != nil {
-			return shown, err
+			return jsonValue{}, err
 		}
 		shown.set("schema", schema.root)
 	}
 	if declared.Constraints != nil {
 		shown.set("constraints", toJSON(declared.Constraints))
 	}
-	return shown, err
+	return shown, nil
 }
 
 func (c *checkpointCall) objectCompare() (jsonValue, error) {
 	other, err := c.find(kindObject, c.text("other_id"))
 	if err != nil {
 		return jsonValue{}, err
-	} else if other.subject != c.from.subject {
-		return jsonValue{}, errOtherSchema.saying("one is of type %s, and the other of type %s", c.from.subject, other.subject)
+	}
+	if other.subject != c.from.subject {
+		return jsonValue{},
+			errOtherSchema.saying("one is of type %s, and the other of type %s", c.from.subject, other.subject)
 	}
 	before := c.from.data.byName()
-	return jsonRecord(difference(c.from.data, other.data).mapItems(func(after jsonValue) jsonValue {
+	diff := difference(c.from.data, other.data).mapItems(func(after jsonValue) jsonValue {
 		return jsonRecord(before[after.name].named("before"), after.named("after"))
-	}).named("diff")), nil
+	})
+	return jsonRecord(diff.named("diff")), nil
 }
 
 func (c *checkpointCall) objectSave() (jsonValue, error) {
-	return c.answer(textMember("template_id", c.text("template_id"))), c.change(func(s checkpointTables) error {
-		return nameCheckpoint(s, kindTemplate, c.text("template_id"), c.from.id)
-	})
+	name := c.text("template_id")
+	err := c.change(func(s checkpointTables) error { return nameCheckpoint(s, kindTemplate, name, c.from.id) })
+	return c.answer(textMember("template_id", name)), err
 }
 
 func (c *checkpointCall) objectFromSaved() (jsonValue, error) {
@@ -177,29 +202,43 @@ func (c *checkpointCall) objectFromSaved() (jsonValue, error) {
 	if err != nil {
 		return jsonValue{}, err
 	}
-	c.checkpointScope, c.from = at, newRoot(kindObject, template.subject)
-	return c.keepObject(mergePatch(template.data, *cmp.Or(c.args.member("patch"), new(jsonRecord()))))
+	c.checkpointScope = at
+	c.from = newRoot(kindObject, template.subject)
+	return c.keepObject(mergePatch(template.data, c.patch()))
 }
 
 func (c *checkpointCall) eventAdd() (jsonValue, error) {
-	mutations, ids := []mutation{}, []string{}
-	if len(c.args.get("events").items) > maxListValues {
+	events := c.args.get("events").items
+	if len(events) > maxListValues {
 		return jsonValue{}, errTooComplex.saying("one call adds at most %d events", maxListValues)
 	}
-	for _, data := range c.args.get("events").items {
-		ids = append(ids, "e_"+randomHex(6))
-		mutations = append(mutations, mutation{EventID: ids[len(ids)-1], Data: data})
+	ids := make([]string, len(events))
+	mutations := make([]mutation, len(events))
+	for i, data := range events {
+		ids[i] = "e_" + randomHex(6)
+		mutations[i] = mutation{EventID: ids[i], Data: data}
 	}
 	made, err := c.changeEvents(c.ctx, c.from, "add", mutations...)
-	return c.saveAndAnswer(made, err, member("event_ids", ids))
+	if err != nil {
+		return jsonValue{}, err
+	}
+	return c.saveAndAnswer(made, member("event_ids", ids))
 }
 
+// eventChange updates an event or, with no patch, removes it.
 func (c *checkpointCall) eventChange() (jsonValue, error) {
-	change, operation := mutation{EventID: c.text("event_id"), Before: c.from.data.get(c.text("event_id"))}, "remove"
+	id := c.text("event_id")
+	change := mutation{EventID: id, Before: c.from.data.get(id)}
+	operation := "remove"
 	if patch := c.args.member("patch"); patch != nil {
-		change.Data, operation = mergePatch(change.Before, *patch), "update"
+		operation = "update"
+		change.Data = mergePatch(change.Before, *patch)
 	}
-	return c.saveAndAnswer(c.changeEvents(c.ctx, c.from, operation, change))
+	made, err := c.changeEvents(c.ctx, c.from, operation, change)
+	if err != nil {
+		return jsonValue{}, err
+	}
+	return c.saveAndAnswer(made)
 }
 
 func (c *checkpointCall) eventMerge() (jsonValue, error) {
@@ -208,23 +247,27 @@ func (c *checkpointCall) eventMerge() (jsonValue, error) {
 		return jsonValue{}, err
 	}
 	merged, conflicts, err := c.merge(c.from, source, c.args.get("accepted").texts(), c.args.get("rejected").texts())
+	if err != nil {
+		return jsonValue{}, err
+	}
 	if conflicts != nil {
 		return jsonRecord(textMember("status", "conflict"), member("conflicts", conflicts)), nil
 	}
-	return c.saveAndAnswer(merged, err, textMember("status", "merged"))
+	return c.saveAndAnswer(merged, textMember("status", "merged"))
 }
 
 func (c *checkpointCall) eventGet() (jsonValue, error) {
+	const mostEvents = 200
 	all := c.from.data.items
-	var events []jsonValue
 	offset := min(c.args.get("offset").count(), len(all))
-	for _, event := range all[offset:min(offset+200, len(all))] {
+	var events []jsonValue
+	for _, event := range all[offset:min(offset+mostEvents, len(all))] {
 		events = append(events, jsonRecord(textMember("event_id", event.name), event.named("data")))
 	}
 	events, _ = fillPage(events)
 	next := jsonValue{name: "next_offset"}
-	if offset += len(events); offset < len(all) {
-		next.scalar = numberScalar(strconv.Itoa(offset))
+	if end := offset + len(events); end < len(all) {
+		next.scalar = numberScalar(strconv.Itoa(end))
 	}
 	return c.answer(textMember("type", c.from.subject), jsonList(events...).named("events"), next), nil
 }

@@ -17,8 +17,8 @@ const relayTokenBytes, relayAdmitted = 48, '+'
 
 // relayMCP joins stdio to that server, on this machine only.
 func relayMCP(ctx context.Context, ticketPath string, in io.Reader, out io.Writer) error {
-	var ticket relayTicket
-	if document, err := readJSONFile(ticketPath); err != nil || document.decodeInto(&ticket) != nil || !valueOf(netip.ParseAddrPort(ticket.Address)).Addr().IsLoopback() {
+	ticket, ok := readRelayTicket(ticketPath)
+	if !ok {
 		return errTurnOver
 	}
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", ticket.Address)
@@ -27,8 +27,11 @@ func relayMCP(ctx context.Context, ticketPath string, in io.Reader, out io.Write
 	}
 	defer conn.Close()
 	context.AfterFunc(ctx, func() { conn.Close() })
-	io.WriteString(conn, ticket.Token)
-	if answer := make([]byte, 1); valueOf(conn.Read(answer)) == 0 || answer[0] != relayAdmitted {
+	if _, err := io.WriteString(conn, ticket.Token); err != nil {
+		return errTurnOver
+	}
+	var answer [1]byte
+	if _, err := io.ReadFull(conn, answer[:]); err != nil || answer[0] != relayAdmitted {
 		return errTurnOver
 	}
 	go func() {
@@ -37,4 +40,14 @@ func relayMCP(ctx context.Context, ticketPath string, in io.Reader, out io.Write
 	}()
 	io.Copy(out, conn)
 	return nil
+}
+
+// readRelayTicket accepts only a loopback address.
+func readRelayTicket(path string) (ticket relayTicket, ok bool) {
+	document, err := readJSONFile(path)
+	if err != nil || document.decodeInto(&ticket) != nil {
+		return ticket, false
+	}
+	address, err := netip.ParseAddrPort(ticket.Address)
+	return ticket, err == nil && address.Addr().IsLoopback()
 }

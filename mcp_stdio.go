@@ -54,8 +54,10 @@ type serveOptions struct {
 // serveMCP serves a config's tools. It lists no resource: a record is reached through the link in a tool's result.
 func serveMCP(ctx context.Context, cfg *config, options serveOptions, in io.Reader, out io.Writer) error {
 	for _, builtin := range builtinTools(cfg) {
-		if slices.ContainsFunc(cfg.Capabilities, func(c capability) bool { return underscoreName(c.Name) == builtin.name }) {
-			return errConfigInvalid.because("a capability has the name of the built-in tool %s", builtin.name).advising("Rename it.")
+		clashes := func(c capability) bool { return underscoreName(c.Name) == builtin.name }
+		if slices.ContainsFunc(cfg.Capabilities, clashes) {
+			return errConfigInvalid.because("a capability has the name of the built-in tool %s", builtin.name).
+				advising("Rename it.")
 		}
 	}
 	store, err := createLedger(options.storePath)
@@ -63,7 +65,12 @@ func serveMCP(ctx context.Context, cfg *config, options serveOptions, in io.Read
 		return err
 	}
 	box := newToolbox(cfg, store)
-	server := &mcpServer{service: box, tools: marshal(toolDefinitions(cfg, options.underscores)), resources: []byte("[]"), templates: marshal(resourceTemplates)}
+	server := &mcpServer{
+		service:   box,
+		tools:     marshal(toolDefinitions(cfg, options.underscores)),
+		resources: []byte("[]"),
+		templates: marshal(resourceTemplates),
+	}
 	err = server.serve(ctx, options.caller, in, out)
 	box.close()
 	return errors.Join(err, store.close())
@@ -72,9 +79,13 @@ func serveMCP(ctx context.Context, cfg *config, options serveOptions, in io.Read
 // serve answers until the input ends or ctx does, and then finishes what it owes.
 func (server *mcpServer) serve(ctx context.Context, by *caller, in io.Reader, out io.Writer) error {
 	s := &mcpSession{
-		mcpServer: server, caller: by,
-		in: bufio.NewReaderSize(in, 64<<10), out: out,
-		slots: make(chan struct{}, maxInFlight), idleWorker: make(chan startedCall), pending: map[scalar]context.CancelFunc{},
+		mcpServer:  server,
+		caller:     by,
+		in:         bufio.NewReaderSize(in, 64<<10),
+		out:        out,
+		slots:      make(chan struct{}, maxInFlight),
+		idleWorker: make(chan startedCall),
+		pending:    map[scalar]context.CancelFunc{},
 	}
 	s.replies.run = s.writeReplies
 	s.replies.fail = func(_ []byte, err error) { s.stop(errFile.because("a reply could not be written: %v", err)) }
@@ -96,10 +107,14 @@ func (server *mcpServer) serve(ctx context.Context, by *caller, in io.Reader, ou
 func (s *mcpSession) readMessages() {
 	for {
 		line, tooLong, err := readLine(s.in)
+		var request *rpcRequest
 		if tooLong {
-			s.send(errorResponse(salvageID(line), &rpcError{Code: rpcInvalidRequest, Message: "the message is over the size limit of 4 MiB"}))
-		} else if line = bytes.TrimSpace(withoutBOM(line)); len(line) > 0 {
-			if request := s.receive(line); request != nil && !s.start(request) {
+			s.send(errorResponse(salvageID(line), invalidRequest("the message is over the size limit of 4 MiB")))
+		} else {
+			request = s.receive(bytes.TrimSpace(withoutBOM(line)))
+		}
+		if request != nil {
+			if stillReading := s.start(request); !stillReading {
 				return
 			}
 		}
@@ -111,18 +126,23 @@ func (s *mcpSession) readMessages() {
 }
 
 func (s *mcpSession) relieveReader() {
-	if s.relieving.Store(false); s.inline.Swap(nil) != nil {
+	s.relieving.Store(false)
+	if s.inline.Swap(nil) != nil {
 		s.readMessages()
 	}
 }
 
 // receive deals with a line, unless it is a request that may wait for a database.
 func (s *mcpSession) receive(line []byte) *rpcRequest {
+	if len(line) == 0 {
+		return nil
+	}
 	message, err := parseJSON(line)
 	request, refusal := parseRequest(message)
 	switch {
 	case err != nil:
-		s.send(errorResponse(cmp.Or(request.id, salvageID(line)), &rpcError{Code: rpcParseError, Message: err.Error()}))
+		id := cmp.Or(request.id, salvageID(line))
+		s.send(errorResponse(id, &rpcError{Code: rpcParseError, Message: err.Error()}))
 	case message.kind == jsonArray && len(message.items) > 0 && s.batching.Load():
 		s.slots <- struct{}{}
 		go s.answerBatch(message.items)
@@ -141,10 +161,16 @@ func (s *mcpSession) receive(line []byte) *rpcRequest {
 // salvageID finds the id of a line that cannot be read, so that the client need not wait
 // for its own timeout. Clients put the id before the params or after them.
 func salvageID(line []byte) (id scalar) {
-	const member, others = `"id"\s*:\s*(-?\d+|"[^"\\]*")\s*`, `"\w+"\s*:\s*"[^"\\]*"\s*`
-	match := regexp.MustCompile(`^\s*\{\s*(?:` + others + `,\s*)*` + member + `,`).FindSubmatch(line[:min(len(line), 512)])
+	const (
+		searched = 512 // bytes at each end
+		member   = `"id"\s*:\s*(-?\d+|"[^"\\]*")\s*`
+		other    = `"\w+"\s*:\s*"[^"\\]*"\s*`
+		atStart  = `^\s*\{\s*(?:` + other + `,\s*)*` + member + `,`
+		atEnd    = `\}\s*,\s*(?:` + other + `,\s*)*` + member + `(?:,\s*` + other + `)*\}\s*$`
+	)
+	match := regexp.MustCompile(atStart).FindSubmatch(line[:min(len(line), searched)])
 	if match == nil {
-		match = regexp.MustCompile(`\}\s*,\s*(?:` + others + `,\s*)*` + member + `(?:,\s*` + others + `)*\}\s*$`).FindSubmatch(line[max(len(line)-512, 0):])
+		match = regexp.MustCompile(atEnd).FindSubmatch(line[max(len(line)-searched, 0):])
 	}
 	if match != nil && decodeJSON(string(match[1]), &id) == nil {
 		return id
@@ -153,9 +179,12 @@ func salvageID(line []byte) (id scalar) {
 }
 
 func (s *mcpSession) notified(request *rpcRequest) {
+	if request.method != "notifications/cancelled" {
+		return
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if cancel := s.pending[request.params.get("requestId").scalar]; cancel != nil && request.method == "notifications/cancelled" {
+	if cancel := s.pending[request.params.get("requestId").scalar]; cancel != nil {
 		cancel()
 	}
 }
@@ -177,7 +206,8 @@ func (s *mcpSession) start(request *rpcRequest) (stillReading bool) {
 		}
 		return true
 	}
-	if s.inline.Store(request); !s.relieving.Swap(true) {
+	s.inline.Store(request)
+	if !s.relieving.Swap(true) {
 		s.relief.Reset(maxReaderAbsence)
 	}
 	s.finish(ctx, request)
@@ -225,12 +255,13 @@ func (s *mcpSession) finish(ctx context.Context, request *rpcRequest) {
 func (s *mcpSession) answerBatch(messages []jsonValue) {
 	defer func() { <-s.slots }()
 	if len(messages) > maxInFlight {
-		s.send(errorResponse(scalar{}, &rpcError{Code: rpcInvalidRequest, Message: "the batch is over the limit of 64 messages"}))
+		s.send(errorResponse(scalar{}, invalidRequest("the batch is over the limit of 64 messages")))
 		return
 	}
 	var replies [][]byte
 	for _, message := range messages {
-		switch request, refusal := parseRequest(message); {
+		request, refusal := parseRequest(message)
+		switch {
 		case refusal != nil:
 			replies = append(replies, errorResponse(request.id, refusal))
 		case request.id.isNull():
