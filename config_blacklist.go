@@ -20,14 +20,20 @@ type blacklist struct {
 
 // clone can be added to, and has no nil list.
 func (b blacklist) clone() blacklist {
-	tables, columns := append([]string{}, b.Tables...), maps.Collect(maps.All(b.Columns))
-	return blacklist{Tables: tables, Columns: columns, Except: b.Except}
+	return blacklist{
+		Tables:  append([]string{}, b.Tables...),
+		Columns: maps.Collect(maps.All(b.Columns)),
+		Except:  b.Except,
+	}
 }
 
 // namesTable takes an empty schema to mean any.
 func namesTable(entry, schema, table string) bool {
-	before, after, qualified := strings.Cut(entry, ".")
-	return strings.EqualFold(entry, table) || qualified && strings.EqualFold(after, table) && (schema == "" || strings.EqualFold(before, schema))
+	if strings.EqualFold(entry, table) {
+		return true
+	}
+	itsSchema, itsTable, qualified := strings.Cut(entry, ".")
+	return qualified && strings.EqualFold(itsTable, table) && (schema == "" || strings.EqualFold(itsSchema, schema))
 }
 
 func (b blacklist) hidesTable(schema, table string) bool {
@@ -72,19 +78,21 @@ func (b blacklist) names() (names []string) {
 // violations lets a hidden column only narrow a capability, as its tenant or scope.
 func (b blacklist) violations(path string, capability *capability) (found []violation) {
 	target := capability.Target
-	fail := func(path, code, format string, args ...any) {
-		found = append(found, violation{Path: path, Code: code, Message: fmt.Sprintf(format, args...)})
+	fail := func(path, code, message string) {
+		found = append(found, violation{Path: path, Code: code, Message: message})
 	}
 	if b.hidesTable(target.Schema, target.Table) {
-		fail(path+".target.table", planBlacklistTable, "%s", b.whyHidden(target.Schema, target.Table))
+		fail(path+".target.table", planBlacklistTable, b.whyHidden(target.Schema, target.Table))
 	}
 	written := slices.Concat(capability.AllowedColumns, []string{capability.ConflictGuard.Column})
 	exposed := slices.Concat(capability.VisibleColumns, capability.Translation.columns(), capability.openKey())
 	for _, column := range b.hiddenColumns(target.Schema, target.Table) {
-		if containsFold(written, column) {
-			fail(path, planBlacklistColumn, "%s writes %s.%s, which is on the blacklist", capability.Name, target.Table, column)
-		} else if containsFold(exposed, column) {
-			fail(path, "BLACKLIST_COLUMN_EXPOSED", "%s exposes %s.%s, which is on the blacklist", capability.Name, target.Table, column)
+		hidden := target.Table + "." + column + ", which is on the blacklist"
+		switch {
+		case containsFold(written, column):
+			fail(path, planBlacklistColumn, capability.Name+" writes "+hidden)
+		case containsFold(exposed, column):
+			fail(path, "BLACKLIST_COLUMN_EXPOSED", capability.Name+" exposes "+hidden)
 		}
 	}
 	return found
@@ -100,6 +108,9 @@ func (r configReport) refusal(cfg *config) *fault {
 	}
 	var index int
 	fmt.Sscanf(r.Errors[0].Path, "$.capabilities[%d]", &index)
-	plan := choose(r.Errors[0].Code == planBlacklistTable, planBlacklistTable, planBlacklistColumn)
+	plan := planBlacklistColumn
+	if r.Errors[0].Code == planBlacklistTable {
+		plan = planBlacklistTable
+	}
 	return refusal.recoveredBy(plan).concerning(faultSubject{Table: cfg.Capabilities[index].Target.Table})
 }

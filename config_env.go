@@ -1,23 +1,30 @@
 package main
 
 import (
+	"cmp"
 	"os"
 	"regexp"
 	"slices"
 	"strings"
 )
 
-// envEntry is NAME=value, NAME='as written' or NAME="with \" and \\", with an optional export before it and a comment after it.
-var envEntry = regexp.MustCompile(`^(?:export[ \t]+)?([A-Za-z_][\w.-]*)[ \t]*=[ \t]*(?:'([^']*)'|"((?s:\\.|[^"\\])*)"|([^\s'"#](?:[^\n]*?[^\s])??)?)(?:[ \t]+#[^\n]*)?[ \t]*(?:\n|$)`)
+// envEntry is NAME=value, NAME='as written' or NAME="with \" and \\",
+// with an optional export before it and a comment after it.
+var envEntry = regexp.MustCompile(`^(?:export[ \t]+)?([A-Za-z_][\w.-]*)[ \t]*=[ \t]*` +
+	`(?:'([^']*)'|"((?s:\\.|[^"\\])*)"|([^\s'"#](?:[^\n]*?[^\s])??)?)` +
+	`(?:[ \t]+#[^\n]*)?[ \t]*(?:\n|$)`)
 
 // parseEnvFile expands nothing. On an error it gives the line's number, and never the line.
 func parseEnvFile(text string) (values map[string]string, badLine int) {
-	values, text = map[string]string{}, plainText([]byte(text))
+	text = plainText([]byte(text))
+	values = map[string]string{}
 	unescape := strings.NewReplacer(`\"`, `"`, `\\`, `\`, `\n`, "\n", `\$`, "$")
 	for rest := text; ; {
-		if rest = strings.TrimLeft(rest, " \t\n"); rest == "" {
+		rest = strings.TrimLeft(rest, " \t\n")
+		if rest == "" {
 			return values, 0
-		} else if rest[0] == '#' {
+		}
+		if rest[0] == '#' {
 			_, rest, _ = strings.Cut(rest, "\n")
 			continue
 		}
@@ -25,7 +32,9 @@ func parseEnvFile(text string) (values map[string]string, badLine int) {
 		if entry == nil || strings.Contains(entry[0], "\x00") {
 			return nil, 1 + strings.Count(text[:len(text)-len(rest)], "\n")
 		}
-		values[entry[1]], rest = entry[2]+unescape.Replace(entry[3])+entry[4], rest[len(entry[0]):]
+		whole, name, singleQuoted, doubleQuoted, bare := entry[0], entry[1], entry[2], entry[3], entry[4]
+		values[name] = cmp.Or(singleQuoted, unescape.Replace(doubleQuoted), bare)
+		rest = rest[len(whole):]
 	}
 }
 
@@ -38,7 +47,8 @@ func loadEnvFile(path string, wanted []string) error {
 	values, badLine := parseEnvFile(string(data))
 	if badLine > 0 {
 		return errFile.because("line %d of %s is not NAME=value in UTF-8, or has an open quote", badLine, path)
-	} else if len(values) > 5000 { // the C library searches all the variables for each that is set
+	}
+	if len(values) > 5000 { // the C library searches all the variables for each that is set
 		return errFile.because("%s is over the limit of 5,000 variables", path)
 	}
 	if wanted == nil {
@@ -55,34 +65,43 @@ func loadEnvFile(path string, wanted []string) error {
 // redactConfig hides the values that nothing checks, where someone may have left
 // a secret: unknown keys, ssl and literal headers. With identities, it hides static_dev's too.
 func redactConfig(document jsonValue, identities bool) jsonValue {
-	hide := func(v *jsonValue) {
-		if v != nil && v.kind != jsonBool {
-			*v = jsonValue{name: v.name, scalar: stringScalar("(hidden)")}
-		}
-	}
 	for _, found := range checkSchema("config.v1", &document) {
-		hide(found.node)
+		hideValue(found.node)
 	}
-	for _, owner := range slices.Concat(document.get("capabilities").items, document.get("objects").items, document.get("event_lists").items) {
-		for _, headers := range [][]jsonValue{owner.get("validation_engine").get("headers").items, owner.get("schema").get("headers").items} {
-			for i := range headers {
-				if !envMention().MatchString(headers[i].text) {
-					hide(&headers[i])
-				}
-			}
-		}
+	for _, capability := range document.get("capabilities").items {
+		hideLiteralHeaders(capability)
+	}
+	for _, declared := range slices.Concat(document.get("objects").items, document.get("event_lists").items) {
+		hideLiteralHeaders(declared)
 	}
 	for _, source := range document.get("sources").items {
-		hide(source.member("ssl"))
+		hideValue(source.member("ssl"))
 	}
 	for _, context := range append(slices.Clip(document.get("contexts").items), document.get("trusted_context")) {
 		values := context.get("values").items
 		for i, value := range values {
 			isIdentity := value.name == tenantValue || value.name == principalValue
 			if (identities || !isIdentity) && !strings.HasSuffix(value.name, "_env") {
-				hide(&values[i])
+				hideValue(&values[i])
 			}
 		}
 	}
 	return document
+}
+
+func hideLiteralHeaders(owner jsonValue) {
+	for _, key := range []string{"validation_engine", "schema"} {
+		headers := owner.get(key).get("headers").items
+		for i := range headers {
+			if !envMention().MatchString(headers[i].text) {
+				hideValue(&headers[i])
+			}
+		}
+	}
+}
+
+func hideValue(v *jsonValue) {
+	if v != nil && v.kind != jsonBool {
+		*v = textMember(v.name, "(hidden)")
+	}
 }

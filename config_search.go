@@ -7,9 +7,7 @@ import (
 	"strings"
 )
 
-const (
-	defaultMaxRows, mostRows = 100, 1000
-)
+const defaultMaxRows, mostRows = 100, 1000
 
 // translation gives the only names that a search's model can see, filter on or sort by.
 type translation struct {
@@ -47,7 +45,8 @@ func (t *translation) columns() (columns []string) {
 }
 
 func (p property) allows(operator string) bool {
-	return p.Operators == nil || slices.Contains(p.Operators, operator) || operator == "eq" && slices.Contains(p.Operators, "is")
+	byOtherName := operator == "eq" && slices.Contains(p.Operators, "is")
+	return p.Operators == nil || slices.Contains(p.Operators, operator) || byOtherName
 }
 
 // shown names what the model sees of a row.
@@ -61,21 +60,25 @@ func (c *capability) shown() []string {
 func (c *configCheck) search(path string, capability *capability, written jsonValue) {
 	for _, key := range []string{"args", "lookup", "visible_columns"} {
 		if written.member(key) != nil {
-			c.fail(path+"."+key, "READ_FIELD_ON_SEARCH", "has no place in a search, which takes rules and shows translation.properties")
+			c.fail(path+"."+key, "READ_FIELD_ON_SEARCH",
+				"has no place in a search, which takes rules and shows translation.properties")
 		}
 	}
-	if capability.MaxRows = cmp.Or(capability.MaxRows, defaultMaxRows); capability.MaxRows > mostRows {
+	capability.MaxRows = cmp.Or(capability.MaxRows, defaultMaxRows)
+	if capability.MaxRows > mostRows {
 		c.fail(path+".max_rows", "INVALID_MAX_ROWS", "must be at most %d; a longer result is read in pages", mostRows)
 	}
 	t := &capability.Translation
-	if t.order = written.get("translation").get("properties").names(); t.order == nil {
+	t.order = written.get("translation").get("properties").names()
+	if t.order == nil {
 		c.fail(path+".translation", "TRANSLATION_REQUIRED", "is required for a search")
 	}
 	for _, name := range t.order {
-		at, variables := path+".translation.properties."+name, map[string]bool{}
-		if !isIdentifier(valueOf(t.column(name))) {
+		at := path + ".translation.properties." + name
+		if column, _ := t.column(name); !isIdentifier(column) {
 			c.fail(at+".internal", "INVALID_TRANSLATION", "must name a column")
 		}
+		variables := map[string]bool{}
 		for i, step := range t.Properties[name].Transform.Pipeline {
 			c.pipelineStep(fmt.Sprintf("%s.transform.pipeline[%d]", at, i), step, variables)
 			variables[step.ReturnVar] = true
@@ -88,21 +91,32 @@ func (c *configCheck) pipelineStep(path string, step pipelineStep, variables map
 	if slices.Contains([]string{"year", "month", "day", "quarter", "json_parse"}, step.Op) {
 		takes = 1
 	}
-	if step.Op != "" && len(step.Args) != takes && (step.Op != "get" || len(step.Args) < takes) {
+	hasEnough := len(step.Args) == takes || step.Op == "get" && len(step.Args) > takes
+	if step.Op != "" && !hasEnough {
 		c.fail(path+".args", "INVALID_PIPELINE", "must be %s for %s", plural(takes, "argument"), step.Op)
 	}
 	for i, arg := range step.Args {
 		at := fmt.Sprintf("%s.args[%d]", path, i)
-		isStep := arg.kind == jsonNumber && allDigits(arg.text) && len(arg.text) < 10 || arg.kind == jsonString && !strings.ContainsFunc(arg.text, func(r rune) bool { return r < ' ' || r == '"' || r == '\\' })
 		if name := arg.member("$var"); name != nil {
 			checkDeclared(c, at, "INVALID_PIPELINE", name.text, "an earlier step's return_var", variables)
 		}
-		if step.Op == "get" && i > 0 && !isStep {
+		number, inRange := arg.decimal()
+		switch {
+		case step.Op == "get" && i > 0 && !isPathStep(arg.scalar):
 			c.fail(at, "INVALID_PIPELINE", "must be an index, or a key with no quote or backslash")
-		} else if number, ok := arg.decimal(); arg.kind == jsonNumber && !(ok && fitsSearch(number)) {
+		case arg.kind == jsonNumber && !(inRange && fitsSearch(number)):
 			c.fail(at, "INVALID_PIPELINE", "must be %s", searchNumber)
 		}
 	}
+}
+
+// isPathStep accepts an index, or a key that needs no escape in a JSON path.
+func isPathStep(arg scalar) bool {
+	if arg.kind == jsonNumber {
+		return allDigits(arg.text) && len(arg.text) < 10
+	}
+	isSpecial := func(r rune) bool { return r < ' ' || r == '"' || r == '\\' }
+	return arg.kind == jsonString && !strings.ContainsFunc(arg.text, isSpecial)
 }
 
 // MySQL's widest decimal bounds the numbers of a search on every engine.
@@ -161,8 +175,10 @@ func (r *rule) measure() (conditions, values, depth int) {
 		return 1, max(len(r.Value.items), 1), 0
 	}
 	for _, inner := range r.Rules {
-		c, v, d := inner.measure()
-		conditions, values, depth = conditions+c, values+v, max(depth, d)
+		innerConditions, innerValues, innerDepth := inner.measure()
+		conditions += innerConditions
+		values += innerValues
+		depth = max(depth, innerDepth)
 	}
 	return conditions, values, depth + 1
 }
@@ -195,13 +211,15 @@ func parseCombine(text string) (string, error) {
 	return "", errRule.saying("combine must be AND or OR")
 }
 
-func (t *translation) parseGroup(combine string, list jsonValue) (group *rule, err error) {
-	group = &rule{Rules: make([]*rule, len(list.items))}
-	if group.Combine, err = parseCombine(combine); err != nil {
+func (t *translation) parseGroup(combine string, list jsonValue) (*rule, error) {
+	combine, err := parseCombine(combine)
+	if err != nil {
 		return nil, err
 	}
+	group := &rule{Combine: combine, Rules: make([]*rule, len(list.items))}
 	for i, item := range list.items {
-		if group.Rules[i], err = t.parseRule(item); err != nil {
+		group.Rules[i], err = t.parseRule(item)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -209,16 +227,28 @@ func (t *translation) parseGroup(combine string, list jsonValue) (group *rule, e
 }
 
 func (t *translation) parseRule(given jsonValue) (*rule, error) {
-	if inner := given.get("rules"); inner.kind == jsonArray && len(inner.items) > 0 && len(given.without("combine", "rules").items) == 0 && given.get("combine").kind < jsonArray {
-		return t.parseGroup(given.get("combine").text, inner)
-	} else if given.kind != jsonObject || len(given.without("property", "operator", "value").items) > 0 {
-		return nil, errRule.saying(`a rule is {"property", "operator", "value"}, or a group {"combine": "AND" or "OR", "rules": [one or more]}`)
+	inner, combine := given.get("rules"), given.get("combine")
+	hasRules := inner.kind == jsonArray && len(inner.items) > 0
+	if hasRules && combine.kind < jsonArray && hasOnlyKeys(given, "combine", "rules") {
+		return t.parseGroup(combine.text, inner)
 	}
-	r := &rule{Property: given.get("property").text, Operator: given.get("operator").text, Value: given.get("value").named("")}
+	if given.kind != jsonObject || !hasOnlyKeys(given, "property", "operator", "value") {
+		return nil, errRule.saying(`a rule is {"property", "operator", "value"}, ` +
+			`or a group {"combine": "AND" or "OR", "rules": [one or more]}`)
+	}
+	r := &rule{
+		Property: given.get("property").text,
+		Operator: given.get("operator").text,
+		Value:    given.get("value").named(""),
+	}
 	if r.Operator == "is" {
 		r.Operator = "eq"
 	}
 	return r, t.checkCondition(r)
+}
+
+func hasOnlyKeys(object jsonValue, names ...string) bool {
+	return len(object.without(names...).items) == 0
 }
 
 // anyProperty reads rules that may be older than the config. A search checks them again.
@@ -233,31 +263,43 @@ func (t *translation) checkProperty(name string) error {
 
 // checkCondition also holds a stored rule to today's config.
 func (t *translation) checkCondition(r *rule) error {
-	p, count, isList := t.Properties[r.Property], len(r.values()), r.Value.kind == jsonArray
 	if err := t.checkProperty(r.Property); err != nil {
 		return err
-	} else if !slices.Contains(ruleOperators, r.Operator) || !p.allows(r.Operator) {
-		allowed := slices.DeleteFunc(slices.Clone(ruleOperators), func(operator string) bool { return !p.allows(operator) })
-		return errRule.saying("%s does not take the operator %s, only %s", r.Property, quoteName(r.Operator), joinNames(allowed))
 	}
-	flaw := flawUnless(count == 1 && !isList, "one value; use is_null to find nulls")
-	switch r.Operator {
-	case "in":
-		flaw = flawUnless(isList && count <= maxListValues, "a list of at most 1000 values")
-	case "between":
-		flaw = flawUnless(isList && count == 2, "a list of two values, the lower first")
-	case "is_null", "is_not_null":
-		flaw = flawUnless(r.Value.isNull(), "no value")
+	p := t.Properties[r.Property]
+	if !slices.Contains(ruleOperators, r.Operator) || !p.allows(r.Operator) {
+		isRefused := func(operator string) bool { return !p.allows(operator) }
+		allowed := joinNames(slices.DeleteFunc(slices.Clone(ruleOperators), isRefused))
+		return errRule.saying("%s does not take the operator %s, only %s", r.Property, quoteName(r.Operator), allowed)
 	}
-	for _, value := range r.values() {
-		if value.isNull() || value.kind >= jsonArray || len(value.text) > maxRuleText || strings.Contains(value.text, "\x00") {
-			flaw = cmp.Or(flaw, "numbers, booleans, or text of at most 1000 bytes with no NUL")
-		}
-	}
-	if flaw != "" {
+	if flaw := cmp.Or(r.countFlaw(), r.valueFlaw()); flaw != "" {
 		return errRule.saying("%s %s takes %s", r.Property, r.Operator, flaw)
 	}
 	return nil
+}
+
+// countFlaw says how many values the operator takes, unless the condition has that many.
+func (r *rule) countFlaw() string {
+	count, isList := len(r.values()), r.Value.kind == jsonArray
+	switch r.Operator {
+	case "in":
+		return flawUnless(isList && count <= maxListValues, "a list of at most 1000 values")
+	case "between":
+		return flawUnless(isList && count == 2, "a list of two values, the lower first")
+	case "is_null", "is_not_null":
+		return flawUnless(r.Value.isNull(), "no value")
+	}
+	return flawUnless(count == 1 && !isList, "one value; use is_null to find nulls")
+}
+
+func (r *rule) valueFlaw() string {
+	for _, value := range r.values() {
+		isScalar := !value.isNull() && value.kind < jsonArray
+		if !isScalar || len(value.text) > maxRuleText || strings.Contains(value.text, "\x00") {
+			return "numbers, booleans, or text of at most 1000 bytes with no NUL"
+		}
+	}
+	return ""
 }
 
 type sortTerm struct {
@@ -272,12 +314,15 @@ func (t *translation) parseSort(list jsonValue) (terms []sortTerm, err error) {
 	for _, item := range list.items {
 		var term sortTerm
 		err := item.decodeInto(&term)
-		if term.Direction = strings.ToLower(cmp.Or(term.Direction, "asc")); err != nil || len(item.without("property", "direction").items) > 0 || term.Direction != "asc" && term.Direction != "desc" {
+		term.Direction = strings.ToLower(cmp.Or(term.Direction, "asc"))
+		hasDirection := term.Direction == "asc" || term.Direction == "desc"
+		if err != nil || !hasOnlyKeys(item, "property", "direction") || !hasDirection {
 			return nil, errRule.saying(`sort is a list of {"property", "direction": "asc" or "desc"}`)
 		}
-		if terms, err = append(terms, term), t.checkProperty(term.Property); err != nil {
+		if err := t.checkProperty(term.Property); err != nil {
 			return nil, err
 		}
+		terms = append(terms, term)
 	}
 	return terms, nil
 }
@@ -285,17 +330,146 @@ func (t *translation) parseSort(list jsonValue) (terms []sortTerm, err error) {
 // String is the compiled form, in public names.
 func (r *rule) String() string {
 	if !r.isGroup() {
-		words := r.Property + " " + cmp.Or(comparisons[r.Operator], strings.ToUpper(strings.ReplaceAll(r.Operator, "_", " ")))
+		inWords := strings.ToUpper(strings.ReplaceAll(r.Operator, "_", " "))
+		test := r.Property + " " + cmp.Or(comparisons[r.Operator], inWords)
 		if r.Value.isNull() {
-			return words
+			return test
 		}
-		return words + " " + string(r.Value.appendTo(nil, false))
+		return test + " " + string(r.Value.appendTo(nil, false))
 	}
 	var parts []string
 	for _, inner := range r.Rules {
-		if parts = append(parts, inner.String()); inner.isGroup() && len(r.Rules) > 1 {
-			parts[len(parts)-1] = "(" + parts[len(parts)-1] + ")"
+		part := inner.String()
+		if inner.isGroup() && len(r.Rules) > 1 {
+			part = "(" + part + ")"
 		}
+		parts = append(parts, part)
 	}
 	return cmp.Or(strings.Join(parts, " "+r.Combine+" "), "TRUE")
+}
+
+// The rest says where validators and schemas are. It also holds the shape of a draft's type,
+// so that a build without drafts can read a config that has one, and refuse it.
+
+const locatorFile, locatorURL, locatorScript = "file", "remote_url", "adapter"
+
+// locator says where a schema or a validator is. With no type, the schema stands in the config itself.
+type locator struct {
+	Type      string            `json:"_type"`
+	Path      string            `json:"path"`
+	URL       string            `json:"url"`
+	Headers   map[string]string `json:"headers"`
+	TTLMS     *int              `json:"ttl_ms"`
+	TimeoutMS int               `json:"timeout_ms"`
+	Options   struct {
+		Script  string   `json:"script_path"`
+		Runtime string   `json:"runtime_path"`
+		PassEnv []string `json:"pass_env"`
+	} `json:"options"`
+}
+
+func locatorOf(written jsonValue) (at locator) {
+	if written.member("_type") != nil {
+		written.decodeInto(&at) // the config's schema has checked it
+	}
+	return at
+}
+
+var (
+	envMention  = lazyPattern(`\benv:[A-Za-z_]\w*`)
+	placeholder = lazyPattern(`\{[A-Za-z_]\w*\}`)
+)
+
+// variables are all that a locator takes from the environment.
+func (at locator) variables() []string {
+	texts := []string{at.Path, at.URL, at.Options.Script, at.Options.Runtime}
+	for _, name := range sortedKeys(at.Headers) {
+		texts = append(texts, at.Headers[name])
+	}
+	names := slices.Clone(at.Options.PassEnv)
+	for _, mention := range envMention().FindAllString(strings.Join(texts, " "), -1) {
+		names = append(names, strings.TrimPrefix(mention, "env:"))
+	}
+	return names
+}
+
+func (cfg *config) locators() (all []locator) {
+	for i := range cfg.Capabilities {
+		if written := cfg.Capabilities[i].Validator; !written.isNull() {
+			all = append(all, locatorOf(written))
+		}
+	}
+	for _, types := range []map[string]draftType{cfg.Objects, cfg.EventLists} {
+		for _, name := range sortedKeys(types) {
+			all = append(all, locatorOf(types[name].Schema))
+		}
+	}
+	return all
+}
+
+func (c *configCheck) locator(path string, written jsonValue, context contextConfig) {
+	at := locatorOf(written)
+	if at.Type == "" && !written.isNull() {
+		if _, err := compileSchema(written); err != nil {
+			c.fail(path, "INVALID_SCHEMA", "%v", err)
+		}
+	}
+	if key := at.missingKey(); key != "" {
+		c.fail(path+"."+key, "INVALID_LOCATOR", "is required for the type %s", at.Type)
+	}
+	if placeholderInHost(at.URL) {
+		c.fail(path+".url", "INVALID_LOCATOR", "has a {name} before its path, where it could choose the host")
+	}
+	for _, mention := range placeholder().FindAllString(at.URL+" "+at.Path, -1) {
+		name := strings.Trim(mention, "{}")
+		if variable, literal := context.source(name); variable == "" && literal == "" {
+			c.fail(path, "TRUSTED_VALUE_NOT_BOUND",
+				"%s is not bound by the context; add %s_env to its values", mention, name)
+		}
+	}
+	for _, variable := range at.variables() {
+		if c.isCredential(variable) {
+			c.fail(path, "INVALID_LOCATOR", "names %s, a credential that a validator must not get", variable)
+		}
+	}
+}
+
+// missingKey names the key that a locator of its type needs, if it lacks it.
+func (at locator) missingKey() string {
+	switch {
+	case at.Type == locatorFile && at.Path == "":
+		return "path"
+	case at.Type == locatorURL && at.URL == "":
+		return "url"
+	case at.Type == locatorScript && at.Options.Script == "":
+		return "options.script_path"
+	}
+	return ""
+}
+
+// placeholderInHost reports whether a {name} comes before the end of a URL's host.
+func placeholderInHost(address string) bool {
+	before, _, found := strings.Cut(address, "{")
+	if _, rest, hasScheme := strings.Cut(before, "://"); hasScheme {
+		before = rest
+	}
+	return found && !strings.ContainsAny(before, "/?")
+}
+
+// draftType describes a kind of object, or the events of a kind of list.
+type draftType struct {
+	Description string       `json:"description,omitzero"`
+	Context     string       `json:"context,omitzero"`
+	Schema      jsonValue    `json:"schema,omitzero"` // a JSON Schema, or a locator of one
+	Constraints []constraint `json:"constraints,omitzero"`
+}
+
+// constraint compares one field with another, or with a value.
+type constraint struct {
+	Field    string `json:"field"`
+	Operator string `json:"operator"`
+	Other    string `json:"other_field,omitzero"`
+	Value    scalar `json:"value,omitzero"`
+	Message  string `json:"message,omitzero"`
+	Severity string `json:"severity,omitzero"`
 }

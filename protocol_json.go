@@ -69,7 +69,10 @@ func parseUpTo(data []byte, values, nesting int) (jsonValue, error) {
 	return value, walker.err
 }
 
-var errTooDeep, errTooMany = fmt.Errorf("JSON nesting is over the limit of %d", maxNesting), errors.New("the JSON is over the limit of 250,000 values")
+var (
+	errTooDeep = fmt.Errorf("JSON nesting is over the limit of %d", maxNesting)
+	errTooMany = errors.New("the JSON is over the limit of 250,000 values")
+)
 
 func position(text string, offset int) string {
 	before := text[:max(offset, 0)]
@@ -125,28 +128,22 @@ func (w *jsonWalker) container(kind jsonKind, closer byte, depth int) jsonValue 
 		return jsonValue{}
 	}
 	v := jsonValue{scalar: scalar{kind: kind}, items: make([]jsonValue, 0, 4)}
-	var seen map[string]bool // a short object is quicker to search
+	var keys keyIndex
 	for w.at++; w.err == nil && w.peek() != closer; {
 		name := ""
 		if kind == jsonObject {
 			start := w.at
-			if name = w.string(); seen[name] || seen == nil && v.member(name) != nil {
+			name = w.string()
+			if keys.repeats(&v, name) {
 				w.err = fmt.Errorf("%s: the key %s appears twice", position(w.text, start), quoteName(name))
 				break
-			}
-			if len(v.items) == 32 {
-				seen = map[string]bool{}
-				for _, earlier := range v.names() {
-					seen[earlier] = true
-				}
-			}
-			if seen != nil {
-				seen[name] = true
 			}
 		}
 		item := w.value(depth + 1)
 		item.name = name
-		if v.items, w.room = append(v.items, item), w.room-1; w.room < 0 {
+		v.items = append(v.items, item)
+		w.room--
+		if w.room < 0 {
 			w.err = errTooMany
 		}
 	}
@@ -154,11 +151,29 @@ func (w *jsonWalker) container(kind jsonKind, closer byte, depth int) jsonValue 
 	return v
 }
 
+// keyIndex holds the keys of an object that is being read, once it is too long to search.
+type keyIndex struct{ seen map[string]bool }
+
+// repeats takes the object's next key.
+func (k *keyIndex) repeats(object *jsonValue, name string) bool {
+	const longestSearched = 32
+	if len(object.items) < longestSearched {
+		return object.member(name) != nil
+	}
+	if k.seen == nil {
+		k.seen = nameSet(object.names())
+	}
+	repeats := k.seen[name]
+	k.seen[name] = true
+	return repeats
+}
+
 func (w *jsonWalker) string() string {
 	start, escaped := w.at, false
 	for w.at++; w.text[w.at] != '"'; w.at++ {
 		if w.text[w.at] == '\\' {
-			w.at, escaped = w.at+1, true
+			w.at++
+			escaped = true
 		}
 	}
 	w.at++
@@ -222,11 +237,11 @@ func decodeJSON(text string, target any) error {
 // exactly, and does not read the text a second time. It skips nulls and unknown keys.
 func (v jsonValue) decodeInto(target any) error { return v.fill(reflect.ValueOf(target).Elem()) }
 
-func (v *jsonValue) fill(to reflect.Value) (err error) {
+// fill goes on after an error, and returns the first, so that a config's check sees all that can be read.
+func (v *jsonValue) fill(to reflect.Value) error {
 	if v.isNull() {
 		return nil
 	}
-	kind, items := v.kind, v.items
 	switch target := to.Addr().Interface().(type) {
 	case *jsonValue:
 		*target = *v
@@ -235,53 +250,79 @@ func (v *jsonValue) fill(to reflect.Value) (err error) {
 		*target = jsonText(v.appendTo(nil, false))
 		return nil
 	case *scalar:
-		if *target = v.scalar; kind < jsonArray {
-			return nil
+		*target = v.scalar
+		if v.kind >= jsonArray {
+			return v.misplaced()
 		}
-		kind = jsonNull
+		return nil
 	case *rowKey, *nameList:
-		if kind != jsonArray {
-			kind, items = jsonArray, []jsonValue{*v}
+		if v.kind != jsonArray { // one item stands for a list of it
+			return fillList([]jsonValue{*v}, to)
 		}
 	}
 	switch shape := to.Kind(); {
 	case shape == reflect.Pointer:
 		to.Set(reflect.New(to.Type().Elem()))
 		return v.fill(to.Elem())
-	case kind == jsonString && shape == reflect.String:
+	case v.kind == jsonString && shape == reflect.String:
 		to.SetString(v.text)
-	case kind == jsonBool && shape == reflect.Bool:
+		return nil
+	case v.kind == jsonBool && shape == reflect.Bool:
 		to.SetBool(v.text == "true")
-	case kind == jsonNumber && to.CanInt():
-		number, flaw := strconv.ParseInt(v.text, 10, to.Type().Bits())
-		if to.SetInt(number); flaw != nil {
-			return fmt.Errorf("%s must be a whole number that is not too large", quoteName(v.name))
-		}
-	case kind == jsonArray && (shape == reflect.Slice || shape == reflect.Array && len(items) == to.Len()):
-		if shape == reflect.Slice {
-			to.Set(reflect.MakeSlice(to.Type(), len(items), len(items)))
-		}
-		for i := range items {
-			err = cmp.Or(err, items[i].fill(to.Index(i)))
-		}
-	case kind == jsonObject && shape == reflect.Map:
-		to.Set(reflect.MakeMapWithSize(to.Type(), len(items)))
-		for i := range items {
-			value := reflect.New(to.Type().Elem()).Elem()
-			err = cmp.Or(err, items[i].fill(value))
-			to.SetMapIndex(reflect.ValueOf(items[i].name), value)
-		}
-	case kind == jsonObject && shape == reflect.Struct:
-		fields := fieldsOf(to.Type())
-		for i := range items {
-			if index, known := fields[items[i].name]; known {
-				err = cmp.Or(err, items[i].fill(to.FieldByIndex(index)))
-			}
-		}
-	default:
-		return fmt.Errorf("%s cannot be of type %s", quoteName(v.name), v.kind)
+		return nil
+	case v.kind == jsonNumber && to.CanInt():
+		return v.fillInt(to)
+	case v.kind == jsonArray && (shape == reflect.Slice || shape == reflect.Array && len(v.items) == to.Len()):
+		return fillList(v.items, to)
+	case v.kind == jsonObject && shape == reflect.Map:
+		return fillMap(v.items, to)
+	case v.kind == jsonObject && shape == reflect.Struct:
+		return fillStruct(v.items, to)
 	}
-	return err
+	return v.misplaced()
+}
+
+func (v *jsonValue) misplaced() error {
+	return fmt.Errorf("%s cannot be of type %s", quoteName(v.name), v.kind)
+}
+
+func (v *jsonValue) fillInt(to reflect.Value) error {
+	number, err := strconv.ParseInt(v.text, 10, to.Type().Bits())
+	to.SetInt(number)
+	if err != nil {
+		return fmt.Errorf("%s must be a whole number that is not too large", quoteName(v.name))
+	}
+	return nil
+}
+
+func fillList(items []jsonValue, to reflect.Value) (first error) {
+	if to.Kind() == reflect.Slice {
+		to.Set(reflect.MakeSlice(to.Type(), len(items), len(items)))
+	}
+	for i := range items {
+		first = cmp.Or(first, items[i].fill(to.Index(i)))
+	}
+	return first
+}
+
+func fillMap(members []jsonValue, to reflect.Value) (first error) {
+	to.Set(reflect.MakeMapWithSize(to.Type(), len(members)))
+	for i := range members {
+		value := reflect.New(to.Type().Elem()).Elem()
+		first = cmp.Or(first, members[i].fill(value))
+		to.SetMapIndex(reflect.ValueOf(members[i].name), value)
+	}
+	return first
+}
+
+func fillStruct(members []jsonValue, to reflect.Value) (first error) {
+	fields := fieldsOf(to.Type())
+	for i := range members {
+		if index, known := fields[members[i].name]; known {
+			first = cmp.Or(first, members[i].fill(to.FieldByIndex(index)))
+		}
+	}
+	return first
 }
 
 var knownFields sync.Map

@@ -60,9 +60,11 @@ func embeddedSchema(name string) *jsonSchema {
 // names the error, x-missing names it for an absent or empty value, and x-expect says a pattern in words.
 func (s *jsonSchema) validate(document *jsonValue) []violation {
 	check := schemaCheck{jsonSchema: s}
-	if check.value(&s.root, document, "$", "INVALID_VALUE"); check.gaveUp != "" {
-		return []violation{{"$", "INVALID_VALUE", "could not be checked: " + check.gaveUp, nil}}
-	} else if len(check.found) == 0 {
+	check.value(&s.root, document, "$", "INVALID_VALUE")
+	if check.gaveUp != "" {
+		return []violation{{Path: "$", Code: "INVALID_VALUE", Message: "could not be checked: " + check.gaveUp}}
+	}
+	if len(check.found) == 0 {
 		return nil
 	}
 	return check.found
@@ -78,7 +80,8 @@ type schemaCheck struct {
 const maxSchemaDepth, maxSchemaSteps = 1000, 5_000_000
 
 func (c *schemaCheck) value(schema, v *jsonValue, path, code string) {
-	if c.steps++; c.depth > maxSchemaDepth || c.steps > maxSchemaSteps {
+	c.steps++
+	if c.depth > maxSchemaDepth || c.steps > maxSchemaSteps {
 		c.gaveUp = "the schema loops, or takes too many steps"
 	}
 	if c.gaveUp != "" {
@@ -88,37 +91,61 @@ func (c *schemaCheck) value(schema, v *jsonValue, path, code string) {
 	defer func() { c.depth-- }()
 	code = cmp.Or(schema.get("x-code").text, code)
 	if schema.scalar == boolScalar(false) {
-		c.found = append(c.found, violation{path, code, "is not allowed", v})
-	} else if target := c.targets[schema]; target != nil {
-		if c.value(target, v, path, code); !c.readsSiblings {
+		c.report(v, path, code, "is not allowed")
+		return
+	}
+	if target := c.targets[schema]; target != nil {
+		c.value(target, v, path, code)
+		if !c.readsSiblings {
 			return
 		}
 	}
 	for i := range schema.items {
-		problem := c.keyword(schema, &schema.items[i], v, path, code)
-		if problem == "" {
-			continue
-		} else if v.kind == jsonString && v.text == "" || v.kind >= jsonArray && len(v.items) == 0 {
-			code = cmp.Or(schema.get("x-missing").text, code)
+		if problem := c.keyword(schema, &schema.items[i], v, path, code); problem != "" {
+			c.reportWithNotes(schema, v, path, code, problem)
+			return
 		}
-		if reason := schema.get("description").text; reason != "" && !c.ours {
-			problem += " (" + reason + ")"
-		}
-		c.found = append(c.found, violation{path, code, problem, v})
+	}
+	switch v.kind {
+	case jsonObject:
+		c.members(schema, v, path, code)
+	case jsonArray:
+		c.listItems(schema, v, path, code)
+	}
+}
+
+func (c *schemaCheck) report(v *jsonValue, path, code, problem string) {
+	c.found = append(c.found, violation{Path: path, Code: code, Message: problem, node: v})
+}
+
+// reportWithNotes uses the schema's code for an empty value, and the description in a schema that is not ours.
+func (c *schemaCheck) reportWithNotes(schema, v *jsonValue, path, code, problem string) {
+	isEmpty := v.kind == jsonString && v.text == "" || v.kind >= jsonArray && len(v.items) == 0
+	if isEmpty {
+		code = cmp.Or(schema.get("x-missing").text, code)
+	}
+	if reason := schema.get("description").text; reason != "" && !c.ours {
+		problem += " (" + reason + ")"
+	}
+	c.report(v, path, code, problem)
+}
+
+func (c *schemaCheck) listItems(schema, list *jsonValue, path, code string) {
+	each := schema.member("items")
+	if each == nil {
 		return
 	}
-	if v.kind == jsonObject {
-		c.members(schema, v, path, code)
-	} else if each := schema.member("items"); v.kind == jsonArray && each != nil {
-		for i := range v.items {
-			rules := each
-			if each.kind == jsonArray && i < len(each.items) {
-				rules = &each.items[i]
-			} else if each.kind == jsonArray {
-				rules = cmp.Or(schema.member("additionalItems"), new(jsonValue))
-			}
-			c.value(rules, &v.items[i], path+"["+strconv.Itoa(i)+"]", code)
+	for i := range list.items {
+		var rules *jsonValue
+		switch {
+		case each.kind != jsonArray:
+			rules = each
+		case i < len(each.items):
+			rules = &each.items[i]
+		default:
+			rules = cmp.Or(schema.member("additionalItems"), new(jsonValue))
 		}
+		c.value(rules, &list.items[i], path+"["+strconv.Itoa(i)+"]", code)
 	}
 }
 
@@ -141,24 +168,14 @@ func flawUnless(ok bool, flaw string) string {
 func (c *schemaCheck) keyword(schema, rule, v *jsonValue, path, code string) string {
 	switch rule.name {
 	case "type":
-		types := []string{rule.text}
-		if rule.kind == jsonArray {
-			types = rule.texts()
-		}
-		if number, ok := v.decimal(); ok && v.kind == jsonNumber && number.fraction == "" && slices.Contains(types, "integer") {
-			if c.ours {
-				v.text = number.String() // so that 500.0 can go into an int
-			}
-		} else if !slices.Contains(types, v.kind.String()) && !slices.Contains(types, "any") {
-			return "must be of type " + strings.Join(types, " or ") + ", not " + v.kind.String()
-		}
+		return c.typeFlaw(rule, v)
 	case "const":
 		if !sameJSON(*rule, *v) {
 			return "must be " + string(marshal(rule))
 		}
 	case "enum":
 		if !slices.ContainsFunc(rule.items, func(option jsonValue) bool { return sameJSON(option, *v) }) {
-			return "must be one of " + strings.Join(rule.texts(), ", ") + suggestion(v.text, rule.texts())
+			return "must be one of " + joinNames(rule.texts()) + suggestion(v.text, rule.texts())
 		}
 	case "minLength", "maxLength":
 		return sizeFlaw(rule, v.kind == jsonString, utf8.RuneCountInString(v.text), "characters")
@@ -167,24 +184,21 @@ func (c *schemaCheck) keyword(schema, rule, v *jsonValue, path, code string) str
 	case "minProperties", "maxProperties":
 		return sizeFlaw(rule, v.kind == jsonObject, len(v.items), "keys")
 	case "uniqueItems":
-		seen := map[string]bool{}
-		for _, item := range v.items {
-			seen[string(item.normalized().appendTo(nil, true))] = true
+		if v.kind == jsonArray && rule.text == "true" && repeatsAnItem(v) {
+			return "lists an item twice"
 		}
-		return flawUnless(v.kind != jsonArray || rule.text != "true" || len(seen) == len(v.items), "lists an item twice")
 	case "contains":
-		return flawUnless(v.kind != jsonArray || slices.ContainsFunc(v.items, func(item jsonValue) bool { return c.fits(rule, &item) }), "lacks a required kind of item")
+		fits := func(item jsonValue) bool { return c.fits(rule, &item) }
+		if v.kind == jsonArray && !slices.ContainsFunc(v.items, fits) {
+			return "lacks a required kind of item"
+		}
 	case "pattern":
 		if v.kind == jsonString && !c.patterns[rule.text].MatchString(v.text) {
 			return "must be " + cmp.Or(schema.get("x-expect").text, "text that matches "+rule.text)
 		}
 	case "format":
-		if v.kind != jsonString {
-			return ""
-		} else if ok, implemented := hasFormat(v.text, rule.text); !implemented {
-			c.gaveUp = "the format " + quoteName(rule.text) + " is not implemented"
-		} else if !ok {
-			return cmp.Or(flawUnless(rule.text != "date-time", "must be an RFC 3339 time, such as 2027-01-15T09:30:00Z"), "must have the format "+rule.text)
+		if v.kind == jsonString {
+			return c.formatFlaw(rule.text, v.text)
 		}
 	case "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf":
 		if v.kind == jsonNumber {
@@ -194,41 +208,109 @@ func (c *schemaCheck) keyword(schema, rule, v *jsonValue, path, code string) str
 		for i := range rule.items {
 			c.value(&rule.items[i], v, path, code)
 		}
-	case "anyOf", "oneOf":
-		fits := 0
-		for i := range rule.items {
-			if c.fits(&rule.items[i], v) {
-				fits++
-			}
+	case "anyOf":
+		return flawUnless(c.countFits(rule.items, v) > 0, "must be in one of its allowed forms")
+	case "oneOf":
+		if c.countFits(rule.items, v) != 1 {
+			return "must be " + cmp.Or(schema.get("x-expect").text, "exactly one of its allowed forms")
 		}
-		if rule.name == "anyOf" {
-			return flawUnless(fits > 0, "must be in one of its allowed forms")
-		}
-		return flawUnless(fits == 1, "must be "+cmp.Or(schema.get("x-expect").text, "exactly one of its allowed forms"))
 	case "not":
 		return flawUnless(!c.fits(rule, v), "is not allowed")
 	case "if":
-		if branch := schema.member(choose(c.fits(rule, v), "then", "else")); branch != nil {
+		branch := schema.member("else")
+		if c.fits(rule, v) {
+			branch = schema.member("then")
+		}
+		if branch != nil {
 			c.value(branch, v, path, code)
 		}
 	case "dependencies":
-		for i := range rule.items {
-			if needs := &rule.items[i]; v.member(needs.name) != nil && needs.kind == jsonArray {
-				c.required(schema, needs.texts(), v, path, code)
-			} else if v.member(needs.name) != nil {
-				c.value(needs, v, path, code)
-			}
-		}
+		c.dependencies(schema, rule, v, path, code)
 	}
 	return ""
 }
 
+func (c *schemaCheck) typeFlaw(rule, v *jsonValue) string {
+	types := rule.textOrTexts()
+	if v.kind == jsonNumber && slices.Contains(types, "integer") {
+		if number, ok := v.decimal(); ok && number.fraction == "" {
+			if c.ours {
+				v.text = number.String() // so that 500.0 can go into an int
+			}
+			return ""
+		}
+	}
+	if slices.Contains(types, v.kind.String()) || slices.Contains(types, "any") {
+		return ""
+	}
+	return "must be of type " + strings.Join(types, " or ") + ", not " + v.kind.String()
+}
+
+func (v *jsonValue) textOrTexts() []string {
+	if v.kind == jsonArray && len(v.items) > 0 {
+		return v.texts()
+	}
+	return []string{v.text}
+}
+
+func repeatsAnItem(list *jsonValue) bool {
+	seen := map[string]bool{}
+	for _, item := range list.items {
+		seen[string(item.normalized().appendTo(nil, true))] = true
+	}
+	return len(seen) < len(list.items)
+}
+
+func (c *schemaCheck) formatFlaw(format, text string) string {
+	ok, implemented := hasFormat(text, format)
+	switch {
+	case !implemented:
+		c.gaveUp = "the format " + quoteName(format) + " is not implemented"
+		return ""
+	case ok:
+		return ""
+	case format == "date-time":
+		return "must be an RFC 3339 time, such as 2027-01-15T09:30:00Z"
+	}
+	return "must have the format " + format
+}
+
+func (c *schemaCheck) countFits(schemas []jsonValue, v *jsonValue) (count int) {
+	for i := range schemas {
+		if c.fits(&schemas[i], v) {
+			count++
+		}
+	}
+	return count
+}
+
+func (c *schemaCheck) dependencies(schema, rule, object *jsonValue, path, code string) {
+	for i := range rule.items {
+		needs := &rule.items[i]
+		if object.member(needs.name) == nil {
+			continue
+		}
+		if needs.kind == jsonArray {
+			c.required(schema, needs.texts(), object, path, code)
+		} else {
+			c.value(needs, object, path, code)
+		}
+	}
+}
+
 func sizeFlaw(rule *jsonValue, applies bool, size int, unit string) string {
-	limit, _ := rule.decimal()
-	switch order := valueOf(parseDecimal(strconv.Itoa(size))).compare(limit); {
-	case applies && order < 0 && strings.HasPrefix(rule.name, "min"):
-		return cmp.Or(flawUnless(size > 0, "must not be empty"), "must have at least "+rule.text+" "+unit)
-	case applies && order > 0 && strings.HasPrefix(rule.name, "max"):
+	if !applies {
+		return ""
+	}
+	limit, _ := rule.decimal() // compileSchema has checked it
+	order := valueOf(parseDecimal(strconv.Itoa(size))).compare(limit)
+	isMinimum := strings.HasPrefix(rule.name, "min")
+	switch {
+	case isMinimum && order < 0 && size == 0:
+		return "must not be empty"
+	case isMinimum && order < 0:
+		return "must have at least " + rule.text + " " + unit
+	case !isMinimum && order > 0:
 		return "must have at most " + rule.text + " " + unit
 	}
 	return ""
@@ -259,7 +341,7 @@ func (c *schemaCheck) required(schema *jsonValue, names []string, object *jsonVa
 		if object.member(name) == nil {
 			rules := schema.get("properties").get(name)
 			missing := cmp.Or(rules.get("x-missing").text, rules.get("x-code").text, code)
-			c.found = append(c.found, violation{path + "." + name, missing, "is required", nil})
+			c.report(nil, path+"."+name, missing, "is required")
 		}
 	}
 }
@@ -273,7 +355,8 @@ func (c *schemaCheck) members(schema, object *jsonValue, path, code string) {
 	}
 	for i := range object.items {
 		member := &object.items[i]
-		memberPath, rules := path+"."+member.name, known.member(member.name)
+		memberPath := path + "." + member.name
+		rules := known.member(member.name)
 		if names != nil {
 			c.value(names, &jsonValue{scalar: stringScalar(member.name)}, memberPath, code)
 		}
@@ -286,11 +369,11 @@ func (c *schemaCheck) members(schema, object *jsonValue, path, code string) {
 				c.value(rules, member, memberPath, code)
 			}
 		}
-		if rules != nil || others == nil {
-			continue
-		} else if others.scalar == boolScalar(false) {
-			c.found = append(c.found, violation{memberPath, codeUnknownField, "is not a known key" + suggestion(member.name, known.names()), member})
-		} else {
+		switch {
+		case rules != nil || others == nil:
+		case others.scalar == boolScalar(false):
+			c.report(member, memberPath, codeUnknownField, "is not a known key"+suggestion(member.name, known.names()))
+		default:
 			c.value(others, member, memberPath, code)
 		}
 	}

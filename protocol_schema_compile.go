@@ -24,24 +24,34 @@ type jsonSchema struct {
 
 type schemaCompiler struct {
 	*jsonSchema
-	byID map[string]*jsonValue
-	refs map[*jsonValue]*url.URL
-	err  error
+	byID     map[string]*jsonValue
+	refs     map[*jsonValue]*url.URL
+	isSchema map[*jsonValue]bool
+	err      error
 }
 
 // compileSchema refuses what it does not implement, since a keyword that is skipped is a check that passes.
 func compileSchema(root jsonValue) (*jsonSchema, error) {
-	s := &jsonSchema{root: root, targets: map[*jsonValue]*jsonValue{}, patterns: map[string]*regexp.Regexp{},
-		readsSiblings: strings.Contains(root.get("$schema").text, "/draft/20")}
-	c := schemaCompiler{jsonSchema: s, refs: map[*jsonValue]*url.URL{}}
+	s := &jsonSchema{
+		root:          root,
+		targets:       map[*jsonValue]*jsonValue{},
+		patterns:      map[string]*regexp.Regexp{},
+		readsSiblings: strings.Contains(root.get("$schema").text, "/draft/20"),
+	}
 	base := &url.URL{Scheme: "schema", Path: "/"}
-	c.byID = map[string]*jsonValue{base.String(): &s.root}
-	schemas := map[*jsonValue]bool{}
-	c.walk(&s.root, base, schemas)
+	c := schemaCompiler{
+		jsonSchema: s,
+		byID:       map[string]*jsonValue{base.String(): &s.root},
+		refs:       map[*jsonValue]*url.URL{},
+		isSchema:   map[*jsonValue]bool{},
+	}
+	c.walk(&s.root, base)
 	for from, to := range c.refs {
-		if s.targets[from] = c.find(*to); !schemas[s.targets[from]] {
+		target := c.find(*to)
+		if !c.isSchema[target] {
 			c.fail("refers to %s, which is not a schema in the same file", quoteName(from.get("$ref").text))
 		}
+		s.targets[from] = target
 	}
 	return s, c.err
 }
@@ -64,7 +74,8 @@ func (v *jsonValue) at(pointer string) *jsonValue {
 	for _, step := range strings.Split(pointer, "/")[1:] {
 		if v == nil {
 			break
-		} else if i, err := strconv.Atoi(step); v.kind == jsonArray && err == nil && i >= 0 && i < len(v.items) {
+		}
+		if i, err := strconv.Atoi(step); v.kind == jsonArray && err == nil && i >= 0 && i < len(v.items) {
 			v = &v.items[i]
 		} else {
 			v = v.member(strings.ReplaceAll(strings.ReplaceAll(step, "~1", "/"), "~0", "~"))
@@ -73,91 +84,108 @@ func (v *jsonValue) at(pointer string) *jsonValue {
 	return v
 }
 
-func (c *schemaCompiler) walk(schema *jsonValue, base *url.URL, schemas map[*jsonValue]bool) {
-	if schemas[schema] = true; schema.kind != jsonObject && schema.kind != jsonBool {
+func (c *schemaCompiler) walk(schema *jsonValue, base *url.URL) {
+	c.isSchema[schema] = true
+	if schema.kind != jsonObject && schema.kind != jsonBool {
 		c.fail("has a %s where a schema belongs", schema.kind)
 		return
 	}
-	resolve := func(key string) *url.URL {
-		address, err := base.Parse(schema.get(key).text)
-		if err != nil || schema.get(key).kind != jsonString {
-			c.fail("has a %s that is not a URI", key)
-			return base
-		}
-		return address
-	}
-	if schema.member("$id") != nil && (c.readsSiblings || schema.member("$ref") == nil) {
-		base = resolve("$id")
+	if id := schema.member("$id"); id != nil && (c.readsSiblings || schema.member("$ref") == nil) {
+		base = c.resolve(id, base)
 		c.byID[base.String()] = schema
 	}
 	for i := range schema.items {
-		rule, ok := &schema.items[i], true
-		each := func(kind jsonKind) {
-			ok = rule.kind == kind
-			for j := range rule.items {
-				if item := &rule.items[j]; rule.name != "dependencies" || item.kind != jsonArray {
-					c.walk(item, base, schemas)
-				}
-			}
-		}
-		switch rule.name {
-		case "$ref":
-			c.refs[schema] = resolve("$ref")
-		case "properties", "definitions", "$defs", "dependencies":
-			each(jsonObject)
-		case "patternProperties":
-			each(jsonObject)
-			c.compilePatterns(rule.names()...)
-		case "allOf", "anyOf", "oneOf":
-			each(jsonArray)
-		case "items", "additionalItems", "additionalProperties", "propertyNames", "contains", "not", "if", "then", "else":
-			if rule.name == "items" && rule.kind == jsonArray {
-				each(jsonArray)
-			} else {
-				c.walk(rule, base, schemas)
-			}
-		case "pattern":
-			ok = rule.kind == jsonString
-			c.compilePatterns(rule.text)
-		case "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties":
-			number, isNumber := rule.decimal()
-			ok = isNumber && rule.kind == jsonNumber && (rule.name != "multipleOf" || number.compare(decimal{}) > 0)
-		case "type":
-			for _, name := range append(rule.texts(), rule.text)[:max(len(rule.items), 1)] {
-				ok = ok && slices.Contains([]string{"null", "boolean", "number", "integer", "string", "array", "object", "any"}, name)
-			}
-		case "required", "enum":
-			ok = rule.kind == jsonArray
-		case "uniqueItems":
-			ok = rule.kind == jsonBool
-		case "format":
-			ok = rule.kind == jsonString
-		case "const", "$schema", "$id", "$comment", "title", "description", "default", "examples", "readOnly", "writeOnly", "deprecated":
-		default:
-			if !strings.HasPrefix(rule.name, "x-") {
-				c.fail("uses the keyword %s, which is not implemented", quoteName(rule.name))
-			}
-		}
-		if !ok {
+		if rule := &schema.items[i]; !c.keyword(schema, rule, base) {
 			c.fail("has a value that %s does not take", quoteName(rule.name))
+		}
+	}
+}
+
+func (c *schemaCompiler) resolve(rule *jsonValue, base *url.URL) *url.URL {
+	address, err := base.Parse(rule.text)
+	if err != nil || rule.kind != jsonString {
+		c.fail("has a %s that is not a URI", rule.name)
+		return base
+	}
+	return address
+}
+
+var schemaTypes = []string{"null", "boolean", "number", "integer", "string", "array", "object", "any"}
+
+// keyword compiles one rule, and reports whether its value has the form that it needs.
+func (c *schemaCompiler) keyword(schema, rule *jsonValue, base *url.URL) bool {
+	switch rule.name {
+	case "$ref":
+		c.refs[schema] = c.resolve(rule, base)
+	case "properties", "definitions", "$defs", "dependencies":
+		c.walkEach(rule, base)
+		return rule.kind == jsonObject
+	case "patternProperties":
+		c.walkEach(rule, base)
+		c.compilePatterns(rule.names()...)
+		return rule.kind == jsonObject
+	case "allOf", "anyOf", "oneOf":
+		c.walkEach(rule, base)
+		return rule.kind == jsonArray
+	case "items":
+		if rule.kind == jsonArray {
+			c.walkEach(rule, base)
+		} else {
+			c.walk(rule, base)
+		}
+	case "additionalItems", "additionalProperties", "propertyNames", "contains", "not", "if", "then", "else":
+		c.walk(rule, base)
+	case "pattern":
+		c.compilePatterns(rule.text)
+		return rule.kind == jsonString
+	case "minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf",
+		"minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties":
+		number, isNumber := rule.decimal()
+		return isNumber && rule.kind == jsonNumber && (rule.name != "multipleOf" || number.compare(decimal{}) > 0)
+	case "type":
+		isUnknown := func(name string) bool { return !slices.Contains(schemaTypes, name) }
+		return !slices.ContainsFunc(rule.textOrTexts(), isUnknown)
+	case "required", "enum":
+		return rule.kind == jsonArray
+	case "uniqueItems":
+		return rule.kind == jsonBool
+	case "format":
+		return rule.kind == jsonString
+	case "const", "$schema", "$id", "$comment", "title", "description", "default", "examples",
+		"readOnly", "writeOnly", "deprecated":
+	default:
+		if !strings.HasPrefix(rule.name, "x-") {
+			c.fail("uses the keyword %s, which is not implemented", quoteName(rule.name))
+		}
+	}
+	return true
+}
+
+func (c *schemaCompiler) walkEach(rule *jsonValue, base *url.URL) {
+	for i := range rule.items {
+		item := &rule.items[i]
+		if listsNames := rule.name == "dependencies" && item.kind == jsonArray; !listsNames {
+			c.walk(item, base)
 		}
 	}
 }
 
 func (c *schemaCompiler) compilePatterns(patterns ...string) {
 	for _, pattern := range patterns {
-		var err error
 		if c.patterns[pattern] != nil {
 			continue
-		} else if c.patterns[pattern], err = regexp.Compile(pattern); err != nil {
+		}
+		compiled, err := regexp.Compile(pattern)
+		if err != nil {
 			c.fail("has the pattern %s, which is not in RE2 syntax", quoteName(pattern))
 		}
+		c.patterns[pattern] = compiled
 	}
 }
 
 func hasFormat(text, format string) (ok, implemented bool) {
 	var err error
-	switch ip, _ := netip.ParseAddr(text); format {
+	switch format {
 	case "date-time":
 		_, err = time.Parse(time.RFC3339Nano, text)
 	case "date":
@@ -173,9 +201,11 @@ func hasFormat(text, format string) (ok, implemented bool) {
 	case "uuid":
 		return uuidPattern.MatchString(text), true
 	case "ipv4":
-		return ip.Is4(), true
+		ip, err := netip.ParseAddr(text)
+		return err == nil && ip.Is4(), true
 	case "ipv6":
-		return ip.Is6() && ip.Zone() == "", true
+		ip, err := netip.ParseAddr(text)
+		return err == nil && ip.Is6() && ip.Zone() == "", true
 	default:
 		return false, false
 	}

@@ -149,13 +149,16 @@ func (s scalar) cut(limit int) scalar {
 
 // nameWords reads tenant_id, tenantId and TenantID alike.
 func nameWords(name string) []string {
+	isUpper := func(at int) bool { return at < len(name) && 'A' <= name[at] && name[at] <= 'Z' }
+	isLower := func(at int) bool { return at < len(name) && 'a' <= name[at] && name[at] <= 'z' }
 	var words []string
-	for start, i := 0, 0; i <= len(name); i++ {
-		isUpper := func(at int) bool { return at < len(name) && 'A' <= name[at] && name[at] <= 'Z' }
-		isLower := func(at int) bool { return at < len(name) && 'a' <= name[at] && name[at] <= 'z' }
+	start := 0
+	for i := 0; i <= len(name); i++ {
 		isBreak := i == len(name) || !isUpper(i) && !isLower(i) && !allDigits(name[i:i+1])
-		if i > start && (isBreak || isUpper(i) && (!isUpper(i-1) || isLower(i+1))) {
-			words, start = append(words, strings.ToLower(name[start:i])), i
+		isHump := i > start && isUpper(i) && (!isUpper(i-1) || isLower(i+1))
+		if isHump || isBreak && i > start {
+			words = append(words, strings.ToLower(name[start:i]))
+			start = i
 		}
 		if isBreak {
 			start = i + 1
@@ -168,8 +171,8 @@ func plainName(name string) string { return strings.Join(nameWords(name), "_") }
 
 func splitList(text, separator string) (items []string) {
 	for item := range strings.SplitSeq(text, separator) {
-		if item = strings.TrimSpace(item); item != "" {
-			items = append(items, item)
+		if trimmed := strings.TrimSpace(item); trimmed != "" {
+			items = append(items, trimmed)
 		}
 	}
 	return items
@@ -188,7 +191,7 @@ func lazyPattern(pattern string) func() *regexp.Regexp {
 	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
 }
 
-// This file holds small generic helpers.
+// The rest are small generic helpers.
 
 // choose evaluates both of its choices.
 func choose[T any](condition bool, then, otherwise T) T {
@@ -226,7 +229,8 @@ func uniqueNames(lists ...[]string) (names []string) {
 	seen := map[string]bool{}
 	for _, name := range slices.Concat(lists...) {
 		if !seen[name] {
-			names, seen[name] = append(names, name), true
+			seen[name] = true
+			names = append(names, name)
 		}
 	}
 	return names
@@ -234,5 +238,18 @@ func uniqueNames(lists ...[]string) (names []string) {
 
 // ignoring returns nil for an error of one of those kinds.
 func ignoring(err error, kinds ...error) error {
-	return choose(slices.ContainsFunc(kinds, func(kind error) bool { return errors.Is(err, kind) }), nil, err)
+	for _, kind := range kinds {
+		if errors.Is(err, kind) {
+			return nil
+		}
+	}
+	return err
+}
+
+func nameSet(names []string) map[string]bool {
+	set := map[string]bool{}
+	for _, name := range names {
+		set[name] = true
+	}
+	return set
 }

@@ -9,7 +9,7 @@ import (
 	"sync"
 )
 
-// This file reads, builds and compares JSON trees.
+// This file reads, builds, compares, writes and hashes JSON trees.
 
 // member returns the named member, or nil.
 func (v jsonValue) member(name string) *jsonValue {
@@ -47,7 +47,8 @@ func (v *jsonValue) set(name string, value jsonValue) {
 
 // without returns a copy of an object that lacks the named members.
 func (v jsonValue) without(names ...string) jsonValue {
-	v.items = slices.DeleteFunc(slices.Clone(v.items), func(m jsonValue) bool { return slices.Contains(names, m.name) })
+	isNamed := func(m jsonValue) bool { return slices.Contains(names, m.name) }
+	v.items = slices.DeleteFunc(slices.Clone(v.items), isNamed)
 	return v
 }
 
@@ -72,9 +73,8 @@ func sameJSON(a, b jsonValue) bool {
 		y, yOK := b.decimal()
 		return xOK && yOK && x == y
 	}
-	return a.scalar == b.scalar && slices.EqualFunc(a.inCanonicalOrder(), b.inCanonicalOrder(), func(x, y jsonValue) bool {
-		return x.name == y.name && sameJSON(x, y)
-	})
+	sameMember := func(x, y jsonValue) bool { return x.name == y.name && sameJSON(x, y) }
+	return a.scalar == b.scalar && slices.EqualFunc(a.inCanonicalOrder(), b.inCanonicalOrder(), sameMember)
 }
 
 func jsonList(items ...jsonValue) jsonValue {
@@ -114,11 +114,14 @@ func (v jsonValue) normalized() jsonValue {
 
 // shortened cuts long text and long lists for the model, and says so.
 func (v jsonValue) shortened(limit int) jsonValue {
+	const shortestText, bytesPerItem = 64, 16
 	all := len(v.items)
-	if v.scalar = v.cut(max(limit, 64)); v.kind == jsonArray {
-		v.items = v.items[:min(all, max(limit/16, 1))]
+	v.scalar = v.cut(max(limit, shortestText))
+	if v.kind == jsonArray {
+		v.items = v.items[:min(all, max(limit/bytesPerItem, 1))]
 	}
-	if v = v.mapItems(func(item jsonValue) jsonValue { return item.shortened(limit) }); len(v.items) < all {
+	v = v.mapItems(func(item jsonValue) jsonValue { return item.shortened(limit) })
+	if len(v.items) < all {
 		v.items = append(v.items, textMember("", fmt.Sprintf("…[truncated: %d of %d items shown]", len(v.items), all)))
 	}
 	return v
@@ -154,13 +157,14 @@ func (v jsonValue) byName() map[string]jsonValue {
 func overlay(old, delta jsonValue) jsonValue {
 	changed, next := delta.byName(), jsonRecord()
 	for _, member := range slices.Concat(old.items, delta.items) {
-		if replacement, isChanged := changed[member.name]; isChanged {
-			member, changed[member.name] = replacement, jsonValue{}
-			if member.isNull() {
-				continue
-			}
+		replacement, isChanged := changed[member.name]
+		switch {
+		case !isChanged:
+			next.items = append(next.items, member)
+		case !replacement.isNull():
+			next.items = append(next.items, replacement)
+			changed[member.name] = jsonValue{} // it has its place, and is skipped when it comes again
 		}
-		next.items = append(next.items, member)
 	}
 	return next
 }
@@ -210,7 +214,8 @@ func appendJSONString[T string | []byte](out []byte, text T) []byte {
 		if !needsEscape[c] {
 			continue
 		}
-		out, start = append(out, text[start:i]...), i+1
+		out = append(out, text[start:i]...)
+		start = i + 1
 		if short := strings.IndexByte("\"\\\b\f\n\r\t", c); short >= 0 {
 			out = append(out, '\\', `"\bfnrt`[short])
 		} else {

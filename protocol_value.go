@@ -52,7 +52,8 @@ func parseDecimal(text string) (d decimal, ok bool) {
 	exponent := 0
 	if at := strings.IndexAny(text, "eE"); at >= 0 {
 		var err error
-		if exponent, err = strconv.Atoi(text[at+1:]); err != nil || exponent > maxExponent || exponent < -maxExponent {
+		exponent, err = strconv.Atoi(text[at+1:])
+		if err != nil || exponent > maxExponent || exponent < -maxExponent {
 			return decimal{}, false
 		}
 		text = text[:at]
@@ -66,7 +67,8 @@ func parseDecimal(text string) (d decimal, ok bool) {
 		point := len(whole) + max(exponent, 0)
 		whole, fraction = digits[:point], digits[point:]
 	}
-	d.whole, d.fraction = strings.TrimLeft(whole, "0"), strings.TrimRight(fraction, "0")
+	d.whole = strings.TrimLeft(whole, "0")
+	d.fraction = strings.TrimRight(fraction, "0")
 	d.negative = d.negative && (d.whole != "" || d.fraction != "")
 	return d, true
 }
@@ -80,24 +82,35 @@ func (s scalar) decimal() (decimal, bool) { return parseDecimal(s.text) }
 
 // count reads a whole number that is not negative. One too large for an int32 is as good as that.
 func (s scalar) count() int {
-	return int(valueOf(strconv.ParseInt(valueOf(s.decimal()).String(), 10, 32)))
+	number, _ := s.decimal()                              // null counts as 0
+	count, _ := strconv.ParseInt(number.String(), 10, 32) // out of range, it gives the largest
+	return int(count)
 }
 
 // quantity is decimal for a column's value, where a TINYINT(1) shows its 0 and 1 as booleans.
 func (s scalar) quantity() (decimal, bool) {
-	if s.kind == jsonBool {
-		return decimal{whole: map[string]string{"true": "1"}[s.text]}, true
+	switch {
+	case s.kind != jsonBool:
+		return s.decimal()
+	case s.text == "true":
+		return decimal{whole: "1"}, true
 	}
-	return s.decimal()
+	return decimal{}, true
 }
 
 // sameMeaning compares two values whose column is not at hand: 1.5 is "1.50", and a moment is the same in any zone.
 func sameMeaning(a, b scalar) bool {
+	if a == b || a.text == b.text && a.text != "" {
+		return true
+	}
 	x, xIsNumber := a.quantity()
 	y, yIsNumber := b.quantity()
+	if xIsNumber && yIsNumber {
+		return x == y
+	}
 	s, sIsTime := parseTimestamp(a.text)
 	t, tIsTime := parseTimestamp(b.text)
-	return a == b || a.text == b.text && a.text != "" || xIsNumber && yIsNumber && x == y || sIsTime && tIsTime && s.Equal(t.Time)
+	return sIsTime && tIsTime && s.Equal(t.Time)
 }
 
 func (d decimal) rat() *big.Rat { return valueOf(new(big.Rat).SetString(d.String())) }
@@ -161,8 +174,10 @@ func parseTimestamp(text string) (timestamp, bool) {
 	if part == nil {
 		return timestamp{}, false
 	}
-	moment, err := time.Parse(time.RFC3339Nano, part[1]+"T"+part[3]+part[4]+cmp.Or(part[5], "Z"))
-	return timestamp{moment, part[2], max(len(part[4])-1, 0), part[5]}, err == nil
+	date, separator, clock, fraction, zone := part[1], part[2], part[3], part[4], part[5]
+	moment, err := time.Parse(time.RFC3339Nano, date+"T"+clock+fraction+cmp.Or(zone, "Z"))
+	digits := len(strings.TrimPrefix(fraction, "."))
+	return timestamp{Time: moment, separator: separator, digits: digits, zone: zone}, err == nil
 }
 
 // parseMoment also takes a date, as its midnight.
@@ -201,4 +216,9 @@ func formatInstant(moment time.Time) string {
 
 func nowInstant() string { return formatInstant(time.Now()) }
 
-func textOrNull(text string) scalar { return choose(text != "", stringScalar(text), scalar{}) }
+func textOrNull(text string) scalar {
+	if text == "" {
+		return scalar{}
+	}
+	return stringScalar(text)
+}

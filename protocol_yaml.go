@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strconv"
 	"strings"
@@ -17,26 +18,33 @@ type yamlReader struct {
 	err       error
 }
 
-// frontMatter splits off the YAML between two fences, each of whose lines starts with the prefix. Blank lines may come first.
+// frontMatter splits off the YAML between two fences, each of whose lines starts with the prefix.
+// Blank lines may come first.
 func frontMatter(text, prefix string) (header jsonValue, body string, err error) {
-	lines, opened, size := strings.Split(text, "\n"), -1, 0
+	const maxHeaderBytes = 256 << 10
 	if !utf8.ValidString(text) || strings.Contains(text, "\x00") {
-		return header, "", fmt.Errorf("it is not UTF-8 text")
+		return header, "", errors.New("it is not UTF-8 text")
 	}
+	lines := strings.Split(text, "\n")
+	opened := -1 // the line of the first fence
+	size := 0
 	for i, line := range lines {
 		bare, isMarked := strings.CutPrefix(line, prefix)
-		if lines[i] = bare; opened >= 0 {
+		if prefix != "" {
+			bare = strings.TrimPrefix(bare, " ")
+		}
+		lines[i] = bare
+		if opened >= 0 {
 			size += len(line)
 		}
-		if prefix != "" {
-			lines[i] = strings.TrimPrefix(bare, " ")
-		}
-		switch isFence := isMarked && strings.TrimRight(lines[i], " \t") == "---"; {
-		case size > 256<<10:
+		isFence := isMarked && strings.TrimRight(bare, " \t") == "---"
+		switch {
+		case size > maxHeaderBytes:
 			return header, "", fmt.Errorf("line %d: the header is over the limit of 256 KiB", i+1)
 		case isFence && opened >= 0:
 			header, err = parseYAML(strings.Join(lines[opened+1:i], "\n")+"\n", opened+2)
-			return header, strings.SplitN(text+"\n", "\n", i+2)[i+1], err
+			afterFence := strings.SplitN(text+"\n", "\n", i+2)[i+1]
+			return header, afterFence, err
 		case isFence:
 			opened = i
 		case strings.TrimSpace(line) == "":
@@ -55,7 +63,8 @@ func frontMatter(text, prefix string) (header jsonValue, body string, err error)
 func parseYAML(text string, firstLine int) (jsonValue, error) {
 	r := &yamlReader{text: text, firstLine: firstLine}
 	value := r.block(-1, false)
-	if r.skip(); r.at < len(r.text) {
+	r.skip()
+	if r.at < len(r.text) {
 		r.fail("this line does not fit the indentation before it")
 	}
 	return value, r.err
@@ -64,10 +73,17 @@ func parseYAML(text string, firstLine int) (jsonValue, error) {
 // fail also ends the input, so that every loop stops.
 func (r *yamlReader) fail(format string, args ...any) {
 	if r.err == nil {
-		r.err = fmt.Errorf("line %d: %s", r.firstLine+strings.Count(strings.TrimRight(r.text[:min(r.at+1, len(r.text))], "\n"), "\n"), fmt.Sprintf(format, args...))
+		read := strings.TrimRight(r.text[:min(r.at+1, len(r.text))], "\n")
+		r.err = fmt.Errorf("line %d: %s", r.firstLine+strings.Count(read, "\n"), fmt.Sprintf(format, args...))
 	}
 	r.at = len(r.text)
 }
+
+const (
+	yamlDoubleQuoted = `"(?:[^"\\]|\\.)*"`
+	yamlSingleQuoted = `'(?:[^']|'')*'`
+	yamlPlainKey     = `[^\s"'\[\]{}#&*!|>%@` + "`" + `](?:[^\s:]|:\S|[ \t]+[^\s#:])*`
+)
 
 func (r *yamlReader) peek(ahead int) byte {
 	if r.at+ahead >= len(r.text) {
@@ -111,10 +127,12 @@ func (r *yamlReader) column() int {
 
 func (r *yamlReader) atItem() bool { return r.peek(0) == '-' && isYAMLSpace(r.peek(1)) }
 
-var yamlKey = lazyPattern(`^(?:"(?:[^"\\]|\\.)*"|'(?:[^']|'')*'|[^\s"'\[\]{}#&*!|>%@` + "`" + `](?:[^\s:]|:\S|[ \t]+[^\s#:])*)[ \t]*:(?:[ \t]|$)`)
+var yamlKey = lazyPattern(
+	`^(?:` + yamlDoubleQuoted + `|` + yamlSingleQuoted + `|` + yamlPlainKey + `)[ \t]*:(?:[ \t]|$)`)
 
 func (r *yamlReader) nest() func() {
-	if r.depth++; r.depth > maxNesting/2 {
+	r.depth++
+	if r.depth > maxNesting/2 {
 		r.fail("the nesting is over the limit of %d", maxNesting/2)
 	}
 	return func() { r.depth-- }
@@ -123,9 +141,11 @@ func (r *yamlReader) nest() func() {
 // block reads the value of a key, or of a list's item, that stands at the parent's column.
 func (r *yamlReader) block(parent int, afterKey bool) jsonValue {
 	defer r.nest()()
-	sameLine := !r.skip() && afterKey
+	onKeysLine := !r.skip() && afterKey
 	column := r.column()
-	if column < parent || column < 0 || column == parent && !(afterKey && r.atItem()) {
+	// A key's list may stand at the key's own column.
+	isInside := column > parent || column == parent && afterKey && r.atItem()
+	if column < 0 || !isInside {
 		return jsonValue{}
 	}
 	isList, isMap := r.atItem(), yamlKey().MatchString(r.line())
@@ -135,31 +155,50 @@ func (r *yamlReader) block(parent int, afterKey bool) jsonValue {
 			r.fail("something follows the value; put all of it in quotes")
 		}
 		return value
-	} else if sameLine {
+	}
+	if onKeysLine {
 		r.fail(`a value that holds ": " or starts with "- " needs quotes`)
 	}
-	collection, seen := choose(isList, jsonList(), jsonRecord()), map[string]bool{}
-	for ; r.column() == column && r.atItem() == isList; r.skip() {
-		if isList {
-			r.at++
-			collection.items = append(collection.items, r.block(column, false))
-		} else if !yamlKey().MatchString(r.line()) {
-			r.fail("a key and a colon were expected")
-		} else {
-			name := r.key(seen, false)
-			collection.items = append(collection.items, r.block(column, true).named(name))
-		}
+	if isList {
+		return r.blockList(column)
 	}
-	return collection
+	return r.blockMap(column)
+}
+
+func (r *yamlReader) blockList(column int) jsonValue {
+	list := jsonList()
+	for r.column() == column && r.atItem() {
+		r.at++
+		list.items = append(list.items, r.block(column, false))
+		r.skip()
+	}
+	return list
+}
+
+func (r *yamlReader) blockMap(column int) jsonValue {
+	record := jsonRecord()
+	seen := map[string]bool{}
+	for r.column() == column && !r.atItem() {
+		if !yamlKey().MatchString(r.line()) {
+			r.fail("a key and a colon were expected")
+			break
+		}
+		name := r.key(seen, false)
+		record.items = append(record.items, r.block(column, true).named(name))
+		r.skip()
+	}
+	return record
 }
 
 func (r *yamlReader) key(seen map[string]bool, inFlow bool) string {
 	key := r.value(len(r.text), inFlow)
-	if r.skip(); r.peek(0) != ':' || key.kind >= jsonArray || key.text == "<<" {
+	r.skip()
+	switch {
+	case r.peek(0) != ':' || key.kind >= jsonArray || key.text == "<<":
 		r.fail("a plain key and a colon were expected")
-	} else if seen[key.text] {
+	case seen[key.text]:
 		r.fail("the key %s appears twice", quoteName(key.text))
-	} else {
+	default:
 		r.at++
 	}
 	seen[key.text] = true
@@ -175,18 +214,27 @@ func (r *yamlReader) value(parent int, inFlow bool) jsonValue {
 	case (first == '|' || first == '>') && !inFlow:
 		return textMember("", r.blockString(parent))
 	case strings.IndexByte("&*!%@`|>]},\x00", first) >= 0 || first == '?' && isYAMLSpace(r.peek(1)):
-		r.fail("a value cannot start with %q here; anchors, aliases and tags are not supported, and other text needs quotes", first)
+		r.fail("a value cannot start with %q here; "+
+			"anchors, aliases and tags are not supported, and other text needs quotes", first)
 		return jsonValue{}
 	}
-	text := r.plain(parent, inFlow)
+	return jsonValue{scalar: yamlScalar(r.plain(parent, inFlow))}
+}
+
+// yamlScalar gives the meaning of text that has no quotes.
+func yamlScalar(text string) scalar {
 	if _, isNumber := parseDecimal(text); isNumber {
-		return jsonValue{scalar: numberScalar(text)}
-	} else if lower := strings.ToLower(text); lower == "true" || lower == "false" {
-		return jsonValue{scalar: boolScalar(lower == "true")}
-	} else if lower == "null" || text == "~" {
-		return jsonValue{}
+		return numberScalar(text)
 	}
-	return textMember("", text)
+	switch strings.ToLower(text) {
+	case "true":
+		return boolScalar(true)
+	case "false":
+		return boolScalar(false)
+	case "null", "~":
+		return scalar{}
+	}
+	return stringScalar(text)
 }
 
 // plain folds the further lines that are indented beyond the parent.
@@ -194,15 +242,13 @@ func (r *yamlReader) plain(parent int, inFlow bool) string {
 	var text strings.Builder
 	for {
 		start := r.at
-		for c := r.peek(0); c != 0 && c != '\n'; c = r.peek(0) {
-			if c == ':' && (isYAMLSpace(r.peek(1)) || inFlow && strings.IndexByte(",[]{}", r.peek(1)) >= 0) || isYAMLSpace(c) && r.peek(1) == '#' || inFlow && strings.IndexByte(",[]{}", c) >= 0 {
-				break
-			}
+		for !r.atPlainEnd(inFlow) {
 			r.at++
 		}
-		text.WriteString(strings.TrimRight(r.text[start:r.at], " \t"))
 		end := r.at
-		if r.peek(0) != '\n' || inFlow || !r.skip() || r.column() <= parent || strings.Contains(r.text[end:r.at], "#") {
+		text.WriteString(strings.TrimRight(r.text[start:end], " \t"))
+		hasNextLine := r.peek(0) == '\n' && !inFlow && r.skip()
+		if !hasNextLine || r.column() <= parent || strings.Contains(r.text[end:r.at], "#") {
 			if r.err == nil {
 				r.at = end
 			}
@@ -212,31 +258,40 @@ func (r *yamlReader) plain(parent int, inFlow bool) string {
 	}
 }
 
+func (r *yamlReader) atPlainEnd(inFlow bool) bool {
+	isFlowMark := func(c byte) bool { return inFlow && strings.IndexByte(",[]{}", c) >= 0 }
+	c, next := r.peek(0), r.peek(1)
+	endsKey := c == ':' && (isYAMLSpace(next) || isFlowMark(next))
+	startsComment := isYAMLSpace(c) && next == '#'
+	return c == 0 || c == '\n' || endsKey || startsComment || isFlowMark(c)
+}
+
 // folded is what the space between two lines of text stands for.
 func folded(gap string) string { return cmp.Or(strings.Repeat("\n", strings.Count(gap, "\n")-1), " ") }
 
 func (r *yamlReader) flow() jsonValue {
 	defer r.nest()()
-	collection, closer, seen, opened := jsonList(), byte(']'), map[string]bool{}, r.at
+	opened := r.at
+	collection, closer := jsonList(), byte(']')
 	if r.peek(0) == '{' {
 		collection, closer = jsonRecord(), '}'
 	}
+	seen := map[string]bool{}
 	for r.at++; r.err == nil; r.at++ {
-		if r.skip(); r.peek(0) != closer && r.peek(0) != 0 {
-			item := jsonValue{}
-			if closer == '}' {
-				item.name = r.key(seen, true)
-				r.skip()
-			}
-			if closer == ']' || r.peek(0) != ',' && r.peek(0) != closer {
-				item = r.value(0, true).named(item.name)
-			}
-			collection.items = append(collection.items, item)
+		r.skip()
+		switch {
+		case r.peek(0) == closer || r.peek(0) == 0:
+		case collection.kind == jsonObject:
+			collection.items = append(collection.items, r.flowMember(seen))
+		default:
+			collection.items = append(collection.items, r.value(0, true))
 		}
-		if r.skip(); r.peek(0) == closer {
+		r.skip()
+		if r.peek(0) == closer {
 			r.at++
 			return collection
-		} else if r.peek(0) != ',' {
+		}
+		if r.peek(0) != ',' {
 			if r.peek(0) == 0 {
 				r.at = opened
 			}
@@ -247,19 +302,31 @@ func (r *yamlReader) flow() jsonValue {
 	return collection
 }
 
+// flowMember takes a key with no value as null.
+func (r *yamlReader) flowMember(seen map[string]bool) jsonValue {
+	name := r.key(seen, true)
+	r.skip()
+	if r.peek(0) == ',' || r.peek(0) == '}' {
+		return jsonValue{name: name}
+	}
+	return r.value(0, true).named(name)
+}
+
 func (r *yamlReader) quoted() string {
 	var text strings.Builder
 	quote, opened := r.peek(0), r.at
 	for r.at++; r.at < len(r.text); {
 		rest := r.text[r.at:]
-		switch gap := rest[:len(rest)-len(strings.TrimLeft(rest, " \t\n"))]; {
+		gap := rest[:len(rest)-len(strings.TrimLeft(rest, " \t\n"))]
+		switch {
 		case strings.Contains(gap, "\n"):
 			text.WriteString(folded(gap))
 			r.at += len(gap)
 		case gap != "":
 			text.WriteString(gap)
 			r.at += len(gap)
-		case quote == '\'' && strings.HasPrefix(rest, "''"), quote == '"' && (strings.HasPrefix(rest, `\/`) || strings.HasPrefix(rest, `\ `)):
+		case quote == '\'' && strings.HasPrefix(rest, "''"),
+			quote == '"' && (strings.HasPrefix(rest, `\/`) || strings.HasPrefix(rest, `\ `)):
 			text.WriteByte(rest[1])
 			r.at += 2
 		case rest[0] == quote:
@@ -294,11 +361,14 @@ func (r *yamlReader) blockString(parent int) string {
 		r.fail("only a comment may follow | or >")
 		return ""
 	}
-	indent, breaks, wasIndented := 0, 0, false
-	if header[3] != "" {
-		indent = max(parent, 0) + int(header[3][0]-'0')
+	folds, indentDigit, chomping := header[1] == ">", header[3], header[2]+header[4]
+	indent := 0 // until the first line sets it
+	if indentDigit != "" {
+		indent = max(parent, 0) + int(indentDigit[0]-'0')
 	}
 	var text strings.Builder
+	var breaks int
+	var wasIndented bool
 	for r.at += len(r.line()); r.at+1 < len(r.text); r.at += len(r.line()) {
 		r.at++
 		line := r.line()
@@ -306,19 +376,27 @@ func (r *yamlReader) blockString(parent int) string {
 		if spaces == len(line) && (indent == 0 || spaces <= indent) {
 			breaks++
 			continue
-		} else if indent = cmp.Or(indent, spaces); spaces < indent || spaces <= parent {
+		}
+		indent = cmp.Or(indent, spaces)
+		if spaces < indent || spaces <= parent {
 			r.at--
 			break
 		}
 		isIndented := isYAMLSpace(line[indent])
-		if text.Len() > 0 && header[1] == ">" && !isIndented && !wasIndented {
-			text.WriteString(folded(strings.Repeat("\n", breaks)))
-		} else {
-			text.WriteString(strings.Repeat("\n", breaks))
+		gap := strings.Repeat("\n", breaks)
+		if text.Len() > 0 && folds && !isIndented && !wasIndented {
+			gap = folded(gap)
 		}
+		text.WriteString(gap)
 		text.WriteString(line[indent:])
-		breaks, wasIndented = 1, isIndented
+		breaks = 1
+		wasIndented = isIndented
 	}
-	kept := map[string]int{"+": breaks, "": min(text.Len(), 1)}[header[2]+header[4]]
-	return text.String() + strings.Repeat("\n", kept)
+	switch {
+	case chomping == "+":
+		text.WriteString(strings.Repeat("\n", breaks))
+	case chomping == "" && text.Len() > 0:
+		text.WriteByte('\n')
+	}
+	return text.String()
 }

@@ -105,14 +105,6 @@ func (at checkpointScope) merge(
 	return merged, nil, err
 }
 
-func nameSet(names []string) map[string]bool {
-	set := map[string]bool{}
-	for _, name := range names {
-		set[name] = true
-	}
-	return set
-}
-
 // commonAncestors gives the events of each common ancestor that no other descends from.
 func (at checkpointScope) commonAncestors(a, b string) (bases []map[string]jsonValue, err error) {
 	const ofA, ofB, ofCommon = 1, 2, 4 // whose ancestor a checkpoint is
