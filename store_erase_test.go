@@ -142,7 +142,7 @@ func TestPruneJustBeforeASearchIsRecordedKeepsItsFilter(t *testing.T) {
 		}
 		s.search()
 		s.wantCollected("0")
-	}, "sqlite", sharedLedger)
+	}, "sqlite")
 }
 
 func TestSearchAfterAPruneHasReadTheEvidenceKeepsItsFilter(t *testing.T) {
@@ -163,7 +163,7 @@ func TestSearchAfterAPruneHasReadTheEvidenceKeepsItsFilter(t *testing.T) {
 		_, err = store.prune(w.Context(), time.Now().Add(time.Hour))
 		equal(w, "pruning", err, nil)
 		s.wantCollected("1")
-	}, "sqlite", sharedLedger)
+	}, "sqlite")
 }
 
 func TestPruneKeepsACitedFilterWithAnIDOfAnyLength(t *testing.T) {
