@@ -1,3 +1,5 @@
+//go:build !minimal
+
 // The bench family measures this program, and other MCP servers beside it, as child
 // processes over real stdio. It works in a temporary folder, and in a database that
 // the user names it touches only the scratch tables that it has made.

@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-func demoConfig() string { return string(fixture("demo/" + defaultConfigPath)) }
+func demoConfig() string { return string(valueOf(os.ReadFile("fixtures/demo/" + defaultConfigPath))) }
 
 func reportText(found []violation) (lines string) {
 	for _, v := range found {

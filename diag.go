@@ -1,3 +1,5 @@
+//go:build !minimal
+
 // The diag family tells an operator, or a coding agent at a shell, what state a source is in and what to
 // do after a failure. It uses the read credential and reads the ledger. No MCP server can reach it.
 

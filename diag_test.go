@@ -1,10 +1,11 @@
+//go:build !minimal
+
 package main
 
 import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -18,11 +19,6 @@ func (w *workspace) monitorAs() {
 		"CREATE USER NAME IDENTIFIED BY 'PW'; GRANT PROCESS ON *.* TO NAME; GRANT SELECT ON DB.* TO NAME; GRANT SELECT ON performance_schema.* TO NAME", "")))
 	w.Cleanup(func() { w.db.Exec("DROP USER " + name) })
 	w.env["READ_URL"] = strings.Replace(w.env["READ_URL"], readerName, name, 1)
-}
-
-func (w *workspace) saveQuery(path, content string) {
-	os.MkdirAll(filepath.Dir(w.path(path)), 0o700)
-	w.save(path, content)
 }
 
 func evidenceOf(report jsonValue) map[string]jsonValue {

@@ -94,7 +94,9 @@ func TestPrintedGrantsCoverReferences(t *testing.T) {
 		}
 		w.sql("GRANT SELECT (id, tenant_id, version, invoice) ON payments TO " + reader)
 		w.serve().refuses(errDenied, "pay.invoice", object{"id": "1", "value": "Z"})
-		contains(w, w.run("doctor").out, "writeback grants")
+		if fullBuild {
+			contains(w, w.run("doctor").out, "writeback grants")
+		}
 		for round := 0; ; round++ {
 			grants := w.ok("writeback", "grants").out
 			if w.sql(grants); !strings.Contains(grants, "print them again") {
@@ -103,8 +105,10 @@ func TestPrintedGrantsCoverReferences(t *testing.T) {
 				w.Fatal("the grants never became complete:\n" + grants)
 			}
 		}
-		contains(w, w.run("doctor").out, "pay.invoice:references")
-		lacks(w, w.run("doctor").out, "writeback grants")
+		if fullBuild {
+			contains(w, w.run("doctor").out, "pay.invoice:references")
+			lacks(w, w.run("doctor").out, "writeback grants")
+		}
 		w.serve().refuses(errNoReference, "pay.hour", object{"id": "1", "value": "10"})
 		for tool, value := range map[string]string{"pay.invoice": "B", "pay.country": "CH", "pay.clerk": "1", "pay.hour": "9"} {
 			w.applies(w.approved(tool, "1", value), statusApplied)

@@ -105,25 +105,6 @@ func TestPromise8AppliedChangeSurvivesACrashOfTheSource(t *testing.T) {
 	w.wantFees("0; 42; 99")
 }
 
-func TestDoctorNamesWhatACrashWouldLose(t *testing.T) {
-	onEngines(t, func(w *workspace) {
-		w.applies(w.approved("app.fee", "A", 0), statusApplied)
-		report := w.ok("doctor").out
-		if w.family() == engineMySQL {
-			lax := w.rows("SELECT @@innodb_flush_log_at_trx_commit IN (0, 2), @@log_bin AND @@sync_binlog <> 1")
-			equal(w, "the redo log", strings.Contains(report, "innodb_flush_log_at_trx_commit"), lax[0] == '1')
-			equal(w, "the binary log", strings.Contains(report, "sync_binlog"), lax[2] == '1')
-			return
-		}
-		equal(w, "fsync", strings.Contains(report, "fsync is off"), w.rows("SHOW fsync") == "off")
-		lacks(w, report, "unlogged")
-		w.sql("ALTER TABLE invoices SET UNLOGGED; ALTER TABLE " + receiptsTableName + " SET UNLOGGED")
-		w.sql("CREATE VIEW bills AS SELECT * FROM invoices")
-		w.fee["target"].(object)["table"], w.note["target"].(object)["table"] = "bills", "bills"
-		contains(w, w.ok("doctor").out, "invoices is unlogged", receiptsTableName+" is unlogged")
-	}, "postgres", "mysql", "mariadb")
-}
-
 func TestPromise7RowSecurityUnderViewsIsNotAConflict(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.sql(`CREATE VIEW base WITH (security_invoker = on, check_option = local) AS SELECT * FROM invoices;

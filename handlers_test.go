@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bufio"
 	"encoding/base64"
 	"fmt"
 	"io"
@@ -9,8 +8,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"sync/atomic"
@@ -276,58 +273,6 @@ func TestHandlerTestSaysWhatIsWrong(t *testing.T) {
 		w.save("real.json", strings.Replace(w.ok("handler", "test", "own", "--print-request").out, `"dry_run": true`, `"dry_run": false`, 1))
 		contains(w, w.fails(errCheckFailed, "handler", "test", "app.fee", "--request", "real.json").out, "must give already_applied")
 	}, "sqlite")
-}
-
-func TestExampleHandlers(t *testing.T) {
-	t.Parallel()
-	examples, _ := filepath.Abs("examples")
-	command := `{"type": "command_handler", "command_env": "APP_HANDLER", "pass_env": ["APP_DB"], "timeout_ms": 30000, "accepts_reverts": true}`
-	endpoint := `{"type": "http_handler", "url_env": "APP_HANDLER", "signing_secret_env": "APP_SECRET", "auth": {"type": "bearer_env", "token_env": "APP_TOKEN"}, "accepts_reverts": true}`
-	for name, example := range map[string]struct{ executor, run, needs string }{
-		"shell":  {command, "sh " + shellWord(examples+"/handler.sh"), `sqlite3 :memory: "SELECT '{}' ->> 'a'"`},
-		"python": {command, "python3 " + shellWord(examples+"/handler.py"), "python3 -c 'import sqlite3'"},
-		"node":   {endpoint, "exec node examples/handler.mjs", `node -e 'require("node:sqlite")'`},
-		"go":     {endpoint, `go build -o "$0" ./examples/go && exec "$0"`, "true"},
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			if exec.Command("sh", "-c", example.needs).Run() != nil {
-				skipOutsideCI(t, "this fails here: "+example.needs)
-			}
-			w := emptyWorkspace(t)
-			w.ok("demo", "--dir", ".")
-			w.env = map[string]string{demoURLEnv: demoURL, "APP_DB": w.path("app.db"), "APP_HANDLER": example.run, "APP_TOKEN": "token-1", "APP_SECRET": "whsec_c2VjcmV0"}
-			w.save(defaultConfigPath, strings.NewReplacer(`"storage"`, `"executors": {"app": `+example.executor+`}, "storage"`, `"conflict_guard"`, `"executor": "app", "conflict_guard"`).Replace(demoConfig()))
-			propose := func(reason string) string {
-				return w.approve(w.ok("propose", demoPropose, "--json", string(marshal(object{"invoice_id": "INV-3004", "reason": reason}))).json().get("proposal_id").text)
-			}
-			const reason = "it's \"fine\" $(x) `y` \\ é"
-			first, stale := propose(reason), propose("second")
-			if example.executor == endpoint {
-				server := exec.CommandContext(t.Context(), "sh", "-c", example.run, w.path("server"))
-				server.Env = append(os.Environ(), "APP_DB="+w.env["APP_DB"], "APP_TOKEN=token-1", "APP_SECRET=whsec_c2VjcmV0")
-				out, _ := server.StdoutPipe()
-				equal(t, "start", server.Start(), nil)
-				t.Cleanup(func() { server.Wait() })
-				w.env["APP_HANDLER"], _ = bufio.NewReader(out).ReadString('\n')
-				w.fails(errHandlerUnreachable, "APP_TOKEN=wrong", "APP_SECRET=whsec_d3Jvbmc=", "apply", first)
-			}
-			w.ok("handler", "test")
-			w.ok("store", "backup", "before.db")
-			w.applies(first, statusApplied)
-			// With no read credential, the stale and the repeated request both reach the handler.
-			w.fails(errVersionConflict, demoURLEnv+"=", "apply", stale)
-			contains(t, w.ok(demoURLEnv+"=", "apply", first, "--store", "before.db").out, statusAlreadyApplied)
-			row := func() string {
-				data := w.ok("propose", demoRead, "--json", `{"invoice_id": "INV-3004"}`).json().get("data")
-				return data.get("late_fee_cents").text + " " + data.get("waiver_reason").text
-			}
-			equal(t, "row", row(), "0 "+reason)
-			w.ok("revert", first)
-			w.applies(w.approve("latest"), statusApplied)
-			equal(t, "reverted", row(), "1800 ")
-		})
-	}
 }
 
 func FuzzHandlerReply(f *testing.F) {

@@ -67,26 +67,14 @@ func TestFilesPastALimitAreRefusedByItsName(t *testing.T) {
 		}
 		w.save("many.env", variables.String())
 		w.save("dense.json", "["+strings.Repeat("0,", maxValues)+"0]")
-		w.save(workflowName, "---\n"+strings.Repeat("# a comment\n", 30000)+"---\n")
 		w.save("empty.db", "")
-		w.config["objects"] = object{"trip": object{}}
 		for command, want := range map[string]string{
-			"config validate --config /dev/zero": "4 MiB", "apply --job /dev/zero": "4 MiB", "tasks add --file /dev/zero": "4 MiB", "checkpoints import /dev/zero": "4 MiB",
-			"config validate --config dense.json": "250,000", "validate dense.json": "250,000", "status --env-file many.env": "5,000", "tasks run": "256 KiB",
+			"config validate --config /dev/zero": "4 MiB", "apply --job /dev/zero": "4 MiB",
+			"config validate --config dense.json": "250,000", "validate dense.json": "250,000", "store stats --env-file many.env": "5,000",
 			"store stats --store empty.db": "is empty",
 		} {
 			contains(w, w.run(strings.Fields(command)...).err, want)
 		}
 		equal(w, "the empty file's size", valueOf(os.Stat(w.path("empty.db"))).Size(), 0)
-	}, fileLedger)
-}
-
-func TestNamesAreJudgedByTheirWords(t *testing.T) {
-	onEngines(t, func(w *workspace) {
-		w.config["event_lists"] = object{"log": object{}}
-		w.add("event.get", "invoices", "id", "")
-		contains(w, w.fails(errConfigInvalid, "mcp", "serve").err, "event_get")
-		w.fee["args"].(object)["TenantID"] = object{"type": "string"}
-		contains(w, w.fails(errConfigInvalid, "config", "validate").out, "MODEL_CONTROLLED_RESERVED_ARG")
 	}, fileLedger)
 }

@@ -2,11 +2,31 @@ package main
 
 import (
 	"fmt"
-	"io"
-	"os"
 	"strings"
 	"time"
 )
+
+func checkpointCommands() []command {
+	return []command{
+		{
+			name:    "checkpoints list",
+			summary: "List the latest and the kept filters, objects and event lists",
+			example: "checkpoints list",
+			risk:    readsOnly,
+			flags:   ledgerFlags(contextFlag, flag{"all", "", "their ancestors too"}),
+			run:     runCheckpointsList,
+		},
+		{
+			name:     "checkpoints show",
+			operands: "ID",
+			summary:  "Show a checkpoint, and a filter's real SQL",
+			example:  "checkpoints show main",
+			risk:     readsOnly,
+			flags:    ledgerFlags(contextFlag),
+			run:      runCheckpointsShow,
+		},
+	}
+}
 
 func storeCommands() []command {
 	return []command{
@@ -66,45 +86,6 @@ func storeCommands() []command {
 				yesFlag,
 			),
 			run: runStorePrune,
-		},
-	}
-}
-
-func checkpointCommands() []command {
-	return []command{
-		{
-			name:    "checkpoints list",
-			summary: "List the latest and the kept filters, objects and event lists",
-			example: "checkpoints list",
-			risk:    readsOnly,
-			flags:   ledgerFlags(contextFlag, flag{"all", "", "their ancestors too"}),
-			run:     runCheckpointsList,
-		},
-		{
-			name:     "checkpoints show",
-			operands: "ID",
-			summary:  "Show a checkpoint, and a filter's real SQL",
-			example:  "checkpoints show main",
-			risk:     readsOnly,
-			flags:    ledgerFlags(contextFlag),
-			run:      runCheckpointsShow,
-		},
-		{
-			name:    "checkpoints export",
-			summary: "Write the checkpoints as JSONL",
-			example: "checkpoints export --output drafts.jsonl",
-			risk:    writesLocally,
-			flags:   ledgerFlags(contextFlag, outputFlag),
-			run:     runCheckpointsExport,
-		},
-		{
-			name:     "checkpoints import",
-			operands: "FILE",
-			summary:  "Add the checkpoints of a JSONL file",
-			example:  "checkpoints import drafts.jsonl",
-			risk:     writesLocally,
-			flags:    ledgerFlags(contextFlag),
-			run:      runCheckpointsImport,
 		},
 	}
 }
@@ -400,36 +381,6 @@ func runCheckpointsShow(inv *invocation) error {
 	inv.say("%s", v.filter.String())
 	for _, s := range shown.get("sql").items {
 		inv.say("\n%s\n  with %s", s.get("text").text, string(marshal(s.get("parameters"))))
-	}
-	return nil
-}
-
-func runCheckpointsExport(inv *invocation) error {
-	at, err := inv.openPlace(openLedger)
-	if err != nil {
-		return err
-	}
-	return inv.export("linearDepth", func(out io.Writer) error { return at.exportTo(safeLog{out}) })
-}
-
-func runCheckpointsImport(inv *invocation) error {
-	file, err := os.Open(inv.operands[0])
-	if err != nil {
-		return fileFault(err)
-	}
-	defer file.Close()
-	at, err := inv.openPlace(createLedger)
-	if err != nil {
-		return err
-	}
-	added, err := at.importFrom(file)
-	if err != nil {
-		return err
-	}
-	if inv.has("json") {
-		inv.printJSON(map[string]any{"ok": true, "imported": added})
-	} else {
-		inv.say("imported %s", plural(added, "checkpoint"))
 	}
 	return nil
 }

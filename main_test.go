@@ -29,21 +29,6 @@ func (w *workspace) shellCommand(script string) *exec.Cmd {
 	return command
 }
 
-func TestDemoAndTheCommandsThatItSuggests(t *testing.T) {
-	t.Parallel()
-	w := emptyWorkspace(t)
-	out := w.ok("demo").out
-	contains(t, out, "applied; late_fee_cents is 0", "already_applied", "conflict [VERSION_CONFLICT]; late_fee_cents is 4200")
-	_, script, _ := strings.Cut(out, "Try these next:")
-	output, err := w.shell(strings.Replace(script, "approve latest", "approve latest --yes", 1))
-	equal(t, output, err, nil)
-	contains(t, output, "1 row written", "approved it", "goodwill")
-
-	contains(t, w.ok("demo", "--quick").out, "in .synapsor/demo-2.")
-	contains(t, w.ok("demo", "--reset").out, "in .synapsor/demo.")
-	contains(t, w.ok("demo", "--force", "--dir", ".synapsor").out, "in .synapsor-2.") // not a demo's own folder
-}
-
 func TestEveryCommandHasHelpAndRefusesUnknownFlags(t *testing.T) {
 	t.Parallel()
 	w := emptyWorkspace(t)
@@ -218,4 +203,30 @@ func TestCompletionInEachShell(t *testing.T) {
 			equal(t, "offered", valueOf(w.shell(shell+" -c "+shellWord(script))), "approve\n")
 		})
 	}
+}
+
+func TestOnlyAServerAndItsEntryLeaveTheEnvFileUnloaded(t *testing.T) {
+	for _, c := range commandTable() {
+		want := slices.Contains(list("mcp serve", "mcp config", "mcp configure"), c.name)
+		equal(t, c.name, c.neverLoadsWholeEnvFile, want)
+	}
+	onEngines(t, func(w *workspace) {
+		// Were the whole file loaded, the server would look for that config.
+		env := w.save("shared.env", "SYNAPSOR_MCP_CONFIG=elsewhere.json\n")
+		w.fails(errConfigMissing, "tools", "preview", "--env-file", env)
+		w.ok("mcp", "serve", "--env-file", env)
+	}, fileLedger)
+}
+
+func TestARunnersEntryIsPrintedAsJSON(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		contains(w, w.ok("control-plane", "token", "billing_runner").out, `{"name":"billing_runner",`)
+	}, fileLedger)
+}
+
+func TestVersionNamesTheBuild(t *testing.T) {
+	t.Parallel()
+	hasDemo := slices.ContainsFunc(commandTable(), func(c command) bool { return c.name == "demo" })
+	about := emptyWorkspace(t).ok("version", "--json").json()
+	equal(t, "build", about.get("build").text, choose(hasDemo, "full", "minimal"))
 }

@@ -92,7 +92,7 @@ func (inv *invocation) underscores() (bool, error) {
 
 func runServe(inv *invocation) error {
 	if inv.has("ticket") {
-		return relayMCP(inv.ctx, inv.value("ticket"), os.Stdin, os.Stdout)
+		return inv.relay()
 	}
 	if err := refuseWithinTurn(); err != nil {
 		return err

@@ -236,9 +236,11 @@ func TestPipelinesGiveTheSameOnEveryEngine(t *testing.T) {
 			"3": where("s", "is_null", nil), "": where("s", "eq", "é")} {
 			equal(w, fmt.Sprint(rule), s.column("app.things", "id", object{"rules": rules(rule)}), want)
 		}
-		contains(w, w.ok("doctor").out, "can compute")
-		w.addSearch("app.wrong", "things", "x=born|add(IT, 1)")
-		contains(w, w.run("doctor").out, "add cannot take a day as a number")
+		if fullBuild {
+			contains(w, w.ok("doctor").out, "can compute")
+			w.addSearch("app.wrong", "things", "x=born|add(IT, 1)")
+			contains(w, w.run("doctor").out, "add cannot take a day as a number")
+		}
 	})
 }
 

@@ -65,9 +65,7 @@ var (
 
 // TestMain lets the test binary stand in for countersign, so that children run under -race too.
 func TestMain(m *testing.M) {
-	if len(os.Args) > 1 && os.Args[1] == "scripted-agent" {
-		scriptedAgent()
-	} else if len(os.Args) > 1 && !strings.HasPrefix(os.Args[1], "-test.") {
+	if len(os.Args) > 1 && !strings.HasPrefix(os.Args[1], "-test.") {
 		crashInsideSQLite()
 		main()
 	}

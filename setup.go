@@ -1,3 +1,5 @@
+//go:build !minimal
+
 // The setup family gets a user from nothing to a working config. It writes local
 // files, and writes to no database but the demo's own.
 

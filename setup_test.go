@@ -1,3 +1,5 @@
+//go:build !minimal
+
 package main
 
 import (
@@ -183,9 +185,6 @@ func TestInitNeverLoosensSilently(t *testing.T) {
 		}
 	}, "sqlite")
 }
-
-// paths saves the config as the next command would.
-func (w *workspace) paths() { w.command("help") }
 
 func TestInitFromFilesNeedsNoDatabase(t *testing.T) {
 	onEngines(t, func(w *workspace) {

@@ -29,3 +29,6 @@ func (d *decision) taskState() (string, error) {
 	}
 	return states[0], err
 }
+
+// taskColumns are here because every build copies the queue with the rest of a ledger.
+const taskColumns = `id, identifier, state, tenant_id, category, place, due, awaits, document`

@@ -1,3 +1,5 @@
+//go:build !minimal
+
 package main
 
 import (
@@ -353,7 +355,6 @@ func (t taskTables) cancelProposal(p *proposal, actor, reason string) error {
 
 // Tasks.
 const (
-	taskColumns         = `id, identifier, state, tenant_id, category, place, due, awaits, document`
 	sqlSelectTasks      = `SELECT seq, ` + taskColumns + ` FROM tasks`
 	sqlTaskByID         = sqlSelectTasks + ` WHERE id = ?`
 	sqlTaskByIdentifier = sqlSelectTasks + ` WHERE identifier = ? ORDER BY seq LIMIT 1`

@@ -1,9 +1,7 @@
 package main
 
 import (
-	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -160,36 +158,4 @@ func TestPromise8ReplacedFilesAreNoticed(t *testing.T) {
 		w.propose("app.fee", "A", 1)
 		s.refuses(errStore, "app.fee", object{"id": "A", "value": 0})
 	}, fileLedger)
-}
-
-// These files were written by earlier builds, and are never made again.
-func TestKeptStoresOpenWhole(t *testing.T) {
-	kept := valueOf(filepath.Glob("testdata/stores/format-*.db"))
-	contains(t, joinNames(kept), fmt.Sprintf("format-%d.db", len(migrations)))
-	for format, evidence := range map[int]int{2: 7, 3: 8} {
-		t.Run(fmt.Sprint(format), func(t *testing.T) { testKeptStore(t, format, evidence) })
-	}
-}
-
-func testKeptStore(t *testing.T, format, evidence int) {
-	onEngines(t, func(w *workspace) {
-		w.sql("DROP TABLE invoices; " + string(fixture("demo/app.sql")))
-		w.config, w.env["DEMO_DATABASE_URL"], w.env["SYMPHIFO_AGENT_COMMAND"] = nil, w.env["READ_URL"], "true"
-		w.save(defaultConfigPath, string(valueOf(os.ReadFile("testdata/stores/"+defaultConfigPath))))
-		w.save("ledger.db", string(valueOf(os.ReadFile(fmt.Sprintf("testdata/stores/format-%d.db", format)))))
-		if w.shared != nil {
-			w.ok("store", "copy", "--from", "ledger.db", "--to", "env:LEDGER_URL")
-		}
-		if w.shared != nil && format == 2 { // a copy is always of the latest format
-			w.shared.sql("ALTER TABLE evidence DROP subject, DROP sighted; UPDATE countersign_format SET format = 2")
-		}
-		w.ok("ledger", "verify", "--digest", "10:sha256:14bbf6bcfaf1a64aceb83bc8282fa2bcefe4035b814b1240eddbc8d213a466a9")
-		contains(w, text(w.ok("store", "stats", "--json").json()), fmt.Sprint(`"evidence":`, evidence), `{"applied":1,"approved":1,"conflict":1,"pending_review":1}`)
-		s := w.serve()
-		contains(w, text(s.call("filter_get_filter", object{"filter_id": "late"})), "overdue", "INV-3001")
-		contains(w, text(s.call("object_get", object{"object_id": "draft"}))+text(s.call("event_get", object{"commit_id": "main"})), "Zürich", `"n":1`)
-		w.applies("latest", statusApplied)
-		w.ok("tasks", "run")
-		equal(w, "tasks", w.taskStates(), "Done, Done")
-	}, "sqlite")
 }

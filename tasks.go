@@ -1,3 +1,5 @@
+//go:build !minimal
+
 // The tasks family is a durable queue of work for agents. It runs the operator's commands in a workspace for each
 // task, and gives them the database only through `mcp serve`. It can withdraw a task's proposal, and never approves
 // or applies one.

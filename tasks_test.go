@@ -1,3 +1,5 @@
+//go:build !minimal
+
 package main
 
 import (
@@ -15,6 +17,12 @@ import (
 	"testing"
 	"time"
 )
+
+func init() {
+	if len(os.Args) > 1 && os.Args[1] == "scripted-agent" {
+		scriptedAgent()
+	}
+}
 
 // scriptedAgent reads the counter that its task names through the turn's MCP config, and proposes one more.
 // Run twice on one task, it would count twice.

@@ -515,3 +515,14 @@ func eventually(t testing.TB, what string, happened func() bool) {
 		}
 	}
 }
+
+// paths saves the config as the next command would.
+func (w *workspace) paths() { w.command("help") }
+
+func (w *workspace) saveQuery(path, content string) {
+	os.MkdirAll(filepath.Dir(w.path(path)), 0o700)
+	w.save(path, content)
+}
+
+// fullBuild guards the lines of a core test that look at the same thing through an extra, such as doctor.
+const fullBuild = buildName == "full"

@@ -1,0 +1,5 @@
+//go:build minimal
+
+package main
+
+func draftTools() []builtinTool { return nil }

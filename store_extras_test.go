@@ -1,0 +1,97 @@
+//go:build !minimal
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+// grownWorkspace has a month of history: 9,000 reads, of which 90 are cited by proposals.
+func grownWorkspace(t *testing.T) *workspace {
+	t.Parallel()
+	w := newWorkspace(t, "sqlite")
+	scratch := &scratchTable{at: &address{engine: engineSQLite}, schema: "main", name: "history", columns: list("id")}
+	path, _, _ := scratch.saveConfig(t.TempDir(), 2)
+	cfg, _ := loadConfig(path)
+	equal(t, "growing", growLedger(context.Background(), w.path(defaultStorePath), cfg, 9000, 90), nil)
+	return w
+}
+
+func TestPruneKeepsWhatIsRecentOrCited(t *testing.T) {
+	w := grownWorkspace(t)
+	s := w.serve()
+	recent := s.call("app.read", object{"id": "A"}).get("evidence_resource").text
+	w.fails(errUsage, "store", "prune")
+	contains(t, w.ok("store", "prune", "--older-than", "40d").out, "of 0 reads")
+	contains(t, w.ok("store", "prune", "--older-than", "1m", "--dry-run").out, "would remove the evidence of 8910 reads")
+	w.fails(errNotConfirmed, "store", "prune", "--older-than", "1m")
+	equal(t, "after a dry run", w.counts(), "9001 90")
+
+	_, wait := w.start("store", "prune", "--older-than", "1m", "--json", "--yes")
+	for range 50 {
+		s.call("app.read", object{"id": "A"})
+	}
+	equal(t, "removed", wait().json().get("evidence_removed").text, "8910")
+	equal(t, "after pruning", w.counts(), "141 90")
+	s.resource(recent)
+	for _, p := range w.ok("proposals", "list", "--json", "--limit", "90").json().get("proposals").items[80:] {
+		w.ok("replay", p.get("proposal_id").text)
+	}
+	s.close()
+	lacks(t, w.load(defaultStorePath), benchCustomer(4000))
+	contains(t, w.ok("store", "stats").out, "141 reads", "pending_review")
+}
+
+func TestBackupWhileServing(t *testing.T) {
+	w := grownWorkspace(t)
+	s := w.serve()
+	id := s.call("app.fee", object{"id": "A", "value": 0}).get("proposal_id").text
+	_, wait := w.start("store", "backup", "--output", "copy #1.db")
+	for fee := range 100 {
+		s.call("app.fee", object{"id": "B", "value": fee})
+	}
+	equal(t, "exit", wait().exit, 0)
+	info, _ := os.Stat(w.path("copy #1.db"))
+	equal(t, "mode", info.Mode(), 0o600)
+	w.fails(errFile, "store", "backup", "copy #1.db")
+
+	w.env["SYNAPSOR_LOCAL_STORE"] = "copy #1.db"
+	w.ok("replay", "latest")
+	w.applies(w.approve(id), statusApplied)
+}
+
+// These files were written by earlier builds, and are never made again.
+func TestKeptStoresOpenWhole(t *testing.T) {
+	kept := valueOf(filepath.Glob("testdata/stores/format-*.db"))
+	contains(t, joinNames(kept), fmt.Sprintf("format-%d.db", len(migrations)))
+	for format, evidence := range map[int]int{2: 7, 3: 8} {
+		t.Run(fmt.Sprint(format), func(t *testing.T) { testKeptStore(t, format, evidence) })
+	}
+}
+
+func testKeptStore(t *testing.T, format, evidence int) {
+	onEngines(t, func(w *workspace) {
+		w.sql("DROP TABLE invoices; " + string(fixture("demo/app.sql")))
+		w.config, w.env["DEMO_DATABASE_URL"], w.env["SYMPHIFO_AGENT_COMMAND"] = nil, w.env["READ_URL"], "true"
+		w.save(defaultConfigPath, string(valueOf(os.ReadFile("testdata/stores/"+defaultConfigPath))))
+		w.save("ledger.db", string(valueOf(os.ReadFile(fmt.Sprintf("testdata/stores/format-%d.db", format)))))
+		if w.shared != nil {
+			w.ok("store", "copy", "--from", "ledger.db", "--to", "env:LEDGER_URL")
+		}
+		if w.shared != nil && format == 2 { // a copy is always of the latest format
+			w.shared.sql("ALTER TABLE evidence DROP subject, DROP sighted; UPDATE countersign_format SET format = 2")
+		}
+		w.ok("ledger", "verify", "--digest", "10:sha256:14bbf6bcfaf1a64aceb83bc8282fa2bcefe4035b814b1240eddbc8d213a466a9")
+		contains(w, text(w.ok("store", "stats", "--json").json()), fmt.Sprint(`"evidence":`, evidence), `{"applied":1,"approved":1,"conflict":1,"pending_review":1}`)
+		s := w.serve()
+		contains(w, text(s.call("filter_get_filter", object{"filter_id": "late"})), "overdue", "INV-3001")
+		contains(w, text(s.call("object_get", object{"object_id": "draft"}))+text(s.call("event_get", object{"commit_id": "main"})), "Zürich", `"n":1`)
+		w.applies("latest", statusApplied)
+		w.ok("tasks", "run")
+		equal(w, "tasks", w.taskStates(), "Done, Done")
+	}, "sqlite")
+}
