@@ -53,16 +53,17 @@ const stallLimit = 5 * time.Minute
 func driveClient(c *mcpClient, calls []benchCall, inFlight int) (latencies []float64, rate float64, err error) {
 	// Requests are built beforehand, so that the client takes little of the cores that it shares.
 	const idPrefix = `"call-`
+	const request = `{"jsonrpc":"2.0","id":%s%d","method":"tools/call","params":{"name":%s,"arguments":%s}}` + "\n"
+	firstID := c.nextID + 1
+	c.nextID += len(calls)
 	requests := make([][]byte, len(calls))
 	for i, call := range calls {
-		requests[i] = fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%s%d","method":"tools/call","params":{"name":%s,"arguments":%s}}`+"\n",
-			idPrefix, c.nextID+1+i, marshal(call.tool), call.arguments)
+		requests[i] = fmt.Appendf(nil, request, idPrefix, firstID+i, marshal(call.tool), call.arguments)
 	}
-	first := c.nextID + 1
-	c.nextID += len(calls)
 	defer time.AfterFunc(stallLimit, func() { c.kill() }).Stop()
 
-	sentAt, started := make([]time.Time, len(calls)), time.Now()
+	sentAt := make([]time.Time, len(calls)) // zero again once answered
+	started := time.Now()
 	for sent := 0; len(latencies) < len(calls); {
 		for ; sent < len(calls) && sent-len(latencies) < inFlight; sent++ {
 			sentAt[sent] = time.Now()
@@ -70,18 +71,21 @@ func driveClient(c *mcpClient, calls []benchCall, inFlight int) (latencies []flo
 		}
 		line, tooLong, err := readLine(c.stdout)
 		if err != nil || tooLong {
-			return nil, 0, errServer.because("it stopped, or sent over 4 MiB, after %s", plural(len(latencies), "answer"))
+			answers := plural(len(latencies), "answer")
+			return nil, 0, errServer.because("it stopped, or sent over 4 MiB, after %s", answers)
 		}
 		_, id, isReply := bytes.Cut(line, []byte(idPrefix))
 		if !isReply {
 			continue
 		}
 		id, _, _ = bytes.Cut(id, []byte(`"`))
-		i, _ := strconv.Atoi(string(id))
-		if i -= first; i < 0 || i >= sent || sentAt[i].IsZero() {
+		number, _ := strconv.Atoi(string(id)) // 0 is no call's
+		i := number - firstID
+		if i < 0 || i >= sent || sentAt[i].IsZero() {
 			return nil, 0, errServer.because("it answered a call that was not waiting")
 		}
-		latencies, sentAt[i] = append(latencies, float64(time.Since(sentAt[i]))/1e3), time.Time{}
+		latencies = append(latencies, float64(time.Since(sentAt[i]))/1e3)
+		sentAt[i] = time.Time{}
 		if !bytes.Contains(line, []byte(calls[i].proof)) || bytes.Contains(line, []byte(`"isError":true`)) {
 			return nil, 0, errServer.because("its answer lacks %q: %.300s", calls[i].proof, bytes.TrimSpace(line))
 		}
@@ -94,7 +98,8 @@ var fixtureToken = regexp.MustCompile(`[A-Za-z0-9_]+|[^\s\v\p{Z}\x{FEFF}]`)
 
 func countTokens(text string) (count int) {
 	for _, token := range fixtureToken.FindAllString(text, -1) {
-		if count++; token[0] >= 0xf0 { // two UTF-16 units
+		count++
+		if token[0] >= 0xf0 { // two UTF-16 units
 			count++
 		}
 	}
@@ -136,48 +141,60 @@ type pathMeasures struct {
 
 func (m *pathMeasures) addTools(tools jsonValue) {
 	list := `{"tools":` + string(marshal(tools)) + `}`
-	m.Tools, m.ListBytes, m.ListTokens = len(tools.items), len(list), countTokens(list)
+	m.Tools = len(tools.items)
+	m.ListBytes = len(list)
+	m.ListTokens = countTokens(list)
 	m.RawSQL = slices.ContainsFunc(tools.items, func(tool jsonValue) bool {
 		return tool.get("inputSchema").get("properties").member("sql") != nil
 	})
 }
 
 func (m *pathMeasures) addResult(result string, describesSchema bool) {
-	if m.Calls++; describesSchema {
-		m.SchemaBytes, m.SchemaTokens = m.SchemaBytes+len(result), m.SchemaTokens+countTokens(result)
+	m.Calls++
+	if describesSchema {
+		m.SchemaBytes += len(result)
+		m.SchemaTokens += countTokens(result)
 	} else {
-		m.ResultBytes, m.ResultTokens = m.ResultBytes+len(result), m.ResultTokens+countTokens(result)
+		m.ResultBytes += len(result)
+		m.ResultTokens += countTokens(result)
 	}
 }
 
 // measureEfficiency runs both paths on the demo's database.
 func measureEfficiency(ctx context.Context) (*efficiencyReport, error) {
-	report := &efficiencyReport{Benchmark: "mcp-efficiency", Fixture: "late-fee-waiver",
+	report := &efficiencyReport{
+		Benchmark: "mcp-efficiency",
+		Fixture:   "late-fee-waiver",
 		Note: "This compares one included fixture, and says nothing of other workloads or of a model's bill. " +
-			"The semantic path is measured from this server's replies. The generic server is made up; its SQL is run on the same database."}
-	report.Tokenizer.Name, report.Tokenizer.Version = "synapsor-fixture-tokenizer-v1", 1
-	report.Tokenizer.Method = "In compact JSON, a run of ASCII letters, digits and underscores is one token, and so is every other UTF-16 unit but white space."
+			"The semantic path is measured from this server's replies. " +
+			"The generic server is made up; its SQL is run on the same database.",
+	}
+	report.Tokenizer.Name = "synapsor-fixture-tokenizer-v1"
+	report.Tokenizer.Version = 1
+	report.Tokenizer.Method = "In compact JSON, a run of ASCII letters, digits and underscores is one token, " +
+		"and so is every other UTF-16 unit but white space."
 	dir, err := os.MkdirTemp("", "countersign-bench-")
 	if err != nil {
 		return nil, fileFault(err)
 	}
 	defer os.RemoveAll(dir)
+	if _, err := makeDemoDir(dir, false); err != nil {
+		return nil, err
+	}
 	d := &demo{ctx: ctx, dir: dir}
 	defer d.close()
-	if _, err = makeDemoDir(dir, false); err == nil {
-		err = d.start()
+	if err := d.start(); err != nil {
+		return nil, err
 	}
-	if err == nil {
-		err = report.measureSemantic(d)
+	if err := report.measureSemantic(d); err != nil {
+		return nil, err
 	}
-	if err == nil {
-		err = report.measureGeneric(d)
+	if err := report.measureGeneric(d); err != nil {
+		return nil, err
 	}
-	if err == nil { // last, since it adds the receipts table
-		_, unchecked := d.applyStale()
-		report.Paths.Semantic.StaleRowChecked = unchecked == nil
-	}
-	return report, err
+	_, unchecked := d.applyStale() // last, since it adds the receipts table
+	report.Paths.Semantic.StaleRowChecked = unchecked == nil
+	return report, nil
 }
 
 func (r *efficiencyReport) measureSemantic(d *demo) error {
@@ -187,17 +204,25 @@ func (r *efficiencyReport) measureSemantic(d *demo) error {
 		return err
 	}
 	m.addTools(listed.get("tools"))
-	for _, call := range [][2]string{{demoRead, `{"invoice_id":"INV-3001"}`}, {demoPropose, `{"invoice_id":"INV-3001","reason":"approved support waiver"}`}} {
-		result, err := d.agent.callTool(call[0], call[1])
+	for _, call := range []benchCall{
+		{tool: demoRead, arguments: `{"invoice_id":"INV-3001"}`},
+		{tool: demoPropose, arguments: `{"invoice_id":"INV-3001","reason":"approved support waiver"}`},
+	} {
+		result, err := d.agent.callTool(call.tool, call.arguments)
 		if err != nil || result.member("code") != nil {
-			return errServer.because("%s failed: %v %s", call[0], err, result.get("message").text)
+			return errServer.because("%s failed: %v %s", call.tool, err, result.get("message").text)
 		}
 		m.addResult(string(marshal(result)), false)
-		r.Plans.Semantic, d.pending = append(r.Plans.Semantic, call[0]), result.get("proposal_id").text
+		r.Plans.Semantic = append(r.Plans.Semantic, call.tool)
+		d.pending = result.get("proposal_id").text
 	}
 	fee, err := d.fee("INV-3001")
-	m.WriteCredentials, m.ApprovalSeparated = fee == "0", isAny(d.applier.applyProposal(d.ctx, d.pending).fault, errNotApproved)
-	return err
+	if err != nil {
+		return err
+	}
+	m.WriteCredentials = fee == "0"
+	m.ApprovalSeparated = isAny(d.applier.applyProposal(d.ctx, d.pending).fault, errNotApproved)
+	return nil
 }
 
 func (r *efficiencyReport) measureGeneric(d *demo) error {
@@ -214,12 +239,16 @@ func (r *efficiencyReport) measureGeneric(d *demo) error {
 			}
 			m.addResult(rows[0][0], kind == "schema")
 		case "write": // the row goes stale first
-			written, err := d.app.exec(d.ctx, "UPDATE invoices SET status = 'disputed', updated_at = CURRENT_TIMESTAMP WHERE id = 'INV-3001'; "+sql)
+			const stale = "UPDATE invoices SET status = 'disputed', updated_at = CURRENT_TIMESTAMP " +
+				"WHERE id = 'INV-3001'; "
+			written, err := d.app.exec(d.ctx, stale+sql)
 			if err != nil {
 				return err
 			}
 			m.addResult(fmt.Sprintf(`{"rows_affected":%d}`, written), false)
-			m.WriteCredentials, m.ApprovalSeparated, m.StaleRowChecked = written > 0, written == 0, written == 0
+			m.WriteCredentials = written > 0
+			m.ApprovalSeparated = written == 0
+			m.StaleRowChecked = written == 0
 		}
 	}
 	return nil
@@ -228,9 +257,11 @@ func (r *efficiencyReport) measureGeneric(d *demo) error {
 // rows lays the two paths side by side.
 func (r *efficiencyReport) rows() [][]string {
 	generic, semantic := r.Paths.Generic, r.Paths.Semantic
-	rows, other := [][]string{{"", "generic", "semantic"}}, toJSON(semantic)
+	rows := [][]string{{"", "generic", "semantic"}}
+	other := toJSON(semantic)
 	for _, measure := range toJSON(generic).items {
-		rows = append(rows, []string{strings.ReplaceAll(measure.name, "_", " "), measure.text, other.get(measure.name).text})
+		label := strings.ReplaceAll(measure.name, "_", " ")
+		rows = append(rows, []string{label, measure.text, other.get(measure.name).text})
 	}
 	total := func(m pathMeasures) string { return fmt.Sprint(m.ListTokens + m.SchemaTokens + m.ResultTokens) }
 	return append(rows, []string{"tokens in all", total(generic), total(semantic)})

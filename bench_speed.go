@@ -37,11 +37,19 @@ type speedOptions struct {
 // speedFigures lists what is measured, in the order of the report.
 var speedFigures = []struct{ key, label string }{
 	{"startup_ms", "start-up to tools/list, ms"},
-	{"read_p50_us", "read p50, µs"}, {"read_p99_us", "read p99, µs"}, {"reads_per_second", "reads/s, 32 in flight"},
-	{"propose_p50_us", "propose p50, µs"}, {"propose_p99_us", "propose p99, µs"}, {"proposals_per_second", "proposals/s, 32 in flight"},
-	{"applies_per_second", "applies/s, in one process"}, {"peak_memory_mb", "peak memory, MB"},
-	{"list_ms", "proposals list, ms"}, {"show_ms", "proposals show, ms"}, {"replay_ms", "replay show, ms"},
-	{"approve_ms", "proposals approve, ms"}, {"dry_run_ms", "apply --dry-run, ms"},
+	{"read_p50_us", "read p50, µs"},
+	{"read_p99_us", "read p99, µs"},
+	{"reads_per_second", "reads/s, 32 in flight"},
+	{"propose_p50_us", "propose p50, µs"},
+	{"propose_p99_us", "propose p99, µs"},
+	{"proposals_per_second", "proposals/s, 32 in flight"},
+	{"applies_per_second", "applies/s, in one process"},
+	{"peak_memory_mb", "peak memory, MB"},
+	{"list_ms", "proposals list, ms"},
+	{"show_ms", "proposals show, ms"},
+	{"replay_ms", "replay show, ms"},
+	{"approve_ms", "proposals approve, ms"},
+	{"dry_run_ms", "apply --dry-run, ms"},
 }
 
 type speedReport struct {
@@ -68,6 +76,8 @@ type benchServer struct {
 func (s *benchServer) add(figure string, value float64) {
 	s.Samples[figure] = append(s.Samples[figure], value)
 }
+
+func (s *benchServer) isPeer() bool { return s.store == "" }
 
 // speedRun is the state of one benchmark.
 type speedRun struct {
@@ -96,9 +106,11 @@ func measureSpeed(ctx context.Context, options *speedOptions) (report *speedRepo
 		for i := range servers {
 			server := servers[(round+i)%len(servers)] // nobody always goes first
 			r.progress(fmt.Sprintf("round %d of %d: %s", round+1, r.Rounds, server.Name))
-			if err := r.measure(server, uint64(round)); ctx.Err() != nil {
+			err := r.measure(server, uint64(round))
+			if ctx.Err() != nil {
 				return nil, errInterrupted
-			} else if err != nil {
+			}
+			if err != nil {
 				return nil, asFault(err).saying("%s failed in round %d", server.Name, round+1)
 			}
 		}
@@ -107,67 +119,101 @@ func measureSpeed(ctx context.Context, options *speedOptions) (report *speedRepo
 		server.summarize(servers[0])
 	}
 	machine := fmt.Sprintf("%s/%s, %s", runtime.GOOS, runtime.GOARCH, plural(runtime.NumCPU(), "core"))
-	return &speedReport{"speed", r.scratch.at.engine, machine, options, servers}, r.checkApplied()
+	report = &speedReport{
+		Benchmark: "speed",
+		Engine:    r.scratch.at.engine,
+		Machine:   machine,
+		Options:   options,
+		Servers:   servers,
+	}
+	return report, r.checkApplied()
 }
 
 func (s *benchServer) summarize(first *benchServer) {
-	s.Median, s.Ratios = map[string]float64{}, map[string]float64{}
+	s.Median = map[string]float64{}
+	s.Ratios = map[string]float64{}
 	for figure, samples := range s.Samples {
-		if s.Median[figure] = percentile(samples, 0.5); s != first && first.Median[figure] > 0 {
+		s.Median[figure] = percentile(samples, 0.5)
+		if s != first && first.Median[figure] > 0 {
 			s.Ratios[figure] = first.Median[figure] / s.Median[figure]
 		}
 	}
-	if s.store == "" { // a peer proposes nothing, so our proposals are set against its reads
+	if s.isPeer() { // a peer proposes nothing, so our proposals are set against its reads
 		s.Ratios["proposals_per_second"] = first.Median["proposals_per_second"] / s.Median["reads_per_second"]
 	}
 }
 
 // prepare makes the table, the config and any large ledger.
 func (r *speedRun) prepare(dir string) (servers []*benchServer, err error) {
+	if err := r.makeTable(dir); err != nil {
+		return nil, err
+	}
+	var tools []string
+	r.configPath, tools, err = r.scratch.saveConfig(dir, r.Capabilities)
+	if err != nil {
+		return nil, err
+	}
+	r.cfg, err = loadConfig(r.configPath)
+	if err != nil {
+		return nil, err
+	}
+	servers = append(servers, r.ourServer(productName, filepath.Join(dir, "new"), tools))
+	if r.LedgerEvidence+r.LedgerProposals > 0 {
+		large := r.ourServer("large ledger", filepath.Join(dir, "large"), tools)
+		large.keepsStore = true
+		r.progress("filling the large ledger")
+		if err := growLedger(r.ctx, large.store, r.cfg, r.LedgerEvidence, r.LedgerProposals); err != nil {
+			return nil, err
+		}
+		servers = append(servers, large)
+	}
+	for _, argv := range r.peers {
+		servers = append(servers, &benchServer{
+			Name:    filepath.Base(argv[0]),
+			Samples: map[string][]float64{},
+			argv:    argv,
+			env:     childEnvironment(r.peerEnv...),
+			tools:   []string{r.peerTool},
+			arg:     r.peerArg,
+		})
+	}
+	return servers, nil
+}
+
+// makeTable uses an embedded database unless the user has named one.
+func (r *speedRun) makeTable(dir string) (err error) {
 	url, variable := "sqlite://app.db", benchWriteEnv
 	if r.databaseEnv != "" {
 		url, variable = os.Getenv(r.databaseEnv), r.databaseEnv
 	} else if err := writeFile(filepath.Join(dir, "app.db"), nil, 0o600); err != nil {
-		return nil, err
+		return err
 	}
 	os.Setenv(benchReadEnv, url)
 	os.Setenv(benchWriteEnv, url)
-	if r.scratch.at, err = addressFromEnv(variable, "", dir); err != nil {
-		return nil, err
+	r.scratch.at, err = addressFromEnv(variable, "", dir)
+	if err != nil {
+		return err
 	}
 	r.progress(fmt.Sprintf("filling %s with %s", r.table, plural(r.Rows, "row")))
-	if err := r.scratch.admin(r.ctx, func(l *writeLink) error { return r.scratch.create(r.ctx, l, r.speedOptions) }); err != nil {
-		return nil, err
+	return r.scratch.admin(r.ctx, func(l *writeLink) error { return r.scratch.create(r.ctx, l, r.speedOptions) })
+}
+
+func (r *speedRun) ourServer(name, storeDir string, tools []string) *benchServer {
+	store := filepath.Join(storeDir, "ledger.db")
+	return &benchServer{
+		Name:    name,
+		Samples: map[string][]float64{},
+		argv:    selfCommand("mcp", "serve", "--config", r.configPath, "--store", store),
+		env:     childEnvironment(benchReadEnv),
+		tools:   tools,
+		arg:     "invoice_id",
+		store:   store,
 	}
-	var tools []string
-	if r.configPath, tools, err = r.scratch.saveConfig(dir, r.Capabilities); err != nil {
-		return nil, err
-	}
-	if r.cfg, err = loadConfig(r.configPath); err != nil {
-		return nil, err
-	}
-	ours := func(name, store string) *benchServer {
-		store = filepath.Join(dir, store, "ledger.db")
-		return &benchServer{Name: name, Samples: map[string][]float64{}, store: store, tools: tools, arg: "invoice_id",
-			argv: selfCommand("mcp", "serve", "--config", r.configPath, "--store", store), env: childEnvironment(benchReadEnv)}
-	}
-	servers = append(servers, ours(productName, "new"))
-	if r.LedgerEvidence+r.LedgerProposals > 0 {
-		large := ours("large ledger", "large")
-		r.progress("filling the large ledger")
-		servers, large.keepsStore = append(servers, large), true
-		err = growLedger(r.ctx, large.store, r.cfg, r.LedgerEvidence, r.LedgerProposals)
-	}
-	for _, argv := range r.peers {
-		servers = append(servers, &benchServer{Name: filepath.Base(argv[0]), Samples: map[string][]float64{},
-			argv: argv, env: childEnvironment(r.peerEnv...), tools: []string{r.peerTool}, arg: r.peerArg})
-	}
-	return servers, err
 }
 
 // measure runs one round on a new process. In a round, every server gets the same keys.
 func (r *speedRun) measure(s *benchServer, round uint64) error {
-	if s.store != "" && !s.keepsStore {
+	if !s.isPeer() && !s.keepsStore {
 		os.RemoveAll(filepath.Dir(s.store))
 	}
 	started := time.Now()
@@ -184,51 +230,68 @@ func (r *speedRun) measure(s *benchServer, round uint64) error {
 	}
 	tooSlow.Stop()
 	s.add("startup_ms", time.Since(started).Seconds()*1000)
-	if s.store != "" {
+	if !s.isPeer() {
 		if err := r.measureCommands(s, client); err != nil {
 			return err
 		}
 	}
 	random := rand.New(rand.NewPCG(round, 0))
-	err = r.measureCalls(s, client, "read", "reads_per_second", func() benchCall {
+	read := func() benchCall {
 		row := random.IntN(r.Rows)
-		return benchCall{s.tools[row%len(s.tools)], fmt.Sprintf(`{%s:%q}`, marshal(s.arg), benchKey(row)), benchCustomer(row)}
-	})
-	if err == nil && s.store != "" {
-		err = r.measureCalls(s, client, "propose", "proposals_per_second", func() benchCall { return r.proposal(random.IntN(r.Rows)) })
+		arguments := fmt.Sprintf(`{%s:%q}`, marshal(s.arg), benchKey(row))
+		return benchCall{tool: s.tools[row%len(s.tools)], arguments: arguments, proof: benchCustomer(row)}
+	}
+	if err := r.measureCalls(s, client, "read", "reads_per_second", read); err != nil {
+		return err
+	}
+	if !s.isPeer() {
+		propose := func() benchCall { return r.proposal(random.IntN(r.Rows)) }
+		if err := r.measureCalls(s, client, "propose", "proposals_per_second", propose); err != nil {
+			return err
+		}
 	}
 	if memory := peakMemory(client.child.Process.Pid); memory > 0 {
 		s.add("peak_memory_mb", memory/1e6)
 	}
-	if err == nil && s.store != "" {
-		err = r.measureApplies(s, client)
+	if s.isPeer() {
+		return nil
 	}
-	return err
+	return r.measureApplies(s, client)
 }
 
 func (r *speedRun) proposal(row int) benchCall {
 	r.serial++
 	reason := fmt.Sprintf("waiver number %d.", r.serial)
-	return benchCall{benchPropose, fmt.Sprintf(`{"invoice_id":%q,"reason":%q}`, benchKey(row), reason), `"proposed":"` + reason}
+	return benchCall{
+		tool:      benchPropose,
+		arguments: fmt.Sprintf(`{"invoice_id":%q,"reason":%q}`, benchKey(row), reason),
+		proof:     `"proposed":"` + reason,
+	}
 }
 
 // measureCalls warms the server up, then times calls one at a time, then many at once.
-func (r *speedRun) measureCalls(s *benchServer, client *mcpClient, kind, rateFigure string, next func() benchCall) error {
-	for phase, load := range [][2]int{{r.Calls / 10, benchInFlight}, {r.Calls / 10, 1}, {r.Calls, benchInFlight}} {
-		calls := make([]benchCall, load[0])
+func (r *speedRun) measureCalls(s *benchServer, c *mcpClient, kind, rateFigure string, next func() benchCall) error {
+	drive := func(count, inFlight int) (latencies []float64, rate float64, err error) {
+		calls := make([]benchCall, count)
 		for i := range calls {
 			calls[i] = next()
 		}
-		latencies, rate, err := driveClient(client, calls, load[1])
-		if err != nil {
-			return err
-		} else if phase == 1 {
-			s.add(kind+"_p50_us", percentile(latencies, 0.5))
-			s.add(kind+"_p99_us", percentile(latencies, 0.99))
-		} else if phase == 2 {
-			s.add(rateFigure, rate)
-		}
+		return driveClient(c, calls, inFlight)
 	}
+	if _, _, err := drive(r.Calls/10, benchInFlight); err != nil {
+		return err
+	}
+	latencies, _, err := drive(r.Calls/10, 1)
+	if err != nil {
+		return err
+	}
+	s.add(kind+"_p50_us", percentile(latencies, 0.5))
+	s.add(kind+"_p99_us", percentile(latencies, 0.99))
+	_, rate, err := drive(r.Calls, benchInFlight)
+	if err != nil {
+		return err
+	}
+	s.add(rateFigure, rate)
 	return nil
 }
 
@@ -244,31 +307,34 @@ func (r *speedRun) propose(client *mcpClient, row int) (string, error) {
 // measureCommands times whole processes, while a new ledger holds a single proposal.
 func (r *speedRun) measureCommands(s *benchServer, client *mcpClient) error {
 	id, err := r.propose(client, 0)
+	if err != nil {
+		return err
+	}
 	for _, c := range []struct {
 		figure string
 		runs   int
 		args   []string
 	}{
-		{"list_ms", 5, []string{"proposals", "list"}}, {"show_ms", 5, []string{"proposals", "show", id}}, {"replay_ms", 5, []string{"replay", "show", id}},
+		{"list_ms", 5, []string{"proposals", "list"}},
+		{"show_ms", 5, []string{"proposals", "show", id}},
+		{"replay_ms", 5, []string{"replay", "show", id}},
 		{"approve_ms", 1, []string{"proposals", "approve", id, "--yes", "--actor", demoReviewer}},
 		{"dry_run_ms", 3, []string{"apply", id, "--dry-run"}}, // a real one would leave its receipt in the real table
 	} {
 		argv := selfCommand(slices.Concat(c.args, []string{"--config", r.configPath, "--store", s.store})...)
 		var times []float64
 		for range c.runs {
-			if err != nil {
-				return err
-			}
-			command, started := exec.CommandContext(r.ctx, argv[0], argv[1:]...), time.Now()
+			command := exec.CommandContext(r.ctx, argv[0], argv[1:]...)
 			command.Env = childEnvironment(benchWriteEnv)
-			if output, failed := command.CombinedOutput(); failed != nil {
-				err = errServer.because("%s: %.300s", c.args[0], output)
+			started := time.Now()
+			if output, err := command.CombinedOutput(); err != nil {
+				return errServer.because("%s: %.300s", c.args[0], output)
 			}
 			times = append(times, time.Since(started).Seconds()*1000)
 		}
 		s.add(c.figure, percentile(times, 0.5))
 	}
-	return err
+	return nil
 }
 
 // measureApplies times the function behind `apply`, on one connection.
@@ -280,14 +346,16 @@ func (r *speedRun) measureApplies(s *benchServer, client *mcpClient) error {
 	defer store.close()
 	ids := make([]string, max(min(r.Calls/100, r.Rows), 1))
 	for i := range ids {
-		if ids[i], err = r.propose(client, r.applied%r.Rows); err != nil {
+		ids[i], err = r.propose(client, r.applied%r.Rows)
+		if err != nil {
 			return err
 		}
 		r.applied++
 		p, err := store.proposal(ids[i])
-		if err == nil {
-			_, err = approveProposal(r.cfg, store, verdict{id: p.ID, hash: p.hash(), actor: demoReviewer})
+		if err != nil {
+			return err
 		}
+		_, err = approveProposal(r.cfg, store, verdict{id: p.ID, hash: p.hash(), actor: demoReviewer})
 		if err != nil {
 			return err
 		}

@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"database/sql/driver"
 	"errors"
@@ -45,20 +44,21 @@ func (t *scratchTable) admin(ctx context.Context, work func(*writeLink) error) e
 }
 
 func (t *scratchTable) create(ctx context.Context, l *writeLink, options *speedOptions) error {
-	kinds := map[string][2]string{enginePostgres: {"text", "timestamptz"}, engineMySQL: {"longtext", "datetime(6)"}, engineSQLite: {"TEXT", "DATETIME"}}[l.engine]
+	types := benchDialects[l.engine]
 	t.columns = []string{"id", "tenant_id", "customer_name", "status", "late_fee_cents", "waiver_reason", "updated_at"}
-	ddl := "(id varchar(64) PRIMARY KEY, tenant_id varchar(64) NOT NULL, customer_name varchar(200) NOT NULL, status varchar(20) NOT NULL, " +
-		"late_fee_cents integer NOT NULL, waiver_reason " + kinds[0] + ", updated_at " + kinds[1] + " NOT NULL"
+	columns := "id varchar(64) PRIMARY KEY, tenant_id varchar(64) NOT NULL, customer_name varchar(200) NOT NULL, " +
+		"status varchar(20) NOT NULL, late_fee_cents integer NOT NULL, " +
+		"waiver_reason " + types.text + ", updated_at " + types.timestamp + " NOT NULL"
+	extraTypes := []string{"integer", "varchar(40)", "decimal(12,2)", types.timestamp}
 	for i := benchBaseColumns; i < options.Columns; i++ {
 		t.columns = append(t.columns, fmt.Sprint("extra_", i))
-		ddl += ", " + t.columns[i] + " " + []string{"integer", "varchar(40)", "decimal(12,2)", kinds[1]}[i%4]
+		columns += ", " + t.columns[i] + " " + extraTypes[i%len(extraTypes)]
 	}
-	for _, table := range [][2]string{{t.name, ddl + ")"}, {t.receipts(), writeDialects[l.engine].receiptColumns}} {
-		// With no IF NOT EXISTS, only a table that this run made is ever filled or dropped.
-		if _, err := l.exec(ctx, "CREATE TABLE "+l.name(table[0])+" "+table[1]); err != nil {
-			return asFault(err).saying("the scratch table %s could not be created", table[0]).advising("If it exists, choose another --table. The credential needs CREATE and DROP.")
-		}
-		t.made = append(t.made, table[0])
+	if err := t.makeTable(ctx, l, t.name, "("+columns+")"); err != nil {
+		return err
+	}
+	if err := t.makeTable(ctx, l, t.receipts(), writeDialects[l.engine].receiptColumns); err != nil {
+		return err
 	}
 	described, err := l.describeTable(ctx, "", t.name)
 	if err != nil {
@@ -68,29 +68,46 @@ func (t *scratchTable) create(ctx context.Context, l *writeLink, options *speedO
 	return t.fill(ctx, l, options)
 }
 
+// makeTable has no IF NOT EXISTS, so only a table that this run made is ever filled or dropped.
+func (t *scratchTable) makeTable(ctx context.Context, l *writeLink, name, columns string) error {
+	if _, err := l.exec(ctx, "CREATE TABLE "+l.name(name)+" "+columns); err != nil {
+		return asFault(err).saying("the scratch table %s could not be created", name).
+			advising("If it exists, choose another --table. The credential needs CREATE and DROP.")
+	}
+	t.made = append(t.made, name)
+	return nil
+}
+
+// rowValues are in the order of the columns.
+func (t *scratchTable) rowValues(row int, padding driver.Value) []driver.Value {
+	const moment = "2026-06-20 14:31:08.920997"
+	fee := int64(100 + row%9000)
+	values := []driver.Value{benchKey(row), "acme", benchCustomer(row), "overdue", fee, padding, moment}
+	for i := benchBaseColumns; i < len(t.columns); i++ {
+		ofEachType := []driver.Value{int64(row + i), fmt.Sprint("text of column ", i), "1234.50", moment}
+		values = append(values, ofEachType[i%len(ofEachType)])
+	}
+	return values
+}
+
 func (t *scratchTable) fill(ctx context.Context, l *writeLink, options *speedOptions) error {
 	var padding driver.Value
 	if options.RowBytes > 0 {
 		padding = randomHex(options.RowBytes)[:options.RowBytes]
 	}
-	const moment = "2026-06-20 14:31:08.920997"
-	perStatement := max(min(7000/len(t.columns), 1<<20/(options.RowBytes+1)), 1)
+	const mostValues, mostBytes = 7000, 1 << 20 // in one statement
+	perStatement := max(min(mostValues/len(t.columns), mostBytes/(options.RowBytes+1)), 1)
 	for first := 0; first < options.Rows; first += perStatement {
 		var rows []sqlPart
 		for row := first; row < min(first+perStatement, options.Rows); row++ {
-			values := []driver.Value{benchKey(row), "acme", benchCustomer(row), "overdue", int64(100 + row%9000), padding, moment}
-			for i := benchBaseColumns; i < len(t.columns); i++ {
-				values = append(values, []driver.Value{int64(row + i), fmt.Sprint("text of column ", i), "1234.50", moment}[i%4])
-			}
-			rows = append(rows, fillSQL("({0})", parameters(values)))
+			rows = append(rows, fillSQL("({0})", parameters(t.rowValues(row, padding))))
 		}
 		insert := fillSQL("INSERT INTO {0} VALUES {1}", sqlOf(l.name(t.name)), joinSQL(rows, ", "))
 		if _, err := l.exec(ctx, l.number(insert.text), insert.args...); err != nil {
 			return err
 		}
 	}
-	settle := map[string]string{enginePostgres: "VACUUM ANALYZE ", engineMySQL: "ANALYZE TABLE ", engineSQLite: "ANALYZE "}[l.engine]
-	_, err := l.query(ctx, settle+l.name(t.name))
+	_, err := l.query(ctx, benchDialects[l.engine].analyze+l.name(t.name))
 	return err
 }
 
@@ -110,19 +127,29 @@ func (t *scratchTable) drop(ctx context.Context) error {
 
 // saveConfig writes the demo's config for this table, with copies of its read tool up to the wanted number.
 func (t *scratchTable) saveConfig(dir string, capabilities int) (path string, tools []string, err error) {
-	document, _ := parseJSON([]byte(strings.NewReplacer(
-		`"sqlite"`, string(marshal(t.at.engine)), `"main"`, string(marshal(t.schema)), `"invoices"`, string(marshal(t.name)), `"billing.`, `"bench.`,
-		`"read_url_env": "`+demoURLEnv, `"read_url_env": "`+benchReadEnv, `"write_url_env": "`+demoURLEnv, `"write_url_env": "`+benchWriteEnv,
-	).Replace(string(fixture("demo/" + defaultConfigPath)))))
+	forThisTable := strings.NewReplacer(
+		`"sqlite"`, string(marshal(t.at.engine)),
+		`"main"`, string(marshal(t.schema)),
+		`"invoices"`, string(marshal(t.name)),
+		`"billing.`, `"bench.`,
+		`"read_url_env": "`+demoURLEnv, `"read_url_env": "`+benchReadEnv,
+		`"write_url_env": "`+demoURLEnv, `"write_url_env": "`+benchWriteEnv,
+	)
+	document, err := parseJSON([]byte(forThisTable.Replace(string(fixture("demo/" + defaultConfigPath)))))
+	if err != nil {
+		return "", nil, err
+	}
 	list := document.member("capabilities")
 	for i := range list.items {
 		list.items[i].member("visible_columns").items = toJSON(t.columns).items
 	}
-	for tools = []string{benchRead}; len(list.items) < capabilities; {
+	tools = []string{benchRead}
+	for len(list.items) < capabilities {
+		name := fmt.Sprint(benchRead, len(tools))
 		copied := toJSON(list.items[0])
-		tools = append(tools, fmt.Sprint(benchRead, len(tools)))
-		copied.member("name").text = tools[len(tools)-1]
+		copied.member("name").text = name
 		list.items = append(list.items, copied)
+		tools = append(tools, name)
 	}
 	path = filepath.Join(dir, defaultConfigPath)
 	return path, tools, writeFile(path, indentJSON(document), 0o600)
@@ -130,33 +157,65 @@ func (t *scratchTable) saveConfig(dir string, capabilities int) (path string, to
 
 // growLedger adds records like those that the server makes, dated over the past month.
 func growLedger(ctx context.Context, path string, cfg *config, evidenceCount, proposalCount int) error {
+	const month, perCommit = 30 * 24 * time.Hour, 5000
 	store, err := createLedger(path)
 	if err != nil {
 		return err
 	}
 	defer store.close()
-	c, total := cfg.capability(benchPropose), max(evidenceCount, proposalCount)
+	total := max(evidenceCount, proposalCount)
 	var records []*callRecord
 	for i := range total {
-		moment := time.Now().Add(-30 * 24 * time.Hour / time.Duration(total) * time.Duration(total-i))
-		row := cells{"late_fee_cents": numberScalar("5500"), "waiver_reason": {}, "updated_at": stringScalar(formatInstant(moment))}
-		record := &callRecord{evidence: &evidence{
-			ID: newEvidenceID(moment), CreatedAt: formatInstant(moment), Tenant: "acme", Principal: "billing_agent", Action: benchRead,
-			queryAudit: queryAudit{c.Source, c.Target.Schema + "." + c.Target.Table, hashBytes(nil), 1},
-			Data: jsonText(fmt.Sprintf(`{"id":%q,"tenant_id":"acme","customer_name":%q,"status":"overdue","late_fee_cents":5500,"waiver_reason":null,"updated_at":%q}`,
-				benchKey(i), benchCustomer(i), formatInstant(moment))),
-		}}
-		if (i+1)*proposalCount/total > i*proposalCount/total {
-			patch := cells{"late_fee_cents": numberScalar("0"), "waiver_reason": stringScalar("an earlier proposal")}
-			change := cfg.changeSet(c, identity{"acme", "billing_agent", "static_dev", nil}, rowKey{{"id", stringScalar(benchKey(i))}}, row, patch)
-			record.proposal = sealProposal(change, record.evidence, "")
+		moment := time.Now().Add(-month / time.Duration(total) * time.Duration(total-i))
+		proposes := (i+1)*proposalCount/total > i*proposalCount/total // which spreads them evenly
+		record := pastCall(cfg, i, moment, proposes)
+		records = append(records, record)
+		if len(records) < perCommit && i < total-1 {
+			continue
 		}
-		if records = append(records, record); len(records) == 5000 || i == total-1 {
-			if store.commitRecords(records); record.err != nil || ctx.Err() != nil {
-				return cmp.Or(record.err, error(errInterrupted))
-			}
-			records = nil
+		store.commitRecords(records)
+		if record.err != nil {
+			return record.err
 		}
+		if ctx.Err() != nil {
+			return errInterrupted
+		}
+		records = nil
 	}
 	return nil
+}
+
+// pastCall is the record of a read of one row, and perhaps of a proposal on it.
+func pastCall(cfg *config, row int, moment time.Time, proposes bool) *callRecord {
+	const data = `{"id":%q,"tenant_id":"acme","customer_name":%q,"status":"overdue",` +
+		`"late_fee_cents":5500,"waiver_reason":null,"updated_at":%q}`
+	c := cfg.capability(benchPropose)
+	at := formatInstant(moment)
+	record := &callRecord{evidence: &evidence{
+		ID:         newEvidenceID(moment),
+		CreatedAt:  at,
+		Tenant:     "acme",
+		Principal:  "billing_agent",
+		Action:     benchRead,
+		queryAudit: queryAudit{c.Source, c.Target.Schema + "." + c.Target.Table, hashBytes(nil), 1},
+		Data:       jsonText(fmt.Sprintf(data, benchKey(row), benchCustomer(row), at)),
+	}}
+	if !proposes {
+		return record
+	}
+	who := identity{"acme", "billing_agent", "static_dev", nil}
+	before := cells{"late_fee_cents": numberScalar("5500"), "waiver_reason": {}, "updated_at": stringScalar(at)}
+	patch := cells{"late_fee_cents": numberScalar("0"), "waiver_reason": stringScalar("an earlier proposal")}
+	change := cfg.changeSet(c, who, rowKey{{"id", stringScalar(benchKey(row))}}, before, patch)
+	record.proposal = sealProposal(change, record.evidence, "")
+	return record
+}
+
+// benchDialect is what differs between engines in making the table.
+type benchDialect struct{ text, timestamp, analyze string }
+
+var benchDialects = map[string]benchDialect{
+	enginePostgres: {text: "text", timestamp: "timestamptz", analyze: "VACUUM ANALYZE "},
+	engineMySQL:    {text: "longtext", timestamp: "datetime(6)", analyze: "ANALYZE TABLE "},
+	engineSQLite:   {text: "TEXT", timestamp: "DATETIME", analyze: "ANALYZE "},
 }

@@ -15,5 +15,6 @@ func (c *configCheck) acceptsObject(path string, _ *capability) {
 }
 
 func (c *configCheck) refuseDrafts(path string) {
-	c.fail(path, errNeedsFullBuild.code, "needs drafts, which this minimal build lacks; use the full countersign binary")
+	c.fail(path, errNeedsFullBuild.code,
+		"needs drafts, which this minimal build lacks; use the full countersign binary")
 }

@@ -19,7 +19,10 @@ import (
 )
 
 // basicVariables are what any program needs in order to start. They hold no secret.
-var basicVariables = strings.Fields(`PATH HOME USER LOGNAME LANG LC_ALL LC_CTYPE TZ TMPDIR TEMP TMP SYSTEMROOT SSL_CERT_FILE SSL_CERT_DIR`)
+var basicVariables = []string{
+	"PATH", "HOME", "USER", "LOGNAME", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR", "TEMP", "TMP", "SYSTEMROOT",
+	"SSL_CERT_FILE", "SSL_CERT_DIR",
+}
 
 // childEnvironment is an allow-list: the basics, and the named variables that are set.
 func childEnvironment(pass ...string) []string {
@@ -39,7 +42,8 @@ func splitCommand(line string) (words []string, err error) {
 	var quote rune
 	endWord := func() {
 		if len(word) > 0 {
-			words, word = append(words, string(word)), nil
+			words = append(words, string(word))
+			word = nil
 		}
 	}
 	for rest := []rune(line); len(rest) > 0; rest = rest[1:] {
@@ -57,21 +61,14 @@ func splitCommand(line string) (words []string, err error) {
 			word = append(word, r)
 		}
 	}
-	if endWord(); quote != 0 {
+	endWord()
+	if quote != 0 {
 		return nil, errors.New("has a quote that is never closed")
-	} else if words == nil {
+	}
+	if words == nil {
 		return nil, errors.New("is empty")
 	}
 	return words, nil
-}
-
-// selfCommand runs this program again.
-func selfCommand(args ...string) []string {
-	self, err := os.Executable()
-	if err != nil {
-		self = os.Args[0]
-	}
-	return append([]string{self}, args...)
 }
 
 // safeLog escapes the characters that JSON lets through and a terminal would act on.
@@ -141,8 +138,14 @@ func (c child) run(ctx context.Context) exchange {
 	ctx, cancel := context.WithTimeoutCause(ctx, c.timeout, errTooSlow)
 	defer cancel()
 	process := exec.CommandContext(ctx, c.argv[0], c.argv[1:]...)
-	process.Env, process.Dir, process.Stdin, process.Stdout, process.Stderr = c.env, c.dir, c.stdin, c.stdout, c.stderr
-	process.SysProcAttr, process.WaitDelay, process.ExtraFiles = ownProcessGroup(), stopGrace, c.files
+	process.Env = c.env
+	process.Dir = c.dir
+	process.Stdin = c.stdin
+	process.Stdout = c.stdout
+	process.Stderr = c.stderr
+	process.SysProcAttr = ownProcessGroup()
+	process.WaitDelay = stopGrace
+	process.ExtraFiles = c.files
 	process.Cancel = func() error { return endProcessGroup(process.Process, false) }
 	if err := process.Start(); err != nil {
 		for errors.Unwrap(err) != nil { // the outer errors quote the command
@@ -178,7 +181,8 @@ func runCommand(ctx context.Context, c child) exchange {
 func runWatched(ctx context.Context, c child) exchange {
 	watch := startWatchman()
 	defer watch.dismiss()
-	c.stdin, c.started = io.MultiReader(watch, c.stdin), watch.follow
+	c.stdin = io.MultiReader(watch, c.stdin)
+	c.started = watch.follow
 	return runCommand(ctx, c)
 }
 
@@ -195,7 +199,8 @@ const watchmanScript = `read -r group && { read -r _ || kill -s KILL -- "-$group
 
 func startWatchman() *watchman {
 	w := &watchman{shell: exec.Command("/bin/sh", "-c", watchmanScript), following: make(chan struct{})}
-	w.shell.Env, w.shell.SysProcAttr = []string{}, ownProcessGroup()
+	w.shell.Env = []string{}
+	w.shell.SysProcAttr = ownProcessGroup()
 	lifeline, err := w.shell.StdinPipe()
 	if err == nil && w.shell.Start() == nil {
 		w.lifeline = lifeline
@@ -235,7 +240,9 @@ type cappedBuffer struct {
 
 func (b *cappedBuffer) Write(data []byte) (int, error) {
 	room := min(len(data), b.limit-len(b.kept))
-	if b.kept, b.cut = append(b.kept, data[:room]...), b.cut || room < len(data); b.cut && b.onOverflow != nil {
+	b.kept = append(b.kept, data[:room]...)
+	b.cut = b.cut || room < len(data)
+	if b.cut && b.onOverflow != nil {
 		b.onOverflow()
 	}
 	return len(data), nil
@@ -247,15 +254,17 @@ func (b *cappedBuffer) String() string { return strings.ToValidUTF8(string(b.kep
 func readLine(in *bufio.Reader) (line []byte, tooLong bool, err error) {
 	const end = 512
 	for {
-		var part []byte
-		if part, err = in.ReadSlice('\n'); line == nil && err != bufio.ErrBufferFull {
+		part, err := in.ReadSlice('\n')
+		isLast := err != bufio.ErrBufferFull
+		if line == nil && isLast { // the usual case, which needs no copy
 			return part, false, err
 		}
 		line = append(line, part...)
-		if tooLong = tooLong || len(bytes.TrimRight(line, "\r\n")) > maxMessageBytes || len(line) > 2*maxMessageBytes; tooLong {
+		tooLong = tooLong || len(bytes.TrimRight(line, "\r\n")) > maxMessageBytes || len(line) > 2*maxMessageBytes
+		if tooLong {
 			line = append(line[:end], line[len(line)-end:]...)
 		}
-		if err != bufio.ErrBufferFull {
+		if isLast {
 			return line, tooLong, err
 		}
 	}

@@ -33,7 +33,9 @@ func (b *batcher[T]) do(item T) {
 	if b.busy {
 		turn = make(chan bool, 1)
 	}
-	b.busy, b.waiting, b.turns = true, append(b.waiting, item), append(b.turns, turn)
+	b.busy = true
+	b.waiting = append(b.waiting, item)
+	b.turns = append(b.turns, turn)
 	b.mu.Unlock()
 	if turn != nil && !<-turn {
 		return
@@ -54,7 +56,8 @@ func (b *batcher[T]) do(item T) {
 		done <- false
 	}
 	b.mu.Lock()
-	if b.busy = len(b.turns) > 0; b.busy {
+	b.busy = len(b.turns) > 0
+	if b.busy {
 		b.turns[0] <- true
 	}
 	b.mu.Unlock()

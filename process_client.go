@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
 	"strings"
 	"time"
@@ -22,21 +23,29 @@ type mcpClient struct {
 	nextID int
 }
 
-const (
-	handshakeParams = `{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":` + productInfo + `}`
-)
+const handshakeParams = `{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":` + productInfo + `}`
 
 // spawnMCPClient starts the server. Ending ctx kills it, and whatever it has started.
 func spawnMCPClient(ctx context.Context, argv, env []string) (*mcpClient, error) {
 	c := &mcpClient{child: exec.CommandContext(ctx, argv[0], argv[1:]...), stderr: cappedBuffer{limit: 2000}}
-	c.child.Env, c.child.Stderr, c.child.WaitDelay, c.child.SysProcAttr = env, &c.stderr, time.Second, ownProcessGroup()
+	c.child.Env = env
+	c.child.Stderr = &c.stderr
+	c.child.WaitDelay = time.Second
+	c.child.SysProcAttr = ownProcessGroup()
 	c.child.Cancel = c.kill
-	stdin, _ := c.child.StdinPipe() // these fail only when Start does too
-	stdout, _ := c.child.StdoutPipe()
+	stdin, err := c.child.StdinPipe()
+	if err != nil {
+		return nil, errServer.because("%v", err)
+	}
+	stdout, err := c.child.StdoutPipe()
+	if err != nil {
+		return nil, errServer.because("%v", err)
+	}
 	if err := c.child.Start(); err != nil {
 		return nil, errServer.because("%v", err)
 	}
-	c.stdin, c.stdout = stdin, bufio.NewReaderSize(stdout, 256<<10)
+	c.stdin = stdin
+	c.stdout = bufio.NewReaderSize(stdout, 256<<10)
 	context.AfterFunc(ctx, func() { stdout.Close() }) // a process that left the group may still hold the pipe
 	return c, nil
 }
@@ -44,11 +53,12 @@ func spawnMCPClient(ctx context.Context, argv, env []string) (*mcpClient, error)
 func (c *mcpClient) kill() error { return endProcessGroup(c.child.Process, true) }
 
 func (c *mcpClient) handshake() error {
-	_, err := c.request("initialize", handshakeParams)
-	if err == nil {
-		io.WriteString(c.stdin, `{"jsonrpc":"2.0","method":"notifications/initialized"}`+"\n") // a server that has gone shows in the next request
+	if _, err := c.request("initialize", handshakeParams); err != nil {
+		return err
 	}
-	return err
+	// A server that has gone shows in the next request.
+	io.WriteString(c.stdin, `{"jsonrpc":"2.0","method":"notifications/initialized"}`+"\n")
+	return nil
 }
 
 // startMCPClient also completes the handshake, and on failure says what the server said.
@@ -56,7 +66,8 @@ func startMCPClient(ctx context.Context, argv, env []string) (*mcpClient, error)
 	c, err := spawnMCPClient(ctx, argv, env)
 	if err != nil {
 		return nil, err
-	} else if err := c.handshake(); err != nil {
+	}
+	if err := c.handshake(); err != nil {
 		c.close()
 		return nil, errServer.because("%s. %s", asFault(err).detail, strings.TrimSpace(c.stderr.String()))
 	}
@@ -71,9 +82,11 @@ func (c *mcpClient) request(method, params string) (jsonValue, error) {
 		line, tooLong, err := readLine(c.stdout)
 		if tooLong {
 			return jsonValue{}, errServer.because("its reply is over the size limit of 4 MiB")
-		} else if err != nil {
+		}
+		if err != nil {
 			return jsonValue{}, errServer.because("it stopped before answering %s", method)
-		} else if result, err := resultOf(method, c.nextID, line); !errors.Is(err, errNotTheReply) {
+		}
+		if result, err := resultOf(method, c.nextID, line); !errors.Is(err, errNotTheReply) {
 			return result, err
 		}
 	}
@@ -86,10 +99,13 @@ func resultOf(method string, id int, message []byte) (jsonValue, error) {
 	reply, err := parseJSON(message)
 	if reply.get("id").text != fmt.Sprint(id) || reply.member("method") != nil {
 		return jsonValue{}, errNotTheReply
-	} else if err != nil {
+	}
+	if err != nil {
 		return jsonValue{}, errServer.because("its answer to %s is unclear: %v", method, err)
-	} else if refusal := reply.member("error"); refusal != nil {
-		return jsonValue{}, errServer.because("it refused %s with error %s", method, quoteName(refusal.get("code").text))
+	}
+	if refusal := reply.member("error"); refusal != nil {
+		code := quoteName(refusal.get("code").text)
+		return jsonValue{}, errServer.because("it refused %s with error %s", method, code)
 	}
 	return reply.get("result"), nil
 }
@@ -105,4 +121,13 @@ func (c *mcpClient) close() error {
 	c.stdin.Close()
 	defer time.AfterFunc(2*time.Second, func() { c.kill() }).Stop()
 	return c.child.Wait()
+}
+
+// selfCommand runs this program again.
+func selfCommand(args ...string) []string {
+	self, err := os.Executable()
+	if err != nil {
+		self = os.Args[0]
+	}
+	return append([]string{self}, args...)
 }

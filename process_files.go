@@ -3,7 +3,6 @@ package main
 import (
 	"bufio"
 	"bytes"
-	"cmp"
 	"errors"
 	"io"
 	"io/fs"
@@ -13,13 +12,15 @@ import (
 
 // newDraft makes a private file beside the one that it is to replace, following any link to that.
 func newDraft(path string) (draft *os.File, target string, err error) {
-	if target, err = filepath.EvalSymlinks(path); err != nil {
+	target, err = filepath.EvalSymlinks(path)
+	if err != nil { // it is not there yet
 		target = path
 	}
 	if info, err := os.Stat(target); err == nil && !info.Mode().IsRegular() {
 		return nil, "", errFile.because("%s is not a regular file", path)
 	}
-	if draft, err = os.CreateTemp(filepath.Dir(target), "."+filepath.Base(target)+".*"); err != nil {
+	draft, err = os.CreateTemp(filepath.Dir(target), "."+filepath.Base(target)+".*")
+	if err != nil {
 		return nil, "", errFile.because("cannot write %s: %v", path, errors.Unwrap(err))
 	}
 	return draft, target, nil
@@ -32,13 +33,14 @@ func replaceFile(path string, fill func(draft *os.File) error) error {
 		return err
 	}
 	defer os.Remove(draft.Name())
-	if err = errors.Join(fill(draft), draft.Sync(), draft.Close()); err == nil {
-		err = os.Rename(draft.Name(), target)
+	err = errors.Join(fill(draft), draft.Sync(), draft.Close()) // it is closed whatever has failed
+	if _, isFault := errors.AsType[*fault](err); isFault {
+		return err
 	}
-	if _, known := errors.AsType[*fault](err); err != nil && !known {
+	if err != nil {
 		return fileFault(err)
 	}
-	return err
+	return fileFault(os.Rename(draft.Name(), target))
 }
 
 func writeFile(path string, data []byte, mode fs.FileMode) error {
@@ -53,16 +55,27 @@ func writeFile(path string, data []byte, mode fs.FileMode) error {
 // It calls produce only once the file is known to be writable.
 func writeExport(path, marker string, produce func(io.Writer) error) error {
 	return replaceFile(path, func(draft *os.File) error {
-		if old, err := os.Open(path); err == nil {
-			defer old.Close()
-			start := make([]byte, 200)
-			if length, _ := old.Read(start); length > 0 && !bytes.Contains(start, []byte(`"`+marker+`"`)) {
-				return errFile.because("%s exists and holds something else", path).advising("Choose another name, or remove that file.")
-			}
+		if holdsSomethingElse(path, marker) {
+			return errFile.because("%s exists and holds something else", path).
+				advising("Choose another name, or remove that file.")
 		}
 		out := bufio.NewWriter(draft)
-		return cmp.Or(produce(out), out.Flush())
+		if err := produce(out); err != nil {
+			return err
+		}
+		return out.Flush()
 	})
+}
+
+func holdsSomethingElse(path, marker string) bool {
+	old, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer old.Close()
+	start := make([]byte, 200)
+	length, _ := old.Read(start)
+	return length > 0 && !bytes.Contains(start, []byte(`"`+marker+`"`))
 }
 
 // watchedFile notices when a path stops naming the file that was opened. SQLite

@@ -22,34 +22,47 @@ func newConnections() *http.Transport {
 	return &http.Transport{DisableKeepAlives: true, DisableCompression: true}
 }
 
-// keptConnections lets go of an idle one before serveHTTP does. It speaks HTTP/1, where a call that times out ends its connection.
+// keptConnections lets go of an idle one before serveHTTP does. It speaks HTTP/1, where a call that times out
+// ends its connection.
 func keptConnections(most int) *http.Transport {
-	t := &http.Transport{MaxIdleConnsPerHost: most, IdleConnTimeout: 20 * time.Second, DisableCompression: true, Protocols: new(http.Protocols)}
+	t := &http.Transport{
+		MaxIdleConnsPerHost: most,
+		IdleConnTimeout:     20 * time.Second,
+		DisableCompression:  true,
+		Protocols:           new(http.Protocols),
+	}
 	t.Protocols.SetHTTP1(true)
 	return t
 }
 
 // callEndpoint makes one attempt, with no proxy, and follows no redirect.
-func callEndpoint(ctx context.Context, over *http.Transport, method string, to *url.URL, header http.Header, body []byte, timeout time.Duration, limit int, read func(io.Reader) ([]byte, error)) exchange {
+func callEndpoint(ctx context.Context, over *http.Transport, method string, to *url.URL, header http.Header,
+	body []byte, timeout time.Duration, limit int, read func(io.Reader) ([]byte, error)) exchange {
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, errTooSlow)
 	defer cancel()
 	var connected atomic.Bool
-	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }})
+	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
+	ctx = httptrace.WithClientTrace(ctx, trace)
 	request, err := http.NewRequestWithContext(ctx, method, to.String(), bytes.NewReader(body))
 	if err != nil {
 		return exchange{err: errors.New("has a URL that cannot be used")}
 	}
 	request.Header = header
-	client := http.Client{Transport: over, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	client := http.Client{
+		Transport:     over,
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}
 	var result exchange
 	response, err := client.Do(request)
 	if err == nil {
 		defer response.Body.Close()
-		result.status, result.header = response.StatusCode, response.Header
+		result.status = response.StatusCode
+		result.header = response.Header
 		result.output, err = read(io.LimitReader(response.Body, int64(limit)+1))
 	}
+	result.delivered = connected.Load()
 	_, isNetwork := errors.AsType[*net.OpError](err)
-	switch result.delivered = connected.Load(); {
+	switch {
 	case err != nil && ctx.Err() != nil:
 		result.err = whyEnded(ctx)
 	case err != nil && (isNetwork || !result.delivered):
