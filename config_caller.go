@@ -94,18 +94,6 @@ func (cfg *config) usualContext() string {
 	return cfg.Capabilities[0].Context
 }
 
-// usualIdentity is whom this process acts for there. Either part may be "".
-func (cfg *config) usualIdentity() (tenant, principal string) {
-	who := cfg.environmentCaller().contexts[cfg.usualContext()]
-	if usableBinding(who.tenant) {
-		tenant = who.tenant
-	}
-	if usableBinding(who.principal) {
-		principal = who.principal
-	}
-	return tenant, principal
-}
-
 func (who identity) value(name string) scalar {
 	if name == tenantValue {
 		return stringScalar(who.tenant)

@@ -134,15 +134,3 @@ func (t *table) isUniqueBy(columns ...string) bool {
 		return i.unique && !slices.ContainsFunc(i.columns, isOther)
 	})
 }
-
-func usualSchema(engine, database string) string {
-	switch engine {
-	case enginePostgres:
-		return "public"
-	case engineMySQL:
-		return database
-	case engineSQLite:
-		return "main"
-	}
-	return ""
-}

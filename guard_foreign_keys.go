@@ -1,7 +1,5 @@
 package main
 
-import "context"
-
 // foreignKey is what the catalog says of one, for the check of references and for inspect.
 type foreignKey struct {
 	Name              string   `json:"name"`
@@ -22,10 +20,4 @@ func addKeyColumn(keys []foreignKey, row []string) []foreignKey {
 	last.Columns = append(last.Columns, column)
 	last.ReferencedColumns = append(last.ReferencedColumns, parentColumn)
 	return keys
-}
-
-// tryRead runs the plan's own SELECT, with all of its columns, on no row.
-func (l *link) tryRead(ctx context.Context, plan *rowPlan) error {
-	_, err := l.query(ctx, plan.prefix+" WHERE 1 = 0")
-	return err
 }

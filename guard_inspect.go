@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"database/sql/driver"
 	"slices"
 	"strings"
 )
@@ -295,4 +296,25 @@ func writeAccessIn(grant string) string {
 		}
 	}
 	return ""
+}
+
+func usualSchema(engine, database string) string {
+	switch engine {
+	case enginePostgres:
+		return "public"
+	case engineMySQL:
+		return database
+	case engineSQLite:
+		return "main"
+	}
+	return ""
+}
+
+func (l *link) queryPart(ctx context.Context, statement sqlPart) (resultSet, error) {
+	return l.query(ctx, l.number(statement.text), statement.args...)
+}
+
+// parameters is a list of placeholders, one for each value.
+func parameters(values []driver.Value) sqlPart {
+	return sqlPart{strings.TrimSuffix(strings.Repeat("?, ", len(values)), ", "), values}
 }

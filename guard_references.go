@@ -311,30 +311,6 @@ func (p *readPool) checkReferences(ctx context.Context, t *table, change *change
 	return checked, cmp.Or(err, refusal)
 }
 
-// tryReferences runs each check's statement on no row.
-func (l *link) tryReferences(ctx context.Context, schema, name string, rules referenceRules) error {
-	t, err := l.describeTable(ctx, schema, name)
-	if err != nil {
-		return err
-	}
-	references, err := l.referencesFrom(ctx, t, rules)
-	if err != nil {
-		return err
-	}
-	for _, r := range references {
-		for _, read := range r.reads(t) {
-			plan, err := l.planRow(ctx, read.schema, read.table, nil, read.columns)
-			if err == nil {
-				err = l.tryRead(ctx, plan)
-			}
-			if err != nil {
-				return r.explain(err)
-			}
-		}
-	}
-	return nil
-}
-
 // columnsOfTable is what a statement selects.
 type columnsOfTable struct {
 	schema, table string

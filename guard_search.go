@@ -322,20 +322,6 @@ func (r *rowReader) runSearch(ctx context.Context, q searchQuery, search *compil
 	return found, err
 }
 
-// trySearch runs a search's own statement, on no row.
-func (l *link) trySearch(ctx context.Context, row *rowPlan, c *capability) error {
-	plan, err := newSearchPlan(row, c)
-	if err != nil {
-		return err
-	}
-	search, err := plan.compile(searchQuery{within: c.scopeFor(identity{}), rules: &rule{Combine: combineOr}})
-	if err != nil {
-		return err
-	}
-	_, err = search.run(ctx, l, false)
-	return err
-}
-
 // rowValues gives a column's value in one row.
 type rowValues func(column string) scalar
 

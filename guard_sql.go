@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"database/sql/driver"
 	"slices"
 	"strconv"
@@ -104,11 +103,6 @@ func joinSQL(parts []sqlPart, separator string) sqlPart {
 // concatSQL joins parts with nothing between them.
 func concatSQL(parts ...sqlPart) sqlPart { return joinSQL(parts, "") }
 
-// parameters is a list of placeholders, one for each value.
-func parameters(values []driver.Value) sqlPart {
-	return sqlPart{strings.TrimSuffix(strings.Repeat("?, ", len(values)), ", "), values}
-}
-
 // number gives a statement the dialect's placeholders.
 func (d *dialect) number(sql string) string {
 	count := strings.Count(sql, "?")
@@ -128,10 +122,6 @@ func (d *dialect) number(sql string) string {
 	return text.String()
 }
 
-func (l *link) queryPart(ctx context.Context, statement sqlPart) (resultSet, error) {
-	return l.query(ctx, l.number(statement.text), statement.args...)
-}
-
 type tokenKind uint8
 
 const (
@@ -148,6 +138,7 @@ type sqlToken struct {
 	text string
 	// unsure marks a token whose end depends on a session's settings, or that has none.
 	unsure bool
+	//lint:ignore U1000 only the extras read it
 	spaced bool // see checkSaved
 }
 

@@ -5,10 +5,8 @@ import (
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
-	"crypto/tls"
 	"encoding/base64"
 	"io"
-	"net"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -47,20 +45,6 @@ func (h *handler) post(ctx context.Context, id, idempotencyKey string, body []by
 		header.Set("Webhook-Signature", webhookSignature(h.signingKey, id, sent, body))
 	}
 	return callEndpoint(ctx, newConnections(), cmp.Or(h.Method, http.MethodPost), h.url, header, body, timeoutOf(h.TimeoutMS), maxReplyBytes, io.ReadAll)
-}
-
-// reach connects, and checks the certificate if there is one. It sends no request.
-func (h *handler) reach(ctx context.Context) error {
-	plain := &net.Dialer{Timeout: timeoutOf(h.TimeoutMS)}
-	dial := plain.DialContext
-	if h.url.Scheme == "https" {
-		dial = (&tls.Dialer{NetDialer: plain}).DialContext
-	}
-	socket, err := dial(ctx, "tcp", net.JoinHostPort(h.url.Hostname(), cmp.Or(h.url.Port(), h.url.Scheme)))
-	if err != nil {
-		return errHandlerUnreachable.because("%v", err).advising("Start the handler, or correct %s.", h.URLEnv)
-	}
-	return socket.Close()
 }
 
 // webhookSignature follows the Standard Webhooks specification.

@@ -6,6 +6,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 )
 
 // This file is what the core of the command line knows of the extras, with printRecovery.
@@ -88,4 +89,9 @@ func runCheckpointsImport(inv *invocation) error {
 		inv.say("imported %s", plural(added, "checkpoint"))
 	}
 	return nil
+}
+
+// list joins a flag's comma-separated values.
+func (inv *invocation) list(name string) []string {
+	return splitList(strings.Join(inv.values[name], ","), ",")
 }

@@ -197,3 +197,8 @@ func TestTheExtrasFilesPastALimitAreRefusedByItsName(t *testing.T) {
 		contains(w, w.run("tasks", "run").err, "256 KiB")
 	}, fileLedger)
 }
+
+func TestTasksListRefusesAnUnknownState(t *testing.T) {
+	t.Parallel()
+	emptyWorkspace(t).fails(errUsage, "tasks", "list", "--state", "nearly")
+}

@@ -212,11 +212,6 @@ func (inv *invocation) refuseURLs() (err error) {
 	return err
 }
 
-// list joins a flag's comma-separated values.
-func (inv *invocation) list(name string) []string {
-	return splitList(strings.Join(inv.values[name], ","), ",")
-}
-
 func (inv *invocation) configPath() string {
 	return inv.value("config", os.Getenv("SYNAPSOR_MCP_CONFIG"), defaultConfigPath)
 }

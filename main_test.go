@@ -48,7 +48,7 @@ func TestEveryCommandHasHelpAndRefusesUnknownFlags(t *testing.T) {
 	contains(t, w.fails(errUsage, "proposals", "aprove").err, `did you mean "proposals approve"`)
 	contains(t, w.fails(errUsage, "apply", "x", "--dryrun").err, `did you mean "--dry-run"`)
 	for _, args := range list("proposals", "proposals show", "apply", "apply a --job b", "apply a --store", "proposals list --limit 0",
-		"proposals list --state done", "tasks list --state nearly", "apply a --dry-run=false", "proposals reject a", "SYNAPSOR_DRY_RUN=yes apply a") {
+		"proposals list --state done", "apply a --dry-run=false", "proposals reject a", "SYNAPSOR_DRY_RUN=yes apply a") {
 		w.fails(errUsage, strings.Fields(args)...)
 	}
 }
@@ -189,7 +189,7 @@ func TestEveryPromiseTestIsInTheThreatModel(t *testing.T) {
 func TestCompletionInEachShell(t *testing.T) {
 	t.Parallel()
 	for line, want := range map[string]string{"": joinNames(completions(commandTable(), "x ")), "x prop": "propose, proposals", "x blacklist table ": "add, remove",
-		"x apply latest --dr": "--dry-run", "x --store a tasks list --sta": "--state", "x apply ": "", "x nonsense --": ""} {
+		"x apply latest --dr": "--dry-run", "x --store a proposals list --sta": "--state", "x apply ": "", "x nonsense --": ""} {
 		equal(t, line, joinNames(completions(commandTable(), line)), want)
 	}
 	w := emptyWorkspace(t)

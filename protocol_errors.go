@@ -26,6 +26,7 @@ const planBlacklistTable, planBlacklistColumn = "BLACKLIST_TABLE", "BLACKLIST_CO
 
 // The error table. An entry has the code, the exit status and whether a retry may succeed; then what went wrong;
 // then what to do next; and last its recovery plan, if that has another code.
+// The entries that only the extras use are in protocol_extras.go.
 var (
 	errUsage = define("USAGE", exitUsage, permanent,
 		"the command line is not valid",
@@ -48,9 +49,6 @@ var (
 	errInterrupted = define("INTERRUPTED", exitFailed, transient,
 		"the work was cancelled",
 		"Run the command again.")
-	errServer = define("MCP_SERVER_FAILED", exitFailed, permanent,
-		"the MCP server did not answer as it should",
-		"Run the server's command by itself to see why.")
 	errCheckFailed = define("CHECK_FAILED", exitFailed, permanent,
 		"a check failed",
 		"Correct what the report names, and run the command again.")
@@ -78,12 +76,6 @@ var (
 		"one tenant value would have two meanings",
 		"Use a column that means the same, through a view if need be, "+
 			"or give these tools a tenant variable of their own (--tenant-env).")
-	errCanWrite = define("READ_CREDENTIAL_CAN_WRITE", exitFailed, permanent,
-		"the agent's credential is not read-only, so nothing was saved",
-		"Run this again with the reader's URL, or add --allow-write-credential for a disposable database.")
-	errUnmergeable = define("CLIENT_CONFIG_UNREADABLE", exitFailed, permanent,
-		"the client's file could not be parsed, so it was left as it is",
-		"Correct it, or paste in what this command prints without --write.")
 	errNotReady = define("WRITEBACK_NOT_READY", exitFailed, transient,
 		"writeback is not ready",
 		"Run `countersign doctor`. If another machine applies, start the UI with --applied-elsewhere.")
@@ -187,12 +179,6 @@ var (
 	errAliasMoved = define("ALIAS_MOVED", exitFailed, transient,
 		"another call has just moved that alias",
 		"Make the call again.")
-	errReference = define("REFERENCE_INVALID", exitFailed, permanent,
-		"a reference leads nowhere",
-		fixArguments)
-	errCycle = define("REFERENCE_CYCLE", exitFailed, permanent,
-		"the references form a cycle",
-		fixArguments)
 	errOtherSchema = errSchema.saying("those are of different types").
 			advising(fixArguments)
 
@@ -244,62 +230,18 @@ var (
 			advising("%s", errUnavailable.next).
 			recoveredBy("CONN_TIMEOUT")
 
-	errHiddenTable = define(planBlacklistTable, exitFailed, permanent,
-		"that table is on the blacklist",
-		"See `countersign blacklist list`.")
-	errHiddenColumn = define("BLACKLIST_COLUMN", exitFailed, permanent,
-		"that column is on the blacklist",
-		"See `countersign blacklist list`.",
-		planBlacklistColumn)
-	errNoSnippet = define("SNIPPET_NOT_FOUND", exitFailed, permanent,
-		"there is no such saved query",
-		"List them with `countersign queries list`.")
-	errSnippetAmbiguous = define("SNIPPET_AMBIGUOUS", exitFailed, permanent,
-		"more than one saved query has that name",
-		"Remove one, or give each its own engine.")
-	errSnippetParam = define("SNIPPET_PARAM_MISSING", exitFailed, permanent,
-		"the saved query lacks a parameter",
-		"See them with `countersign queries show`.")
-	errSnippetInvalid = define("SNIPPET_INVALID", exitFailed, permanent,
-		"the saved query is not valid",
-		"Correct its file; docs/diagnostics.md describes the format.")
-	errNoSchemaCache = define("SCHEMA_CACHE_MISSING", exitFailed, permanent,
-		"the schema cache is missing or stale",
-		"Run `countersign schema --refresh`.")
-	errNoPlan = define("RECOVERY_PLAN_UNUSABLE", exitUsage, permanent,
-		"the recovery plan cannot be read",
-		"Run the command that failed again, with --recovery.")
-	errAllSkipped = define("RECOVERY_SKIPPED", exitConflict, permanent,
-		"every step was skipped",
-		"See each step's reason. Fill in its placeholders and run it yourself, or add --allow-write.")
-
 	errNoTask = define("TASK_NOT_FOUND", exitFailed, permanent,
 		"there is no such task",
 		"List them with `countersign tasks list`.")
-	errTaskExists = define("TASK_EXISTS", exitFailed, permanent,
-		"a task has that id already",
-		"Choose another id, or leave it out.")
 	errTaskInvalid = define("TASK_INVALID", exitFailed, permanent,
 		"the task is not valid",
 		"docs/tasks.md lists its fields.")
-	errTaskState = define("TASK_STATE_INVALID", exitFailed, permanent,
-		"the task's state does not allow that",
-		"Wait for its turn to end, or add a new task.")
 	errTaskRepeat = define("TASK_ALREADY_PROPOSED", exitFailed, permanent,
 		"this task has already made that change",
 		"Add a new task to change the row again.")
-	errTaskWorkflow = define("TASK_WORKFLOW_INVALID", exitFailed, permanent,
-		"the workflow cannot be used",
-		"Correct it; docs/tasks.md lists its keys.")
 	errWithinTurn = define("NOT_THE_TURNS_SERVER", exitFailed, permanent,
 		"a task's agent may use only its turn's server",
 		"Run the agent with `countersign tasks agent`, or give it the MCP config in $SYMPHIFO_MCP_CONFIG.")
-	errNoAgent = define("AGENT_NOT_STARTED", exitFailed, permanent,
-		"the agent's program could not be started",
-		"Install or update it, and check that it runs as this user.")
-	errTurnOver = define("TURN_OVER", exitFailed, permanent,
-		"that ticket is not one of a turn that is running",
-		"Use the MCP config in $SYMPHIFO_MCP_CONFIG, during its turn.")
 
 	errNoRollback = define("TABLE_CANNOT_ROLL_BACK", exitFailed, permanent,
 		"the table cannot roll back, so no guarded write is possible",
@@ -451,9 +393,13 @@ type faultSubject struct {
 	Snippet        string `json:"snippet,omitempty"`
 	Param          string `json:"paramName,omitempty"`
 
-	proposal, hint string
-	writing        bool // it came from a writer
-	repeatable     bool // running the snippet as it is would show whether it is gone
+	proposal string
+	//lint:ignore U1000 only the extras read it
+	hint string
+	//lint:ignore U1000 only the extras read it
+	writing bool // it came from a writer
+	//lint:ignore U1000 only the extras read it
+	repeatable bool // running the snippet as it is would show whether it is gone
 }
 
 var faultsByCode = map[string]*fault{}
@@ -504,8 +450,6 @@ func (f *fault) recoveredBy(plan string) *fault {
 	exact.plan = plan
 	return &exact
 }
-
-func (f *fault) recoveryCode() string { return cmp.Or(f.plan, f.code) }
 
 func (f *fault) concerning(about faultSubject) *fault {
 	exact := *f

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 )
 
 var update = goflag.Bool("update", false, "rewrite the golden files")
@@ -182,4 +183,14 @@ func FuzzParseJob(f *testing.F) {
 			equal(t, "guard is complete", job.ConflictGuard.Kind == guardByColumn, job.ConflictGuard.ExpectedValue != nil)
 		}
 	})
+}
+
+// spell writes another moment in this one's style, with more places if it needs them.
+func (t timestamp) spell(moment time.Time) string {
+	moment = moment.In(t.Location())
+	layout := time.DateOnly + t.separator + time.TimeOnly
+	if digits := max(t.digits, fractionDigits(moment)); digits > 0 {
+		layout += "." + strings.Repeat("0", digits)
+	}
+	return moment.Format(layout) + t.zone
 }

@@ -169,15 +169,6 @@ func nameWords(name string) []string {
 
 func plainName(name string) string { return strings.Join(nameWords(name), "_") }
 
-func splitList(text, separator string) (items []string) {
-	for item := range strings.SplitSeq(text, separator) {
-		if trimmed := strings.TrimSpace(item); trimmed != "" {
-			items = append(items, trimmed)
-		}
-	}
-	return items
-}
-
 // shortTime drops the fraction of a second from a record's time.
 func shortTime(instant string) string {
 	if whole, _, found := strings.Cut(instant, "."); found {

@@ -169,17 +169,6 @@ func overlay(old, delta jsonValue) jsonValue {
 	return next
 }
 
-// difference is the delta that overlay needs to turn one object into another.
-func difference(from, to jsonValue) jsonValue {
-	delta, was, is := jsonRecord(), from.byName(), to.byName()
-	for _, name := range uniqueNames(to.names(), from.names()) {
-		if !sameJSON(was[name], is[name]) {
-			delta.items = append(delta.items, is[name].named(name))
-		}
-	}
-	return delta
-}
-
 // appendTo writes compact JSON: canonical, with keys in byte order, or as read.
 func (v jsonValue) appendTo(out []byte, canonical bool) []byte {
 	if v.kind < jsonArray {

@@ -188,16 +188,6 @@ func parseMoment(text string) (timestamp, bool) {
 	return parseTimestamp(text)
 }
 
-// spell writes another moment in this one's style, with more places if it needs them.
-func (t timestamp) spell(moment time.Time) string {
-	moment = moment.In(t.Location())
-	layout := time.DateOnly + t.separator + time.TimeOnly
-	if digits := max(t.digits, fractionDigits(moment)); digits > 0 {
-		layout += "." + strings.Repeat("0", digits)
-	}
-	return moment.Format(layout) + t.zone
-}
-
 func fractionDigits(moment time.Time) int { return max(len(moment.Format(".999999999"))-1, 0) }
 
 // formatTimestamp is the protocol's form: RFC 3339 in UTC, with no Z when there is no zone.

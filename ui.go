@@ -63,6 +63,7 @@ type uiOptions struct {
 
 type uiServer struct {
 	uiOptions
+	//lint:ignore U1000 it is empty in the minimal build
 	uiExtras
 	token     string
 	csrf      string
