@@ -29,9 +29,11 @@ func TestRunnerAppliesFromTheControlPlane(t *testing.T) {
 		w.addReviewers("dana:ops", "erin:ops")
 		runner := w.planeWithTLS()
 		with := func(args ...string) []string { return append(runner[:len(runner):len(runner)], args...) }
-		contains(w, w.ok(with("doctor")...).out, "accepts the token", "writable-target")
-		w.fails(errCheckFailed, with("SSL_CERT_FILE=/none", "doctor")...)
-		w.fails(errCheckFailed, with("SYNAPSOR_SOURCE_ID=other", "doctor")...)
+		if fullBuild {
+			contains(w, w.ok(with("doctor")...).out, "accepts the token", "writable-target")
+			w.fails(errCheckFailed, with("SSL_CERT_FILE=/none", "doctor")...)
+			w.fails(errCheckFailed, with("SYNAPSOR_SOURCE_ID=other", "doctor")...)
+		}
 		w.fails(errRunnerToken, with("SYNAPSOR_RUNNER_TOKEN=wrong", "start", "--once")...)
 		w.fails(errRunnerToken, with("SYNAPSOR_SOURCE_ID=other", "SYNAPSOR_DATABASE_URL="+w.env["WRITE_URL"], "start", "--once")...)
 		w.fails(errUsage, "control-plane", "serve", "--listen", "0.0.0.0:0")

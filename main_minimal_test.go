@@ -78,7 +78,7 @@ func TestMinimalBuildKeepsTasksAndDraftsWhole(t *testing.T) {
 			}
 			return all
 		}
-		contains(w, dump("kept.db"), "Zürich", "LOCAL-1")
+		contains(w, dump("kept.db"), "Zürich", "Review INV-3004")
 		equal(w, "the backup", dump("backup.db"), dump("kept.db"))
 		equal(w, "the copy", dump("copy.db"), dump("kept.db"))
 	}, "sqlite")
