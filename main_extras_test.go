@@ -202,3 +202,7 @@ func TestTasksListRefusesAnUnknownState(t *testing.T) {
 	t.Parallel()
 	emptyWorkspace(t).fails(errUsage, "tasks", "list", "--state", "nearly")
 }
+
+func TestCompletionReachesACommandsThirdWord(t *testing.T) {
+	equal(t, "offers", joinNames(completions(commandTable(), "x blacklist table ")), "add, remove")
+}

@@ -188,7 +188,7 @@ func TestEveryPromiseTestIsInTheThreatModel(t *testing.T) {
 
 func TestCompletionInEachShell(t *testing.T) {
 	t.Parallel()
-	for line, want := range map[string]string{"": joinNames(completions(commandTable(), "x ")), "x prop": "propose, proposals", "x blacklist table ": "add, remove",
+	for line, want := range map[string]string{"": joinNames(completions(commandTable(), "x ")), "x prop": "propose, proposals", "x replay ": "show, export",
 		"x apply latest --dr": "--dry-run", "x --store a proposals list --sta": "--state", "x apply ": "", "x nonsense --": ""} {
 		equal(t, line, joinNames(completions(commandTable(), line)), want)
 	}
