@@ -206,7 +206,7 @@ func pastCall(cfg *config, row int, moment time.Time, proposes bool) *callRecord
 	who := identity{"acme", "billing_agent", "static_dev", nil}
 	before := cells{"late_fee_cents": numberScalar("5500"), "waiver_reason": {}, "updated_at": stringScalar(at)}
 	patch := cells{"late_fee_cents": numberScalar("0"), "waiver_reason": stringScalar("an earlier proposal")}
-	change := cfg.changeSet(c, who, rowKey{{"id", stringScalar(benchKey(row))}}, before, patch)
+	change := cfg.oneRowUpdate(c, who, rowKey{{"id", stringScalar(benchKey(row))}}, before, patch)
 	record.proposal = sealProposal(change, record.evidence, "")
 	return record
 }

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 )
@@ -83,55 +84,65 @@ type executorConfig struct {
 	TimeoutMS        int      `json:"timeout_ms,omitzero"`
 }
 
-// capability is one reviewed tool.
+// capability is one reviewed tool. Each step of a proposal is a capability too, which has
+// the name, source, context, arguments, executor and approval of the whole.
 type capability struct {
-	Name        string `json:"name,omitzero"`
-	Kind        string `json:"kind,omitzero"`
-	Description string `json:"description,omitzero"`
-	Source      string `json:"source,omitzero"`
-	Context     string `json:"context,omitzero"`
-	Executor    string `json:"executor,omitzero"`
-	Target      struct {
-		Schema          string            `json:"schema,omitzero"`
-		Table           string            `json:"table,omitzero"`
-		PrimaryKey      nameList          `json:"primary_key,omitzero"`
-		TenantKey       string            `json:"tenant_key,omitzero"`
-		SingleTenantDev bool              `json:"single_tenant_dev,omitzero"`
-		Scope           map[string]string `json:"scope,omitzero"` // further columns, each with the trusted value that it must hold
-	} `json:"target,omitzero"`
-	Args   map[string]argument `json:"args,omitzero"`
-	Lookup struct {
+	Name        string              `json:"name,omitzero"`
+	Kind        string              `json:"kind,omitzero"`
+	Description string              `json:"description,omitzero"`
+	Source      string              `json:"source,omitzero"`
+	Context     string              `json:"context,omitzero"`
+	Executor    string              `json:"executor,omitzero"`
+	Target      target              `json:"target,omitzero"`
+	Operation   operationConfig     `json:"operation,omitzero"`
+	Args        map[string]argument `json:"args,omitzero"`
+	Lookup      struct {
 		IDFromArg     nameList `json:"id_from_arg,omitzero"`
+		IDFromItem    nameList `json:"id_from_item,omitzero"`
 		IDFromContext string   `json:"id_from_context,omitzero"`
 	} `json:"lookup,omitzero"`
-	VisibleColumns   []string                   `json:"visible_columns,omitzero"`
-	Patch            map[string]patchBinding    `json:"patch,omitzero"`
-	AllowedColumns   []string                   `json:"allowed_columns,omitzero"`
-	NumericBounds    map[string]bounds          `json:"numeric_bounds,omitzero"`
-	TransitionGuards map[string]transitionGuard `json:"transition_guards,omitzero"`
-	ConflictGuard    struct {
+	VisibleColumns []string                `json:"visible_columns,omitzero"`
+	Patch          map[string]patchBinding `json:"patch,omitzero"`
+	AllowedColumns []string                `json:"allowed_columns,omitzero"`
+	valueLimits
+	ConflictGuard struct {
 		Column       string `json:"column,omitzero"`
 		Advance      *bool  `json:"advance,omitzero"`
 		WeakGuardAck bool   `json:"weak_guard_ack,omitzero"`
 	} `json:"conflict_guard,omitzero"`
+	Steps         []capability   `json:"steps,omitzero"`
 	Approval      approvalConfig `json:"approval,omitzero"`
 	AcceptsObject bool           `json:"accepts_object,omitzero"`
 	Validator     jsonValue      `json:"validation_engine,omitzero"` // a JSON Schema, or a locator
 	MaxRows       int            `json:"max_rows,omitzero"`
-	hidden        blacklist      // the config's
 	Translation   translation    `json:"translation,omitzero"`
 
-	neighbours []*capability // all the tools on its table, itself too
-	watched    []string      // the columns that it shows, and that a proposal on that table relies on
+	// Checking the config fills in these.
+	stepName   string              // "" unless it is one of Steps
+	accepted   map[string]argument // Args, and those that every proposal takes
+	hidden     blacklist           // the config's
+	neighbours []*capability       // all the tools and steps on its table, itself too
+	watched    []string            // the columns that it shows, and that a proposal on that table relies on
 }
 
-type argument struct {
-	Type        string   `json:"type,omitzero"`
-	Description string   `json:"description,omitzero"`
-	Required    *bool    `json:"required,omitzero"`
-	MaxLength   int      `json:"max_length,omitzero"`
-	Enum        []scalar `json:"enum,omitzero"`
-	bounds
+type target struct {
+	Schema          string   `json:"schema,omitzero"`
+	Table           string   `json:"table,omitzero"`
+	PrimaryKey      nameList `json:"primary_key,omitzero"`
+	TenantKey       string   `json:"tenant_key,omitzero"`
+	SingleTenantDev bool     `json:"single_tenant_dev,omitzero"`
+	// Scope has further columns, each with the trusted value that it must hold.
+	Scope map[string]string `json:"scope,omitzero"`
+}
+
+type operationConfig struct {
+	Kind        string `json:"kind,omitzero"`
+	Cardinality string `json:"cardinality,omitzero"`
+	MaxRows     int    `json:"max_rows,omitzero"`
+	Batch       struct {
+		ItemsFromArg string `json:"items_from_arg,omitzero"`
+	} `json:"batch,omitzero"`
+	AggregateBounds totalLimits `json:"aggregate_bounds,omitzero"`
 }
 
 // bounds are inclusive; null means none.
@@ -140,20 +151,36 @@ type bounds struct {
 	Maximum scalar `json:"maximum,omitzero"`
 }
 
+// patchBinding says where a column's value comes from. With nothing else set, it is Fixed.
 type patchBinding struct {
-	Fixed       scalar `json:"fixed,omitzero"`
-	FromArg     string `json:"from_arg,omitzero"`
-	FromContext string `json:"from_context,omitzero"`
+	Fixed           scalar `json:"fixed,omitzero"`
+	FromArg         string `json:"from_arg,omitzero"`
+	Clearable       bool   `json:"clearable,omitzero"`
+	FromContext     string `json:"from_context,omitzero"`
+	FromItem        string `json:"from_item,omitzero"`
+	FromStep        string `json:"from_step,omitzero"`
+	AddFromArg      string `json:"add_from_arg,omitzero"`
+	SubtractFromArg string `json:"subtract_from_arg,omitzero"`
+	Generate        string `json:"generate,omitzero"`
 }
+
+const generateUUID, generateNow = "uuid", "now"
+
+func (b patchBinding) isFixed() bool { return b == patchBinding{Fixed: b.Fixed} }
+
+// isChosen reports whether the model gives the value itself.
+func (b patchBinding) isChosen() bool { return b.FromArg != "" || b.FromItem != "" }
+
+// differenceArg names the argument of a relative change, or is "".
+func (b patchBinding) differenceArg() string { return cmp.Or(b.AddFromArg, b.SubtractFromArg) }
 
 // MarshalJSON writes a fixed null too.
 func (b patchBinding) MarshalJSON() ([]byte, error) {
-	if b.FromArg != "" {
-		return marshal(map[string]string{"from_arg": b.FromArg}), nil
-	} else if b.FromContext != "" {
-		return marshal(map[string]string{"from_context": b.FromContext}), nil
+	type plain patchBinding
+	if b.isFixed() {
+		return marshal(cells{"fixed": b.Fixed}), nil
 	}
-	return marshal(cells{"fixed": b.Fixed}), nil
+	return marshal(plain(b)), nil
 }
 
 type transitionGuard struct {
@@ -249,24 +276,85 @@ func (c *capability) advancesVersion() bool {
 
 func (c *capability) shows(column string) bool { return slices.Contains(c.VisibleColumns, column) }
 
-// guardedColumns are those whose values must not change between a proposal and
-// its apply. With no version column, that is every column that was read.
-func (c *capability) guardedColumns(patched []string) []string {
-	columns := slices.Concat(c.testedColumns(patched), sortedKeys(c.Target.Scope))
+// steps are the parts of a capability that each have a target: its Steps, or else itself.
+func (c *capability) steps() []*capability {
+	if c.Steps == nil {
+		return []*capability{c}
+	}
+	steps := make([]*capability, len(c.Steps))
+	for i := range c.Steps {
+		steps[i] = &c.Steps[i]
+	}
+	return steps
+}
+
+// step returns nil if there is none of that name.
+func (c *capability) step(name string) *capability {
+	for _, step := range c.steps() {
+		if step.stepName == name {
+			return step
+		}
+	}
+	return nil
+}
+
+// allSteps lists everything in the config that has a target.
+func (cfg *config) allSteps() (steps []*capability) {
+	for i := range cfg.Capabilities {
+		steps = append(steps, cfg.Capabilities[i].steps()...)
+	}
+	return steps
+}
+
+// label names a capability, or a step of one, for people.
+func (c *capability) label() string { return strings.TrimSuffix(c.Name+"/"+c.stepName, "/") }
+
+func (c *capability) operationKind() string { return cmp.Or(c.Operation.Kind, opUpdate) }
+
+func (c *capability) isSet() bool { return c.Operation.Cardinality == "set" }
+
+// findsOneRow reports whether a call reads just the row that its arguments name.
+func (c *capability) findsOneRow() bool {
+	return !c.searches() && !c.isSet() && c.operationKind() != opInsert && c.Steps == nil && c.stepName == ""
+}
+
+// guardedColumns are those whose values must not change between a proposal and its apply, given the columns
+// that it assigns. With no version column, that is every column that was read.
+func (c *capability) guardedColumns(assigned []string) []string {
+	columns := c.reliedOn(assigned)
 	if c.ConflictGuard.Column == "" {
 		return uniqueNames(c.VisibleColumns, columns)
 	}
 	return uniqueNames(columns, []string{c.ConflictGuard.Column})
 }
 
+// reliedOn are the columns that the rules look at, whatever guards the rest of the row.
+func (c *capability) reliedOn(assigned []string) []string {
+	return slices.Concat(c.testedColumns(assigned), sortedKeys(c.Target.Scope), c.Operation.AggregateBounds.columns())
+}
+
+// guardsOf gives the columns whose old values an operation of this step keeps.
+func (c *capability) guardsOf(op *operation) []string {
+	switch {
+	case op.Kind == opInsert:
+		return nil
+	case op.Kind == opDelete: // the reviewer sees the row; the patch is that of an insert which this undoes
+		return uniqueNames(c.VisibleColumns, c.guardedColumns(sortedKeys(c.Patch)))
+	case op.AnyVersion && c.ConflictGuard.Column == "":
+		return uniqueNames(c.reliedOn(op.assigned()))
+	}
+	return c.guardedColumns(op.assigned())
+}
+
 // columnsRead starts with the visible columns.
 func (c *capability) columnsRead() []string {
-	if c.searches() {
+	switch {
+	case c.searches():
 		return c.Translation.columns()
-	} else if !c.proposes() {
-		return c.VisibleColumns
+	case c.proposes():
+		return uniqueNames(c.VisibleColumns, c.guardedColumns(sortedKeys(c.Patch)), c.neighbourKeys())
 	}
-	return uniqueNames(c.VisibleColumns, c.guardedColumns(sortedKeys(c.Patch)), c.neighbourKeys())
+	return c.VisibleColumns
 }
 
 // proposing names the chosen proposal capabilities.

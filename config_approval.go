@@ -117,21 +117,33 @@ func (c *configCheck) approval(path string, capability *capability, written json
 		c.fail(path+".policy", "APPROVAL_IMPOSSIBLE", `needs a reviewer with the role "policy", whose key signs what the policy approves`)
 	}
 	c.policyColumns(path+".policy.columns.", capability)
+	if slices.ContainsFunc(capability.steps(), isDelete) {
+		c.warn(path+".mode", "POLICY_NEVER_DELETES", "has no effect, since only a person can approve a delete")
+	}
 	// What a policy lets through is judged only once it is complete and could approve something.
 	if len(c.Errors) > earlierErrors || rules.Policy.MaxCountPerDay == 0 {
 		return
 	}
-	for _, column := range sortedKeys(capability.Patch) {
-		c.policyEffect(path+".policy.columns."+column, capability, column)
+	for _, step := range capability.steps() {
+		for _, column := range sortedKeys(step.Patch) {
+			c.policyEffect(path+".policy.columns."+column, step, column)
+		}
 	}
 }
 
+// policyColumns goes by name, so one entry covers the columns of that name in all of the steps.
 func (c *configCheck) policyColumns(path string, capability *capability) {
+	chosen := map[string]bool{} // for each patched column
+	for _, step := range capability.steps() {
+		for column, binding := range step.Patch {
+			chosen[column] = chosen[column] || binding.isChosen() || binding.differenceArg() != ""
+		}
+	}
 	columns := capability.Approval.Policy.Columns
-	for _, column := range uniqueNames(sortedKeys(columns), sortedKeys(capability.Patch)) {
+	for _, column := range uniqueNames(sortedKeys(columns), sortedKeys(chosen)) {
 		limits, listed := columns[column]
-		checkDeclared(c, path+column, "POLICY_COLUMN_NOT_PATCHED", column, "patch", capability.Patch)
-		if !listed && capability.Patch[column].FromArg != "" {
+		checkDeclared(c, path+column, "POLICY_COLUMN_NOT_PATCHED", column, "patch", chosen)
+		if !listed && chosen[column] {
 			c.fail(path+column, "POLICY_COLUMN_REQUIRED",
 				"is required, since the model chooses this value; give it bounds, or {} to let any value pass unseen")
 		}
@@ -147,6 +159,7 @@ func (c *configCheck) policyEffect(path string, capability *capability, column s
 	limits, listed := capability.Approval.Policy.Columns[column]
 	_, fixesNumber := capability.Patch[column].Fixed.decimal()
 	switch {
+	case capability.operationKind() == opInsert: // which replaces no value
 	case limits.measuresChange() && !capability.shows(column):
 		c.fail(path, "POLICY_COLUMN_HIDDEN", "has max_change or max_sum_per_day, so the model could learn the "+
 			"hidden value from what is approved; add the column to visible_columns, or let a person decide")
@@ -164,7 +177,7 @@ func (l policyLimits) measuresChange() bool { return !l.MaxChange.isNull() || !l
 
 // alwaysWithin reports whether the capability's own rules keep each value of a column within limits.
 func (c *capability) alwaysWithin(column string, limits bounds) bool {
-	argument, numeric := c.Args[c.Patch[column].FromArg], c.NumericBounds[column]
+	argument, numeric := c.argumentOf(column), c.NumericBounds[column]
 	choices := c.choices(column)
 	if choices == nil {
 		meetsMinimum := limits.Minimum.isNull() ||
@@ -181,9 +194,9 @@ func (c *capability) alwaysWithin(column string, limits bounds) bool {
 // choices lists the values that may be asked for in a column, or returns nil if the config does not list them.
 func (c *capability) choices(column string) []scalar {
 	binding := c.Patch[column]
-	argument := c.Args[binding.FromArg]
+	argument := c.argumentOf(column)
 	switch {
-	case binding.FromArg == "" && binding.FromContext == "":
+	case binding.isFixed():
 		return []scalar{binding.Fixed}
 	case argument.Enum != nil:
 		return argument.Enum
@@ -209,3 +222,5 @@ func isAtMost(a, b scalar) bool {
 	high, hasHigh := b.decimal()
 	return hasLow && hasHigh && low.compare(high) <= 0
 }
+
+func isDelete(step *capability) bool { return step.operationKind() == opDelete }

@@ -2,49 +2,289 @@ package main
 
 import (
 	"cmp"
-	"maps"
+	"crypto/rand"
+	"fmt"
+	"slices"
 	"strings"
 	"time"
 )
 
-// changeSet is what the config makes of a patch to a row. Apply calls it again, to see that it would still make the same.
-func (cfg *config) changeSet(c *capability, who identity, key rowKey, before, patch cells) *changeSet {
-	change := &changeSet{
-		SchemaVersion: changeSetVersion, ProposalVersion: 1, Action: c.Name, Mode: changeForReview,
-		Source: changeSource{sourceKindPrefix + cfg.Sources[c.Source].Engine, c.Source, rowTarget{c.Target.Schema, c.Target.Table, key}},
-		Before: before, Patch: patch, After: maps.Clone(before),
-		Guards: changeGuards{
-			Tenant:          columnValue{c.tenantColumn(), stringScalar(who.tenant)},
-			AllowedColumns:  c.AllowedColumns,
-			ExpectedVersion: columnValue{c.ConflictGuard.Column, before[c.ConflictGuard.Column]},
-		},
-		Approval: changeApproval{Status: "pending", RequiredRole: c.Approval.RequiredRole},
+// This file turns a call's arguments into the operations that it asks for, and those into a change set.
+
+const (
+	maxSetRows = 1000
+	maxSteps   = 16
+	// maxChangeRows keeps a change within what a reviewer, a job's document and one transaction can take.
+	maxChangeRows = 4000
+)
+
+// keyFrom returns the key that the lookup's values name. Columns that they do not give come from the trusted context.
+func (c *capability) keyFrom(given []scalar, who identity) rowKey {
+	key := make(rowKey, len(c.Target.PrimaryKey))
+	givesAll := len(given) == len(key)
+	for i, column := range c.Target.PrimaryKey {
+		key[i].Column = column
+		if !givesAll && c.isScope(column) {
+			key[i].Value = who.value(cmp.Or(c.Target.Scope[column], tenantValue))
+		} else if len(given) > 0 {
+			key[i].Value, given = given[0], given[1:]
+		}
 	}
-	maps.Copy(change.After, patch)
-	change.Evidence.Bindings = c.bindings(who)
-	change.Principal.ID, change.Principal.Source = who.principal, who.provider
-	change.Scope.TenantID, change.Scope.BusinessObject, change.Scope.ObjectID = who.tenant, singular(c.Target.Table), key.objectID()
-	change.Writeback.Status, change.Writeback.Mode, change.Writeback.Executor = statusNotApplied, "trusted_worker_required", c.Executor
-	if c.ConflictGuard.Column == "" {
-		change.Guards.ExpectedVersion = columnValue{rowHashColumn, stringScalar(rowHash(before))}
+	return key
+}
+
+// lookupValues are those that name one row. item is that row's, in a set.
+func (c *capability) lookupValues(arguments, item jsonValue) []scalar {
+	values := make([]scalar, 0, len(c.Target.PrimaryKey))
+	for _, name := range c.Lookup.IDFromItem {
+		values = append(values, item.get(name).scalar)
 	}
+	for _, name := range c.Lookup.IDFromArg {
+		value := arguments.get(name)
+		if value.kind == jsonArray {
+			value = item
+		}
+		values = append(values, value.scalar)
+	}
+	return values
+}
+
+// listArgument names the argument that has an item for each row of a set.
+func (c *capability) listArgument() string {
+	for _, name := range c.Lookup.IDFromArg {
+		if c.Args[name].isList() {
+			return name
+		}
+	}
+	return c.Operation.Batch.ItemsFromArg
+}
+
+// askedOperations gives the operations that checked arguments ask for. They have yet to meet their rows.
+func (c *capability) askedOperations(arguments jsonValue, who identity) (operations []operation, err error) {
+	for _, step := range c.steps() {
+		items, err := step.itemsIn(arguments)
+		if err != nil {
+			return nil, err
+		}
+		for _, item := range items {
+			op, err := step.askedOperation(arguments, item, who)
+			if err != nil {
+				return nil, err
+			}
+			operations = append(operations, op)
+		}
+	}
+	if len(operations) > maxChangeRows {
+		return nil, errTooComplex.saying("a change may have at most %d rows in all", maxChangeRows)
+	}
+	return operations, nil
+}
+
+// itemsIn gives a step that is no set one empty item.
+func (c *capability) itemsIn(arguments jsonValue) ([]jsonValue, error) {
+	if !c.isSet() {
+		return []jsonValue{{}}, nil
+	}
+	name := c.listArgument()
+	items := arguments.get(name).items
+	switch {
+	case len(items) == 0:
+		return nil, errArgRequired.saying("%s must have at least one item", name)
+	case len(items) > c.Operation.MaxRows:
+		return nil, errTooComplex.saying("%s has %d items, over the limit of %d", name, len(items), c.Operation.MaxRows)
+	}
+	return items, nil
+}
+
+// newOperation is all of an operation that the config and the caller settle.
+func (c *capability) newOperation(kind string, key rowKey, who identity) operation {
+	op := operation{
+		Kind:           kind,
+		Step:           c.stepName,
+		rowTarget:      rowTarget{c.Target.Schema, c.Target.Table, key},
+		Tenant:         columnValue{c.tenantColumn(), stringScalar(who.tenant)},
+		AllowedColumns: c.AllowedColumns,
+		AnyVersion:     kind == opUpdate && c.isOnlyRelative(),
+	}
+	switch kind {
+	case opInsert:
+		op.AllowedColumns = uniqueNames(c.AllowedColumns, sortedKeys(c.Target.Scope))
+	case opDelete:
+		op.AllowedColumns = nil
+	}
+	return op
+}
+
+// isOnlyRelative reports whether all that the model chooses for this step is differences.
+func (c *capability) isOnlyRelative() (relative bool) {
+	for _, binding := range c.Patch {
+		if binding.isChosen() {
+			return false
+		}
+		relative = relative || binding.differenceArg() != ""
+	}
+	return relative
+}
+
+func (c *capability) askedOperation(arguments, item jsonValue, who identity) (operation, error) {
+	op := c.newOperation(c.operationKind(), c.keyFrom(c.lookupValues(arguments, item), who), who)
+	if op.Kind == opDelete {
+		return op, nil
+	}
+	op.Patch = make(cells, len(c.Patch))
+	for _, column := range sortedKeys(c.Patch) {
+		if err := c.assign(&op, column, arguments, item, who); err != nil {
+			return op, err
+		}
+	}
+	assignsNothing := len(op.assigned()) == 0 || op.AnyVersion && op.Add == nil
+	if op.Kind == opUpdate && assignsNothing {
+		return op, errPatchEmpty
+	}
+	if op.Kind == opInsert {
+		for column, name := range c.Target.Scope {
+			op.Patch[column] = who.value(name)
+		}
+	}
+	return op, nil
+}
+
+// assign leaves out a column whose argument or field is absent.
+func (c *capability) assign(op *operation, column string, arguments, item jsonValue, who identity) error {
+	binding := c.Patch[column]
+	switch {
+	case binding.isFixed():
+		op.Patch[column] = binding.Fixed
+	case binding.FromContext != "":
+		op.Patch[column] = who.value(binding.FromContext)
+	case binding.FromStep != "":
+		put(&op.FromStep, column, binding.FromStep)
+	case binding.Generate == generateNow:
+		op.SetToNow = append(op.SetToNow, column)
+	case binding.Generate == generateUUID:
+		op.Patch[column] = stringScalar(newUUID())
+		op.Generated = append(op.Generated, column)
+	case binding.FromItem != "":
+		if field := item.member(binding.FromItem); field != nil {
+			op.Patch[column] = field.scalar
+		}
+	case binding.differenceArg() != "":
+		return assignDifference(op, column, binding, arguments.get(binding.differenceArg()).scalar)
+	default:
+		return c.assignArgument(op, column, arguments)
+	}
+	return nil
+}
+
+func assignDifference(op *operation, column string, binding patchBinding, given scalar) error {
+	if given.isNull() {
+		return nil
+	}
+	difference, isNumber := given.decimal()
+	if !isNumber {
+		return errArgType.saying("%s must be a number such as 12.5", binding.differenceArg())
+	}
+	if binding.SubtractFromArg != "" {
+		difference = difference.negated()
+	}
+	put((*map[string]scalar)(&op.Add), column, stringScalar(difference.String()))
+	return nil
+}
+
+func (c *capability) assignArgument(op *operation, column string, arguments jsonValue) error {
+	binding := c.Patch[column]
+	given := arguments.member(binding.FromArg)
+	isCleared := slices.Contains(arguments.get(clearArgument).texts(), binding.FromArg) && binding.Clearable
+	isRequired := c.Args[binding.FromArg].isRequired()
+	switch {
+	case isCleared && given != nil:
+		return errArgNotAllowed.saying("%s is both given and in clear; choose one", binding.FromArg)
+	case isCleared:
+		op.Patch[column] = scalar{}
+	case given != nil:
+		op.Patch[column] = given.scalar
+	case isRequired && binding.Clearable:
+		return errArgRequired.saying("%s is required, unless it is in clear", binding.FromArg)
+	}
+	return nil
+}
+
+// keyOfStep is what from_step stands for. It is null while the database has yet to give it.
+func (c *capability) keyOfStep(name string, operations []operation) scalar {
+	for i := range operations {
+		if operations[i].Step == name {
+			return operations[i].PrimaryKey.cells()[c.step(name).openKey()[0]]
+		}
+	}
+	return scalar{}
+}
+
+func (c *capability) isChosen(column string) bool { return c.Patch[column].isChosen() }
+
+func newUUID() string {
+	var id [16]byte
+	rand.Read(id[:])
+	id[6] = id[6]&0x0f | 0x40 // version 4
+	id[8] = id[8]&0x3f | 0x80 // the variant of RFC 9562
+	return fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
+}
+
+// expectedVersion is what stands for the version of a row with those guarded values.
+func (c *capability) expectedVersion(before cells) columnValue {
+	switch {
+	case before == nil:
+		return columnValue{}
+	case c.ConflictGuard.Column == "":
+		return columnValue{rowHashColumn, stringScalar(rowHash(before))}
+	}
+	return columnValue{c.ConflictGuard.Column, before[c.ConflictGuard.Column]}
+}
+
+// changeSet is what the config makes of a capability's operations. Apply calls it again, to see that it
+// would still make the same.
+func (cfg *config) changeSet(c *capability, who identity, operations []operation) *changeSet {
+	set := new(changeSet)
+	set.Source = changeSource{sourceKindPrefix + cfg.Sources[c.Source].Engine, c.Source}
+	set.Operations = operations
+	set.ProposalVersion = 1
+	set.Action = c.Name
+	set.Mode = changeForReview
+	set.Principal.ID, set.Principal.Source = who.principal, who.provider
+	set.Scope.TenantID = who.tenant
+	set.Scope.BusinessObject = singular(operations[0].Table)
+	set.Scope.ObjectID = set.objectID()
+	set.Evidence.Bindings = c.bindings(who)
+	set.Approval = changeApproval{Status: "pending", RequiredRole: c.Approval.RequiredRole}
+	set.Writeback.Status = statusNotApplied
+	set.Writeback.Mode = "trusted_worker_required"
+	set.Writeback.Executor = c.Executor
 	if cfg.Reviewers != nil {
-		change.Approval.Signatures = max(c.Approval.Quorum, 1)
+		set.Approval.Signatures = max(c.Approval.Quorum, 1)
 	}
 	if life, expires := parseAge(c.Approval.ExpiresAfter); expires && cfg.Mode == modeReview {
-		change.Approval.ExpiresAt = formatInstant(time.Now().Add(life))
+		set.Approval.ExpiresAt = formatInstant(time.Now().Add(life))
 	}
 	if cfg.Mode == modeShadow {
-		change.Mode, change.Writeback.Mode = changeInShadow, "read_only"
+		set.Mode, set.Writeback.Mode = changeInShadow, "read_only"
 	}
-	return change
+	return set
+}
+
+// oneRowUpdate is the change set of a capability that has no steps, for a row and a patch that are given outright.
+func (cfg *config) oneRowUpdate(c *capability, who identity, key rowKey, before, patch cells) *changeSet {
+	op := c.newOperation(opUpdate, key, who)
+	op.Before, op.Version, op.Patch = before, c.expectedVersion(before), patch
+	return cfg.changeSet(c, who, []operation{op})
 }
 
 // singular turns a table's name into the name of one of its rows.
 func singular(table string) string {
-	for _, ending := range [][2]string{{"ies", "y"}, {"sses", "ss"}, {"uses", "us"}, {"xes", "x"}, {"ches", "ch"}, {"ss", "ss"}, {"us", "us"}, {"s", ""}} {
-		if stem, found := strings.CutSuffix(table, ending[0]); found && stem != "" {
-			return stem + ending[1]
+	endings := []struct{ plural, singular string }{
+		{"ies", "y"}, {"sses", "ss"}, {"uses", "us"}, {"xes", "x"}, {"ches", "ch"}, {"ss", "ss"}, {"us", "us"}, {"s", ""},
+	}
+	for _, ending := range endings {
+		if stem, found := strings.CutSuffix(table, ending.plural); found && stem != "" {
+			return stem + ending.singular
 		}
 	}
 	return table

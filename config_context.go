@@ -60,12 +60,14 @@ func (c contextConfig) sharesTenantWith(other contextConfig) bool {
 // boundNames lists the trusted values that shape what the capability reads or writes, apart from the tenant.
 func (c *capability) boundNames() []string {
 	var names []string
-	for _, name := range c.Target.Scope {
-		names = append(names, name)
-	}
-	for _, binding := range c.Patch {
-		if binding.FromContext != "" {
-			names = append(names, binding.FromContext)
+	for _, step := range c.steps() {
+		for _, name := range step.Target.Scope {
+			names = append(names, name)
+		}
+		for _, binding := range step.Patch {
+			if binding.FromContext != "" {
+				names = append(names, binding.FromContext)
+			}
 		}
 	}
 	slices.Sort(names)

@@ -21,7 +21,7 @@ type scopedTable struct {
 
 // chosenColumns are the patched columns whose values come from the model.
 func (c *capability) chosenColumns() []string {
-	return slices.DeleteFunc(sortedKeys(c.Patch), func(column string) bool { return c.Patch[column].FromArg == "" })
+	return slices.DeleteFunc(sortedKeys(c.Patch), func(column string) bool { return !c.Patch[column].isChosen() && c.Patch[column].differenceArg() == "" })
 }
 
 // commonTenantColumn is the name that marks another table as the tenant's. The key of the table of
@@ -39,8 +39,7 @@ func (cfg *config) otherScopes(c *capability) (tools []*capability) {
 	sameColumn := func(other *capability) bool {
 		return other.Target.TenantKey == c.commonTenantColumn() && other.Target.Scope == nil
 	}
-	for i := range cfg.Capabilities {
-		other := &cfg.Capabilities[i]
+	for _, other := range cfg.allSteps() {
 		scoped := other.Target.TenantKey != "" || other.Target.Scope != nil
 		if other.Source != c.Source || !scoped || slices.ContainsFunc(other.neighbours, sameColumn) {
 			continue
@@ -54,7 +53,11 @@ func (cfg *config) otherScopes(c *capability) (tools []*capability) {
 
 // referenceBindings finds the trusted values that other tables' scopes need, and that a proposal would not otherwise keep.
 func (cfg *config) referenceBindings(c *capability, who identity) (values cells) {
-	for _, other := range cfg.otherScopes(c) {
+	var others []*capability
+	for _, step := range c.steps() {
+		others = append(others, cfg.otherScopes(step)...)
+	}
+	for _, other := range others {
 		for _, name := range other.Target.Scope {
 			isKept := slices.Contains(c.trustedNames(), name)
 			if value := who.value(name); !isKept && usableBinding(value.text) {
@@ -68,6 +71,9 @@ func (cfg *config) referenceBindings(c *capability, who identity) (values cells)
 func (cfg *config) referenceRules(c *capability, who identity) referenceRules {
 	tenant := columnValue{c.commonTenantColumn(), who.value(tenantValue)}
 	rules := referenceRules{Chosen: c.chosenColumns(), Tenant: tenant}
+	if len(rules.Chosen) == 0 {
+		return rules
+	}
 	for _, other := range cfg.otherScopes(c) {
 		table := scopedTable{other.Target.Schema, other.Target.Table, other.scopeFor(who)}
 		if !slices.ContainsFunc(rules.Tables, table.equals) {

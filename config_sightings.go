@@ -20,6 +20,18 @@ func (c *capability) testedColumns(patched []string) []string {
 	return uniqueNames(columns)
 }
 
+// overwritten leaves out the columns that a step sets whatever the agent saw: by a difference, by the clock,
+// or in a new row.
+func (c *capability) overwritten(assigned []string) []string {
+	if c.operationKind() != opUpdate {
+		return nil
+	}
+	return slices.DeleteFunc(c.testedColumns(assigned), func(column string) bool {
+		binding := c.Patch[column]
+		return binding.differenceArg() != "" || binding.Generate == generateNow
+	})
+}
+
 // sameColumnName gives one spelling to all the names by which the engine knows a column.
 func sameColumnName(engine, column string) string {
 	if engine == enginePostgres {
@@ -41,8 +53,7 @@ func valueFor(row cells, column, engine string) (scalar, bool) {
 // linkToolsOnOneTable sets each capability's neighbours and watched columns.
 func (c *configCheck) linkToolsOnOneTable() {
 	byTable := map[[3]string][]*capability{}
-	for i := range c.cfg.Capabilities {
-		tool := &c.cfg.Capabilities[i]
+	for _, tool := range c.cfg.allSteps() {
 		table := tool.Target.Table
 		if c.cfg.Sources[tool.Source].Engine == engineSQLite {
 			table = strings.ToLower(table)
@@ -58,7 +69,7 @@ func (c *configCheck) linkToolsOnOneTable() {
 func linkTools(engine string, tools []*capability) {
 	tested := map[string]bool{}
 	for _, tool := range tools {
-		for _, column := range tool.testedColumns(sortedKeys(tool.Patch)) {
+		for _, column := range tool.overwritten(sortedKeys(tool.Patch)) {
 			tested[sameColumnName(engine, column)] = true
 		}
 	}
@@ -66,6 +77,9 @@ func linkTools(engine string, tools []*capability) {
 		// A refusal tells of a change even to a patched column that is not visible.
 		told := uniqueNames(tool.VisibleColumns, tool.Translation.columns(), sortedKeys(tool.Patch))
 		tool.neighbours = tools
+		if tool.operationKind() != opUpdate { // which is never refused for a change, and so shows no row
+			continue
+		}
 		tool.watched = slices.DeleteFunc(told, func(column string) bool {
 			return !tested[sameColumnName(engine, column)]
 		})
@@ -75,7 +89,7 @@ func linkTools(engine string, tools []*capability) {
 // neighbourKeys are the columns by which any tool finds a row of this one's table.
 func (c *capability) neighbourKeys() (columns []string) {
 	for _, other := range c.neighbours {
-		if len(other.watched) > 0 {
+		if len(other.watched) > 0 || other.proposes() {
 			columns = append(columns, other.Target.PrimaryKey...)
 		}
 	}

@@ -157,9 +157,11 @@ func FuzzCheckConfig(f *testing.F) {
 		}
 		marshal(toolDefinitions(cfg, false))
 		for _, c := range cfg.Capabilities {
-			equal(t, "key length", len(c.keyFrom(c.sampleArguments(), identity{})), len(c.Target.PrimaryKey))
+			if operations, err := c.askedOperations(c.sampleArguments(), identity{}); err == nil && c.Steps == nil {
+				equal(t, "key length", len(operations[0].PrimaryKey), len(c.Target.PrimaryKey))
+			}
 			for column := range c.Patch {
-				equal(t, "scope is writable", containsFold(c.Target.PrimaryKey, column) || column == c.Target.TenantKey, false)
+				equal(t, "scope is writable", containsFold(c.Target.PrimaryKey, column) && c.operationKind() != opInsert || column == c.Target.TenantKey, false)
 			}
 		}
 	})

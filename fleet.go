@@ -132,14 +132,16 @@ func (w *worker) warn(message string, err error, attributes ...any) {
 // report logs and counts one piece of work. With an error, it is still to do.
 func (w *worker) report(feed string, job *writebackJob, started time.Time, status, code string, err error) {
 	took := time.Since(started)
+	first := job.firstOperation()
 	attributes := []any{
 		"job_id", job.WritebackJobID,
 		"proposal_id", job.ProposalID,
 		"source_id", job.RunnerScope.SourceID,
 		"engine", job.Engine,
-		"schema", job.Target.Schema,
-		"table", job.Target.Table,
-		"patch_columns", sortedKeys(job.Patch),
+		"schema", first.Schema,
+		"table", first.Table,
+		"patch_columns", first.assigned(),
+		"rows", max(len(job.Operations), 1),
 		"status", status,
 		"duration_ms", float64(took.Microseconds()) / 1000,
 	}

@@ -38,8 +38,8 @@ type claimReply struct {
 }
 
 type shippedWork struct {
-	portableRecord
-	writeRules
+	Record   portableRecord `json:"record"`
+	Rules    writeRules     `json:"rules"`
 	Original portableRecord `json:"reverts,omitzero"`
 }
 
@@ -85,9 +85,9 @@ func (c *controlPlane) admit(out http.ResponseWriter, in *http.Request) (r *plan
 	} else if in.Method == http.MethodGet {
 		return r, nil
 	}
-	r.body, err = readJSONBody(out, in, 64<<10)
+	r.body, err = readJSONBody(out, in, 4<<20) // a heartbeat may have the results of thousands of rows
 	if err != nil || r.body.kind != jsonObject {
-		return r, errDocumentInvalid.saying("the request must be a JSON object of at most 64 KiB")
+		return r, errDocumentInvalid.saying("the request must be a JSON object of at most 4 MiB")
 	}
 	for _, source := range slices.Concat(r.body.get("source_ids").texts(), r.body.get("scope").get("source_ids").texts(), []string{cmp.Or(r.body.get("source_id").text, r.from.Source)}) {
 		if source != r.from.Source {
@@ -177,11 +177,11 @@ func (r *planeRequest) issue(l *leased, term time.Duration) (job *writebackJob, 
 	if l.flaw != nil {
 		return nil, record, l.flaw
 	}
-	c, _, err := (&applier{cfg: r.cfg, signedOnly: r.signedOnly}).authorize(l.proposal, r.store.proposal)
+	c, approvers, err := (&applier{cfg: r.cfg, signedOnly: r.signedOnly}).authorize(l.proposal, r.store.proposal)
 	if err != nil {
 		return nil, record, err
 	}
-	record.writeRules = writeRulesFor(r.cfg, c, &l.Change)
+	record.Rules = writeRulesFor(r.cfg, c, proposerOf(&l.Change), approvers)
 	if l.Change.Evidence.Reverts != "" {
 		original, err := r.store.proposal(l.Change.Evidence.Reverts)
 		if err != nil {
@@ -196,7 +196,7 @@ func (r *planeRequest) issue(l *leased, term time.Duration) (job *writebackJob, 
 	if err != nil {
 		return nil, record, err
 	}
-	record.portableRecord = p.portable()
+	record.Record = p.portable()
 	return job, record, nil
 }
 
@@ -232,6 +232,12 @@ func (r *planeRequest) heartbeat() (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	var prepared struct {
+		Results *writeResults `json:"results"`
+	}
+	if r.body.decodeInto(&prepared) != nil {
+		return nil, errDocumentInvalid.saying("the results cannot be read")
+	}
 	_, err = r.store.decide(r.proposalID(), func(d *decision) error { // under the lock that taking a job back needs too
 		if err := r.checkGiven(d.proposal); err != nil {
 			return err
@@ -240,7 +246,11 @@ func (r *planeRequest) heartbeat() (any, error) {
 		} else if !r.holds(d.proposal) {
 			return errLeaseLost
 		}
-		return cmp.Or(checkInTime(r.cfg, &d.Change), d.reschedule(applyQueueName, term))
+		err := cmp.Or(checkInTime(r.cfg, &d.Change), d.reschedule(applyQueueName, term))
+		if err != nil || prepared.Results == nil {
+			return err
+		}
+		return d.add(eventPrepared, r.from.Name, eventPayload{Results: prepared.Results})
 	})
 	return map[string]bool{"ok": true}, err
 }
@@ -264,7 +274,7 @@ func (r *planeRequest) result() (any, error) {
 	case result.Status == statusApplied && r.body.get("affected_rows").text == "0":
 		receipt.Status = statusAlreadyApplied
 	case result.Status == statusApplied:
-		receipt.RowsAffected, receipt.SourceDatabaseMutated = 1, true
+		receipt.RowsAffected, receipt.SourceDatabaseMutated = len(p.Change.Operations), true
 	case known >= 0:
 		receipt.SafeErrorCode = result.ErrorCode
 	case result.Status == statusConflict:
@@ -280,14 +290,14 @@ func (r *planeRequest) result() (any, error) {
 		if d.State == stateApplied && receipt.tookEffect() || string(d.State) == receipt.Status {
 			return nil // a repeat
 		}
-		payload := eventPayload{Receipt: receipt.sealed(job, r.from.Name)}
 		if receipt.tookEffect() {
-			return d.addWrite(r.from.Name, payload)
+			receipt.Attempt = result.Attempt
+			return d.addWrite(r.from.Name, eventPayload{Receipt: d.withResults(receipt).sealed(job, r.from.Name)})
 		}
 		if !r.holds(d.proposal) {
 			return errLeaseLost
 		}
-		return d.add("writeback_"+receipt.Status, r.from.Name, payload)
+		return d.add("writeback_"+receipt.Status, r.from.Name, eventPayload{Receipt: receipt.sealed(job, r.from.Name)})
 	})
 	r.report("result", job, started, receipt.Status, receipt.SafeErrorCode, err)
 	return map[string]bool{"ok": true}, err

@@ -35,11 +35,13 @@ type remoteJob struct {
 }
 
 func (j *remoteJob) bytes() (total int) {
-	for _, value := range j.Patch {
-		total += len(value.text)
+	for _, op := range j.change().Operations {
+		for _, value := range op.Patch {
+			total += len(value.text)
+		}
 	}
 	if j.record != nil {
-		total += len(j.record.Change) + len(j.record.Original.Change)
+		total += len(j.record.Record.Change) + len(j.record.Original.Change)
 	}
 	return total
 }
@@ -70,7 +72,7 @@ func (r *remoteRunner) call(ctx context.Context, path string, request any, tries
 	for try := 1; ; try++ {
 		header := http.Header{"Authorization": {"Bearer " + r.token}, "Content-Type": {"application/json"}}
 		answer := callEndpoint(choose(path == claimPath, context.WithoutCancel(ctx), ctx), r.transport, method, r.plane.JoinPath("v1", path), header, body, 15*time.Second, 256<<20, io.ReadAll)
-		reply, _ = parseJSON(answer.output)
+		reply, _ = parseStored(string(answer.output)) // an unreadable reply has no "ok"
 		switch code := reply.get("error").text; {
 		case answer.err != nil && answer.delivered && path == claimPath:
 			return reply, errControlPlane.because("%v; any jobs that it issued come back when their leases end", answer.err)
@@ -100,10 +102,17 @@ func (r *remoteRunner) callAbout(ctx context.Context, job *remoteJob, what strin
 	return err
 }
 
-func (r *remoteRunner) renew(ctx context.Context, job *remoteJob, term time.Duration) error {
-	request := map[string]int{"lease_seconds": int(term.Seconds())}
+// jobHeartbeat has only its first field for a control plane that is not ours.
+type jobHeartbeat struct {
+	LeaseSeconds int           `json:"lease_seconds"`
+	LeaseAttempt int           `json:"lease_attempt,omitempty"`
+	Results      *writeResults `json:"results,omitempty"` // just before COMMIT
+}
+
+func (r *remoteRunner) renew(ctx context.Context, job *remoteJob, term time.Duration, results *writeResults) error {
+	request := jobHeartbeat{LeaseSeconds: int(term.Seconds()), Results: results}
 	if job.record != nil {
-		request["lease_attempt"] = job.Lease.Attempt
+		request.LeaseAttempt = job.Lease.Attempt
 	}
 	return r.callAbout(ctx, job, "heartbeat", request, 3)
 }
@@ -143,11 +152,11 @@ func (r *remoteRunner) run(ctx context.Context) error {
 			}
 			return jobs, more, err
 		},
-		giveBack: func(job *remoteJob) { r.renew(context.WithoutCancel(ctx), job, time.Second) },
+		giveBack: func(job *remoteJob) { r.renew(context.WithoutCancel(ctx), job, time.Second, nil) },
 		extend: func(held []*remoteJob) error {
 			var renewals sync.WaitGroup
 			for _, job := range held {
-				renewals.Go(func() { r.renew(context.WithoutCancel(ctx), job, r.term) }) // one that fails is noticed before its commit
+				renewals.Go(func() { r.renew(context.WithoutCancel(ctx), job, r.term, nil) }) // one that fails is noticed before its commit
 			}
 			renewals.Wait()
 			_, err := r.call(context.WithoutCancel(ctx), "runner/heartbeat", about, 1)
@@ -186,7 +195,7 @@ func (r *remoteRunner) claim(ctx context.Context) (jobs []*remoteJob, err error)
 }
 
 // change checks a job as far as this runner's config lets it. Given reviewers, it takes the control plane's word for nothing.
-func (r *remoteRunner) change(job *remoteJob) (change rowChange, err error) {
+func (r *remoteRunner) change(job *remoteJob) (change guardedWrite, err error) {
 	switch {
 	case job.flaw != nil:
 		return change, job.flaw
@@ -197,21 +206,21 @@ func (r *remoteRunner) change(job *remoteJob) (change rowChange, err error) {
 	case job.record == nil:
 		return trustedChange(r.cfg, job.writebackJob)
 	}
-	p, err := job.record.verified()
+	p, err := job.record.Record.verified()
 	if err != nil {
 		return change, err
 	} else if err := checkIssued(p, job.writebackJob); err != nil && !errors.Is(err, errLeaseExpired) { // the heartbeat decides that
 		return change, err
 	} else if r.cfg.Capabilities == nil {
-		return rowChangeOf(&p.Change, job.record.writeRules), nil
+		return guardedWriteOf(&p.Change, job.record.Rules), nil
 	}
-	c, _, err := r.authorize(p, func(string) (*proposal, error) { return job.record.Original.verified() })
+	c, approvers, err := r.authorize(p, func(string) (*proposal, error) { return job.record.Original.verified() })
 	if err = cmp.Or(err, checkInTime(r.cfg, &p.Change)); err != nil {
 		return change, err
 	} else if r.cfg.executorFor(c).Type != executorSQL {
 		return change, errConfigChanged.because("a handler applies %s", c.Name)
 	}
-	return rowChangeOf(&p.Change, writeRulesFor(r.cfg, c, &p.Change)), nil
+	return guardedWriteOf(&p.Change, writeRulesFor(r.cfg, c, proposerOf(&p.Change), approvers)), nil
 }
 
 // handle reports verdicts and refusals. After a fault that may pass it reports nothing, and the job is offered again.
@@ -223,7 +232,7 @@ func (r *remoteRunner) handle(ctx context.Context, job *remoteJob) {
 		outcome = notApplied(job.ProposalID, refusal)
 		receipt = executionReceipt{Status: statusFailed, SafeErrorCode: outcome.fault.code}.sealed(job.writebackJob, r.worker.runner)
 	} else {
-		change.beforeCommit = func() error { return r.renew(ctx, job, r.term) }
+		change.beforeCommit = func(results writeResults) error { return r.renew(ctx, job, r.term, results.worthKeeping()) }
 		outcome = r.writeSettled(ctx, change)
 		if receipt = outcome.receipt; receipt == nil {
 			r.reachable.Store(false)

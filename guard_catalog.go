@@ -20,7 +20,7 @@ type table struct {
 	columns                       []*column
 	indexes                       []index
 	described                     time.Time
-	references                    referenceCache
+	relations                     relationCache
 }
 
 type index struct {

@@ -213,7 +213,7 @@ func TestFitPredictsWhatIsStored(t *testing.T) {
 			_, err := l.exec(ctx, l.number(update.text), update.args...)
 			equal(w, given, err, nil)
 			read := plan.selectRow(scope)
-			result, err := l.query(ctx, read.text.String(), read.args...)
+			result, err := l.query(ctx, l.number(read.text), read.args...)
 			equal(w, given, err, nil)
 			equal(w, c.typeName+" given "+given, plan.decode(result.rows[0])[plan.place[name]], fitted)
 			stored[name]++

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"maps"
 	"time"
 )
 
@@ -51,49 +52,79 @@ func (c *column) wentBack(old, stored scalar) bool {
 	return c.orderOf(stored, old) == versionOlder && !wasAhead
 }
 
-// rowComparison is a proposal's row as one credential sees it now, against the row that was read.
+// rowComparison is a change's rows as one credential sees them now, against those that were read.
 type rowComparison struct {
-	guarded    []string // the columns that differ, of those that apply compares
-	unguarded  []string // and of the others that were read
+	guarded   []string // the columns that differ, of those that apply compares
+	unguarded []string // and of the others that were read
+	// version is that of the row which says most: one that is newer and stands in the way, or else an older one.
 	version    versionOrder
-	holdsPatch bool // the patch would change something, and the row has all its values
+	holdsPatch bool  // the change would alter something, and the rows have all its values
+	stale      []int // the places of the operations that apply would refuse
+	// rows has each operation's row as it is now, or nil for an insert.
+	rows []cells
 }
 
-// compareRow compares the columns that the change guards, and any others that were read.
-func (l *link) compareRow(ctx context.Context, change *changeSet, read cells) (found rowComparison, err error) {
-	columns, values := change.Source.PrimaryKey.within(change.Guards.Tenant).split()
-	compared := uniqueNames(sortedKeys(change.Before), sortedKeys(change.Patch), sortedKeys(read))
-	plan, err := l.planRow(ctx, change.Source.Schema, change.Source.Table, columns, compared)
-	if err != nil {
-		return found, err
-	}
-	scope, err := plan.fitScope(values, nil)
-	if err != nil {
-		return found, err
-	}
-	s := plan.selectRow(scope)
-	result, err := l.query(ctx, s.text.String(), s.args...)
-	if err != nil {
-		return found, err
-	}
-	picked, err := plan.pick(plan.decodeAll(result), scope)
-	if errors.Is(err, errRowNotFound) {
-		return found, l.missingRowFault(ctx, plan.table, errDenied.because("row security hides the row, or it is gone"))
-	}
-	if err != nil {
-		return found, err
-	}
-	row := plan.cells(picked, plan.names)
-	found.guarded = plan.differences(change.Before, row)
-	for _, name := range plan.differences(read, row) {
-		if _, isGuarded := change.Before[name]; !isGuarded {
-			found.unguarded = append(found.unguarded, name)
+// compareRows compares the columns that each operation guards, and any others that were read for it.
+func (l *link) compareRows(ctx context.Context, c *change, read []cells) (found rowComparison, err error) {
+	found.version, found.rows = versionSame, make([]cells, len(c.Operations))
+	holdsAll, altersAny := true, false
+	for first, operations := range c.steps() {
+		if operations[0].Kind == opInsert {
+			continue
+		}
+		plan, rows, err := l.findOperations(ctx, operations, read[first:][:len(operations)])
+		if err != nil {
+			return rowComparison{}, err
+		}
+		for i := range operations {
+			op, row := &operations[i], rows[i].values
+			found.rows[first+i] = row
+			found.add(plan, op, first+i, read[first+i], row)
+			proposed := op.appliedTo(op.Before)
+			altersAny = altersAny || plan.differences(proposed, op.Before) != nil
+			holdsAll = holdsAll && op.Kind == opUpdate && plan.differences(proposed, row) == nil
 		}
 	}
-	changesSomething := plan.differences(change.Patch, change.Before) != nil
-	found.holdsPatch = changesSomething && plan.differences(change.Patch, row) == nil
-	if expected := change.Guards.ExpectedVersion; expected.Column != rowHashColumn {
-		found.version = plan.column(expected.Column).orderOf(row[expected.Column], expected.Value)
-	}
+	found.holdsPatch = holdsAll && altersAny
 	return found, nil
+}
+
+func (l *link) findOperations(ctx context.Context, operations []operation, read []cells) (*rowPlan, []storedRow, error) {
+	compared := map[string]scalar{}
+	keys := make([]rowKey, len(operations))
+	for i := range operations {
+		keys[i] = operations[i].scope()
+		maps.Copy(compared, operations[i].after())
+		maps.Copy(compared, read[i])
+	}
+	plan, err := l.planRow(ctx, operations[0].Schema, operations[0].Table, keys[0].columns(), sortedKeys(compared))
+	if err != nil {
+		return nil, nil, err
+	}
+	rows, err := l.findAll(ctx, plan, keys)
+	if errors.Is(err, errRowNotFound) {
+		err = l.missingRowFault(ctx, plan.table, errDenied.because("row security hides the row, or it is gone"))
+	}
+	return plan, rows, err
+}
+
+func (found *rowComparison) add(plan *rowPlan, op *operation, place int, read, row cells) {
+	conflicting := conflictingColumns(plan, op, op.Before, row)
+	for _, name := range plan.differences(read, row) {
+		if _, isGuarded := op.Before[name]; !isGuarded && !op.AnyVersion {
+			found.unguarded = uniqueNames(found.unguarded, []string{name})
+		}
+	}
+	if conflicting == nil {
+		return
+	}
+	found.guarded = uniqueNames(found.guarded, conflicting)
+	found.stale = append(found.stale, place)
+	version := versionUnordered
+	if op.Version.Column != rowHashColumn {
+		version = plan.column(op.Version.Column).orderOf(row[op.Version.Column], op.Version.Value)
+	}
+	if len(found.stale) == 1 || version == versionNewer || version == versionOlder && found.version != versionNewer {
+		found.version = version
+	}
 }

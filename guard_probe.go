@@ -3,20 +3,37 @@ package main
 import (
 	"context"
 	"database/sql/driver"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 )
 
-// fitPatch returns the patch as the table would store it, or refuses it.
-func (r *rowReader) fitPatch(ctx context.Context, lookup *rowLookup, patch cells) (cells, error) {
+// This file gives a proposed value the form in which its column would store it, or refuses it.
+
+// valueFitter serves one step of one call, and asks the database each question once, however many rows there are.
+type valueFitter struct {
+	pool   *readPool
+	learnt map[string]*column
+	probed map[probeQuestion]probeAnswer
+}
+
+type probeQuestion struct{ column, value string }
+
+type probeAnswer struct {
+	stored scalar
+	flaw   string
+}
+
+// fitPatch returns the patch as the table would store it in that row, which for an insert has no values.
+func (f *valueFitter) fitPatch(ctx context.Context, lookup *rowLookup, patch cells) (cells, error) {
 	fitted := make(cells, len(patch))
 	for _, name := range sortedKeys(patch) {
-		c, err := r.columnFor(ctx, lookup, name, patch[name])
+		c, err := f.columnFor(ctx, lookup, name, patch[name])
 		if err != nil {
 			return nil, err
 		}
-		value, flaw, err := r.fitValue(ctx, c, patch[name])
+		value, flaw, err := f.fitValue(ctx, c, patch[name])
 		if err != nil {
 			return nil, err
 		}
@@ -29,7 +46,7 @@ func (r *rowReader) fitPatch(ctx context.Context, lookup *rowLookup, patch cells
 }
 
 // fitValue is fit, with the database's help where the type needs it.
-func (r *rowReader) fitValue(ctx context.Context, c *column, value scalar) (fitted scalar, flaw string, err error) {
+func (f *valueFitter) fitValue(ctx context.Context, c *column, value scalar) (fitted scalar, flaw string, err error) {
 	if c.generated || c.opaque {
 		return value, "", errSchema.because("%s is generated, or of a type that cannot be written", c.name)
 	}
@@ -37,48 +54,61 @@ func (r *rowReader) fitValue(ctx context.Context, c *column, value scalar) (fitt
 	if flaw != "" || c.probe == "" || value.isNull() {
 		return value, flaw, nil
 	}
-	err = r.pool.with(ctx, func(l *link) (err error) {
-		fitted, flaw, err = l.probeValue(ctx, c, value)
+	question := probeQuestion{c.name, value.text}
+	answer, asked := f.probed[question]
+	if asked {
+		return answer.stored, answer.flaw, nil
+	}
+	err = f.pool.with(ctx, func(l *link) (err error) {
+		answer.stored, answer.flaw, err = l.probeValue(ctx, c, value)
 		return err
 	})
-	return fitted, flaw, err
+	if f.probed == nil {
+		f.probed = map[probeQuestion]probeAnswer{}
+	}
+	f.probed[question] = answer
+	return answer.stored, answer.flaw, err
 }
 
 // columnFor returns the column as this value would be written to this row. Where habits
 // have a say it learns them afresh, since the plan may be older than the column's first value.
-func (r *rowReader) columnFor(ctx context.Context, lookup *rowLookup, name string, value scalar) (*column, error) {
+func (f *valueFitter) columnFor(ctx context.Context, lookup *rowLookup, name string, value scalar) (*column, error) {
 	c := lookup.plan.column(name)
-	_, _, isTime := parseStyled(value.text)
-	isSpeltInText := c.engine == engineSQLite && c.kind == kindText && (isTime || value.kind == jsonBool)
-	if value.isNull() || !c.followsHabits() && !isSpeltInText {
+	if value.isNull() || c.engine != engineSQLite {
 		return c, nil
 	}
-	old, err := r.storedValue(ctx, lookup, name)
+	_, _, isTime := parseStyled(value.text)
+	isSpeltInText := c.kind == kindText && (isTime || value.kind == jsonBool)
+	if !c.followsHabits() && !isSpeltInText {
+		return c, nil
+	}
+	old, err := f.storedValue(ctx, lookup, name)
 	if err != nil {
 		return nil, err
 	}
-	var learnt *column
-	err = r.pool.with(ctx, func(l *link) (err error) {
-		learnt, err = l.withHabits(ctx, lookup.plan.table, c)
-		return err
-	})
+	if f.learnt[name] == nil {
+		err = f.pool.with(ctx, func(l *link) error {
+			learnt, err := l.withHabits(ctx, lookup.plan.table, c)
+			put(&f.learnt, name, learnt)
+			return err
+		})
+	}
 	if err != nil {
 		return nil, err
 	}
-	return learnt.beside(old), nil
+	return f.learnt[name].beside(old), nil
 }
 
 // storedValue reads one of the row's values again, as the driver gives it.
-func (r *rowReader) storedValue(ctx context.Context, lookup *rowLookup, name string) (driver.Value, error) {
+func (f *valueFitter) storedValue(ctx context.Context, lookup *rowLookup, name string) (driver.Value, error) {
+	if lookup.row == nil {
+		return nil, nil
+	}
 	plan := lookup.plan
-	c := plan.column(name)
-	s := &sqlText{dialect: plan.dialect}
-	s.write("SELECT ", plan.typeMark, " ", plan.selection(c, plan.name(name)), " FROM ", plan.tableName(plan.table))
-	plan.where(s, lookup.scope)
-	s.write(" LIMIT 1")
+	selection := plan.selection(plan.column(name), plan.name(name))
 	var result resultSet
-	err := r.pool.with(ctx, func(l *link) (err error) {
-		result, err = l.query(ctx, s.text.String(), s.args...)
+	err := f.pool.with(ctx, func(l *link) (err error) {
+		result, err = l.queryPart(ctx, plan.selecting([]string{selection}).selectRow(lookup.scope))
 		return err
 	})
 	if err != nil {
@@ -103,7 +133,8 @@ func (l *link) probeValue(ctx context.Context, c *column, value scalar) (stored 
 	result, err := l.query(ctx, c.probe, args...)
 	if isAny(err, errRefusedValue, errSchema, errDatabase) { // some types report bad input as bad syntax
 		return value, flaw, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return value, "", err
 	}
 	stored, unlimited := c.decode(result.rows[0][0]), c.decode(result.rows[0][1])
@@ -170,4 +201,94 @@ func keepsFractions(stored, given string) bool {
 		}
 	}
 	return true
+}
+
+// A proposal keeps old values as they read, and some read alike that are stored differently: a time in two zones,
+// 1 and 1.0, a blob and the text of its hex. For those it also keeps a hash of what was stored, and a revert
+// goes ahead only if it would bind just that.
+
+// hidesItsStoredForm reports whether more than one stored value of this column reads as this one.
+func (c *column) hidesItsStoredForm(value scalar) bool {
+	_, isBytes := sqliteTwin(value.text).([]byte)
+	_, isNumber := value.decimal()
+	switch {
+	case value.isNull():
+		return false
+	case c.engine != engineSQLite:
+		return isBytes && c.kind == kindText || c.padded && c.kind == kindText && c.maxChars == 0
+	case c.kind == kindTimestamp:
+		return value.kind == jsonString
+	}
+	return isBytes || value.kind == jsonBool || isNumber && c.isUntyped()
+}
+
+func (c *column) hashStored(value driver.Value) string {
+	storageClass := choose(c.engine == engineSQLite, fmt.Sprintf("%T", value), "")
+	return hashFields(storageClass, textOf(value))
+}
+
+// storedForms hashes each old value, of those that a change replaces, that hides its stored form.
+func (f *valueFitter) storedForms(ctx context.Context, lookup *rowLookup, replaced []string) (forms map[string]string, err error) {
+	for _, name := range replaced {
+		c := lookup.plan.column(name)
+		if !c.hidesItsStoredForm(lookup.value(name)) {
+			continue
+		}
+		stored, err := f.storedValue(ctx, lookup, name)
+		if err != nil {
+			return nil, err
+		}
+		put(&forms, name, c.hashStored(stored))
+	}
+	return forms, nil
+}
+
+// fitRevert is fitPatch for the values that a change replaced. It refuses one that would not be stored as it was.
+func (f *valueFitter) fitRevert(ctx context.Context, lookup *rowLookup, revert *operation) (cells, error) {
+	patch := make(cells, len(revert.Patch))
+	for _, name := range sortedKeys(revert.Patch) {
+		old := revert.Patch[name]
+		c := lookup.plan.column(name)
+		var err error
+		if c.followsHabits() {
+			c, err = f.columnFor(ctx, lookup, name, old)
+		}
+		if err != nil {
+			return nil, err
+		}
+		fitted, flaw, err := f.fitValue(ctx, c, old)
+		if err != nil {
+			return nil, err
+		}
+		if flaw != "" || !c.restores(fitted, old, revert.RestoredForms[name]) {
+			return nil, cannotRestore(name)
+		}
+		patch[name] = fitted
+	}
+	return patch, nil
+}
+
+func cannotRestore(column string) error {
+	return errValueMisfit.saying("%s held a value that a revert cannot write back as it was stored", column).
+		advising("Restore it by hand.")
+}
+
+// restores is given no stored form by a proposal from before they were kept.
+func (c *column) restores(fitted, old scalar, storedForm string) bool {
+	switch {
+	case c.engine == engineMySQL && c.kind == kindEnum && old.text == "" && slices.Contains(c.labels, ""):
+		return old.isNull() // MySQL's mark for an invalid value reads as that label does
+	case !c.hidesItsStoredForm(old):
+		return fitted.text == old.text && !c.mayHaveLost(old)
+	case storedForm == "" && c.flag: // then only 0 and 1 read as booleans
+		storedForm = c.hashStored(flagSpellings[0].spell(old.text == "true"))
+	}
+	return c.hashStored(c.bind(fitted)) == storedForm
+}
+
+// mayHaveLost is true of text in which MySQL may have put a ? for a byte that its character set does not define.
+func (c *column) mayHaveLost(value scalar) bool {
+	definesEveryByte := strings.Contains(c.probe, "USING latin1)") || strings.Contains(c.probe, "USING utf8mb3)")
+	isConverted := c.engine == engineMySQL && c.kind == kindText && c.probe != ""
+	return isConverted && !definesEveryByte && strings.Contains(value.text, "?")
 }

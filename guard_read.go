@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"database/sql/driver"
 	"errors"
 	"fmt"
 	"slices"
@@ -41,6 +40,11 @@ type rowLookup struct {
 	row   []scalar
 	err   error
 	done  bool
+}
+
+// wasAnswered reports whether the database said something about the row, if only that there is none.
+func (lookup *rowLookup) wasAnswered() bool {
+	return lookup.err == nil || isAny(lookup.err, errRowNotFound, errKeyAmbiguous)
 }
 
 func newRowReader(pool *readPool, capability *capability) *rowReader {
@@ -87,8 +91,8 @@ func (r *rowReader) currentPlan(ctx context.Context) (*readPlan, error) {
 		return nil, err
 	}
 	key := plan.columns[plan.scope[0]]
-	plan.shareable = len(c.Target.PrimaryKey) == 1 && plan.table.isUniqueBy(append([]string{key.name}, c.scopeColumns()...)...) && slices.Contains([]columnKind{kindText, kindInteger, kindUUID}, key.kind)
-	plan.fingerprint = hashBytes([]byte(plan.selectRow(make([]scalar, len(plan.scope))).text.String()))
+	plan.shareable = len(c.Target.PrimaryKey) == 1 && plan.table.isUniqueBy(append([]string{key.name}, c.scopeColumns()...)...) && key.canBeListed()
+	plan.fingerprint = hashBytes([]byte(plan.selectRow(make([]scalar, len(plan.scope))).text))
 	plan.long = plan.longPlaces()
 	plan.ordinary = plan.withholding(max(ordinaryRowBytes/max(len(plan.long), 1), ordinaryCellBytes))
 	for name := range c.Patch {
@@ -102,10 +106,14 @@ func (r *rowReader) currentPlan(ctx context.Context) (*readPlan, error) {
 func (r *rowReader) forget(plan *readPlan) { r.plan.CompareAndSwap(plan, nil) }
 
 // fetch runs a query of the plan's, and gives errSchema if the columns' types have changed.
-func (r *rowReader) fetch(ctx context.Context, plan *readPlan, s *sqlText) (rows [][]scalar, err error) {
+func (r *rowReader) fetch(ctx context.Context, plan *readPlan, statement sqlPart, shaped bool) (rows [][]scalar, err error) {
 	var result resultSet
 	err = r.pool.with(ctx, func(l *link) (err error) {
-		result, err = l.query(ctx, s.text.String(), s.args...)
+		sql := l.number(statement.text)
+		if shaped {
+			defer l.keepFew(sql)
+		}
+		result, err = l.query(ctx, sql, statement.args...)
 		if err != nil {
 			return err
 		}
@@ -153,7 +161,7 @@ func (r *rowReader) startAfresh(plan *readPlan, cause error) {
 
 func (r *rowReader) readRow(lookup *rowLookup, mayWait bool) ([]scalar, error) {
 	plan := lookup.plan
-	rows, err := r.fetch(lookup.ctx, plan, plan.ordinary.selectRow(lookup.scope))
+	rows, err := r.fetch(lookup.ctx, plan, plan.ordinary.selectRow(lookup.scope), false)
 	if err != nil {
 		return nil, err
 	}
@@ -206,7 +214,7 @@ func (r *rowReader) readTogether(lookups []*rowLookup) {
 			return
 		}
 		s, limit := plan.selectRows(lookups)
-		rows, err = r.fetch(ctx, plan, s)
+		rows, err = r.fetch(ctx, plan, s, false)
 		if len(rows) == limit || isAny(err, errSchema, errRefusedValue, errDatabase, errTimeout) {
 			return
 		}
@@ -221,23 +229,15 @@ func (r *rowReader) readTogether(lookups []*rowLookup) {
 
 // selectRows matches the keys loosely, and leaves it to pick to match each exactly.
 // A result that reaches the limit may be incomplete.
-func (p *readPlan) selectRows(lookups []*rowLookup) (s *sqlText, limit int) {
+func (p *readPlan) selectRows(lookups []*rowLookup) (statement sqlPart, limit int) {
 	size := 4 // a few sizes only, so that few statements are prepared
 	for size < len(lookups) {
 		size *= 2
 	}
-	key, keys := p.columns[p.scope[0]], make([]driver.Value, size)
-	for i := range keys {
-		keys[i] = key.bind(lookups[min(i, len(lookups)-1)].scope[0])
+	scopes := make([][]scalar, size)
+	for i := range scopes {
+		scopes[i] = lookups[min(i, len(lookups)-1)].scope
 	}
-	s = &sqlText{dialect: p.dialect}
-	s.write(p.ordinary.prefix, " WHERE ", p.name(p.names[p.scope[0]]), " IN (")
-	s.bindAll("?", keys)
-	s.write(")")
-	for i := 1; i < len(p.scope); i++ {
-		place := p.scope[i]
-		s.bind(" AND "+p.exactly(place), p.columns[place].bind(lookups[0].scope[i]))
-	}
-	s.write(fmt.Sprintf(" LIMIT %d", size+1))
-	return s, size + 1
+	limit = size + 1
+	return concatSQL(sqlOf(p.ordinary.prefix), sqlOf(" WHERE "), p.matchAny(scopes), sqlOf(fmt.Sprint(" LIMIT ", limit))), limit
 }

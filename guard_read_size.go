@@ -153,7 +153,7 @@ func (r *rowReader) readLarge(ctx context.Context, plan *readPlan, scope []scala
 		return nil, err
 	}
 	err = inRowTurn(ctx, func() error {
-		rows, err := r.fetch(ctx, plan, plan.withholding(maxRowBytes).selectRow(scope)) // it may have grown since
+		rows, err := r.fetch(ctx, plan, plan.withholding(maxRowBytes).selectRow(scope), false) // it may have grown since
 		if err != nil {
 			return err
 		}
@@ -169,7 +169,7 @@ func (p *readPlan) checkSize(ctx context.Context, l *link, scope []scalar) error
 		sizes = append(sizes, p.sizeOf(place))
 	}
 	s := p.selecting(sizes).selectRow(scope)
-	rows, err := l.queryTexts(ctx, s.text.String(), s.args...)
+	rows, err := l.queryTexts(ctx, l.number(s.text), s.args...)
 	if len(rows) == 0 {
 		return err
 	}

@@ -17,31 +17,41 @@ type reference struct {
 	scopes []rowKey // the row must be within one
 }
 
-// referenceCache lives as long as its table's description, and holds no caller's values.
-type referenceCache struct {
+// relationCache lives as long as its table's description, and holds no caller's values.
+type relationCache struct {
 	sync.Mutex
-	keys   []foreignKey // nil until they are read
-	tables map[[2]string]*table
-	plans  map[string]*rowPlan
+	keys     []foreignKey // nil until they are read
+	fillings map[string]filling
+	tables   map[[2]string]*table
+	plans    map[string]*rowPlan
 }
 
-// checkReferences refuses a patch that points outside the scope, in the same way whether or not the row exists.
-// row is the patched row's key and tenant. It returns the columns that needed the check.
-func (l *link) checkReferences(ctx context.Context, t *table, row rowKey, patch cells, rules referenceRules) (checked []string, err error) {
-	rules.Chosen = slices.DeleteFunc(slices.Clone(rules.Chosen), func(name string) bool { return patch[name].isNull() })
-	references, err := l.referencesFrom(ctx, t, rules)
+// referenceCheck is for one step's operations on the table t.
+type referenceCheck struct {
+	*link
+	t     *table
+	rules referenceRules
+	// earlier are the operations of the steps before it, when those have yet to be made.
+	earlier []operation
+}
+
+// check refuses a value that points outside the scope, in the same way whether or not the row exists.
+// Each operation's patch has all that is known of its new values. It returns the columns that needed the check.
+func (c referenceCheck) check(ctx context.Context, operations []operation) (checked []string, err error) {
+	isUnused := func(name string) bool {
+		return !slices.ContainsFunc(operations, func(op operation) bool { return !op.Patch[name].isNull() })
+	}
+	c.rules.Chosen = slices.DeleteFunc(slices.Clone(c.rules.Chosen), isUnused)
+	references, err := c.referencesFrom(ctx, c.t, c.rules)
 	if err != nil {
 		return nil, err
 	}
 	for _, r := range references {
-		key, err := l.referencedKey(ctx, t, r, row, patch)
+		keys, err := c.referencedKeys(ctx, r, operations)
 		if err != nil {
 			return nil, err
 		}
-		if slices.ContainsFunc(key, func(part columnValue) bool { return part.Value.isNull() }) {
-			continue // it refers to nothing
-		}
-		if err := l.findReferenced(ctx, t, r, key); err != nil {
+		if err := c.findReferenced(ctx, r, keys); err != nil {
 			return nil, err
 		}
 		checked = uniqueNames(checked, r.Columns)
@@ -49,69 +59,134 @@ func (l *link) checkReferences(ctx context.Context, t *table, row rowKey, patch 
 	return checked, nil
 }
 
-// referencedKey is what a foreign key will hold after the patch, under the referenced table's names.
-func (l *link) referencedKey(ctx context.Context, t *table, r reference, row rowKey, patch cells) (key rowKey, err error) {
-	known := maps.Clone(patch)
-	for _, part := range row {
-		known[part.Column] = part.Value
+// referencedKeys gives what a foreign key will hold, under the referenced table's names. It leaves out
+// a key that the model had no part in, and one with a null, which refers to nothing.
+func (c referenceCheck) referencedKeys(ctx context.Context, r reference, operations []operation) (keys []rowKey, err error) {
+	rest, err := c.unassignedParts(ctx, r, operations)
+	if err != nil {
+		return nil, err
 	}
-	for i, name := range r.Columns {
-		value, isKnown := valueFor(known, name, l.engine)
-		if !isKnown {
-			rest, _, err := l.findRow(ctx, t, t.schema, t.name, row, name)
-			if err != nil {
-				return nil, err
+	seen := map[string]bool{}
+	for i := range operations {
+		op := &operations[i]
+		known := maps.Collect(maps.All(rest[i].values))
+		maps.Copy(known, op.scope().cells())
+		maps.Copy(known, op.Patch)
+		isChosen, key := false, rowKey{}
+		for part, name := range r.Columns {
+			_, isPatched := valueFor(op.Patch, name, c.engine)
+			isChosen = isChosen || isPatched && containsFold(c.rules.Chosen, name)
+			value, _ := valueFor(known, name, c.engine)
+			if containsFold(sortedKeys(op.FromStep), name) && !isPatched { // which only the apply can check
+				value = scalar{}
 			}
-			value = rest[name]
+			key = append(key, columnValue{r.ReferencedColumns[part], value})
 		}
-		key = append(key, columnValue{r.ReferencedColumns[i], value})
+		if id := key.objectID(); isChosen && key.isWhole() && !seen[id] {
+			keys = append(keys, key)
+			seen[id] = true
+		}
 	}
-	return key, nil
+	return keys, nil
 }
 
-func (l *link) findReferenced(ctx context.Context, t *table, r reference, key rowKey) error {
-	refusal := errNoReference.saying("%s must name an existing row", joinNames(r.Columns))
+// unassignedParts reads, for each operation, the columns of a foreign key that not all of them assign.
+func (c referenceCheck) unassignedParts(ctx context.Context, r reference, operations []operation) ([]storedRow, error) {
+	var missing []string
+	var rows []rowKey
+	for i := range operations {
+		op := &operations[i]
+		given := slices.Concat(op.assigned(), op.scope().columns())
+		for _, name := range r.Columns {
+			if !containsFold(given, name) {
+				missing = uniqueNames(missing, []string{name})
+			}
+		}
+		rows = append(rows, op.scope())
+	}
+	nothing := make([]storedRow, len(operations))
+	switch {
+	case missing == nil || len(r.Columns) == 1:
+		return nothing, nil
+	case operations[0].Kind == opInsert:
+		return nothing, c.checkNoDefaults(ctx, c.t, missing)
+	}
+	plan, err := c.t.relations.plan(ctx, c.link, c.t.schema, c.t.name, rows[0].columns(), missing)
+	if err != nil {
+		return nil, err
+	}
+	return c.findAll(ctx, plan, rows)
+}
+
+func (c referenceCheck) findReferenced(ctx context.Context, r reference, keys []rowKey) (err error) {
+	keys = slices.DeleteFunc(keys, func(key rowKey) bool { return c.isInsertedEarlier(r, key) })
+	var target *table
 	for _, scope := range r.scopes {
-		_, found, err := l.findRow(ctx, t, r.ReferencedSchema, r.ReferencedTable, slices.Concat(key, scope))
-		switch {
-		case err == nil, errors.Is(err, errKeyAmbiguous): // MySQL lets a foreign key name several rows
+		if len(keys) == 0 {
 			return nil
-		case !errors.Is(err, errRowNotFound):
+		}
+		names := slices.Concat(r.ReferencedColumns, scope.columns())
+		plan, err := c.t.relations.plan(ctx, c.link, r.ReferencedSchema, r.ReferencedTable, names, nil)
+		if err == nil {
+			target = plan.table
+			keys, err = c.notWithin(ctx, plan, keys, scope)
+		}
+		if err != nil {
 			return r.explain(err)
-		case l.writable: // under row security, absence is no verdict on the change
-			hidden := errDenied.because("row security hides the row that %s refers to, or it is gone", joinNames(r.Columns))
-			if err := l.missingRowFault(ctx, found, hidden); !errors.Is(err, errRowNotFound) {
-				return err
-			}
 		}
 	}
-	return refusal
+	if len(keys) == 0 {
+		return nil
+	}
+	if c.writable { // under row security, absence is no verdict on the change
+		hidden := errDenied.because("row security hides the row that %s refers to, or it is gone", joinNames(r.Columns))
+		if err := c.missingRowFault(ctx, target, hidden); !errors.Is(err, errRowNotFound) {
+			return err
+		}
+	}
+	return errNoReference.saying("%s must name an existing row", joinNames(r.Columns))
 }
 
-// findRow reads some columns of the row that matches. It keeps its plans with the table that is being changed.
-func (l *link) findRow(ctx context.Context, owner *table, schema, name string, match rowKey, columns ...string) (cells, *table, error) {
-	names, values := match.split()
-	plan, err := owner.references.plan(ctx, l, schema, name, names, columns)
-	if err != nil {
-		return nil, nil, err
-	}
-	scope, err := plan.fitScope(values, nil)
-	if err != nil {
-		return nil, plan.table, err
-	}
-	s := plan.selectRow(scope)
-	result, err := l.query(ctx, s.text.String(), s.args...)
-	if err != nil {
-		return nil, plan.table, plan.readFault(err)
-	}
-	row, err := plan.pick(plan.decodeAll(result), scope)
-	if err != nil {
-		return nil, plan.table, err
-	}
-	return plan.cells(row, columns), plan.table, nil
+func (c referenceCheck) isInsertedEarlier(r reference, key rowKey) bool {
+	return slices.ContainsFunc(c.earlier, func(op operation) bool {
+		differs := func(part columnValue) bool {
+			value, _ := valueFor(op.Patch, part.Column, c.engine)
+			return part.Value.text != value.text && part.Column != op.Tenant.Column
+		}
+		return op.Kind == opInsert && op.isOn(r.ReferencedSchema, r.ReferencedTable) && !slices.ContainsFunc(key, differs)
+	})
 }
 
-func (c *referenceCache) plan(ctx context.Context, l *link, schema, name string, scope, columns []string) (*rowPlan, error) {
+// notWithin returns the keys that name no row of the scope.
+func (c referenceCheck) notWithin(ctx context.Context, plan *rowPlan, keys []rowKey, scope rowKey) (outside []rowKey, err error) {
+	var asked []rowKey
+	var scopes [][]scalar
+	for _, key := range keys {
+		fitted, err := plan.fitScope(key.values(), scope.values())
+		if err != nil {
+			outside = append(outside, key)
+			continue
+		}
+		asked, scopes = append(asked, key), append(scopes, fitted)
+	}
+	rows, err := c.selectEach(ctx, plan, scopes, "")
+	switch {
+	case errors.Is(err, errRowNotFound): // the column's type cannot spell one of them
+		return keys, nil
+	case errors.Is(err, errKeyAmbiguous) && len(asked) == 1: // MySQL lets a foreign key name several rows
+		return outside, nil
+	case err != nil:
+		return nil, err
+	}
+	for i, row := range rows {
+		if row.isMissing() {
+			outside = append(outside, asked[i])
+		}
+	}
+	return outside, nil
+}
+
+func (c *relationCache) plan(ctx context.Context, l *link, schema, name string, scope, columns []string) (*rowPlan, error) {
 	c.Lock()
 	defer c.Unlock()
 	id := string(marshal([]any{schema, name, scope, columns}))
@@ -158,7 +233,7 @@ func (l *link) chosenKeys(ctx context.Context, t *table, rules referenceRules) (
 	if !rules.mayMatter() {
 		return nil, nil
 	}
-	cache := &t.references
+	cache := &t.relations
 	cache.Lock()
 	defer cache.Unlock()
 	if cache.keys == nil {
@@ -183,9 +258,9 @@ func (l *link) chosenKeys(ctx context.Context, t *table, rules referenceRules) (
 // scopeReference gives no scopes to a table that every tenant shares.
 func (l *link) scopeReference(ctx context.Context, t *table, key foreignKey, rules referenceRules) (reference, error) {
 	r := reference{key, rules.scopesOf(key.ReferencedSchema, key.ReferencedTable)}
-	t.references.Lock()
-	defer t.references.Unlock()
-	target, err := t.references.wholeTable(ctx, l, key.ReferencedSchema, key.ReferencedTable)
+	t.relations.Lock()
+	defer t.relations.Unlock()
+	target, err := t.relations.wholeTable(ctx, l, key.ReferencedSchema, key.ReferencedTable)
 	if err != nil {
 		return r, err
 	}
@@ -193,12 +268,7 @@ func (l *link) scopeReference(ctx context.Context, t *table, key foreignKey, rul
 		r.scopes = []rowKey{{rules.Tenant}}
 	}
 	if r.ReferencedColumns[0] == "" { // SQLite's way to name the primary key
-		r.ReferencedColumns = nil
-		for _, i := range target.indexes {
-			if i.primary {
-				r.ReferencedColumns = i.columns
-			}
-		}
+		r.ReferencedColumns = target.primaryKey()
 	}
 	if len(r.ReferencedColumns) != len(r.Columns) {
 		return r, errDatabase.because("the foreign key on %s does not match a key of %s", joinNames(r.Columns), target.name)
@@ -207,7 +277,7 @@ func (l *link) scopeReference(ctx context.Context, t *table, key foreignKey, rul
 }
 
 // wholeTable describes a table, and fails if the catalog may have left out columns. The caller holds the lock.
-func (c *referenceCache) wholeTable(ctx context.Context, l *link, schema, name string) (*table, error) {
+func (c *relationCache) wholeTable(ctx context.Context, l *link, schema, name string) (*table, error) {
 	if known := c.tables[[2]string{schema, name}]; known != nil {
 		return known, nil
 	}
@@ -293,22 +363,37 @@ func distinctKeys(all []foreignKey) (keys []foreignKey) {
 	return keys
 }
 
-// checkReferences is the check with the read credential. With no table, it asks the catalog.
-func (p *readPool) checkReferences(ctx context.Context, t *table, change *changeSet, rules referenceRules) (checked []string, err error) {
-	if !rules.mayMatter() {
+// checkRelations is what the read credential can check of a step: where its references point, and
+// what its deletes would take along. With no table, it asks the catalog.
+func (p *readPool) checkRelations(ctx context.Context, t *table, step, earlier []operation, rules referenceRules) (checked []string, err error) {
+	if !rules.mayMatter() && step[0].Kind != opDelete {
 		return nil, nil
 	}
 	var refusal error
 	err = p.with(ctx, func(l *link) (err error) {
 		if t == nil {
-			if t, err = l.describeTable(ctx, change.Source.Schema, change.Source.Table); err != nil {
-				return err
-			}
+			t, err = l.describeTable(ctx, step[0].Schema, step[0].Table)
 		}
-		checked, refusal = l.checkReferences(ctx, t, change.Source.PrimaryKey.within(change.Guards.Tenant), change.Patch, rules)
-		return ignoring(refusal, errNoReference) // which is no reason to close the connection
+		switch {
+		case err != nil:
+			return err
+		case step[0].Kind == opDelete:
+			refusal = l.checkNothingRefersTo(ctx, t, step, earlier)
+		default:
+			checked, refusal = referenceCheck{l, t, rules, earlier}.check(ctx, withResults(step))
+		}
+		return ignoring(refusal, errNoReference, errWouldCascade) // which are no reason to close the connection
 	})
 	return checked, cmp.Or(err, refusal)
+}
+
+// withResults puts into each patch what its differences come to today.
+func withResults(operations []operation) []operation {
+	operations = slices.Clone(operations)
+	for i := range operations {
+		operations[i].Patch = operations[i].appliedTo(operations[i].Before)
+	}
+	return operations
 }
 
 // columnsOfTable is what a statement selects.
@@ -321,8 +406,16 @@ type columnsOfTable struct {
 func (r reference) reads(t *table) []columnsOfTable {
 	columns := r.ReferencedColumns
 	for _, scope := range r.scopes {
-		names, _ := scope.split()
-		columns = uniqueNames(columns, names)
+		columns = uniqueNames(columns, scope.columns())
 	}
 	return []columnsOfTable{{t.schema, t.name, r.Columns}, {r.ReferencedSchema, r.ReferencedTable, columns}}
+}
+
+func (t *table) primaryKey() []string {
+	for _, index := range t.indexes {
+		if index.primary {
+			return index.columns
+		}
+	}
+	return nil
 }

@@ -7,44 +7,6 @@ import (
 	"strings"
 )
 
-// sqlText builds a statement and its arguments together, so that the two cannot drift apart.
-type sqlText struct {
-	*dialect
-	text strings.Builder
-	args []driver.Value
-}
-
-func (s *sqlText) write(parts ...string) {
-	for _, part := range parts {
-		s.text.WriteString(part)
-	}
-}
-
-// bind writes a fragment in which every ? stands for the value.
-func (s *sqlText) bind(fragment string, value driver.Value) {
-	for {
-		before, after, found := strings.Cut(fragment, "?")
-		if s.write(before); !found {
-			return
-		}
-		if s.args, fragment = append(s.args, value), after; s.numbered {
-			s.write("$", strconv.Itoa(len(s.args)))
-		} else {
-			s.write("?")
-		}
-	}
-}
-
-// bindAll writes a list of placeholders.
-func (s *sqlText) bindAll(placeholder string, values []driver.Value) {
-	for i, value := range values {
-		if i > 0 {
-			s.write(", ")
-		}
-		s.bind(placeholder, value)
-	}
-}
-
 // sqlPart is a statement or part of one, with a ? for each of its arguments. Text and arguments are built
 // together, so that the two cannot drift apart. Every read goes through these functions, so each sizes its result
 // first. Those that combine parts return arguments of their own, which the caller may change.

@@ -32,18 +32,14 @@ func (l *link) planRow(ctx context.Context, schema, name string, scope, columns 
 	p := &rowPlan{dialect: l.dialect, table: t, names: uniqueNames(columns, scope), place: map[string]int{}}
 	var selections, types []string
 	for i, name := range p.names {
-		c := t.column(name)
-		if c == nil {
-			return nil, errSchema.because("the credential sees no column %s in %s.%s%s", name, t.schema, t.name, suggestion(name, t.columnNames()))
+		c, err := l.plannedColumn(ctx, t, name)
+		if err != nil {
+			return nil, err
 		}
-		if c.followsHabits() {
-			c, err = l.withHabits(ctx, t, c)
-			if err != nil {
-				return nil, err
-			}
-		}
-		p.columns, p.place[name] = append(p.columns, c), i
-		selections, types = append(selections, l.selection(c, l.name(name))), append(types, c.typeName)
+		p.columns = append(p.columns, c)
+		p.place[name] = i
+		selections = append(selections, l.selection(c, l.name(name)))
+		types = append(types, c.typeName)
 	}
 	for _, name := range scope {
 		p.scope = append(p.scope, p.place[name])
@@ -51,6 +47,18 @@ func (l *link) planRow(ctx context.Context, schema, name string, scope, columns 
 	p.typeMark = "/* " + shortHash(hashFields(types...), 8) + " */"
 	p.prefix = "SELECT " + p.typeMark + " " + strings.Join(selections, ", ") + " FROM " + l.tableName(t)
 	return p, nil
+}
+
+func (l *link) plannedColumn(ctx context.Context, t *table, name string) (*column, error) {
+	c := t.column(name)
+	if c == nil {
+		hint := suggestion(name, t.columnNames())
+		return nil, errSchema.because("the credential sees no column %s in %s.%s%s", name, t.schema, t.name, hint)
+	}
+	if c.followsHabits() {
+		return l.withHabits(ctx, t, c)
+	}
+	return c, nil
 }
 
 func (p *rowPlan) column(name string) *column { return p.columns[p.place[name]] }
@@ -74,19 +82,11 @@ func (p *rowPlan) fitScope(key, bound []scalar) ([]scalar, error) {
 func (p *rowPlan) readFault(err error) error {
 	if !errors.Is(err, errRefusedValue) {
 		return err
-	} else if slices.ContainsFunc(p.scope, func(place int) bool { return p.columns[place].probe != "" }) {
+	}
+	if slices.ContainsFunc(p.scope, func(place int) bool { return p.columns[place].probe != "" }) {
 		return errRowNotFound
 	}
 	return errDatabase.because("%s", asFault(err).detail)
-}
-
-func (p *rowPlan) where(s *sqlText, scope []scalar) { p.matchScope(s, " WHERE ", scope) }
-
-func (p *rowPlan) matchScope(s *sqlText, joiner string, scope []scalar) {
-	for i, place := range p.scope {
-		s.bind(joiner+p.exactly(place), p.columns[place].bind(scope[i]))
-		joiner = " AND "
-	}
 }
 
 // exactly is the condition that a column holds exactly the value that each ? takes.
@@ -95,13 +95,24 @@ func (p *rowPlan) exactly(place int) string {
 	return strings.ReplaceAll(p.exact(c, p.name(p.names[place])), "?", c.placeholder())
 }
 
+// matchPart is the condition on the column at one place of the scope.
+func (p *rowPlan) matchPart(scope []scalar, part int) sqlPart {
+	place := p.scope[part]
+	return eachTaking(p.exactly(place), p.columns[place].bind(scope[part]))
+}
+
+// match is the condition for one row.
+func (p *rowPlan) match(scope []scalar) sqlPart {
+	conditions := make([]sqlPart, len(p.scope))
+	for part := range p.scope {
+		conditions[part] = p.matchPart(scope, part)
+	}
+	return joinSQL(conditions, " AND ")
+}
+
 // selectRow asks for two rows, so that a key that is not unique shows itself.
-func (p *rowPlan) selectRow(scope []scalar) *sqlText {
-	s := &sqlText{dialect: p.dialect}
-	s.write(p.prefix)
-	p.where(s, scope)
-	s.write(" LIMIT 2")
-	return s
+func (p *rowPlan) selectRow(scope []scalar) sqlPart {
+	return concatSQL(sqlOf(p.prefix), sqlOf(" WHERE "), p.match(scope), sqlOf(" LIMIT 2"))
 }
 
 func (p *rowPlan) decode(raw []driver.Value) []scalar {
@@ -112,15 +123,23 @@ func (p *rowPlan) decode(raw []driver.Value) []scalar {
 	return row
 }
 
-// pick returns the one row that is in scope. The database has already compared;
-// comparing again here means that no collation or coercion has the last word.
+// holds compares a row with a scope again, so that no collation or coercion has the last word.
+// A type that only the database knows is left to it: every query has that condition, for one caller.
+func (p *rowPlan) holds(row, scope []scalar) bool {
+	for i, place := range p.scope {
+		c := p.columns[place]
+		if c.kind != kindOther && !c.same(row[place], scope[i]) {
+			return false
+		}
+	}
+	return true
+}
+
+// pick returns the one row that is in scope.
 func (p *rowPlan) pick(rows [][]scalar, scope []scalar) (found []scalar, err error) {
-next:
 	for _, row := range rows {
-		for i, place := range p.scope {
-			if c := p.columns[place]; c.kind != kindOther && !c.same(row[place], scope[i]) {
-				continue next
-			}
+		if !p.holds(row, scope) {
+			continue
 		}
 		if found != nil {
 			return nil, errKeyAmbiguous
@@ -165,8 +184,10 @@ func (l *link) planFor(ctx context.Context, c *capability, scope []string) (*row
 	hidden, err := l.widen(c.hidden)
 	if err != nil {
 		return nil, err
-	} else if found := hidden.violations("", c); found != nil {
+	}
+	if found := hidden.violations("", c); found != nil {
 		return nil, errConfigInvalid.because("%s", found[0].Message)
 	}
-	return l.planRow(ctx, c.Target.Schema, c.Target.Table, slices.Concat(c.Target.PrimaryKey, scope), c.columnsRead())
+	scope = slices.Concat(c.Target.PrimaryKey, scope)
+	return l.planRow(ctx, c.Target.Schema, c.Target.Table, scope, c.columnsRead())
 }

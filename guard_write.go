@@ -3,9 +3,11 @@ package main
 import (
 	"cmp"
 	"context"
-	"database/sql/driver"
 	"errors"
 	"os"
+	"slices"
+	"strings"
+	"time"
 )
 
 // writeDialect is what differs between engines in the guarded write.
@@ -49,310 +51,363 @@ var writeDialects = map[string]writeDialect{
 func writeAddress(c *config, sourceID, engine string) (*address, error) {
 	variable := c.Sources[sourceID].WriteURLEnv
 	// Among several sources, the shared variable could name the wrong one, so it does not stand in for an unset one.
-	if variable == "" || len(c.Sources) == 1 && os.Getenv(variable) == "" && os.Getenv(fallbackWriteURLEnv) != "" {
+	mayStandIn := len(c.Sources) == 1 && os.Getenv(variable) == "" && os.Getenv(fallbackWriteURLEnv) != ""
+	if variable == "" || mayStandIn {
 		variable = fallbackWriteURLEnv
 	}
 	return addressFromEnv(variable, engine, c.dir)
 }
 
-// writeRules are what the config adds to a change when it is applied.
-type writeRules struct {
+// stepRules are what the config adds to a step's operations when they are applied.
+type stepRules struct {
 	Advance    bool           `json:"advance_version"`
 	References referenceRules `json:"references,omitzero"`
+	// These are checked against the locked rows, since a difference's result is known only then.
+	Limits       valueLimits       `json:"limits,omitzero"`
+	Totals       totalLimits       `json:"aggregate_bounds,omitempty"`
+	PolicyBounds map[string]bounds `json:"policy_bounds,omitempty"` // set if no person approved
+	// hashed are the columns behind a row_hash, for a job that carries no old values.
+	hashed []string
 }
 
-// rowChange is one guarded write.
-type rowChange struct {
-	job    *writebackJob
-	before cells    // what the row must still hold, besides the job's own guard
-	hashed []string // the columns behind a row_hash guard
-	writeRules
+// writeRules has each step's rules under its name.
+type writeRules map[string]stepRules
+
+// guardedWrite is a change, with all else that its transaction needs.
+type guardedWrite struct {
+	change
+	job      *writebackJob // names the receipt
+	rules    writeRules
 	dryRun   bool
 	receipts string // the receipts table's name
-	// restoredForms has the hash of what a revert must bind, for the columns whose values do not settle that.
-	restoredForms map[string]string
 	// inDoubt says that an earlier apply got as far as COMMIT, so that only its receipt can tell what became of it.
 	inDoubt bool
-	// onlyAsk looks for the receipt, waiting for any rival that holds it, and leaves the row alone.
+	// onlyAsk looks for the receipt, waiting for any rival that holds it, and leaves the rows alone.
 	onlyAsk bool
-	// checkRow, if set, sees the locked row. It is for a job that carries no old values.
-	checkRow func(cells) error
-	// beforeCommit runs once every guard has passed, with the row locked. An error rolls the change back.
-	beforeCommit func() error
+	// beforeCommit runs once every guard has passed, with the rows locked. An error rolls the change back.
+	beforeCommit func(writeResults) error
 }
 
-// rowWrite is one attempt at a change.
-type rowWrite struct {
+// transaction is one attempt at a change.
+type transaction struct {
 	*writeLink
 	writeDialect
-	rowChange
-	plan                   *rowPlan
-	scope                  []scalar
+	guardedWrite
+	tables  []*tableWrite // in the order in which their rows are locked
+	steps   []*stepWrite
+	now     time.Time
+	attempt string // tells its receipt from another attempt's, where they could have other results
+
 	receipt                executionReceipt
 	committing, rolledBack bool
 	recentReceipts         recentReceipts
 	unsearched             string // a receipts table that the writer may not read
 }
 
+// tableWrite is the rows of all the steps on one table, which are locked and read back together.
+type tableWrite struct {
+	plan *rowPlan
+	rows []*rowWrite
+}
+
+func newTransaction(l *writeLink, write guardedWrite) *transaction {
+	return &transaction{writeLink: l, writeDialect: writeDialects[l.engine], guardedWrite: write}
+}
+
 // run alone owns the transaction. It stops at the first error, since after some
 // errors MySQL and SQLite would commit each further statement by itself.
-func (w *rowWrite) run(ctx context.Context) error {
-	if w.onlyAsk {
-		return w.askForReceipt(ctx)
+func (tx *transaction) run(ctx context.Context) error {
+	if tx.onlyAsk {
+		return tx.askForReceipt(ctx)
 	}
-	if err := w.planWrite(ctx); err != nil {
+	if err := tx.plan(ctx); err != nil {
 		return err
 	}
-	receipts, err := w.receiptsTables(ctx)
+	receipts, err := tx.receiptsTables(ctx)
 	if err != nil {
 		return err
 	}
-	if err := w.beginTransaction(ctx); err != nil {
+	if err := tx.beginTransaction(ctx); err != nil {
 		return err
 	}
+	ready, err := tx.prepareCommit(ctx, receipts)
+	if !ready {
+		return cmp.Or(err, tx.rollBack(ctx))
+	}
+	return tx.commit(context.WithoutCancel(ctx))
+}
+
+// prepareCommit does all that comes between BEGIN and COMMIT. It is not ready, and has no error, after
+// a dry run and when the change was committed before.
+func (tx *transaction) prepareCommit(ctx context.Context, receipts []string) (ready bool, err error) {
 	// The receipt goes first. Its key makes rivals wait here, and then tells them whether we committed.
-	claimed, err := w.claimReceipts(ctx, receipts)
-	if claimed && err == nil {
-		err = w.checkingSQLiteKeys(ctx, w.changeRow)
+	claimed, err := tx.claimReceipts(ctx, receipts)
+	if !claimed || err != nil {
+		return false, err
 	}
-	if w.inDoubt && w.unsearched != "" && isAny(err, errVersionConflict, errRowNotFound) {
-		err = w.unsearchedFault() // the row may have been changed by this very change
+	err = tx.checkingSQLiteKeys(ctx, tx.makeChange)
+	if tx.inDoubt && tx.unsearched != "" && isAny(err, errVersionConflict, errRowNotFound) {
+		return false, tx.unsearchedFault() // the rows may have been changed by this very change
 	}
-	if claimed && err == nil && !w.dryRun {
-		w.committing = true
-		if err = w.beforeCommit(); err == nil {
-			return w.commit(context.WithoutCancel(ctx))
-		}
+	if tx.inDoubt && tx.unsearched != "" && err == nil && !tx.wouldConflictWithItself() {
+		return false, tx.unsearchedFault()
 	}
-	return cmp.Or(err, w.rollBack(ctx))
+	if err != nil || tx.dryRun {
+		return false, err
+	}
+	tx.committing = true
+	err = tx.beforeCommit(tx.receipt.writeResults)
+	return err == nil, err
 }
 
-func (w *rowWrite) rollBack(ctx context.Context) error {
-	_, err := w.exec(context.WithoutCancel(ctx), "ROLLBACK")
-	w.rolledBack = err == nil
+// wouldConflictWithItself is false of a change that could be made twice, such as an insert or a difference.
+func (c *guardedWrite) wouldConflictWithItself() bool {
+	return slices.ContainsFunc(c.Operations, func(op operation) bool { return op.Kind != opInsert && !op.AnyVersion })
+}
+
+func (tx *transaction) rollBack(ctx context.Context) error {
+	_, err := tx.exec(context.WithoutCancel(ctx), "ROLLBACK")
+	tx.rolledBack = err == nil
 	return err
 }
 
-// checkingSQLiteKeys lets a dry run see a broken deferred foreign key, which SQLite checks only at COMMIT.
-func (w *rowWrite) checkingSQLiteKeys(ctx context.Context, change func(context.Context) error) error {
-	if !w.dryRun || !w.plan.table.defersKeys {
-		return change(ctx)
-	}
-	const broken = "SELECT count(*) FROM pragma_foreign_key_check(?)"
-	before, err := w.query(ctx, broken, w.plan.table.name)
-	if err == nil {
-		err = change(ctx)
-	}
-	if err != nil {
-		return err
-	}
-	after, err := w.query(ctx, broken, w.plan.table.name)
-	if err == nil && after.rows[0][0].(int64) > before.rows[0][0].(int64) {
-		return errRefusedValue.because("a deferred foreign key")
-	}
-	return err
-}
-
-func (w *rowWrite) commit(ctx context.Context) error {
-	_, err := w.exec(ctx, "COMMIT")
+func (tx *transaction) commit(ctx context.Context) error {
+	_, err := tx.exec(ctx, "COMMIT")
 	// Only these are a database's plain "no". A SQLite commit that times out never got its lock.
-	if err == nil || isAny(err, errRefusedValue, errDeadlock) || w.engine == engineSQLite && errors.Is(err, errTimeout) {
+	isRefusal := isAny(err, errRefusedValue, errDeadlock) || tx.engine == engineSQLite && errors.Is(err, errTimeout)
+	if err == nil || isRefusal {
 		return err
 	}
 	return errOutcomeUnknown.because("COMMIT was sent, then %v", err)
 }
 
-func (w *rowWrite) planWrite(ctx context.Context) (err error) {
-	job := w.job
-	scope, _ := job.Target.PrimaryKey.within(job.TenantGuard).split()
-	columns := uniqueNames(sortedKeys(job.Patch), sortedKeys(w.before), w.hashed)
-	if job.ConflictGuard.Kind == guardByColumn {
-		columns = append(columns, job.ConflictGuard.Column)
+// plan checks each table against the catalog, before the transaction begins.
+func (tx *transaction) plan(ctx context.Context) error {
+	for first, operations := range tx.change.steps() {
+		step := &stepWrite{transaction: tx, kind: operations[0].Kind, stepRules: tx.rules[operations[0].Step]}
+		step.table = tx.tableOf(&operations[0])
+		for i := range operations {
+			step.rows = append(step.rows, &rowWrite{operation: &operations[i], place: first + i, step: step})
+		}
+		step.table.rows = append(step.table.rows, step.rows...)
+		tx.steps = append(tx.steps, step)
 	}
-	if w.plan, err = w.planRow(ctx, job.Target.Schema, job.Target.Table, scope, columns); err != nil {
-		return err
-	}
-	if !w.plan.table.canRollBack {
-		return errNoRollback.because("%s.%s", job.Target.Schema, job.Target.Table)
-	}
-	return nil
-}
-
-// lockRow returns the row both as the driver gave it and decoded.
-func (w *rowWrite) lockRow(ctx context.Context) ([]driver.Value, cells, error) {
-	s := w.plan.selectRow(w.scope)
-	result, err := w.query(ctx, s.text.String()+w.lock, s.args...)
-	if err != nil {
-		return nil, nil, w.plan.readFault(err)
-	} else if len(result.rows) > 1 {
-		return nil, nil, errManyRows
-	}
-	row, err := w.plan.pick(w.plan.decodeAll(result), w.scope)
-	if errors.Is(err, errRowNotFound) {
-		return nil, nil, w.missingRowFault(ctx, w.plan.table, errHiddenByPolicy)
-	}
-	if err != nil {
-		return nil, nil, err
-	}
-	return result.rows[0], w.plan.cells(row, w.plan.names), nil
-}
-
-// lockReviewedRow is lockRow, and refuses a row that is no longer the one that was reviewed.
-func (w *rowWrite) lockReviewedRow(ctx context.Context) (raw []driver.Value, row cells, err error) {
-	_, scope := w.job.Target.PrimaryKey.within(w.job.TenantGuard).split()
-	w.scope, err = w.plan.fitScope(scope, nil)
-	if err != nil {
-		return nil, nil, err
-	}
-	raw, row, err = w.lockRow(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	return raw, row, w.compare(row)
-}
-
-// changeRow locks, compares, writes and reads back.
-func (w *rowWrite) changeRow(ctx context.Context) error {
-	raw, old, err := w.lockReviewedRow(ctx)
-	if err != nil {
-		return err
-	}
-	version := w.job.ConflictGuard.Column
-	if w.checkRow != nil {
-		if err := w.checkRow(old); err != nil {
+	slices.SortStableFunc(tx.tables, func(a, b *tableWrite) int {
+		return strings.Compare(a.rows[0].tableName(), b.rows[0].tableName())
+	})
+	for _, table := range tx.tables {
+		if err := tx.planTable(ctx, table); err != nil {
 			return err
 		}
 	}
-	patch, values := cells{}, map[string]driver.Value{}
-	for name, given := range w.job.Patch {
-		c, flaw := w.plan.column(name).beside(raw[w.plan.place[name]]), ""
-		if patch[name], flaw = c.fit(given); flaw != "" {
-			return errValueMisfit.saying("%s must be %s", name, flaw)
-		}
-		values[name] = c.bind(patch[name])
-		form := w.restoredForms[name]
-		if form != "" && form != c.hashStored(values[name]) {
-			return cannotRestore(name)
-		}
+	if tx.plainUpdate() == nil {
+		tx.attempt = randomHex(8)
 	}
-	row := w.job.Target.PrimaryKey.within(w.job.TenantGuard)
-	if _, err := w.checkReferences(ctx, w.plan.table, row, patch, w.References); err != nil {
-		return err
-	}
-	var stored cells
-	if _, patched := patch[version]; version != "" && w.Advance && !patched {
-		stored, err = w.updateAndAdvance(ctx, values, raw[w.plan.place[version]])
-	} else {
-		stored, err = w.update(ctx, values)
-	}
-	if err != nil {
-		return err
-	}
-	for _, name := range sortedKeys(patch) {
-		if !w.plan.column(name).same(stored[name], patch[name]) {
-			return errReadBack.because("%s differs", name)
-		}
-	}
-	w.receipt.Status, w.receipt.RowsAffected, w.receipt.SourceDatabaseMutated = statusApplied, 1, true
-	w.receipt.NewVersion = stored[version]
 	return nil
 }
 
-func (w *rowWrite) compare(row cells) error {
-	guard := w.job.ConflictGuard
-	changed := w.plan.differences(w.before, row)
-	switch guard.Kind {
-	case guardByColumn:
-		w.receipt.PreviousVersion = *guard.ExpectedValue
-		changed = uniqueNames(changed, w.plan.differences(cells{guard.Column: *guard.ExpectedValue}, row))
-	case guardByHash:
-		hashed := cells{}
-		for _, name := range w.hashed {
-			hashed[name] = row[name]
-		}
-		if len(changed) == 0 && rowHash(hashed) != guard.ExpectedHash {
-			changed = []string{"the row's hash"}
+func (tx *transaction) tableOf(op *operation) *tableWrite {
+	for _, table := range tx.tables {
+		if table.rows[0].sharesTableWith(op) {
+			return table
 		}
 	}
-	if len(changed) == 0 {
-		return nil
-	}
-	w.receipt.NewVersion = row[guard.Column]
-	return errVersionConflict.because("changed: %s", joinNames(changed))
+	tx.tables = append(tx.tables, new(tableWrite))
+	return tx.tables[len(tx.tables)-1]
 }
 
-// update writes the values, and returns the row as it is stored afterwards.
-func (w *rowWrite) update(ctx context.Context, values map[string]driver.Value) (cells, error) {
-	s, joiner := &sqlText{dialect: w.dialect}, " SET "
-	s.write("UPDATE ")
-	// A SQLite table's own ON CONFLICT REPLACE would delete another row. Overriding it overrides its triggers' too.
-	if w.plan.table.resolvesConflicts {
-		s.write("OR ABORT ")
-	}
-	s.write(w.tableName(w.plan.table))
-	for _, name := range sortedKeys(values) {
-		s.bind(joiner+w.name(name)+" = "+w.plan.column(name).placeholder(), values[name])
-		joiner = ", "
-	}
-	w.plan.where(s, w.scope)
-	switch matched, err := w.exec(ctx, s.text.String(), s.args...); {
-	case err != nil:
-		return nil, err
-	case matched > 1:
-		return nil, errManyRows
-	case matched == 0:
-		return nil, errReadBack.because("a trigger or policy skipped the row")
-	}
-	if w.checkDeferred != "" {
-		if _, err := w.exec(ctx, w.checkDeferred); err != nil {
-			return nil, err
+func (tx *transaction) planTable(ctx context.Context, table *tableWrite) (err error) {
+	needed := map[string]bool{}
+	for _, row := range table.rows {
+		for _, name := range slices.Concat(row.assigned(), sortedKeys(row.expected()), row.step.hashed, row.step.limited(row)) {
+			needed[name] = true
 		}
 	}
-	_, stored, err := w.lockRow(ctx)
-	if errors.Is(err, errRowNotFound) {
-		return nil, errReadBack.because("a trigger moved the row out of its key or tenant")
+	first := table.rows[0]
+	table.plan, err = tx.planRow(ctx, first.Schema, first.Table, first.operation.scope().columns(), sortedKeys(needed))
+	if err == nil && !table.plan.table.canRollBack {
+		return errNoRollback.because("%s", first.tableName())
 	}
-	return stored, err
+	return err
 }
 
-// updateAndAdvance sets the next version along with the patch. If the database
-// turns out to keep the version itself, that update is undone and made again
-// without it, so that exactly one update commits and the version moves once.
-func (w *rowWrite) updateAndAdvance(ctx context.Context, values map[string]driver.Value, old driver.Value) (cells, error) {
-	name := w.job.ConflictGuard.Column
-	c, stuck := w.plan.column(name), errVersionStuck.because("%s has no next value, and no trigger changed it", name)
-	next, err := w.versionAfter(ctx, c, old)
+// describedBefore reports whether the plan rests on a description of a table from before a moment.
+func (tx *transaction) describedBefore(moment time.Time) bool {
+	return slices.ContainsFunc(tx.tables, func(table *tableWrite) bool {
+		return table.plan != nil && table.plan.table.described.Before(moment)
+	})
+}
+
+// checkingSQLiteKeys lets a dry run see a broken deferred foreign key, which SQLite checks only at COMMIT.
+func (tx *transaction) checkingSQLiteKeys(ctx context.Context, change func(context.Context) error) error {
+	if !tx.dryRun {
+		return change(ctx)
+	}
+	before, err := tx.countBrokenKeys(ctx)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if next != nil && !c.generated {
-		stuck = errVersionStuck.because("a trigger left %s as it was", name).advising("If it counts whole seconds, apply again.")
-		if _, err := w.exec(ctx, "SAVEPOINT versioned"); err != nil {
-			return nil, err
-		}
-		values[name] = next
-		stored, err := w.update(ctx, values)
-		if err == nil && c.same(stored[name], c.decode(next)) {
-			return stored, nil
-		} else if err != nil && !errors.Is(err, errDenied) {
-			return nil, err
-		} else if err != nil {
-			stuck = asFault(err).because("UPDATE on the version column %s", name)
-		}
-		if _, err := w.exec(ctx, "ROLLBACK TO SAVEPOINT versioned"); err != nil {
-			return nil, err
-		}
-		delete(values, name)
+	if err := change(ctx); err != nil {
+		return err
 	}
-	stored, err := w.update(ctx, values)
-	switch {
-	case err != nil:
-		return nil, err
-	case c.same(stored[name], c.decode(old)):
-		return nil, stuck
-	case c.wentBack(c.decode(old), stored[name]):
-		return nil, errVersionStuck.because("the database moved %s backwards", name).
-			advising("Correct the trigger or the database's clock, or set conflict_guard.advance to false.")
+	after, err := tx.countBrokenKeys(ctx)
+	if err == nil && after > before {
+		return errRefusedValue.because("a deferred foreign key")
 	}
-	return stored, nil
+	return err
+}
+
+func (tx *transaction) countBrokenKeys(ctx context.Context) (broken int64, err error) {
+	for _, table := range tx.tables {
+		if !table.plan.table.defersKeys {
+			continue
+		}
+		result, err := tx.query(ctx, "SELECT count(*) FROM pragma_foreign_key_check(?)", table.plan.table.name)
+		if err != nil {
+			return 0, err
+		}
+		broken += result.rows[0][0].(int64)
+	}
+	return broken, nil
+}
+
+// errDatabaseKeepsVersion asks for the steps to be made again, one of them without its version.
+var errDatabaseKeepsVersion = errors.New("the database keeps the version itself")
+
+// makeChange locks, compares, writes and reads back.
+//
+// A step sets the next version along with its values. If the database turns out to keep the version itself, all is
+// undone and made again without it, so that exactly one update of each row commits and its version moves once.
+func (tx *transaction) makeChange(ctx context.Context) error {
+	if err := tx.lockReviewedRows(ctx); err != nil {
+		return err
+	}
+	tx.now = time.Now()
+	if slices.ContainsFunc(tx.steps, (*stepWrite).advancesVersions) {
+		if _, err := tx.exec(ctx, "SAVEPOINT versioned"); err != nil {
+			return err
+		}
+	}
+	for {
+		err := tx.makeSteps(ctx)
+		if err != errDatabaseKeepsVersion {
+			return err
+		}
+		if _, err := tx.exec(ctx, "ROLLBACK TO SAVEPOINT versioned"); err != nil {
+			return err
+		}
+	}
+}
+
+// lockReviewedRows takes tables in the order of their names, and rows in the order of their keys, so that
+// two changes cannot wait for each other. It refuses a row that is no longer the one that was reviewed.
+func (tx *transaction) lockReviewedRows(ctx context.Context) error {
+	for _, table := range tx.tables {
+		existing := slices.DeleteFunc(slices.Clone(table.rows), func(row *rowWrite) bool { return row.Kind == opInsert })
+		for _, row := range existing {
+			if err := row.findBy(row.PrimaryKey); err != nil {
+				return err
+			}
+		}
+		locked, err := tx.selectRows(ctx, table.plan, existing, tx.lock)
+		if err != nil {
+			return err
+		}
+		for i, row := range existing {
+			if locked[i].isMissing() {
+				return tx.missingRowFault(ctx, table.plan.table, errHiddenByPolicy)
+			}
+			row.old = locked[i]
+			if err := row.compare(); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (tx *transaction) selectRows(ctx context.Context, plan *rowPlan, rows []*rowWrite, lock string) ([]storedRow, error) {
+	found, err := tx.selectEach(ctx, plan, scopesOf(rows), lock)
+	if errors.Is(err, errKeyAmbiguous) {
+		return nil, errManyRows
+	}
+	return found, err
+}
+
+// makeSteps reads the rows back only after the last step and the deferred checks, so that it sees what would commit.
+func (tx *transaction) makeSteps(ctx context.Context) error {
+	for _, step := range tx.steps {
+		if err := step.make(ctx); err != nil {
+			return err
+		}
+	}
+	if tx.checkDeferred != "" {
+		if _, err := tx.exec(ctx, tx.checkDeferred); err != nil {
+			return err
+		}
+	}
+	for _, table := range tx.tables {
+		if err := tx.readBack(ctx, table); err != nil {
+			return err
+		}
+	}
+	for _, step := range tx.steps {
+		if err := step.checkVersions(); err != nil {
+			return err
+		}
+	}
+	return tx.checkStored()
+}
+
+func (tx *transaction) readBack(ctx context.Context, table *tableWrite) error {
+	stored, err := tx.selectRows(ctx, table.plan, table.rows, "")
+	if err != nil {
+		return err
+	}
+	for i, row := range table.rows {
+		row.stored = stored[i].values
+		switch {
+		case row.Kind == opDelete && !stored[i].isMissing():
+			return errReadBack.because("a trigger or policy kept a row that was to be deleted")
+		case row.Kind == opDelete || !stored[i].isMissing():
+			continue
+		}
+		if err := tx.missingRowFault(ctx, table.plan.table, errHiddenByPolicy); !errors.Is(err, errRowNotFound) {
+			return err
+		}
+		return errReadBack.because("a trigger moved the row out of its key or tenant")
+	}
+	return nil
+}
+
+// checkStored refuses any value but the approved one, and otherwise fills in the receipt.
+func (tx *transaction) checkStored() error {
+	results := writeResults{Attempt: tx.attempt}
+	for _, step := range tx.steps {
+		for _, row := range step.rows {
+			if differing := step.table.plan.differences(row.values, row.stored); differing != nil {
+				return errReadBack.because("%s differs", differing[0])
+			}
+			row.addResults(&results)
+			tx.noteVersion(row, row.stored)
+		}
+	}
+	tx.receipt.Status = statusApplied
+	tx.receipt.RowsAffected = len(tx.Operations)
+	tx.receipt.SourceDatabaseMutated = true
+	tx.receipt.writeResults = results
+	return nil
+}
+
+// noteVersion is for the receipt of a change to one row.
+func (tx *transaction) noteVersion(row *rowWrite, now cells) {
+	name := row.versionColumn()
+	if len(tx.Operations) > 1 || name == "" {
+		return
+	}
+	tx.receipt.PreviousVersion = row.Version.Value
+	if row.AnyVersion {
+		tx.receipt.PreviousVersion = row.old.values[name]
+	}
+	tx.receipt.NewVersion = now[name]
 }

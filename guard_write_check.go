@@ -13,15 +13,19 @@ import (
 // This file tries out a writer without changing anything.
 
 // rehearse runs work in a transaction that is always rolled back, on a connection of its own.
-func (w *writer) rehearse(ctx context.Context, schema string, before, work func(*rowWrite) error) error {
+func (w *writer) rehearse(ctx context.Context, schema string, before, work func(*transaction) error) error {
 	l, err := openWriteLink(ctx, w.at, w.timeout)
 	if err != nil {
 		return err
 	}
 	defer l.close()
 	id := "doctor_" + randomHex(8)
-	job := &writebackJob{WritebackJobID: id, ProposalID: id, IdempotencyKey: id, Target: rowTarget{Schema: schema}}
-	tx := &rowWrite{writeLink: l, writeDialect: writeDialects[l.engine], rowChange: rowChange{job: job, dryRun: true, receipts: receiptsTableName}}
+	tx := newTransaction(l, guardedWrite{
+		change:   change{Operations: []operation{{rowTarget: rowTarget{Schema: schema}}}},
+		job:      &writebackJob{WritebackJobID: id, ProposalID: id, IdempotencyKey: id},
+		dryRun:   true,
+		receipts: receiptsTableName,
+	})
 	if err := before(tx); err != nil {
 		return err
 	} else if err := tx.beginTransaction(ctx); err != nil {
@@ -33,11 +37,11 @@ func (w *writer) rehearse(ctx context.Context, schema string, before, work func(
 
 // tryReceipt inserts a receipt. It returns the table's name, or "" if the first apply will create it.
 func (w *writer) tryReceipt(ctx context.Context, schema string) (name string, err error) {
-	err = w.rehearse(ctx, schema, func(tx *rowWrite) error {
+	err = w.rehearse(ctx, schema, func(tx *transaction) error {
 		tables, err := tx.receiptsTables(ctx)
 		name = cmp.Or(tables...)
 		return err
-	}, func(tx *rowWrite) error {
+	}, func(tx *transaction) error {
 		if name == "" && tx.engine == engineMySQL {
 			// Creating a table gives no rights on it here. MySQL checks the grant before it looks for the table.
 			name = tx.name(schema) + "." + receiptsTableName
@@ -63,13 +67,15 @@ func (w *writer) tryReceipt(ctx context.Context, schema string) (name string, er
 
 // tryUpdate runs the statements of an apply on no row, and checks the version column on one.
 func (w *writer) tryUpdate(ctx context.Context, c *capability) error {
-	return w.rehearse(ctx, c.Target.Schema, func(tx *rowWrite) (err error) {
-		if tx.plan, err = tx.planRow(ctx, c.Target.Schema, c.Target.Table, nil, columnsLocked(c)); err == nil && !tx.plan.table.canRollBack {
+	var plan *rowPlan
+	return w.rehearse(ctx, c.Target.Schema, func(tx *transaction) (err error) {
+		plan, err = tx.planRow(ctx, c.Target.Schema, c.Target.Table, nil, columnsLocked(c))
+		if err == nil && !plan.table.canRollBack {
 			return errNoRollback
 		}
 		return err
-	}, func(tx *rowWrite) error {
-		plan, target := tx.plan, tx.tableName(tx.plan.table)
+	}, func(tx *transaction) error {
+		target := tx.tableName(plan.table)
 		if _, err := tx.query(ctx, plan.prefix+" WHERE 1 = 0"+tx.lock); err != nil {
 			return asFault(err).because("SELECT, and UPDATE of some column, on %s", target)
 		}
@@ -80,17 +86,17 @@ func (w *writer) tryUpdate(ctx context.Context, c *capability) error {
 				return asFault(err).because("UPDATE of %s on %s (%s)", name, target, asFault(err).detail)
 			}
 		}
-		return cmp.Or(tx.tryPolicies(ctx), tx.tryVersion(ctx, c))
+		return cmp.Or(tx.tryPolicies(ctx, plan), tx.tryVersion(ctx, plan, c))
 	})
 }
 
-func (w *rowWrite) tryPolicies(ctx context.Context) error {
-	if !w.plan.table.rowSecurity {
+func (w *transaction) tryPolicies(ctx context.Context, plan *rowPlan) error {
+	if !plan.table.rowSecurity {
 		return nil
 	}
 	commands, err := w.queryTexts(ctx, `SELECT pg_catalog.string_agg(p.polcmd::text, '') FROM pg_catalog.pg_policy p
 		WHERE p.polrelid = pg_catalog.to_regclass($1) AND p.polpermissive
-		AND EXISTS (SELECT FROM pg_catalog.unnest(p.polroles) role WHERE role = 0 OR pg_catalog.pg_has_role(role, 'USAGE'))`, w.tableName(w.plan.table))
+		AND EXISTS (SELECT FROM pg_catalog.unnest(p.polroles) role WHERE role = 0 OR pg_catalog.pg_has_role(role, 'USAGE'))`, w.tableName(plan.table))
 	if err == nil && !(strings.ContainsAny(commands[0][0], "r*") && strings.ContainsAny(commands[0][0], "w*")) {
 		return errHiddenByPolicy.because("row security is on, and the writer lacks a SELECT or an UPDATE policy")
 	}
@@ -98,13 +104,13 @@ func (w *rowWrite) tryPolicies(ctx context.Context) error {
 }
 
 // tryVersion looks at one stored version, since a text column may hold times, counters or neither.
-func (w *rowWrite) tryVersion(ctx context.Context, c *capability) error {
+func (w *transaction) tryVersion(ctx context.Context, plan *rowPlan, c *capability) error {
 	name := c.ConflictGuard.Column
-	if name == "" || !c.advancesVersion() || w.plan.column(name).generated {
+	if name == "" || !c.advancesVersion() || plan.column(name).generated {
 		return nil
 	}
-	version := w.plan.column(name)
-	sample, err := w.query(ctx, fmt.Sprintf("SELECT %s FROM %s WHERE %s IS NOT NULL LIMIT 1", w.selection(version, w.name(name)), w.tableName(w.plan.table), w.name(name)))
+	version := plan.column(name)
+	sample, err := w.query(ctx, fmt.Sprintf("SELECT %s FROM %s WHERE %s IS NOT NULL LIMIT 1", w.selection(version, w.name(name)), w.tableName(plan.table), w.name(name)))
 	if err != nil || len(sample.rows) == 0 && version.kind == kindText {
 		return err
 	}

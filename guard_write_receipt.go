@@ -13,12 +13,15 @@ import (
 
 const receiptsTableName = "synapsor_writeback_receipts"
 
-func (w *rowWrite) beginTransaction(ctx context.Context) error {
-	begin := w.begin
-	if w.kill == "" {
-		begin += strings.ReplaceAll(w.limits, "{ms}", strconv.FormatInt(w.timeout.Milliseconds(), 10))
+// attemptMark parts a receipt's job_id from the attempt that committed it. The ledger has each attempt's results.
+const attemptMark = "#"
+
+func (tx *transaction) beginTransaction(ctx context.Context) error {
+	begin := tx.begin
+	if tx.kill == "" {
+		begin += strings.ReplaceAll(tx.limits, "{ms}", strconv.FormatInt(tx.timeout.Milliseconds(), 10))
 	}
-	_, err := w.exec(ctx, begin)
+	_, err := tx.exec(ctx, begin)
 	return err
 }
 
@@ -32,13 +35,13 @@ type foundReceipts struct {
 }
 
 // findReceipts looks beside the target, then in the connection's own schema. A receipt may be in either.
-func (w *rowWrite) findReceipts(ctx context.Context) (tables []string, err error) {
-	key := [2]string{w.job.Target.Schema, w.receipts}
-	if known := w.recentReceipts[key]; time.Since(known.at) < time.Second {
+func (tx *transaction) findReceipts(ctx context.Context) (tables []string, err error) {
+	key := [2]string{tx.Operations[0].Schema, tx.receipts}
+	if known := tx.recentReceipts[key]; time.Since(known.at) < time.Second {
 		return known.tables, nil
 	}
-	for _, schema := range []string{w.job.Target.Schema, ""} {
-		t, err := w.findTable(ctx, schema, w.receipts)
+	for _, schema := range []string{tx.Operations[0].Schema, ""} {
+		t, err := tx.findTable(ctx, schema, tx.receipts)
 		if err != nil {
 			return nil, err
 		}
@@ -47,13 +50,13 @@ func (w *rowWrite) findReceipts(ctx context.Context) (tables []string, err error
 		}
 		flaw := receiptsFlaw(t)
 		if flaw == nil {
-			tables = uniqueNames(tables, []string{w.tableName(t)})
+			tables = uniqueNames(tables, []string{tx.tableName(t)})
 		} else if tables == nil { // an unfit second table has never been given a receipt
 			return nil, flaw
 		}
 	}
-	if tables != nil && w.recentReceipts != nil {
-		w.recentReceipts[key] = foundReceipts{tables, time.Now()}
+	if tables != nil && tx.recentReceipts != nil {
+		tx.recentReceipts[key] = foundReceipts{tables, time.Now()}
 	}
 	return tables, nil
 }
@@ -75,25 +78,25 @@ var errReceiptsGone = errNoReceipts.because("there is none, so the receipt of an
 
 // receiptsTables creates a table only when there is none, so a writer needs no CREATE where an administrator has
 // made one. It returns none for a dry run before the first real apply.
-func (w *rowWrite) receiptsTables(ctx context.Context) ([]string, error) {
-	if found, err := w.findReceipts(ctx); found != nil || err != nil {
+func (tx *transaction) receiptsTables(ctx context.Context) ([]string, error) {
+	if found, err := tx.findReceipts(ctx); found != nil || err != nil {
 		return found, err
 	}
-	if w.onlyAsk || w.inDoubt && !w.versionStandsStill(ctx) {
+	if tx.onlyAsk || tx.inDoubt && !tx.versionStandsStill(ctx) {
 		return nil, errReceiptsGone
 	}
-	names := []string{w.name(w.job.Target.Schema) + "." + w.receipts, w.receipts}
+	names := []string{tx.name(tx.Operations[0].Schema) + "." + tx.receipts, tx.receipts}
 	var refusal error
 	for _, name := range names {
-		err := w.createReceipts(ctx, "CREATE TABLE IF NOT EXISTS "+name+" "+w.receiptColumns)
-		if err == nil && w.dryRun {
+		err := tx.createReceipts(ctx, "CREATE TABLE IF NOT EXISTS "+name+" "+tx.receiptColumns)
+		if err == nil && tx.dryRun {
 			return nil, nil
 		}
 		if isAny(err, errUnavailable, errTimeout, errInterrupted) {
 			return nil, err
 		}
 		// Even after an error it may be there, made by a rival.
-		if found, err := w.findReceipts(ctx); found != nil || err != nil {
+		if found, err := tx.findReceipts(ctx); found != nil || err != nil {
 			return found, err
 		}
 		refusal = cmp.Or(refusal, err)
@@ -101,109 +104,109 @@ func (w *rowWrite) receiptsTables(ctx context.Context) ([]string, error) {
 	const advice = "Have an administrator run this, grant the writer SELECT and INSERT on it, and apply again: " +
 		"CREATE TABLE %s %s;"
 	return nil, errNoReceipts.because("it could not be created: %v", refusal).
-		advising(advice, names[0], w.receiptColumns)
+		advising(advice, names[0], tx.receiptColumns)
 }
 
-// versionStandsStill proves without a receipt that no earlier write landed, since that would have moved the version.
-func (w *rowWrite) versionStandsStill(ctx context.Context) bool {
-	if !w.Advance || w.job.ConflictGuard.Kind != guardByColumn || w.beginTransaction(ctx) != nil {
+// versionStandsStill proves without a receipt that no earlier write landed, since that would have moved a version.
+func (tx *transaction) versionStandsStill(ctx context.Context) bool {
+	wouldMove := func(step *stepWrite) bool { return step.advancesVersions() && !step.rows[0].AnyVersion }
+	if !slices.ContainsFunc(tx.steps, wouldMove) || tx.beginTransaction(ctx) != nil {
 		return false
 	}
-	_, _, err := w.lockReviewedRow(ctx)
-	return cmp.Or(err, w.rollBack(ctx)) == nil
+	err := tx.lockReviewedRows(ctx)
+	return cmp.Or(err, tx.rollBack(ctx)) == nil
 }
 
 // createReceipts only tries the statement in a dry run. MySQL cannot roll it back, but checks the grant on preparing it.
-func (w *rowWrite) createReceipts(ctx context.Context, ddl string) error {
+func (tx *transaction) createReceipts(ctx context.Context, ddl string) error {
 	switch {
-	case !w.dryRun:
-		_, err := w.exec(ctx, ddl)
+	case !tx.dryRun:
+		_, err := tx.exec(ctx, ddl)
 		return err
-	case w.engine == engineMySQL:
-		statement, err := w.conn.Prepare(ddl)
+	case tx.engine == engineMySQL:
+		statement, err := tx.conn.Prepare(ddl)
 		if err == nil {
 			statement.Close()
 		}
-		return w.fault(ctx, err)
+		return tx.fault(ctx, err)
 	}
-	if err := w.beginTransaction(ctx); err != nil {
+	if err := tx.beginTransaction(ctx); err != nil {
 		return err
 	}
-	_, err := w.exec(ctx, ddl)
-	_, lost := w.exec(ctx, "ROLLBACK")
+	_, err := tx.exec(ctx, ddl)
+	_, lost := tx.exec(ctx, "ROLLBACK")
 	return errors.Join(err, lost)
 }
 
 // askForReceipt sets the receipt's status if the change was committed. With no error and no status, it was not,
 // and no write of it is in flight.
-func (w *rowWrite) askForReceipt(ctx context.Context) error {
-	tables, err := w.receiptsTables(ctx)
+func (tx *transaction) askForReceipt(ctx context.Context) error {
+	tables, err := tx.receiptsTables(ctx)
 	if err != nil {
 		return err
 	}
-	if err := w.beginTransaction(ctx); err != nil {
+	if err := tx.beginTransaction(ctx); err != nil {
 		return err
 	}
-	claimed, err := w.claimReceipts(ctx, tables)
-	if claimed && w.unsearched != "" {
-		err = w.unsearchedFault()
+	claimed, err := tx.claimReceipts(ctx, tables)
+	if claimed && tx.unsearched != "" {
+		err = tx.unsearchedFault()
 	}
-	return cmp.Or(err, w.rollBack(ctx))
+	return cmp.Or(err, tx.rollBack(ctx))
 }
 
-func (w *rowWrite) unsearchedFault() error {
-	return errDenied.because("SELECT on %s, which may hold the receipt", w.unsearched)
+func (tx *transaction) unsearchedFault() error {
+	return errDenied.because("SELECT on %s, which may hold the receipt", tx.unsearched)
 }
 
 // claimReceipts puts the receipt in every table, so that it also meets a rival who knows only the older one.
-func (w *rowWrite) claimReceipts(ctx context.Context, tables []string) (claimed bool, err error) {
+func (tx *transaction) claimReceipts(ctx context.Context, tables []string) (claimed bool, err error) {
 	if len(tables) == 0 {
 		return true, nil
 	}
 	for _, second := range tables[1:] {
-		if claimed, err := w.claimIfAllowed(ctx, second); !claimed {
+		if claimed, err := tx.claimIfAllowed(ctx, second); !claimed {
 			return false, err
 		}
 	}
-	return w.claimReceipt(ctx, tables[0])
+	return tx.claimReceipt(ctx, tables[0])
 }
 
 // claimIfAllowed is claimReceipt for a second table, which may be retired or another writer's. Where the writer
 // cannot insert, none of its writes is in flight, and reading is enough.
-func (w *rowWrite) claimIfAllowed(ctx context.Context, receipts string) (claimed bool, err error) {
-	if _, err := w.exec(ctx, "SAVEPOINT receipt"); err != nil {
+func (tx *transaction) claimIfAllowed(ctx context.Context, receipts string) (claimed bool, err error) {
+	if _, err := tx.exec(ctx, "SAVEPOINT receipt"); err != nil {
 		return false, err
 	}
-	for _, look := range []func(context.Context, string) (bool, error){w.claimReceipt, w.lacksReceipt} {
+	for _, look := range []func(context.Context, string) (bool, error){tx.claimReceipt, tx.lacksReceipt} {
 		claimed, err := look(ctx, receipts)
 		if !isAny(err, errDenied, errNoReceipts) {
 			return claimed, err
 		}
-		if _, err := w.exec(ctx, "ROLLBACK TO SAVEPOINT receipt"); err != nil {
+		if _, err := tx.exec(ctx, "ROLLBACK TO SAVEPOINT receipt"); err != nil {
 			return false, err
 		}
 	}
-	w.unsearched = receipts
+	tx.unsearched = receipts
 	return true, nil
 }
 
 // claimReceipt adds the receipt, or finds that this change was committed before.
 // It must insert to find out: a SELECT would not see a rival that is about to commit.
-func (w *rowWrite) claimReceipt(ctx context.Context, receipts string) (claimed bool, err error) {
-	job, now := w.job, time.Now().UTC().Format("2006-01-02 15:04:05.000000")
-	effect := job.effectHash()
-	s := &sqlText{dialect: w.dialect}
-	s.write("INSERT INTO ", receipts, " (idempotency_key, job_id, proposal_id, status, result_hash, created_at, completed_at) VALUES (")
-	s.bindAll("?", []driver.Value{job.IdempotencyKey, job.WritebackJobID, job.ProposalID, statusApplied, effect, now, now})
-	s.write(")", w.ignoreDuplicate)
-	added, err := w.exec(ctx, s.text.String(), s.args...)
+func (tx *transaction) claimReceipt(ctx context.Context, receipts string) (claimed bool, err error) {
+	job, now := tx.job, time.Now().UTC().Format("2006-01-02 15:04:05.000000")
+	jobID := strings.TrimSuffix(job.WritebackJobID+attemptMark+tx.attempt, attemptMark)
+	values := []driver.Value{job.IdempotencyKey, jobID, job.ProposalID, statusApplied, tx.effectHash(job.ProposalID), now, now}
+	const columns = "idempotency_key, job_id, proposal_id, status, result_hash, created_at, completed_at"
+	insert := fillSQL("INSERT INTO {0} ("+columns+") VALUES ({1})"+tx.ignoreDuplicate, sqlOf(receipts), parameters(values))
+	added, err := tx.exec(ctx, tx.number(insert.text), insert.args...)
 	if added == 1 {
 		return true, nil
 	}
 	if err != nil && asFault(err) != errDuplicate {
 		return false, receiptsFault(receipts, err)
 	}
-	lacking, err := w.lacksReceipt(ctx, receipts)
+	lacking, err := tx.lacksReceipt(ctx, receipts)
 	if lacking { // so it was the job's id that another receipt has
 		return false, errKeyReused
 	}
@@ -211,20 +214,24 @@ func (w *rowWrite) claimReceipt(ctx context.Context, receipts string) (claimed b
 }
 
 // lacksReceipt reads the change's receipt. If that is there, the outcome is already_applied.
-func (w *rowWrite) lacksReceipt(ctx context.Context, receipts string) (bool, error) {
-	key := w.job.IdempotencyKey
-	s := &sqlText{dialect: w.dialect}
-	s.bind("SELECT idempotency_key, status, result_hash FROM "+receipts+" WHERE idempotency_key = ?", key)
-	rows, err := w.queryTexts(ctx, s.text.String(), s.args...)
-	switch {
-	case err != nil:
+func (tx *transaction) lacksReceipt(ctx context.Context, receipts string) (bool, error) {
+	key := tx.job.IdempotencyKey
+	query := "SELECT idempotency_key, status, result_hash, job_id FROM " + receipts + " WHERE idempotency_key = ?"
+	rows, err := tx.queryTexts(ctx, tx.number(query), key)
+	if err != nil {
 		return false, receiptsFault(receipts, err)
-	case len(rows) == 0:
+	}
+	if len(rows) == 0 {
 		return true, nil
-	case len(rows) > 1 || !slices.Equal(rows[0], []string{key, statusApplied, w.job.effectHash()}):
+	}
+	identifying, jobID := rows[0][:3], rows[0][3]
+	if len(rows) > 1 || !slices.Equal(identifying, []string{key, statusApplied, tx.effectHash(tx.job.ProposalID)}) {
 		return false, errKeyReused
 	}
-	w.receipt.Status = statusAlreadyApplied
+	tx.receipt.Status = statusAlreadyApplied
+	if tx.plainUpdate() == nil {
+		_, tx.receipt.Attempt, _ = strings.Cut(jobID, attemptMark)
+	}
 	return false, nil
 }
 

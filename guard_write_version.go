@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"database/sql/driver"
 	"fmt"
@@ -26,25 +27,68 @@ func (c *column) isNamedAsClock() bool {
 }
 
 // versionAfter is nextVersion, with the unit of other rows where this row's time, such as 0, shows none.
-func (w *rowWrite) versionAfter(ctx context.Context, c *column, old driver.Value) (driver.Value, error) {
+func (s *stepWrite) versionAfter(ctx context.Context, c *column, old driver.Value) (driver.Value, error) {
 	number, isNumber := c.decode(old).decimal()
 	_, hasUnit := unitOf(valueOf(number.rat().Float64()))
 	isUnclear := c.kind != kindTimestamp && c.isNamedAsClock() && !hasUnit && (isNumber || old == nil)
 	if !isUnclear {
-		return c.nextVersion(old, time.Now()), nil
+		return c.nextVersion(old, s.now), nil
+	}
+	if s.learntVersion != nil {
+		return s.learntVersion.nextVersion(old, s.now), nil
 	}
 	const someRows = "SELECT %s FROM (SELECT %s AS v FROM %s LIMIT %d) sampled " +
 		"WHERE v IS NOT NULL ORDER BY v DESC LIMIT 1"
-	greatest, err := w.query(ctx,
-		fmt.Sprintf(someRows, w.selection(c, "v"), w.name(c.name), w.tableName(w.plan.table), habitRows))
+	greatest, err := s.query(ctx, fmt.Sprintf(someRows, s.selection(c, "v"), s.name(c.name), s.tableSQL().text, habitRows))
 	if err != nil {
 		return nil, err
 	}
-	learnt := *c
+	s.learntVersion = new(*c)
 	for _, row := range greatest.rows {
-		learnt.kept = c.kept.with(valueOf(strconv.ParseFloat(c.decode(row[0]).text, 64)))
+		s.learntVersion.kept = c.kept.with(valueOf(strconv.ParseFloat(c.decode(row[0]).text, 64)))
 	}
-	return learnt.nextVersion(old, time.Now()), nil
+	return s.learntVersion.nextVersion(old, s.now), nil
+}
+
+// addNextVersion has the update set the version, unless that has been left to the database.
+func (s *stepWrite) addNextVersion(ctx context.Context, row *rowWrite) (err error) {
+	if !row.advancesVersion() || s.stuck != nil {
+		return nil
+	}
+	name := row.versionColumn()
+	c := s.table.plan.column(name)
+	if c.generated {
+		return nil
+	}
+	row.nextVersion, err = s.versionAfter(ctx, c, s.rawOld(row, name))
+	if row.nextVersion != nil {
+		row.parameters[name] = row.nextVersion
+	}
+	return err
+}
+
+// checkVersions sees to it that each version has moved forwards, whoever moved it.
+func (s *stepWrite) checkVersions() error {
+	for _, row := range s.rows {
+		if !row.advancesVersion() {
+			continue
+		}
+		name := row.versionColumn()
+		c, old, stored := s.table.plan.column(name), row.old.values[name], row.stored[name]
+		switch {
+		case row.nextVersion != nil && c.same(stored, c.decode(row.nextVersion)):
+		case row.nextVersion != nil:
+			s.stuck = errVersionStuck.because("a trigger left %s as it was", name).
+				advising("If it counts whole seconds, apply again.")
+			return errDatabaseKeepsVersion
+		case c.same(stored, old):
+			return cmp.Or(s.stuck, errVersionStuck.because("%s has no next value, and no trigger changed it", name))
+		case c.wentBack(old, stored):
+			return errVersionStuck.because("the database moved %s backwards", name).
+				advising("Correct the trigger or the database's clock, or set conflict_guard.advance to false.")
+		}
+	}
+	return nil
 }
 
 // nextVersion returns a parameter that is strictly greater than the old version as

@@ -23,7 +23,7 @@ func newWriters(at *address, timeout time.Duration, count int) *writers {
 	return s
 }
 
-func (s *writers) apply(ctx context.Context, change rowChange) (executionReceipt, error) {
+func (s *writers) apply(ctx context.Context, change guardedWrite) (executionReceipt, error) {
 	w := <-s.idle
 	defer func() { s.idle <- w }()
 	return w.apply(ctx, change)
@@ -53,29 +53,44 @@ func (w *writer) close() {
 
 // apply returns the outcome's part of a receipt. After any error but
 // errOutcomeUnknown, it is certain that this call wrote nothing.
-func (w *writer) apply(ctx context.Context, change rowChange) (receipt executionReceipt, err error) {
+func (w *writer) apply(ctx context.Context, change guardedWrite) (receipt executionReceipt, err error) {
+	const mostAttempts = 3
 	for attempt := 1; ; attempt++ {
 		reused, started := w.link != nil, time.Now()
-		if !reused {
-			if w.link, err = openWriteLink(ctx, w.at, w.timeout); err != nil {
-				return receipt, err
-			}
-			w.link.recent, w.receipts = w.tables, recentReceipts{}
+		if err := w.connect(ctx); err != nil {
+			return receipt, err
 		}
-		tx := &rowWrite{writeLink: w.link, writeDialect: writeDialects[w.at.engine], rowChange: change}
+		tx := newTransaction(w.link, change)
 		tx.recentReceipts = w.receipts
-		if err = tx.run(ctx); err == nil {
+		err := tx.run(ctx)
+		if err == nil {
 			return tx.receipt, nil
 		}
-		// A remembered table may have changed, and a used connection may be dead, so a "no" from either is asked again.
+		w.tables.clear()
+		// A remembered table may have changed, so a "no" that rests on one is asked again.
+		mayBeStale := attempt == 1 && (errors.Is(err, errSchema) || tx.describedBefore(started))
 		// When rivals wait for one receipt and its writer rolls back, MySQL ends one of them as a deadlock.
-		doubtful := attempt == 1 && (errors.Is(err, errSchema) || tx.plan != nil && tx.plan.table.described.Before(started)) || errors.Is(err, errDeadlock)
-		if w.tables.clear(); !tx.rolledBack || !errors.Is(err, errVersionConflict) { // conflicts are common, and harm no connection
+		doubtful := mayBeStale || errors.Is(err, errDeadlock)
+		isPlainConflict := tx.rolledBack && errors.Is(err, errVersionConflict) // which is common, and harms no connection
+		if !isPlainConflict {
 			w.close()
-			doubtful = doubtful || reused
+			doubtful = doubtful || reused // it may have been dead
 		}
-		if !doubtful || tx.committing || attempt == 3 {
+		if !doubtful || tx.committing || attempt == mostAttempts {
 			return tx.receipt, err
 		}
 	}
+}
+
+func (w *writer) connect(ctx context.Context) (err error) {
+	if w.link != nil {
+		return nil
+	}
+	w.link, err = openWriteLink(ctx, w.at, w.timeout)
+	if err != nil {
+		return err
+	}
+	w.link.recent = w.tables
+	w.receipts = recentReceipts{}
+	return nil
 }

@@ -21,9 +21,9 @@ func TestChangesThatShareAWriterStayApart(t *testing.T) {
 			if want == errVersionConflict {
 				w.sql(fmt.Sprint("UPDATE counters SET version = 7 WHERE id = ", row))
 			}
-			change := rowChangeOf(&p.Change, writeRules{Advance: true})
+			change := guardedWriteOf(&p.Change, writeRules{"": {Advance: true}})
 			change.receipts = choose(row == 5, "later_receipts", receiptsTableName)
-			change.beforeCommit = func() error { return want }
+			change.beforeCommit = func(writeResults) error { return want }
 			if _, err := source.apply(w.Context(), change); !errors.Is(err, want) {
 				w.Fatalf("row %d: got %v, want %v", row, err, want)
 			}

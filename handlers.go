@@ -19,27 +19,31 @@ import (
 )
 
 type handlerRequest struct {
-	SchemaVersion         string          `json:"schema_version"`
-	WritebackJobID        string          `json:"writeback_job_id"`
-	ProposalID            string          `json:"proposal_id"`
-	ProposalVersion       int             `json:"proposal_version"`
-	ProposalHash          string          `json:"proposal_hash"`
-	Action                string          `json:"action"`
-	RunnerHint            string          `json:"runner_hint"`
-	IdempotencyKey        string          `json:"idempotency_key"`
-	Source                changeSource    `json:"source"`
-	Target                rowTarget       `json:"target"`
-	TenantGuard           columnValue     `json:"tenant_guard"`
-	AllowedColumns        []string        `json:"allowed_columns"`
-	Before                cells           `json:"before"`
-	Patch                 cells           `json:"patch"`
-	After                 cells           `json:"after"`
-	Guards                changeGuards    `json:"guards"`
-	Evidence              changeEvidence  `json:"evidence"`
-	Approval              handlerApproval `json:"approval"`
-	SourceDatabaseMutated bool            `json:"source_database_mutated"`
-	Executor              string          `json:"executor"`
-	DryRun                bool            `json:"dry_run"` // true only in `handler test`
+	SchemaVersion   string         `json:"schema_version"`
+	WritebackJobID  string         `json:"writeback_job_id"`
+	ProposalID      string         `json:"proposal_id"`
+	ProposalVersion int            `json:"proposal_version"`
+	ProposalHash    string         `json:"proposal_hash"`
+	Action          string         `json:"action"`
+	RunnerHint      string         `json:"runner_hint"`
+	IdempotencyKey  string         `json:"idempotency_key"`
+	Source          documentSource `json:"source"`
+	// Version 1 has these.
+	Target         rowTarget    `json:"target,omitzero"`
+	TenantGuard    columnValue  `json:"tenant_guard,omitzero"`
+	AllowedColumns []string     `json:"allowed_columns,omitzero"`
+	Before         cells        `json:"before,omitzero"`
+	Patch          cells        `json:"patch,omitzero"`
+	After          cells        `json:"after,omitzero"`
+	Guards         changeGuards `json:"guards,omitzero"`
+	// Version 2 has these in their place.
+	Operations []operation `json:"operations,omitzero"`
+
+	Evidence              documentEvidence `json:"evidence"`
+	Approval              handlerApproval  `json:"approval"`
+	SourceDatabaseMutated bool             `json:"source_database_mutated"`
+	Executor              string           `json:"executor"`
+	DryRun                bool             `json:"dry_run"` // true only in `handler test`
 }
 
 type handlerApproval struct {
@@ -65,16 +69,34 @@ func handlerJob(c *changeSet) *writebackJob {
 }
 
 func newHandlerRequest(c *changeSet, today *capability, approvers []approver, runner string) *handlerRequest {
-	job, last := handlerJob(c), approvers[len(approvers)-1]
-	guards := c.Guards
-	guards.AllowedColumns = today.AllowedColumns
-	return &handlerRequest{
-		SchemaVersion: handlerRequestVersion, WritebackJobID: job.WritebackJobID, ProposalID: c.ProposalID, ProposalVersion: c.ProposalVersion,
-		ProposalHash: job.ProposalHash, Action: c.Action, RunnerHint: runner, IdempotencyKey: job.IdempotencyKey,
-		Source: c.Source, Target: job.Target, TenantGuard: job.TenantGuard, AllowedColumns: guards.AllowedColumns,
-		Before: c.Before, Patch: c.Patch, After: c.After, Guards: guards, Evidence: c.Evidence,
-		Approval: handlerApproval{"approved", today.Approval.RequiredRole, last.Name, last.ApprovedAt, approvers}, Executor: c.Writeback.Executor,
+	job, last, document := handlerJob(c), approvers[len(approvers)-1], c.document()
+	request := &handlerRequest{
+		SchemaVersion:   handlerRequestVersion2,
+		WritebackJobID:  job.WritebackJobID,
+		ProposalID:      c.ProposalID,
+		ProposalVersion: c.ProposalVersion,
+		ProposalHash:    job.ProposalHash,
+		Action:          c.Action,
+		RunnerHint:      runner,
+		IdempotencyKey:  job.IdempotencyKey,
+		Source:          document.Source,
+		Operations:      slices.Clone(document.Operations),
+		Evidence:        document.Evidence,
+		Approval:        handlerApproval{"approved", today.Approval.RequiredRole, last.Name, last.ApprovedAt, approvers},
+		Executor:        c.Writeback.Executor,
 	}
+	for i, op := range request.Operations {
+		request.Operations[i].AllowedColumns = today.step(op.Step).newOperation(op.Kind, nil, identity{}).AllowedColumns
+	}
+	if request.Operations != nil {
+		return request
+	}
+	request.SchemaVersion = handlerRequestVersion
+	request.Target, request.TenantGuard, request.AllowedColumns = job.Target, job.TenantGuard, today.AllowedColumns
+	request.Before, request.Patch, request.After = document.Before, document.Patch, document.After
+	request.Guards = document.Guards
+	request.Guards.AllowedColumns = today.AllowedColumns
+	return request
 }
 
 // handler is an executor whose variables have been read and checked.
@@ -138,8 +160,9 @@ func (h *handler) scrub(text string) string {
 
 // handlerAnswer is a handler's verdict or, with no status, the reason that there is none.
 type handlerAnswer struct {
-	receipt executionReceipt // the outcome's fields
-	details jsonText
+	receipt    executionReceipt // the outcome's fields
+	details    jsonText
+	countsRows bool // the reply has rows_affected
 	// fault is errOutcomeUnknown when the handler may have acted, and errHandlerUnreachable when it cannot have.
 	fault  *fault
 	code   string   // what the ledger records of that fault
@@ -150,8 +173,25 @@ type handlerAnswer struct {
 func (h *handler) call(ctx context.Context, request *handlerRequest) handlerAnswer {
 	result := h.send(ctx, request.WritebackJobID, request.IdempotencyKey, request)
 	answer := h.interpret(result)
+	answer.fitTo(request)
 	answer.stderr = h.scrub(result.stderr)
 	return answer
+}
+
+// fitTo counts all of the rows where a reply gives no number, and drops keys that are not one for each insert.
+func (a *handlerAnswer) fitTo(request *handlerRequest) {
+	if a.receipt.Status == statusApplied && !a.countsRows {
+		a.receipt.RowsAffected = max(len(request.Operations), 1)
+	}
+	inserts := (&change{Operations: request.Operations}).count(opInsert)
+	if !a.receipt.tookEffect() || inserts == 0 {
+		a.receipt.Keys = nil
+		return
+	}
+	if len(a.receipt.Keys) != inserts && !request.DryRun {
+		a.receipt.Keys = nil
+		a.flaws = append(a.flaws, fmt.Sprintf("$.keys: must have %s, one for each insert", plural(inserts, "key")))
+	}
 }
 
 func (h *handler) send(ctx context.Context, id, idempotencyKey string, message any) exchange {
@@ -222,9 +262,11 @@ func (h *handler) readReply(output []byte) (answer handlerAnswer, unreadable str
 	r.PreviousVersion, r.NewVersion = h.redact(reply.get("previous_version"), false).scalar, h.redact(reply.get("new_version"), false).scalar
 	r.SourceDatabaseMutated = r.tookEffect() && reply.get("source_database_mutated").text != "false"
 	if rows, given := reply.get("rows_affected").decimal(); given {
-		r.RowsAffected, _ = strconv.Atoi(rows.String())
-	} else if r.Status == statusApplied {
-		r.RowsAffected = 1
+		r.RowsAffected, _ = strconv.Atoi(rows.String()) // the schema has checked it
+		answer.countsRows = true
+	}
+	if keys := reply.get("keys").items; len(keys) > 0 && h.scrub(string(marshal(keys))) == string(marshal(keys)) {
+		r.Keys = keys
 	}
 	if !r.tookEffect() && (r.RowsAffected > 0 || reply.get("source_database_mutated").text == "true") {
 		return handlerAnswer{}, "replied " + r.Status + ", and also that it wrote"

@@ -10,25 +10,39 @@ const sampleMarker = "countersign-handler-test"
 
 // sampleRequest is shaped like the capability's real requests, and marked as a dry run.
 func sampleRequest(cfg *config, c *capability) *handlerRequest {
-	var key rowKey
-	for _, column := range c.Target.PrimaryKey {
-		key = append(key, columnValue{column, stringScalar(sampleMarker)})
-	}
 	who := identity{sampleMarker, sampleMarker, "static_dev", cells{}}
 	for _, name := range c.boundNames() {
 		who.values[name] = stringScalar(sampleMarker)
 	}
-	patch, _ := c.patchFrom(c.sampleArguments(), who)
-	before := cells{}
-	for _, column := range c.guardedColumns(sortedKeys(patch)) {
-		before[column] = scalar{}
+	var operations []operation
+	arguments := c.sampleArguments()
+	for _, step := range c.steps() {
+		operations = append(operations, sampleOperation(step, arguments, who))
 	}
-	change := cfg.changeSet(c, who, key, before, patch)
+	change := cfg.changeSet(c, who, operations)
 	change.ProposalID, change.Integrity.ProposalHash = "wrp_test"+randomHex(8), hashBytes(nil)
 	change.Evidence = changeEvidence{BundleID: "ev_test", QueryFingerprint: hashBytes(nil), Items: []evidenceItem{}}
 	request := newHandlerRequest(change, c, []approver{{sampleMarker, identityUnverified, false, nowInstant()}}, sampleMarker)
 	request.DryRun = true
 	return request
+}
+
+func sampleOperation(step *capability, arguments jsonValue, who identity) operation {
+	item := append(arguments.get(step.listArgument()).items, jsonValue{})[0]
+	op, _ := step.askedOperation(arguments, item, who) // a sample need not pass the tool's rules
+	if op.Kind == opInsert {
+		op.PrimaryKey = op.keyFromPatch()
+		return op
+	}
+	for i := range op.PrimaryKey {
+		op.PrimaryKey[i].Value = stringScalar(sampleMarker)
+	}
+	op.Before = cells{}
+	for _, column := range step.guardsOf(&op) {
+		op.Before[column] = scalar{}
+	}
+	op.Version = step.expectedVersion(op.Before)
+	return op
 }
 
 func readHandlerRequest(path string) (*handlerRequest, error) {
@@ -37,7 +51,11 @@ func readHandlerRequest(path string) (*handlerRequest, error) {
 		return nil, fileFault(err)
 	}
 	request := new(handlerRequest)
-	if found := checkSchema("handler-writeback.v1", &document); found != nil {
+	schema := "handler-writeback.v1"
+	if document.get("schema_version").text == handlerRequestVersion2 {
+		schema = "handler-writeback.v2"
+	}
+	if found := checkSchema(schema, &document); found != nil {
 		return nil, errDocumentInvalid.because("%s", joinViolations(found))
 	} else if err := document.decodeInto(request); err != nil {
 		return nil, errDocumentInvalid.because("%v", err)

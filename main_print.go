@@ -35,13 +35,14 @@ func (c *console) printProposalList(proposals []*proposal) {
 
 func (c *console) printProposal(cfg *config, p *proposal) {
 	change := &p.Change
+	op := &change.Operations[0]
 	var key []string
-	for _, part := range change.Source.PrimaryKey {
+	for _, part := range op.PrimaryKey {
 		key = append(key, part.Column+" = "+part.Value.String())
 	}
 	rows := [][]string{
 		{"", "Capability", change.Action},
-		{"", "Row", fmt.Sprintf("%s.%s in %s, %s", change.Source.Schema, change.Source.Table, change.Source.SourceID, joinNames(key))},
+		{"", "Row", fmt.Sprintf("%s.%s in %s, %s", op.Schema, op.Table, change.Source.SourceID, joinNames(key))},
 		{"", "Tenant", change.Scope.TenantID},
 		{"", "Proposed", shortTime(change.CreatedAt) + " by " + change.Principal.ID},
 	}
@@ -50,9 +51,9 @@ func (c *console) printProposal(cfg *config, p *proposal) {
 			rows = append(rows, []string{"", "Drafted as", item.ID})
 		}
 	}
-	for _, column := range sortedKeys(change.Before) {
-		if _, patched := change.Patch[column]; !patched {
-			rows = append(rows, []string{"", "Only if", column + " is still " + change.Before[column].String()})
+	for _, column := range sortedKeys(op.Before) {
+		if _, patched := op.Patch[column]; !patched {
+			rows = append(rows, []string{"", "Only if", column + " is still " + op.Before[column].String()})
 		}
 	}
 	for _, row := range [][]string{
@@ -66,10 +67,10 @@ func (c *console) printProposal(cfg *config, p *proposal) {
 	c.say("%s  %s", c.paint(bold, p.ID), c.paintState(p))
 	c.table(append(rows, []string{"", "Hash", p.hash()}))
 	c.say("")
-	for _, column := range sortedKeys(change.Patch) {
-		c.printChange(column, change.Before[column].String(), change.Patch[column].String())
+	for _, column := range sortedKeys(op.Patch) {
+		c.printChange(column, op.Before[column].String(), op.Patch[column].String())
 	}
-	if move := versionMoveOf(cfg, change); move != nil {
+	if move := versionMoveOf(cfg, change, op); move != nil {
 		c.printChange(move.Column, move.Before.String(), move.After)
 	}
 	c.say("")

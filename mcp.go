@@ -202,12 +202,12 @@ func refusalOf(f *fault) toolRefusal {
 
 func refusalPayload(err error) []byte {
 	refusal := refusalOf(asFault(err))
-	shown, hasRow := errors.AsType[*refusalWithRow](err)
+	shown, hasRow := errors.AsType[*refusalWithRows](err)
 	if !hasRow {
 		return marshal(refusal)
 	}
 	payload, tooLarge := fitResult(func(limit int) []byte {
-		refusal.Data = jsonText(appendVisible(nil, shown.capability, shown.row, limit))
+		refusal.Data = shown.visibleData(limit)
 		refusal.Evidence = evidenceURI + shown.evidenceID
 		return marshal(refusal)
 	})

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 )
@@ -33,7 +34,9 @@ type argumentSchema struct {
 	Minimum     scalar                    `json:"minimum,omitzero"`
 	Maximum     scalar                    `json:"maximum,omitzero"`
 	Items       *argumentSchema           `json:"items,omitempty"`
+	MaxItems    int                       `json:"maxItems,omitempty"`
 	Properties  map[string]argumentSchema `json:"properties,omitempty"`
+	Required    []string                  `json:"required,omitempty"`
 }
 
 func newToolDefinition(name, description string) (tool toolDefinition) {
@@ -64,15 +67,17 @@ func defineTool(c *capability, mode string) toolDefinition {
 		describeSearch(c, &tool)
 		return tool
 	}
-	if tool.Example = toJSON(c.sampleArguments()); len(c.Args) == 0 {
+	tool.Example = c.sampleArguments()
+	if len(c.Args) == 0 {
 		tool.Example = jsonValue{}
 	}
 	schema := &tool.InputSchema
-	for _, name := range uniqueNames(c.Lookup.IDFromArg, sortedKeys(c.Args)) {
-		a := c.Args[name]
-		schema.Properties[name] = argumentSchema{Type: a.Type, Description: a.Description, MaxLength: a.MaxLength, Enum: a.Enum, Minimum: a.Minimum, Maximum: a.Maximum}
-		if c.requires(name) {
-			schema.Required = append(schema.Required, name)
+	schema.Properties, schema.Required = argumentSchemas(c.accepted, c.Lookup.IDFromArg)
+	for _, step := range c.steps() {
+		if list := step.listArgument(); step.isSet() {
+			items := schema.Properties[list]
+			items.MaxItems = min(cmp.Or(items.MaxItems, maxSetRows), step.Operation.MaxRows)
+			schema.Properties[list] = items
 		}
 	}
 	if c.AcceptsObject {
@@ -80,6 +85,32 @@ func defineTool(c *capability, mode string) toolDefinition {
 		schema.Required = nil
 	}
 	return tool
+}
+
+// argumentSchemas lists the required ones among first before the others.
+func argumentSchemas(arguments map[string]argument, first []string) (schemas map[string]argumentSchema, required []string) {
+	schemas = map[string]argumentSchema{}
+	for _, name := range uniqueNames(first, sortedKeys(arguments)) {
+		schemas[name] = schemaOf(arguments[name])
+		if arguments[name].isRequired() {
+			required = append(required, name)
+		}
+	}
+	return schemas, required
+}
+
+func schemaOf(a argument) argumentSchema {
+	schema := argumentSchema{Type: a.Type, MaxLength: a.MaxLength, Enum: a.Enum, Minimum: a.Minimum, Maximum: a.Maximum}
+	if a.Fields != nil {
+		schema.Properties, schema.Required = argumentSchemas(a.Fields, nil)
+	}
+	if a.isList() {
+		schema.Type = strings.TrimSuffix(a.Type, "_array")
+		schema = listOf(schema)
+		schema.MaxItems = a.MaxItems
+	}
+	schema.Description = a.Description
+	return schema
 }
 
 // describeSearch gives a search's arguments, in public names only.
@@ -106,52 +137,50 @@ func describeSearch(c *capability, tool *toolDefinition) {
 	tool.Example = jsonRecord(jsonValue{scalar: numberScalar("1"), name: "limit"})
 }
 
-// check holds arguments to the top level of the tool's own schema, by a capability's rules: null is absent, and a value converts only without loss.
+// check holds arguments to the top level of the tool's own schema, by the same rules as a capability's.
 func (tool *toolDefinition) check(given jsonValue) (jsonValue, error) {
-	if given.kind != jsonObject && !given.isNull() {
-		return given, errArgType.saying("the arguments must be an object")
-	}
-	checked := jsonRecord()
-	for _, member := range given.items {
-		schema, declared := tool.InputSchema.Properties[member.name]
-		var err error
-		switch {
-		case !declared:
-			err = unknownArgument(member.name, sortedKeys(tool.InputSchema.Properties))
-		case member.isNull():
-			continue
-		case schema.Type == "array" || schema.Type == "object":
-			if member.kind.String() != schema.Type || schema.Items != nil && slices.ContainsFunc(member.items, func(item jsonValue) bool { return item.kind.String() != schema.Items.Type }) {
-				err = errArgType.saying("%s must be %s", member.name, choose(schema.Items == nil, "an object", "a list of "+cmp.Or(schema.Items, &schema).Type+"s"))
-			}
-		default:
-			rules := argument{Type: strings.Replace(schema.Type, "integer", "number", 1), bounds: bounds{Minimum: schema.Minimum}}
-			if member.scalar, err = rules.check(member.name, member.scalar); err == nil && schema.Type == "integer" && valueOf(member.decimal()).fraction != "" {
-				err = errArgType.saying("%s must be a whole number", member.name)
-			}
+	declared := map[string]argument{}
+	for name, schema := range tool.InputSchema.Properties {
+		rules := argument{Type: schema.Type, bounds: bounds{Minimum: schema.Minimum}}
+		rules.Required = new(slices.Contains(tool.InputSchema.Required, name))
+		if schema.Items != nil {
+			rules.Type = schema.Items.Type + "_array"
 		}
-		if checked.items = append(checked.items, member); err != nil {
-			return given, err
-		}
+		declared[name] = rules
 	}
-	for _, name := range tool.InputSchema.Required {
-		if checked.member(name) == nil {
-			return given, errArgRequired.saying("%s is required", name)
-		}
-	}
-	return checked, nil
+	return checkArguments(declared, given, "", noTrustedNames)
 }
 
 func describeTool(c *capability, mode string) string {
-	object := strings.Join(nameWords(singular(c.Target.Table)), " ")
 	if c.searches() { // the table's name is not public
 		return "Find rows by " + joinNames(c.Translation.order) + "."
-	} else if !c.proposes() {
-		return "Read one " + object + "."
+	}
+	if !c.proposes() {
+		return "Read one " + objectName(c) + "."
+	}
+	var parts []string
+	for _, step := range c.steps() {
+		parts = append(parts, describeStep(step))
 	}
 	outcome := ", for review."
 	if mode == modeShadow {
 		outcome = ". It is never applied."
 	}
-	return "Propose new " + joinNames(sortedKeys(c.Patch)) + " for one " + object + outcome
+	return "Propose " + strings.Join(parts, ", and ") + outcome
+}
+
+func objectName(c *capability) string { return strings.Join(nameWords(singular(c.Target.Table)), " ") }
+
+func describeStep(c *capability) string {
+	rows := "one " + objectName(c)
+	if c.isSet() {
+		rows = fmt.Sprintf("up to %d %s rows", c.Operation.MaxRows, objectName(c))
+	}
+	switch c.operationKind() {
+	case opInsert:
+		return "adding " + rows
+	case opDelete:
+		return "deleting " + rows
+	}
+	return "new " + joinNames(sortedKeys(c.Patch)) + " for " + rows
 }

@@ -35,16 +35,16 @@ type evidenceView struct {
 }
 
 type proposalView struct {
-	ID        string                `json:"proposal_id"`
-	Action    string                `json:"action"`
-	State     proposalState         `json:"state"`
-	Mode      string                `json:"mode"`
-	Key       cells                 `json:"key,omitempty"`
-	Diff      map[string]columnDiff `json:"diff"`
-	Evidence  string                `json:"evidence_resource"`
-	Changed   *bool                 `json:"source_database_changed"` // null while that is not known
-	CreatedAt string                `json:"created_at"`
-	Events    []eventView           `json:"events,omitempty"`
+	ID     string        `json:"proposal_id"`
+	Action string        `json:"action"`
+	State  proposalState `json:"state"`
+	Mode   string        `json:"mode"`
+	Key    cells         `json:"key,omitempty"`
+	modelChange
+	Evidence  string      `json:"evidence_resource"`
+	Changed   *bool       `json:"source_database_changed"` // null while that is not known
+	CreatedAt string      `json:"created_at"`
+	Events    []eventView `json:"events,omitempty"`
 }
 
 type eventView struct {
@@ -140,13 +140,32 @@ func (b *toolbox) evidenceResource(by *caller, id string) ([]byte, error) {
 		}
 		return resultWithin(toJSON(evidenceView{e.ID, e.Action, e.Fingerprint, e.RowCount, rows, e.CreatedAt}), nil)
 	}
-	row, err := e.cells()
+	steps, err := e.steps()
 	if err != nil {
 		return nil, err
 	}
 	return fitResult(func(limit int) []byte {
-		return marshal(evidenceView{e.ID, e.Action, e.Fingerprint, e.RowCount, visibleCells(t.capability, row, limit), e.CreatedAt})
+		view := evidenceView{e.ID, e.Action, e.Fingerprint, e.RowCount, visibleSteps(t.capability, steps, limit), e.CreatedAt}
+		if !e.hasSteps() {
+			view.Data = visibleCells(t.capability, steps[0].Rows[0], limit)
+		}
+		return marshal(view)
 	})
+}
+
+func visibleSteps(c *capability, steps []stepRows[cells], limit int) (shown []stepRows[cells]) {
+	for _, read := range steps {
+		step := c.step(read.Step)
+		if step == nil {
+			continue
+		}
+		rows := make([]cells, len(read.Rows))
+		for i, row := range read.Rows {
+			rows[i] = visibleCells(step, row, limit)
+		}
+		shown = append(shown, stepRows[cells]{read.Step, rows})
+	}
+	return shown
 }
 
 func (b *toolbox) proposalResource(by *caller, id string, withEvents bool) ([]byte, error) {
@@ -162,13 +181,20 @@ func (b *toolbox) proposalResource(by *caller, id string, withEvents bool) ([]by
 	if t == nil {
 		return nil, errRecordNotFound
 	}
-	key := cells{}
-	for _, part := range c.Source.PrimaryKey {
-		key[part.Column] = part.Value
-	}
 	return fitResult(func(limit int) []byte {
-		view := proposalView{ID: p.ID, Action: c.Action, State: p.State, Mode: c.Mode, Key: visibleCells(t.capability, key, limit),
-			Diff: modelDiff(t.capability, c, limit), Evidence: evidenceURI + c.Evidence.BundleID, CreatedAt: c.CreatedAt, Changed: p.mutated()}
+		view := proposalView{
+			ID:          p.ID,
+			Action:      c.Action,
+			State:       p.State,
+			Mode:        c.Mode,
+			modelChange: viewForModel(t.capability, c, limit),
+			Evidence:    evidenceURI + c.Evidence.BundleID,
+			Changed:     p.mutated(),
+			CreatedAt:   c.CreatedAt,
+		}
+		if t.findsOneRow() {
+			view.Key = visibleCells(t.capability, c.Operations[0].PrimaryKey.cells(), limit)
+		}
 		for i := 0; withEvents && i < len(p.Events); i++ {
 			e := &p.Events[i]
 			shown := eventView{Kind: e.Kind, Actor: e.Actor, ErrorCode: e.errorCode(), CreatedAt: e.CreatedAt}

@@ -43,7 +43,7 @@ func TestToolList(t *testing.T) {
 		w.fee["description"] = "Set the fee."
 		w.fee["args"].(object)["value"] = object{"type": "number", "description": "In cents.", "minimum": 0, "enum": []int{0, 5}, "required": false}
 		tools := w.session("READ_URL=", "SYNAPSOR_TENANT_ID=", "mcp", "serve", "--tool-names", "underscore").request("tools/list", nil).get("result").get("tools")
-		equal(w, "tool", text(tools.items[1]), `{"name":"app_fee","description":"Set the fee.","inputSchema":{"type":"object","properties":{"id":{"type":"string"},`+
+		equal(w, "tool", text(tools.items[1]), `{"name":"app_fee","description":"Set the fee.","inputSchema":{"type":"object","properties":{"id":{"type":"string"},"rationale":{"type":"string","maxLength":2000},`+
 			`"value":{"type":"number","description":"In cents.","enum":[0,5],"minimum":0}},"required":["id"],"additionalProperties":false},"outputSchema":{"type":"object"},`+
 			`"annotations":{"readOnlyHint":false,"destructiveHint":false,"idempotentHint":true,"openWorldHint":false},"example":{"id":"1","value":0}}`)
 

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"strings"
 )
 
 // toolbox answers calls of the config's tools. The server, `propose` and the playground all call it.
@@ -50,15 +51,23 @@ func (b *toolbox) callProposal(ctx context.Context, call *toolCall, given jsonVa
 	if err != nil {
 		return nil, err
 	}
-	patch, err := call.patchFrom(arguments, call.who)
+	operations, err := call.askedOperations(arguments, call.who)
 	if err != nil {
 		return nil, err
 	}
-	made, err := b.propose(ctx, call, draft{key: call.keyFrom(arguments, call.who), patch: patch, cited: cited})
+	made, err := b.propose(ctx, call, draft{operations: operations, arguments: arguments, cited: cited})
 	if err != nil {
 		return nil, err
 	}
-	return fitResult(func(limit int) []byte { return proposalResult(call.capability, made, limit) })
+	change := made.change
+	if made.isRepeat() && change.plainUpdate() == nil { // whose generated values and old values may be others
+		pending, err := b.store.proposal(made.id)
+		if err != nil {
+			return nil, err
+		}
+		change = &pending.Change
+	}
+	return fitResult(func(limit int) []byte { return proposalResult(made, viewForModel(call.capability, change, limit)) })
 }
 
 // resultWithin cuts a result only if it is over the limit.
@@ -83,9 +92,9 @@ func (b *toolbox) callRead(ctx context.Context, call *toolCall, given jsonValue)
 	if err != nil {
 		return nil, err
 	}
-	lookup, read := call.lookUp(ctx, call.keyFrom(arguments, call.who))
+	lookup, read := call.lookUp(ctx, call.keyFrom(call.lookupValues(arguments, jsonValue{}), call.who))
 	if lookup.err == nil {
-		call.noteSighting(read, lookup.seen())
+		call.noteSighting(read, call.capability, lookup.seen())
 	}
 	if err := b.recordRead(read, nil, lookup.err); err != nil {
 		return nil, err
@@ -102,38 +111,87 @@ func (b *toolbox) callRead(ctx context.Context, call *toolCall, given jsonValue)
 	})
 }
 
-// columnDiff leaves out the old value of a column that the model may not see.
-type columnDiff struct {
-	Before   *scalar `json:"before,omitempty"`
-	Proposed scalar  `json:"proposed"`
+// modelChange is what the model may see of a change: the diff of its one row, or else of each step.
+type modelChange struct {
+	Operation string                `json:"operation,omitempty"` // unless it is an update
+	Diff      map[string]columnDiff `json:"diff,omitzero"`
+	Rows      int                   `json:"rows,omitempty"` // of a set, whose members the model chose itself
+	Step      string                `json:"step,omitempty"`
+	Steps     []modelChange         `json:"steps,omitempty"`
 }
 
-func modelDiff(c *capability, change *changeSet, limit int) map[string]columnDiff {
-	diff := make(map[string]columnDiff, len(change.Patch))
-	for name, proposed := range change.Patch {
-		entry := columnDiff{Proposed: proposed.cut(limit)}
-		if c.shows(name) {
-			entry.Before = new(change.Before[name].cut(limit))
-		} else if change.Evidence.Reverts != "" || c.Patch[name].FromContext != "" { // a value that the model did not choose, and may not see
-			continue
+// columnDiff leaves out the old value of a column that the model may not see, and whatever would give it away.
+type columnDiff struct {
+	Before   *scalar `json:"before,omitempty"`
+	Proposed *scalar `json:"proposed,omitempty"`
+	Add      *scalar `json:"add,omitempty"`
+}
+
+// viewForModel goes by today's config, so a step that it no longer has shows nothing.
+func viewForModel(c *capability, change *changeSet, limit int) modelChange {
+	var steps []modelChange
+	for _, operations := range change.steps() {
+		op := &operations[0]
+		view := modelChange{Step: op.Step, Operation: strings.TrimPrefix(op.Kind, opUpdate)}
+		switch step := c.step(op.Step); {
+		case step == nil:
+		case step.isSet():
+			view.Rows = len(operations)
+		default:
+			view.Diff = modelDiff(step, op, change.Evidence.Reverts != "", limit)
 		}
-		diff[name] = entry
+		steps = append(steps, view)
+	}
+	if len(steps) == 1 && steps[0].Step == "" {
+		return steps[0]
+	}
+	return modelChange{Steps: steps}
+}
+
+func modelDiff(c *capability, op *operation, isRevert bool, limit int) map[string]columnDiff {
+	diff := make(map[string]columnDiff, len(op.Patch))
+	for name, proposed := range op.appliedTo(op.Before) {
+		var entry columnDiff
+		binding, isBound := c.Patch[name]
+		difference, isRelative := op.Add[name]
+		isKnown := isBound && !isRevert && (binding.isChosen() || binding.isFixed())
+		if isRelative {
+			entry.Add = &difference
+		}
+		if c.shows(name) || isKnown && !isRelative {
+			entry.Proposed = new(proposed.cut(limit))
+		}
+		if c.shows(name) && op.Kind == opUpdate {
+			entry.Before = new(op.Before[name].cut(limit))
+		}
+		if entry != (columnDiff{}) {
+			diff[name] = entry
+		}
 	}
 	return diff
 }
 
-func proposalResult(c *capability, made *newProposal, limit int) []byte {
-	status := changeForReview
-	if made.change.Mode == changeInShadow {
-		status = "shadow_proposal_created"
+func proposalResult(made *newProposal, change modelChange) []byte {
+	result := struct {
+		Status   string `json:"status"`
+		ID       string `json:"proposal_id"`
+		Repeated bool   `json:"repeated,omitempty"` // the same call made this proposal, which is still pending
+		modelChange
+		Evidence string `json:"evidence_resource"`
+		Proposal string `json:"proposal_resource"`
+		Replay   string `json:"replay_resource"`
+		Changed  bool   `json:"source_database_changed"`
+	}{
+		Status:      changeForReview,
+		ID:          made.id,
+		Repeated:    made.isRepeat(),
+		modelChange: change,
+		Evidence:    evidenceURI + made.evidenceID,
+		Proposal:    proposalURI + made.id,
+		Replay:      replayURI + made.id,
 	}
-	return marshal(struct {
-		Status   string                `json:"status"`
-		ID       string                `json:"proposal_id"`
-		Diff     map[string]columnDiff `json:"diff"`
-		Evidence string                `json:"evidence_resource"`
-		Proposal string                `json:"proposal_resource"`
-		Replay   string                `json:"replay_resource"`
-		Changed  bool                  `json:"source_database_changed"`
-	}{status, made.id, modelDiff(c, made.change, limit), evidenceURI + made.evidenceID, proposalURI + made.id, replayURI + made.id, false})
+	if made.change.Mode == changeInShadow {
+		result.Status = "shadow_proposal_created"
+	}
+	return marshal(result)
 }

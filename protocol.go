@@ -7,9 +7,7 @@ import (
 	"cmp"
 	"crypto/rand"
 	"encoding/hex"
-	"maps"
 	"slices"
-	"strings"
 )
 
 const (
@@ -27,7 +25,12 @@ const (
 	receiptVersion        = "synapsor.execution-receipt.v1"
 	registrationVersion   = "synapsor.runner-registration.v1"
 	handlerRequestVersion = "synapsor.handler-writeback.v1"
-	legacyVersion         = "1.0"
+	// These carry any change but an update of one row to given values. A program that knows only v1 refuses them.
+	changeSetVersion2      = "synapsor.change-set.v2"
+	jobVersion2            = "synapsor.writeback-job.v2"
+	receiptVersion2        = "synapsor.execution-receipt.v2"
+	handlerRequestVersion2 = "synapsor.handler-writeback.v2"
+	legacyVersion          = "1.0"
 
 	// The documents always name a tenant column and a version column. These stand in where a table has none.
 	noTenantColumn = "__single_tenant_dev"
@@ -59,11 +62,25 @@ func marshalOneOrMany[T any](list []T) []byte {
 	return marshal(list)
 }
 
-func (k rowKey) split() (columns []string, values []scalar) {
-	for _, part := range k {
-		columns, values = append(columns, part.Column), append(values, part.Value)
+func (k rowKey) columns() []string {
+	columns := make([]string, len(k))
+	for i, part := range k {
+		columns[i] = part.Column
 	}
-	return columns, values
+	return columns
+}
+
+func (k rowKey) cells() cells {
+	named := make(cells, len(k))
+	for _, part := range k {
+		named[part.Column] = part.Value
+	}
+	return named
+}
+
+// isWhole is false of the key of a row that has yet to be given one, and of a reference to nothing.
+func (k rowKey) isWhole() bool {
+	return !slices.ContainsFunc(k, func(part columnValue) bool { return part.Value.isNull() })
 }
 
 func (k rowKey) values() []scalar {
@@ -84,7 +101,7 @@ func (k rowKey) within(tenant columnValue) rowKey {
 
 // objectID names the row in one string: its key, or a JSON list when that would be unclear.
 func (k rowKey) objectID() string {
-	_, values := k.split()
+	values := k.values()
 	if len(k) == 1 && values[0].text != "" {
 		return values[0].text
 	}
@@ -93,125 +110,15 @@ func (k rowKey) objectID() string {
 
 // rowTarget names one row.
 type rowTarget struct {
-	Schema     string `json:"schema"`
-	Table      string `json:"table"`
-	PrimaryKey rowKey `json:"primary_key"`
+	Schema     string `json:"schema,omitzero"`
+	Table      string `json:"table,omitzero"`
+	PrimaryKey rowKey `json:"primary_key,omitzero"`
 }
 
-// changeSet is a proposal as it was made. It never changes: its hash is what a
-// person approves, and all that happens later is recorded in the ledger's events.
-type changeSet struct {
-	SchemaVersion   string `json:"schema_version"`
-	ProposalID      string `json:"proposal_id"`
-	ProposalVersion int    `json:"proposal_version"`
-	Action          string `json:"action"`
-	Mode            string `json:"mode"`
-	Principal       struct {
-		ID     string `json:"id"`
-		Source string `json:"source"`
-	} `json:"principal"`
-	Scope struct {
-		TenantID       string `json:"tenant_id"`
-		BusinessObject string `json:"business_object"`
-		ObjectID       string `json:"object_id"`
-	} `json:"scope"`
-	Source    changeSource   `json:"source"`
-	Before    cells          `json:"before"`
-	Patch     cells          `json:"patch"`
-	After     cells          `json:"after"`
-	Guards    changeGuards   `json:"guards"`
-	Evidence  changeEvidence `json:"evidence"`
-	Approval  changeApproval `json:"approval"`
-	Writeback struct {
-		Status   string `json:"status"`
-		Mode     string `json:"mode"`
-		Executor string `json:"executor,omitempty"`
-	} `json:"writeback"`
-	SourceDatabaseMutated bool `json:"source_database_mutated"`
-	Integrity             struct {
-		ProposalHash string `json:"proposal_hash"`
-	} `json:"integrity"`
-	CreatedAt string `json:"created_at"`
-}
-
-type changeSource struct {
-	Kind     string `json:"kind"`
-	SourceID string `json:"source_id"`
-	rowTarget
-}
-
-const sourceKindPrefix = "external_"
-
-func (s changeSource) engine() string { return strings.TrimPrefix(s.Kind, sourceKindPrefix) }
-
-type changeGuards struct {
-	Tenant          columnValue `json:"tenant"`
-	AllowedColumns  []string    `json:"allowed_columns"`
-	ExpectedVersion columnValue `json:"expected_version"`
-}
-
-type changeEvidence struct {
-	BundleID         string         `json:"bundle_id"`
-	QueryFingerprint string         `json:"query_fingerprint"`
-	Items            []evidenceItem `json:"items"`
-	// StoredForms hashes an old value as it was stored, where Before does not tell. A revert must match it.
-	StoredForms map[string]string `json:"stored_forms,omitempty"`
-	// RestoredForms is, in a revert, the StoredForms of its original.
-	RestoredForms map[string]string `json:"restored_forms,omitempty"`
-	// Requested holds a patch value as the tool gave it, where the column's type spells it otherwise.
-	Requested  cells    `json:"requested,omitempty"`
-	Bindings   cells    `json:"bindings,omitempty"`   // the trusted values that the capability used
-	References []string `json:"references,omitempty"` // the foreign keys' columns that must stay within the scope
-	// ReferenceBindings are those that only the scopes of referenced tables use.
-	ReferenceBindings cells  `json:"reference_bindings,omitempty"`
-	Task              string `json:"task,omitempty"`    // of the queue, if one made it
-	Reverts           string `json:"reverts,omitempty"` // the applied proposal that this one undoes
-}
-
-// evidenceItem binds the proposal to the content of the evidence that it cites.
-type evidenceItem struct {
-	Kind  string `json:"kind"`
-	ID    string `json:"id,omitempty"` // an object's, with the scope that it lies in
-	Scope string `json:"scope,omitempty"`
-	Hash  string `json:"hash"`
-}
-
-type changeApproval struct {
-	Status       string `json:"status"`
-	RequiredRole string `json:"required_role,omitempty"`
-	Signatures   int    `json:"required_signatures,omitempty"`
-	ExpiresAt    string `json:"expires_at,omitempty"`
-}
+func (t rowTarget) tableName() string { return t.Schema + "." + t.Table }
 
 // How far the name on a decision can be trusted.
 const identityUnverified, identitySigned = "unverified", "signed"
-
-func (c *changeSet) overdue() bool {
-	return c.Approval.ExpiresAt != "" && c.Approval.ExpiresAt <= nowInstant()
-}
-
-// requested is the patch as it was asked for.
-func (c *changeSet) requested() cells {
-	patch := maps.Clone(c.Patch)
-	for column := range patch {
-		if asked, respelt := c.Evidence.Requested[column]; respelt {
-			patch[column] = asked
-		}
-	}
-	return patch
-}
-
-// replaced is the old value of each patched column.
-func (c *changeSet) replaced() cells {
-	old := cells{}
-	for column := range c.Patch {
-		old[column] = c.Before[column]
-	}
-	return old
-}
-
-// proposalHash covers every field of a change set but the one that holds it.
-func proposalHash(change jsonValue) string { return change.without("integrity").canonicalHash() }
 
 // rowHash stands in for a version where the table has no such column.
 func rowHash(row cells) string { return toJSON(row).canonicalHash() }
@@ -240,7 +147,53 @@ type executionReceipt struct {
 	SourceDatabaseMutated bool   `json:"source_database_mutated"`
 	ExecutedAt            string `json:"executed_at"`
 	SafeErrorCode         string `json:"safe_error_code,omitempty"`
-	ReceiptHash           string `json:"receipt_hash"`
+	writeResults
+	ReceiptHash string `json:"receipt_hash"`
+}
+
+// writeResults are what only the apply of a change can know.
+type writeResults struct {
+	// Attempt tells one transaction from another, since each may have been given other keys.
+	Attempt string `json:"attempt,omitempty"`
+	// Keys has one for each inserted row: its value, or an object if the key has several columns.
+	Keys     []jsonValue      `json:"keys,omitempty"`
+	Computed []computedValues `json:"computed,omitempty"`
+}
+
+// computedValues are the true old and new values of the columns that an operation adds to, or sets to now.
+type computedValues struct {
+	Operation int   `json:"operation"` // its place in the change, from 0
+	Before    cells `json:"before,omitempty"`
+	After     cells `json:"after"`
+}
+
+func (r writeResults) isEmpty() bool { return r.Keys == nil && r.Computed == nil }
+
+// worthKeeping is nil where the change itself says all that its apply did.
+func (r writeResults) worthKeeping() *writeResults {
+	if r.isEmpty() {
+		return nil
+	}
+	return &r
+}
+
+func (k rowKey) asResult() jsonValue {
+	if len(k) == 1 {
+		return jsonValue{scalar: k[0].Value}
+	}
+	return toJSON(k.cells())
+}
+
+// withResult gives a key's columns the values of one of a receipt's keys.
+func (k rowKey) withResult(result jsonValue) rowKey {
+	key := slices.Clone(k)
+	for i := range key {
+		key[i].Value = result.get(key[i].Column).scalar
+		if len(key) == 1 {
+			key[i].Value = result.scalar
+		}
+	}
+	return key
 }
 
 func (r *executionReceipt) tookEffect() bool {
@@ -249,8 +202,15 @@ func (r *executionReceipt) tookEffect() bool {
 
 // sealed completes a receipt whose outcome fields are set.
 func (r executionReceipt) sealed(job *writebackJob, runner string) *executionReceipt {
-	r.SchemaVersion, r.RunnerID, r.ExecutedAt = receiptVersion, runner, cmp.Or(r.ExecutedAt, nowInstant())
-	r.WritebackJobID, r.ProposalID, r.IdempotencyKey = job.WritebackJobID, job.ProposalID, job.IdempotencyKey
+	r.SchemaVersion = receiptVersion
+	if job.Operations != nil {
+		r.SchemaVersion = receiptVersion2
+	}
+	r.RunnerID = runner
+	r.ExecutedAt = cmp.Or(r.ExecutedAt, nowInstant())
+	r.WritebackJobID = job.WritebackJobID
+	r.ProposalID = job.ProposalID
+	r.IdempotencyKey = job.IdempotencyKey
 	r.ReceiptHash = toJSON(r).without("receipt_hash").canonicalHash()
 	return &r
 }

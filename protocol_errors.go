@@ -89,13 +89,24 @@ var (
 		"this request is not from the page that countersign opened",
 		"Open the URL that `countersign ui` printed.")
 
+	errTotalAbove = define("AGGREGATE_ABOVE_MAXIMUM", exitFailed, permanent,
+		"a total is too large",
+		"Propose fewer or smaller changes.")
+	errRowRepeated = define("ROW_REPEATED", exitFailed, permanent,
+		"a change may touch each row only once",
+		fixArguments)
+	errColumnRequired = define("REQUIRED_COLUMN_MISSING", exitFailed, permanent,
+		"a new row lacks a value that its table requires",
+		"Give that argument, or add the column to the capability's patch.")
+	errWouldCascade = define("ROW_STILL_REFERENCED", exitConflict, permanent,
+		"other rows refer to a row that would be deleted",
+		"Nothing was written. Have those rows changed or deleted first, or in an earlier step.")
 	errToolNotFound = define("MCP_TOOL_NOT_FOUND", exitFailed, permanent,
 		"there is no such tool",
 		"List the tools with `countersign tools preview`.")
 	errProposalsOff = define("PROPOSALS_DISABLED", exitFailed, permanent,
 		"this server is read-only and takes no proposals",
-		`Set "mode" to "review" or "shadow",
-		and drop --read-only.`,
+		`Set "mode" to "review" or "shadow", and drop --read-only.`,
 		"PERMISSION_DENIED")
 	errBindingForged = define("MODEL_CANNOT_OVERRIDE_BINDING", exitFailed, permanent,
 		"the server sets that value",

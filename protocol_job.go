@@ -5,23 +5,27 @@ import (
 	"strings"
 )
 
-// writebackJob is the one thing from which the guarded writer changes a row.
+// writebackJob is a change's wire form for whoever applies it, and names its receipt.
 type writebackJob struct {
-	SchemaVersion   string        `json:"schema_version"`
-	WritebackJobID  string        `json:"writeback_job_id"`
-	ProposalID      string        `json:"proposal_id"`
-	ProposalVersion int           `json:"proposal_version"`
-	ProposalHash    string        `json:"proposal_hash"`
-	RunnerScope     runnerScope   `json:"runner_scope"`
-	Engine          string        `json:"engine"`
-	Operation       string        `json:"operation"`
-	Target          rowTarget     `json:"target"`
-	TenantGuard     columnValue   `json:"tenant_guard"`
-	AllowedColumns  []string      `json:"allowed_columns"`
-	Patch           cells         `json:"patch"`
-	ConflictGuard   conflictGuard `json:"conflict_guard"`
-	IdempotencyKey  string        `json:"idempotency_key"`
-	Lease           jobLease      `json:"lease"`
+	SchemaVersion   string      `json:"schema_version"`
+	WritebackJobID  string      `json:"writeback_job_id"`
+	ProposalID      string      `json:"proposal_id"`
+	ProposalVersion int         `json:"proposal_version"`
+	ProposalHash    string      `json:"proposal_hash"`
+	RunnerScope     runnerScope `json:"runner_scope"`
+	Engine          string      `json:"engine"`
+	// Version 1 has these.
+	Operation      string        `json:"operation,omitzero"`
+	Target         rowTarget     `json:"target,omitzero"`
+	TenantGuard    columnValue   `json:"tenant_guard,omitzero"`
+	AllowedColumns []string      `json:"allowed_columns,omitzero"`
+	Patch          cells         `json:"patch,omitzero"`
+	ConflictGuard  conflictGuard `json:"conflict_guard,omitzero"`
+	// Version 2 has these in their place.
+	Operations []operation `json:"operations,omitzero"`
+
+	IdempotencyKey string   `json:"idempotency_key"`
+	Lease          jobLease `json:"lease"`
 }
 
 type runnerScope struct {
@@ -47,31 +51,63 @@ type conflictGuard struct {
 	ExpectedHash  string  `json:"expected_hash,omitempty"`
 }
 
-// job derives the writer's input from a change set and from nothing else.
+// job derives a job from a change set and from nothing else.
 func (c *changeSet) job(project string, lease jobLease) *writebackJob {
-	version := c.Guards.ExpectedVersion
-	guard := conflictGuard{Kind: guardByColumn, Column: version.Column, ExpectedValue: &version.Value}
-	if version.Column == rowHashColumn {
-		guard = conflictGuard{Kind: guardByHash, ExpectedHash: version.Value.text}
-	}
 	// The key goes into an indexed column and an HTTP header, so it must be short and plain.
 	object := c.Scope.ObjectID
 	if len(object) > 128 || strings.ContainsFunc(object, func(r rune) bool { return r <= ' ' || r > '~' }) {
 		object = hashBytes([]byte(object))
 	}
-	return &writebackJob{
-		SchemaVersion: jobVersion, WritebackJobID: "wbj_" + c.ProposalID,
-		ProposalID: c.ProposalID, ProposalVersion: c.ProposalVersion, ProposalHash: c.Integrity.ProposalHash,
-		RunnerScope: runnerScope{project, c.Source.SourceID}, Engine: c.Source.engine(), Operation: "single_row_update",
-		Target: c.Source.rowTarget, TenantGuard: c.Guards.Tenant, AllowedColumns: c.Guards.AllowedColumns,
-		Patch: c.Patch, ConflictGuard: guard, IdempotencyKey: c.ProposalID + ":" + object, Lease: lease,
+	job := &writebackJob{
+		WritebackJobID:  "wbj_" + c.ProposalID,
+		ProposalID:      c.ProposalID,
+		ProposalVersion: c.ProposalVersion,
+		ProposalHash:    c.Integrity.ProposalHash,
+		RunnerScope:     runnerScope{project, c.Source.SourceID},
+		Engine:          c.Source.engine(),
+		IdempotencyKey:  c.ProposalID + ":" + object,
+		Lease:           lease,
 	}
+	op := c.plainUpdate()
+	if op == nil {
+		job.SchemaVersion, job.Operations = jobVersion2, c.Operations
+		return job
+	}
+	job.SchemaVersion, job.Operation = jobVersion, "single_row_update"
+	job.Target = op.rowTarget
+	job.TenantGuard = op.Tenant
+	job.AllowedColumns = op.AllowedColumns
+	job.Patch = op.Patch
+	job.ConflictGuard = conflictGuard{Kind: guardByColumn, Column: op.Version.Column, ExpectedValue: &op.Version.Value}
+	if op.Version.Column == rowHashColumn {
+		job.ConflictGuard = conflictGuard{Kind: guardByHash, ExpectedHash: op.Version.Value.text}
+	}
+	return job
 }
 
-// effectHash identifies what a job writes and where, whichever lease it came under.
-func (j *writebackJob) effectHash() string {
-	return toJSON([]any{j.ProposalID, j.Target, j.TenantGuard, j.Patch}).canonicalHash()
+// change is what a job says by itself. Of the old values, version 1 has only the version.
+func (j *writebackJob) change() change {
+	source := changeSource{sourceKindPrefix + j.Engine, j.RunnerScope.SourceID}
+	if len(j.Operations) > 0 {
+		return change{source, j.Operations}
+	}
+	op := operation{
+		Kind:           opUpdate,
+		rowTarget:      j.Target,
+		Tenant:         j.TenantGuard,
+		AllowedColumns: j.AllowedColumns,
+		Patch:          j.Patch,
+	}
+	switch guard := j.ConflictGuard; guard.Kind {
+	case guardByColumn:
+		op.Version = columnValue{guard.Column, *guard.ExpectedValue}
+	case guardByHash:
+		op.Version = columnValue{rowHashColumn, stringScalar(guard.ExpectedHash)}
+	}
+	return change{source, []operation{op}}
 }
+
+func (j *writebackJob) firstOperation() operation { return j.change().Operations[0] }
 
 // legacyJob is the "1.0" shape of a job.
 type legacyJob struct {
@@ -93,6 +129,7 @@ type legacyResult struct {
 	ResultHash      string `json:"result_hash"`
 	ErrorCode       string `json:"error_code,omitempty"`
 	CompletedAt     string `json:"completed_at"`
+	Attempt         string `json:"attempt,omitempty"` // only for a job of version 2
 }
 
 func (r *executionReceipt) legacy() legacyResult {
@@ -100,13 +137,29 @@ func (r *executionReceipt) legacy() legacyResult {
 	if status == statusAlreadyApplied {
 		status = statusApplied
 	}
-	return legacyResult{legacyVersion, r.WritebackJobID, r.RunnerID, status, r.RowsAffected, r.ReceiptHash, r.SafeErrorCode, r.ExecutedAt}
+	return legacyResult{
+		ProtocolVersion: legacyVersion,
+		JobID:           r.WritebackJobID,
+		RunnerID:        r.RunnerID,
+		Status:          status,
+		AffectedRows:    r.RowsAffected,
+		ResultHash:      r.ReceiptHash,
+		ErrorCode:       r.SafeErrorCode,
+		CompletedAt:     r.ExecutedAt,
+		Attempt:         r.Attempt,
+	}
+}
+
+var documentVersions = []string{
+	changeSetVersion, jobVersion, receiptVersion, handlerRequestVersion, registrationVersion,
+	changeSetVersion2, jobVersion2, receiptVersion2, handlerRequestVersion2,
 }
 
 // documentSchema names the schema of any protocol document, or returns "".
 func documentSchema(document jsonValue) string {
-	switch version := document.get("schema_version").text; {
-	case slices.Contains([]string{changeSetVersion, jobVersion, receiptVersion, registrationVersion, handlerRequestVersion}, version):
+	version := document.get("schema_version").text
+	switch {
+	case slices.Contains(documentVersions, version):
 		return strings.TrimPrefix(version, "synapsor.")
 	case document.member("protocol_version") == nil:
 		return ""
@@ -124,11 +177,13 @@ func readJobFile(path string) (*writebackJob, error) {
 	return parseJob(document)
 }
 
-// parseJob accepts a job in either shape, and returns it in the v1 shape.
+// parseJob gives a job of the "1.0" shape that of version 1.
 func parseJob(document jsonValue) (*writebackJob, error) {
 	schema, isLegacy := "writeback-job.v1", document.member("protocol_version") != nil
 	if isLegacy {
 		schema = "writeback-job.1.0"
+	} else if document.get("schema_version").text == jobVersion2 {
+		schema = "writeback-job.v2"
 	}
 	if found := checkSchema(schema, &document); len(found) > 0 {
 		return nil, errJobInvalid.because("%s", joinViolations(found))
@@ -138,8 +193,13 @@ func parseJob(document jsonValue) (*writebackJob, error) {
 		return nil, errJobInvalid.because("proposal_version and lease.attempt are too large")
 	}
 	if isLegacy {
-		job.WritebackJobID, job.RunnerScope.SourceID = legacy.JobID, legacy.SourceID
-		job.TenantGuard, job.Lease.ExpiresAt = legacy.Target.TenantGuard, legacy.LeaseExpiresAt
+		job.WritebackJobID = legacy.JobID
+		job.RunnerScope.SourceID = legacy.SourceID
+		job.TenantGuard = legacy.Target.TenantGuard
+		job.Lease.ExpiresAt = legacy.LeaseExpiresAt
+	}
+	if schema != "writeback-job.v2" {
+		job.Operations = nil // which the older schemas do not check
 	}
 	if guard := &job.ConflictGuard; guard.Column != "" {
 		expected := document.get("conflict_guard").get("expected_value").scalar
@@ -150,22 +210,38 @@ func parseJob(document jsonValue) (*writebackJob, error) {
 
 // checkRules checks what a schema cannot say.
 func (j *writebackJob) checkRules() error {
-	scope, values := j.Target.PrimaryKey.split()
-	for _, value := range append(values, j.TenantGuard.Value) {
-		if number, ok := value.decimal(); value.isNull() || value.kind == jsonNumber && !(ok && number.exactInFloat()) {
-			return errJobInvalid.because("a key or tenant is null, or a number of 2^53 or more that may have been rounded; write it as a string")
+	change := j.change()
+	for i := range change.Operations {
+		if err := change.Operations[i].checkInJob(); err != nil {
+			return err
 		}
 	}
-	if !usableBinding(j.TenantGuard.Value.text) {
+	if !change.isWellFormed() {
+		return errJobInvalid.because("an update must assign something, and a delete nothing")
+	}
+	return nil
+}
+
+func (op *operation) checkInJob() error {
+	for _, value := range append(op.PrimaryKey.values(), op.Tenant.Value) {
+		number, isNumber := value.decimal()
+		mayBeRounded := value.kind == jsonNumber && !(isNumber && number.exactInFloat())
+		if mayBeRounded || value.isNull() && op.Kind != opInsert {
+			return errJobInvalid.because("a key or tenant is null, or a number of 2^53 or more " +
+				"that may have been rounded; write it as a string")
+		}
+	}
+	if !usableBinding(op.Tenant.Value.text) {
 		return errJobInvalid.because("the tenant is empty or a placeholder")
 	}
-	for _, column := range j.AllowedColumns {
-		if containsFold(scope, column) || strings.EqualFold(column, j.TenantGuard.Column) {
+	for _, column := range op.AllowedColumns {
+		movesRow := op.Kind != opInsert && containsFold(op.PrimaryKey.columns(), column)
+		if movesRow || strings.EqualFold(column, op.Tenant.Column) {
 			return errJobInvalid.because("allowed_columns lists %s, which is the key or the tenant column", column)
 		}
 	}
-	for _, column := range sortedKeys(j.Patch) {
-		if !slices.Contains(j.AllowedColumns, column) {
+	for _, column := range op.assigned() {
+		if !slices.Contains(op.AllowedColumns, column) {
 			return errJobInvalid.because("the patch sets %s, which allowed_columns does not list", column)
 		}
 	}

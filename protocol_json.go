@@ -255,7 +255,9 @@ func (v *jsonValue) fill(to reflect.Value) error {
 			return v.misplaced()
 		}
 		return nil
-	case *rowKey, *nameList:
+	case *changeSet:
+		return target.readDocument(*v)
+	case *rowKey, *nameList, interface{ TakesOneOrMany() }:
 		if v.kind != jsonArray { // one item stands for a list of it
 			return fillList([]jsonValue{*v}, to)
 		}

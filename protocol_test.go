@@ -33,7 +33,7 @@ func TestProtocolFixturesAndManifest(t *testing.T) {
 	cfg, _ := checkConfig(mustParse(t, demoConfig()))
 	cfg.Sources["app"], cfg.Capabilities[1].Target.Schema = sourceConfig{Engine: enginePostgres}, "public"
 	version := stringScalar("2027-01-15T09:30:00.000125Z")
-	change := cfg.changeSet(&cfg.Capabilities[1], identity{"acme", "billing_agent", "environment", nil}, rowKey{{"id", stringScalar("INV-3001")}},
+	change := cfg.oneRowUpdate(&cfg.Capabilities[1], identity{"acme", "billing_agent", "environment", nil}, rowKey{{"id", stringScalar("INV-3001")}},
 		cells{"late_fee_cents": numberScalar("5500"), "waiver_reason": {}, "updated_at": version},
 		cells{"late_fee_cents": numberScalar("0"), "waiver_reason": stringScalar("first late payment")})
 	change.ProposalID, change.CreatedAt = "wrp_00000000000000000001", "2027-01-15T10:00:00.000000Z"
@@ -178,7 +178,7 @@ func FuzzParseJob(f *testing.F) {
 	f.Fuzz(func(t *testing.T, source []byte) {
 		document, unreadable := parseJSON(source)
 		if job, err := parseJob(document); unreadable == nil && err == nil {
-			key, _ := job.Target.PrimaryKey.split()
+			key := job.firstOperation().PrimaryKey.columns()
 			lacks(t, strings.Join(slices.Concat(key, sortedKeys(job.Patch), list(job.Target.Schema, job.Target.Table, job.TenantGuard.Column, job.ConflictGuard.Column)), ""), `"`, "`", "?", " ")
 			equal(t, "guard is complete", job.ConflictGuard.Kind == guardByColumn, job.ConflictGuard.ExpectedValue != nil)
 		}

@@ -62,8 +62,6 @@ type applyOutcome struct {
 	fault      *fault
 	code       string // a handler's fault, more exactly
 	details    jsonText
-	// settleable marks a lost COMMIT, which the receipt in the source can settle at once.
-	settleable bool
 }
 
 // MarshalJSON gives the receipt where there is one.
@@ -108,32 +106,20 @@ func (a *applier) applyProposal(ctx context.Context, id string) applyOutcome {
 }
 
 func (a *applier) applyLoaded(ctx context.Context, p *proposal) applyOutcome {
-	id, lostCommit := p.ID, false
-	for attempt := 1; ; attempt++ {
-		outcome := a.attempt(ctx, p)
-		lostCommit = lostCommit || outcome.settleable
-		// A second attempt settles a lost COMMIT through its receipt, and sees what a rival did.
-		if outcome.fault == errRaced && attempt < 5 || outcome.settleable && attempt == 1 {
-			var err error
-			p, err = a.store.proposal(id)
-			if err != nil && outcome.settleable {
-				return outcome
-			}
-			if err != nil {
-				return notApplied(id, err)
-			}
-			continue
+	const mostAttempts = 5
+	outcome := a.attempt(ctx, p)
+	for attempt := 1; outcome.fault == errRaced && attempt < mostAttempts; attempt++ {
+		now, err := a.store.proposal(p.ID) // to see what the rival did
+		if err != nil {
+			return notApplied(p.ID, err)
 		}
-		if outcome.status != statusNotApplied || a.dryRun {
-			return outcome
-		}
-		onlyAWord := lostCommit && p.State == stateApproved && p.wasResolved()
-		if onlyAWord || p.State == stateUnknown && !a.settled(id) {
-			const cause = "an earlier apply may have written it, and this one could not settle it: %v"
-			return notApplied(id, errOutcomeUnknown.because(cause, outcome.fault))
-		}
-		return outcome
+		p, outcome = now, a.attempt(ctx, now)
 	}
+	if outcome.status == statusNotApplied && !a.dryRun && p.State == stateUnknown && !a.settled(p.ID) {
+		const cause = "an earlier apply may have written it, and this one could not settle it: %v"
+		return notApplied(p.ID, errOutcomeUnknown.because(cause, outcome.fault))
+	}
+	return outcome
 }
 
 func (a *applier) settled(id string) bool {
@@ -151,46 +137,67 @@ func (a *applier) attempt(ctx context.Context, p *proposal) applyOutcome {
 	capability, approvers, err := a.authorize(p, a.store.proposal)
 	if err != nil {
 		return notApplied(p.ID, err)
-	} else if a.cfg.executorFor(capability).Type != executorSQL {
+	}
+	if a.cfg.executorFor(capability).Type != executorSQL {
 		return a.dispatch(ctx, p, capability, approvers)
 	}
+	return a.applyBySQL(ctx, p, writeRulesFor(a.cfg, capability, proposerOf(&p.Change), approvers))
+}
+
+func (a *applier) applyBySQL(ctx context.Context, p *proposal, rules writeRules) applyOutcome {
 	// starts counts the applies that got as far as COMMIT. While it stands still, no rival can have written.
 	starts, started := len(p.eventsOf(eventStarted)), false
-	change := rowChangeOf(&p.Change, writeRulesFor(a.cfg, capability, &p.Change))
-	change.inDoubt = p.State == stateUnknown
-	change.beforeCommit = func() error {
+	write := guardedWriteOf(&p.Change, rules)
+	write.inDoubt = p.State == stateUnknown
+	write.beforeCommit = func(results writeResults) error {
 		// A rejection that came in meanwhile fails this, and so rolls the change back. So does a lost lease.
 		now, err := a.store.decideFrom(p, a.fence, func(d *decision) error {
 			if err := checkInTime(a.cfg, &d.Change); err != nil {
 				return err
 			}
-			return d.add(eventStarted, a.runner, eventPayload{})
+			return d.add(eventStarted, a.runner, eventPayload{Results: results.worthKeeping()})
 		})
-		if started = err == nil; started {
-			p, starts = now, len(now.eventsOf(eventStarted))
+		if err == nil {
+			p, starts, started = now, len(now.eventsOf(eventStarted)), true
 		}
 		return err
 	}
-	outcome := a.write(ctx, change)
+	outcome := a.writeSettled(ctx, write)
 	if late := checkInTime(a.cfg, &p.Change); outcome.would == statusApplied && late != nil {
 		return notApplied(p.ID, late)
 	}
-	// Only an apply that holds the receipt finds that time is up, which proves that no earlier one has written.
-	disproved := p.State == stateUnknown && outcome.fault != nil && outcome.fault.Is(errExpired)
-	outcome.settleable = outcome.status == statusUnknown
+	disproved := p.State == stateUnknown && outcome.ranOutOfTime()
 	if outcome.receipt == nil && !started && !disproved {
 		return outcome
 	}
 	return a.finish(p, outcome, starts)
 }
 
-func rowChangeOf(c *changeSet, rules writeRules) rowChange {
-	return rowChange{job: c.job("", jobLease{}), before: c.Before, hashed: sortedKeys(c.Before), writeRules: rules,
-		restoredForms: c.Evidence.RestoredForms}
+// ranOutOfTime is found only by an apply that holds the receipt, which proves that no earlier one has written.
+func (o applyOutcome) ranOutOfTime() bool { return o.fault != nil && o.fault.Is(errExpired) }
+
+func guardedWriteOf(c *changeSet, rules writeRules) guardedWrite {
+	return guardedWrite{change: c.change, job: c.job("", jobLease{}), rules: rules}
 }
 
-func writeRulesFor(cfg *config, c *capability, change *changeSet) writeRules {
-	return writeRules{c.advancesVersion(), cfg.referenceRules(c, proposerOf(change))}
+func writeRulesFor(cfg *config, c *capability, who identity, approvers []approver) writeRules {
+	var policyBounds map[string]bounds
+	if slices.ContainsFunc(approvers, func(by approver) bool { return by.ByPolicy }) {
+		for column, limits := range c.Approval.Policy.Columns {
+			put(&policyBounds, column, limits.bounds)
+		}
+	}
+	rules := writeRules{}
+	for _, step := range c.steps() {
+		rules[step.stepName] = stepRules{
+			Advance:      step.advancesVersion(),
+			References:   cfg.referenceRules(step, who),
+			Limits:       step.valueLimits,
+			Totals:       step.Operation.AggregateBounds,
+			PolicyBounds: policyBounds,
+		}
+	}
+	return rules
 }
 
 // authorize is the one gate before any executor. find gives the proposal that a revert undoes.
@@ -218,6 +225,7 @@ func (a *applier) recordedOutcome(p *proposal) (outcome applyOutcome, ended bool
 	outcome = applyOutcome{status: last.Status, proposalID: p.ID, receipt: last}
 	if p.State == stateApplied {
 		again := executionReceipt{Status: statusAlreadyApplied, PreviousVersion: last.PreviousVersion, NewVersion: last.NewVersion}
+		again.writeResults = p.results()
 		outcome.status, outcome.receipt = statusAlreadyApplied, again.sealed(receiptJob(p), a.runner)
 	} else {
 		outcome.fault = receiptFault(last)
@@ -227,7 +235,7 @@ func (a *applier) recordedOutcome(p *proposal) (outcome applyOutcome, ended bool
 
 // These are the verdicts on a change itself, which end its proposal.
 var (
-	conflictFaults = []*fault{errVersionConflict, errRowNotFound}
+	conflictFaults = []*fault{errVersionConflict, errRowNotFound, errWouldCascade}
 	refusalFaults  = []*fault{errRefusedValue, errValueMisfit, errReadBack, errManyRows, errNoReference}
 )
 
@@ -255,7 +263,7 @@ func (a *applier) reported(outcome applyOutcome) applyOutcome {
 
 // write runs the guarded write. Only a verdict on the change itself gets a receipt:
 // any other fault says nothing about the change, and leaves its approval standing.
-func (a *applier) write(ctx context.Context, change rowChange) applyOutcome {
+func (a *applier) write(ctx context.Context, change guardedWrite) applyOutcome {
 	job := change.job
 	source, err := a.writersFor(job.RunnerScope.SourceID, job.Engine)
 	if err != nil {
@@ -280,6 +288,19 @@ func (a *applier) write(ctx context.Context, change rowChange) applyOutcome {
 	return a.reported(outcome)
 }
 
+// writeSettled settles a lost COMMIT at once. The same write again either finds its receipt, or makes the change.
+func (a *applier) writeSettled(ctx context.Context, change guardedWrite) applyOutcome {
+	outcome := a.write(ctx, change)
+	if outcome.status != statusUnknown {
+		return outcome
+	}
+	change.inDoubt = true
+	if again := a.write(ctx, change); again.receipt != nil || again.ranOutOfTime() {
+		return again
+	}
+	return outcome
+}
+
 // finish puts an outcome in the ledger. That a change was written is always
 // recorded; that it was not, only if no rival has since got as far as COMMIT.
 func (a *applier) finish(p *proposal, outcome applyOutcome, starts int) applyOutcome {
@@ -288,6 +309,9 @@ func (a *applier) finish(p *proposal, outcome applyOutcome, starts int) applyOut
 	}
 	id, written := p.ID, outcome.receipt != nil && outcome.receipt.tookEffect()
 	_, err := a.store.decideFrom(p, 0, func(d *decision) error {
+		if written && outcome.receipt.Attempt != "" && outcome.receipt.isEmpty() {
+			outcome.receipt = d.withResults(*outcome.receipt).sealed(receiptJob(d.proposal), a.runner)
+		}
 		kind, payload := "writeback_"+outcome.status, eventPayload{Receipt: outcome.receipt, Details: outcome.details}
 		if outcome.receipt == nil {
 			payload.ErrorCode = cmp.Or(outcome.code, outcome.fault.code)

@@ -26,7 +26,7 @@ func (a *applier) dispatch(ctx context.Context, p *proposal, c *capability, appr
 			return outcome
 		}
 	}
-	if err := a.checkReferences(ctx, c, &p.Change); err != nil {
+	if err := a.checkRelations(ctx, c, &p.Change); err != nil {
 		return notApplied(p.ID, err)
 	}
 	if err := checkInTime(a.cfg, &p.Change); err != nil && wasUnknown {
@@ -74,13 +74,12 @@ func (a *applier) dispatch(ctx context.Context, p *proposal, c *capability, appr
 // The reader may be a replica that lags, so only a newer version ends the proposal. An older or unordered
 // one, a row hash that differs and a missing row are all left to the handler.
 func (a *applier) refuseStale(ctx context.Context, p *proposal) (outcome applyOutcome, refused bool) {
-	row := lookAtRow(ctx, a.cfg, &p.Change, nil)
+	row := lookAtRows(ctx, a.cfg, &p.Change, make([]cells, len(p.Change.Operations)))
 	if !row.stale() || row.leftToHandler() {
 		return outcome, false
 	}
 	if row.version == versionSame { // nothing says which values came first, and a check of the version would pass
-		const advice = "Nothing was sent, and the approval stands. If the reader lags, apply again; if not, reject it."
-		return notApplied(p.ID, row.fault.advising(advice)), true
+		return notApplied(p.ID, row.fault.advising(adviceOnLag)), true
 	}
 	receipt := executionReceipt{Status: statusConflict, SafeErrorCode: row.fault.code}
 	outcome = applyOutcome{status: statusConflict, proposalID: p.ID, fault: row.fault}
@@ -88,20 +87,25 @@ func (a *applier) refuseStale(ctx context.Context, p *proposal) (outcome applyOu
 	return a.finish(p, outcome, len(p.eventsOf(eventStarted))), true
 }
 
-// checkReferences looks with the read credential, which may lag, so its refusal leaves the approval standing.
-// Only a change that is known to have a reference needs that credential.
-func (a *applier) checkReferences(ctx context.Context, c *capability, change *changeSet) error {
+// checkRelations looks with the read credential, which may lag, so its refusal leaves the approval standing.
+// Only a delete, or a change that is known to have a reference, needs that credential.
+func (a *applier) checkRelations(ctx context.Context, c *capability, change *changeSet) error {
 	pool := newReadPool(a.cfg.Sources[c.Source], a.cfg.dir)
 	defer pool.close()
-	_, err := pool.checkReferences(ctx, nil, change, a.cfg.referenceRules(c, proposerOf(change)))
-	if errors.Is(err, errNoReference) {
-		return asFault(err).advising("Nothing was sent, and the approval stands. If the reader lags, apply again; if not, reject it.")
+	for first, operations := range change.steps() {
+		rules := a.cfg.referenceRules(c.step(operations[0].Step), proposerOf(change))
+		_, err := pool.checkRelations(ctx, nil, operations, change.Operations[:first], rules)
+		switch {
+		case isAny(err, errNoReference, errWouldCascade):
+			return asFault(err).advising(adviceOnLag)
+		case err != nil && (operations[0].References != nil || operations[0].Kind == opDelete):
+			return err
+		}
 	}
-	if change.Evidence.References == nil {
-		return nil
-	}
-	return err
+	return nil
 }
+
+const adviceOnLag = "Nothing was sent, and the approval stands. If the reader lags, apply again; if not, reject it."
 
 // underWay reports whether some apply is still waiting for this proposal's handler.
 func underWay(p *proposal) bool {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 )
@@ -63,71 +62,111 @@ func (a *applier) applyTrustedJob(ctx context.Context, job *writebackJob) applyO
 	if err != nil {
 		return notApplied(job.ProposalID, err)
 	}
-	change.beforeCommit = func() error { return nil }
+	change.beforeCommit = func(writeResults) error { return nil }
 	return a.writeSettled(ctx, change)
 }
 
 // trustedChange holds a job that comes with no record to the config, if there is one.
-func trustedChange(cfg *config, job *writebackJob) (rowChange, error) {
-	change := rowChange{job: job, writeRules: writeRules{Advance: true}}
-	if cfg.Capabilities != nil {
-		c, err := capabilityForJob(cfg, job)
-		if err != nil {
-			return change, err
+func trustedChange(cfg *config, job *writebackJob) (guardedWrite, error) {
+	write := guardedWrite{change: job.change(), job: job, rules: writeRules{}}
+	if cfg.Capabilities == nil {
+		if job.ConflictGuard.Kind == guardByHash {
+			return write, errConfigMissing.saying("only the config says which columns a row_hash covers, and there is none")
 		}
-		var known changeSet // a job names its tenant, and no other trusted value
-		known.Scope.TenantID = job.TenantGuard.Value.text
-		change.writeRules, change.hashed = writeRulesFor(cfg, c, &known), c.guardedColumns(sortedKeys(job.Patch))
-		change.checkRow = func(row cells) error { return allowsPatch(c, job.Patch, row) }
-	} else if job.ConflictGuard.Kind == guardByHash {
-		return change, errConfigMissing.saying("only the config says which columns a row_hash covers, and there is none")
+		for _, op := range write.Operations {
+			write.rules[op.Step] = stepRules{Advance: true}
+		}
+		return write, nil
 	}
-	return change, nil
+	c, err := capabilityForJob(cfg, &write.change)
+	if err != nil {
+		return write, err
+	}
+	write.rules = writeRulesFor(cfg, c, callerOfJob(&write.change), nil)
+	if job.Operations == nil {
+		rules := write.rules[""]
+		rules.hashed = c.guardsOf(&write.Operations[0])
+		write.rules[""] = rules
+	}
+	return write, nil
 }
 
-// writeSettled settles a lost COMMIT through its receipt.
-func (a *applier) writeSettled(ctx context.Context, change rowChange) applyOutcome {
-	outcome := a.write(ctx, change)
-	if outcome.status == statusUnknown {
-		change.inDoubt = true
-		if again := a.write(ctx, change); again.receipt != nil {
-			return again
-		}
-	}
-	return outcome
-}
+// callerOfJob has a tenant, since a job names no other trusted value.
+func callerOfJob(c *change) identity { return identity{tenant: c.Operations[0].Tenant.Value.text} }
 
-// capabilityForJob finds a capability that could have led to the job.
-func capabilityForJob(cfg *config, job *writebackJob) (*capability, error) {
-	key, _ := job.Target.PrimaryKey.split()
-	_, sourceKnown := cfg.Sources[job.RunnerScope.SourceID]
-	err := error(errConfigChanged.because("no SQL capability in review mode has the job's table, key, tenant column and conflict guard"))
+// capabilityForJob finds a capability that could have led to a job's change.
+func capabilityForJob(cfg *config, job *change) (*capability, error) {
+	_, sourceKnown := cfg.Sources[job.Source.SourceID]
+	const none = "no SQL capability in review mode has the job's table, key, tenant column and conflict guard"
+	err := error(errConfigChanged.because(none))
 	for i := range cfg.Capabilities {
 		c := &cfg.Capabilities[i]
-		if cfg.Mode != modeReview || !c.proposes() || cfg.executorFor(c).Type != executorSQL ||
-			sourceKnown && c.Source != job.RunnerScope.SourceID || cfg.Sources[c.Source].Engine != job.Engine ||
-			c.Target.Schema != job.Target.Schema || c.Target.Table != job.Target.Table || !slices.Equal(key, c.Target.PrimaryKey) ||
-			c.Target.Scope != nil || c.tenantColumn() != job.TenantGuard.Column || c.ConflictGuard.Column != job.ConflictGuard.Column {
+		writesSQL := cfg.Mode == modeReview && c.proposes() && cfg.executorFor(c).Type == executorSQL
+		hasSource := (!sourceKnown || c.Source == job.Source.SourceID) && cfg.Sources[c.Source].Engine == job.Source.engine()
+		if !writesSQL || !hasSource || !targetsJob(c, job) {
 			continue
 		}
-		if err = cmp.Or(allowsPatch(c, job.Patch, nil), couldBind(c, asRequested(c, job.Patch), identity{})); err == nil {
+		if err = allowsJob(c, job); err == nil {
 			return c, nil
 		}
 	}
 	return nil, err
 }
 
-// asRequested undoes what a column's type did to a fixed value. A job does not say whose trusted values it holds, so those pass.
-func asRequested(c *capability, patch cells) cells {
-	patch = maps.Clone(patch)
-	for column, value := range patch {
-		if binding := c.Patch[column]; binding.FromContext != "" {
-			patch[column] = identity{}.value(binding.FromContext)
-		} else if binding.FromArg == "" && sameMeaning(binding.Fixed, value) {
-			patch[column] = binding.Fixed
+// targetsJob is false of a capability with a scope, whose trusted values a job does not have.
+func targetsJob(c *capability, job *change) bool {
+	if slices.ContainsFunc(c.steps(), func(step *capability) bool { return step.Target.Scope != nil }) {
+		return false
+	}
+	op := job.Operations[0]
+	if op.Before != nil || op.Kind == opInsert {
+		return hasSteps(c, job, callerOfJob(job), false) == nil
+	}
+	// A version 1 job has no old values but its version.
+	guardedBy := op.Version.Column
+	op.Before = cells{guardedBy: op.Version.Value}
+	op.Version = c.expectedVersion(op.Before)
+	return guardedBy == op.Version.Column && hasSteps(c, &change{job.Source, []operation{op}}, callerOfJob(job), false) == nil
+}
+
+func allowsJob(c *capability, job *change) error {
+	operations := slices.Clone(job.Operations)
+	for i := range operations {
+		op := &operations[i]
+		step := c.step(op.Step)
+		if err := allowsColumns(step, op); err != nil {
+			return err
+		}
+		if err := step.checkPatch(op.Patch, nil); err != nil {
+			return errConfigChanged.because("%v", err)
+		}
+		op.Requested = asRequested(step, op.Patch)
+	}
+	for _, step := range job.steps() {
+		if step[0].Before == nil {
+			continue
+		}
+		if err := allowsStep(c.step(step[0].Step), step); err != nil {
+			return err
 		}
 	}
-	return patch
+	return couldAsk(c, operations, identity{})
+}
+
+// asRequested undoes what a column's type did to a fixed value. A job does not say whose trusted
+// values it holds, so those pass.
+func asRequested(c *capability, patch cells) cells {
+	requested := cells{}
+	for column, value := range patch {
+		binding := c.Patch[column]
+		switch {
+		case binding.FromContext != "":
+			requested[column] = identity{}.value(binding.FromContext)
+		case binding.isFixed() && sameMeaning(binding.Fixed, value):
+			requested[column] = binding.Fixed
+		}
+	}
+	return requested
 }
 
 // issueJob hands out an approved change as a job, and records exactly what it handed out.

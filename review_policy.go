@@ -11,43 +11,58 @@ const policyActor = "policy"
 // policyAdmits checks a change against the bounds that need no history. It returns by how much each
 // counted column changes, or else why the change must wait for a person.
 func policyAdmits(a approvalConfig, change *changeSet) (amounts map[string]decimal, outside string) {
-	if a.Mode != approvalByPolicy {
+	switch {
+	case a.Mode != approvalByPolicy:
 		return nil, "its capability has no policy"
-	} else if change.Evidence.Reverts != "" {
+	case change.Evidence.Reverts != "":
 		return nil, "it is a revert"
+	case change.count(opDelete) > 0:
+		return nil, "it deletes a row"
 	}
 	amounts = map[string]decimal{}
-	for _, column := range sortedKeys(change.Patch) {
-		value, limits := change.Patch[column], a.Policy.Columns[column]
-		// The config's rules were checked against the requested value, and no person will compare the two.
-		if asked, respelt := change.Evidence.Requested[column]; respelt && !sameMeaning(asked, value) {
-			return nil, column + " would not be stored as it was asked for"
-		} else if err := limits.check(column, value, errPatchBelow, errPatchAbove); err != nil {
-			return nil, err.Error()
-		} else if !limits.measuresChange() {
-			continue
+	for i := range change.Operations {
+		op := &change.Operations[i]
+		values := op.appliedTo(op.Before)
+		for _, column := range sortedKeys(values) {
+			amount, outside := admitsValue(a.Policy.Columns[column], op, column, values[column])
+			if outside != "" {
+				return nil, outside
+			}
+			amounts[column] = amounts[column].plus(amount)
 		}
-		before, hadNumber := change.Before[column].quantity()
-		after, hasNumber := value.quantity()
-		if !hadNumber || !hasNumber {
-			return nil, "the change to " + column + " cannot be measured"
-		}
-		before.negative = !before.negative
-		amount := after.plus(before)
-		amount.negative = false
-		if limit, bounded := limits.MaxChange.decimal(); bounded && amount.compare(limit) > 0 {
-			return nil, fmt.Sprintf("%s changes by more than %s", column, limit)
-		}
-		amounts[column] = amount
 	}
 	return amounts, ""
 }
 
-// spendPolicy adds one approval to the day's totals, or says which limit that would pass.
-func spendPolicy(p policyConfig, used policyUsage, amounts map[string]decimal) (*policyUsage, string) {
-	next := &policyUsage{Key: used.Key, Count: used.Count + 1, Sums: cells{}}
+// admitsValue measures a new row's value from zero.
+func admitsValue(limits policyLimits, op *operation, column string, value scalar) (amount decimal, outside string) {
+	// The config's rules were checked against the requested value, and no person will compare the two.
+	if asked, respelt := op.Requested[column]; respelt && !sameMeaning(asked, value) {
+		return amount, column + " would not be stored as it was asked for"
+	}
+	if err := limits.check(column, value, errPatchBelow, errPatchAbove); err != nil {
+		return amount, err.Error()
+	}
+	if !limits.measuresChange() {
+		return amount, ""
+	}
+	before, hadNumber := op.Before[column].quantity()
+	after, hasNumber := value.quantity()
+	if !hasNumber || !hadNumber && op.Kind != opInsert {
+		return amount, "the change to " + column + " cannot be measured"
+	}
+	amount = after.plus(before.negated()).magnitude()
+	if limit, bounded := limits.MaxChange.decimal(); bounded && amount.compare(limit) > 0 {
+		return amount, fmt.Sprintf("%s changes by more than %s", column, limit)
+	}
+	return amount, ""
+}
+
+// spendPolicy adds a change to the day's totals, or says which limit that would pass. Each of its rows counts.
+func spendPolicy(p policyConfig, used policyUsage, rows int, amounts map[string]decimal) (*policyUsage, string) {
+	next := &policyUsage{Key: used.Key, Count: used.Count + rows, Sums: cells{}}
 	if next.Count > p.MaxCountPerDay {
-		return nil, fmt.Sprintf("the tenant has had its %d for today", p.MaxCountPerDay)
+		return nil, fmt.Sprintf("the tenant has had %d of its %d for today", used.Count, p.MaxCountPerDay)
 	}
 	for _, column := range sortedKeys(p.Columns) {
 		sum, _ := used.Sums[column].decimal()
@@ -100,7 +115,7 @@ func evaluatePolicy(cfg *config, store *ledger, id string, signer verdict) (poli
 		if err != nil {
 			return err
 		}
-		usage, outside := spendPolicy(c.Approval.Policy, used, amounts)
+		usage, outside := spendPolicy(c.Approval.Policy, used, len(d.Change.Operations), amounts)
 		if result.Reason = outside; outside != "" {
 			return nil
 		}

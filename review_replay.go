@@ -54,6 +54,7 @@ var eventPhrases = map[string]string{
 	eventLateWrite:      "reported that it wrote it after it was taken back; check the row",
 	eventAppliedLate:    "recorded a LATE WRITE: the change took effect after the ledger had said that it did not",
 	eventCreated:        "proposed the change",
+	eventPrepared:       "was ready to commit it",
 	eventApproved:       "approved it",
 	eventRejected:       "rejected it",
 	eventChangesAsked:   "asked for changes",

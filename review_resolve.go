@@ -7,36 +7,35 @@ import (
 
 // This file settles writes whose outcome the ledger does not know, or has wrong.
 
-// sourceAnswer is what the receipts in a source say of a change.
-type sourceAnswer int
-
-const (
-	sourceCannotSay sourceAnswer = iota
-	sourceHasReceipt
-	sourceLacksReceipt // and no write is in flight
-)
+// sourceAnswer is what the receipts in a source say of a change. With neither set, it cannot say.
+type sourceAnswer struct {
+	hasReceipt   bool
+	lacksReceipt bool   // and no write is in flight
+	attempt      string // the one that left the receipt
+}
 
 // askSource waits for a write that is in flight. An error means that the source should know, and did not answer.
 func (a *applier) askSource(ctx context.Context, p *proposal) (sourceAnswer, error) {
 	job := receiptJob(p)
 	if _, known := a.cfg.Sources[job.RunnerScope.SourceID]; !known || p.wasDispatched() {
-		return sourceCannotSay, nil
+		return sourceAnswer{}, nil
 	}
 	var receipt executionReceipt
 	source, err := a.writersFor(job.RunnerScope.SourceID, job.Engine)
 	if err == nil {
-		question := rowChange{job: job, onlyAsk: true, receipts: cmp.Or(a.receipts, receiptsTableName)}
+		question := guardedWrite{change: p.Change.change, job: job, onlyAsk: true}
+		question.receipts = cmp.Or(a.receipts, receiptsTableName)
 		receipt, err = source.apply(ctx, question)
 	}
 	switch {
 	case isAny(err, errNoCredential, errNoReceipts, errKeyReused):
-		return sourceCannotSay, nil
+		return sourceAnswer{}, nil
 	case err != nil:
-		return sourceCannotSay, err
+		return sourceAnswer{}, err
 	case receipt.tookEffect():
-		return sourceHasReceipt, nil
+		return sourceAnswer{hasReceipt: true, attempt: receipt.Attempt}, nil
 	}
-	return sourceLacksReceipt, nil
+	return sourceAnswer{lacksReceipt: true}, nil
 }
 
 // mendLateWrite looks for the receipt of a change that has ended as not written. It needs no approval,
@@ -50,10 +49,12 @@ func (a *applier) mendLateWrite(ctx context.Context, p *proposal) (outcome apply
 		const cause = "it is %s on an operator's word, and the database could not confirm that: %v"
 		return notApplied(p.ID, errOutcomeUnknown.because(cause, p.State, err)), true
 	}
-	if answer != sourceHasReceipt {
+	if !answer.hasReceipt {
 		return outcome, false
 	}
-	receipt := executionReceipt{Status: statusAlreadyApplied}.sealed(receiptJob(p), a.runner)
+	found := executionReceipt{Status: statusAlreadyApplied}
+	found.Attempt = answer.attempt
+	receipt := found.sealed(receiptJob(p), a.runner)
 	return a.finish(p, applyOutcome{status: receipt.Status, proposalID: p.ID, receipt: receipt}, 0), true
 }
 
@@ -82,7 +83,7 @@ func resolveProposal(ctx context.Context, cfg *config, store *ledger, v verdict,
 		if d.head != asked.head {
 			return errState.saying("%s changed while it was being resolved", d.ID)
 		}
-		if answer != sourceHasReceipt {
+		if !answer.hasReceipt {
 			if err := checkNoWriterAtWork(d, status); err != nil {
 				return err
 			}
@@ -93,8 +94,9 @@ func resolveProposal(ctx context.Context, cfg *config, store *ledger, v verdict,
 		payload := v.payload()
 		switch status {
 		case statusApplied:
-			receipt := executionReceipt{Status: status, RowsAffected: 1, SourceDatabaseMutated: true}
-			payload.Receipt = receipt.sealed(receiptJob(d.proposal), v.actor)
+			receipt := executionReceipt{Status: status, RowsAffected: len(d.Change.Operations), SourceDatabaseMutated: true}
+			receipt.Attempt = answer.attempt
+			payload.Receipt = d.withResults(receipt).sealed(receiptJob(d.proposal), v.actor)
 			return d.addWrite(v.actor, payload)
 		case statusConflict, statusFailed:
 			receipt := executionReceipt{Status: status, SafeErrorCode: "RESOLVED_BY_OPERATOR"}
@@ -113,10 +115,10 @@ func checkWithSource(ctx context.Context, cfg *config, p *proposal, status strin
 	case err != nil:
 		return answer, errState.saying("a write may be in flight, and the database could not rule that out").
 			because("%v", err).advising("Try again. With the write URL unset, resolve takes your word for it.")
-	case answer == sourceHasReceipt && status != statusApplied:
+	case answer.hasReceipt && status != statusApplied:
 		return answer, errState.saying("the database holds this change's receipt, so it was written").
 			advising("Record that with `countersign apply %s`.", p.ID)
-	case answer == sourceLacksReceipt && status == statusApplied:
+	case answer.lacksReceipt && status == statusApplied:
 		return answer, errState.saying("the database holds no receipt of this change, so no apply has written it").
 			advising("Run `countersign apply %s`, or resolve it as not_applied.", p.ID)
 	}

@@ -1,53 +1,144 @@
 package main
 
-import "context"
+import (
+	"context"
+	"maps"
+	"slices"
+)
 
-// proposeRevert proposes to restore the values that an applied proposal replaced. The actor is its proposer.
+// proposeRevert proposes to undo an applied proposal. The actor is its proposer.
 func proposeRevert(ctx context.Context, cfg *config, store *ledger, original *proposal, actor string) (*proposal, error) {
-	change := &original.Change
 	if original.State != stateApplied {
 		return nil, errState.saying("%s is %s, and only an applied change can be reverted", original.ID, original.State)
 	}
-	c, err := stillTargets(cfg, change)
+	c, err := stillTargets(cfg, &original.Change)
 	if err != nil {
 		return nil, err
-	} else if err := checkRevertible(cfg, c, original); err != nil {
+	}
+	if err := checkRevertible(cfg, c, original); err != nil {
+		return nil, err
+	}
+	undo, err := undoing(c, original)
+	if err != nil {
 		return nil, err
 	}
 	tools := newToolset(cfg, store)
 	defer tools.close()
-	who := proposerOf(change)
+	who := proposerOf(&original.Change)
 	who.principal, who.provider = actor, "environment"
-	call := &toolCall{tool: tools.tools[c.Name], caller: new(caller), who: who}
-	made, err := tools.propose(ctx, call, draft{key: change.Source.PrimaryKey.values(), patch: change.replaced(), undoes: change})
+	made, err := tools.propose(ctx, &toolCall{tool: tools.tools[c.Name], caller: new(caller), who: who}, undo)
 	if err != nil {
 		return nil, err
 	}
 	return store.proposal(made.id)
 }
 
+// undoing is the draft that takes back an applied change, last operation first.
+func undoing(c *capability, original *proposal) (draft, error) {
+	was, results := &original.Change, original.results()
+	undo := draft{reverts: original.ID}
+	if was.count(opDelete) > 0 {
+		return undo, errState.saying("%s deleted a row, and a delete cannot be reverted", original.ID)
+	}
+	computed := map[int]cells{}
+	for _, values := range results.Computed {
+		computed[values.Operation] = values.After
+	}
+	keys := results.Keys
+	for place, op := range was.Operations {
+		if op.Kind == opInsert && len(keys) > 0 {
+			op.PrimaryKey, keys = op.PrimaryKey.withResult(keys[0]), keys[1:]
+		}
+		if !op.PrimaryKey.isWhole() {
+			return undo, errState.saying("the ledger does not have the key of the row that %s inserted", original.ID).
+				advising("Delete it by hand.")
+		}
+		written := maps.Collect(maps.All(op.Patch))
+		for _, column := range op.replaced() {
+			if value, known := computed[place][column]; known {
+				written[column] = value
+			}
+		}
+		undo.operations = append(undo.operations, opposite(c.step(op.Step), &op, proposerOf(was)))
+		undo.written = append(undo.written, written)
+	}
+	slices.Reverse(undo.operations)
+	slices.Reverse(undo.written)
+	return undo, nil
+}
+
+// opposite deletes an inserted row. For an update, it restores old values and subtracts what was added.
+func opposite(step *capability, op *operation, who identity) operation {
+	if op.Kind == opInsert {
+		return step.newOperation(opDelete, op.PrimaryKey, who)
+	}
+	undo := step.newOperation(opUpdate, op.PrimaryKey, who)
+	undo.Patch, undo.RestoredForms = cells{}, op.StoredForms
+	replaced := op.replaced()
+	for _, column := range op.assigned() {
+		difference, isRelative := op.Add[column].decimal()
+		switch {
+		case slices.Contains(replaced, column):
+			undo.Patch[column] = op.Before[column]
+		case isRelative:
+			put((*map[string]scalar)(&undo.Add), column, stringScalar(difference.negated().String()))
+		default:
+			undo.SetToNow = append(undo.SetToNow, column)
+		}
+	}
+	return undo
+}
+
 // checkRevertible keeps a revert from a handler that may take it for the original action, and do that twice.
 // Where approvals are signed, the original's must be, or its old values could have been made up.
 func checkRevertible(cfg *config, c *capability, original *proposal) error {
-	if t := tallyApprovals(cfg, original, c.Approval); cfg.Reviewers != nil && len(t.approvers) == 0 {
-		return errNeedsSignature.saying("no approval of %s verifies today, so it cannot be reverted", original.ID).advising("Have the old values proposed through a tool.")
+	if cfg.Reviewers != nil && len(tallyApprovals(cfg, original, c.Approval).approvers) == 0 {
+		return errNeedsSignature.saying("no approval of %s verifies today, so it cannot be reverted", original.ID).
+			advising("Have the old values proposed through a tool.")
 	}
 	if executor := cfg.executorFor(c); executor.Type != executorSQL && !executor.AcceptsReverts {
-		return errConfigChanged.because("the handler %s has not declared accepts_reverts", c.Executor).advising("Set it once the handler writes whatever patch it is given.")
+		return errConfigChanged.because("the handler %s has not declared accepts_reverts", c.Executor).
+			advising("Set it once the handler writes whatever patch it is given.")
 	}
 	return nil
 }
 
-// checkRevert makes sure that a revert, which no tool's arguments bound, restores just what its original replaced.
+// checkRevert makes sure that a revert, which no tool's arguments bound, undoes just what its original did.
 func checkRevert(cfg *config, find func(id string) (*proposal, error), c *capability, change *changeSet) error {
 	original, err := find(change.Evidence.Reverts)
 	if err != nil {
 		return err
 	}
 	was := &original.Change
-	if original.State != stateApplied || !sameJSON(toJSON([]any{was.Action, was.Source, was.Scope, was.replaced(), was.Patch}),
-		toJSON([]any{change.Action, change.Source, change.Scope, change.requested(), change.replaced()})) {
-		return errTampered.because("it does not restore what %s replaced", original.ID)
+	forged := errTampered.because("it does not restore what %s replaced", original.ID)
+	isAlike := was.Action == change.Action && was.Source == change.Source && was.Scope.TenantID == change.Scope.TenantID
+	if original.State != stateApplied || !isAlike {
+		return forged
+	}
+	if _, err := stillTargets(cfg, was); err != nil {
+		return err
+	}
+	undo, err := undoing(c, original)
+	if err != nil || len(undo.operations) != len(change.Operations) {
+		return forged
+	}
+	for i := range change.Operations {
+		if !undoesAs(&change.Operations[i], &undo.operations[i], undo.written[i]) {
+			return forged
+		}
 	}
 	return checkRevertible(cfg, c, original)
+}
+
+// undoesAs reports whether an operation is the expected one, on a row that holds what the original wrote.
+func undoesAs(op, expected *operation, written cells) bool {
+	for column, value := range written {
+		if !sameMeaning(value, op.Before[column]) && op.Kind == opUpdate {
+			return false
+		}
+	}
+	effect := func(op *operation) jsonValue {
+		return toJSON([]any{op.Kind, op.Step, op.rowTarget, maps.Collect(maps.All(op.requested())), op.Add, op.SetToNow, op.FromStep})
+	}
+	return sameJSON(effect(op), effect(expected))
 }

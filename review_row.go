@@ -2,7 +2,7 @@ package main
 
 import (
 	"context"
-	"maps"
+	"slices"
 	"time"
 )
 
@@ -53,36 +53,38 @@ func (s rowStatus) String() string {
 
 // rowStatusOf compares every column that the agent read. It is advice: the check that counts is apply's, under a lock.
 func rowStatusOf(ctx context.Context, cfg *config, p *proposal) rowStatus {
-	read, err := p.Evidence.cells()
+	read, err := p.rowsRead()
 	if err != nil {
 		return rowStatus{fault: asFault(err)}
 	}
-	return lookAtRow(ctx, cfg, &p.Change, read)
+	return lookAtRows(ctx, cfg, &p.Change, read)
 }
 
-// lookAtRow waits only briefly.
-func lookAtRow(ctx context.Context, cfg *config, change *changeSet, read cells) rowStatus {
+// lookAtRows waits only briefly. It takes out of what was read any column that is now hidden.
+func lookAtRows(ctx context.Context, cfg *config, change *changeSet, read []cells) rowStatus {
 	source, known := cfg.Sources[change.Source.SourceID]
 	c := cfg.capability(change.Action)
 	if !known || c == nil {
 		return rowStatus{fault: errConfigMissing.saying("no config with its capability was given")}
 	}
-	if c.Target.Schema != change.Source.Schema || c.Target.Table != change.Source.Table {
-		return rowStatus{fault: errConfigChanged}
-	}
 	status := rowStatus{byHandler: cfg.executorFor(c).Type != executorSQL}
-	shown := maps.Clone(read)
-	for _, name := range sortedKeys(read) {
-		if _, isGuarded := change.Before[name]; !isGuarded && !c.shows(name) {
-			status.uncompared = append(status.uncompared, name)
-			delete(shown, name)
+	for i, op := range change.Operations {
+		step := c.step(op.Step)
+		if step == nil || step.Target.Schema != op.Schema || step.Target.Table != op.Table {
+			return rowStatus{fault: errConfigChanged}
+		}
+		for _, name := range sortedKeys(read[i]) {
+			if _, isGuarded := op.Before[name]; !isGuarded && !step.shows(name) {
+				status.uncompared = uniqueNames(status.uncompared, []string{name})
+				delete(read[i], name)
+			}
 		}
 	}
 	source.TimeoutMS = int(min(timeoutOf(source.TimeoutMS), 2*time.Second).Milliseconds())
 	pool := newReadPool(source, cfg.dir)
 	defer pool.close()
 	err := pool.with(ctx, func(l *link) (err error) {
-		status.rowComparison, err = l.compareRow(ctx, change, shown)
+		status.rowComparison, err = l.compareRows(ctx, &change.change, read)
 		return err
 	})
 	switch {
@@ -141,13 +143,16 @@ type versionMove struct {
 }
 
 // versionMoveOf returns nil when apply leaves the version to the application, or there is none.
-func versionMoveOf(cfg *config, change *changeSet) *versionMove {
-	version := change.Guards.ExpectedVersion
-	if _, patched := change.Patch[version.Column]; patched || version.Column == rowHashColumn {
+func versionMoveOf(cfg *config, change *changeSet, op *operation) *versionMove {
+	version := op.Version
+	if op.Kind != opUpdate || slices.Contains(op.assigned(), version.Column) || version.Column == rowHashColumn {
 		return nil
 	}
 	move := &versionMove{version.Column, version.Value, "(the next version, set by apply)"}
 	c := cfg.capability(change.Action)
+	if c != nil {
+		c = c.step(op.Step)
+	}
 	switch {
 	case c != nil && c.advancesVersion() && cfg.executorFor(c).Type == executorSQL:
 		return move

@@ -62,12 +62,12 @@ type shadowComparison struct {
 
 // compareShadow uses the last human action.
 func compareShadow(p *proposal) shadowComparison {
-	c := shadowComparison{p.ID, "no_human_action", p.Change.Patch, nil, []string{}, []string{}, []string{}, []string{}, "", nowInstant()}
+	c := shadowComparison{p.ID, "no_human_action", p.Change.Operations[0].Patch, nil, []string{}, []string{}, []string{}, []string{}, "", nowInstant()}
 	actions := p.eventsOf(eventHumanAction)
 	if actions == nil {
 		return c
 	}
-	last, requested := actions[len(actions)-1].Payload, p.Change.requested()
+	last, requested := actions[len(actions)-1].Payload, p.Change.Operations[0].requested()
 	c.HumanPatch, c.Notes = last.Patch, last.Notes
 	for _, column := range uniqueNames(sortedKeys(c.AgentPatch), sortedKeys(c.HumanPatch)) {
 		agent, byAgent := c.AgentPatch[column]

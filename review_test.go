@@ -345,7 +345,7 @@ func TestRevertIsCheckedAgainstItsOriginal(t *testing.T) {
 
 		// A record that only calls itself a revert must not escape the tool's fixed value.
 		w.fails(errTampered, "apply", w.approve(w.forgeProposal(id, func(c *changeSet) {
-			c.Patch["fee"], c.After["fee"], c.Evidence.Reverts = numberScalar("9999"), numberScalar("9999"), id
+			c.Operations[0].Patch["fee"], c.Evidence.Reverts = numberScalar("9999"), id
 		})))
 	}, "sqlite")
 }
@@ -440,14 +440,23 @@ func (w *workspace) forgeProposal(id string, edit func(*changeSet)) string {
 	return made.id
 }
 
+func TestAChangeSetWhoseAfterDoesNotFollowIsUnreadable(t *testing.T) {
+	cfg, _ := checkConfig(mustParse(t, demoConfig()))
+	made := cfg.oneRowUpdate(&cfg.Capabilities[1], identity{}, rowKey{{}}, cells{"a": {}}, cells{"a": numberScalar("1")})
+	document := made.document()
+	equal(t, "as it was made", decodeJSON(string(marshal(document)), new(changeSet)), nil)
+	document.After["a"] = numberScalar("-9")
+	equal(t, "is refused", decodeJSON(string(marshal(document)), new(changeSet)) != nil, true)
+}
+
 func TestPromise4HandlerGetsNothingThatWasNotReviewed(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.commandHandler(saysApplied)
 		w.fee["approval"] = object{"expires_after": "1h"}
 		id := w.propose("app.fee", "A", 0)
-		w.fails(errTampered, "apply", w.approve(w.forgeProposal(id, func(c *changeSet) { c.After["fee"] = numberScalar("-9") })))
-		w.fails(errConfigChanged, "apply", w.approve(w.forgeProposal(id, func(c *changeSet) { c.Before["status"], c.After["status"] = stringScalar("paid"), stringScalar("paid") })))
-		w.applies(w.approve(w.forgeProposal(id, func(c *changeSet) { c.Guards.AllowedColumns = list("fee", "status") })), statusApplied)
+		w.fails(errTampered, "apply", w.approve(w.forgeProposal(id, func(c *changeSet) { c.Scope.BusinessObject = "-9" })))
+		w.fails(errConfigChanged, "apply", w.approve(w.forgeProposal(id, func(c *changeSet) { c.Operations[0].Before["status"] = stringScalar("paid") })))
+		w.applies(w.approve(w.forgeProposal(id, func(c *changeSet) { c.Operations[0].AllowedColumns = list("fee", "status") })), statusApplied)
 		lacks(w, strings.Join(w.calls(), ""), `"status"]`, "-9", "paid")
 
 		// Neither removing the deadline nor claiming that a call began in time keeps an approval alive.

@@ -95,7 +95,7 @@ func (b *searchService) search(ctx context.Context, t *toolCall, args jsonValue)
 	rows, text := fillPage(rows)
 
 	read := t.newEvidence(search.fingerprint())
-	t.noteSighting(read, search.sightedIn(found[:len(rows)])...)
+	t.noteSighting(read, t.capability, search.sightedIn(found[:len(rows)])...)
 	asked.Origins = t.Translation.origins()
 	read.RowCount = len(rows)
 	read.Data = jsonText(queryOfSearch + string(marshal(asked)) + rowsOfSearch + string(text) + "]}")

@@ -312,7 +312,8 @@ func (at checkpointScope) objectInPlaceOf(t *toolCall, given jsonValue) (jsonVal
 	if name.isNull() {
 		return given.without("object_id"), nil, nil
 	}
-	if present := overlay(jsonRecord(), given); len(present.items) > 1 {
+	rationale, others := t.withoutRationale(given)
+	if present := overlay(jsonRecord(), others); len(present.items) > 1 {
 		return given, nil,
 			errArgUnknown.saying("object_id stands for all of the arguments; put the others into the object")
 	}
@@ -329,24 +330,28 @@ func (at checkpointScope) objectInPlaceOf(t *toolCall, given jsonValue) (jsonVal
 	item := evidenceItem{
 		Kind: kindObject, ID: v.id, Hash: v.data.canonicalHash(), Scope: strings.TrimSuffix(at.scope, "/"),
 	}
+	if rationale != "" {
+		return overlay(v.data, jsonRecord(given.get(rationaleArgument))), []evidenceItem{item}, nil
+	}
 	return v.data, []evidenceItem{item}, nil
 }
 
 // draftedArguments checks the arguments of a tool with accepts_object. Its type's constraints hold however they came.
 func (at checkpointScope) draftedArguments(
 	ctx context.Context, t *toolCall, given jsonValue,
-) (cells, []evidenceItem, error) {
+) (jsonValue, []evidenceItem, error) {
 	given, cited, err := at.objectInPlaceOf(t, given)
 	if err != nil {
-		return nil, nil, err
+		return given, nil, err
 	}
 	arguments, err := t.checkArguments(given)
 	if err != nil {
-		return nil, nil, err
+		return given, nil, err
 	}
-	report, err := at.judge(ctx, kindObject, t.Name, toJSON(arguments))
+	_, judged := t.withoutRationale(arguments)
+	report, err := at.judge(ctx, kindObject, t.Name, judged.sorted())
 	if err != nil {
-		return nil, nil, err
+		return given, nil, err
 	}
 	return arguments, cited, report.refusal()
 }

@@ -5,6 +5,6 @@ package main
 import "context"
 
 // draftedArguments is out of reach, since the minimal build refuses a config with accepts_object.
-func (checkpointScope) draftedArguments(context.Context, *toolCall, jsonValue) (cells, []evidenceItem, error) {
-	return nil, nil, errNeedsFullBuild
+func (checkpointScope) draftedArguments(context.Context, *toolCall, jsonValue) (jsonValue, []evidenceItem, error) {
+	return jsonValue{}, nil, errNeedsFullBuild
 }

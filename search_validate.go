@@ -269,13 +269,13 @@ func (at checkpointScope) runScript(ctx context.Context, where locator, subject 
 
 // argumentsFor gives a tool's arguments from the call or, for a proposal, from an object, once every check has passed.
 // An object becomes the proposal's evidence.
-func (b *searchService) argumentsFor(ctx context.Context, t *toolCall, given jsonValue) (cells, []evidenceItem, error) {
+func (b *searchService) argumentsFor(ctx context.Context, t *toolCall, given jsonValue) (jsonValue, []evidenceItem, error) {
 	if !t.AcceptsObject && t.Validator.isNull() {
 		arguments, err := t.checkArguments(given)
 		return arguments, nil, err
 	}
 	at := b.scopeOf(t.caller, t.who)
-	var arguments cells
+	var arguments jsonValue
 	var cited []evidenceItem
 	var err error
 	if t.AcceptsObject {
@@ -284,7 +284,8 @@ func (b *searchService) argumentsFor(ctx context.Context, t *toolCall, given jso
 		arguments, err = t.checkArguments(given)
 	}
 	if err == nil && !t.Validator.isNull() {
-		err = at.consult(ctx, t.capability, toJSON(arguments).named("arguments"))
+		_, judged := t.withoutRationale(arguments)
+		err = at.consult(ctx, t.capability, judged.sorted().named("arguments"))
 	}
 	if err == nil && cited != nil {
 		err = at.cite(cited[0].ID)

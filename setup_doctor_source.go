@@ -133,7 +133,7 @@ func (d *doctor) mapping(reader *link, c *capability) error {
 		return err
 	}
 	who, unbound := d.cfg.environmentCaller().identityFor(c)
-	scope, _ := c.scopeFor(who).split()
+	scope := c.scopeFor(who).columns()
 	hasEveryColumn := true
 	for _, name := range uniqueNames(c.Target.PrimaryKey, scope, c.columnsRead(), c.AllowedColumns) {
 		check := prefix + "column:" + name

@@ -126,6 +126,24 @@ func selectRows[T any](q querier, scan func(*T) []any, query string, args ...any
 	return found, storeFault(rows.Err())
 }
 
+// forEachRow scans each row into the same fields, and then calls visit.
+func forEachRow(q querier, fields []any, query string, args []any, visit func() error) error {
+	rows, err := q.QueryContext(context.Background(), query, args...)
+	if err != nil {
+		return storeFault(err)
+	}
+	defer rows.Close()
+	for rows.Next() {
+		if err := rows.Scan(fields...); err != nil {
+			return storeFault(err)
+		}
+		if err := visit(); err != nil {
+			return err
+		}
+	}
+	return storeFault(rows.Err())
+}
+
 // selectValues reads a result of one column.
 func selectValues[T any](q querier, query string, args ...any) ([]T, error) {
 	return selectRows(q, func(value *T) []any { return []any{value} }, query, args...)

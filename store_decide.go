@@ -152,7 +152,7 @@ func (d *decision) add(kind, actor string, payload eventPayload) error {
 		usageKey:   payload.usageKey(),
 	}
 	e.link(d.head)
-	d.State, _ = d.State.after(kind)
+	d.State, _ = d.State.after(kind, d.wasAttempted())
 	d.head = e.Hash
 	d.UpdatedAt = e.CreatedAt
 	d.Events = append(d.Events, e)

@@ -37,6 +37,7 @@ const (
 	eventLateWrite      = "late_write_reported" // only older stores hold it, and it changed no state
 	eventAppliedLate    = "late_write_applied"  // it was written, although the ledger had been told otherwise
 	eventStarted        = "writeback_started"
+	eventPrepared       = "writeback_prepared" // by a runner, with the results of its attempt
 	eventNotApplied     = "writeback_" + statusNotApplied
 	eventUnknown        = "writeback_" + statusUnknown
 	eventApplied        = "writeback_" + statusApplied
@@ -64,6 +65,7 @@ var transitions = map[string]struct {
 	eventCosigned:     {append([]proposalState{statePending}, appliable...), ""},
 	eventHumanAction:  {[]proposalState{statePending, stateRejected, stateCanceled}, ""},
 	eventJobIssued:    {[]proposalState{stateApproved, stateIssued}, stateIssued},
+	eventPrepared:     {[]proposalState{stateIssued}, ""},
 	eventLateWrite:    {unwritten, ""},
 	eventAppliedLate:  {unwritten, stateApplied},
 	// The intent is recorded before COMMIT, so a crash at any later point leaves the truth behind.
@@ -77,15 +79,21 @@ var transitions = map[string]struct {
 	eventFailed:         {appliable, stateFailed},
 }
 
-func (s proposalState) after(kind string) (proposalState, bool) {
+// after is told whether a write has ever begun, since nothing else can end in a late one.
+func (s proposalState) after(kind string, attempted bool) (proposalState, bool) {
 	rule := transitions[kind]
+	if kind == eventAppliedLate && !attempted {
+		return s, false
+	}
 	return cmp.Or(rule.to, s), slices.Contains(rule.from, s)
 }
 
 // wasAttempted reports whether a write has ever begun, or a job been out. If not, nothing can have been written.
 func (p *proposal) wasAttempted() bool {
-	return p.eventsOf(eventStarted) != nil || p.eventsOf(eventJobIssued) != nil
+	return slices.ContainsFunc(p.Events, event.beginsAttempt)
 }
+
+func (e event) beginsAttempt() bool { return e.Kind == eventStarted || e.Kind == eventJobIssued }
 
 // wasDispatched reports whether its writer is a handler, which leaves no receipt in the source.
 func (p *proposal) wasDispatched() bool {
@@ -126,6 +134,7 @@ type eventPayload struct {
 	Lease        *jobLease         `json:"lease,omitempty"`
 	ErrorCode    string            `json:"safe_error_code,omitempty"`
 	Receipt      *executionReceipt `json:"receipt,omitempty"`
+	Results      *writeResults     `json:"results,omitempty"` // of an attempt that is about to commit
 	Signature    string            `json:"signature,omitempty"`
 	Usage        *policyUsage      `json:"policy_usage,omitempty"`
 	Dispatch     *dispatchClaim    `json:"dispatch,omitempty"`

@@ -53,6 +53,10 @@ func (p *proposal) hash() string { return p.Change.Integrity.ProposalHash }
 
 func (p *proposal) MarshalJSON() ([]byte, error) {
 	c := &p.Change
+	var first rowTarget // a damaged record in a list has none
+	if len(c.Operations) > 0 {
+		first = c.Operations[0].rowTarget
+	}
 	return marshal(struct {
 		ID             string        `json:"proposal_id"`
 		Version        int           `json:"proposal_version"`
@@ -81,8 +85,8 @@ func (p *proposal) MarshalJSON() ([]byte, error) {
 		ObjectID:       c.Scope.ObjectID,
 		SourceKind:     c.Source.Kind,
 		SourceID:       c.Source.SourceID,
-		Schema:         c.Source.Schema,
-		Table:          c.Source.Table,
+		Schema:         first.Schema,
+		Table:          first.Table,
 		Mutated:        p.mutated(),
 		Change:         c,
 		CreatedAt:      c.CreatedAt,
@@ -121,7 +125,7 @@ func (p *proposal) jobIsOut() (out bool) {
 
 // allows says why an event of this kind cannot happen now.
 func (p *proposal) allows(kind string) error {
-	next, allowed := p.State.after(kind)
+	next, allowed := p.State.after(kind, p.wasAttempted())
 	withdraws := next == stateRejected || next == stateCanceled
 	if allowed && !(withdraws && p.jobIsOut()) {
 		return nil
@@ -154,6 +158,26 @@ func (p *proposal) receipts() (found []*executionReceipt) {
 		}
 	}
 	return found
+}
+
+// results are what the apply that took effect learnt. There are none if only an operator's word says that it did.
+func (p *proposal) results() writeResults {
+	for _, receipt := range p.receipts() {
+		if receipt.tookEffect() && !receipt.isEmpty() {
+			return receipt.writeResults
+		}
+	}
+	return writeResults{}
+}
+
+// withResults completes a receipt that names only its attempt, from what that attempt recorded before its COMMIT.
+func (p *proposal) withResults(receipt executionReceipt) executionReceipt {
+	for _, e := range p.Events {
+		if results := e.Payload.Results; results != nil && results.Attempt == receipt.Attempt {
+			receipt.writeResults = *results
+		}
+	}
+	return receipt
 }
 
 // proposal loads one proposal by its full id, and refuses it unless its record verifies.
@@ -244,7 +268,7 @@ func (p *proposal) verify() string {
 	if p.ID != c.ProposalID || p.indexed != indexedColumnsOf(c) {
 		return "its columns do not match its content"
 	}
-	if len(c.Source.PrimaryKey) == 0 || len(c.Patch) == 0 {
+	if !c.isWellFormed() {
 		return "it names no row or no change"
 	}
 	return p.verifyEvents()
@@ -262,7 +286,7 @@ func (p *proposal) verifyEvents() string {
 		if !isIntact {
 			return "an event was edited, removed or moved"
 		}
-		next, allowed := state.after(e.Kind)
+		next, allowed := state.after(e.Kind, slices.ContainsFunc(p.Events[:i], event.beginsAttempt))
 		if !allowed {
 			return "its events are in an impossible order"
 		}

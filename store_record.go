@@ -57,6 +57,12 @@ type callRecord struct {
 	err      error
 }
 
+// stepRows is one step's part of the evidence of a change that is not to one existing row.
+type stepRows[Row any] struct {
+	Step string `json:"step,omitempty"`
+	Rows []Row  `json:"rows"` // none for an insert
+}
+
 type newProposal struct {
 	change          *changeSet
 	text, repeatKey string
@@ -65,22 +71,42 @@ type newProposal struct {
 	id, evidenceID string
 }
 
+func (p *newProposal) isRepeat() bool { return p.id != p.change.ProposalID }
+
 // sealProposal gives a change set its id and hash, and binds it to its evidence.
-// It repeats only a proposal that was made with the same lifetime and need of signatures, since another may be past approving.
 func sealProposal(change *changeSet, cited *evidence, lifetime string) *newProposal {
-	change.ProposalID, change.CreatedAt = "wrp_"+randomHex(10), cited.CreatedAt
-	change.Evidence.BundleID, change.Evidence.QueryFingerprint, change.Evidence.Items = cited.ID, cited.Fingerprint, append(change.Evidence.Items, evidenceItem{Kind: "row", Hash: cited.hash()})
-	document := toJSON(change).sorted()
+	repeatKey := repeatKeyOf(change, cited, lifetime)
+	change.ProposalID = "wrp_" + randomHex(10)
+	change.CreatedAt = cited.CreatedAt
+	change.Evidence.BundleID = cited.ID
+	change.Evidence.QueryFingerprint = cited.Fingerprint
+	change.Evidence.Items = append(change.Evidence.Items, evidenceItem{Kind: "row", Hash: cited.hash()})
+	document := toJSON(change.document()).sorted()
 	change.Integrity.ProposalHash = proposalHash(document)
 	document.member("integrity").member("proposal_hash").text = change.Integrity.ProposalHash
 
 	created := event{Kind: eventCreated, Actor: change.Principal.ID, CreatedAt: change.CreatedAt}
 	created.link(change.Integrity.ProposalHash)
 	return &newProposal{
-		change: change, text: string(document.appendTo(make([]byte, 0, 2048), false)), created: created,
-		repeatKey: shortHash(hashFields(document.without("proposal_id", "evidence", "approval", "integrity", "created_at").canonicalHash(), string(cited.Bindings), change.Evidence.Reverts, lifetime, strconv.Itoa(change.Approval.Signatures)), 32),
-		id:        change.ProposalID, evidenceID: cited.ID,
+		change:     change,
+		text:       string(document.appendTo(make([]byte, 0, 2048), false)),
+		repeatKey:  repeatKey,
+		created:    created,
+		id:         change.ProposalID,
+		evidenceID: cited.ID,
 	}
+}
+
+// repeatKeyOf is the same for two calls that ask for the same change. They must also share their
+// lifetime and their need of signatures, since a proposal with others may be past approving.
+func repeatKeyOf(change *changeSet, cited *evidence, lifetime string) string {
+	intents := make([]operation, len(change.Operations))
+	for i, op := range change.Operations {
+		intents[i] = op.intent()
+	}
+	asked := marshal([]any{&change.changeHeader, change.Source, intents, change.Writeback})
+	signatures := strconv.Itoa(change.Approval.Signatures)
+	return shortHash(hashFields(string(asked), string(cited.Bindings), change.Evidence.Reverts, lifetime, signatures), 32)
 }
 
 // record returns once the evidence is committed, and any proposal is also on the disk.
@@ -171,9 +197,34 @@ func (l *ledger) evidence(id string) (*evidence, error) {
 	return &found[0], nil
 }
 
-func (e *evidence) cells() (row cells, err error) {
-	if decodeJSON(string(e.Data), &row) != nil {
+// steps reads the evidence of a lookup or a proposal. That of one row is a step with no name.
+func (e *evidence) steps() (steps []stepRows[cells], err error) {
+	if e.hasSteps() {
+		err = decodeJSON(string(e.Data), &steps)
+	} else {
+		steps = []stepRows[cells]{{Rows: make([]cells, 1)}}
+		err = decodeJSON(string(e.Data), &steps[0].Rows[0])
+	}
+	if err != nil {
 		return nil, errTampered.because("the evidence %s cannot be read", e.ID)
 	}
-	return row, nil
+	return steps, nil
+}
+
+func (e *evidence) hasSteps() bool { return strings.HasPrefix(string(e.Data), "[") }
+
+// rowsRead gives what the agent was shown of each operation's row, which for an insert is nothing.
+func (p *proposal) rowsRead() ([]cells, error) {
+	steps, err := p.Evidence.steps()
+	if err != nil {
+		return nil, err
+	}
+	rows := make([]cells, len(p.Change.Operations))
+	for first, operations := range p.Change.steps() {
+		at := slices.IndexFunc(steps, func(step stepRows[cells]) bool { return step.Step == operations[0].Step })
+		if at >= 0 {
+			copy(rows[first:first+len(operations)], steps[at].Rows)
+		}
+	}
+	return rows, nil
 }

@@ -38,57 +38,84 @@ type sighting struct {
 	values cells
 }
 
-// lastSightings gives the latest of each within sightingLife, oldest first.
-func (l *ledger) lastSightings(rows []sightedRow) ([]sighting, error) {
-	wanted := make([][]any, len(rows))
-	for i, row := range rows {
-		// No value can pass for this, since the quotes inside a value are escaped.
-		wanted[i] = []any{row.subject, `%"` + row.row.rowName() + `":{%`}
+// lastSightings gives each row's latest within sightingLife.
+func (l *ledger) lastSightings(rows []sightedRow) (map[sightingSubject]sighting, error) {
+	const mostSought = 8 // for more rows than this, one pass over a subject's evidence is quicker than one for each
+	bySubject := map[sightingSubject][]sightedRow{}
+	latest := latestSightings{map[string]sightingSubject{}, map[sightingSubject]sighting{}}
+	for _, row := range rows {
+		bySubject[row.subject] = append(bySubject[row.subject], row)
+		latest.wanted[row.row.rowName()] = row.row
 	}
-	type stored struct{ at, rows string }
 	since := formatInstant(time.Now().Add(-sightingLife))
-	scan := func(s *stored) []any { return []any{&s.at, &s.rows} }
-	found, err := selectRows(l.db, scan, l.sql(sqlLastSightings), since, jsonRows(wanted))
-	if err != nil {
-		return nil, err
-	}
-	var sightings []sighting
-	for _, s := range found {
-		var byRow map[string]cells
-		if decodeJSON(s.rows, &byRow) != nil {
-			return nil, errTampered.because("the evidence made at %s cannot be read", s.at)
+	var sought [][]any
+	var passedOver []sightingSubject
+	for subject, rows := range bySubject {
+		if len(rows) > mostSought {
+			passedOver = append(passedOver, subject)
+			continue
 		}
 		for _, row := range rows {
-			if values := byRow[row.row.rowName()]; values != nil {
-				sightings = append(sightings, sighting{s.at, values})
-			}
+			// No value can pass for this, since the quotes inside a value are escaped.
+			sought = append(sought, []any{subject, `%"` + row.row.rowName() + `":{%`})
 		}
 	}
-	return sightings, nil
+	if sought != nil {
+		if err := latest.addFrom(l.db, l.sql(sqlLastSightings), since, jsonRows(sought)); err != nil {
+			return nil, err
+		}
+	}
+	if passedOver == nil {
+		return latest.found, nil
+	}
+	return latest.found, latest.addFrom(l.db, l.sql(sqlAllSightings), jsonColumn(passedOver), since)
 }
 
-// patchesWrittenSince gives the patches of those subjects' proposals that may have been written after a moment.
-func (l *ledger) patchesWrittenSince(subjects []sightingSubject, since string) ([]cells, error) {
-	texts, err := selectValues[string](l.db, l.sql(sqlWrittenSince), jsonColumn(subjects), since)
-	if err != nil {
-		return nil, err
-	}
-	patches := make([]cells, len(texts))
-	for i, text := range texts {
-		var change changeSet
-		if decodeJSON(text, &change) != nil {
+type latestSightings struct {
+	wanted map[string]sightingSubject // by rowName
+	found  map[sightingSubject]sighting
+}
+
+// addFrom holds one call's sightings at a time.
+func (s latestSightings) addFrom(q querier, query string, args ...any) error {
+	var at, text string
+	return forEachRow(q, []any{&at, &text}, query, args, func() error {
+		rows, err := parseStored(text)
+		for _, row := range rows.items {
+			subject, isWanted := s.wanted[row.name]
+			if err != nil || !isWanted || s.found[subject].at > at {
+				continue
+			}
+			seen := sighting{at: at}
+			err = row.decodeInto(&seen.values)
+			s.found[subject] = seen
+		}
+		if err != nil {
+			return errTampered.because("the evidence made at %s cannot be read", at)
+		}
+		return nil
+	})
+}
+
+// writtenSince gives those subjects' proposals that may have been written after a moment, without their events.
+func (l *ledger) writtenSince(subjects []sightingSubject, since string) ([]proposal, error) {
+	scan := func(p *proposal) []any { return []any{&p.UpdatedAt, &p.changeText} }
+	found, err := selectRows(l.db, scan, l.sql(sqlWrittenSince), jsonColumn(subjects), since)
+	for i := range found {
+		if decodeJSON(found[i].changeText, &found[i].Change) != nil {
 			return nil, errTampered.because("a proposal cannot be read")
 		}
-		patches[i] = change.Patch
 	}
-	return patches, nil
+	return found, err
 }
 
 const (
 	sqlLastSightings = `SELECT created_at, sighted FROM evidence WHERE id {in}(SELECT (SELECT e.id FROM evidence e
 		WHERE e.subject = CAST(value ->> 0 AS BIGINT) AND e.subject <> 0 AND e.created_at >= ?
-		AND e.sighted LIKE (value ->> 1) ORDER BY e.created_at DESC LIMIT 1) FROM {rows}){end} ORDER BY created_at`
-	sqlWrittenSince = `SELECT p.change_set FROM evidence e CROSS JOIN proposals p
+		AND e.sighted LIKE (value ->> 1) ORDER BY e.created_at DESC LIMIT 1) FROM {rows}){end}`
+	sqlAllSightings = `SELECT created_at, sighted FROM evidence
+		WHERE subject` + amongNumbers + ` AND subject <> 0 AND created_at >= ? AND sighted <> ''`
+	sqlWrittenSince = `SELECT p.updated_at, p.change_set FROM evidence e CROSS JOIN proposals p
 		WHERE e.subject` + amongNumbers + ` AND e.subject <> 0 AND p.evidence_id = e.id
 		AND p.state || '' IN ('applied', 'outcome_unknown', 'pending_worker') AND p.updated_at >= ?`
 )

@@ -36,7 +36,7 @@ func TestPromise8DurabilityOfEachKindOfCommit(t *testing.T) {
 	const normal, full = 1, 2
 	cfg, _ := checkConfig(mustParse(t, demoConfig()))
 	cited := &evidence{ID: "ev_2"}
-	made := sealProposal(cfg.changeSet(&cfg.Capabilities[1], identity{}, rowKey{{}}, cells{}, cells{"a": {}}), cited, "")
+	made := sealProposal(cfg.oneRowUpdate(&cfg.Capabilities[1], identity{}, rowKey{{}}, cells{}, cells{"a": {}}), cited, "")
 
 	equal(t, "read", store.record(&evidence{ID: "ev_1"}, nil), nil)
 	equal(t, "after a read", level(), normal)
@@ -69,7 +69,9 @@ func TestNoPathToAWriteSkipsApproval(t *testing.T) {
 	reached := []proposalState{statePending}
 	for i := 0; i < len(reached); i++ {
 		for kind := range transitions {
-			if next, allowed := reached[i].after(kind); allowed && kind != eventApproved && !slices.Contains(reached, next) {
+			next, allowed := reached[i].after(kind, false)
+			equal(t, kind+" begins a write", allowed && event{Kind: kind}.beginsAttempt(), false)
+			if allowed && kind != eventApproved && !slices.Contains(reached, next) {
 				reached = append(reached, next)
 			}
 		}

@@ -22,7 +22,25 @@ type toolset struct {
 
 type tool struct {
 	*capability
-	reader *rowReader
+	reader *rowReader       // nil if it has Steps
+	parts  map[string]*tool // each of its steps, by name
+	tables string           // as its evidence names them
+}
+
+func newTool(c *capability, pool *readPool) *tool {
+	t := &tool{capability: c, parts: map[string]*tool{}}
+	if c.Steps == nil {
+		t.reader, t.tables = newRowReader(pool, c), c.Target.Schema+"."+c.Target.Table
+		t.parts[c.stepName] = t
+		return t
+	}
+	var tables []string
+	for _, step := range c.steps() {
+		t.parts[step.stepName] = newTool(step, pool)
+		tables = append(tables, t.parts[step.stepName].tables)
+	}
+	t.tables = joinNames(uniqueNames(tables))
+	return t
 }
 
 // toolCall is a tool together with the one who is calling it.
@@ -39,7 +57,7 @@ func newToolset(cfg *config, store *ledger) *toolset {
 	}
 	for i := range cfg.Capabilities {
 		c := &cfg.Capabilities[i]
-		t := &tool{c, newRowReader(set.pools[c.Source], c)}
+		t := newTool(c, set.pools[c.Source])
 		set.tools[c.Name] = t
 		set.tools[underscoreName(c.Name)] = t
 	}
@@ -71,26 +89,33 @@ func (t *toolCall) newEvidence(fingerprint string) *evidence {
 		Action:    t.Name,
 		Data:      "null",
 	}
-	read.queryAudit = queryAudit{SourceID: t.Source, Table: t.Target.Schema + "." + t.Target.Table, Fingerprint: fingerprint}
+	read.queryAudit = queryAudit{SourceID: t.Source, Table: t.tables, Fingerprint: fingerprint}
 	if bindings := t.bindings(t.who); bindings != nil {
 		read.Bindings = jsonText(marshal(bindings))
 	}
 	return read
 }
 
-// lookUp reads the row. It returns evidence whenever the database was asked, even if no row matched.
-func (t *toolCall) lookUp(ctx context.Context, key []scalar) (*rowLookup, *evidence) {
-	lookup := t.reader.read(ctx, key, t.scopeFor(t.who))
-	if lookup.err != nil && !isAny(lookup.err, errRowNotFound, errKeyAmbiguous) {
-		return lookup, nil
+// lookUp reads one row.
+func (t *toolCall) lookUp(ctx context.Context, key rowKey) (*rowLookup, *evidence) {
+	lookup := t.reader.read(ctx, key.values(), t.scopeFor(t.who))
+	return lookup, t.evidenceOfRow(lookup)
+}
+
+// evidenceOfRow returns evidence whenever the database answered.
+func (t *toolCall) evidenceOfRow(lookup *rowLookup) *evidence {
+	if !lookup.wasAnswered() {
+		return nil
 	}
 	read := t.newEvidence(lookup.plan.fingerprint)
-	if lookup.err == nil {
-		read.RowCount, read.Data = 1, jsonText(appendVisible(make([]byte, 0, 512), t.capability, lookup.row, math.MaxInt))
-	} else if errors.Is(lookup.err, errKeyAmbiguous) {
+	if errors.Is(lookup.err, errKeyAmbiguous) {
 		read.RowCount = 2
 	}
-	return lookup, read
+	if lookup.err == nil {
+		read.RowCount = 1
+		read.Data = jsonText(appendVisible(make([]byte, 0, 512), t.capability, lookup.row, math.MaxInt))
+	}
+	return read
 }
 
 // appendVisible writes the visible columns, which come first in a row.

@@ -4,116 +4,301 @@ import (
 	"context"
 	"errors"
 	"maps"
+	"math"
+	"slices"
+	"time"
 )
+
+// This file makes a proposal: it reads the rows, checks the operations against them, and records both.
+// It writes nothing to the source.
 
 // draft is a change as it is asked for.
 type draft struct {
-	key    []scalar
-	patch  cells
-	undoes *changeSet // set for a revert
-	cited  []evidenceItem
+	operations []operation
+	arguments  jsonValue
+	cited      []evidenceItem
+	// A revert names its original, and has for each operation the values that the original left in the row.
+	reverts string
+	written []cells
 }
 
-// propose reads the row, checks the patch against it, and records both. It writes nothing to the source.
+// proposer is one attempt to make a change set of a draft.
+type proposer struct {
+	*toolCall
+	draft
+	set   *toolset
+	steps []*stepRead
+	read  *evidence // nil until the database has answered
+}
+
+// stepRead is one step's operations, each with its row.
+type stepRead struct {
+	*tool
+	first      int // the place of its first operation in the change
+	operations []operation
+	plan       *readPlan
+	lookups    []*rowLookup // an insert's have no row
+	fitter     valueFitter
+}
+
+func (s *stepRead) kind() string { return s.operations[0].Kind }
+
 func (b *toolset) propose(ctx context.Context, t *toolCall, d draft) (*newProposal, error) {
-	if err := t.checkPatch(d.patch, nil); err != nil {
-		return nil, err
-	}
-	lookup, read := t.lookUp(ctx, d.key)
-	change, err := b.changeFor(ctx, t, lookup, d)
-	if errors.Is(err, errValueMisfit) { // the column may have grown since its type was read
-		t.reader.forget(lookup.plan)
-		if err := b.recordRead(read, nil, nil); err != nil {
+	for _, op := range d.operations {
+		if err := t.step(op.Step).checkPatch(op.Patch, nil); err != nil {
 			return nil, err
 		}
-		lookup, read = t.lookUp(ctx, d.key)
-		change, err = b.changeFor(ctx, t, lookup, d)
+	}
+	p := &proposer{toolCall: t, draft: d, set: b}
+	change, err := p.makeChangeSet(ctx)
+	if errors.Is(err, errValueMisfit) { // a column may have grown since its type was read
+		for _, step := range p.steps {
+			step.reader.forget(step.plan)
+		}
+		if err := b.recordRead(p.read, nil, nil); err != nil {
+			return nil, err
+		}
+		p = &proposer{toolCall: t, draft: d, set: b}
+		change, err = p.makeChangeSet(ctx)
 	}
 	if err == nil && ctx.Err() != nil {
 		err = errInterrupted
 	}
-	if errors.Is(err, errRowChanged) { // which shows the row, and so counts as a read
-		t.noteSighting(read, lookup.seen())
-		err = &refusalWithRow{asFault(err), t.capability, lookup.row, read.ID}
+	if err != nil {
+		return nil, b.recordRead(p.read, nil, err)
 	}
-	var made *newProposal
-	if err == nil {
-		t.noteProposal(read, lookup.value)
-		made = sealProposal(change, read, t.Approval.ExpiresAfter)
-	}
-	return made, b.recordRead(read, made, err)
+	p.noteProposal()
+	made := sealProposal(change, p.read, t.Approval.ExpiresAfter)
+	return made, b.recordRead(p.read, made, nil)
 }
 
-// changeFor builds the change set, all but its id, evidence and hash.
-func (b *toolset) changeFor(ctx context.Context, t *toolCall, lookup *rowLookup, d draft) (*changeSet, error) {
-	if lookup.err != nil {
-		return nil, lookup.err
-	}
-	plan := lookup.plan
-	var patch cells
-	var err error
-	before := plan.cells(lookup.row, t.guardedColumns(sortedKeys(d.patch)))
-	if d.undoes != nil {
-		if changed := plan.differences(d.undoes.Patch, before); changed != nil {
-			return nil, errVersionConflict.saying("a revert would overwrite a later change").because("changed: %s", joinNames(changed))
-		}
-		patch, err = t.reader.fitRevert(ctx, lookup, d.undoes)
-	} else {
-		patch, err = t.reader.fitPatch(ctx, lookup, d.patch)
-	}
-	if err != nil {
-		return nil, err
-	}
-	if d.undoes == nil {
-		if err := b.checkUnchanged(t, lookup, patch); err != nil {
+// makeChangeSet builds all of it but its id, its hash and the evidence that it cites.
+func (p *proposer) makeChangeSet(ctx context.Context) (*changeSet, error) {
+	p.operations = slices.Clone(p.operations) // the draft may be needed again
+	stages := []func(context.Context) error{p.readRows, p.completeSteps, p.checkRowsDiffer, p.checkUnchanged, p.checkSteps}
+	for _, stage := range stages {
+		if err := stage(ctx); err != nil {
 			return nil, err
 		}
 	}
-	if err := t.checkPatch(patch, before); err != nil {
-		return nil, err
-	}
-	key := make(rowKey, len(t.Target.PrimaryKey))
-	for i, name := range t.Target.PrimaryKey {
-		key[i] = columnValue{name, lookup.row[plan.place[name]]}
-	}
-	change := b.cfg.changeSet(t.capability, t.who, key, before, patch)
-	change.Evidence.ReferenceBindings = b.cfg.referenceBindings(t.capability, t.who)
-	change.Evidence.References, err = t.reader.pool.checkReferences(ctx, plan.table, change, b.cfg.referenceRules(t.capability, t.who))
-	if err != nil {
-		return nil, err
-	}
-	change.Evidence.Requested, change.Evidence.Items = maps.Clone(d.patch), d.cited
-	maps.DeleteFunc(change.Evidence.Requested, func(column string, value scalar) bool { return patch[column] == value })
-	change.Evidence.StoredForms, err = t.reader.storedForms(ctx, lookup, patch)
-	if err != nil {
-		return nil, err
-	}
-	if d.undoes != nil {
-		change.Evidence.Reverts = d.undoes.ProposalID
-		change.Evidence.RestoredForms = d.undoes.Evidence.StoredForms
-	}
-	if change.Evidence.Task = t.caller.task; t.caller.task != "" {
-		return change, b.store.checkFirstInTask(change)
+	change := p.set.cfg.changeSet(p.capability, p.who, p.operations)
+	change.Evidence.ReferenceBindings = p.set.cfg.referenceBindings(p.capability, p.who)
+	change.Evidence.Items = p.cited
+	change.Evidence.Rationale, change.Evidence.Arguments = p.withoutRationale(p.arguments)
+	change.Evidence.Reverts = p.reverts
+	change.Evidence.Task = p.caller.task
+	if p.caller.task != "" {
+		return change, p.set.store.checkFirstInTask(change)
 	}
 	return change, nil
 }
 
-// checkUnchanged refuses a patch that was worked out from values that the row no longer has.
-func (b *toolset) checkUnchanged(t *toolCall, lookup *rowLookup, patch cells) error {
-	changed, err := b.changedSinceSeen(t, lookup, patch)
-	if err != nil || changed == nil {
+func (p *proposer) readRows(ctx context.Context) error {
+	for first, operations := range (&change{Operations: p.operations}).steps() {
+		part := p.parts[operations[0].Step]
+		step := &stepRead{tool: part, first: first, operations: operations, fitter: valueFitter{pool: part.reader.pool}}
+		if err := step.read(ctx, p.who); err != nil {
+			return err
+		}
+		p.steps = append(p.steps, step)
+		last := step.lookups[len(step.lookups)-1]
+		switch {
+		case p.findsOneRow():
+			p.read = p.evidenceOfRow(last)
+			return last.err
+		case last.err == nil:
+			continue
+		case last.wasAnswered():
+			p.read = p.newEvidence(p.fingerprint())
+		}
+		return step.naming(len(step.lookups)-1, last.err)
+	}
+	p.read = p.evidenceOfSteps()
+	return nil
+}
+
+// read stops at the first row that it cannot have, and leaves the error in that lookup.
+func (s *stepRead) read(ctx context.Context, who identity) (err error) {
+	if s.kind() == opInsert {
+		s.plan, err = s.reader.checkedPlan(ctx)
+		s.lookups = slices.Repeat([]*rowLookup{{plan: s.plan}}, len(s.operations))
 		return err
 	}
-	return errRowChanged.saying("%s changed after you read this row; work out the change again from the row as it is now", joinNames(changed))
+	keys := make([]rowKey, len(s.operations))
+	for i := range s.operations {
+		keys[i] = s.operations[i].PrimaryKey
+	}
+	s.lookups = s.reader.readMany(ctx, keys, s.scopeFor(who))
+	s.plan = s.lookups[0].plan
+	return nil
 }
 
-// refusalWithRow gives the model the row beside a fault, which itself never holds a value.
-type refusalWithRow struct {
-	fault      *fault
-	capability *capability
-	row        []scalar
-	evidenceID string
+// naming says which step or item a refusal is about.
+func (s *stepRead) naming(item int, err error) error {
+	if err == nil {
+		return nil
+	}
+	refusal := asFault(err)
+	switch {
+	case s.isSet() && item != noRow:
+		return refusal.saying("%s[%d]: %s", s.listArgument(), item, refusal.message)
+	case s.stepName != "":
+		return refusal.saying("%s: %s", s.stepName, refusal.message)
+	}
+	return err
 }
 
-func (r *refusalWithRow) Error() string { return r.fault.Error() }
-func (r *refusalWithRow) Unwrap() error { return r.fault }
+func (p *proposer) fingerprint() string {
+	var queries []string
+	for _, step := range p.steps {
+		queries = append(queries, step.plan.fingerprint)
+	}
+	return hashFields(queries...)
+}
+
+func (p *proposer) evidenceOfSteps() *evidence {
+	read := p.newEvidence(p.fingerprint())
+	var steps []stepRows[jsonText]
+	for _, step := range p.steps {
+		rows := []jsonText{}
+		for _, lookup := range step.lookups {
+			if lookup.row != nil {
+				rows = append(rows, jsonText(appendVisible(nil, step.capability, lookup.row, math.MaxInt)))
+			}
+		}
+		steps = append(steps, stepRows[jsonText]{step.stepName, rows})
+		read.RowCount += len(rows)
+	}
+	read.Data = jsonText(marshal(steps))
+	return read
+}
+
+func (p *proposer) completeSteps(ctx context.Context) error {
+	for _, step := range p.steps {
+		for i := range step.operations {
+			if err := p.complete(ctx, step, i); err != nil {
+				return step.naming(i, err)
+			}
+		}
+	}
+	return nil
+}
+
+// complete gives an operation its row's key and old values, and its new values as the table would store them.
+func (p *proposer) complete(ctx context.Context, step *stepRead, item int) (err error) {
+	op, lookup := &step.operations[item], step.lookups[item]
+	p.takeKnownKeys(op)
+	op.PrimaryKey = slices.Clone(op.PrimaryKey)
+	if op.Kind != opInsert {
+		for i, part := range op.PrimaryKey {
+			op.PrimaryKey[i].Value = lookup.value(part.Column)
+		}
+		op.Before = lookup.plan.cells(lookup.row, step.guardsOf(op))
+		op.Version = step.expectedVersion(op.Before)
+	}
+	if p.reverts != "" {
+		if changed := lookup.plan.differences(p.written[step.first+item], op.Before); changed != nil {
+			return errVersionConflict.saying("a revert would overwrite a later change").because("changed: %s", joinNames(changed))
+		}
+	}
+	if op.Kind == opDelete {
+		return nil
+	}
+	if err := p.fitValues(ctx, step, op, lookup); err != nil {
+		return err
+	}
+	if op.Kind == opInsert {
+		op.PrimaryKey = op.keyFromPatch()
+		return step.reader.pool.checkInsert(ctx, lookup.plan.table, op, step.isChosen)
+	}
+	op.StoredForms, err = step.fitter.storedForms(ctx, lookup, op.replaced())
+	return err
+}
+
+// takeKnownKeys leaves in FromStep only the keys that the database has yet to give.
+func (p *proposer) takeKnownKeys(op *operation) {
+	fromStep := op.FromStep
+	if fromStep == nil {
+		return
+	}
+	op.Patch, op.FromStep = maps.Clone(op.Patch), nil
+	for column, name := range fromStep {
+		key := p.keyOfStep(name, p.operations)
+		if key.isNull() {
+			put(&op.FromStep, column, name)
+		} else {
+			op.Patch[column] = key
+		}
+	}
+}
+
+func (p *proposer) fitValues(ctx context.Context, step *stepRead, op *operation, lookup *rowLookup) (err error) {
+	asked := op.Patch
+	if p.reverts != "" {
+		op.Patch, err = step.fitter.fitRevert(ctx, lookup, op)
+	} else {
+		op.Patch, err = step.fitter.fitPatch(ctx, lookup, asked)
+	}
+	if err != nil {
+		return err
+	}
+	for column, value := range asked {
+		if op.Patch[column] != value {
+			put((*map[string]scalar)(&op.Requested), column, value)
+		}
+	}
+	return step.checkComputed(ctx, op, lookup)
+}
+
+// checkComputed tries the values that apply will work out, as they would be today.
+func (s *stepRead) checkComputed(ctx context.Context, op *operation, lookup *rowLookup) error {
+	for _, column := range op.SetToNow {
+		if _, flaw := lookup.plan.column(column).timeOfApply(time.Now()); flaw != "" {
+			return errValueMisfit.saying("%s must be %s", column, flaw)
+		}
+	}
+	for _, column := range sortedKeys(op.Add) {
+		sum, isNumber := addScalars(op.Before[column], op.Add[column])
+		if !isNumber {
+			return errPatchNotNumber.saying("%s holds no number to add to", column)
+		}
+		if _, err := s.fitter.fitPatch(ctx, lookup, cells{column: sum}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkRowsDiffer goes by the keys as they are stored, since two spellings may name one row.
+func (p *proposer) checkRowsDiffer(context.Context) error {
+	if len(p.operations) == 1 {
+		return nil
+	}
+	seen := map[sightingSubject]bool{}
+	for _, step := range p.steps {
+		for i, op := range step.operations {
+			row := subjectOf(tableSubject(step.capability, 0), op.PrimaryKey.values()...)
+			if op.PrimaryKey.isWhole() && seen[row] {
+				return step.naming(i, errRowRepeated)
+			}
+			seen[row] = true
+		}
+	}
+	return nil
+}
+
+// checkSteps holds each step to its limits, and to what the foreign keys on either side of it allow.
+func (p *proposer) checkSteps(ctx context.Context) error {
+	for _, step := range p.steps {
+		if err := step.checkStep(step.operations); err != nil {
+			return step.naming(noRow, err)
+		}
+		rules := p.set.cfg.referenceRules(step.capability, p.who)
+		checked, err := step.reader.pool.checkRelations(ctx, step.plan.table, step.operations, p.operations[:step.first], rules)
+		if err != nil {
+			return step.naming(noRow, err)
+		}
+		step.operations[0].References = checked
+	}
+	return nil
+}

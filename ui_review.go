@@ -86,7 +86,7 @@ func (r *uiRequest) detail() (any, error) {
 		Timeline:       timeline,
 		Approvals:      describeTally(r.cfg, p),
 		CannotDecline:  p.allows(eventRejected),
-		VersionMove:    versionMoveOf(r.cfg, &p.Change),
+		VersionMove:    versionMoveOf(r.cfg, &p.Change, &p.Change.Operations[0]),
 	}, nil
 }
 
@@ -361,7 +361,7 @@ func (r *uiRequest) withRecords(store *ledger, envelope jsonValue) (reply playgr
 		if err != nil {
 			return reply, err
 		}
-		reply.VersionMove = versionMoveOf(r.cfg, &reply.Proposal.Change)
+		reply.VersionMove = versionMoveOf(r.cfg, &reply.Proposal.Change, &reply.Proposal.Change.Operations[0])
 	}
 	return reply, nil
 }
