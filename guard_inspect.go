@@ -4,7 +4,6 @@ package main
 
 import (
 	"context"
-	"database/sql/driver"
 	"slices"
 	"strings"
 )
@@ -312,9 +311,4 @@ func usualSchema(engine, database string) string {
 
 func (l *link) queryPart(ctx context.Context, statement sqlPart) (resultSet, error) {
 	return l.query(ctx, l.number(statement.text), statement.args...)
-}
-
-// parameters is a list of placeholders, one for each value.
-func parameters(values []driver.Value) sqlPart {
-	return sqlPart{strings.TrimSuffix(strings.Repeat("?, ", len(values)), ", "), values}
 }

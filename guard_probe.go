@@ -108,7 +108,7 @@ func (f *valueFitter) storedValue(ctx context.Context, lookup *rowLookup, name s
 	selection := plan.selection(plan.column(name), plan.name(name))
 	var result resultSet
 	err := f.pool.with(ctx, func(l *link) (err error) {
-		result, err = l.queryPart(ctx, plan.selecting([]string{selection}).selectRow(lookup.scope))
+		result, err = l.queryShaped(ctx, plan.selecting([]string{selection}).selectRow(lookup.scope), 1)
 		return err
 	})
 	if err != nil {

@@ -220,3 +220,8 @@ func (d *dialect) significantTokens(sql string) []sqlToken {
 		return !token.unsure && (token.kind == tokenSpace || token.kind == tokenComment)
 	})
 }
+
+// parameters is a list of placeholders, one for each value.
+func parameters(values []driver.Value) sqlPart {
+	return sqlPart{strings.TrimSuffix(strings.Repeat("?, ", len(values)), ", "), values}
+}
