@@ -26,7 +26,7 @@ const planBlacklistTable, planBlacklistColumn = "BLACKLIST_TABLE", "BLACKLIST_CO
 
 // The error table. An entry has the code, the exit status and whether a retry may succeed; then what went wrong;
 // then what to do next; and last its recovery plan, if that has another code.
-// The entries that only the extras use are in protocol_extras.go.
+// The entries that only the extras use are in protocol_extras.go, and the minimal build has one of its own.
 var (
 	errUsage = define("USAGE", exitUsage, permanent,
 		"the command line is not valid",
@@ -37,9 +37,6 @@ var (
 	errNoCgo = define("BUILT_WITHOUT_CGO", exitFailed, permanent,
 		"this binary was built without cgo, so it lacks SQLite, which holds the ledger",
 		"Install a C compiler, and build it again with CGO_ENABLED=1.")
-	errNeedsFullBuild = define("NEEDS_FULL_BUILD", exitFailed, permanent,
-		"this is the minimal build, which has no set-up, diagnostics, tasks, drafts or benchmarks",
-		"Use the full countersign binary; docs/install.md says what each build has.")
 	errFile = define("FILE_ERROR", exitFailed, permanent,
 		"a file could not be used",
 		"Check the file's path, permissions and content.")
