@@ -306,6 +306,11 @@ func (cfg *config) allSteps() (steps []*capability) {
 	return steps
 }
 
+// stepsOn is allSteps for one source.
+func (cfg *config) stepsOn(source string) []*capability {
+	return slices.DeleteFunc(cfg.allSteps(), func(step *capability) bool { return step.Source != source })
+}
+
 // label names a capability, or a step of one, for people.
 func (c *capability) label() string { return strings.TrimSuffix(c.Name+"/"+c.stepName, "/") }
 

@@ -85,14 +85,15 @@ func (b blacklist) violations(path string, capability *capability) (found []viol
 		fail(path+".target.table", planBlacklistTable, b.whyHidden(target.Schema, target.Table))
 	}
 	written := slices.Concat(capability.AllowedColumns, []string{capability.ConflictGuard.Column})
-	exposed := slices.Concat(capability.VisibleColumns, capability.Translation.columns(), capability.openKey())
+	totalled := capability.Operation.AggregateBounds.columns() // a refusal tells of their values
+	exposed := slices.Concat(capability.VisibleColumns, capability.Translation.columns(), capability.openKey(), totalled)
 	for _, column := range b.hiddenColumns(target.Schema, target.Table) {
 		hidden := target.Table + "." + column + ", which is on the blacklist"
 		switch {
 		case containsFold(written, column):
-			fail(path, planBlacklistColumn, capability.Name+" writes "+hidden)
+			fail(path, planBlacklistColumn, capability.label()+" writes "+hidden)
 		case containsFold(exposed, column):
-			fail(path, "BLACKLIST_COLUMN_EXPOSED", capability.Name+" exposes "+hidden)
+			fail(path, "BLACKLIST_COLUMN_EXPOSED", capability.label()+" exposes "+hidden)
 		}
 	}
 	return found
@@ -106,11 +107,11 @@ func (r configReport) refusal(cfg *config) *fault {
 	if slices.ContainsFunc(r.Errors, func(v violation) bool { return !isBlacklistViolation(v) }) {
 		return refusal
 	}
-	var index int
-	fmt.Sscanf(r.Errors[0].Path, "$.capabilities[%d]", &index)
+	var tool, step int // a path that names no step leaves it at 0
+	fmt.Sscanf(r.Errors[0].Path, "$.capabilities[%d].steps[%d]", &tool, &step)
 	plan := planBlacklistColumn
 	if r.Errors[0].Code == planBlacklistTable {
 		plan = planBlacklistTable
 	}
-	return refusal.recoveredBy(plan).concerning(faultSubject{Table: cfg.Capabilities[index].Target.Table})
+	return refusal.recoveredBy(plan).concerning(faultSubject{Table: cfg.Capabilities[tool].steps()[step].Target.Table})
 }

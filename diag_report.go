@@ -240,7 +240,7 @@ func (d *diagnosis) capabilityIndexes() (rows []jsonValue, err error) {
 	}
 	defer l.close()
 	l.recent = &recentTables{byName: map[[2]string]*table{}}
-	for _, c := range d.capabilities() {
+	for _, c := range d.cfg.stepsOn(d.source) {
 		t, err := l.findTable(d.ctx, c.Target.Schema, c.Target.Table)
 		if err != nil {
 			return nil, err
@@ -251,10 +251,10 @@ func (d *diagnosis) capabilityIndexes() (rows []jsonValue, err error) {
 		problem := ""
 		if !slices.ContainsFunc(t.indexes, func(i index) bool { return servesLookup(i, c) }) {
 			key := joinNames(c.Target.PrimaryKey)
-			problem = fmt.Sprintf("%s has no index for its lookup by %s in %s", c.Name, key, t.name)
+			problem = fmt.Sprintf("%s has no index for its lookup by %s in %s", c.label(), key, t.name)
 		}
 		rows = append(rows, jsonRecord(
-			textMember("capability", c.Name),
+			textMember("capability", c.label()),
 			textMember("table_name", t.name),
 			member("problem", textOrNull(problem)),
 		))

@@ -51,15 +51,6 @@ func addressFingerprint(at *address) string {
 	return hashFields(at.engine, at.host, fmt.Sprint(at.port), at.database, at.path)
 }
 
-func (d *diagnosis) capabilities() (own []*capability) {
-	for i := range d.cfg.Capabilities {
-		if d.cfg.Capabilities[i].Source == d.source {
-			own = append(own, &d.cfg.Capabilities[i])
-		}
-	}
-	return own
-}
-
 func (d *diagnosis) liveSchema(ctx context.Context, timeout time.Duration) (*schemaPicture, error) {
 	l, err := d.connect(ctx, timeout)
 	if err != nil {
@@ -72,7 +63,7 @@ func (d *diagnosis) liveSchema(ctx context.Context, timeout time.Duration) (*sch
 		return nil, err
 	}
 	schemas := []string{""}
-	for _, c := range d.capabilities() {
+	for _, c := range d.cfg.stepsOn(d.source) {
 		if l.engine == engineMySQL && c.Target.Schema != l.at.database { // where no schema means only the URL's
 			schemas = append(schemas, c.Target.Schema)
 		}
@@ -158,7 +149,7 @@ func (d *diagnosis) driftBetween(cached, live *schemaPicture) []drift {
 		}
 	}
 	if known := cmp.Or(live, cached); known != nil {
-		for _, c := range d.capabilities() {
+		for _, c := range d.cfg.stepsOn(d.source) {
 			found = append(found, d.unmet(c, known)...)
 		}
 	}
@@ -209,7 +200,7 @@ func (d *diagnosis) unmet(c *capability, p *schemaPicture) (found []drift) {
 		return t.fullName() == name || engine == engineSQLite && strings.EqualFold(t.fullName(), name)
 	})
 	if at < 0 {
-		message := c.Name + " needs " + name + isUnseen
+		message := c.label() + " needs " + name + isUnseen
 		return []drift{{Kind: "capability_table_missing", Table: name, Capability: c.Name, Message: message}}
 	}
 	hidden := d.cfg.Blacklist.hiddenColumns(c.Target.Schema, c.Target.Table)
@@ -225,7 +216,7 @@ func (d *diagnosis) unmet(c *capability, p *schemaPicture) (found []drift) {
 			Table:      name,
 			Name:       needed,
 			Capability: c.Name,
-			Message:    c.Name + " needs the column " + needed + " of " + name + isUnseen,
+			Message:    c.label() + " needs the column " + needed + " of " + name + isUnseen,
 		})
 	}
 	return found

@@ -30,8 +30,10 @@ func examineRunner(d *doctor, w *worker, cfg *config) {
 	writer, schemas := &writer{at: r.database, timeout: defaultTimeout}, writtenSchemas(cfg, r.source)
 	var targets []*capability
 	for _, name := range cfg.writtenBySQL(r.source) {
-		targets = append(targets, cfg.capability(name))
-		d.writable(writer, cfg.capability(name))
+		targets = append(targets, cfg.capability(name).steps()...)
+	}
+	for _, step := range targets {
+		d.writable(writer, step)
 	}
 	if schemas == nil {
 		schemas = []string{usualSchema(r.database.engine, r.database.database)}

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -22,9 +23,19 @@ func columnsWritten(c *capability) []string {
 // writtenSchemas lists the schemas in which a source's SQL capabilities write, each of which gets its receipts beside it.
 func writtenSchemas(cfg *config, source string) (schemas []string) {
 	for _, name := range cfg.writtenBySQL(source) {
-		schemas = append(schemas, cfg.capability(name).Target.Schema)
+		schemas = append(schemas, receiptSchemas(cfg.capability(name))...)
 	}
 	return uniqueNames(schemas)
+}
+
+// receiptSchemas go by a change's first row. A revert starts with the last, and a delete has no revert.
+func receiptSchemas(c *capability) []string {
+	steps := c.steps()
+	schemas := []string{steps[0].Target.Schema}
+	if slices.ContainsFunc(steps, func(step *capability) bool { return step.operationKind() == opDelete }) {
+		return schemas
+	}
+	return uniqueNames(schemas, []string{steps[len(steps)-1].Target.Schema})
 }
 
 func receiptsDDL(engine, schema string) string {
@@ -48,11 +59,7 @@ func grantsSQL(cfg *config, source, reader, writer string, createUsers bool) (st
 	columns := d.columnList
 	catalog := newReadPool(cfg.Sources[source], cfg.dir)
 	defer catalog.close()
-	for i := range cfg.Capabilities {
-		c := &cfg.Capabilities[i]
-		if c.Source != source {
-			continue
-		}
+	for _, c := range cfg.stepsOn(source) {
 		target := d.name(c.Target.Schema) + "." + d.name(c.Target.Table)
 		scope := c.scopeColumns()
 		if engine == enginePostgres {

@@ -254,8 +254,8 @@ func withheldColumns(cfg *config, source string, t *inspectedTable) []string {
 		return []string{}
 	}
 	return slices.DeleteFunc(t.columnNames(), func(name string) bool {
-		return slices.ContainsFunc(cfg.Capabilities, func(c capability) bool {
-			return c.Source == source && c.Target.Schema == t.Schema && c.Target.Table == t.Name && c.shows(name)
+		return slices.ContainsFunc(cfg.stepsOn(source), func(c *capability) bool {
+			return c.Target.Schema == t.Schema && c.Target.Table == t.Name && c.shows(name)
 		})
 	})
 }

@@ -25,10 +25,12 @@ func writebackReady(ctx context.Context, cfg *config, c *capability) error {
 		return err
 	}
 	w := &writer{at: at, timeout: timeoutOf(source.TimeoutMS)}
-	if err := w.tryUpdate(ctx, c); err != nil {
-		return grantAdvice(err)
+	for _, step := range c.steps() {
+		if err := w.tryUpdate(ctx, step); err != nil {
+			return grantAdvice(err)
+		}
 	}
-	_, err = w.tryReceipt(ctx, c.Target.Schema)
+	_, err = w.tryReceipt(ctx, c.steps()[0].Target.Schema)
 	return grantAdvice(err)
 }
 

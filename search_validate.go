@@ -24,7 +24,8 @@ func (at checkpointScope) consult(ctx context.Context, c *capability, subject js
 	var err error
 	switch where := locatorOf(c.Validator); where.Type {
 	case locatorURL:
-		request := jsonRecord(textMember("toolName", c.Name), textMember("tableName", c.Target.Table), subject)
+		table := c.steps()[0].Target.Table
+		request := jsonRecord(textMember("toolName", c.Name), textMember("tableName", table), subject)
 		reply, _, err = at.fetch(ctx, where, request.appendTo(nil, false))
 	case locatorScript:
 		reply, err = at.runScript(ctx, where, subject)

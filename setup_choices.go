@@ -26,8 +26,7 @@ func (s *spec) tenantVariable() string {
 
 // toolsOn ignores the source, since one database may be reached through two variables.
 func toolsOn(cfg *config, schema, table string) (tools []*capability) {
-	for i := range cfg.Capabilities {
-		c := &cfg.Capabilities[i]
+	for _, c := range cfg.allSteps() {
 		sameTable := c.Target.Table == table
 		if cfg.Sources[c.Source].Engine != enginePostgres {
 			sameTable = strings.EqualFold(c.Target.Table, table)
@@ -352,8 +351,7 @@ func (i *inspection) useOf(at columnPath) tenantUse {
 
 // tenantUsesOf takes the inspections that are at hand, by the variable of their URL.
 func tenantUsesOf(cfg *config, inspections map[string]*inspection) (uses []tenantUse) {
-	for n := range cfg.Capabilities {
-		c := &cfg.Capabilities[n]
+	for _, c := range cfg.allSteps() {
 		column := c.Target.TenantKey
 		for _, scoped := range sortedKeys(c.Target.Scope) {
 			if column == "" && c.Target.Scope[scoped] == tenantValue {

@@ -15,7 +15,7 @@ import (
 func (d *doctor) source(name string) (state string) {
 	source := d.cfg.Sources[name]
 	prefix := "source:" + name + ":"
-	capabilities := capabilitiesOn(d.cfg, name)
+	capabilities := d.cfg.stepsOn(name)
 	schemas := schemasOf(capabilities)
 
 	at, err := addressFromEnv(source.ReadURLEnv, source.Engine, d.cfg.dir)
@@ -58,15 +58,6 @@ func (d *doctor) failsIn(checks func()) bool {
 	before := d.failures
 	checks()
 	return d.failures > before
-}
-
-func capabilitiesOn(cfg *config, source string) (own []*capability) {
-	for i := range cfg.Capabilities {
-		if c := &cfg.Capabilities[i]; c.Source == source {
-			own = append(own, c)
-		}
-	}
-	return own
 }
 
 func schemasOf(capabilities []*capability) (schemas []string) {
@@ -127,7 +118,7 @@ func (d *doctor) inspectSource(name string, reader *link, schemas []string) {
 
 // mapping checks a capability against its table, as the reader sees it.
 func (d *doctor) mapping(reader *link, c *capability) error {
-	prefix := "capability:" + c.Name + ":"
+	prefix := "capability:" + c.label() + ":"
 	t, err := reader.describeTable(d.ctx, c.Target.Schema, c.Target.Table)
 	if !d.expect(prefix+"target", c.Target.Schema+"."+c.Target.Table+" exists", err) {
 		return err
@@ -205,7 +196,7 @@ func (d *doctor) columnFits(reader *link, c *capability, name string, column *co
 		values = []scalar{who.value(binding.FromContext)}
 	case c.isScope(name) && bound:
 		values = []scalar{who.value(cmp.Or(c.Target.Scope[name], tenantValue))}
-	case patched && binding.FromArg == "" && binding.FromContext == "":
+	case patched && binding.isFixed():
 		values = []scalar{binding.Fixed}
 	case rules.Type == "boolean":
 		values = []scalar{boolScalar(true)}
@@ -340,14 +331,14 @@ func (d *doctor) separation(name string, reader, writer *link) {
 }
 
 func (d *doctor) writable(w *writer, c *capability) {
-	d.expect("capability:"+c.Name+":writable-target",
+	d.expect("capability:"+c.label()+":writable-target",
 		"the writer can lock the row, and update its patched and version columns",
 		grantAdvice(w.tryUpdate(d.ctx, c)))
 }
 
 // postgresHazards looks for what stops an update only once it touches a row.
 func (d *doctor) postgresHazards(reader, writer *link, c *capability) {
-	prefix := "capability:" + c.Name + ":"
+	prefix := "capability:" + c.label() + ":"
 	table := writer.name(c.Target.Schema) + "." + writer.name(c.Target.Table)
 	anyRow := "SELECT 1 FROM " + table + " LIMIT 1"
 	readersRows, _ := reader.queryTexts(d.ctx, anyRow) // a missing grant has its own check

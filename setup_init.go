@@ -195,7 +195,7 @@ func (d *configDraft) inspectSharers(ctx context.Context, origin string, uses []
 	tools := map[string][]*capability{} // by the variable of their source's URL
 	for _, use := range uses {
 		if use.origin == origin {
-			tools[use.source] = append(tools[use.source], d.cfg.capability(use.tool))
+			tools[use.source] = append(tools[use.source], d.cfg.capability(use.tool).steps()...)
 		}
 	}
 	inspections := map[string]*inspection{}
