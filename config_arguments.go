@@ -50,8 +50,6 @@ func (a argument) isRequired() bool { return a.Required == nil || *a.Required ||
 
 func (a argument) isList() bool { return a.Type == typeTexts || a.Type == typeObjects }
 
-func (c *capability) requires(name string) bool { return c.accepted[name].isRequired() }
-
 // argumentOf gives the rules for the argument or the field that is a column's value, if there is one.
 func (c *capability) argumentOf(column string) argument {
 	binding := c.Patch[column]
@@ -132,18 +130,6 @@ func (c *capability) withoutRationale(arguments jsonValue) (rationale string, ot
 
 func (c *capability) checkArguments(given jsonValue) (jsonValue, error) {
 	return checkArguments(c.accepted, given, "", c.boundNames)
-}
-
-// checkArgument is for a draft, whose arguments are judged one by one.
-func (c *capability) checkArgument(member jsonValue) (jsonValue, error) {
-	rules, declared := c.accepted[member.name]
-	if !declared {
-		return member, unknownArgument(member.name, sortedKeys(c.accepted), c.boundNames()...)
-	}
-	if member.isNull() {
-		return member, nil
-	}
-	return rules.checkValue(member.name, member)
 }
 
 // checkArguments returns the given arguments in their declared types. Null means absent.

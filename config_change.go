@@ -271,6 +271,8 @@ func (cfg *config) changeSet(c *capability, who identity, operations []operation
 }
 
 // oneRowUpdate is the change set of a capability that has no steps, for a row and a patch that are given outright.
+//
+//lint:ignore U1000 the benchmark uses it, and so do the tests of both builds
 func (cfg *config) oneRowUpdate(c *capability, who identity, key rowKey, before, patch cells) *changeSet {
 	op := c.newOperation(opUpdate, key, who)
 	op.Before, op.Version, op.Patch = before, c.expectedVersion(before), patch

@@ -43,3 +43,17 @@ func (c *configCheck) acceptsObject(path string, capability *capability) {
 		put(&c.cfg.Objects, capability.Name, draftType{})
 	}
 }
+
+func (c *capability) requires(name string) bool { return c.accepted[name].isRequired() }
+
+// checkArgument is for a draft, whose arguments are judged one by one.
+func (c *capability) checkArgument(member jsonValue) (jsonValue, error) {
+	rules, declared := c.accepted[member.name]
+	if !declared {
+		return member, unknownArgument(member.name, sortedKeys(c.accepted), c.boundNames()...)
+	}
+	if member.isNull() {
+		return member, nil
+	}
+	return rules.checkValue(member.name, member)
+}

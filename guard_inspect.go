@@ -308,7 +308,3 @@ func usualSchema(engine, database string) string {
 	}
 	return ""
 }
-
-func (l *link) queryPart(ctx context.Context, statement sqlPart) (resultSet, error) {
-	return l.query(ctx, l.number(statement.text), statement.args...)
-}
