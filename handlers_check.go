@@ -46,7 +46,7 @@ func sampleOperation(step *capability, arguments jsonValue, who identity) operat
 }
 
 func readHandlerRequest(path string) (*handlerRequest, error) {
-	document, err := readJSONFile(path)
+	document, err := readChangeFile(path)
 	if err != nil {
 		return nil, fileFault(err)
 	}

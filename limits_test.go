@@ -66,11 +66,11 @@ func TestFilesPastALimitAreRefusedByItsName(t *testing.T) {
 			fmt.Fprintf(&variables, "V%d=1\n", i)
 		}
 		w.save("many.env", variables.String())
-		w.save("dense.json", "["+strings.Repeat("0,", maxValues)+"0]")
+		w.save("dense.json", "["+strings.Repeat("0,", maxChangeFileValues)+"0]")
 		w.save("empty.db", "")
 		for command, want := range map[string]string{
-			"config validate --config /dev/zero": "4 MiB", "apply --job /dev/zero": "4 MiB",
-			"config validate --config dense.json": "250,000", "validate dense.json": "250,000", "store stats --env-file many.env": "5,000",
+			"config validate --config /dev/zero": "4 MiB", "apply --job /dev/zero": "32 MiB",
+			"config validate --config dense.json": "250,000", "validate dense.json": "1,000,000", "store stats --env-file many.env": "5,000",
 			"store stats --store empty.db": "is empty",
 		} {
 			contains(w, w.run(strings.Fields(command)...).err, want)

@@ -188,7 +188,7 @@ func runValidate(inv *invocation) error {
 	if inv.has("job") == (len(inv.operands) == 1) {
 		return errUsage.saying("give either a FILE or --job FILE")
 	}
-	document, err := readJSONFile(inv.value("job", inv.operand()))
+	document, err := readChangeFile(inv.value("job", inv.operand()))
 	if err != nil {
 		return fileFault(err)
 	}

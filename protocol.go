@@ -15,7 +15,7 @@ const (
 	productVersion = "0.1.0"
 	productInfo    = `{"name":"` + productName + `","version":"` + productVersion + `"}`
 
-	maxMessageBytes = 4 << 20 // a JSON-RPC message, a config or a job
+	maxMessageBytes = 4 << 20 // a JSON-RPC message or a config
 	maxNesting      = 64
 	maxValues       = 250_000 // in JSON from outside, since each takes 64 bytes however short it is
 	maxResultBytes  = 256 << 10

@@ -1,6 +1,9 @@
 package main
 
 import (
+	"fmt"
+	"io"
+	"os"
 	"slices"
 	"strings"
 )
@@ -166,40 +169,74 @@ func documentSchema(document jsonValue) string {
 	case document.member("status") != nil:
 		return "writeback-result.1.0"
 	}
-	return "writeback-job.1.0"
+	return legacyJobSchema
+}
+
+// These are for a job or a handler's request, which may list thousands of rows with their old values.
+const maxChangeFileBytes, maxChangeFileValues = 32 << 20, 1_000_000
+
+// readChangeFile reads a document that may hold a whole change.
+func readChangeFile(path string) (jsonValue, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return jsonValue{}, err
+	}
+	defer file.Close()
+	data, err := io.ReadAll(io.LimitReader(file, maxChangeFileBytes+1))
+	if err != nil {
+		return jsonValue{}, err
+	}
+	if len(data) > maxChangeFileBytes {
+		return jsonValue{}, fmt.Errorf("%s is over the size limit of %d MiB", path, maxChangeFileBytes>>20)
+	}
+	document, err := parseUpTo(withoutBOM(data), maxChangeFileValues, maxNesting)
+	if err == errTooMany {
+		return jsonValue{}, fmt.Errorf("%s is over the limit of 1,000,000 values", path)
+	}
+	if err != nil {
+		return jsonValue{}, fmt.Errorf("%s is not valid JSON: %w", path, err)
+	}
+	return document, nil
 }
 
 func readJobFile(path string) (*writebackJob, error) {
-	document, err := readJSONFile(path)
+	document, err := readChangeFile(path)
 	if err != nil {
 		return nil, errJobInvalid.because("%v", err)
 	}
 	return parseJob(document)
 }
 
+const jobSchema1, jobSchema2, legacyJobSchema = "writeback-job.v1", "writeback-job.v2", "writeback-job.1.0"
+
+func jobSchemaOf(document jsonValue) string {
+	switch {
+	case document.get("schema_version").text == jobVersion2:
+		return jobSchema2
+	case document.member("protocol_version") != nil:
+		return legacyJobSchema
+	}
+	return jobSchema1
+}
+
 // parseJob gives a job of the "1.0" shape that of version 1.
 func parseJob(document jsonValue) (*writebackJob, error) {
-	schema, isLegacy := "writeback-job.v1", document.member("protocol_version") != nil
-	if isLegacy {
-		schema = "writeback-job.1.0"
-	} else if document.get("schema_version").text == jobVersion2 {
-		schema = "writeback-job.v2"
-	}
+	schema := jobSchemaOf(document)
 	if found := checkSchema(schema, &document); len(found) > 0 {
 		return nil, errJobInvalid.because("%s", joinViolations(found))
+	}
+	if schema != jobSchema2 && document.member("operations") != nil {
+		return nil, errJobInvalid.because("only a job of version 2 has operations")
 	}
 	job, legacy := new(writebackJob), new(legacyJob)
 	if document.decodeInto(job) != nil || document.decodeInto(legacy) != nil {
 		return nil, errJobInvalid.because("proposal_version and lease.attempt are too large")
 	}
-	if isLegacy {
+	if schema == legacyJobSchema {
 		job.WritebackJobID = legacy.JobID
 		job.RunnerScope.SourceID = legacy.SourceID
 		job.TenantGuard = legacy.Target.TenantGuard
 		job.Lease.ExpiresAt = legacy.LeaseExpiresAt
-	}
-	if schema != "writeback-job.v2" {
-		job.Operations = nil // which the older schemas do not check
 	}
 	if guard := &job.ConflictGuard; guard.Column != "" {
 		expected := document.get("conflict_guard").get("expected_value").scalar
@@ -212,12 +249,36 @@ func parseJob(document jsonValue) (*writebackJob, error) {
 func (j *writebackJob) checkRules() error {
 	change := j.change()
 	for i := range change.Operations {
-		if err := change.Operations[i].checkInJob(); err != nil {
+		op := &change.Operations[i]
+		if err := op.checkInJob(); err != nil {
 			return err
+		}
+		if op.Tenant.Value != change.Operations[0].Tenant.Value {
+			return errJobInvalid.because("all of its operations must be of one tenant")
 		}
 	}
 	if !change.isWellFormed() {
 		return errJobInvalid.because("an update must assign something, and a delete nothing")
+	}
+	return change.checkStepsInJob()
+}
+
+// checkStepsInJob makes sure that a step's name means one step, and that from_step stands for one key.
+func (c *change) checkStepsInJob() error {
+	givesKey := map[string]bool{} // has each earlier step
+	for _, step := range c.steps() {
+		first := &step[0]
+		if _, isTaken := givesKey[first.Step]; isTaken {
+			return errJobInvalid.because("two steps have the same name, or none")
+		}
+		for i := range step {
+			for column, name := range step[i].FromStep {
+				if !givesKey[name] {
+					return errJobInvalid.because("from_step of %s must name an earlier insert of one row", column)
+				}
+			}
+		}
+		givesKey[first.Step] = first.Kind == opInsert && len(step) == 1 && !first.PrimaryKey.isWhole()
 	}
 	return nil
 }
@@ -240,9 +301,13 @@ func (op *operation) checkInJob() error {
 			return errJobInvalid.because("allowed_columns lists %s, which is the key or the tenant column", column)
 		}
 	}
-	for _, column := range op.assigned() {
+	assigned := op.assigned()
+	for i, column := range assigned {
 		if !slices.Contains(op.AllowedColumns, column) {
 			return errJobInvalid.because("the patch sets %s, which allowed_columns does not list", column)
+		}
+		if containsFold(assigned[:i], column) {
+			return errJobInvalid.because("it sets %s twice", column)
 		}
 	}
 	return nil

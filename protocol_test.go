@@ -56,6 +56,10 @@ func TestProtocolFixturesAndManifest(t *testing.T) {
 		golden(t, "fixtures/protocol/"+name+".json", indentJSON(document))
 	}
 
+	for name, document := range version2Documents(t) {
+		golden(t, "fixtures/protocol/"+name+".json", indentJSON(document))
+	}
+
 	schemas, _ := filepath.Glob("schemas/*.json")
 	fixtures, _ := filepath.Glob("fixtures/protocol/[a-z]*.json")
 	manifest, covered := map[string]string{}, map[string]bool{"config.v1": true, "handler-reply.v1": true, "onboarding-spec.v1": true, "recipe.v1": true, "saved-query.v1": true, "recovery.v1": true, "task.v1": true, "workflow.v1": true}
@@ -69,6 +73,57 @@ func TestProtocolFixturesAndManifest(t *testing.T) {
 	}
 	equal(t, "schemas with a fixture", len(covered), len(schemas))
 	golden(t, "fixtures/protocol/MANIFEST.json", indentJSON(manifest))
+}
+
+// version2Documents are those of a refund that takes from an invoice, adds a note with a line, and removes a hold.
+func version2Documents(t testing.TB) map[string]any {
+	cfg, problems := checkConfig(mustParse(t, `{"version": 1, "mode": "review", "trusted_context": {"provider": "environment"},
+		"sources": {"app": {"engine": "postgres", "read_url_env": "READ_URL", "write_url_env": "WRITE_URL"}},
+		"capabilities": [{"name": "billing.propose_refund", "kind": "proposal", "source": "app",
+		"args": {"invoice": {"type": "string"}, "hold": {"type": "string"}, "cents": {"type": "number", "minimum": 1}},
+		"steps": [`+strings.ReplaceAll(`
+		{"name": "invoice", TARGET"invoices"}, "lookup": {"id_from_arg": "invoice"}, "conflict_guard": {"column": "version"},
+			"patch": {"paid_cents": {"subtract_from_arg": "cents"}}, "allowed_columns": ["paid_cents"], "visible_columns": ["id", "paid_cents"]},
+		{"name": "note", TARGET"credit_notes"}, "operation": {"kind": "insert"}, "visible_columns": ["id"],
+			"patch": {"invoice_id": {"from_arg": "invoice"}, "created_at": {"generate": "now"}}, "allowed_columns": ["invoice_id", "created_at"]},
+		{"name": "line", TARGET"credit_lines"}, "operation": {"kind": "insert"}, "visible_columns": ["id"],
+			"patch": {"note_id": {"from_step": "note"}, "cents": {"from_arg": "cents"}}, "allowed_columns": ["note_id", "cents"]},
+		{"name": "hold", TARGET"holds"}, "operation": {"kind": "delete"}, "lookup": {"id_from_arg": "hold"},
+			"conflict_guard": {"column": "version"}, "visible_columns": ["id"]}`,
+		"TARGET", `"target": {"schema": "public", "primary_key": "id", "tenant_key": "tenant_id", "table": `)+`]}]}`))
+	if cfg == nil {
+		t.Fatal(problems)
+	}
+	c, who := &cfg.Capabilities[0], identity{"acme", "billing_agent", "environment", nil}
+	arguments := mustParse(t, `{"invoice": "INV-3001", "hold": "H-7", "cents": 250}`)
+	operations, err := c.askedOperations(arguments, who)
+	equal(t, "asking", err, nil)
+	operations[0].Before = cells{"paid_cents": numberScalar("1000"), "version": numberScalar("4")}
+	operations[3].Before = cells{"id": stringScalar("H-7"), "version": numberScalar("1")}
+	for i, op := range operations {
+		operations[i].Version = c.step(op.Step).expectedVersion(op.Before)
+	}
+	change := cfg.changeSet(c, who, operations)
+	change.ProposalID, change.CreatedAt = "wrp_00000000000000000002", "2027-01-15T10:00:00.000000Z"
+	change.Evidence = changeEvidence{BundleID: "ev_2", QueryFingerprint: hashBytes([]byte("query")),
+		Items: []evidenceItem{{Kind: "row", Hash: hashBytes([]byte("row"))}}, Rationale: "charged twice", Arguments: arguments}
+	change.Integrity.ProposalHash = proposalHash(toJSON(change))
+	job := change.job("local", jobLease{"lease_" + change.ProposalID, 1, "2027-01-15T10:10:00.000000Z"})
+	receipt := executionReceipt{Status: statusApplied, RowsAffected: 4, SourceDatabaseMutated: true, ExecutedAt: "2027-01-15T10:05:00.000000Z"}
+	receipt.writeResults = writeResults{Attempt: "5f0c6a1be2d94733", Keys: mustParse(t, "[41, 97]").items, Computed: []computedValues{
+		{Operation: 0, Before: cells{"paid_cents": numberScalar("1200")}, After: cells{"paid_cents": numberScalar("950")}},
+		{Operation: 1, After: cells{"created_at": stringScalar("2027-01-15T10:05:00Z")}},
+		{Operation: 2, After: cells{"note_id": numberScalar("41")}},
+	}}
+	dispatched := *change
+	dispatched.Writeback.Executor = "billing_api"
+	approvers := []approver{{"dana", identitySigned, false, "2027-01-15T10:04:00.000000Z"}}
+	return map[string]any{
+		"change-set.v2":                change,
+		"writeback-job.v2":             job,
+		"execution-receipt.applied.v2": receipt.sealed(job, "local_runner"),
+		"handler-writeback.v2":         newHandlerRequest(&dispatched, c, approvers, "local_runner"),
+	}
 }
 
 func TestEmittedDocumentsFitTheirSchemas(t *testing.T) {
@@ -106,6 +161,35 @@ func TestInvalidJobs(t *testing.T) {
 		{`"2027-01-15T10:10:00.000000Z"`, `"soon"`, "RFC 3339"},
 	} {
 		if _, err := parseJob(mustParse(t, strings.Replace(string(valid), c[0], c[1], 1))); err == nil || !strings.Contains(err.Error(), c[2]) {
+			t.Errorf("with %s, want an error about %s, got %v", c[1], c[2], err)
+		}
+	}
+}
+
+func TestInvalidVersion2Jobs(t *testing.T) {
+	valid := string(marshal(version2Documents(t)["writeback-job.v2"]))
+	_, err := parseJob(mustParse(t, valid))
+	equal(t, "the fixture", err, nil)
+	for _, c := range [][3]string{
+		{`"kind":"delete"`, `"kind":"truncate"`, "$.operations[3].kind"},
+		{`"kind":"delete"`, `"kind":"delete","patch":{"version":2}`, "$.operations[3].patch"},
+		{`"kind":"insert"`, `"kind":"insert","add":{"invoice_id":"2"}`, "$.operations[1].add"},
+		{`"kind":"update"`, `"kind":"update","where":"1=1"`, "$.operations[0].where"},
+		{`"kind":"update"`, `"kind":"update","patch":{"paid_cents":1}`, "twice"},
+		{`"before":{"id":"H-7","version":1},`, ``, "$.operations[3].before"},
+		{`"-250"`, `"all"`, "$.operations[0].add"},
+		{`"holds"`, `"holds; --"`, "$.operations[3].table"},
+		{`"value":"H-7"`, `"value":null`, "null"},
+		{`"value":"acme"`, `"value":"other"`, "one tenant"},
+		{`"note_id":"note"`, `"note_id":"hold"`, "earlier"},
+		{`"step":"line"`, `"step":"invoice"`, "two steps"},
+		{`"add":{"paid_cents":"-250"}`, `"add":{}`, "must assign"},
+		{`"engine"`, `"patch":{"a":1},"engine"`, "$.patch"},
+		{`job.v2`, `job.v1`, "$.operations"},
+		{`job.v2`, `job.v3`, "$.schema_version"},
+	} {
+		_, err := parseJob(mustParse(t, strings.Replace(valid, c[0], c[1], 1)))
+		if err == nil || !strings.Contains(err.Error(), c[2]) {
 			t.Errorf("with %s, want an error about %s, got %v", c[1], c[2], err)
 		}
 	}
@@ -171,15 +255,19 @@ func FuzzParseJSON(f *testing.F) {
 }
 
 func FuzzParseJob(f *testing.F) {
-	for _, name := range list("v1", "1.0") {
+	for _, name := range list("v1", "v2", "1.0") {
 		seed, _ := os.ReadFile("fixtures/protocol/writeback-job." + name + ".json")
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, source []byte) {
 		document, unreadable := parseJSON(source)
 		if job, err := parseJob(document); unreadable == nil && err == nil {
-			key := job.firstOperation().PrimaryKey.columns()
-			lacks(t, strings.Join(slices.Concat(key, sortedKeys(job.Patch), list(job.Target.Schema, job.Target.Table, job.TenantGuard.Column, job.ConflictGuard.Column)), ""), `"`, "`", "?", " ")
+			for _, op := range job.change().Operations {
+				names := list(op.Schema, op.Table, op.Tenant.Column, op.Version.Column)
+				names = slices.Concat(names, op.PrimaryKey.columns(), op.assigned(), sortedKeys(op.Before))
+				lacks(t, strings.Join(names, ""), `"`, "`", "?", " ")
+				equal(t, "has a guard", job.Operations == nil || op.Kind == opInsert || op.Before != nil, true)
+			}
 			equal(t, "guard is complete", job.ConflictGuard.Kind == guardByColumn, job.ConflictGuard.ExpectedValue != nil)
 		}
 	})
