@@ -22,8 +22,8 @@ func TestEfficiencyFixtureSnapshots(t *testing.T) {
 	golden(t, "fixtures/benchmark/mcp-efficiency.json", []byte(report.out))
 	var measured efficiencyReport
 	report.json().decodeInto(&measured)
-	if tokens := measured.Paths.Semantic.ListTokens + measured.Paths.Semantic.ResultTokens; tokens == 0 || tokens > 550 {
-		t.Errorf("the tool list, a read and a proposal take %d tokens; the budget is 550", tokens)
+	if tokens := measured.Paths.Semantic.ListTokens + measured.Paths.Semantic.ResultTokens; tokens == 0 || tokens > 640 {
+		t.Errorf("the tool list, a read and a proposal take %d tokens; the budget is 640", tokens)
 	}
 }
 

@@ -245,11 +245,11 @@ func definitionOf(cfg *config, box *toolbox, name string) (toolDefinition, error
 		return defineTool(t.capability, cfg.Mode), nil
 	}
 	var builtinNames []string
-	for _, builtin := range builtinTools(cfg) {
-		if builtin.name == name {
-			return builtinDefinition(cfg, builtin, false), nil
+	for _, builtin := range builtinDefinitions(cfg, false) {
+		if builtin.Name == name {
+			return builtin, nil
 		}
-		builtinNames = append(builtinNames, builtin.name)
+		builtinNames = append(builtinNames, builtin.Name)
 	}
 	slices.Sort(builtinNames)
 	hint := suggestion(name, append(sortedKeys(box.tools), builtinNames...))

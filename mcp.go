@@ -42,6 +42,7 @@ type rpcError struct {
 type mcpServer struct {
 	service                              mcpService
 	tools, resources, templates, prompts []byte // the lists; with no prompts, they are not offered
+	offersStatus                         bool
 	batching                             atomic.Bool
 }
 
@@ -106,6 +107,12 @@ func parseRequest(message jsonValue) (request rpcRequest, refusal *rpcError) {
 
 // waits reports whether a request may have to wait for a database.
 func (r *rpcRequest) waits() bool { return r.method == "tools/call" || r.method == "resources/read" }
+
+// asksToWait reports whether a request may stay open for as long as a review takes.
+func (s *mcpServer) asksToWait(r *rpcRequest) bool {
+	return s.offersStatus && r.method == "tools/call" && r.params.get("name").text == statusTool &&
+		!r.params.get("arguments").get(waitArgument).isNull()
+}
 
 // answer returns the whole response to a request.
 func (s *mcpServer) answer(ctx context.Context, by *caller, request *rpcRequest) []byte {

@@ -49,11 +49,23 @@ func newToolDefinition(name, description string) (tool toolDefinition) {
 func toolDefinitions(cfg *config, underscores bool) []toolDefinition {
 	tools := []toolDefinition{}
 	for i := range cfg.Capabilities {
-		if c := &cfg.Capabilities[i]; !c.proposes() || cfg.Mode != modeReadOnly {
-			if tools = append(tools, defineTool(c, cfg.Mode)); underscores {
-				tools[len(tools)-1].Name = underscoreName(c.Name)
-			}
+		c := &cfg.Capabilities[i]
+		if c.proposes() && cfg.Mode == modeReadOnly {
+			continue
 		}
+		tool := defineTool(c, cfg.Mode)
+		if underscores {
+			tool.Name = underscoreName(c.Name)
+		}
+		tools = append(tools, tool)
+	}
+	return append(tools, builtinDefinitions(cfg, underscores)...)
+}
+
+// builtinDefinitions are the tools that no capability defines.
+func builtinDefinitions(cfg *config, underscores bool) (tools []toolDefinition) {
+	if offersStatus(cfg) {
+		tools = append(tools, statusDefinition())
 	}
 	for _, t := range builtinTools(cfg) {
 		tools = append(tools, builtinDefinition(cfg, t, underscores))
@@ -61,9 +73,35 @@ func toolDefinitions(cfg *config, underscores bool) []toolDefinition {
 	return tools
 }
 
+// servedTools leaves out the examples. MCP has no such field, and they would only spend the model's context.
+func servedTools(cfg *config, underscores bool) []byte {
+	tools := toolDefinitions(cfg, underscores)
+	for i := range tools {
+		tools[i].Example = jsonValue{}
+	}
+	return marshal(tools)
+}
+
+// addsUp reports whether the same call, made again after its proposal is applied, would write more.
+func addsUp(c *capability) bool {
+	for _, step := range c.steps() {
+		if step.operationKind() == opInsert {
+			return true
+		}
+		for _, binding := range step.Patch {
+			if binding.differenceArg() != "" {
+				return true
+			}
+		}
+	}
+	return false
+}
+
 func defineTool(c *capability, mode string) toolDefinition {
 	tool := newToolDefinition(c.Name, cmp.Or(c.Description, describeTool(c, mode)))
-	if tool.Annotations.ReadOnly, tool.Annotations.Idempotent = !c.proposes(), true; c.searches() {
+	tool.Annotations.ReadOnly = !c.proposes()
+	tool.Annotations.Idempotent = !addsUp(c)
+	if c.searches() {
 		describeSearch(c, &tool)
 		return tool
 	}

@@ -168,19 +168,32 @@ func visibleSteps(c *capability, steps []stepRows[cells], limit int) (shown []st
 	return shown
 }
 
-func (b *toolbox) proposalResource(by *caller, id string, withEvents bool) ([]byte, error) {
+// ownProposal refuses another's proposal exactly as one that does not exist.
+func (b *toolbox) ownProposal(by *caller, id string) (*proposal, *tool, error) {
+	if strings.ContainsRune(id, 0) { // which PostgreSQL would take for a fault
+		return nil, nil, errProposalNotFound
+	}
 	p, err := b.store.proposal(id)
 	if errors.Is(err, errTampered) { // whose it is can no longer be told
 		serverLog.Print(escapeUnseen(err.Error()))
-		return nil, errRecordNotFound
-	} else if err != nil {
+		return nil, nil, errProposalNotFound
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	t := b.owner(by, p.Evidence)
+	if t == nil {
+		return nil, nil, errProposalNotFound
+	}
+	return p, t, nil
+}
+
+func (b *toolbox) proposalResource(by *caller, id string, withEvents bool) ([]byte, error) {
+	p, t, err := b.ownProposal(by, id)
+	if err != nil {
 		return nil, err
 	}
 	c := &p.Change
-	t := b.owner(by, p.Evidence)
-	if t == nil {
-		return nil, errRecordNotFound
-	}
 	return fitResult(func(limit int) []byte {
 		view := proposalView{
 			ID:          p.ID,

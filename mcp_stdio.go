@@ -20,6 +20,9 @@ import (
 // maxInFlight bounds the calls under way. At the bound, the server stops reading until one ends.
 const maxInFlight = 64
 
+// maxWaiting bounds the calls that wait for a review, which are not counted as under way. One more does not wait.
+const maxWaiting = 256
+
 // maxReaderAbsence bounds how long a message waits unread behind a lone call.
 const maxReaderAbsence = 2 * time.Millisecond
 
@@ -32,6 +35,7 @@ type mcpSession struct {
 	replies batcher[[]byte]
 	joined  []byte
 	stop    context.CancelCauseFunc
+	serving context.Context // which stop ends
 
 	// A lone call is answered by the goroutine that read it, which saves waking another
 	// thread. If it is still at it when relief fires, a new goroutine takes over the reading.
@@ -41,6 +45,7 @@ type mcpSession struct {
 
 	idleWorker chan startedCall
 	slots      chan struct{}
+	waitSlots  chan struct{}
 	mu         sync.Mutex
 	pending    map[scalar]context.CancelFunc
 }
@@ -53,10 +58,10 @@ type serveOptions struct {
 
 // serveMCP serves a config's tools. It lists no resource: a record is reached through the link in a tool's result.
 func serveMCP(ctx context.Context, cfg *config, options serveOptions, in io.Reader, out io.Writer) error {
-	for _, builtin := range builtinTools(cfg) {
-		clashes := func(c capability) bool { return underscoreName(c.Name) == builtin.name }
+	for _, builtin := range builtinDefinitions(cfg, false) {
+		clashes := func(c capability) bool { return underscoreName(c.Name) == builtin.Name }
 		if slices.ContainsFunc(cfg.Capabilities, clashes) {
-			return errConfigInvalid.because("a capability has the name of the built-in tool %s", builtin.name).
+			return errConfigInvalid.because("a capability has the name of the built-in tool %s", builtin.Name).
 				advising("Rename it.")
 		}
 	}
@@ -66,10 +71,11 @@ func serveMCP(ctx context.Context, cfg *config, options serveOptions, in io.Read
 	}
 	box := newToolbox(cfg, store)
 	server := &mcpServer{
-		service:   box,
-		tools:     marshal(toolDefinitions(cfg, options.underscores)),
-		resources: []byte("[]"),
-		templates: marshal(resourceTemplates),
+		service:      box,
+		tools:        servedTools(cfg, options.underscores),
+		resources:    []byte("[]"),
+		templates:    marshal(resourceTemplates),
+		offersStatus: offersStatus(cfg),
 	}
 	err = server.serve(ctx, options.caller, in, out)
 	box.close()
@@ -84,21 +90,25 @@ func (server *mcpServer) serve(ctx context.Context, by *caller, in io.Reader, ou
 		in:         bufio.NewReaderSize(in, 64<<10),
 		out:        out,
 		slots:      make(chan struct{}, maxInFlight),
+		waitSlots:  make(chan struct{}, maxWaiting),
 		idleWorker: make(chan startedCall),
 		pending:    map[scalar]context.CancelFunc{},
 	}
 	s.replies.run = s.writeReplies
 	s.replies.fail = func(_ []byte, err error) { s.stop(errFile.because("a reply could not be written: %v", err)) }
-	ctx, s.stop = context.WithCancelCause(ctx)
+	s.serving, s.stop = context.WithCancelCause(ctx)
 	s.relief = time.AfterFunc(math.MaxInt64, s.relieveReader)
 	defer s.relief.Stop()
 	go s.readMessages()
-	<-ctx.Done()
+	<-s.serving.Done()
+	for range maxWaiting {
+		s.waitSlots <- struct{}{}
+	}
 	for range maxInFlight { // once every slot is ours, nothing is under way and nothing more can start
 		s.slots <- struct{}{}
 	}
 	close(s.idleWorker)
-	if err := context.Cause(ctx); errors.Is(err, errFile) {
+	if err := context.Cause(s.serving); errors.Is(err, errFile) {
 		return err
 	}
 	return nil
@@ -191,12 +201,17 @@ func (s *mcpSession) notified(request *rpcRequest) {
 
 // start answers a request beside the others, and says whether its caller is still the reader.
 func (s *mcpSession) start(request *rpcRequest) (stillReading bool) {
+	if s.asksToWait(request) {
+		select {
+		case s.waitSlots <- struct{}{}:
+			go s.wait(s.begin(request), request)
+			return true
+		default:
+		}
+	}
 	s.slots <- struct{}{}
 	hasCompany := len(s.slots) > 1 || s.in.Buffered() > 0
-	ctx, cancel := context.WithCancel(context.Background())
-	s.mu.Lock()
-	s.pending[request.id] = cancel
-	s.mu.Unlock()
+	ctx := s.begin(request)
 	if hasCompany {
 		parallelCalls.Add(1)
 		select {
@@ -212,6 +227,24 @@ func (s *mcpSession) start(request *rpcRequest) (stillReading bool) {
 	}
 	s.finish(ctx, request)
 	return s.inline.CompareAndSwap(request, nil)
+}
+
+// begin returns the context that the request's cancellation ends.
+func (s *mcpSession) begin(request *rpcRequest) context.Context {
+	ctx, cancel := context.WithCancel(context.Background())
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.pending[request.id] = cancel
+	return ctx
+}
+
+// wait answers a call that waits. When the server stops, the wait ends, and the reply is still owed.
+func (s *mcpSession) wait(ctx context.Context, request *rpcRequest) {
+	patience, endWait := context.WithCancel(s.serving)
+	defer endWait()
+	context.AfterFunc(ctx, endWait)
+	s.reply(ctx, request, s.answer(patience, s.caller, request))
+	<-s.waitSlots
 }
 
 type startedCall struct {
@@ -233,6 +266,11 @@ func (s *mcpSession) answerInTurn(ctx context.Context, request *rpcRequest) []by
 		recordTurns <- struct{}{}
 		defer func() { <-recordTurns }()
 	}
+	if s.asksToWait(request) { // which it may not do in a slot that other calls need
+		var endWait context.CancelFunc
+		ctx, endWait = context.WithCancel(ctx)
+		endWait()
+	}
 	ctx, turn := withRowTurn(ctx)
 	defer turn.end()
 	return s.answer(ctx, s.caller, request)
@@ -240,16 +278,19 @@ func (s *mcpSession) answerInTurn(ctx context.Context, request *rpcRequest) []by
 
 var recordTurns = make(chan struct{}, 2)
 
-// finish sends no reply to a cancelled request.
 func (s *mcpSession) finish(ctx context.Context, request *rpcRequest) {
-	reply := s.answerInTurn(ctx, request)
+	s.reply(ctx, request, s.answerInTurn(ctx, request))
+	<-s.slots
+}
+
+// reply sends nothing for a cancelled request.
+func (s *mcpSession) reply(ctx context.Context, request *rpcRequest, reply []byte) {
 	s.mu.Lock()
 	delete(s.pending, request.id)
 	s.mu.Unlock()
 	if ctx.Err() == nil {
 		s.send(reply)
 	}
-	<-s.slots
 }
 
 func (s *mcpSession) answerBatch(messages []jsonValue) {

@@ -45,7 +45,7 @@ func TestToolList(t *testing.T) {
 		tools := w.session("READ_URL=", "SYNAPSOR_TENANT_ID=", "mcp", "serve", "--tool-names", "underscore").request("tools/list", nil).get("result").get("tools")
 		equal(w, "tool", text(tools.items[1]), `{"name":"app_fee","description":"Set the fee.","inputSchema":{"type":"object","properties":{"id":{"type":"string"},"rationale":{"type":"string","maxLength":2000},`+
 			`"value":{"type":"number","description":"In cents.","enum":[0,5],"minimum":0}},"required":["id"],"additionalProperties":false},"outputSchema":{"type":"object"},`+
-			`"annotations":{"readOnlyHint":false,"destructiveHint":false,"idempotentHint":true,"openWorldHint":false},"example":{"id":"1","value":0}}`)
+			`"annotations":{"readOnlyHint":false,"destructiveHint":false,"idempotentHint":true,"openWorldHint":false}}`)
 
 		s := w.session("mcp", "serve", "--read-only")
 		equal(w, "read-only tools", len(s.request("tools/list", nil).get("result").get("tools").items), 1)
@@ -66,7 +66,7 @@ func TestResultsSayEachThingOnce(t *testing.T) {
 		equal(w, "data", text(read.get("data")), `{"id":"A","status":"open","fee":55,"note":null,"updated_at":"2026-06-20T14:31:08.920997`+w.pick("Z", "", "")+`"}`)
 		made := s.call("app.fee", object{"id": "A", "value": 0})
 		equal(w, "proposal", joinNames(made.names()), "status, proposal_id, diff, evidence_resource, proposal_resource, replay_resource, source_database_changed")
-		equal(w, "a repeat", text(s.call("app.fee", object{"id": "A", "value": "0.0"})), text(made))
+		equal(w, "a repeat", text(s.call("app.fee", object{"id": "A", "value": "0.0"}).without("repeated")), text(made))
 
 		w.ok("proposals", "reject", "latest", "--yes", "--reason", "the fee stands")
 		contains(w, text(s.resource(made.get("replay_resource").text)), `"state":"rejected"`, "the fee stands")
@@ -259,7 +259,7 @@ func TestOfficialClients(t *testing.T) {
 			client := exec.Command(c[0], append(c[1:], server.Args...)...)
 			client.Dir, client.Env = server.Dir, server.Env
 			output, err := client.CombinedOutput()
-			equal(w, fmt.Sprint(c, err), string(output), c[len(c)-1]+"\ntools 3\ntemplates 3\nfee 55\nrefused ROW_NOT_FOUND\nevidence 55\nproposal pending_review\nreplay proposal_created\n")
+			equal(w, fmt.Sprint(c, err), string(output), c[len(c)-1]+"\ntools 4\ntemplates 3\nfee 55\nrefused ROW_NOT_FOUND\nevidence 55\nproposal pending_review\nreplay proposal_created\n")
 		}
 	}, "postgres", "sqlite")
 }

@@ -16,6 +16,9 @@ func newToolbox(cfg *config, store *ledger) *toolbox {
 func (b *toolbox) Call(ctx context.Context, by *caller, name string, given jsonValue) ([]byte, error) {
 	t := b.tools[name]
 	if t == nil {
+		if name == statusTool && offersStatus(b.cfg) {
+			return b.callStatus(ctx, by, given)
+		}
 		for _, builtin := range builtinTools(b.cfg) {
 			if builtin.name == name {
 				return resultWithin(b.callBuiltin(ctx, by, builtin, given))
@@ -67,14 +70,18 @@ func (b *toolbox) callProposal(ctx context.Context, call *toolCall, given jsonVa
 		}
 		change = &pending.Change
 	}
-	return fitResult(func(limit int) []byte { return proposalResult(made, viewForModel(call.capability, change, limit)) })
+	rejected := b.earlierRejection(call.caller, made.change)
+	return fitResult(func(limit int) []byte {
+		return proposalResult(made, viewForModel(call.capability, change, limit), rejected)
+	})
 }
 
 // resultWithin cuts a result only if it is over the limit.
 func resultWithin(result jsonValue, err error) ([]byte, error) {
 	if err != nil {
 		return nil, err
-	} else if whole := result.appendTo(nil, false); len(whole) <= maxResultBytes {
+	}
+	if whole := result.appendTo(nil, false); len(whole) <= maxResultBytes {
 		return whole, nil
 	}
 	return fitResult(func(limit int) []byte {
@@ -171,11 +178,12 @@ func modelDiff(c *capability, op *operation, isRevert bool, limit int) map[strin
 	return diff
 }
 
-func proposalResult(made *newProposal, change modelChange) []byte {
+func proposalResult(made *newProposal, change modelChange, rejected *rejectionView) []byte {
 	result := struct {
-		Status   string `json:"status"`
-		ID       string `json:"proposal_id"`
-		Repeated bool   `json:"repeated,omitempty"` // the same call made this proposal, which is still pending
+		Status   string         `json:"status"`
+		ID       string         `json:"proposal_id"`
+		Repeated bool           `json:"repeated,omitempty"` // the same call made this proposal, which is still pending
+		Rejected *rejectionView `json:"rejected_before,omitempty"`
 		modelChange
 		Evidence string `json:"evidence_resource"`
 		Proposal string `json:"proposal_resource"`
@@ -185,6 +193,7 @@ func proposalResult(made *newProposal, change modelChange) []byte {
 		Status:      changeForReview,
 		ID:          made.id,
 		Repeated:    made.isRepeat(),
+		Rejected:    rejected,
 		modelChange: change,
 		Evidence:    evidenceURI + made.evidenceID,
 		Proposal:    proposalURI + made.id,

@@ -86,7 +86,7 @@ func TestClientFilesAreMergedOrLeftAlone(t *testing.T) {
 			equal(w, "file", w.load("client.json"), broken)
 		}
 		w.ok("mcp", "config", "vscode", "--write", "--destination", ".vscode/mcp.json")
-		contains(w, w.ok("audit", "--mcp-config", ".vscode/mcp.json").out, "3 tools")
+		contains(w, w.ok("audit", "--mcp-config", ".vscode/mcp.json").out, "4 tools")
 	}, fileLedger)
 }
 
@@ -167,7 +167,8 @@ func TestAuditTargets(t *testing.T) {
 		for _, target := range []string{"--example=dangerous-db-mcp", w.save("list.json", text(risky)), w.save("reply.json", "\uFEFF"+`{"result": {"tools": `+text(risky)+`}}`)} {
 			equal(w, target, text(w.fails(errCheckFailed, "audit", target, "--json").json().get("summary")), counts)
 		}
-		contains(w, w.ok("mcp", "audit", "stdio:"+shellWord(os.Args[0])+" mcp serve").out, "3 tools", "0 high, 0 medium, 0 low")
+		contains(w, w.ok("mcp", "audit", "stdio:"+shellWord(os.Args[0])+" mcp serve").out, "4 tools", "0 high, 0 medium, 4 low") // the served list has no examples
+		contains(w, w.ok("mcp", "audit", defaultConfigPath).out, "4 tools", "0 high, 0 medium, 0 low")
 		w.fails(errFile, "audit", w.save("other.json", `{"a": 1}`))
 		w.fails(errFile, "audit", "--mcp-config", defaultConfigPath)
 		w.fails(errFile, "mcp", "config", "--env-file", "nope.env")

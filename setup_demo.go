@@ -109,7 +109,7 @@ func (d *demo) steps() []demoStep {
 		return func() (string, error) { return d.apply("INV-3001", status, fee) }
 	}
 	return []demoStep{
-		{"The agent connects over MCP and gets two reviewed tools: no SQL, no approval, no commit", d.listTools},
+		{"The agent connects over MCP and gets three tools: no SQL, no approval, no commit", d.listTools},
 		{"It reads an invoice. The read is recorded, and the card column is not shown", d.readOwnInvoice},
 		{"It asks for another tenant's invoice, which looks as if it did not exist", d.readOthersInvoice},
 		{"It proposes to waive the late fee. The database does not change", d.proposeFirst},
@@ -138,7 +138,7 @@ func (d *demo) listTools() (string, error) {
 	for _, tool := range listed.get("tools").items {
 		names = append(names, tool.get("name").text)
 	}
-	return joinNames(names), expect(len(names) == 2)
+	return joinNames(names), expect(len(names) == 3)
 }
 
 func (d *demo) readOwnInvoice() (string, error) {

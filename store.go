@@ -32,6 +32,7 @@ type ledger struct {
 	syncErr   error
 	syncing   sync.WaitGroup
 
+	watch   headWatch
 	records batcher[*callRecord]
 	// The type and the code of a decision are named only where they are used, so that an MCP server reaches neither.
 	decisions     batcher[any]

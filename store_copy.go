@@ -19,7 +19,7 @@ type copiedTable struct {
 var copiedTables = []copiedTable{
 	{"evidence", evidenceColumns + ", subject, sighted", "", []string{"row_count", "subject"}},
 	{"proposals", "seq, id, state, head, mode, tenant_id, action, object_id, evidence_id, repeat_key, " +
-		"expires_at, created_at, updated_at, change_set", int64(math.MinInt64), []string{"seq"}},
+		"expires_at, created_at, updated_at, change_set, proposer", int64(math.MinInt64), []string{"seq", "proposer"}},
 	{"events", "id, proposal, kind, actor, payload, created_at, hash, usage_key",
 		int64(math.MinInt64), []string{"id", "proposal"}},
 	{"checkpoints", "key, " + checkpointColumns, "", []string{"depth", "credit"}},

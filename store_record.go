@@ -66,6 +66,7 @@ type stepRows[Row any] struct {
 type newProposal struct {
 	change          *changeSet
 	text, repeatKey string
+	proposer        sightingSubject
 	created         event
 	// These name the pending proposal, which is an earlier one if this repeats it.
 	id, evidenceID string
@@ -91,6 +92,7 @@ func sealProposal(change *changeSet, cited *evidence, lifetime string) *newPropo
 		change:     change,
 		text:       string(document.appendTo(make([]byte, 0, 2048), false)),
 		repeatKey:  repeatKey,
+		proposer:   proposerSubject(cited, change.Evidence.Task),
 		created:    created,
 		id:         change.ProposalID,
 		evidenceID: cited.ID,
@@ -157,8 +159,9 @@ func (r *callRecord) lockOrder() string {
 
 func (p *newProposal) insert(tx querier) error {
 	c := p.change
-	added, err := executeCounting(tx, sqlInsertProposal, p.id, string(statePending), p.created.Hash, c.Mode, c.Scope.TenantID,
-		c.Action, c.Scope.ObjectID, p.evidenceID, p.repeatKey, c.Approval.ExpiresAt, c.CreatedAt, c.CreatedAt, p.text)
+	added, err := executeCounting(tx, sqlInsertProposal,
+		p.id, string(statePending), p.created.Hash, c.Mode, c.Scope.TenantID, c.Action, c.Scope.ObjectID, p.evidenceID,
+		p.repeatKey, c.Approval.ExpiresAt, c.CreatedAt, c.CreatedAt, p.text, int64(p.proposer))
 	if err != nil {
 		return err
 	}

@@ -103,6 +103,10 @@ CREATE INDEX task_events_by_task ON task_events (task, seq);
 ALTER TABLE evidence ADD COLUMN subject BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE evidence ADD COLUMN sighted TEXT NOT NULL DEFAULT '';
 CREATE INDEX evidence_by_subject ON evidence (subject, created_at) WHERE subject <> 0;
+ALTER TABLE proposals ADD COLUMN proposer BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX proposals_by_proposer ON proposals (proposer, seq) WHERE proposer <> 0;
+CREATE INDEX proposals_rejected ON proposals (substr(object_id, 1, 200), tenant_id, updated_at)
+	WHERE state = 'rejected';
 `}
 
 const (
@@ -111,8 +115,10 @@ const (
 	sqlSelectEvidence = `SELECT ` + evidenceColumns + ` FROM evidence WHERE id = ?`
 
 	sqlInsertProposal = `INSERT INTO proposals
-		(id, state, head, mode, tenant_id, action, object_id, evidence_id, repeat_key, expires_at, created_at, updated_at, change_set)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (repeat_key) WHERE repeat_key IS NOT NULL DO NOTHING`
+		(id, state, head, mode, tenant_id, action, object_id, evidence_id, repeat_key,
+			expires_at, created_at, updated_at, change_set, proposer)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+		ON CONFLICT (repeat_key) WHERE repeat_key IS NOT NULL DO NOTHING`
 	sqlLinkProposal = `INSERT INTO task_proposals (task, proposal) VALUES (?, ?)`
 	sqlTaskChanged  = `SELECT p.id, p.state FROM task_proposals link JOIN proposals p ON p.id = link.proposal
 		WHERE link.task = ? AND p.action = ? AND p.object_id = ? AND p.state IN ('approved', 'pending_worker', 'outcome_unknown', 'applied') AND NOT ` + isExpired
