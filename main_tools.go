@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"runtime"
 	"slices"
 	"syscall"
 )
@@ -119,6 +120,10 @@ func runServe(inv *invocation) error {
 	if inv.has("read-only") {
 		cfg.Mode = modeReadOnly
 	}
+	// A server's heap is mostly garbage. These pages are never touched, and make collections a third as frequent.
+	// Unlike a higher GOGC, they do not multiply what large rows take.
+	ballast := make([]byte, 4<<20)
+	defer runtime.KeepAlive(ballast)
 	// If the client goes away, the ledger is still closed properly.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	return serveMCP(inv.ctx, cfg, serveOptions{inv.storePath(cfg), by, underscores}, os.Stdin, os.Stdout)

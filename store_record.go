@@ -1,7 +1,6 @@
 package main
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -45,7 +44,9 @@ func (e *evidence) hash() string {
 // evidencePrefix is how an evidence id made at that moment starts. With the time
 // first, inserts append to the index; 64 random bits after it keep ids unguessable.
 func evidencePrefix(moment time.Time) string {
-	return fmt.Sprintf("ev_%011x", max(moment.UnixMilli(), 0))
+	const digits = 11
+	padded := strconv.FormatInt(1<<(4*digits)|max(moment.UnixMilli(), 0), 16) // the leading 1 keeps the zeros
+	return "ev_" + padded[1:]
 }
 
 func newEvidenceID(moment time.Time) string { return evidencePrefix(moment) + randomHex(8) }
@@ -131,7 +132,7 @@ func (l *ledger) commitRecords(records []*callRecord) {
 		for _, record := range records {
 			e := record.evidence
 			err := execute(tx, sqlInsertEvidence, e.ID, e.CreatedAt, e.Tenant, e.Principal, e.Action, e.SourceID, e.Table,
-				e.Fingerprint, int64(e.RowCount), string(e.Data), string(e.Bindings), int64(e.subject), e.sighted)
+				e.Fingerprint, int64(e.RowCount), string(e.Data), string(e.Bindings), int64(e.subject), e.sighted, l.leavesUnfiled(record))
 			if err == nil && record.proposal != nil {
 				err = record.proposal.insert(tx)
 			}

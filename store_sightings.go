@@ -38,6 +38,32 @@ type sighting struct {
 	values cells
 }
 
+// SQLite writes a whole page for each entry that a commit adds at a random place of an index, which would cost
+// a read a third of its speed. So its sightings wait in order of time, until a proposal needs them by subject.
+
+// leavesUnfiled is the value of that column.
+func (l *ledger) leavesUnfiled(record *callRecord) int64 {
+	if l.shared() || record.proposal != nil || record.evidence.subject == 0 {
+		return 0
+	}
+	return 1
+}
+
+// fileSightings takes a few at a time, so that other writers get their turns.
+func (l *ledger) fileSightings(since string) error {
+	for !l.shared() {
+		waiting, err := selectValues[int](l.db, sqlAnyUnfiled, since)
+		if waiting == nil {
+			return err
+		}
+		err = l.writeStatement(false, func(q querier) error { return execute(q, sqlFileSightings, since) })
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // lastSightings gives each row's latest within sightingLife.
 func (l *ledger) lastSightings(rows []sightedRow) (map[sightingSubject]sighting, error) {
 	const mostSought = 8 // for more rows than this, one pass over a subject's evidence is quicker than one for each
@@ -48,6 +74,9 @@ func (l *ledger) lastSightings(rows []sightedRow) (map[sightingSubject]sighting,
 		latest.wanted[row.row.rowName()] = row.row
 	}
 	since := formatInstant(time.Now().Add(-sightingLife))
+	if err := l.fileSightings(since); err != nil {
+		return nil, err
+	}
 	var sought [][]any
 	var passedOver []sightingSubject
 	for subject, rows := range bySubject {
@@ -110,12 +139,15 @@ func (l *ledger) writtenSince(subjects []sightingSubject, since string) ([]propo
 }
 
 const (
+	sqlAnyUnfiled    = `SELECT 1 FROM evidence WHERE unfiled = 1 AND created_at >= ? LIMIT 1`
+	sqlFileSightings = `UPDATE evidence SET unfiled = 0
+		WHERE rowid IN (SELECT rowid FROM evidence WHERE unfiled = 1 AND created_at >= ? LIMIT 8192)`
 	sqlLastSightings = `SELECT created_at, sighted FROM evidence WHERE id {in}(SELECT (SELECT e.id FROM evidence e
-		WHERE e.subject = CAST(value ->> 0 AS BIGINT) AND e.subject <> 0 AND e.created_at >= ?
+		WHERE e.subject = CAST(value ->> 0 AS BIGINT) AND e.subject <> 0 AND e.unfiled = 0 AND e.created_at >= ?
 		AND e.sighted LIKE (value ->> 1) ORDER BY e.created_at DESC LIMIT 1) FROM {rows}){end}`
 	sqlAllSightings = `SELECT created_at, sighted FROM evidence
-		WHERE subject` + amongNumbers + ` AND subject <> 0 AND created_at >= ? AND sighted <> ''`
+		WHERE subject` + amongNumbers + ` AND subject <> 0 AND unfiled = 0 AND created_at >= ? AND sighted <> ''`
 	sqlWrittenSince = `SELECT p.updated_at, p.change_set FROM evidence e CROSS JOIN proposals p
-		WHERE e.subject` + amongNumbers + ` AND e.subject <> 0 AND p.evidence_id = e.id
+		WHERE e.subject` + amongNumbers + ` AND e.subject <> 0 AND e.unfiled = 0 AND p.evidence_id = e.id
 		AND p.state || '' IN ('applied', 'outcome_unknown', 'pending_worker') AND p.updated_at >= ?`
 )

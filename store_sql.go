@@ -102,7 +102,9 @@ CREATE INDEX task_events_by_task ON task_events (task, seq);
 `, `
 ALTER TABLE evidence ADD COLUMN subject BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE evidence ADD COLUMN sighted TEXT NOT NULL DEFAULT '';
-CREATE INDEX evidence_by_subject ON evidence (subject, created_at) WHERE subject <> 0;
+ALTER TABLE evidence ADD COLUMN unfiled INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX evidence_by_subject ON evidence (subject, created_at) WHERE subject <> 0 AND unfiled = 0;
+CREATE INDEX evidence_unfiled ON evidence (created_at) WHERE unfiled = 1;
 ALTER TABLE proposals ADD COLUMN proposer BIGINT NOT NULL DEFAULT 0;
 CREATE INDEX proposals_by_proposer ON proposals (proposer, seq) WHERE proposer <> 0;
 CREATE INDEX proposals_rejected ON proposals (substr(object_id, 1, 200), tenant_id, updated_at)
@@ -111,7 +113,8 @@ CREATE INDEX proposals_rejected ON proposals (substr(object_id, 1, 200), tenant_
 
 const (
 	evidenceColumns   = `id, created_at, tenant_id, principal, action, source_id, source_table, fingerprint, row_count, data, bindings`
-	sqlInsertEvidence = `INSERT INTO evidence (` + evidenceColumns + `, subject, sighted) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`
+	sqlInsertEvidence = `INSERT INTO evidence (` + evidenceColumns + `, subject, sighted, unfiled)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`
 	sqlSelectEvidence = `SELECT ` + evidenceColumns + ` FROM evidence WHERE id = ?`
 
 	sqlInsertProposal = `INSERT INTO proposals
