@@ -177,7 +177,11 @@ func runProposalsShow(inv *invocation) error {
 		inv.printJSON(recordOf(cfg, p))
 		return nil
 	}
-	inv.printProposal(cfg, p)
+	if isOpen(p) && p.Change.Mode == changeForReview && cfg.Capabilities != nil {
+		inv.printWithRowsNow(inv.ctx, cfg, p)
+	} else {
+		inv.printProposal(cfg, p, rowStatus{})
+	}
 	inv.printEvents(cfg, p)
 	inv.noteNext(p)
 	return nil
@@ -204,7 +208,7 @@ func runReplayShow(inv *invocation) error {
 		inv.printJSON(replayOf(cfg, p))
 		return nil
 	}
-	inv.printProposal(cfg, p)
+	inv.printProposal(cfg, p, rowStatus{})
 	inv.printEvidence(p.Evidence)
 	inv.printEvents(cfg, p)
 	return nil
@@ -226,8 +230,9 @@ func runProposalsCheck(inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	if err := needsAttention(inv.ctx, cfg, p); err != nil {
-		return asFault(err).concerning(faultSubject{proposal: p.ID})
+	rows, err := needsAttention(inv.ctx, cfg, p)
+	if err != nil {
+		return inv.failWithRows(asFault(err).concerning(faultSubject{proposal: p.ID}), rows)
 	}
 	if inv.has("json") {
 		inv.printJSON(map[string]any{"ok": true, "proposal_id": p.ID, "state": p.State})
@@ -235,6 +240,25 @@ func runProposalsCheck(inv *invocation) error {
 		inv.say("%s  %s is %s", inv.mark(true), p.ID, p.State)
 	}
 	return nil
+}
+
+// failWithRows names the rows beside the fault, which may hold no value.
+func (inv *invocation) failWithRows(failure *fault, rows []rowReport) error {
+	if rows == nil {
+		return failure
+	}
+	if inv.has("json") {
+		inv.printJSON(struct {
+			OK    bool        `json:"ok"`
+			Error *fault      `json:"error"`
+			Rows  []rowReport `json:"rows"`
+		}{false, failure, rows})
+		return reported{failure}
+	}
+	for _, row := range rows {
+		inv.say("%s  %s", inv.mark(false), row)
+	}
+	return failure
 }
 
 func runShadowList(inv *invocation) error {

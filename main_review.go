@@ -243,16 +243,11 @@ func (inv *invocation) present(cfg *config, p *proposal, checkRow bool) {
 	}
 	aside := inv.asides()
 	defer aside.out.Flush()
-	aside.printProposal(cfg, p)
-	if !checkRow {
-		return
+	if checkRow {
+		aside.printWithRowsNow(inv.ctx, cfg, p)
+	} else {
+		aside.printProposal(cfg, p, rowStatus{})
 	}
-	row := rowStatusOf(inv.ctx, cfg, p)
-	color := bold
-	if row.changed() {
-		color = red
-	}
-	aside.say("  Row now: %s\n", inv.paint(color, row.String()))
 }
 
 func (inv *invocation) printDecision(cfg *config, p *proposal) {
@@ -535,7 +530,7 @@ func runRevert(inv *invocation) error {
 		inv.printJSON(p)
 		return nil
 	}
-	inv.printProposal(cfg, p)
+	inv.printProposal(cfg, p, rowStatus{})
 	inv.note("Nothing is written until someone else approves it: %s", inv.again("proposals approve "+p.ID))
 	return nil
 }

@@ -286,7 +286,7 @@ func (inv *invocation) printProposed(result jsonValue) {
 		if old := column.member("before"); old != nil {
 			before = old.scalar.String()
 		}
-		inv.printChange(column.name, before, column.get("proposed").scalar.String())
+		inv.printColumn(valueView{Name: column.name, Before: before, After: column.get("proposed").scalar.String()})
 	}
 	inv.note("The database is unchanged. Next: %s", inv.again("proposals show "+id))
 }

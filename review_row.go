@@ -1,18 +1,22 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
+	"strings"
 	"time"
 )
 
-// rowStatus is how a proposal's row stands now, by the read credential, which may lead to a replica that lags.
+// rowStatus is how a proposal's rows stand now, by the read credential, which may lead to a replica that lags.
 type rowStatus struct {
 	rowComparison
 	// fault is nil if all that apply compares is as the proposer saw it.
 	fault      *fault
 	uncompared []string // columns that the agent read, and that today's config hides
 	byHandler  bool
+	operations []operation
 }
 
 var errReaderBehind = errUnavailable.saying("the reader sees an older version of the row than the agent did").
@@ -21,110 +25,247 @@ var errReaderBehind = errUnavailable.saying("the reader sees an older version of
 // stale reports whether the row that the reader sees would not pass the change's guards.
 func (s rowStatus) stale() bool { return s.fault != nil && s.fault.exit == exitConflict }
 
-// changed reports whether anything that the agent read is out of date, guarded or not.
-func (s rowStatus) changed() bool { return s.stale() || s.fault == nil && s.unguarded != nil }
+// changed reports whether anything that the agent read is out of date, guarded or not. A difference allows for that.
+func (s rowStatus) changed() bool { return s.stale() || s.fault == nil && s.merged().unguarded != nil }
 
 func (s rowStatus) unchanged() bool {
-	return s.fault == nil && s.unguarded == nil && s.uncompared == nil
+	all := s.merged()
+	return s.fault == nil && all.unguarded == nil && all.tolerated == nil && s.uncompared == nil
+}
+
+// merged has all that was found, of whichever row.
+func (s rowStatus) merged() rowFinding {
+	var all rowFinding
+	for _, found := range s.findings {
+		all.gone = all.gone || found.gone
+		all.taken = all.taken || found.taken
+		all.pastLimit = cmp.Or(all.pastLimit, found.pastLimit)
+		all.guarded = uniqueNames(all.guarded, found.guarded)
+		all.unguarded = uniqueNames(all.unguarded, found.unguarded)
+		all.tolerated = uniqueNames(all.tolerated, found.tolerated)
+	}
+	all.pastLimit = cmp.Or(all.pastLimit, s.pastTotal)
+	return all
 }
 
 // leftToHandler reports whether lag could explain what the reader sees, and a handler's own guard will tell.
 func (s rowStatus) leftToHandler() bool { return s.byHandler && s.version == versionUnordered }
 
+// heading is what String follows.
+func (s rowStatus) heading() string {
+	if len(s.operations) > 1 {
+		return "Rows now"
+	}
+	return "Row now"
+}
+
 func (s rowStatus) String() string {
 	if s.fault != nil && !s.stale() {
 		return "not checked: " + s.fault.Error()
 	}
-	text := "unchanged since it was proposed"
-	refusal := choose(s.leftToHandler(), "its handler should refuse", "apply would refuse")
-	switch {
-	case s.stale() && s.fault.Is(errRowNotFound):
-		return "STALE: the row is gone, so " + refusal
-	case s.stale():
-		text = "STALE, so " + refusal + "; changed: " + joinNames(uniqueNames(s.guarded, s.unguarded))
-	case s.unguarded != nil:
-		text = "CHANGED since the agent read it, but apply would still write; changed: " + joinNames(s.unguarded)
-	}
 	if s.uncompared != nil {
-		text += "; now hidden, and not compared: " + joinNames(s.uncompared)
+		return s.verdict() + "; now hidden, and not compared: " + joinNames(s.uncompared)
+	}
+	return s.verdict()
+}
+
+func (s rowStatus) verdict() string {
+	all := s.merged()
+	refusal := "apply would refuse"
+	if s.leftToHandler() {
+		refusal = "its handler should refuse"
+	}
+	switch {
+	case s.stale() && len(s.operations) == 1 && s.fault.Is(errRowNotFound):
+		return "STALE: the row is gone, so " + refusal
+	case s.stale() && len(s.operations) > 1 && s.countRefused() > 0:
+		return fmt.Sprintf("STALE in %d of %d rows, so %s all of it", s.countRefused(), len(s.operations), refusal)
+	case s.stale():
+		return "STALE, so " + refusal + "; " + cmp.Or(all.describe(), s.fault.Error())
+	case all.unguarded != nil:
+		return "CHANGED since the agent read it, but apply would still write; changed: " + joinNames(all.unguarded)
+	case all.tolerated != nil:
+		return "not stale, since a difference holds for a newer row; changed: " + joinNames(all.tolerated)
+	case !slices.ContainsFunc(s.operations, func(op operation) bool { return op.Kind != opInsert }):
+		return "an insert has no row that could go stale"
+	}
+	return "unchanged since it was proposed"
+}
+
+func (s rowStatus) countRefused() (count int) {
+	for _, found := range s.findings {
+		if found.refuses() {
+			count++
+		}
+	}
+	return count
+}
+
+// describe is "" for a row that needs no attention.
+func (f rowFinding) describe() string {
+	var parts []string
+	if f.gone {
+		parts = append(parts, "the row is gone")
+	}
+	if f.taken {
+		parts = append(parts, "a row with its key exists already")
+	}
+	if changed := uniqueNames(f.guarded, f.unguarded); changed != nil {
+		parts = append(parts, "changed: "+joinNames(changed))
+	}
+	if f.pastLimit != nil {
+		parts = append(parts, "today's result would break a limit: "+f.pastLimit.Error())
+	}
+	return strings.Join(parts, "; ")
+}
+
+// rowReport is one of several rows that needs attention.
+type rowReport struct {
+	Operation int    `json:"operation"` // its place in the change, from 0
+	Table     string `json:"table"`
+	Key       rowKey `json:"primary_key"`
+	Stale     bool   `json:"stale"`
+	Detail    string `json:"detail"`
+}
+
+func (r rowReport) String() string {
+	text := fmt.Sprintf("%s, %s: %s", r.Table, joinEqualities(keyValues(r.Key)), r.Detail)
+	if !r.Stale {
+		return text + " (which apply does not compare)"
 	}
 	return text
 }
 
-// rowStatusOf compares every column that the agent read. It is advice: the check that counts is apply's, under a lock.
-func rowStatusOf(ctx context.Context, cfg *config, p *proposal) rowStatus {
-	read, err := p.rowsRead()
-	if err != nil {
-		return rowStatus{fault: asFault(err)}
+// reports say which rows are meant, where a change has several.
+func (s rowStatus) reports() (reports []rowReport) {
+	if len(s.operations) == 1 || !s.changed() {
+		return nil
 	}
-	return lookAtRows(ctx, cfg, &p.Change, read)
+	for place, found := range s.findings {
+		op := &s.operations[place]
+		if detail := found.describe(); detail != "" {
+			reports = append(reports, rowReport{place, op.tableName(), op.PrimaryKey, found.refuses(), detail})
+		}
+	}
+	return reports
 }
 
-// lookAtRows waits only briefly. It takes out of what was read any column that is now hidden.
+// rowStatusOf compares every column that the agent read. It is only advice: apply checks again, under a lock.
+func rowStatusOf(ctx context.Context, cfg *config, p *proposal) rowStatus {
+	status := rowStatus{operations: p.Change.Operations}
+	read, err := p.rowsRead()
+	if err == nil {
+		rules, _ := approvalRules(cfg, p) // without them, no approval by the policy counts
+		err = status.look(ctx, cfg, &p.Change, read, tallyApprovals(cfg, p, rules).approvers)
+	}
+	status.settle(err)
+	return status
+}
+
+// lookAtRows is rowStatusOf for the given columns of each row.
 func lookAtRows(ctx context.Context, cfg *config, change *changeSet, read []cells) rowStatus {
+	status := rowStatus{operations: change.Operations}
+	status.settle(status.look(ctx, cfg, change, read, nil))
+	return status
+}
+
+// look waits only briefly. The approvers decide whether the policy's bounds apply.
+func (s *rowStatus) look(ctx context.Context, cfg *config, change *changeSet, read []cells, by []approver) error {
 	source, known := cfg.Sources[change.Source.SourceID]
 	c := cfg.capability(change.Action)
 	if !known || c == nil {
-		return rowStatus{fault: errConfigMissing.saying("no config with its capability was given")}
+		return errConfigMissing.saying("no config with its capability was given")
 	}
-	status := rowStatus{byHandler: cfg.executorFor(c).Type != executorSQL}
-	for i, op := range change.Operations {
+	s.byHandler = cfg.executorFor(c).Type != executorSQL
+	if err := s.dropHidden(c, read); err != nil {
+		return err
+	}
+	rules := writeRulesFor(cfg, c, proposerOf(change), by)
+	source.TimeoutMS = int(min(timeoutOf(source.TimeoutMS), 2*time.Second).Milliseconds())
+	pool := newReadPool(source, cfg.dir)
+	defer pool.close()
+	return pool.with(ctx, func(l *link) (err error) {
+		s.rowComparison, err = l.compareRows(ctx, &change.change, read, rules)
+		return err
+	})
+}
+
+// dropHidden takes out of what was read any column that is now hidden.
+func (s *rowStatus) dropHidden(c *capability, read []cells) error {
+	for i, op := range s.operations {
 		step := c.step(op.Step)
 		if step == nil || step.Target.Schema != op.Schema || step.Target.Table != op.Table {
-			return rowStatus{fault: errConfigChanged}
+			return errConfigChanged
 		}
 		for _, name := range sortedKeys(read[i]) {
 			if _, isGuarded := op.Before[name]; !isGuarded && !step.shows(name) {
-				status.uncompared = uniqueNames(status.uncompared, []string{name})
+				s.uncompared = uniqueNames(s.uncompared, []string{name})
 				delete(read[i], name)
 			}
 		}
 	}
-	source.TimeoutMS = int(min(timeoutOf(source.TimeoutMS), 2*time.Second).Milliseconds())
-	pool := newReadPool(source, cfg.dir)
-	defer pool.close()
-	err := pool.with(ctx, func(l *link) (err error) {
-		status.rowComparison, err = l.compareRows(ctx, &change.change, read)
-		return err
-	})
-	switch {
-	case err != nil:
-		status.fault = asFault(err)
-	case status.version == versionOlder:
-		status.fault = errReaderBehind
-	case status.guarded != nil:
-		status.fault = errVersionConflict.because("changed: %s", joinNames(status.guarded))
-	}
-	return status
+	return nil
 }
 
-// needsAttention says why a proposal needs someone's attention: its outcome is in doubt, or its row has changed.
-func needsAttention(ctx context.Context, cfg *config, p *proposal) error {
+// settle sets the fault. That names no key, since a key is a value and a fault may be logged.
+func (s *rowStatus) settle(err error) {
+	all := s.merged()
+	switch {
+	case err != nil:
+		s.fault = asFault(err)
+	case s.version == versionOlder:
+		s.fault = errReaderBehind
+	case all.guarded != nil:
+		s.fault = errVersionConflict.because("changed: %s", joinNames(all.guarded))
+	case all.gone:
+		s.fault = errRowNotFound
+	case all.taken:
+		s.fault = errVersionConflict.saying("a row with the new row's key exists already")
+	case all.pastLimit != nil:
+		s.fault = errVersionConflict.saying("on the row as it is now, the change would break a limit").
+			because("%v", all.pastLimit)
+	}
+}
+
+func isOpen(p *proposal) bool { return p.State == statePending || p.State == stateApproved }
+
+// needsAttention says why a proposal needs someone's attention: its outcome is in doubt, or its rows have changed.
+// In the second case, it also gives those rows.
+func needsAttention(ctx context.Context, cfg *config, p *proposal) ([]rowReport, error) {
 	switch {
 	case p.State == stateApplied:
-		return nil
+		return nil, nil
 	case p.State == stateUnknown:
-		return errOutcomeUnknown
+		return nil, errOutcomeUnknown
 	case p.eventsOf(eventLateWrite) != nil:
-		return lateWriteFault(p, "a runner has reported that it wrote it")
+		return nil, lateWriteFault(p, "a runner has reported that it wrote it")
 	}
-	isOpen := p.State == statePending || p.State == stateApproved
 	var row rowStatus
-	if isOpen || p.wasAttempted() {
+	if isOpen(p) || p.wasAttempted() {
 		row = rowStatusOf(ctx, cfg, p)
 	}
 	switch {
-	case p.wasAttempted() && row.holdsPatch:
-		return lateWriteFault(p, "its row holds the proposed values")
+	case p.wasAttempted() && row.looksWritten():
+		return nil, lateWriteFault(p, describeEffect(&p.Change.change))
 	case p.State == stateConflict:
-		return errVersionConflict
-	case row.fault != nil && (isOpen || p.wasResolved() && !row.stale()):
-		return row.fault
-	case isOpen && row.changed():
-		return errVersionConflict.because("changed: %s", joinNames(row.unguarded)).
+		return row.reports(), errVersionConflict
+	case row.fault != nil && (isOpen(p) || p.wasResolved() && !row.stale()):
+		return row.reports(), row.fault
+	case isOpen(p) && row.changed():
+		return row.reports(), errVersionConflict.because("changed: %s", joinNames(row.merged().unguarded)).
 			advising("Apply does not compare those columns, and would still write. Reject the change if they matter.")
 	}
-	return nil
+	return nil, nil
+}
+
+func describeEffect(c *change) string {
+	switch {
+	case len(c.Operations) > 1:
+		return "its rows are as it would leave them"
+	case c.Operations[0].Kind == opDelete:
+		return "its row is gone"
+	}
+	return "its row holds the proposed values"
 }
 
 func lateWriteFault(p *proposal, sign string) error {
