@@ -281,7 +281,7 @@ func (c *change) objectID() string {
 	var rows []any
 	for _, op := range c.Operations {
 		if op.Kind == opInsert {
-			rows = append(rows, op.intent().Patch)
+			rows = append(rows, maps.Collect(maps.All(op.intent().Patch))) // an empty patch is stored as none
 		} else {
 			rows = append(rows, op.PrimaryKey)
 		}
