@@ -293,3 +293,35 @@ func singular(table string) string {
 }
 
 func (c *capability) tenantColumn() string { return cmp.Or(c.Target.TenantKey, noTenantColumn) }
+
+// deletes reports whether any step does, so that the change cannot be reverted.
+func (c *capability) deletes() bool {
+	return slices.ContainsFunc(c.steps(), func(step *capability) bool { return step.operationKind() == opDelete })
+}
+
+// blankPatch has a null for each column that a call could assign.
+func (c *capability) blankPatch() cells {
+	patch := cells{}
+	for column := range c.Patch {
+		patch[column] = scalar{}
+	}
+	return patch
+}
+
+// argumentFor is the argument, or the items' field, whose value a column gets.
+func (c *capability) argumentFor(column string) argument {
+	binding := c.Patch[column]
+	if binding.FromItem != "" {
+		return c.Args[c.listArgument()].Fields[binding.FromItem]
+	}
+	return c.Args[binding.FromArg]
+}
+
+// alwaysGives reports whether no call of an insert leaves a column to its default.
+func (c *capability) alwaysGives(column string) bool {
+	binding, isPatched := c.Patch[column]
+	if binding.isChosen() {
+		return c.argumentFor(column).isRequired()
+	}
+	return isPatched || c.isScope(column)
+}

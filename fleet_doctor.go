@@ -6,7 +6,10 @@ import "cmp"
 
 // examineRunner is doctor for `start`.
 func examineRunner(d *doctor, w *worker, cfg *config) {
-	d.Sources, d.Tools, d.Mode = []sourceState{}, []string{}, "runner"
+	d.Sources = []sourceState{}
+	d.Tools = []string{}
+	d.Mode = "runner"
+	d.cfg = cfg
 	defer func() { d.OK = d.failures == 0 }()
 	r, err := configureRunner(w, cfg)
 	if !d.expect("runner-variables", "they are set", err) {
@@ -27,17 +30,22 @@ func examineRunner(d *doctor, w *worker, cfg *config) {
 		return
 	}
 	d.transport("write-tls", r.database)
-	writer, schemas := &writer{at: r.database, timeout: defaultTimeout}, writtenSchemas(cfg, r.source)
-	var targets []*capability
-	for _, name := range cfg.writtenBySQL(r.source) {
-		targets = append(targets, cfg.capability(name).steps()...)
+	examineRunnersWriter(d, r.database, r.source)
+}
+
+func examineRunnersWriter(d *doctor, database *address, source string) {
+	w := &writer{at: database, timeout: defaultTimeout}
+	var steps []*capability
+	for _, name := range d.cfg.writtenBySQL(source) {
+		steps = append(steps, d.cfg.capability(name).steps()...)
 	}
-	for _, step := range targets {
-		d.writable(writer, step)
+	for _, step := range steps {
+		d.writable(w, step)
 	}
+	schemas := writtenSchemas(d.cfg, source)
 	if schemas == nil {
-		schemas = []string{usualSchema(r.database.engine, r.database.database)}
+		schemas = []string{usualSchema(database.engine, database.database)}
 	}
-	d.receipts("", writer, schemas)
-	d.durability("", writer, targets, schemas)
+	d.receipts("", w, schemas)
+	d.durability("", w, steps, schemas)
 }

@@ -1,26 +1,36 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 )
 
-// columnsLocked are those that the writer reads.
-func columnsLocked(c *capability) []string {
-	scope := c.scopeColumns()
-	return uniqueNames(c.Target.PrimaryKey, scope, c.guardedColumns(sortedKeys(c.Patch)))
+// This file works out the least that a source's reader and writer must be granted.
+
+// columnsLocked are those that the writer reads to make an operation of a step. The revert of an insert is a delete.
+func columnsLocked(c *capability, kind string) []string {
+	op := c.newOperation(kind, nil, identity{})
+	op.Patch = c.blankPatch()
+	patched := op.assigned()
+	return uniqueNames(c.Target.PrimaryKey, c.scopeColumns(), c.guardsOf(&op), c.reliedOn(patched), patched)
 }
 
+// columnsWritten are those that a step's UPDATE or INSERT may name.
 func columnsWritten(c *capability) []string {
-	if c.ConflictGuard.Column == "" || !c.advancesVersion() {
-		return sortedKeys(c.Patch)
+	patched := sortedKeys(c.Patch)
+	if c.operationKind() == opInsert {
+		return uniqueNames(patched, c.scopeColumns())
 	}
-	return uniqueNames(sortedKeys(c.Patch), []string{c.ConflictGuard.Column})
+	if c.ConflictGuard.Column == "" || !c.advancesVersion() {
+		return patched
+	}
+	return uniqueNames(patched, []string{c.ConflictGuard.Column})
 }
 
-// writtenSchemas lists the schemas in which a source's SQL capabilities write, each of which gets its receipts beside it.
+// writtenSchemas lists the schemas in which a source's SQL capabilities leave their receipts.
 func writtenSchemas(cfg *config, source string) (schemas []string) {
 	for _, name := range cfg.writtenBySQL(source) {
 		schemas = append(schemas, receiptSchemas(cfg.capability(name))...)
@@ -28,55 +38,29 @@ func writtenSchemas(cfg *config, source string) (schemas []string) {
 	return uniqueNames(schemas)
 }
 
-// receiptSchemas go by a change's first row. A revert starts with the last, and a delete has no revert.
+// receiptSchemas go by a change's first row, and a revert starts with the last.
 func receiptSchemas(c *capability) []string {
 	steps := c.steps()
 	schemas := []string{steps[0].Target.Schema}
-	if slices.ContainsFunc(steps, func(step *capability) bool { return step.operationKind() == opDelete }) {
+	if c.deletes() {
 		return schemas
 	}
 	return uniqueNames(schemas, []string{steps[len(steps)-1].Target.Schema})
 }
 
-func receiptsDDL(engine, schema string) string {
-	return "CREATE TABLE IF NOT EXISTS " + strings.TrimPrefix(dialectFor(engine).name(schema)+".", dialectFor(engine).name("")+".") + receiptsTableName + " " + writeDialects[engine].receiptColumns + ";"
+// isRevertedByDelete holds for an insert, unless its change can never be reverted.
+func isRevertedByDelete(cfg *config, step *capability) bool {
+	executor := cfg.executorFor(step)
+	takesReverts := executor.Type == executorSQL || executor.AcceptsReverts
+	return step.operationKind() == opInsert && takesReverts && !cfg.capability(step.Name).deletes()
 }
 
-// grantsSQL gives a reader and a writer just the columns that the source's capabilities use.
-func grantsSQL(cfg *config, source, reader, writer string, createUsers bool) (statements []string) {
-	engine := cfg.Sources[source].Engine
-	d, schemas := dialectFor(engine), writtenSchemas(cfg, source)
-	if engine == engineSQLite {
-		return []string{"-- SQLite has no users. Let the MCP server's account read the file, and only the account that runs apply write it and its folder."}
+func receiptsDDL(engine, schema string) string {
+	name := receiptsTableName
+	if schema != "" {
+		name = dialectFor(engine).name(schema) + "." + name
 	}
-	users := []string{d.name(reader), d.name(writer)}[:1+min(len(schemas), 1)]
-	if createUsers {
-		statements = append(statements, "-- Replace each CHANGE_ME with a password of its own.")
-		for _, user := range users {
-			statements = append(statements, fmt.Sprintf(map[string]string{enginePostgres: "CREATE ROLE %s LOGIN PASSWORD 'CHANGE_ME';", engineMySQL: "CREATE USER %s IDENTIFIED BY 'CHANGE_ME';"}[engine], user))
-		}
-	}
-	columns := d.columnList
-	catalog := newReadPool(cfg.Sources[source], cfg.dir)
-	defer catalog.close()
-	for _, c := range cfg.stepsOn(source) {
-		target := d.name(c.Target.Schema) + "." + d.name(c.Target.Table)
-		scope := c.scopeColumns()
-		if engine == enginePostgres {
-			statements = append(statements, fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s;", d.name(c.Target.Schema), joinNames(users)))
-		}
-		statements = append(statements, fmt.Sprintf("GRANT SELECT %s ON %s TO %s;", columns(uniqueNames(c.columnsRead(), c.Target.PrimaryKey, scope)), target, users[0]))
-		checkers := users[:1]
-		if c.proposes() && cfg.executorFor(c).Type == executorSQL {
-			statements = append(statements, fmt.Sprintf("GRANT SELECT %s, UPDATE %s ON %s TO %s;", columns(columnsLocked(c)), columns(columnsWritten(c)), target, users[1]))
-			checkers = users
-		}
-		statements = append(statements, referenceGrants(catalog, c, cfg.unboundReferenceRules(c), joinNames(checkers))...)
-	}
-	for _, schema := range schemas {
-		statements = append(statements, receiptsDDL(engine, schema), fmt.Sprintf("GRANT SELECT, INSERT ON %s.%s TO %s;", d.name(schema), receiptsTableName, users[1]))
-	}
-	return uniqueNames(statements)
+	return "CREATE TABLE IF NOT EXISTS " + name + " " + writeDialects[engine].receiptColumns + ";"
 }
 
 func (d *dialect) columnList(names []string) string {
@@ -87,43 +71,373 @@ func (d *dialect) columnList(names []string) string {
 	return "(" + joinNames(quoted) + ")"
 }
 
-// referenceGrants lets the users check where a capability's foreign keys point. Only the catalog knows those keys.
-func referenceGrants(catalog *readPool, c *capability, rules referenceRules, users string) (statements []string) {
-	if !rules.mayMatter() {
-		return nil
-	}
-	ctx, d := context.Background(), dialectFor(catalog.source.Engine)
-	reveal := func(schema, table string) {
-		grant := "GRANT USAGE ON SCHEMA " + d.name(schema)
-		if d.engine == engineMySQL { // which shows the table's columns and keys, and none of its rows
-			grant = "GRANT REFERENCES ON " + d.name(schema) + "." + d.name(table)
+// grant is one privilege of one user. on and to are SQL.
+type grant struct {
+	privilege, on, to string
+	columns           []string // nil for the whole object
+}
+
+type grantList []grant
+
+// index is -1 if the user has no such privilege on any part of the object.
+func (list grantList) index(like grant) int {
+	return slices.IndexFunc(list, func(g grant) bool {
+		return g.privilege == like.privilege && g.on == like.on && g.to == like.to
+	})
+}
+
+func (list *grantList) add(privilege, on string, columns []string, users ...string) {
+	for _, user := range users {
+		wanted := grant{privilege: privilege, on: on, to: user, columns: columns}
+		at := list.index(wanted)
+		switch {
+		case at < 0:
+			*list = append(*list, wanted)
+		case columns != nil:
+			(*list)[at].columns = uniqueNames((*list)[at].columns, columns)
 		}
-		statements = append(statements, grant+" TO "+users+";")
 	}
-	reveal(c.Target.Schema, c.Target.Table)
-	err := catalog.with(ctx, func(l *link) error {
-		t, err := l.describeTable(ctx, c.Target.Schema, c.Target.Table)
+}
+
+// beyond leaves out what has been granted already.
+func (list grantList) beyond(granted grantList) (rest grantList) {
+	for _, g := range list {
+		at := granted.index(g)
+		if at < 0 {
+			rest = append(rest, g)
+			continue
+		}
+		isGranted := func(column string) bool { return slices.Contains(granted[at].columns, column) }
+		g.columns = slices.DeleteFunc(slices.Clone(g.columns), isGranted)
+		if len(g.columns) > 0 {
+			rest = append(rest, g)
+		}
+	}
+	return rest
+}
+
+// statements has one for each object and user.
+func (list grantList) statements(d *dialect) (statements []string) {
+	var endings []string
+	privileges := map[string][]string{}
+	for _, g := range list {
+		ending := " ON " + g.on + " TO " + g.to + ";"
+		if privileges[ending] == nil {
+			endings = append(endings, ending)
+		}
+		privilege := g.privilege
+		if g.columns != nil {
+			privilege += " " + d.columnList(g.columns)
+		}
+		privileges[ending] = append(privileges[ending], privilege)
+	}
+	for _, ending := range endings {
+		statements = append(statements, "GRANT "+joinNames(privileges[ending])+ending)
+	}
+	return statements
+}
+
+// grantPlan collects a source's grants. Foreign keys and defaults come from the catalog, as the reader sees it.
+type grantPlan struct {
+	*dialect
+	ctx            context.Context
+	cfg            *config
+	catalog        *readPool
+	reader, writer string // quoted
+
+	needed, forReverts grantList
+	incomplete         bool // the catalog did not show all that was asked of it
+}
+
+// grantsSQL gives a reader and a writer just what the source's capabilities use.
+func grantsSQL(cfg *config, source, reader, writer string, createUsers bool) (statements []string) {
+	engine := cfg.Sources[source].Engine
+	if engine == engineSQLite {
+		return []string{"-- SQLite has no users. Let the MCP server's account read the file, " +
+			"and only the account that runs apply write it and its folder."}
+	}
+	d := dialectFor(engine)
+	p := &grantPlan{dialect: d, ctx: context.Background(), cfg: cfg, reader: d.name(reader), writer: d.name(writer)}
+	p.catalog = newReadPool(cfg.Sources[source], cfg.dir)
+	defer p.catalog.close()
+	steps := cfg.stepsOn(source)
+	for _, step := range steps {
+		p.addStep(step)
+	}
+	for _, step := range steps {
+		p.addLock(step)
+	}
+	schemas := writtenSchemas(cfg, source)
+	if createUsers {
+		statements = p.userStatements(len(schemas) > 0)
+	}
+	statements = append(statements, p.withoutCovered(p.needed).statements(d)...)
+	for _, schema := range schemas {
+		receipts := fmt.Sprintf("GRANT SELECT, INSERT ON %s.%s TO %s;", d.name(schema), receiptsTableName, p.writer)
+		statements = append(statements, receiptsDDL(engine, schema), receipts)
+	}
+	if optional := p.withoutCovered(p.forReverts).beyond(p.needed); optional != nil {
+		statements = append(statements, "-- Optional: reverting an insert deletes its row, which takes these.")
+		statements = append(statements, optional.statements(d)...)
+	}
+	if p.incomplete {
+		statements = append(statements, "-- Not every foreign key or default could be seen. "+
+			"Apply these grants, set the read URL, and print them again.")
+	}
+	return statements
+}
+
+func (p *grantPlan) userStatements(withWriter bool) []string {
+	create := "CREATE ROLE %s LOGIN PASSWORD 'CHANGE_ME';"
+	if p.engine == engineMySQL {
+		create = "CREATE USER %s IDENTIFIED BY 'CHANGE_ME';"
+	}
+	statements := []string{"-- Replace each CHANGE_ME with a password of its own.", fmt.Sprintf(create, p.reader)}
+	if withWriter {
+		statements = append(statements, fmt.Sprintf(create, p.writer))
+	}
+	return statements
+}
+
+func (p *grantPlan) qualified(schema, table string) string {
+	return p.name(schema) + "." + p.name(table)
+}
+
+func (p *grantPlan) targetOf(c *capability) string {
+	return p.qualified(c.Target.Schema, c.Target.Table)
+}
+
+func (p *grantPlan) isWritten(c *capability) bool {
+	return c.proposes() && p.cfg.executorFor(c).Type == executorSQL
+}
+
+// checkers are those who check a step: the reader when it is proposed, and the writer again when it is applied.
+func (p *grantPlan) checkers(c *capability) []string {
+	if p.isWritten(c) {
+		return []string{p.reader, p.writer}
+	}
+	return []string{p.reader}
+}
+
+// ask hands a step's table to a question for the catalog.
+func (p *grantPlan) ask(c *capability, question func(*link, *table) error) {
+	err := p.catalog.with(p.ctx, func(l *link) error {
+		t, err := l.describeTable(p.ctx, c.Target.Schema, c.Target.Table)
 		if err != nil {
 			return err
 		}
-		keys, err := l.chosenKeys(ctx, t, rules)
-		if err != nil {
-			return err
+		return question(l, t)
+	})
+	if err != nil {
+		p.incomplete = true
+	}
+}
+
+func (p *grantPlan) addSelect(list *grantList, read columnsOfTable, users ...string) {
+	if p.engine == enginePostgres {
+		list.add("USAGE", "SCHEMA "+p.name(read.schema), nil, users...)
+	}
+	list.add("SELECT", p.qualified(read.schema, read.table), read.columns, users...)
+}
+
+// reveal lets users see a table's columns and keys, and none of its rows.
+func (p *grantPlan) reveal(schema, table string, users ...string) {
+	if p.engine == engineMySQL {
+		p.needed.add("REFERENCES", p.qualified(schema, table), nil, users...)
+		return
+	}
+	p.needed.add("USAGE", "SCHEMA "+p.name(schema), nil, users...)
+}
+
+// withoutCovered drops REFERENCES on a table from a user who has it on the whole database.
+func (p *grantPlan) withoutCovered(list grantList) grantList {
+	return slices.DeleteFunc(slices.Clone(list), func(g grant) bool {
+		return slices.ContainsFunc(list, func(wide grant) bool {
+			database, isWide := strings.CutSuffix(wide.on, ".*")
+			isWithin := isWide && g.on != wide.on && strings.HasPrefix(g.on, database+".")
+			return isWithin && g.privilege == wide.privilege && g.to == wide.to
+		})
+	})
+}
+
+func columnsOfTarget(c *capability, columns []string) columnsOfTable {
+	return columnsOfTable{c.Target.Schema, c.Target.Table, columns}
+}
+
+func (p *grantPlan) addStep(c *capability) {
+	read := uniqueNames(c.columnsRead(), c.Target.PrimaryKey, c.scopeColumns())
+	p.addSelect(&p.needed, columnsOfTarget(c, read), p.reader)
+	if !c.proposes() {
+		return
+	}
+	switch c.operationKind() {
+	case opInsert:
+		p.addInsert(c)
+	case opDelete:
+		p.addDelete(&p.needed, c)
+	default:
+		p.addUpdate(c)
+	}
+	p.addReferences(c)
+	if isRevertedByDelete(p.cfg, c) {
+		p.addDelete(&p.forReverts, c)
+	}
+}
+
+func (p *grantPlan) addUpdate(c *capability) {
+	if p.isWritten(c) {
+		p.addSelect(&p.needed, columnsOfTarget(c, columnsLocked(c, opUpdate)), p.writer)
+		p.needed.add("UPDATE", p.targetOf(c), columnsWritten(c), p.writer)
+	}
+}
+
+func (p *grantPlan) addInsert(c *capability) {
+	p.reveal(c.Target.Schema, c.Target.Table, p.reader) // who must know of every column that needs a value
+	if !p.isWritten(c) {
+		return
+	}
+	p.addSelect(&p.needed, columnsOfTarget(c, columnsLocked(c, opInsert)), p.writer)
+	p.needed.add("INSERT", p.targetOf(c), columnsWritten(c), p.writer)
+	p.ask(c, func(l *link, t *table) error {
+		if l.mariadb { // which takes the columns after RETURNING for inserted ones
+			p.needed.add("INSERT", p.targetOf(c), c.Target.PrimaryKey, p.writer)
 		}
-		for _, key := range keys {
-			reveal(key.ReferencedSchema, key.ReferencedTable)
-		}
-		references, err := l.referencesFrom(ctx, t, rules)
-		for _, r := range references {
-			for _, read := range r.reads(t) {
-				target := d.name(read.schema) + "." + d.name(read.table)
-				statements = append(statements, "GRANT SELECT "+d.columnList(read.columns)+" ON "+target+" TO "+users+";")
+		uses, err := l.usedByDefaults(p.ctx, t, c)
+		for _, use := range uses {
+			if !use.isPublic {
+				p.needed.add(use.privilege, use.object, nil, p.writer)
 			}
 		}
 		return err
 	})
-	if err != nil {
-		statements = append(statements, "-- Not every foreign key could be seen. Apply these grants, set the read URL, and print them again.")
+}
+
+// addDelete includes the check that no foreign key would carry the delete to other rows.
+func (p *grantPlan) addDelete(list *grantList, c *capability) {
+	if p.isWritten(c) {
+		p.addSelect(list, columnsOfTarget(c, columnsLocked(c, opDelete)), p.writer)
+		list.add("DELETE", p.targetOf(c), nil, p.writer)
 	}
-	return statements
+	users := p.checkers(c)
+	if p.engine == engineMySQL { // whose catalog leaves out the tables that a user has no grant on
+		list.add("REFERENCES", p.name(c.Target.Schema)+".*", nil, users...)
+	}
+	p.ask(c, func(l *link, t *table) error {
+		if t.isView { // no grant would help, as doctor says
+			return nil
+		}
+		referrers, err := l.referrersOf(p.ctx, t)
+		for _, r := range referrers {
+			p.addSelect(list, columnsOfTarget(c, r.pointedAt), users...)
+			p.addSelect(list, columnsOfTable{r.schema, r.table, r.columns}, users...)
+		}
+		return err
+	})
+}
+
+// addLock is for PostgreSQL, where FOR UPDATE takes UPDATE on some column. MySQL is content with DELETE.
+func (p *grantPlan) addLock(c *capability) {
+	if p.engine != enginePostgres || !p.isWritten(c) {
+		return
+	}
+	list := &p.needed
+	switch {
+	case isRevertedByDelete(p.cfg, c):
+		list = &p.forReverts
+	case c.operationKind() != opDelete:
+		return
+	}
+	update := grant{privilege: "UPDATE", on: p.targetOf(c), to: p.writer}
+	if p.needed.index(update) < 0 && list.index(update) < 0 {
+		column := cmp.Or(c.ConflictGuard.Column, cmp.Or(c.openKey()...), c.Target.PrimaryKey[0])
+		list.add(update.privilege, update.on, []string{column}, p.writer)
+	}
+}
+
+// addReferences lets the users check where a step's foreign keys point.
+func (p *grantPlan) addReferences(c *capability) {
+	rules := p.cfg.unboundReferenceRules(c)
+	if !rules.mayMatter() {
+		return
+	}
+	users := p.checkers(c)
+	p.reveal(c.Target.Schema, c.Target.Table, users...)
+	p.ask(c, func(l *link, t *table) error {
+		keys, err := l.chosenKeys(p.ctx, t, rules)
+		if err != nil {
+			return err
+		}
+		for _, key := range keys {
+			p.reveal(key.ReferencedSchema, key.ReferencedTable, users...)
+		}
+		references, err := l.referencesFrom(p.ctx, t, rules)
+		for _, r := range references {
+			for _, read := range r.reads(t) {
+				p.addSelect(&p.needed, read, users...)
+			}
+		}
+		if err != nil || l.engine != engineMySQL || t.isView {
+			return err
+		}
+		return l.checkSeesWhole(p.ctx, t) // or there may be keys on columns that it does not see
+	})
+}
+
+func (l *link) checkSeesWhole(ctx context.Context, t *table) error {
+	t.relations.Lock()
+	defer t.relations.Unlock()
+	_, err := t.relations.wholeTable(ctx, l, t.schema, t.name)
+	return err
+}
+
+// defaultUse is a sequence or a function that a column's default uses, with the rights of whoever inserts.
+type defaultUse struct {
+	privilege, object string // as GRANT spells them
+	isHeld, isPublic  bool   // by this link's user, and by everyone
+	runsStatements    bool   // which may need further grants
+}
+
+// postgresRunsStatements is the condition that the function p may use other objects with its caller's rights.
+const postgresRunsStatements = `NOT p.prosecdef
+	AND p.prosrc ~* '\m(insert|update|delete|select|perform|execute|nextval)\M'`
+
+// postgresDefaultUses follows views, and the defaults of domains. An identity column has no default, and needs nothing.
+const postgresDefaultUses = postgresUnderViews + `,
+used AS (
+	SELECT CASE WHEN a.attrelid = pg_catalog.to_regclass($1) THEN a.attname::text ELSE '' END AS name, d.refclassid,
+		d.refobjid
+	FROM reached JOIN pg_catalog.pg_attribute a ON a.attrelid = reached.relation AND NOT a.attisdropped
+	JOIN pg_catalog.pg_type t ON t.oid = a.atttypid
+	LEFT JOIN pg_catalog.pg_attrdef own ON own.adrelid = a.attrelid AND own.adnum = a.attnum
+	JOIN pg_catalog.pg_depend d ON d.classid = COALESCE(own.tableoid, t.tableoid) AND d.objid = COALESCE(own.oid, t.oid)
+	WHERE own.oid IS NOT NULL OR t.typdefaultbin IS NOT NULL)
+SELECT used.name, 'USAGE', pg_catalog.format('SEQUENCE %I.%I', n.nspname, s.relname),
+	pg_catalog.has_sequence_privilege(q.seqrelid, 'USAGE, UPDATE'),
+	pg_catalog.has_sequence_privilege('public', q.seqrelid, 'USAGE, UPDATE'), false
+FROM used JOIN pg_catalog.pg_class s ON s.tableoid = used.refclassid AND s.oid = used.refobjid
+JOIN pg_catalog.pg_sequence q ON q.seqrelid = s.oid JOIN pg_catalog.pg_namespace n ON n.oid = s.relnamespace
+UNION
+SELECT used.name, 'EXECUTE',
+	pg_catalog.format('FUNCTION %I.%I(%s)', n.nspname, p.proname, pg_catalog.oidvectortypes(p.proargtypes)),
+	pg_catalog.has_function_privilege(p.oid, 'EXECUTE'), pg_catalog.has_function_privilege('public', p.oid, 'EXECUTE'),
+	` + postgresRunsStatements + `
+FROM used JOIN pg_catalog.pg_proc p ON p.tableoid = used.refclassid AND p.oid = used.refobjid
+JOIN pg_catalog.pg_namespace n ON n.oid = p.pronamespace
+ORDER BY 3`
+
+// usedByDefaults leaves out the columns to which an insert always gives a value. Only PostgreSQL has any.
+func (l *link) usedByDefaults(ctx context.Context, t *table, insert *capability) (uses []defaultUse, err error) {
+	if l.engine != enginePostgres {
+		return nil, nil
+	}
+	rows, err := l.queryTexts(ctx, postgresDefaultUses, l.tableName(t))
+	for _, row := range rows {
+		var column string
+		var use defaultUse
+		scanTexts(row, &column, &use.privilege, &use.object, &use.isHeld, &use.isPublic, &use.runsStatements)
+		if column == "" || !insert.alwaysGives(column) {
+			uses = append(uses, use)
+		}
+	}
+	return uses, err
 }

@@ -26,7 +26,7 @@ func writebackReady(ctx context.Context, cfg *config, c *capability) error {
 	}
 	w := &writer{at: at, timeout: timeoutOf(source.TimeoutMS)}
 	for _, step := range c.steps() {
-		if err := w.tryUpdate(ctx, step); err != nil {
+		if err := w.tryStep(ctx, step, step.operationKind(), cfg.unboundReferenceRules(step)); err != nil {
 			return grantAdvice(err)
 		}
 	}

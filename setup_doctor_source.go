@@ -118,7 +118,7 @@ func (d *doctor) inspectSource(name string, reader *link, schemas []string) {
 
 // mapping checks a capability against its table, as the reader sees it.
 func (d *doctor) mapping(reader *link, c *capability) error {
-	prefix := "capability:" + c.label() + ":"
+	prefix := checkName(c, "")
 	t, err := reader.describeTable(d.ctx, c.Target.Schema, c.Target.Table)
 	if !d.expect(prefix+"target", c.Target.Schema+"."+c.Target.Table+" exists", err) {
 		return err
@@ -166,9 +166,8 @@ func (d *doctor) reading(prefix string, reader *link, c *capability, t *table, s
 		d.fail(prefix+"read-grants", grantAdvice(err))
 		return err
 	}
-	if rules := d.cfg.unboundReferenceRules(c); rules.mayMatter() {
-		err := reader.tryReferences(d.ctx, t.schema, t.name, rules)
-		d.expect(prefix+"references", "the reader can check its foreign keys", err)
+	if c.proposes() {
+		d.proposable(reader, c, plan)
 	}
 	if c.searches() {
 		d.expect(prefix+"properties", "the database can compute each property", reader.trySearch(d.ctx, plan, c))
@@ -187,7 +186,7 @@ func (d *doctor) reading(prefix string, reader *link, c *capability, t *table, s
 func (d *doctor) columnFits(reader *link, c *capability, name string, column *column, who identity, bound bool) error {
 	var values []scalar
 	binding, patched := c.Patch[name]
-	rules := c.Args[binding.FromArg]
+	rules := c.argumentFor(name)
 	switch {
 	case patched && (column.generated || column.opaque):
 		return errSchema.saying("it is generated, or of a type that cannot be written").
@@ -202,7 +201,7 @@ func (d *doctor) columnFits(reader *link, c *capability, name string, column *co
 		values = []scalar{boolScalar(true)}
 	case rules.Type == "number" && takesNoNumber(column):
 		return errValueMisfit.saying("it is a %s, and its argument is a number", column.typeName).
-			advising("Make %s a string.", binding.FromArg)
+			advising("Make %s a string.", cmp.Or(binding.FromArg, binding.FromItem))
 	default:
 		values = rules.Enum
 	}
@@ -328,35 +327,6 @@ func (d *doctor) separation(name string, reader, writer *link) {
 	d.failOrWarn(d.allowShared, name, "the reader and the writer are the same user, "+readerName,
 		"Make two with `countersign writeback grants --create-users`, "+
 			"or add --allow-shared-credential for a disposable database.")
-}
-
-func (d *doctor) writable(w *writer, c *capability) {
-	d.expect("capability:"+c.label()+":writable-target",
-		"the writer can lock the row, and update its patched and version columns",
-		grantAdvice(w.tryUpdate(d.ctx, c)))
-}
-
-// postgresHazards looks for what stops an update only once it touches a row.
-func (d *doctor) postgresHazards(reader, writer *link, c *capability) {
-	prefix := "capability:" + c.label() + ":"
-	table := writer.name(c.Target.Schema) + "." + writer.name(c.Target.Table)
-	anyRow := "SELECT 1 FROM " + table + " LIMIT 1"
-	readersRows, _ := reader.queryTexts(d.ctx, anyRow) // a missing grant has its own check
-	writersRows, err := writer.queryTexts(d.ctx, anyRow)
-	if err == nil && len(writersRows) < len(readersRows) {
-		d.add(prefix+"writer-sees-rows", levelFail, "the reader sees rows, and the writer sees none",
-			"Give the writer a row policy that needs no session setting.")
-	}
-	for _, function := range writer.forbiddenChecks(d.ctx, table) {
-		d.add(prefix+"constraints", levelFail, "a constraint calls "+function[0]+", which the writer may not run",
-			"GRANT EXECUTE on that function to the writer.")
-	}
-	for _, trigger := range writer.invokerTriggers(d.ctx, table) {
-		d.add(prefix+"triggers", levelWarn,
-			"the trigger "+trigger[0]+" runs statements with the writer's rights, so an apply may be denied",
-			"Grant the writer what it uses, or make its function SECURITY DEFINER. "+
-				"`countersign apply --dry-run` tries it.")
-	}
 }
 
 func (d *doctor) receipts(prefix string, w *writer, schemas []string) {
