@@ -85,8 +85,8 @@ func (b blacklist) violations(path string, capability *capability) (found []viol
 		fail(path+".target.table", planBlacklistTable, b.whyHidden(target.Schema, target.Table))
 	}
 	written := slices.Concat(capability.AllowedColumns, []string{capability.ConflictGuard.Column})
-	totalled := capability.Operation.AggregateBounds.columns() // a refusal tells of their values
-	exposed := slices.Concat(capability.VisibleColumns, capability.Translation.columns(), capability.openKey(), totalled)
+	exposed := slices.Concat(capability.VisibleColumns, capability.Translation.columns(), capability.openKey(),
+		capability.Operation.AggregateBounds.columns()) // a refusal would tell of their total
 	for _, column := range b.hiddenColumns(target.Schema, target.Table) {
 		hidden := target.Table + "." + column + ", which is on the blacklist"
 		switch {

@@ -28,23 +28,28 @@ func (w *workspace) addOrders() {
 	const (
 		order = `"target": {"schema": "SCHEMA", "table": "orders", "primary_key": "id", "tenant_key": "tenant_id",
 				"scope": {"desk": "principal"}},
-			"operation": {"kind": "insert"}, "visible_columns": ["id", "state"], "allowed_columns": ["invoice", "placed"],
+			"operation": {"kind": "insert"}, "visible_columns": ["id", "state"],
+			"allowed_columns": ["invoice", "placed"],
 			"patch": {"invoice": {"from_arg": "invoice"}, "placed": {"generate": "now"}}`
 		tools = `[{"name": "app.order", "args": {"invoice": {"type": "string"}}, ` + order + `},
 		{"name": "app.both", "args": {"invoice": {"type": "string"}}, "steps": [{"name": "order", ` + order + `},
-			{"name": "item", "target": {"schema": "SCHEMA", "table": "items", "primary_key": "id", "tenant_key": "tenant_id"},
+			{"name": "item",
+			"target": {"schema": "SCHEMA", "table": "items", "primary_key": "id", "tenant_key": "tenant_id"},
 			"operation": {"kind": "insert"}, "visible_columns": ["id"], "allowed_columns": ["parent"],
 			"patch": {"parent": {"from_step": "order"}}}]},
-		{"name": "app.untag", "target": {"schema": "SCHEMA", "table": "tags", "primary_key": "id", "tenant_key": "tenant_id"},
+		{"name": "app.untag",
+			"target": {"schema": "SCHEMA", "table": "tags", "primary_key": "id", "tenant_key": "tenant_id"},
 			"operation": {"kind": "delete"}, "args": {"id": {"type": "string"}}, "lookup": {"id_from_arg": "id"},
 			"visible_columns": ["id", "label"], "conflict_guard": {"weak_guard_ack": true}},
-		{"name": "app.close", "target": {"schema": "SCHEMA", "table": "invoices", "primary_key": "id", "tenant_key": "tenant_id"},
+		{"name": "app.close",
+			"target": {"schema": "SCHEMA", "table": "invoices", "primary_key": "id", "tenant_key": "tenant_id"},
 			"operation": {"cardinality": "set", "max_rows": 5}, "args": {"ids": {"type": "string_array"}},
 			"lookup": {"id_from_arg": "ids"}, "visible_columns": ["id"], "allowed_columns": ["status"],
 			"patch": {"status": {"fixed": "closed"}}, "conflict_guard": {"column": "updated_at"}}]`
 	)
 	var capabilities []object
-	equal(w, "decoding the tools", json.Unmarshal([]byte(strings.ReplaceAll(tools, "SCHEMA", w.schema)), &capabilities), nil)
+	err := json.Unmarshal([]byte(strings.ReplaceAll(tools, "SCHEMA", w.schema)), &capabilities)
+	equal(w, "decoding the tools", err, nil)
 	for _, c := range capabilities {
 		c["kind"], c["source"] = "proposal", "app"
 	}

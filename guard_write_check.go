@@ -282,7 +282,8 @@ func (l *link) tryReferrers(ctx context.Context, t *table) error {
 func (l *link) tryReferrer(ctx context.Context, t *table, r referrer) error {
 	child, err := l.describeTable(ctx, r.schema, r.table)
 	if err == nil && child.rowSecurity {
-		return errCannotTell.because("%s.%s refers to %s, and row security may hide its rows", r.schema, r.table, t.name).
+		const cause = "%s.%s refers to %s, and row security may hide its rows"
+		return errCannotTell.because(cause, r.schema, r.table, t.name).
 			advising("Make that foreign key ON DELETE RESTRICT, or exempt the reader and the writer from row security.")
 	}
 	if err == nil {

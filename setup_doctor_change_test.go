@@ -100,8 +100,8 @@ func TestDoctorMissesEachPrintedGrant(t *testing.T) {
 
 func TestDoctorTellsWhatCouldNeverWork(t *testing.T) {
 	onEngines(t, func(w *workspace) {
-		w.sql(`CREATE TABLE things (id varchar(40) DEFAULT 'x' PRIMARY KEY, tenant_id varchar(9), name varchar(9) NOT NULL,
-				n integer, digits varchar(9));
+		w.sql(`CREATE TABLE things (id varchar(40) DEFAULT 'x' PRIMARY KEY, tenant_id varchar(9),
+				name varchar(9) NOT NULL, n integer, digits varchar(9));
 			INSERT INTO things VALUES ('a', 'acme', 'word', 1, '12'); CREATE VIEW seen AS SELECT * FROM things`)
 		w.config["capabilities"] = []object{}
 		declare := func(name, table, kind string, patch object) {
@@ -121,7 +121,7 @@ func TestDoctorTellsWhatCouldNeverWork(t *testing.T) {
 		declare("app.word", "things", opUpdate, object{"name": added, "digits": added, "n": added})
 		declare("app.view", "seen", opDelete, nil)
 		if w.family() == "mysql" {
-			w.sql("CREATE TABLE flat (PRIMARY KEY (id)) ENGINE=MyISAM SELECT * FROM things")
+			w.sql("CREATE TABLE flat LIKE things; ALTER TABLE flat ENGINE=MyISAM")
 			declare("app.flat", "flat", opInsert, object{"id": uuid, "name": given})
 		}
 		findings := w.sourceChecker()()
@@ -152,7 +152,8 @@ func TestDoctorKnowsEachCommandsPoliciesAndTriggers(t *testing.T) {
 		contains(w, findings, "no policy for UPDATE or DELETE")
 
 		w.sql(`CREATE SEQUENCE calls; GRANT USAGE ON calls TO PUBLIC;
-			CREATE FUNCTION counted() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM nextval(''calls''); RETURN NULL; END';
+			CREATE FUNCTION counted() RETURNS trigger LANGUAGE plpgsql
+				AS 'BEGIN PERFORM nextval(''calls''); RETURN NULL; END';
 			CREATE FUNCTION numbered() RETURNS text LANGUAGE sql AS 'SELECT nextval(''calls'')::text';
 			CREATE TRIGGER adding AFTER INSERT ON orders EXECUTE FUNCTION counted();
 			CREATE TRIGGER removing AFTER DELETE ON tags EXECUTE FUNCTION counted();
