@@ -17,6 +17,14 @@ import (
 
 const planeURLEnv, claimPath = "SYNAPSOR_CONTROL_PLANE_URL", "writeback/jobs/claim"
 
+// A runner names what it can do in every call, since several may share a token and a control plane may restart.
+// It does so in a header, which a control plane that is not ours ignores.
+const capabilitiesHeader, takesOperations = "Runner-Capabilities", "row_operations"
+
+var runnerCapabilities = []string{
+	"single_row_update", "version_conflict_guard", "idempotency_receipts", takesOperations,
+}
+
 // remoteRunner is a worker whose jobs come from a control plane. It has the write credential, and no ledger.
 type remoteRunner struct {
 	*worker
@@ -25,7 +33,8 @@ type remoteRunner struct {
 	transport     *http.Transport
 	token, source string
 	database      *address
-	reachable     atomic.Bool // the source, when it was last tried
+	reachable     atomic.Bool     // the source, when it was last tried
+	lastClaimed   map[string]bool // by job id
 }
 
 type remoteJob struct {
@@ -50,51 +59,84 @@ func (j *remoteJob) bytes() (total int) {
 func configureRunner(w *worker, cfg *config) (r *remoteRunner, err error) {
 	read := func(name string) string { return strings.TrimSpace(os.Getenv(name)) }
 	required := []string{planeURLEnv, "SYNAPSOR_RUNNER_TOKEN", "SYNAPSOR_SOURCE_ID"}
-	if unset := slices.DeleteFunc(required, func(name string) bool { return usableBinding(read(name)) }); len(unset) > 0 {
-		return nil, errSetup.saying("a runner needs %s", joinNames(unset)).advising("docs/teams.md lists its variables.")
+	unset := slices.DeleteFunc(required, func(name string) bool { return usableBinding(read(name)) })
+	if len(unset) > 0 {
+		return nil, errSetup.saying("a runner needs %s", joinNames(unset)).
+			advising("docs/teams.md lists its variables.")
 	}
-	r = &remoteRunner{worker: w, applier: applier{cfg: cfg, runner: w.runner}, transport: keptConnections(4 * w.connections),
-		token: read("SYNAPSOR_RUNNER_TOKEN"), source: read("SYNAPSOR_SOURCE_ID")}
-	if r.plane, err = url.Parse(read(planeURLEnv)); err != nil || r.plane.Host == "" || r.plane.Scheme != "https" && !(r.plane.Scheme == "http" && isLocalHost(r.plane.Hostname())) {
-		return nil, errSetup.saying("%s must be an https:// URL, or an http:// one on this machine", planeURLEnv).advising("For your own certificate authority, set SSL_CERT_FILE.")
+	plane, err := url.Parse(read(planeURLEnv))
+	if err != nil || !keepsTokenPrivate(plane) {
+		return nil, errSetup.saying("%s must be an https:// URL, or an http:// one on this machine", planeURLEnv).
+			advising("For your own certificate authority, set SSL_CERT_FILE.")
+	}
+	r = &remoteRunner{
+		worker:    w,
+		applier:   applier{cfg: cfg, runner: w.runner},
+		plane:     plane,
+		transport: keptConnections(4 * w.connections),
+		token:     read("SYNAPSOR_RUNNER_TOKEN"),
+		source:    read("SYNAPSOR_SOURCE_ID"),
 	}
 	r.database, err = writeAddress(cfg, r.source, read("SYNAPSOR_ENGINE"))
 	return r, err
 }
 
-// call tries again after a fault that may pass. A claim puts jobs out, so its answer is awaited even
-// in a shutdown, and the loss of one is not covered up by asking again.
-func (r *remoteRunner) call(ctx context.Context, path string, request any, tries int) (reply jsonValue, err error) {
-	method, body := http.MethodGet, []byte(nil)
-	if request != nil {
-		method, body = http.MethodPost, marshal(request)
-	}
+func keepsTokenPrivate(plane *url.URL) bool {
+	return plane.Host != "" && (plane.Scheme == "https" || plane.Scheme == "http" && isLocalHost(plane.Hostname()))
+}
+
+// call tries again after a fault that may pass.
+func (r *remoteRunner) call(ctx context.Context, path string, request any, tries int) (jsonValue, error) {
 	for try := 1; ; try++ {
-		header := http.Header{"Authorization": {"Bearer " + r.token}, "Content-Type": {"application/json"}}
-		answer := callEndpoint(choose(path == claimPath, context.WithoutCancel(ctx), ctx), r.transport, method, r.plane.JoinPath("v1", path), header, body, 15*time.Second, 256<<20, io.ReadAll)
-		reply, _ = parseStored(string(answer.output)) // an unreadable reply has no "ok"
-		switch code := reply.get("error").text; {
-		case answer.err != nil && answer.delivered && path == claimPath:
-			return reply, errControlPlane.because("%v; any jobs that it issued come back when their leases end", answer.err)
-		case answer.err != nil:
-			err = errControlPlane.because("%v", answer.err)
-		case answer.status/100 == 2 && reply.get("ok").text == "true":
-			return reply, nil
-		case answer.status == http.StatusUnauthorized || answer.status == http.StatusForbidden:
-			return reply, errRunnerToken
-		case code == errLeaseLost.code:
-			return reply, errLeaseLost
-		default:
-			err = errControlPlane.because("HTTP %d %s", answer.status, choose(isIdentifier(code) && !strings.Contains(code, r.token), code, ""))
-			if !slices.Contains([]int{408, 429, 500, 502, 503, 504}, answer.status) {
-				return reply, err
-			}
-		}
-		if try == tries || ctx.Err() != nil {
+		answer := r.send(ctx, path, request)
+		reply, _ := parseStored(string(answer.output)) // an unreadable reply has no "ok"
+		mayPass, err := r.faultIn(answer, reply, path)
+		if !mayPass || try == tries || ctx.Err() != nil {
 			return reply, err
 		}
 		sleep(ctx, backoff(try, 8*time.Second)/4)
 	}
+}
+
+func (r *remoteRunner) send(ctx context.Context, path string, request any) exchange {
+	const timeout, mostBytes = 15 * time.Second, 256 << 20
+	if path == claimPath { // which puts jobs out, so its answer is awaited even in a shutdown
+		ctx = context.WithoutCancel(ctx)
+	}
+	method := http.MethodGet
+	var body []byte
+	if request != nil {
+		method = http.MethodPost
+		body = marshal(request)
+	}
+	header := http.Header{}
+	header.Set("Authorization", "Bearer "+r.token)
+	header.Set("Content-Type", "application/json")
+	header.Set(capabilitiesHeader, strings.Join(runnerCapabilities, ", "))
+	address := r.plane.JoinPath("v1", path)
+	return callEndpoint(ctx, r.transport, method, address, header, body, timeout, mostBytes, io.ReadAll)
+}
+
+func (r *remoteRunner) faultIn(answer exchange, reply jsonValue, path string) (mayPass bool, err error) {
+	code := reply.get("error").text
+	switch {
+	case answer.err != nil && answer.delivered && path == claimPath: // asking again would cover up the loss
+		const cause = "%v; any jobs that it issued come back when their leases end"
+		return false, errControlPlane.because(cause, answer.err)
+	case answer.err != nil:
+		return true, errControlPlane.because("%v", answer.err)
+	case answer.status/100 == 2 && reply.get("ok").text == "true":
+		return false, nil
+	case answer.status == http.StatusUnauthorized || answer.status == http.StatusForbidden:
+		return false, errRunnerToken
+	case code == errLeaseLost.code:
+		return false, errLeaseLost
+	}
+	if !isIdentifier(code) || strings.Contains(code, r.token) {
+		code = ""
+	}
+	mayPass = slices.Contains([]int{408, 429, 500, 502, 503, 504}, answer.status)
+	return mayPass, errControlPlane.because("HTTP %d %s", answer.status, code)
 }
 
 func (r *remoteRunner) callAbout(ctx context.Context, job *remoteJob, what string, request any, tries int) error {
@@ -117,58 +159,110 @@ func (r *remoteRunner) renew(ctx context.Context, job *remoteJob, term time.Dura
 	return r.callAbout(ctx, job, "heartbeat", request, 3)
 }
 
+// runnerIdentity begins both a registration and a runner's heartbeat.
+type runnerIdentity struct {
+	RunnerID string   `json:"runner_id"`
+	Version  string   `json:"runner_version"`
+	Engines  []string `json:"engines"`
+}
+
+type runnerRegistration struct {
+	SchemaVersion string `json:"schema_version"`
+	runnerIdentity
+	Capabilities []string `json:"capabilities"`
+	Scope        struct {
+		ProjectID string   `json:"project_id"`
+		SourceIDs []string `json:"source_ids"`
+	} `json:"scope"`
+	RegisteredAt string `json:"registered_at"`
+}
+
+type runnerHeartbeat struct {
+	runnerIdentity
+	SourceIDs []string `json:"source_ids"`
+	Status    string   `json:"status"`
+}
+
+func (r *remoteRunner) identity() runnerIdentity {
+	return runnerIdentity{r.worker.runner, productVersion, []string{r.database.engine}}
+}
+
+func (r *remoteRunner) sayOnline(ctx context.Context) error {
+	_, err := r.call(ctx, "runner/heartbeat", runnerHeartbeat{r.identity(), []string{r.source}, "online"}, 1)
+	return err
+}
+
+// register keeps trying, since a runner may well start before its control plane does.
+func (r *remoteRunner) register(ctx context.Context) (registered bool, err error) {
+	registration := runnerRegistration{
+		SchemaVersion:  registrationVersion,
+		runnerIdentity: r.identity(),
+		Capabilities:   runnerCapabilities,
+		RegisteredAt:   nowInstant(),
+	}
+	registration.Scope.ProjectID = "local"
+	registration.Scope.SourceIDs = []string{r.source}
+	for ctx.Err() == nil {
+		_, err := r.call(ctx, "runner/register", registration, 3)
+		r.polled("register", err != nil)
+		if err == nil || r.once || errors.Is(err, errRunnerToken) {
+			return err == nil, err
+		}
+		r.warn("registration failed", err)
+		sleep(ctx, r.poll)
+	}
+	return false, nil
+}
+
 func (r *remoteRunner) run(ctx context.Context) error {
 	r.writers = &writerPool{size: r.connections}
 	defer r.applier.close()
 	defer r.transport.CloseIdleConnections()
-	about := map[string]any{"runner_id": r.worker.runner, "runner_version": productVersion, "engines": []string{r.database.engine}}
-	registration := toJSON(about)
-	for key, value := range map[string]any{"schema_version": registrationVersion, "registered_at": nowInstant(), "scope": map[string]any{"project_id": "local", "source_ids": []string{r.source}},
-		"capabilities": []string{"single_row_update", "version_conflict_guard", "idempotency_receipts"}} {
-		registration.set(key, toJSON(value))
+	if registered, err := r.register(ctx); !registered {
+		return err
 	}
-	about["source_ids"], about["status"] = []string{r.source}, "online"
-	// A runner may well start before its control plane does.
-	for _, err := r.call(ctx, "runner/register", registration, 3); r.polled("register", err != nil); _, err = r.call(ctx, "runner/register", registration, 3) {
-		if r.once || errors.Is(err, errRunnerToken) {
-			return err
-		}
-		r.warn("registration failed", err)
-		if sleep(ctx, r.poll); ctx.Err() != nil {
-			return nil
-		}
-	}
-	r.call(ctx, "runner/heartbeat", about, 1)
-	seen := map[string]bool{}
-	pump(ctx, r.worker, r.connections, feed[*remoteJob]{name: applyQueueName, handle: r.handle,
-		bytes: (*remoteJob).bytes,
-		claim: func(ctx context.Context) (jobs []*remoteJob, more bool, err error) {
-			// A job that comes straight back is no reason to ask again without a pause.
-			jobs, err = r.claim(ctx)
-			more = slices.ContainsFunc(jobs, func(job *remoteJob) bool { return !seen[job.WritebackJobID] })
-			clear(seen)
-			for _, job := range jobs {
-				seen[job.WritebackJobID] = true
-			}
-			return jobs, more, err
-		},
-		giveBack: func(job *remoteJob) { r.renew(context.WithoutCancel(ctx), job, time.Second, nil) },
-		extend: func(held []*remoteJob) error {
-			var renewals sync.WaitGroup
-			for _, job := range held {
-				renewals.Go(func() { r.renew(context.WithoutCancel(ctx), job, r.term, nil) }) // one that fails is noticed before its commit
-			}
-			renewals.Wait()
-			_, err := r.call(context.WithoutCancel(ctx), "runner/heartbeat", about, 1)
-			return err
-		}})
+	r.sayOnline(ctx)
+	lasting := context.WithoutCancel(ctx)
+	pump(ctx, r.worker, r.connections, feed[*remoteJob]{
+		name:     applyQueueName,
+		claim:    r.claimNews,
+		handle:   r.handle,
+		bytes:    (*remoteJob).bytes,
+		giveBack: func(job *remoteJob) { r.renew(lasting, job, time.Second, nil) },
+		extend:   func(held []*remoteJob) error { return r.extend(lasting, held) },
+	})
 	return nil
 }
 
-func (r *remoteRunner) claim(ctx context.Context) (jobs []*remoteJob, err error) {
-	var claimed struct {
-		Records map[string]*shippedWork `json:"records"`
+// extend ignores a renewal that fails, which is noticed before that job's commit.
+func (r *remoteRunner) extend(ctx context.Context, held []*remoteJob) error {
+	var renewals sync.WaitGroup
+	for _, job := range held {
+		renewals.Go(func() { r.renew(ctx, job, r.term, nil) })
 	}
+	renewals.Wait()
+	return r.sayOnline(ctx)
+}
+
+// claimNews takes a job that comes straight back for no reason to ask again without a pause.
+func (r *remoteRunner) claimNews(ctx context.Context) (jobs []*remoteJob, more bool, err error) {
+	jobs, err = r.claim(ctx)
+	claimed := map[string]bool{}
+	for _, job := range jobs {
+		claimed[job.WritebackJobID] = true
+		more = more || !r.lastClaimed[job.WritebackJobID]
+	}
+	r.lastClaimed = claimed
+	return jobs, more, err
+}
+
+type claimRequest struct {
+	SourceID     string `json:"source_id"`
+	Limit        int    `json:"limit"`
+	LeaseSeconds int    `json:"lease_seconds"`
+}
+
+func (r *remoteRunner) claim(ctx context.Context) (jobs []*remoteJob, err error) {
 	if !r.reachable.Load() { // a job that is out cannot be rejected, so none is taken in vain
 		l, err := openWriteLink(ctx, r.database, defaultTimeout)
 		if err != nil {
@@ -177,71 +271,99 @@ func (r *remoteRunner) claim(ctx context.Context) (jobs []*remoteJob, err error)
 		l.close()
 		r.reachable.Store(true)
 	}
-	reply, err := r.call(ctx, claimPath, map[string]any{"source_id": r.source, "limit": r.connections, "lease_seconds": int(r.term.Seconds())}, 3)
+	reply, err := r.call(ctx, claimPath, claimRequest{r.source, r.connections, int(r.term.Seconds())}, 3)
 	if err != nil {
 		return nil, err
-	} else if reply.without("jobs").decodeInto(&claimed) != nil {
+	}
+	var claimed struct {
+		Records map[string]*shippedWork `json:"records"`
+	}
+	if reply.without("jobs").decodeInto(&claimed) != nil {
 		return nil, errControlPlane.because("its records cannot be read")
 	}
 	for _, document := range reply.get("jobs").items {
 		id := cmp.Or(document.get("writeback_job_id").text, document.get("job_id").text)
 		job, flaw := parseJob(document)
-		if flaw != nil { // the reason could quote a value
-			job, flaw = &writebackJob{WritebackJobID: id}, errJobInvalid
+		if flaw != nil {
+			job = &writebackJob{WritebackJobID: id}
+			flaw = errJobInvalid // the reason could quote a value
 		}
 		jobs = append(jobs, &remoteJob{job, claimed.Records[id], flaw})
 	}
 	return jobs, nil
 }
 
-// change checks a job as far as this runner's config lets it. Given reviewers, it takes the control plane's word for nothing.
-func (r *remoteRunner) change(job *remoteJob) (change guardedWrite, err error) {
+// change checks a job as far as this runner's config lets it. Given reviewers, it takes the control plane's
+// word for nothing.
+func (r *remoteRunner) change(job *remoteJob) (guardedWrite, error) {
 	switch {
 	case job.flaw != nil:
-		return change, job.flaw
+		return guardedWrite{}, job.flaw
 	case job.RunnerScope.SourceID != r.source || job.Engine != r.database.engine:
-		return change, errConfigChanged.because("the job is for another source or engine")
+		return guardedWrite{}, errConfigChanged.because("the job is for another source or engine")
 	case job.record == nil && r.cfg.Reviewers != nil:
-		return change, errNeedsSignature.because("the control plane sent no approval with the job")
+		return guardedWrite{}, errNeedsSignature.because("the control plane sent no approval with the job")
 	case job.record == nil:
 		return trustedChange(r.cfg, job.writebackJob)
+	case job.record.Rules == nil:
+		return guardedWrite{}, errControlPlane.because("it is older than this runner, and sends no rules with a job").
+			advising("Upgrade the control plane.")
 	}
 	p, err := job.record.Record.verified()
 	if err != nil {
-		return change, err
-	} else if err := checkIssued(p, job.writebackJob); err != nil && !errors.Is(err, errLeaseExpired) { // the heartbeat decides that
-		return change, err
-	} else if r.cfg.Capabilities == nil {
-		return guardedWriteOf(&p.Change, job.record.Rules), nil
+		return guardedWrite{}, err
 	}
-	c, approvers, err := r.authorize(p, func(string) (*proposal, error) { return job.record.Original.verified() })
-	if err = cmp.Or(err, checkInTime(r.cfg, &p.Change)); err != nil {
-		return change, err
-	} else if r.cfg.executorFor(c).Type != executorSQL {
-		return change, errConfigChanged.because("a handler applies %s", c.Name)
+	err = ignoring(checkIssued(p, job.writebackJob), errLeaseExpired) // the heartbeat decides that
+	if err != nil {
+		return guardedWrite{}, err
 	}
-	return guardedWriteOf(&p.Change, writeRulesFor(r.cfg, c, proposerOf(&p.Change), approvers)), nil
+	rules, err := r.rulesFor(p, job.record)
+	return guardedWriteOf(&p.Change, rules), err
+}
+
+// rulesFor prefers the runner's own config to the control plane's.
+func (r *remoteRunner) rulesFor(p *proposal, shipped *shippedWork) (writeRules, error) {
+	if r.cfg.Capabilities == nil {
+		return shipped.Rules, nil
+	}
+	c, approvers, err := r.authorize(p, func(string) (*proposal, error) { return shipped.Original.verified() })
+	if err != nil {
+		return nil, err
+	}
+	if err := checkInTime(r.cfg, &p.Change); err != nil {
+		return nil, err
+	}
+	if r.cfg.executorFor(c).Type != executorSQL {
+		return nil, errConfigChanged.because("a handler applies %s", c.Name)
+	}
+	return writeRulesFor(r.cfg, c, proposerOf(&p.Change), approvers), nil
 }
 
 // handle reports verdicts and refusals. After a fault that may pass it reports nothing, and the job is offered again.
 func (r *remoteRunner) handle(ctx context.Context, job *remoteJob) {
 	started := time.Now()
-	change, refusal := r.change(job)
-	outcome, receipt := applyOutcome{}, (*executionReceipt)(nil)
-	if refusal != nil {
-		outcome = notApplied(job.ProposalID, refusal)
-		receipt = executionReceipt{Status: statusFailed, SafeErrorCode: outcome.fault.code}.sealed(job.writebackJob, r.worker.runner)
-	} else {
-		change.beforeCommit = func(results writeResults) error { return r.renew(ctx, job, r.term, results.worthKeeping()) }
-		outcome = r.writeSettled(ctx, change)
-		if receipt = outcome.receipt; receipt == nil {
-			r.reachable.Store(false)
-		}
-	}
+	outcome, toReport := r.apply(ctx, job)
 	r.reportOutcome(job.writebackJob, started, outcome)
-	if receipt == nil || job.WritebackJobID == "" {
+	if toReport == nil || job.WritebackJobID == "" {
 		return
-	} else if err := r.callAbout(ctx, job, "result", receipt.legacy(), 6); err != nil {
+	}
+	if err := r.callAbout(ctx, job, "result", toReport.legacy(), 6); err != nil {
 		r.report("result", job.writebackJob, started, "not_reported", "", err)
 	}
+}
+
+func (r *remoteRunner) apply(ctx context.Context, job *remoteJob) (outcome applyOutcome, toReport *executionReceipt) {
+	write, err := r.change(job)
+	if err != nil {
+		outcome = notApplied(job.ProposalID, err)
+		refusal := executionReceipt{Status: statusFailed, SafeErrorCode: outcome.fault.code}
+		return outcome, refusal.sealed(job.writebackJob, r.worker.runner)
+	}
+	write.inDoubt = job.Lease.Attempt > 1 // whoever had it before may have committed it
+	write.beforeCommit = func(results writeResults) error { return r.renew(ctx, job, r.term, results.worthKeeping()) }
+	outcome = r.writeSettled(ctx, write)
+	if outcome.receipt == nil {
+		r.reachable.Store(false)
+	}
+	return outcome, outcome.receipt
 }

@@ -156,7 +156,7 @@ func openControlPlane(w *worker, configPath, storePath string, signedOnly bool) 
 		config:     configFile{path: configPath},
 		store:      store,
 		signedOnly: signedOnly,
-		sweeps:     map[string]*sweep{},
+		sweeps:     map[sweepKey]*sweep{},
 	}, nil
 }
 

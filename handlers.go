@@ -37,13 +37,26 @@ type handlerRequest struct {
 	After          cells        `json:"after,omitzero"`
 	Guards         changeGuards `json:"guards,omitzero"`
 	// Version 2 has these in their place.
-	Operations []operation `json:"operations,omitzero"`
+	Operations []handlerOperation `json:"operations,omitzero"`
+	Totals     []handlerTotal     `json:"aggregate_bounds,omitzero"`
 
 	Evidence              documentEvidence `json:"evidence"`
 	Approval              handlerApproval  `json:"approval"`
 	SourceDatabaseMutated bool             `json:"source_database_mutated"`
 	Executor              string           `json:"executor"`
 	DryRun                bool             `json:"dry_run"` // true only in `handler test`
+}
+
+// handlerOperation adds the bounds on what its differences come to, which only the handler's lock can settle.
+type handlerOperation struct {
+	operation
+	Bounds map[string]bounds `json:"bounds,omitempty"`
+}
+
+// handlerTotal is a limit on a column that a step adds to.
+type handlerTotal struct {
+	Step string `json:"step,omitempty"`
+	totalLimit
 }
 
 type handlerApproval struct {
@@ -69,9 +82,10 @@ func handlerJob(c *changeSet) *writebackJob {
 }
 
 func newHandlerRequest(c *changeSet, today *capability, approvers []approver, runner string) *handlerRequest {
-	job, last, document := handlerJob(c), approvers[len(approvers)-1], c.document()
+	job := handlerJob(c)
+	document := c.document()
+	last := approvers[len(approvers)-1]
 	request := &handlerRequest{
-		SchemaVersion:   handlerRequestVersion2,
 		WritebackJobID:  job.WritebackJobID,
 		ProposalID:      c.ProposalID,
 		ProposalVersion: c.ProposalVersion,
@@ -80,23 +94,91 @@ func newHandlerRequest(c *changeSet, today *capability, approvers []approver, ru
 		RunnerHint:      runner,
 		IdempotencyKey:  job.IdempotencyKey,
 		Source:          document.Source,
-		Operations:      slices.Clone(document.Operations),
 		Evidence:        document.Evidence,
-		Approval:        handlerApproval{"approved", today.Approval.RequiredRole, last.Name, last.ApprovedAt, approvers},
 		Executor:        c.Writeback.Executor,
+		Approval: handlerApproval{
+			Status:       "approved",
+			RequiredRole: today.Approval.RequiredRole,
+			ApprovedBy:   last.Name,
+			ApprovedAt:   last.ApprovedAt,
+			Approvers:    approvers,
+		},
 	}
-	for i, op := range request.Operations {
-		request.Operations[i].AllowedColumns = today.step(op.Step).newOperation(op.Kind, nil, identity{}).AllowedColumns
-	}
-	if request.Operations != nil {
+	if c.plainUpdate() == nil {
+		request.SchemaVersion = handlerRequestVersion2
+		for _, operations := range c.steps() {
+			request.addStep(today, operations)
+		}
 		return request
 	}
 	request.SchemaVersion = handlerRequestVersion
-	request.Target, request.TenantGuard, request.AllowedColumns = job.Target, job.TenantGuard, today.AllowedColumns
-	request.Before, request.Patch, request.After = document.Before, document.Patch, document.After
+	request.Target = job.Target
+	request.TenantGuard = job.TenantGuard
+	request.AllowedColumns = today.AllowedColumns
+	request.Before = document.Before
+	request.Patch = document.Patch
+	request.After = document.After
 	request.Guards = document.Guards
 	request.Guards.AllowedColumns = today.AllowedColumns
 	return request
+}
+
+// addStep gives a step's operations today's allowed columns, and today's limits on their differences.
+func (r *handlerRequest) addStep(today *capability, operations []operation) {
+	step := today.step(operations[0].Step)
+	allowed := step.newOperation(operations[0].Kind, nil, identity{}).AllowedColumns
+	byPolicy := slices.ContainsFunc(r.Approval.Approvers, func(by approver) bool { return by.ByPolicy })
+	addsTo := map[string]bool{}
+	for _, op := range operations {
+		sent := handlerOperation{operation: op}
+		sent.AllowedColumns = allowed
+		for column := range op.Add {
+			addsTo[column] = true
+			limits := step.NumericBounds[column]
+			if byPolicy {
+				limits = withinBoth(limits, today.Approval.Policy.Columns[column].bounds)
+			}
+			if limits != (bounds{}) {
+				put(&sent.Bounds, column, limits)
+			}
+		}
+		r.Operations = append(r.Operations, sent)
+	}
+	for _, limit := range step.Operation.AggregateBounds {
+		if addsTo[limit.Column] && limit.Measure != "absolute_delta" { // which the differences settle by themselves
+			r.Totals = append(r.Totals, handlerTotal{step.stepName, limit})
+		}
+	}
+}
+
+func withinBoth(a, b bounds) bounds {
+	return bounds{Minimum: tighter(a.Minimum, b.Minimum, 1), Maximum: tighter(a.Maximum, b.Maximum, -1)}
+}
+
+// tighter gives the greater of two limits for a direction of 1, and the lesser for -1. Null is no limit.
+func tighter(a, b scalar, direction int) scalar {
+	x, hasA := a.decimal()
+	y, hasB := b.decimal()
+	if hasB && (!hasA || direction*y.compare(x) > 0) {
+		return b
+	}
+	return a
+}
+
+func (r *handlerRequest) limitsDifferences() bool {
+	isBounded := func(op handlerOperation) bool { return op.Bounds != nil }
+	return r.Totals != nil || slices.ContainsFunc(r.Operations, isBounded)
+}
+
+// inserts is a change of just the request's new rows.
+func (r *handlerRequest) inserts() *change {
+	inserts := new(change)
+	for _, op := range r.Operations {
+		if op.Kind == opInsert {
+			inserts.Operations = append(inserts.Operations, op.operation)
+		}
+	}
+	return inserts
 }
 
 // handler is an executor whose variables have been read and checked.
@@ -109,36 +191,49 @@ type handler struct {
 	secrets    []string // values that must not be stored or shown, should the handler repeat them
 }
 
-func openHandler(executor executorConfig) (h *handler, err error) {
-	h = &handler{executorConfig: executor}
-	read := func(variable string) string {
-		value := strings.TrimSpace(os.Getenv(variable))
-		if variable != "" && value == "" && err == nil {
-			err = errHandlerSetup.because("%s is empty or unset", variable)
-		}
-		return value
-	}
-	for _, variable := range append([]string{executor.URLEnv, executor.Auth.TokenEnv, executor.SigningSecretEnv}, executor.PassEnv...) {
+func openHandler(executor executorConfig) (*handler, error) {
+	h := &handler{executorConfig: executor}
+	endpointVariables := []string{executor.URLEnv, executor.Auth.TokenEnv, executor.SigningSecretEnv}
+	for _, variable := range slices.Concat(endpointVariables, executor.PassEnv) {
 		h.secrets = append(h.secrets, secretsIn(os.Getenv(variable))...)
 	}
-	if executor.Type == executorHTTP {
-		address, token, secret := read(executor.URLEnv), read(executor.Auth.TokenEnv), read(executor.SigningSecretEnv)
-		return h, cmp.Or(err, h.setEndpoint(address, token, secret))
+	if executor.Type != executorHTTP {
+		return h, h.setCommand()
 	}
-	for _, variable := range executor.PassEnv { // without one, the handler would fail in a way that leaves the outcome unknown
-		if _, isSet := os.LookupEnv(variable); !isSet {
-			read(variable)
+	values := make([]string, len(endpointVariables))
+	for i, variable := range endpointVariables {
+		values[i] = strings.TrimSpace(os.Getenv(variable))
+		if variable != "" && values[i] == "" {
+			return nil, handlerLacks(variable)
 		}
 	}
-	line := read(executor.CommandEnv)
-	if err != nil {
-		return nil, err
-	} else if h.argv, err = splitCommand(line); err != nil {
-		return nil, errHandlerSetup.because("%s %v", executor.CommandEnv, err)
-	} else if _, err := exec.LookPath(h.argv[0]); err != nil {
-		return nil, errHandlerSetup.because("the first word of %s is not a program that can be run", executor.CommandEnv)
+	return h, h.setEndpoint(values[0], values[1], values[2])
+}
+
+func handlerLacks(variable string) error {
+	return errHandlerSetup.because("%s is empty or unset", variable)
+}
+
+func (h *handler) setCommand() error {
+	// Without one of these, the handler would fail in a way that leaves the outcome unknown.
+	for _, variable := range h.PassEnv {
+		if _, isSet := os.LookupEnv(variable); !isSet {
+			return handlerLacks(variable)
+		}
 	}
-	return h, nil
+	line := strings.TrimSpace(os.Getenv(h.CommandEnv))
+	if line == "" {
+		return handlerLacks(h.CommandEnv)
+	}
+	argv, err := splitCommand(line)
+	if err != nil {
+		return errHandlerSetup.because("%s %v", h.CommandEnv, err)
+	}
+	if _, err := exec.LookPath(argv[0]); err != nil {
+		return errHandlerSetup.because("the first word of %s is not a program that can be run", h.CommandEnv)
+	}
+	h.argv = argv
+	return nil
 }
 
 // secretsIn returns a variable's value and any password in it, unless they are too short to tell from ordinary text.
@@ -157,6 +252,8 @@ func (h *handler) scrub(text string) string {
 	}
 	return text
 }
+
+func (h *handler) holdsSecret(text string) bool { return h.scrub(text) != text }
 
 // handlerAnswer is a handler's verdict or, with no status, the reason that there is none.
 type handlerAnswer struct {
@@ -178,20 +275,28 @@ func (h *handler) call(ctx context.Context, request *handlerRequest) handlerAnsw
 	return answer
 }
 
-// fitTo counts all of the rows where a reply gives no number, and drops keys that are not one for each insert.
+// fitTo counts all of the rows where a reply gives no number, and drops keys that cannot be those of the new rows.
 func (a *handlerAnswer) fitTo(request *handlerRequest) {
 	if a.receipt.Status == statusApplied && !a.countsRows {
 		a.receipt.RowsAffected = max(len(request.Operations), 1)
 	}
-	inserts := (&change{Operations: request.Operations}).count(opInsert)
-	if !a.receipt.tookEffect() || inserts == 0 {
-		a.receipt.Keys = nil
+	given := a.receipt.Keys
+	a.receipt.Keys = nil
+	inserts := request.inserts()
+	if !a.receipt.tookEffect() || inserts.Operations == nil {
 		return
 	}
-	if len(a.receipt.Keys) != inserts && !request.DryRun {
-		a.receipt.Keys = nil
-		a.flaws = append(a.flaws, fmt.Sprintf("$.keys: must have %s, one for each insert", plural(inserts, "key")))
+	if given == nil {
+		given = inserts.knownKeys()
 	}
+	if given == nil && request.DryRun {
+		return
+	}
+	if err := inserts.checkKeys(given); err != nil {
+		a.flaws = append(a.flaws, "$."+err.Error())
+		return
+	}
+	a.receipt.Keys = given
 }
 
 func (h *handler) send(ctx context.Context, id, idempotencyKey string, message any) exchange {
@@ -203,34 +308,55 @@ func (h *handler) send(ctx context.Context, id, idempotencyKey string, message a
 	return runWatched(ctx, program)
 }
 
+// codeUnsupportedVersion is how a handler turns away a request that it cannot read. That is no verdict on the change.
+const codeUnsupportedVersion = "UNSUPPORTED_VERSION"
+
 func (h *handler) interpret(result exchange) handlerAnswer {
-	unknown := func(code, format string, args ...any) handlerAnswer {
-		return handlerAnswer{code: code, fault: errHandlerUnknown.because("the handler %s (%s)", h.scrub(fmt.Sprintf(format, args...)), code)}
+	switch {
+	case !result.delivered:
+		return notActedOn(errHandlerUnreachable.code, h.scrub(result.err.Error()))
+	case result.err == errTooSlow:
+		return h.inDoubt("HANDLER_TIMEOUT", result.err.Error())
+	case result.err != nil:
+		return h.inDoubt("HANDLER_REQUEST_FAILED", result.err.Error())
+	case h.Type == executorHTTP && result.status/100 != 2:
+		return h.interpretRefusal(result)
+	case h.Type != executorHTTP && result.status < 0:
+		return h.inDoubt("HANDLER_EXIT_UNKNOWN", "was ended by a signal")
+	case h.Type != executorHTTP && result.status > 0:
+		return h.inDoubt(fmt.Sprint("HANDLER_EXIT_", result.status), fmt.Sprint("exited with status ", result.status))
 	}
 	answer, unreadable := h.readReply(result.output)
-	status, httpCode := result.status, "HANDLER_HTTP_"+strconv.Itoa(result.status)
-	switch isHTTP := h.Type == executorHTTP; {
-	case !result.delivered:
-		return handlerAnswer{code: errHandlerUnreachable.code, fault: errHandlerUnreachable.because("%s", h.scrub(result.err.Error()))}
-	case result.err == errTooSlow:
-		return unknown("HANDLER_TIMEOUT", "%v", result.err)
-	case result.err != nil:
-		return unknown("HANDLER_REQUEST_FAILED", "%v", result.err)
-	case !isHTTP && status < 0:
-		return unknown("HANDLER_EXIT_UNKNOWN", "was ended by a signal")
-	case !isHTTP && status > 0:
-		return unknown("HANDLER_EXIT_"+strconv.Itoa(status), "exited with status %d", status)
-	// Another 4xx may come from a gateway, whatever its body says.
-	case isHTTP && slices.Contains([]int{400, 409, 412, 422}, status) && unreadable == "" && !answer.receipt.tookEffect():
-		return answer
-	case isHTTP && turnedAway(status) && !answer.receipt.tookEffect():
-		return handlerAnswer{code: httpCode, fault: errHandlerUnreachable.because("it answered HTTP %d", status)}
-	case isHTTP && status/100 != 2:
-		return unknown(httpCode, "answered HTTP %d", status)
-	case unreadable != "":
-		return unknown("HANDLER_INVALID_JSON", "%s", unreadable)
+	if unreadable != "" {
+		return h.inDoubt("HANDLER_INVALID_JSON", unreadable)
 	}
 	return answer
+}
+
+// interpretRefusal is for any HTTP status but a 2xx.
+func (h *handler) interpretRefusal(result exchange) handlerAnswer {
+	answer, unreadable := h.readReply(result.output)
+	code := fmt.Sprint("HANDLER_HTTP_", result.status)
+	answered := fmt.Sprint("answered HTTP ", result.status)
+	// Another 4xx may come from a gateway, whatever its body says.
+	isHandlersOwn := slices.Contains([]int{400, 409, 412, 422}, result.status) && unreadable == ""
+	switch {
+	case answer.receipt.tookEffect():
+		return h.inDoubt(code, answered)
+	case isHandlersOwn:
+		return answer
+	case turnedAway(result.status):
+		return notActedOn(code, "it "+answered)
+	}
+	return h.inDoubt(code, answered)
+}
+
+func (h *handler) inDoubt(code, what string) handlerAnswer {
+	return handlerAnswer{code: code, fault: errHandlerUnknown.because("the handler %s (%s)", h.scrub(what), code)}
+}
+
+func notActedOn(code, why string) handlerAnswer {
+	return handlerAnswer{code: code, fault: errHandlerUnreachable.because("%s", why)}
 }
 
 // turnedAway reports whether an HTTP status says that the request was not acted on. A 409 can mean
@@ -242,55 +368,96 @@ func turnedAway(status int) bool {
 
 // readReply needs only a status. Any other field that is wrong gets its default, and is listed among the flaws.
 func (h *handler) readReply(output []byte) (answer handlerAnswer, unreadable string) {
+	reply, flaws, unreadable := parseReply(output)
+	if unreadable != "" {
+		return answer, unreadable
+	}
+	answer.flaws = flaws
+	answer.receipt = h.receiptIn(reply)
+	answer.countsRows = !reply.get("rows_affected").isNull()
+	claimsWrite := answer.receipt.RowsAffected > 0 || reply.get("source_database_mutated").text == "true"
+	if claimsWrite && !answer.receipt.tookEffect() {
+		return handlerAnswer{}, "replied " + answer.receipt.Status + ", and also that it wrote"
+	}
+	if answer.receipt.Status == statusFailed && answer.receipt.SafeErrorCode == codeUnsupportedVersion {
+		refusal := notActedOn(codeUnsupportedVersion, "it does not know the request's schema_version")
+		refusal.fault = refusal.fault.advising("Teach it that version, as docs/handlers.md says. The approval stands.")
+		return refusal, ""
+	}
+	if details := reply.get("details"); !details.isNull() {
+		answer.details = jsonText(marshal(h.redact(details, false)))
+	}
+	if len(answer.details) > 16<<10 {
+		answer.details = ""
+		answer.flaws = append(answer.flaws, "$.details: is over 16 KiB, and is dropped")
+	}
+	return answer, ""
+}
+
+// parseReply puts null in the place of each value that has a flaw.
+func parseReply(output []byte) (reply jsonValue, flaws []string, unreadable string) {
 	output = bytes.TrimSpace(withoutBOM(output))
-	reply, err := parseJSON(output)
 	if len(output) == 0 {
-		return answer, "gave an empty reply"
-	} else if err != nil || reply.kind != jsonObject {
-		return answer, "replied with something other than one JSON object; logs belong on stderr"
+		return reply, nil, "gave an empty reply"
+	}
+	reply, err := parseJSON(output)
+	if err != nil || reply.kind != jsonObject {
+		return reply, nil, "replied with something other than one JSON object; logs belong on stderr"
 	}
 	for _, found := range checkSchema("handler-reply.v1", &reply) {
 		if found.Path == "$.status" {
-			return answer, "replied with a status that " + strings.Replace(found.Message, "is required", "is missing", 1)
-		} else if found.node == nil {
-			return answer, "gave a reply that cannot be checked"
+			return reply, nil, "replied with a status that " + strings.Replace(found.Message, "required", "missing", 1)
 		}
-		answer.flaws, *found.node = append(answer.flaws, found.String()), jsonValue{}
+		if found.node == nil {
+			return reply, nil, "gave a reply that cannot be checked"
+		}
+		flaws = append(flaws, found.String())
+		*found.node = jsonValue{}
 	}
-	r := &answer.receipt
-	r.Status, r.SafeErrorCode = reply.get("status").text, reply.get("safe_error_code").text
-	r.PreviousVersion, r.NewVersion = h.redact(reply.get("previous_version"), false).scalar, h.redact(reply.get("new_version"), false).scalar
+	return reply, flaws, ""
+}
+
+func (h *handler) receiptIn(reply jsonValue) executionReceipt {
+	r := executionReceipt{
+		Status:          reply.get("status").text,
+		SafeErrorCode:   reply.get("safe_error_code").text,
+		PreviousVersion: h.redact(reply.get("previous_version"), false).scalar,
+		NewVersion:      h.redact(reply.get("new_version"), false).scalar,
+	}
 	r.SourceDatabaseMutated = r.tookEffect() && reply.get("source_database_mutated").text != "false"
 	if rows, given := reply.get("rows_affected").decimal(); given {
 		r.RowsAffected, _ = strconv.Atoi(rows.String()) // the schema has checked it
-		answer.countsRows = true
 	}
-	if keys := reply.get("keys").items; len(keys) > 0 && h.scrub(string(marshal(keys))) == string(marshal(keys)) {
-		r.Keys = keys
+	if keys := reply.get("keys"); len(keys.items) > 0 && !h.anyHoldsSecret(keys) {
+		r.Keys = keys.items
 	}
-	if !r.tookEffect() && (r.RowsAffected > 0 || reply.get("source_database_mutated").text == "true") {
-		return handlerAnswer{}, "replied " + r.Status + ", and also that it wrote"
+	if h.holdsSecret(r.SafeErrorCode) {
+		r.SafeErrorCode = ""
 	}
-	if h.scrub(r.SafeErrorCode) != r.SafeErrorCode || r.SafeErrorCode == "" {
-		r.SafeErrorCode = map[string]string{statusConflict: errVersionConflict.code, statusFailed: errHandlerFailed.code}[r.Status]
+	switch r.Status {
+	case statusConflict:
+		r.SafeErrorCode = cmp.Or(r.SafeErrorCode, errVersionConflict.code)
+	case statusFailed:
+		r.SafeErrorCode = cmp.Or(r.SafeErrorCode, errHandlerFailed.code)
 	}
-	if details := reply.get("details"); !details.isNull() {
-		if answer.details = jsonText(marshal(h.redact(details, false))); len(answer.details) > 16<<10 {
-			answer.details, answer.flaws = "", append(answer.flaws, "$.details: is over 16 KiB, and is dropped")
-		}
-	}
-	return answer, ""
+	return r
+}
+
+func (h *handler) anyHoldsSecret(v jsonValue) bool {
+	return h.holdsSecret(v.text) || slices.ContainsFunc(v.items, h.anyHoldsSecret)
 }
 
 var secretKeyName = regexp.MustCompile(`(?i)url|passw|secret|token|key|credential|authorization|cookie`)
 
 func (h *handler) redact(v jsonValue, hide bool) jsonValue {
-	if hide = hide || secretKeyName.MatchString(v.name); hide && v.kind == jsonString {
+	hide = hide || secretKeyName.MatchString(v.name)
+	switch {
+	case v.kind == jsonString && hide:
 		v.text = "(hidden)"
-	} else if v.kind == jsonString {
+	case v.kind == jsonString:
 		v.text = h.scrub(v.text)
 	}
-	v.items = slices.DeleteFunc(v.items, func(member jsonValue) bool { return h.scrub(member.name) != member.name })
+	v.items = slices.DeleteFunc(v.items, func(member jsonValue) bool { return h.holdsSecret(member.name) })
 	for i := range v.items {
 		v.items[i] = h.redact(v.items[i], hide)
 	}

@@ -16,13 +16,16 @@ import (
 )
 
 func (h *handler) setEndpoint(address, token, secret string) (err error) {
-	if h.url, err = url.Parse(address); err != nil || h.url.Host == "" || h.url.Scheme != "http" && h.url.Scheme != "https" {
+	h.url, err = url.Parse(address)
+	if err != nil || h.url.Host == "" || h.url.Scheme != "http" && h.url.Scheme != "https" {
 		return errHandlerSetup.because("%s is not an http:// or https:// URL", h.URLEnv)
 	}
-	if h.token = token; strings.ContainsFunc(token, unicode.IsControl) {
+	if strings.ContainsFunc(token, unicode.IsControl) {
 		return errHandlerSetup.because("%s holds a control character", h.Auth.TokenEnv)
 	}
-	h.signingKey, err = base64.RawStdEncoding.DecodeString(strings.TrimRight(strings.TrimPrefix(secret, "whsec_"), "="))
+	h.token = token
+	encoded := strings.TrimRight(strings.TrimPrefix(secret, "whsec_"), "=")
+	h.signingKey, err = base64.RawStdEncoding.DecodeString(encoded)
 	if err != nil || secret != "" && len(h.signingKey) == 0 {
 		return errHandlerSetup.because("%s is not whsec_ and base64", h.SigningSecretEnv)
 	}
@@ -44,7 +47,9 @@ func (h *handler) post(ctx context.Context, id, idempotencyKey string, body []by
 		header.Set("Webhook-Timestamp", sent)
 		header.Set("Webhook-Signature", webhookSignature(h.signingKey, id, sent, body))
 	}
-	return callEndpoint(ctx, newConnections(), cmp.Or(h.Method, http.MethodPost), h.url, header, body, timeoutOf(h.TimeoutMS), maxReplyBytes, io.ReadAll)
+	method := cmp.Or(h.Method, http.MethodPost)
+	timeout := timeoutOf(h.TimeoutMS)
+	return callEndpoint(ctx, newConnections(), method, h.url, header, body, timeout, maxReplyBytes, io.ReadAll)
 }
 
 // webhookSignature follows the Standard Webhooks specification.

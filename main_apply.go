@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -46,7 +45,7 @@ func applyCommands() []command {
 			summary:  "Check a job or any other protocol document",
 			example:  "validate --job job.json",
 			risk:     readsOnly,
-			flags:    []flag{{"job", "FILE", "a job, in either shape"}, jsonFlag},
+			flags:    []flag{{"job", "FILE", "a job, of any version"}, jsonFlag},
 			run:      runValidate,
 		},
 		{
@@ -219,43 +218,82 @@ func runHandlerTest(inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	name := inv.operand()
-	at := slices.IndexFunc(cfg.Capabilities, func(c capability) bool {
-		isNamed := name == "" || name == c.Name || name == c.Executor
-		return isNamed && c.proposes() && cfg.executorFor(&c).Type != executorSQL
-	})
-	if at < 0 {
-		return errHandlerSetup.saying("no such capability uses a handler").
-			advising("Declare it under executors, and name it as a proposal capability's executor.")
-	}
-	c := &cfg.Capabilities[at]
-	request := sampleRequest(cfg, c)
-	if inv.has("print-request") {
-		inv.printJSON(request)
-		return nil
-	}
-	if inv.has("request") {
-		request, err = readHandlerRequest(inv.value("request"))
-		if err != nil {
-			return err
-		}
-		if !request.DryRun && cfg.Reviewers != nil {
-			return errNeedsSignature.because("a real test request would pass for an approved one").
-				advising("Test with a config that lists no reviewers, against a development handler.")
-		}
-	}
-	h, err := openHandler(cfg.executorFor(c))
+	given, err := inv.givenRequest(cfg)
 	if err != nil {
 		return err
 	}
-	checks := h.check(inv.ctx, request)
-	if inv.has("json") {
-		inv.printJSON(map[string]any{"ok": allPassed(checks), "executor": c.Executor, "checks": checks})
-	} else {
-		inv.say("%s, as called for %s", inv.paint(bold, c.Executor), c.Name)
-		inv.printChecks(checks)
+	name := inv.operand()
+	if name == "" && given != nil && cfg.capability(given.Action) != nil {
+		name = given.Action
 	}
-	if !allPassed(checks) {
+	tested := handledCapabilities(cfg, name)
+	if tested == nil {
+		return errHandlerSetup.saying("no such capability uses a handler").
+			advising("Declare it under executors, and name it as a proposal capability's executor.")
+	}
+	if inv.has("print-request") {
+		inv.printJSON(sampleRequests(cfg, tested[0])[0])
+		return nil
+	}
+	requests := []*handlerRequest{given}
+	if given == nil {
+		requests = nil
+		for _, c := range tested {
+			requests = append(requests, sampleRequests(cfg, c)...)
+		}
+	}
+	h, err := openHandler(cfg.executorFor(tested[0]))
+	if err != nil {
+		return err
+	}
+	return inv.checkHandler(h, tested[0].Executor, requests)
+}
+
+// givenRequest is nil without --request.
+func (inv *invocation) givenRequest(cfg *config) (*handlerRequest, error) {
+	if !inv.has("request") {
+		return nil, nil
+	}
+	request, err := readHandlerRequest(inv.value("request"))
+	if err == nil && !request.DryRun && cfg.Reviewers != nil {
+		return nil, errNeedsSignature.because("a real test request would pass for an approved one").
+			advising("Test with a config that lists no reviewers, against a development handler.")
+	}
+	return request, err
+}
+
+// handledCapabilities gives the one of that name, or all of the executor of that name, or with none of the first.
+func handledCapabilities(cfg *config, name string) (found []*capability) {
+	for i := range cfg.Capabilities {
+		c := &cfg.Capabilities[i]
+		isNamed := name == "" || name == c.Name || name == c.Executor
+		isHandled := c.proposes() && cfg.executorFor(c).Type != executorSQL
+		if isNamed && isHandled && (found == nil || c.Executor == found[0].Executor) {
+			found = append(found, c)
+		}
+	}
+	return found
+}
+
+func (inv *invocation) checkHandler(h *handler, executor string, requests []*handlerRequest) error {
+	var all []checkResult
+	for _, request := range requests {
+		checks := h.check(inv.ctx, request)
+		if !inv.has("json") {
+			inv.say("%s, as called for %s (%s)", inv.paint(bold, executor), request.Action, request.SchemaVersion)
+			inv.printChecks(checks)
+		}
+		for _, check := range checks {
+			if len(requests) > 1 {
+				check.Detail = request.Action + ": " + check.Detail
+			}
+			all = append(all, check)
+		}
+	}
+	if inv.has("json") {
+		inv.printJSON(map[string]any{"ok": allPassed(all), "executor": executor, "checks": all})
+	}
+	if !allPassed(all) {
 		return reported{errCheckFailed.saying("the handler's reply is not right").
 			advising("docs/handlers.md describes the reply.")}
 	}

@@ -133,6 +133,10 @@ func TestExampleHandlers(t *testing.T) {
 				w.fails(errHandlerUnreachable, "APP_TOKEN=wrong", "APP_SECRET=whsec_d3Jvbmc=", "apply", first)
 			}
 			w.ok("handler", "test")
+			if name != "python" { // which knows version 2
+				version2 := filepath.Join(examples, "../fixtures/protocol/handler-writeback.v2.json")
+				contains(t, w.fails(errCheckFailed, "handler", "test", "--request", version2).out, "schema_version")
+			}
 			w.ok("store", "backup", "before.db")
 			w.applies(first, statusApplied)
 			// With no read credential, the stale and the repeated request both reach the handler.

@@ -110,6 +110,9 @@ func (j *writebackJob) change() change {
 	return change{source, []operation{op}}
 }
 
+// hasOldValues is true of version 2.
+func (j *writebackJob) hasOldValues() bool { return j.Operations != nil }
+
 func (j *writebackJob) firstOperation() operation { return j.change().Operations[0] }
 
 // legacyJob is the "1.0" shape of a job.
@@ -285,14 +288,12 @@ func (c *change) checkStepsInJob() error {
 
 func (op *operation) checkInJob() error {
 	for _, value := range append(op.PrimaryKey.values(), op.Tenant.Value) {
-		number, isNumber := value.decimal()
-		mayBeRounded := value.kind == jsonNumber && !(isNumber && number.exactInFloat())
-		if mayBeRounded || value.isNull() && op.Kind != opInsert {
+		if mayBeRounded(value) || value.isNull() && op.Kind != opInsert {
 			return errJobInvalid.because("a key or tenant is null, or a number of 2^53 or more " +
 				"that may have been rounded; write it as a string")
 		}
 	}
-	if !usableBinding(op.Tenant.Value.text) {
+	if op.Tenant.Value.isNull() || !usableBinding(op.Tenant.Value.text) {
 		return errJobInvalid.because("the tenant is empty or a placeholder")
 	}
 	for _, column := range op.AllowedColumns {
@@ -311,6 +312,69 @@ func (op *operation) checkInJob() error {
 		}
 	}
 	return nil
+}
+
+// knownKeys gives the keys of a change's new rows, if the change itself has them all.
+func (c *change) knownKeys() (keys []jsonValue) {
+	for _, op := range c.Operations {
+		if op.Kind != opInsert {
+			continue
+		}
+		if !op.PrimaryKey.isWhole() {
+			return nil
+		}
+		keys = append(keys, op.PrimaryKey.asResult())
+	}
+	return keys
+}
+
+// checkKeys checks what another program says are the keys of a change's new rows, since a revert deletes by them.
+func (c *change) checkKeys(keys []jsonValue) error {
+	if inserts := c.count(opInsert); len(keys) != inserts {
+		return fmt.Errorf("keys: must have %s, one for each insert", plural(inserts, "key"))
+	}
+	seen := map[string]bool{}
+	place := 0
+	for _, op := range c.Operations {
+		if op.Kind != opInsert {
+			continue
+		}
+		if flaw := op.PrimaryKey.flawIn(keys[place]); flaw != "" {
+			return fmt.Errorf("keys[%d]: %s", place, flaw)
+		}
+		row := op.tableName() + " " + op.PrimaryKey.withResult(keys[place]).objectID()
+		if seen[row] {
+			return fmt.Errorf("keys[%d]: is another new row's too", place)
+		}
+		seen[row] = true
+		place++
+	}
+	return nil
+}
+
+const maxKeyBytes = 4096
+
+// flawIn says why a result cannot be the key of the row that is to have this one, or returns "".
+func (k rowKey) flawIn(result jsonValue) string {
+	if len(k) > 1 && (result.kind != jsonObject || len(result.items) != len(k)) {
+		return "must be an object with just " + joinNames(k.columns())
+	}
+	for i, part := range k.withResult(result) {
+		switch value := part.Value; {
+		case value.isNull() || value.kind >= jsonArray || len(value.text) > maxKeyBytes:
+			return "must give " + part.Column + " as a short string, a number or a boolean"
+		case !k[i].Value.isNull() && !sameMeaning(k[i].Value, value):
+			return "must have the " + part.Column + " that was approved"
+		case k[i].Value.isNull() && mayBeRounded(value):
+			return "is a number of 2^53 or more that may have been rounded; write it as a string"
+		}
+	}
+	return ""
+}
+
+func mayBeRounded(value scalar) bool {
+	number, isNumber := value.decimal()
+	return value.kind == jsonNumber && !(isNumber && number.exactInFloat())
 }
 
 // usableBinding refuses a tenant or principal that is blank, or that a client failed to expand.

@@ -83,7 +83,8 @@ func version2Documents(t testing.TB) map[string]any {
 		"args": {"invoice": {"type": "string"}, "hold": {"type": "string"}, "cents": {"type": "number", "minimum": 1}},
 		"steps": [`+strings.ReplaceAll(`
 		{"name": "invoice", TARGET"invoices"}, "lookup": {"id_from_arg": "invoice"}, "conflict_guard": {"column": "version"},
-			"patch": {"paid_cents": {"subtract_from_arg": "cents"}}, "allowed_columns": ["paid_cents"], "visible_columns": ["id", "paid_cents"]},
+			"patch": {"paid_cents": {"subtract_from_arg": "cents"}}, "allowed_columns": ["paid_cents"],
+			"numeric_bounds": {"paid_cents": {"minimum": 0}}, "visible_columns": ["id", "paid_cents"]},
 		{"name": "note", TARGET"credit_notes"}, "operation": {"kind": "insert"}, "visible_columns": ["id"],
 			"patch": {"invoice_id": {"from_arg": "invoice"}, "created_at": {"generate": "now"}}, "allowed_columns": ["invoice_id", "created_at"]},
 		{"name": "line", TARGET"credit_lines"}, "operation": {"kind": "insert"}, "visible_columns": ["id"],

@@ -11,17 +11,13 @@ import (
 // applyJob applies a job file. When the ledger knows its proposal, the file only
 // says which one: what is written is rebuilt from the ledger, and trust changes nothing.
 func (a *applier) applyJob(ctx context.Context, job *writebackJob, trust bool) applyOutcome {
-	p, err := (*proposal)(nil), error(errProposalNotFound)
-	if a.store != nil {
-		p, err = a.store.proposal(job.ProposalID)
+	if a.store == nil {
+		return a.applyUnknownJob(ctx, job, trust)
 	}
+	p, err := a.store.proposal(job.ProposalID)
 	switch {
-	case errors.Is(err, errProposalNotFound) && a.cfg.Reviewers != nil:
-		err = errJobUnknown.advising("Name the right store with --store. A config that lists reviewers takes no job on trust.")
-	case errors.Is(err, errProposalNotFound) && trust:
-		return a.applyTrustedJob(ctx, job)
 	case errors.Is(err, errProposalNotFound):
-		err = errJobUnknown
+		return a.applyUnknownJob(ctx, job, trust)
 	case err == nil && a.cfg.Capabilities == nil:
 		err = errConfigMissing.saying("a job from the ledger is checked against the config, and there is none")
 	case err == nil:
@@ -35,13 +31,15 @@ func (a *applier) applyJob(ctx context.Context, job *writebackJob, trust bool) a
 
 // checkIssued refuses a job that differs in any field from every one that the ledger handed out.
 func checkIssued(p *proposal, job *writebackJob) error {
-	given, differs := toJSON(job), []string(nil)
+	given := toJSON(job)
+	var differs []string
 	for _, e := range p.eventsOf(eventJobIssued) {
 		if e.Payload.Lease == nil {
 			continue
 		}
 		issued := toJSON(p.Change.job(e.Payload.Project, *e.Payload.Lease))
-		differs = slices.DeleteFunc(issued.names(), func(name string) bool { return sameJSON(issued.get(name), given.get(name)) })
+		isSame := func(name string) bool { return sameJSON(issued.get(name), given.get(name)) }
+		differs = slices.DeleteFunc(issued.names(), isSame)
 		if len(differs) > 0 {
 			continue
 		}
@@ -56,34 +54,39 @@ func checkIssued(p *proposal, job *writebackJob) error {
 	return errJobEdited.because("look at %s", joinNames(differs))
 }
 
-// applyTrustedJob applies a job on the operator's word. The receipt in the source is its only record.
-func (a *applier) applyTrustedJob(ctx context.Context, job *writebackJob) applyOutcome {
-	change, err := trustedChange(a.cfg, job)
+// applyUnknownJob applies a job only on the operator's word. The receipt in the source is then its only record.
+func (a *applier) applyUnknownJob(ctx context.Context, job *writebackJob, trust bool) applyOutcome {
+	if a.cfg.Reviewers != nil {
+		const advice = "Name the right store with --store. A config that lists reviewers takes no job on trust."
+		return notApplied(job.ProposalID, errJobUnknown.advising(advice))
+	}
+	if !trust {
+		return notApplied(job.ProposalID, errJobUnknown)
+	}
+	write, err := trustedChange(a.cfg, job)
 	if err != nil {
 		return notApplied(job.ProposalID, err)
 	}
-	change.beforeCommit = func(writeResults) error { return nil }
-	return a.writeSettled(ctx, change)
+	write.beforeCommit = func(writeResults) error { return nil }
+	return a.writeSettled(ctx, write)
 }
 
 // trustedChange holds a job that comes with no record to the config, if there is one.
 func trustedChange(cfg *config, job *writebackJob) (guardedWrite, error) {
-	write := guardedWrite{change: job.change(), job: job, rules: writeRules{}}
+	write := guardedWrite{change: job.change(), job: job}
+	if cfg.Capabilities == nil && job.ConflictGuard.Kind == guardByHash {
+		return write, errConfigMissing.saying("only the config says which columns a row_hash covers, and there is none")
+	}
 	if cfg.Capabilities == nil {
-		if job.ConflictGuard.Kind == guardByHash {
-			return write, errConfigMissing.saying("only the config says which columns a row_hash covers, and there is none")
-		}
-		for _, op := range write.Operations {
-			write.rules[op.Step] = stepRules{Advance: true}
-		}
+		write.rules = rulesInJob(&write.change)
 		return write, nil
 	}
-	c, err := capabilityForJob(cfg, &write.change)
+	c, err := capabilityForJob(cfg, job)
 	if err != nil {
 		return write, err
 	}
-	write.rules = writeRulesFor(cfg, c, callerOfJob(&write.change), nil)
-	if job.Operations == nil {
+	write.rules = writeRulesFor(cfg, c, callerOfJob(job), nil)
+	if !job.hasOldValues() {
 		rules := write.rules[""]
 		rules.hashed = c.guardsOf(&write.Operations[0])
 		write.rules[""] = rules
@@ -91,86 +94,127 @@ func trustedChange(cfg *config, job *writebackJob) (guardedWrite, error) {
 	return write, nil
 }
 
+// rulesInJob are all that can be known with no config: versions advance, and references stay within the tenant.
+func rulesInJob(c *change) writeRules {
+	rules := writeRules{}
+	for _, operations := range c.steps() {
+		first := &operations[0]
+		step := stepRules{Advance: true}
+		// In the tenants' own table the tenant column is the key, whose name means something else in other tables.
+		if !slices.Equal(first.PrimaryKey.columns(), []string{first.Tenant.Column}) {
+			step.References = referenceRules{Chosen: first.References, Tenant: first.Tenant}
+		}
+		rules[first.Step] = step
+	}
+	return rules
+}
+
 // callerOfJob has a tenant, since a job names no other trusted value.
-func callerOfJob(c *change) identity { return identity{tenant: c.Operations[0].Tenant.Value.text} }
+func callerOfJob(job *writebackJob) identity {
+	return identity{tenant: job.firstOperation().Tenant.Value.text}
+}
 
 // capabilityForJob finds a capability that could have led to a job's change.
-func capabilityForJob(cfg *config, job *change) (*capability, error) {
-	_, sourceKnown := cfg.Sources[job.Source.SourceID]
-	const none = "no SQL capability in review mode has the job's table, key, tenant column and conflict guard"
-	err := error(errConfigChanged.because(none))
+func capabilityForJob(cfg *config, job *writebackJob) (*capability, error) {
+	const none = "no SQL capability in review mode has the job's steps, table, key, tenant column and conflict guard"
+	var refusal error = errConfigChanged.because(none)
 	for i := range cfg.Capabilities {
 		c := &cfg.Capabilities[i]
-		writesSQL := cfg.Mode == modeReview && c.proposes() && cfg.executorFor(c).Type == executorSQL
-		hasSource := (!sourceKnown || c.Source == job.Source.SourceID) && cfg.Sources[c.Source].Engine == job.Source.engine()
-		if !writesSQL || !hasSource || !targetsJob(c, job) {
+		if !writesWhereJobDoes(cfg, c, job) || !targetsJob(c, job) {
 			continue
 		}
-		if err = allowsJob(c, job); err == nil {
+		refusal = allowsJob(c, job)
+		if refusal == nil {
 			return c, nil
 		}
 	}
-	return nil, err
+	return nil, refusal
 }
 
-// targetsJob is false of a capability with a scope, whose trusted values a job does not have.
-func targetsJob(c *capability, job *change) bool {
+// writesWhereJobDoes goes by the engine alone if the config has no source of the job's name.
+func writesWhereJobDoes(cfg *config, c *capability, job *writebackJob) bool {
+	if cfg.Mode != modeReview || !c.proposes() || cfg.executorFor(c).Type != executorSQL {
+		return false
+	}
+	_, isKnown := cfg.Sources[job.RunnerScope.SourceID]
+	if isKnown && c.Source != job.RunnerScope.SourceID {
+		return false
+	}
+	return cfg.Sources[c.Source].Engine == job.Engine
+}
+
+// targetsJob reports whether a capability has the job's steps, with their kinds, rows and guards.
+// It is false of one with a scope, whose trusted values a job does not have.
+func targetsJob(c *capability, job *writebackJob) bool {
 	if slices.ContainsFunc(c.steps(), func(step *capability) bool { return step.Target.Scope != nil }) {
 		return false
 	}
-	op := job.Operations[0]
-	if op.Before != nil || op.Kind == opInsert {
-		return hasSteps(c, job, callerOfJob(job), false) == nil
+	change := job.change()
+	if !job.hasOldValues() {
+		// Only the guard's column can be compared. The writer compares its value with the row's.
+		op := &change.Operations[0]
+		if op.Version.Column != cmp.Or(c.ConflictGuard.Column, rowHashColumn) {
+			return false
+		}
+		op.Before = cells{}
+		op.Version = c.expectedVersion(op.Before)
 	}
-	// A version 1 job has no old values but its version.
-	guardedBy := op.Version.Column
-	op.Before = cells{guardedBy: op.Version.Value}
-	op.Version = c.expectedVersion(op.Before)
-	return guardedBy == op.Version.Column && hasSteps(c, &change{job.Source, []operation{op}}, callerOfJob(job), false) == nil
+	return hasSteps(c, &change, callerOfJob(job), false) == nil
 }
 
-func allowsJob(c *capability, job *change) error {
-	operations := slices.Clone(job.Operations)
-	for i := range operations {
-		op := &operations[i]
-		step := c.step(op.Step)
-		if err := allowsColumns(step, op); err != nil {
-			return err
-		}
-		if err := step.checkPatch(op.Patch, nil); err != nil {
-			return errConfigChanged.because("%v", err)
-		}
-		op.Requested = asRequested(step, op.Patch)
+// allowsJob checks the columns and the values of a job that the capability targets.
+func allowsJob(c *capability, job *writebackJob) error {
+	change := job.change()
+	if err := allowsValues(c, &change, job.hasOldValues()); err != nil {
+		return err
 	}
-	for _, step := range job.steps() {
-		if step[0].Before == nil {
-			continue
-		}
-		if err := allowsStep(c.step(step[0].Step), step); err != nil {
-			return err
-		}
+	operations := slices.Clone(change.Operations)
+	for i := range operations {
+		operations[i].Requested = asRequested(c, &operations[i], operations) // never the job's own word for it
 	}
 	return couldAsk(c, operations, identity{})
 }
 
-// asRequested undoes what a column's type did to a fixed value. A job does not say whose trusted
-// values it holds, so those pass.
-func asRequested(c *capability, patch cells) cells {
+// allowsValues leaves to the writer, which has the locked row, the limits that need old values which a job lacks.
+func allowsValues(c *capability, change *change, hasOldValues bool) error {
+	if hasOldValues {
+		for _, operations := range change.steps() {
+			if err := allowsStep(c.step(operations[0].Step), operations); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+	op := &change.Operations[0]
+	if err := allowsColumns(c, op); err != nil {
+		return err
+	}
+	if err := c.checkPatch(op.Patch, nil); err != nil {
+		return errConfigChanged.because("%v", err)
+	}
+	return nil
+}
+
+// asRequested undoes what a column's type did to a fixed value or to a step's key. A job does not say
+// whose trusted values it holds, so those pass.
+func asRequested(c *capability, op *operation, all []operation) cells {
 	requested := cells{}
-	for column, value := range patch {
-		binding := c.Patch[column]
+	for column, value := range op.Patch {
+		binding := c.step(op.Step).Patch[column]
 		switch {
 		case binding.FromContext != "":
 			requested[column] = identity{}.value(binding.FromContext)
 		case binding.isFixed() && sameMeaning(binding.Fixed, value):
 			requested[column] = binding.Fixed
+		case binding.FromStep != "" && sameMeaning(c.keyOfStep(binding.FromStep, all), value):
+			requested[column] = c.keyOfStep(binding.FromStep, all)
 		}
 	}
 	return requested
 }
 
 // issueJob hands out an approved change as a job, and records exactly what it handed out.
-func issueJob(cfg *config, store *ledger, id, project, runner string, lease time.Duration) (job *writebackJob, err error) {
+func issueJob(cfg *config, store *ledger, id, project, runner string, lease time.Duration) (*writebackJob, error) {
 	p, err := store.proposal(id)
 	if err == nil && cfg.Capabilities != nil {
 		_, _, err = (&applier{cfg: cfg}).authorize(p, store.proposal)
@@ -178,6 +222,7 @@ func issueJob(cfg *config, store *ledger, id, project, runner string, lease time
 	if err != nil {
 		return nil, err
 	}
+	var job *writebackJob
 	_, err = store.decide(id, func(d *decision) (err error) {
 		job, err = addJob(cfg, d, project, runner, lease)
 		return err
@@ -188,11 +233,13 @@ func issueJob(cfg *config, store *ledger, id, project, runner string, lease time
 func addJob(cfg *config, d *decision, project, runner string, lease time.Duration) (*writebackJob, error) {
 	if _, err := checkApproved(cfg, d.proposal); err != nil {
 		return nil, err
-	} else if err := checkInTime(cfg, &d.Change); err != nil {
+	}
+	if err := checkInTime(cfg, &d.Change); err != nil {
 		return nil, err
 	}
 	if name := d.Change.Writeback.Executor; name != executorSQL && cfg.Executors[name].Type != executorSQL {
-		return nil, errState.saying("the handler %s applies this change, so it has no job", name).advising("Run `countersign apply %s`.", d.ID)
+		return nil, errState.saying("the handler %s applies this change, so it has no job", name).
+			advising("Run `countersign apply %s`.", d.ID)
 	}
 	until := formatInstant(time.Now().Add(lease))
 	until = min(until, cmp.Or(d.Change.Approval.ExpiresAt, until))

@@ -94,8 +94,10 @@ func resolveProposal(ctx context.Context, cfg *config, store *ledger, v verdict,
 		payload := v.payload()
 		switch status {
 		case statusApplied:
-			receipt := executionReceipt{Status: status, RowsAffected: len(d.Change.Operations), SourceDatabaseMutated: true}
+			receipt := executionReceipt{Status: status, SourceDatabaseMutated: true}
+			receipt.RowsAffected = len(d.Change.Operations)
 			receipt.Attempt = answer.attempt
+			receipt.Keys = d.Change.knownKeys()
 			payload.Receipt = d.withResults(receipt).sealed(receiptJob(d.proposal), v.actor)
 			return d.addWrite(v.actor, payload)
 		case statusConflict, statusFailed:

@@ -30,6 +30,9 @@ function handle({ idempotency_key, target, tenant_guard, guards, before, patch }
 }
 
 function transact(request) {
+  if (request.schema_version !== "synapsor.handler-writeback.v1") {
+    return { status: "failed", safe_error_code: "UNSUPPORTED_VERSION" };
+  }
   db.exec("BEGIN IMMEDIATE");
   let commit = false;
   try {

@@ -13,6 +13,7 @@ CREATE TABLE IF NOT EXISTS handled_requests (idempotency_key TEXT PRIMARY KEY);
 CREATE TEMP TABLE request AS SELECT CAST(x'$request' AS TEXT) AS body;
 
 CREATE TEMP TABLE verdict AS SELECT body, CASE
+  WHEN body ->> '$.schema_version' IS NOT 'synapsor.handler-writeback.v1' THEN 'unsupported'
   WHEN body ->> '$.idempotency_key' IN handled_requests THEN 'already_applied'
   WHEN body ->> '$.dry_run' THEN 'failed'
   WHEN EXISTS (SELECT 1 FROM invoices
@@ -28,5 +29,6 @@ UPDATE invoices SET late_fee_cents = body ->> '$.patch.late_fee_cents', waiver_r
   FROM verdict WHERE verdict.status = 'applied' AND id = body ->> '$.target.primary_key.value';
 COMMIT;
 
-SELECT json_object('status', status) FROM verdict;
+SELECT CASE status WHEN 'unsupported' THEN json_object('status', 'failed', 'safe_error_code', 'UNSUPPORTED_VERSION')
+  ELSE json_object('status', status) END FROM verdict;
 SQL

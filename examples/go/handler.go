@@ -26,10 +26,11 @@ type fee struct {
 }
 
 type request struct {
-	Key    string `json:"idempotency_key"`
-	DryRun bool   `json:"dry_run"`
-	Tenant cell   `json:"tenant_guard"`
-	Target struct {
+	Version string `json:"schema_version"`
+	Key     string `json:"idempotency_key"`
+	DryRun  bool   `json:"dry_run"`
+	Tenant  cell   `json:"tenant_guard"`
+	Target  struct {
 		Key cell `json:"primary_key"`
 	}
 	Guards struct {
@@ -47,7 +48,8 @@ func waive(db *sql.DB, r request) (status string, committed bool, err error) {
 	changesRow := func(query string, args ...any) bool {
 		var result sql.Result
 		var rows int64
-		if result, err = tx.Exec(query, args...); err == nil {
+		result, err = tx.Exec(query, args...)
+		if err == nil {
 			rows, err = result.RowsAffected()
 		}
 		return rows == 1
@@ -81,17 +83,33 @@ func main() {
 		log.Fatal(err)
 	}
 	fmt.Printf("http://%s/\n", listener.Addr())
-	log.Fatal(http.Serve(listener, http.HandlerFunc(func(w http.ResponseWriter, incoming *http.Request) {
-		var r request
-		if subtle.ConstantTimeCompare([]byte(incoming.Header.Get("Authorization")), []byte("Bearer "+token)) != 1 {
-			w.WriteHeader(http.StatusUnauthorized)
-		} else if json.NewDecoder(http.MaxBytesReader(w, incoming.Body, 1<<20)).Decode(&r) != nil {
-			w.WriteHeader(http.StatusBadRequest)
-		} else if status, committed, err := waive(db, r); err != nil {
-			log.Print(err)
-			w.WriteHeader(http.StatusInternalServerError) // the commit may have happened, so this is no "failed"
-		} else {
-			json.NewEncoder(w).Encode(map[string]any{"status": status, "source_database_mutated": committed})
-		}
-	})))
+	log.Fatal(http.Serve(listener, endpoint{db, token}))
+}
+
+type endpoint struct {
+	db    *sql.DB
+	token string
+}
+
+func (e endpoint) ServeHTTP(w http.ResponseWriter, incoming *http.Request) {
+	if subtle.ConstantTimeCompare([]byte(incoming.Header.Get("Authorization")), []byte("Bearer "+e.token)) != 1 {
+		w.WriteHeader(http.StatusUnauthorized)
+		return
+	}
+	var r request
+	if json.NewDecoder(http.MaxBytesReader(w, incoming.Body, 1<<20)).Decode(&r) != nil {
+		w.WriteHeader(http.StatusBadRequest)
+		return
+	}
+	if r.Version != "synapsor.handler-writeback.v1" {
+		json.NewEncoder(w).Encode(map[string]any{"status": "failed", "safe_error_code": "UNSUPPORTED_VERSION"})
+		return
+	}
+	status, committed, err := waive(e.db, r)
+	if err != nil {
+		log.Print(err)
+		w.WriteHeader(http.StatusInternalServerError) // the commit may have happened, so this is no "failed"
+		return
+	}
+	json.NewEncoder(w).Encode(map[string]any{"status": status, "source_database_mutated": committed})
 }
