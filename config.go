@@ -192,8 +192,10 @@ func readConfigDocument(path string) (jsonValue, error) {
 	document, err := readJSONFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return document, errConfigMissing.saying("there is no config at %s", path)
-	} else if err != nil {
-		return document, errConfigInvalid.because("%v", err).advising("Save the file as plain JSON in UTF-8, with no comments or trailing commas.")
+	}
+	if err != nil {
+		return document, errConfigInvalid.because("%v", err).
+			advising("Save the file as plain JSON in UTF-8, with no comments or trailing commas.")
 	}
 	return document, nil
 }
@@ -265,7 +267,9 @@ func (c *config) executorFor(capability *capability) executorConfig {
 
 // writtenBySQL names the capabilities whose changes the guarded writer makes in a source.
 func (cfg *config) writtenBySQL(source string) []string {
-	return cfg.proposing(func(c *capability) bool { return c.Source == source && cfg.executorFor(c).Type == executorSQL })
+	return cfg.proposing(func(c *capability) bool {
+		return c.Source == source && cfg.executorFor(c).Type == executorSQL
+	})
 }
 
 func (c *capability) proposes() bool { return c.Kind == "proposal" }

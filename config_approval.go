@@ -50,8 +50,9 @@ func (r reviewer) key() ed25519.PublicKey {
 
 // parseAge reads a span such as 90s, 12h or 30d.
 func parseAge(text string) (time.Duration, bool) {
-	if days, err := strconv.ParseUint(strings.TrimSuffix(text, "d"), 10, 16); err == nil && strings.HasSuffix(text, "d") {
-		return time.Duration(days) * 24 * time.Hour, true
+	if number, isDays := strings.CutSuffix(text, "d"); isDays {
+		days, err := strconv.ParseUint(number, 10, 16)
+		return time.Duration(days) * 24 * time.Hour, err == nil
 	}
 	age, err := time.ParseDuration(text)
 	return age, err == nil && age >= 0
@@ -92,36 +93,50 @@ func (r reviewer) mayApproveAs(role string) bool {
 	return slices.Contains(r.Roles, role) || role == "" && !slices.Contains(r.Roles, policyRole)
 }
 
+// holdersOf counts the reviewers who may approve in a role.
+func (cfg *config) holdersOf(role string) (count int) {
+	for _, r := range cfg.Reviewers {
+		if r.mayApproveAs(role) {
+			count++
+		}
+	}
+	return count
+}
+
 func (c *configCheck) approval(path string, capability *capability, written jsonValue) {
 	rules, earlierErrors := capability.Approval, len(c.Errors)
-	holders := func(role string) int {
-		return len(slices.DeleteFunc(slices.Clone(c.cfg.Reviewers), func(r reviewer) bool { return !r.mayApproveAs(role) }))
+	needed, holders := max(rules.Quorum, 1), c.cfg.holdersOf(rules.RequiredRole)
+	switch {
+	case c.cfg.Reviewers == nil && needed > 1:
+		c.fail(path+".quorum", "QUORUM_NEEDS_REVIEWERS",
+			"needs reviewers, since one person could type any number of unverified names")
+	case c.cfg.Reviewers != nil && holders < needed:
+		c.fail(path, "APPROVAL_IMPOSSIBLE",
+			"needs %s with its required_role, and reviewers lists %d", plural(needed, "reviewer"), holders)
 	}
-	if needed := max(rules.Quorum, 1); c.cfg.Reviewers == nil && needed > 1 {
-		c.fail(path+".quorum", "QUORUM_NEEDS_REVIEWERS", "needs reviewers, since one person could type any number of unverified names")
-	} else if c.cfg.Reviewers != nil && holders(rules.RequiredRole) < needed {
-		c.fail(path, "APPROVAL_IMPOSSIBLE", "needs %s with its required_role, and reviewers lists %d", plural(needed, "reviewer"), holders(rules.RequiredRole))
-	}
-	if rules.Mode != approvalByPolicy {
-		if written.member("policy") != nil {
-			c.fail(path+".policy", "POLICY_NEEDS_POLICY_MODE", `has no effect unless mode is "policy"`)
-		} else if rules.Mode != "" && rules.Mode != "human" {
-			c.warn(path+".mode", "UNKNOWN_APPROVAL_MODE", `is neither "human" nor "policy", so a person decides`)
-		}
-		return
-	}
-	if written.member("policy") == nil {
+	switch hasPolicy := written.member("policy") != nil; {
+	case rules.Mode == approvalByPolicy && hasPolicy:
+		c.policy(path, capability, earlierErrors)
+	case rules.Mode == approvalByPolicy:
 		c.fail(path+".policy", "POLICY_REQUIRED", `is required when mode is "policy"`)
-		return
-	} else if c.cfg.Reviewers != nil && holders(policyRole) == 0 {
-		c.fail(path+".policy", "APPROVAL_IMPOSSIBLE", `needs a reviewer with the role "policy", whose key signs what the policy approves`)
+	case hasPolicy:
+		c.fail(path+".policy", "POLICY_NEEDS_POLICY_MODE", `has no effect unless mode is "policy"`)
+	case rules.Mode != "" && rules.Mode != "human":
+		c.warn(path+".mode", "UNKNOWN_APPROVAL_MODE", `is neither "human" nor "policy", so a person decides`)
+	}
+}
+
+func (c *configCheck) policy(path string, capability *capability, earlierErrors int) {
+	if c.cfg.Reviewers != nil && c.cfg.holdersOf(policyRole) == 0 {
+		c.fail(path+".policy", "APPROVAL_IMPOSSIBLE",
+			`needs a reviewer with the role "policy", whose key signs what the policy approves`)
 	}
 	c.policyColumns(path+".policy.columns.", capability)
 	if slices.ContainsFunc(capability.steps(), isDelete) {
 		c.warn(path+".mode", "POLICY_NEVER_DELETES", "has no effect, since only a person can approve a delete")
 	}
 	// What a policy lets through is judged only once it is complete and could approve something.
-	if len(c.Errors) > earlierErrors || rules.Policy.MaxCountPerDay == 0 {
+	if len(c.Errors) > earlierErrors || capability.Approval.Policy.MaxCountPerDay == 0 {
 		return
 	}
 	for _, step := range capability.steps() {

@@ -93,8 +93,12 @@ func (c *capability) acceptedArguments() map[string]argument {
 		accepted[rationaleArgument] = argument{Type: "string", Required: new(false), MaxLength: maxRationale}
 	}
 	if clearable != nil {
-		const description = "Arguments whose columns become null."
-		accepted[clearArgument] = argument{Type: typeTexts, Required: new(false), Enum: clearable, Description: description}
+		accepted[clearArgument] = argument{
+			Type:        typeTexts,
+			Required:    new(false),
+			Enum:        clearable,
+			Description: "Arguments whose columns become null.",
+		}
 	}
 	return accepted
 }
@@ -134,7 +138,9 @@ func (c *capability) checkArguments(given jsonValue) (jsonValue, error) {
 
 // checkArguments returns the given arguments in their declared types. Null means absent.
 // within names the item that they are the fields of, and trusted lists what only the server may set.
-func checkArguments(declared map[string]argument, given jsonValue, within string, trusted func() []string) (jsonValue, error) {
+func checkArguments(
+	declared map[string]argument, given jsonValue, within string, trusted func() []string,
+) (jsonValue, error) {
 	if given.kind != jsonObject && !given.isNull() {
 		return given, errArgType.saying("the arguments must be an object")
 	}

@@ -282,7 +282,8 @@ func (cfg *config) oneRowUpdate(c *capability, who identity, key rowKey, before,
 // singular turns a table's name into the name of one of its rows.
 func singular(table string) string {
 	endings := []struct{ plural, singular string }{
-		{"ies", "y"}, {"sses", "ss"}, {"uses", "us"}, {"xes", "x"}, {"ches", "ch"}, {"ss", "ss"}, {"us", "us"}, {"s", ""},
+		{"ies", "y"}, {"sses", "ss"}, {"uses", "us"}, {"xes", "x"}, {"ches", "ch"},
+		{"ss", "ss"}, {"us", "us"}, {"s", ""},
 	}
 	for _, ending := range endings {
 		if stem, found := strings.CutSuffix(table, ending.plural); found && stem != "" {

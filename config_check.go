@@ -24,26 +24,15 @@ type configCheck struct {
 
 // checkConfig empties the parts of the document that it refuses.
 func checkConfig(document jsonValue) (*config, configReport) {
-	c := configCheck{configReport{Errors: []violation{}, Warnings: []violation{}}, new(config), map[string]bool{}}
+	c := configCheck{cfg: new(config), misshapen: map[string]bool{}}
+	c.Errors, c.Warnings = []violation{}, []violation{}
 	if document.get("mode").text == "cloud" {
-		c.fail("$.mode", "CLOUD_MODE_UNSUPPORTED", "cloud mode hands the tools to a hosted service, which countersign does not do; use read_only, shadow or review")
+		c.fail("$.mode", "CLOUD_MODE_UNSUPPORTED", "cloud mode hands the tools to a hosted service, "+
+			"which countersign does not do; use read_only, shadow or review")
 		return c.cfg, c.configReport
 	}
 	c.forbiddenKeys(document, "$")
-	lenient := document.get("strict").scalar == boolScalar(false)
-	for _, found := range checkSchema("config.v1", &document) {
-		if found.Code == codeUnknownField && lenient {
-			c.Warnings = append(c.Warnings, found)
-		} else if !c.misshapen[found.Path] {
-			c.Errors, c.misshapen[found.Path] = append(c.Errors, found), true
-		}
-		// What is left decodes cleanly.
-		if found.Code == codeUnknownField {
-			*found.node = jsonValue{}
-		} else if found.node != nil {
-			*found.node = jsonValue{name: found.node.name}
-		}
-	}
+	c.shape(&document)
 	if err := document.decodeInto(c.cfg); err != nil {
 		c.fail("$", "INVALID_VALUE", "%s", err)
 	}
@@ -57,22 +46,48 @@ func checkConfig(document jsonValue) (*config, configReport) {
 	}
 	c.executors()
 	c.reviewers()
-	c.fleet()
-	taken := map[string]bool{}
-	for i := range c.cfg.Capabilities {
-		path, capability := fmt.Sprintf("$.capabilities[%d]", i), &c.cfg.Capabilities[i]
-		if name := underscoreName(capability.Name); taken[name] {
-			c.fail(path+".name", "DUPLICATE_CAPABILITY_NAME", "is the name of an earlier capability, counting . and _ as the same")
-		} else {
-			taken[name] = true
-		}
-		c.capability(path, capability, document.get("capabilities").items[i])
-	}
-	c.linkToolsOnOneTable()
+	c.storage()
+	c.runners()
+	c.capabilities(document.get("capabilities"))
 	c.draftTypes("$.objects", c.cfg.Objects)
 	c.draftTypes("$.event_lists", c.cfg.EventLists)
 	c.OK = len(c.Errors) == 0
 	return c.cfg, c.configReport
+}
+
+// shape holds the document to the published schema, and leaves of it only what decodes cleanly.
+func (c *configCheck) shape(document *jsonValue) {
+	lenient := document.get("strict").scalar == boolScalar(false)
+	for _, found := range checkSchema("config.v1", document) {
+		switch {
+		case found.Code == codeUnknownField && lenient:
+			c.Warnings = append(c.Warnings, found)
+		case !c.misshapen[found.Path]:
+			c.Errors = append(c.Errors, found)
+			c.misshapen[found.Path] = true
+		}
+		switch {
+		case found.Code == codeUnknownField:
+			*found.node = jsonValue{}
+		case found.node != nil:
+			*found.node = jsonValue{name: found.node.name}
+		}
+	}
+}
+
+func (c *configCheck) capabilities(written jsonValue) {
+	taken := map[string]bool{}
+	for i := range c.cfg.Capabilities {
+		path, capability := fmt.Sprintf("$.capabilities[%d]", i), &c.cfg.Capabilities[i]
+		name := underscoreName(capability.Name)
+		if taken[name] {
+			c.fail(path+".name", "DUPLICATE_CAPABILITY_NAME",
+				"is the name of an earlier capability, counting . and _ as the same")
+		}
+		taken[name] = true
+		c.capability(path, capability, written.items[i])
+	}
+	c.linkToolsOnOneTable()
 }
 
 // underscoreName is a tool's name for clients that reject dots.
@@ -96,27 +111,35 @@ func (c *configCheck) warn(path, code, message string) {
 func forbiddenKey(name string) (code, message string) {
 	switch plainName(name) {
 	case "url", "database_url", "read_url", "write_url", "connection_string":
-		return "INLINE_DATABASE_URL_FORBIDDEN", "a config holds no URL; name an environment variable in read_url_env or write_url_env"
+		return "INLINE_DATABASE_URL_FORBIDDEN",
+			"a config holds no URL; name an environment variable in read_url_env or write_url_env"
 	case "sql", "statement", "raw_sql", "query_sql":
 		return "ARBITRARY_SQL_FORBIDDEN", "a config holds no SQL; describe the row with target and visible_columns"
 	}
 	return "", ""
 }
 
+// freelyNamed are the parts whose keys are the user's own names, or a locator's url.
+var freelyNamed = []string{"translation", "validation_engine", "objects", "event_lists", "blacklist"}
+
 func (c *configCheck) forbiddenKeys(v jsonValue, path string) {
 	for i, item := range v.items {
-		if code, message := forbiddenKey(item.name); code != "" {
+		code, message := forbiddenKey(item.name)
+		switch {
+		case code != "":
 			c.fail(path+"."+item.name, code, "%s", message)
 			c.misshapen[path+"."+item.name] = true
-		} else if slices.Contains([]string{"translation", "validation_engine", "objects", "event_lists", "blacklist"}, item.name) {
-			continue // their keys are the user's own names, and a locator's url
-		} else if item.kind >= jsonArray && v.kind == jsonArray {
+		case item.kind < jsonArray || slices.Contains(freelyNamed, item.name):
+		case v.kind == jsonArray:
 			c.forbiddenKeys(item, fmt.Sprintf("%s[%d]", path, i))
-		} else if item.kind >= jsonArray {
+		default:
 			c.forbiddenKeys(item, path+"."+item.name)
 		}
 	}
 }
+
+const alsoAWriteVariable = "is also a variable that apply writes with, " +
+	"and the MCP server must never hold a write credential"
 
 func (c *configCheck) sources(written jsonValue) {
 	writeVariables := map[string]bool{fallbackWriteURLEnv: c.cfg.Mode == modeReview}
@@ -127,13 +150,15 @@ func (c *configCheck) sources(written jsonValue) {
 		path, source := "$.sources."+member.name, c.cfg.Sources[member.name]
 		// A SQLite URL is a path and no credential; the MCP server opens it read-only.
 		if writeVariables[source.ReadURLEnv] && source.Engine != engineSQLite && source.Engine != "" {
-			c.fail(path+".read_url_env", "SHARED_CREDENTIAL", "is also a variable that apply writes with, and the MCP server must never hold a write credential")
+			c.fail(path+".read_url_env", "SHARED_CREDENTIAL", alsoAWriteVariable)
 		}
 		if source.WriteURLEnv == "" && c.cfg.Mode == modeReview {
-			c.warn(path+".write_url_env", "WRITEBACK_DISABLED", "is not set, so apply needs SYNAPSOR_DATABASE_URL or a handler")
+			c.warn(path+".write_url_env", "WRITEBACK_DISABLED",
+				"is not set, so apply needs SYNAPSOR_DATABASE_URL or a handler")
 		}
 		if member.member("ssl") != nil {
-			c.warn(path+".ssl", "SSL_KEY_IGNORED", "has no effect; a remote database gets verified TLS unless its URL says otherwise")
+			c.warn(path+".ssl", "SSL_KEY_IGNORED",
+				"has no effect; a remote database gets verified TLS unless its URL says otherwise")
 		}
 	}
 }
@@ -142,33 +167,37 @@ func (c *configCheck) context(path string, context contextConfig) {
 	c.contextVariables(path, context)
 	switch context.Provider {
 	case "static_dev":
-		c.warn(path+".provider", "STATIC_DEV_CONTEXT", "static_dev fixes the tenant in this file; use environment in production")
+		c.warn(path+".provider", "STATIC_DEV_CONTEXT",
+			"static_dev fixes the tenant in this file; use environment in production")
 	case "http_claims", "cloud_session":
-		c.warn(path+".provider", "TRUSTED_CONTEXT_UNSUPPORTED", "does not work over stdio, so every call will be refused")
+		c.warn(path+".provider", "TRUSTED_CONTEXT_UNSUPPORTED",
+			"does not work over stdio, so every call will be refused")
 	}
 }
 
 // contextVariables keeps a pasted secret out of the config, and a credential out of the trusted values.
 func (c *configCheck) contextVariables(path string, context contextConfig) {
 	for _, key := range sortedKeys(context.Values) {
-		if variable := context.Values[key].text; !strings.HasSuffix(key, "_env") {
-			continue
-		} else if !isIdentifier(variable) {
+		switch variable := context.Values[key].text; {
+		case !strings.HasSuffix(key, "_env"):
+		case !isIdentifier(variable):
 			c.fail(path+".values."+key, "INVALID_CONTEXT_VALUES", "must be the name of a variable, not its value")
-		} else if c.isCredential(variable) {
+		case c.isCredential(variable):
 			c.fail(path+".values."+key, "INVALID_CONTEXT_VALUES", "names a credential, which is no trusted value")
 		}
 	}
 }
 
-// credentials names the variables that hold a database's URL, or a handler's address or secret. Only their names are compared here.
+// credentials names the variables that hold a database's URL, or a handler's address or secret. Only their
+// names are compared here.
 func (cfg *config) credentials() []string {
 	credentials := []string{defaultWriteURLEnv, fallbackWriteURLEnv, cfg.Storage.PostgresURLEnv, tokenSecretEnv}
 	for _, source := range cfg.Sources {
 		credentials = append(credentials, source.ReadURLEnv, source.WriteURLEnv)
 	}
 	for _, executor := range append(slices.Collect(maps.Values(cfg.Executors)), cfg.Notify) {
-		credentials = append(credentials, executor.URLEnv, executor.CommandEnv, executor.Auth.TokenEnv, executor.SigningSecretEnv)
+		credentials = append(credentials, executor.URLEnv, executor.CommandEnv)
+		credentials = append(credentials, executor.Auth.TokenEnv, executor.SigningSecretEnv)
 	}
 	return credentials
 }
@@ -177,16 +206,26 @@ func (c *configCheck) isCredential(variable string) bool {
 	return slices.Contains(c.cfg.credentials(), variable)
 }
 
-func (c *configCheck) fleet() {
-	if ledger := c.cfg.Storage.PostgresURLEnv; ledger != "" && c.cfg.Storage.SQLitePath != "" {
+func (c *configCheck) storage() {
+	ledger := c.cfg.Storage.PostgresURLEnv
+	writesWithIt := func(source sourceConfig) bool { return ledger == cmp.Or(source.WriteURLEnv, fallbackWriteURLEnv) }
+	switch {
+	case ledger == "":
+	case c.cfg.Storage.SQLitePath != "":
 		c.fail("$.storage", "INVALID_STORAGE", "takes sqlite_path or postgres_url_env, not both")
-	} else if ledger != "" && slices.ContainsFunc(slices.Collect(maps.Values(c.cfg.Sources)), func(s sourceConfig) bool { return ledger == cmp.Or(s.WriteURLEnv, fallbackWriteURLEnv) }) {
-		c.fail("$.storage.postgres_url_env", "INVALID_STORAGE", "is also a variable that apply writes with, and the MCP server must never hold a write credential")
+	case slices.ContainsFunc(slices.Collect(maps.Values(c.cfg.Sources)), writesWithIt):
+		c.fail("$.storage.postgres_url_env", "INVALID_STORAGE", alsoAWriteVariable)
 	}
+}
+
+func (c *configCheck) runners() {
 	for i, runner := range c.cfg.Runners {
 		path := fmt.Sprintf("$.runners[%d]", i)
 		checkDeclared(c, path+".source", "UNKNOWN_SOURCE", runner.Source, "sources", c.cfg.Sources)
-		if slices.ContainsFunc(c.cfg.Runners[:i], func(other runnerConfig) bool { return other.Name == runner.Name || other.TokenHash == runner.TokenHash }) {
+		clashes := func(other runnerConfig) bool {
+			return other.Name == runner.Name || other.TokenHash == runner.TokenHash
+		}
+		if slices.ContainsFunc(c.cfg.Runners[:i], clashes) {
 			c.fail(path, "INVALID_RUNNER", "has the name or the token of an earlier runner")
 		}
 	}
@@ -197,9 +236,10 @@ func (c *configCheck) executors() {
 	for name, executor := range c.cfg.Executors {
 		executors["$.executors."+name] = executor
 	}
-	if notify := c.cfg.Notify; notify.Type == executorSQL || notify.Type == executorHTTP && notify.SigningSecretEnv == "" {
+	switch notify := c.cfg.Notify; {
+	case notify.Type == executorSQL, notify.Type == executorHTTP && notify.SigningSecretEnv == "":
 		c.fail("$.notify", "INVALID_NOTIFY", "is a command_handler, or an http_handler with signing_secret_env")
-	} else if notify.Type != "" {
+	case notify.Type != "":
 		executors["$.notify"] = notify
 	}
 	for _, path := range sortedKeys(executors) {
@@ -210,8 +250,11 @@ func (c *configCheck) executors() {
 		if executor.Type == executorCommand && executor.CommandEnv == "" {
 			c.fail(path+".command_env", "COMMAND_ENV_REQUIRED", "is required for a command_handler")
 		}
-		if executor.Type == executorCommand && executor.SigningSecretEnv != "" || executor.Type == executorHTTP && executor.PassEnv != nil {
-			c.fail(path, "INVALID_EXECUTOR_TYPE", "has a key of the other type: pass_env is for a command_handler, signing_secret_env for an http_handler")
+		signsCommand := executor.Type == executorCommand && executor.SigningSecretEnv != ""
+		if signsCommand || executor.Type == executorHTTP && executor.PassEnv != nil {
+			c.fail(path, "INVALID_EXECUTOR_TYPE",
+				"has a key of the other type: pass_env is for a command_handler, "+
+					"signing_secret_env for an http_handler")
 		}
 		if executor.Type != executorSQL && c.cfg.Mode == modeReadOnly {
 			c.fail(path+".type", "EXECUTOR_INVALID_IN_READ_ONLY", "a handler has no use in read_only mode")

@@ -155,7 +155,8 @@ func (s stepCheck) checkLookup() {
 			continue
 		}
 		checkDeclared(s.configCheck, s.path+".lookup.id_from_arg", "LOOKUP_ARG_NOT_DECLARED", name, "args", s.Args)
-		if rules := s.Args[name]; rules.isList() && (!s.isSet() || rules.Type != typeTexts || name != s.listArgument()) {
+		isMembers := s.isSet() && s.Args[name].Type == typeTexts && name == s.listArgument()
+		if s.Args[name].isList() && !isMembers {
 			s.failAt("lookup.id_from_arg", "INVALID_SET", "may name one list, a string_array, and only in a set")
 		}
 	}
@@ -203,7 +204,8 @@ func (c *configCheck) arguments(path string, capability *capability) {
 		if !reservedArgument(name) && !slices.Contains(used, name) && !capability.proposes() {
 			c.warn(at, "ARG_UNUSED", "is used by neither lookup nor patch, so its value is dropped")
 		}
-		if !reservedArgument(name) && !slices.Contains(used, name) && capability.proposes() && name != rationaleArgument {
+		isUnused := !slices.Contains(used, name) && name != rationaleArgument
+		if isUnused && !reservedArgument(name) && capability.proposes() {
 			c.warn(at, "ARG_UNUSED", "is used by neither lookup nor patch, so only the reviewer sees its value")
 		}
 		if (rules.Type == typeObjects) != (rules.Fields != nil) {
@@ -221,7 +223,8 @@ func (c *configCheck) arguments(path string, capability *capability) {
 
 func (c *configCheck) argument(path, name string, rules argument) {
 	if reservedArgument(name) {
-		c.fail(path, "MODEL_CONTROLLED_RESERVED_ARG", "is reserved: the model never chooses scope, identifiers or versions")
+		c.fail(path, "MODEL_CONTROLLED_RESERVED_ARG",
+			"is reserved: the model never chooses scope, identifiers or versions")
 	}
 	if rules.Type == "" {
 		return
@@ -282,7 +285,8 @@ func (s stepCheck) checkSet() {
 	findsByItem := s.Lookup.IDFromItem != nil || s.operationKind() == opInsert
 	switch {
 	case items == "" && s.listArgument() == "":
-		s.failAt("operation", "INVALID_SET", "is a set, so it needs a string_array in lookup.id_from_arg, or batch.items_from_arg")
+		s.failAt("operation", "INVALID_SET",
+			"is a set, so it needs a string_array in lookup.id_from_arg, or batch.items_from_arg")
 	case items != "" && s.Args[items].Type != typeObjects:
 		s.failAt("operation.batch.items_from_arg", "INVALID_SET", "must name an argument of type object_array")
 	case items != "" && !findsByItem:
@@ -303,7 +307,8 @@ func (s stepCheck) checkPatchBindings() {
 	for _, member := range s.written.get("patch").items {
 		key := "patch." + member.name
 		if s.AllowedColumns != nil && !slices.Contains(s.AllowedColumns, member.name) {
-			s.failAt(key, "PATCH_COLUMN_NOT_ALLOWED", "is not listed in allowed_columns%s", suggestion(member.name, s.AllowedColumns))
+			s.failAt(key, "PATCH_COLUMN_NOT_ALLOWED",
+				"is not listed in allowed_columns%s", suggestion(member.name, s.AllowedColumns))
 		}
 		if len(member.items)-len(member.without(valueOrigins...).items) != 1 {
 			s.failAt(key, "INVALID_PATCH_BINDING", "needs exactly one of %s", joinNames(valueOrigins))
@@ -313,7 +318,9 @@ func (s stepCheck) checkPatchBindings() {
 	}
 }
 
-var valueOrigins = strings.Fields("fixed from_arg from_context add_from_arg subtract_from_arg from_item from_step generate")
+var valueOrigins = []string{
+	"fixed", "from_arg", "from_context", "add_from_arg", "subtract_from_arg", "from_item", "from_step", "generate",
+}
 
 func (s stepCheck) checkWritable(key, column string) {
 	switch {
@@ -365,7 +372,8 @@ func (s stepCheck) checkDifference(key, column string) {
 	case s.Args[name].Type == "boolean":
 		s.failAt(key, "INVALID_PATCH_ARG", "needs an argument that is a number, or a string that spells one")
 	case !s.shows(column):
-		s.failAt(key, "RELATIVE_COLUMN_NOT_VISIBLE", "needs %s in visible_columns, since a refusal would give its value away", column)
+		s.failAt(key, "RELATIVE_COLUMN_NOT_VISIBLE",
+			"needs %s in visible_columns, since a refusal would give its value away", column)
 	}
 }
 
@@ -375,7 +383,8 @@ func (s stepCheck) checkFromStep(key, name string) {
 	case at < 0:
 		s.failAt(key, "INVALID_STEP", "must name an earlier step")
 	case s.earlier[at].isSet() || len(s.earlier[at].openKey()) != 1:
-		s.failAt(key, "INVALID_STEP", "must name a step of one row, whose key is one column besides the tenant and scope")
+		s.failAt(key, "INVALID_STEP",
+			"must name a step of one row, whose key is one column besides the tenant and scope")
 	}
 }
 
@@ -385,11 +394,14 @@ func (s stepCheck) checkEarlierSteps() {
 		if other.stepName == s.stepName {
 			s.failAt("name", "INVALID_STEP", "is the name of an earlier step")
 		}
-		sameTable := strings.EqualFold(other.Target.Schema, s.Target.Schema) && strings.EqualFold(other.Target.Table, s.Target.Table)
+		sameTable := strings.EqualFold(other.Target.Schema, s.Target.Schema) &&
+			strings.EqualFold(other.Target.Table, s.Target.Table)
 		sameSpelling := other.Target.Schema == s.Target.Schema && other.Target.Table == s.Target.Table
-		sameKey := slices.Equal(other.Target.PrimaryKey, s.Target.PrimaryKey) && other.Target.TenantKey == s.Target.TenantKey
+		sameKey := slices.Equal(other.Target.PrimaryKey, s.Target.PrimaryKey) &&
+			other.Target.TenantKey == s.Target.TenantKey
 		if sameTable && !(sameSpelling && sameKey) {
-			s.failAt("target", "INVALID_STEP", "must give its table, primary_key and tenant_key as the step %s does", other.stepName)
+			s.failAt("target", "INVALID_STEP",
+				"must give its table, primary_key and tenant_key as the step %s does", other.stepName)
 		}
 	}
 }
@@ -398,9 +410,11 @@ func (s stepCheck) checkConflictGuard() {
 	guard := s.ConflictGuard
 	switch {
 	case s.written.member("conflict_guard") == nil:
-		s.failAt("conflict_guard", "CONFLICT_GUARD_REQUIRED", `is required for a proposal, for example {"column": "updated_at"}`)
+		s.failAt("conflict_guard", "CONFLICT_GUARD_REQUIRED",
+			`is required for a proposal, for example {"column": "updated_at"}`)
 	case guard.Column == "" && !guard.WeakGuardAck:
-		s.failAt("conflict_guard.column", "CONFLICT_GUARD_COLUMN_REQUIRED", "is required, unless weak_guard_ack is true")
+		s.failAt("conflict_guard.column", "CONFLICT_GUARD_COLUMN_REQUIRED",
+			"is required, unless weak_guard_ack is true")
 	case guard.Column == "":
 		const warning = "with no version column, only a change to a visible or patched column is noticed"
 		s.warn(s.path+".conflict_guard", "WEAK_CONFLICT_GUARD", warning)
@@ -430,11 +444,13 @@ func (s stepCheck) checkTransitions(at, column string) {
 	guard := s.TransitionGuards[column]
 	checkDeclared(s.configCheck, at, "TRANSITION_PATCH_COLUMN_REQUIRED", column, "patch", s.Patch)
 	if from := cmp.Or(guard.FromColumn, column); !s.shows(from) {
-		s.fail(at, "TRANSITION_FROM_COLUMN_NOT_VISIBLE", "needs %s in visible_columns, since a refusal would give its value away", from)
+		s.fail(at, "TRANSITION_FROM_COLUMN_NOT_VISIBLE",
+			"needs %s in visible_columns, since a refusal would give its value away", from)
 	}
 	binding, patched := s.Patch[column]
 	if binding.Generate != "" || binding.FromStep != "" {
-		s.fail(at, "TRANSITION_NEVER_ALLOWED", "cannot list the values of a column that is generated, or taken from a step")
+		s.fail(at, "TRANSITION_NEVER_ALLOWED",
+			"cannot list the values of a column that is generated, or taken from a step")
 	}
 	reachable := !patched || !binding.isFixed() || guard.Allowed == nil
 	for _, states := range guard.Allowed {

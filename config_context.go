@@ -10,7 +10,8 @@ import (
 
 const tenantValue, principalValue = "tenant_id", "principal"
 
-// contextConfig binds named values. The key NAME_env names the variable that holds NAME, and under static_dev the key NAME holds it outright.
+// contextConfig binds named values. The key NAME_env names the variable that holds NAME, and under static_dev
+// the key NAME holds it outright.
 type contextConfig struct {
 	Provider string `json:"provider"`
 	Values   cells  `json:"values"`
@@ -44,10 +45,16 @@ func (c contextConfig) find(name string) (value, origin string) {
 
 // source says where a value comes from: a variable, and failing that a literal.
 func (c contextConfig) source(name string) (variable, literal string) {
-	if variable = c.Values[name+"_env"].text; c.Provider == "static_dev" {
+	variable = c.Values[name+"_env"].text
+	switch {
+	case c.Provider == "static_dev":
 		return variable, c.Values[name].text
+	case name == tenantValue:
+		return cmp.Or(variable, "SYNAPSOR_TENANT_ID"), ""
+	case name == principalValue:
+		return cmp.Or(variable, "SYNAPSOR_PRINCIPAL"), ""
 	}
-	return cmp.Or(variable, map[string]string{tenantValue: "SYNAPSOR_TENANT_ID", principalValue: "SYNAPSOR_PRINCIPAL"}[name]), ""
+	return variable, ""
 }
 
 // sharesTenantWith reports whether two contexts mean the same thing by their tenant.
@@ -142,10 +149,15 @@ func (cfg *config) statefulContexts() (names []string) {
 func (c *configCheck) trustedValues(path string, capability *capability) {
 	target, context := &capability.Target, c.cfg.contextFor(capability)
 	bound := func(at, name string) {
-		if variable, literal := context.source(name); variable == "" && literal == "" && context.Provider != "" {
-			c.fail(at, "TRUSTED_VALUE_NOT_BOUND", "%s is not bound by the context; add %s_env to its values", quoteName(name), name)
-		} else if _, clash := capability.Args[name]; clash {
-			c.fail(path+".args."+name, "MODEL_CONTROLLED_RESERVED_ARG", "is the name of a trusted value, which the model never sends")
+		variable, literal := context.source(name)
+		_, isArgument := capability.Args[name]
+		switch {
+		case variable == "" && literal == "" && context.Provider != "":
+			c.fail(at, "TRUSTED_VALUE_NOT_BOUND",
+				"%s is not bound by the context; add %s_env to its values", quoteName(name), name)
+		case isArgument:
+			c.fail(path+".args."+name, "MODEL_CONTROLLED_RESERVED_ARG",
+				"is the name of a trusted value, which the model never sends")
 		}
 	}
 	for _, column := range sortedKeys(target.Scope) {
@@ -156,13 +168,16 @@ func (c *configCheck) trustedValues(path string, capability *capability) {
 			bound(path+".patch."+column+".from_context", name)
 		}
 	}
-	if at, name := path+".lookup.id_from_context", capability.Lookup.IDFromContext; name != "" {
-		open := capability.openKey()
-		if bound(at, name); capability.Lookup.IDFromArg != nil || len(open) > 1 {
-			c.fail(at, "LOOKUP_KEY_MISMATCH", "gives the whole key; for part of one, put that column in target.scope")
-		} else if len(open) == 1 {
-			target.Scope = maps.Collect(maps.All(target.Scope))
-			target.Scope[open[0]] = name
-		}
+	at, name := path+".lookup.id_from_context", capability.Lookup.IDFromContext
+	if name == "" {
+		return
+	}
+	bound(at, name)
+	switch open := capability.openKey(); {
+	case capability.Lookup.IDFromArg != nil || len(open) > 1:
+		c.fail(at, "LOOKUP_KEY_MISMATCH", "gives the whole key; for part of one, put that column in target.scope")
+	case len(open) == 1:
+		target.Scope = maps.Collect(maps.All(target.Scope))
+		target.Scope[open[0]] = name
 	}
 }

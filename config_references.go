@@ -21,7 +21,9 @@ type scopedTable struct {
 
 // chosenColumns are the patched columns whose values come from the model.
 func (c *capability) chosenColumns() []string {
-	return slices.DeleteFunc(sortedKeys(c.Patch), func(column string) bool { return !c.Patch[column].isChosen() && c.Patch[column].differenceArg() == "" })
+	return slices.DeleteFunc(sortedKeys(c.Patch), func(column string) bool {
+		return !c.Patch[column].isChosen() && c.Patch[column].differenceArg() == ""
+	})
 }
 
 // commonTenantColumn is the name that marks another table as the tenant's. The key of the table of
@@ -51,7 +53,8 @@ func (cfg *config) otherScopes(c *capability) (tools []*capability) {
 	return tools
 }
 
-// referenceBindings finds the trusted values that other tables' scopes need, and that a proposal would not otherwise keep.
+// referenceBindings finds the trusted values that other tables' scopes need, and that a proposal would not
+// otherwise keep.
 func (cfg *config) referenceBindings(c *capability, who identity) (values cells) {
 	var others []*capability
 	for _, step := range c.steps() {

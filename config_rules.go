@@ -58,7 +58,8 @@ func (g transitionGuard) check(column string, from, to scalar) error {
 		return errTransition.saying("%s cannot change from the row's present state, only from %s", column, states)
 	}
 	if to.isNull() || !slices.Contains(allowed, to.text) {
-		return errTransition.saying("from the row's present state, %s can only become one of %s", column, marshal(allowed))
+		return errTransition.saying("from the row's present state, %s can only become one of %s",
+			column, marshal(allowed))
 	}
 	return nil
 }

@@ -91,7 +91,8 @@ func (r *rowReader) currentPlan(ctx context.Context) (*readPlan, error) {
 		return nil, err
 	}
 	key := plan.columns[plan.scope[0]]
-	plan.shareable = len(c.Target.PrimaryKey) == 1 && plan.table.isUniqueBy(append([]string{key.name}, c.scopeColumns()...)...) && key.canBeListed()
+	isUnique := plan.table.isUniqueBy(append([]string{key.name}, c.scopeColumns()...)...)
+	plan.shareable = len(c.Target.PrimaryKey) == 1 && isUnique && key.canBeListed()
 	plan.fingerprint = hashBytes([]byte(plan.selectRow(make([]scalar, len(plan.scope))).text))
 	plan.long = plan.longPlaces()
 	plan.ordinary = plan.withholding(max(ordinaryRowBytes/max(len(plan.long), 1), ordinaryCellBytes))
@@ -106,7 +107,9 @@ func (r *rowReader) currentPlan(ctx context.Context) (*readPlan, error) {
 func (r *rowReader) forget(plan *readPlan) { r.plan.CompareAndSwap(plan, nil) }
 
 // fetch runs a query of the plan's, and gives errSchema if the columns' types have changed.
-func (r *rowReader) fetch(ctx context.Context, plan *readPlan, statement sqlPart, shaped bool) (rows [][]scalar, err error) {
+func (r *rowReader) fetch(
+	ctx context.Context, plan *readPlan, statement sqlPart, shaped bool,
+) (rows [][]scalar, err error) {
 	var result resultSet
 	err = r.pool.with(ctx, func(l *link) (err error) {
 		sql := l.number(statement.text)
@@ -133,7 +136,8 @@ func (r *rowReader) fetch(ctx context.Context, plan *readPlan, statement sqlPart
 // Unless it may wait for a turn, it leaves a large row with errRowTooLarge.
 func (r *rowReader) readAlone(lookup *rowLookup, mayWait bool) {
 	for fresh := r.plan.Load() == nil; ; fresh = true {
-		if lookup.plan, lookup.err = r.currentPlan(lookup.ctx); lookup.err != nil {
+		lookup.plan, lookup.err = r.currentPlan(lookup.ctx)
+		if lookup.err != nil {
 			return
 		}
 		plan := lookup.plan
@@ -239,5 +243,6 @@ func (p *readPlan) selectRows(lookups []*rowLookup) (statement sqlPart, limit in
 		scopes[i] = lookups[min(i, len(lookups)-1)].scope
 	}
 	limit = size + 1
-	return concatSQL(sqlOf(p.ordinary.prefix), sqlOf(" WHERE "), p.matchAny(scopes), sqlOf(fmt.Sprint(" LIMIT ", limit))), limit
+	ending := sqlOf(fmt.Sprint(" LIMIT ", limit))
+	return concatSQL(sqlOf(p.ordinary.prefix), sqlOf(" WHERE "), p.matchAny(scopes), ending), limit
 }

@@ -153,7 +153,8 @@ func (r *rowReader) readLarge(ctx context.Context, plan *readPlan, scope []scala
 		return nil, err
 	}
 	err = inRowTurn(ctx, func() error {
-		rows, err := r.fetch(ctx, plan, plan.withholding(maxRowBytes).selectRow(scope), false) // it may have grown since
+		// It may have grown since.
+		rows, err := r.fetch(ctx, plan, plan.withholding(maxRowBytes).selectRow(scope), false)
 		if err != nil {
 			return err
 		}

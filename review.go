@@ -5,6 +5,7 @@ package main
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 )
 
@@ -22,8 +23,10 @@ func (v verdict) payload() eventPayload {
 // approval is the payload of an approval, signed if there is a key. With usage, it is the policy's.
 func (v verdict) approval(usage *policyUsage) eventPayload {
 	payload := v.payload()
-	if payload.Usage = usage; v.key != nil {
-		payload.Identity, payload.Signature = identitySigned, v.key.sign(signedText(v.id, v.actor, payload))
+	payload.Usage = usage
+	if v.key != nil {
+		payload.Identity = identitySigned
+		payload.Signature = v.key.sign(signedText(v.id, v.actor, payload))
 	}
 	return payload
 }
@@ -44,7 +47,8 @@ func approvalRules(cfg *config, p *proposal) (approvalConfig, error) {
 	case p.Change.Mode != changeForReview:
 		return approvalConfig{}, errShadow
 	case cfg.Reviewers == nil && p.Change.Approval.Signatures > 0:
-		return approvalConfig{}, errNeedsSignature.because("the config that lists its reviewers was not given").advising("Name that config with --config.")
+		return approvalConfig{}, errNeedsSignature.because("the config that lists its reviewers was not given").
+			advising("Name that config with --config.")
 	case c == nil && cfg.Reviewers != nil:
 		return approvalConfig{}, errConfigChanged.because("it has no capability %s", p.Change.Action)
 	case c == nil:
@@ -86,7 +90,8 @@ func approvalFlaw(cfg *config, p *proposal, rules approvalConfig, e event) *faul
 
 // isForged reports whether an event claims the signature of a listed reviewer, and does not have it.
 func isForged(cfg *config, p *proposal, e event) bool {
-	return (e.Payload.Signature != "" || e.Payload.Identity == identitySigned) && slices.ContainsFunc(cfg.Reviewers, func(r reviewer) bool {
+	claimsSignature := e.Payload.Signature != "" || e.Payload.Identity == identitySigned
+	return claimsSignature && slices.ContainsFunc(cfg.Reviewers, func(r reviewer) bool {
 		return r.Name == e.Actor && !signedBy(r, signedText(p.ID, e.Actor, e.Payload), e.Payload.Signature)
 	})
 }
@@ -94,7 +99,8 @@ func isForged(cfg *config, p *proposal, e event) bool {
 func forgeries(cfg *config, p *proposal) (problems []string) {
 	for _, e := range p.Events {
 		if isForged(cfg, p, e) {
-			problems = append(problems, p.ID+": an approval in the name of "+e.Actor+" is not signed with their listed key")
+			const problem = "%s: an approval in the name of %s is not signed with their listed key"
+			problems = append(problems, fmt.Sprintf(problem, p.ID, e.Actor))
 		}
 	}
 	return problems
@@ -117,14 +123,18 @@ func (t tally) includes(name string) bool {
 
 func tallyApprovals(cfg *config, p *proposal, rules approvalConfig) tally {
 	t := tally{needed: max(rules.Quorum, 1)}
+	identity := identityUnverified
+	if cfg.Reviewers != nil {
+		identity = identitySigned
+	}
 	for _, e := range p.Events {
 		if e.Kind != eventApproved && e.Kind != eventCosigned {
 			continue
 		}
-		if flaw := approvalFlaw(cfg, p, rules, e); flaw != nil {
+		switch flaw := approvalFlaw(cfg, p, rules, e); {
+		case flaw != nil:
 			t.flaw = flaw
-		} else if !t.includes(e.Actor) {
-			identity := choose(cfg.Reviewers != nil, identitySigned, identityUnverified)
+		case !t.includes(e.Actor):
 			t.approvers = append(t.approvers, approver{e.Actor, identity, e.Payload.Usage != nil, e.CreatedAt})
 		}
 	}
@@ -136,7 +146,8 @@ func checkApproved(cfg *config, p *proposal) ([]approver, error) {
 	rules, err := approvalRules(cfg, p)
 	if err != nil {
 		return nil, err
-	} else if err := p.allows(eventStarted); err != nil && p.State != statePending {
+	}
+	if err := p.allows(eventStarted); err != nil && p.State != statePending {
 		return nil, err
 	}
 	t := tallyApprovals(cfg, p, rules)
@@ -156,15 +167,17 @@ func checkApproved(cfg *config, p *proposal) ([]approver, error) {
 func nextApproval(cfg *config, p *proposal, v verdict, usage *policyUsage) (event, error) {
 	e := event{Kind: eventCosigned, Actor: v.actor, Payload: v.approval(usage)}
 	rules, err := approvalRules(cfg, p)
-	if err = cmp.Or(err, p.allows(eventCosigned), checkInTime(cfg, &p.Change)); err != nil {
+	if err := cmp.Or(err, p.allows(eventCosigned), checkInTime(cfg, &p.Change)); err != nil {
 		return e, err
-	} else if flaw := approvalFlaw(cfg, p, rules, e); flaw != nil {
+	}
+	if flaw := approvalFlaw(cfg, p, rules, e); flaw != nil {
 		return e, flaw
 	}
 	t := tallyApprovals(cfg, p, rules)
 	if t.met() && p.State != statePending {
 		return e, p.allows(eventApproved)
-	} else if t.includes(v.actor) && !t.met() {
+	}
+	if t.includes(v.actor) && !t.met() {
 		return e, errQuorum.because("%s has approved already", v.actor)
 	}
 	if p.State == statePending && (usage != nil || len(t.approvers)+1 >= t.needed) {

@@ -66,8 +66,10 @@ func defaultKeyPath() string {
 // createKeyFile never replaces a key, since that would lock its owner out.
 func createKeyFile(path, passphrase string) (publicKey string, err error) {
 	if _, err := os.Lstat(path); err == nil {
-		return "", errFile.because("%s exists already", path).advising("Choose another --output, or remove that key once no config lists it.")
-	} else if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return "", errFile.because("%s exists already", path).
+			advising("Choose another --output, or remove that key once no config lists it.")
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return "", fileFault(err)
 	}
 	_, private, _ := ed25519.GenerateKey(nil)
@@ -85,14 +87,17 @@ func createKeyFile(path, passphrase string) (publicKey string, err error) {
 }
 
 func readKeyFile(path string) (*keyFile, error) {
-	if info, err := os.Stat(path); err != nil {
+	info, err := os.Stat(path)
+	if err != nil {
 		return nil, errNeedsSignature.because("there is no key at %s", path)
-	} else if info.Mode()&0o077 != 0 && runtime.GOOS != "windows" { // where a mode says nothing
+	}
+	if info.Mode()&0o077 != 0 && runtime.GOOS != "windows" { // where a mode says nothing
 		return nil, errKey.because("others can read %s", path).advising("Run `chmod 600 %s`.", shellWord(path))
 	}
 	file := new(keyFile)
 	document, err := readJSONFile(path)
-	if err != nil || json.Unmarshal(marshal(document), file) != nil || file.Version != keyFileVersion || file.Iterations > 20*keyIterations {
+	isReadable := err == nil && json.Unmarshal(marshal(document), file) == nil
+	if !isReadable || file.Version != keyFileVersion || file.Iterations > 20*keyIterations {
 		return nil, errKey.because("%s is not a reviewer's key", path)
 	}
 	return file, nil
