@@ -11,10 +11,12 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"unicode/utf8"
 )
 
 // families is the order of docs/architecture.md. A family may use only those before it.
@@ -171,6 +173,63 @@ func route(from *declaration, forbidden func(*declaration) bool) string {
 	return ""
 }
 
+// namesInManual gives what stands in backquotes in the tables of a part of docs/architecture.md.
+func namesInManual(t *testing.T, from, to string) (names []string) {
+	_, part, _ := strings.Cut(string(valueOf(os.ReadFile("docs/architecture.md"))), from)
+	part, _, found := strings.Cut(part, to)
+	equal(t, from+" is in the manual", found, true)
+	for _, row := range regexp.MustCompile(`(?m)^\|.*`).FindAllString(part, -1) {
+		for _, name := range regexp.MustCompile("`([\\w.]+)`").FindAllStringSubmatch(row, -1) {
+			names = append(names, name[1])
+		}
+	}
+	return names
+}
+
+func TestReadingOrderCoversTheCore(t *testing.T) {
+	graph := loadUseGraph(t)
+	core, err := exec.Command("go", "list", "-tags", "minimal", "-f", `{{join .GoFiles " "}}`, ".").Output()
+	equal(t, "go list", err, nil)
+	listed := namesInManual(t, "## Reading order", "## The ledger")
+	for _, file := range strings.Fields(string(core)) {
+		equal(t, file+" is in the reading order", slices.Contains(listed, file), true)
+	}
+	for _, file := range listed {
+		_, err := os.Stat(file)
+		equal(t, file, err, nil)
+	}
+	for _, name := range namesInManual(t, "## One value", "## Reading order") {
+		equal(t, name+" is declared", graph[name] != nil, true)
+	}
+}
+
+// The rules of layout that gofmt does not have.
+func TestLinesAreNotPacked(t *testing.T) {
+	t.Parallel()
+	set := token.NewFileSet()
+	for _, name := range valueOf(filepath.Glob("*.go")) {
+		if strings.HasSuffix(name, "_test.go") {
+			continue
+		}
+		for i, line := range strings.Split(string(valueOf(os.ReadFile(name))), "\n") {
+			if utf8.RuneCountInString(strings.ReplaceAll(line, "\t", "    ")) > 120 {
+				t.Errorf("%s:%d is over 120 columns", name, i+1)
+			}
+		}
+		file, err := parser.ParseFile(set, name, nil, parser.SkipObjectResolution)
+		equal(t, name, err, nil)
+		for node := range ast.Preorder(file) {
+			branch, isIf := node.(*ast.IfStmt)
+			if !isIf || branch.Init == nil {
+				continue
+			}
+			if first, assigns := branch.Init.(*ast.AssignStmt); !assigns || first.Tok != token.DEFINE {
+				t.Errorf("%s hides a step in the header of an if", set.Position(node.Pos()))
+			}
+		}
+	}
+}
+
 func TestPromise1ServerCannotReachAuthority(t *testing.T) {
 	graph := loadUseGraph(t)
 	inFiles := func(pattern string) func(*declaration) bool {
@@ -185,7 +244,15 @@ func TestPromise1ServerCannotReachAuthority(t *testing.T) {
 			return d.uses[graph[runner]] && d.file != "search_validate.go" || d.name != runner && slices.ContainsFunc(primitives, func(name string) bool { return d.uses[graph[name]] })
 		}
 	}
+	allowed := namesInManual(t, "### What an MCP server reaches", "### What decides")
+	notAllowed := func(d *declaration) bool { return d.file != "" && !slices.Contains(allowed, d.file) }
+	equal(t, "a route to a file that docs/architecture.md does not allow", route(graph["runServe"], notAllowed), "")
+	equal(t, "main has such a route", route(graph["main"], notAllowed) != "", true)
 	for authority, forbidden := range map[string]func(*declaration) bool{
+		"a connection that can write, other than its ledger's": func(d *declaration) bool {
+			return d.uses[graph["writeLink"]] && d.file != "guard_writelink.go" && !strings.HasPrefix(d.name, "ledgerConn") ||
+				d.uses[graph["openWriteLink"]] && d.name != "ledgerConn.connect"
+		},
 		"a change of a proposal's state": inFiles("store_decide*.go"),
 		"the SQL that changes a state":   named("sqlUpdateProposal"),
 		"approval and apply":             inFiles("review*.go"),

@@ -12,7 +12,7 @@ import (
 
 const (
 	productName    = "countersign"
-	productVersion = "0.1.0"
+	productVersion = "0.2.0"
 	productInfo    = `{"name":"` + productName + `","version":"` + productVersion + `"}`
 
 	maxMessageBytes = 4 << 20 // a JSON-RPC message or a config
