@@ -39,9 +39,11 @@ type argumentSchema struct {
 	Required    []string                  `json:"required,omitempty"`
 }
 
-func newToolDefinition(name, description string) (tool toolDefinition) {
-	tool.Name, tool.Description, tool.Example = name, description, jsonRecord()
-	tool.InputSchema.Type, tool.InputSchema.Properties, tool.OutputSchema.Type = "object", map[string]argumentSchema{}, "object"
+func newToolDefinition(name, description string) toolDefinition {
+	tool := toolDefinition{Name: name, Description: description, Example: jsonRecord()}
+	tool.InputSchema.Type = "object"
+	tool.InputSchema.Properties = map[string]argumentSchema{}
+	tool.OutputSchema.Type = "object"
 	return tool
 }
 
@@ -119,15 +121,20 @@ func defineTool(c *capability, mode string) toolDefinition {
 		}
 	}
 	if c.AcceptsObject {
-		schema.Properties["object_id"] = argumentSchema{Type: "string", Description: "A resolved object of this tool's type, in place of the other arguments. Without it, these are required: " + joinNames(schema.Required) + "."}
+		schema.Properties["object_id"] = argumentSchema{
+			Type: "string",
+			Description: "A resolved object of this tool's type, in place of the other arguments. " +
+				"Without it, these are required: " + joinNames(schema.Required) + ".",
+		}
 		schema.Required = nil
 	}
 	return tool
 }
 
 // argumentSchemas lists the required ones among first before the others.
-func argumentSchemas(arguments map[string]argument, first []string) (schemas map[string]argumentSchema, required []string) {
-	schemas = map[string]argumentSchema{}
+func argumentSchemas(arguments map[string]argument, first []string) (map[string]argumentSchema, []string) {
+	schemas := map[string]argumentSchema{}
+	var required []string
 	for _, name := range uniqueNames(first, sortedKeys(arguments)) {
 		schemas[name] = schemaOf(arguments[name])
 		if arguments[name].isRequired() {
@@ -154,25 +161,44 @@ func schemaOf(a argument) argumentSchema {
 // describeSearch gives a search's arguments, in public names only.
 func describeSearch(c *capability, tool *toolDefinition) {
 	property := oneOf(c.Translation.order...)
-	var notes []string
-	for _, name := range c.Translation.order {
-		p := c.Translation.Properties[name]
-		if note := strings.TrimSpace(p.Description + choose(p.Operators != nil, " (only "+cmp.Or(joinNames(p.Operators), "shown")+")", "")); note != "" {
-			notes = append(notes, name+": "+note)
-		}
-	}
+	rules := listOf(argumentSchema{Type: "object", Properties: map[string]argumentSchema{
+		"property": {Type: "string", Enum: property.Enum, Description: describeProperties(c)},
+		"operator": oneOf(ruleOperators...),
+		"value": {Description: "A list for in and between; for like, a pattern with % and _; " +
+			"for contains, text in any case, or an array element."},
+		"combine": oneOf(combineAnd, combineOr),
+		"rules":   listOf(argumentSchema{Type: "object"}),
+	}})
+	rules.Description = "All must hold. Each is a property, operator and value, or a group with combine and rules."
+	sort := listOf(argumentSchema{Type: "object", Properties: map[string]argumentSchema{
+		"property":  property,
+		"direction": oneOf("asc", "desc"),
+	}})
+	pageSize := "A page has at most " + plural(c.MaxRows, "row") + "."
 	tool.InputSchema.Properties = map[string]argumentSchema{
-		"rules": {Type: "array", Description: "All must hold. Each is a property, operator and value, or a group with combine and rules.",
-			Items: &argumentSchema{Type: "object", Properties: map[string]argumentSchema{
-				"property": {Type: "string", Enum: property.Enum, Description: strings.Join(notes, "; ")}, "operator": oneOf(ruleOperators...),
-				"value":   {Description: "A list for in and between; for like, a pattern with % and _; for contains, text in any case, or an array element."},
-				"combine": oneOf(combineAnd, combineOr), "rules": listOf(argumentSchema{Type: "object"})}}},
-		"sort":       listOf(argumentSchema{Type: "object", Properties: map[string]argumentSchema{"property": property, "direction": oneOf("asc", "desc")}}),
-		"limit":      {Type: "integer", Minimum: numberScalar("1"), Description: "A page has at most " + plural(c.MaxRows, "row") + "."},
+		"rules":      rules,
+		"sort":       sort,
+		"limit":      {Type: "integer", Minimum: numberScalar("1"), Description: pageSize},
 		"filter_id":  {Type: "string"},
 		"page_token": {Type: "string"},
 	}
 	tool.Example = jsonRecord(jsonValue{scalar: numberScalar("1"), name: "limit"})
+}
+
+func describeProperties(c *capability) string {
+	var notes []string
+	for _, name := range c.Translation.order {
+		property := c.Translation.Properties[name]
+		note := property.Description
+		if property.Operators != nil {
+			note += " (only " + cmp.Or(joinNames(property.Operators), "shown") + ")"
+		}
+		note = strings.TrimSpace(note)
+		if note != "" {
+			notes = append(notes, name+": "+note)
+		}
+	}
+	return strings.Join(notes, "; ")
 }
 
 // check holds arguments to the top level of the tool's own schema, by the same rules as a capability's.
@@ -214,11 +240,33 @@ func describeStep(c *capability) string {
 	if c.isSet() {
 		rows = fmt.Sprintf("up to %d %s rows", c.Operation.MaxRows, objectName(c))
 	}
+	if c.stepName != "" {
+		rows += " (" + c.stepName + ")"
+	}
 	switch c.operationKind() {
 	case opInsert:
 		return "adding " + rows
 	case opDelete:
 		return "deleting " + rows
 	}
-	return "new " + joinNames(sortedKeys(c.Patch)) + " for " + rows
+	return describePatch(c) + " for " + rows
+}
+
+// describePatch says which way a difference goes, so that it is not taken for the new value.
+func describePatch(c *capability) string {
+	var replaced, parts []string
+	for _, column := range sortedKeys(c.Patch) {
+		switch binding := c.Patch[column]; {
+		case binding.AddFromArg != "":
+			parts = append(parts, "raising "+column+" by "+binding.AddFromArg)
+		case binding.SubtractFromArg != "":
+			parts = append(parts, "lowering "+column+" by "+binding.SubtractFromArg)
+		default:
+			replaced = append(replaced, column)
+		}
+	}
+	if replaced != nil {
+		parts = append(parts, "new "+joinNames(replaced))
+	}
+	return strings.Join(parts, " and ")
 }

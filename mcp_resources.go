@@ -64,9 +64,11 @@ func (b *toolbox) Read(by *caller, uri string) ([]byte, string, error) {
 func (b *toolbox) resource(by *caller, uri string) ([]byte, error) {
 	if id, ok := strings.CutPrefix(uri, evidenceURI); ok {
 		return b.evidenceResource(by, id)
-	} else if id, ok := strings.CutPrefix(uri, proposalURI); ok {
+	}
+	if id, ok := strings.CutPrefix(uri, proposalURI); ok {
 		return b.proposalResource(by, id, false)
-	} else if id, ok := strings.CutPrefix(uri, replayURI); ok {
+	}
+	if id, ok := strings.CutPrefix(uri, replayURI); ok {
 		return b.proposalResource(by, id, true)
 	}
 	return nil, errRecordNotFound
@@ -104,7 +106,8 @@ func visibleCells(c *capability, row cells, limit int) cells {
 	return shown
 }
 
-// visibleRows is visible for a search. A name is not enough: it must still stand for the same column, computed in the same way.
+// visibleRows is visibleCells for a search. A name is not enough: it must still stand for the same column,
+// computed in the same way.
 func visibleRows(c *capability, e *evidence) (jsonValue, error) {
 	var recorded struct {
 		Query recordedQuery `json:"query"`
@@ -133,37 +136,60 @@ func (b *toolbox) evidenceResource(by *caller, id string) ([]byte, error) {
 	if t == nil {
 		return nil, errRecordNotFound
 	}
+	view := evidenceView{
+		ID:          e.ID,
+		Action:      e.Action,
+		Fingerprint: e.Fingerprint,
+		RowCount:    e.RowCount,
+		CreatedAt:   e.CreatedAt,
+	}
 	if t.searches() {
-		rows, err := visibleRows(t.capability, e)
-		if err != nil {
-			return nil, err
-		}
-		return resultWithin(toJSON(evidenceView{e.ID, e.Action, e.Fingerprint, e.RowCount, rows, e.CreatedAt}), nil)
+		view.Data, err = visibleRows(t.capability, e)
+		return resultWithin(toJSON(view), err)
 	}
 	steps, err := e.steps()
 	if err != nil {
 		return nil, err
 	}
+	if e.hasSteps() {
+		return fitRows(func(rows, limit int) []byte {
+			view.Data = visibleSteps(t.capability, steps, rows, limit)
+			return marshal(view)
+		})
+	}
 	return fitResult(func(limit int) []byte {
-		view := evidenceView{e.ID, e.Action, e.Fingerprint, e.RowCount, visibleSteps(t.capability, steps, limit), e.CreatedAt}
-		if !e.hasSteps() {
-			view.Data = visibleCells(t.capability, steps[0].Rows[0], limit)
-		}
+		view.Data = visibleCells(t.capability, steps[0].Rows[0], limit)
 		return marshal(view)
 	})
 }
 
-func visibleSteps(c *capability, steps []stepRows[cells], limit int) (shown []stepRows[cells]) {
+// fitRows is fitResult for many rows. It shows fewer of them before it cuts a cell of ordinary length.
+func fitRows(build func(rows, cellLimit int) []byte) ([]byte, error) {
+	const ordinaryCell = 1 << 10
+	rows := maxSetRows
+	for rows > 1 && len(build(rows, ordinaryCell)) > maxResultBytes {
+		rows /= 2
+	}
+	return fitResult(func(limit int) []byte { return build(rows, limit) })
+}
+
+type evidenceStep struct {
+	stepRows[cells]
+	RowsLeftOut int `json:"rows_left_out,omitempty"`
+}
+
+func visibleSteps(c *capability, steps []stepRows[cells], mostRows, limit int) []evidenceStep {
+	shown := []evidenceStep{}
 	for _, read := range steps {
 		step := c.step(read.Step)
 		if step == nil {
 			continue
 		}
-		rows := make([]cells, len(read.Rows))
-		for i, row := range read.Rows {
-			rows[i] = visibleCells(step, row, limit)
+		rows := make([]cells, min(len(read.Rows), mostRows))
+		for i := range rows {
+			rows[i] = visibleCells(step, read.Rows[i], limit)
 		}
-		shown = append(shown, stepRows[cells]{read.Step, rows})
+		shown = append(shown, evidenceStep{stepRows[cells]{read.Step, rows}, len(read.Rows) - len(rows)})
 	}
 	return shown
 }

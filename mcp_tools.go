@@ -144,7 +144,7 @@ func viewForModel(c *capability, change *changeSet, limit int) modelChange {
 		case step == nil:
 		case step.isSet():
 			view.Rows = len(operations)
-		default:
+		case op.Kind != opDelete:
 			view.Diff = modelDiff(step, op, change.Evidence.Reverts != "", limit)
 		}
 		steps = append(steps, view)

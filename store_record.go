@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -34,11 +35,15 @@ type queryAudit struct {
 }
 
 func (e *evidence) fields() []any {
-	return []any{&e.ID, &e.CreatedAt, &e.Tenant, &e.Principal, &e.Action, &e.SourceID, &e.Table, &e.Fingerprint, &e.RowCount, &e.Data, &e.Bindings}
+	return []any{
+		&e.ID, &e.CreatedAt, &e.Tenant, &e.Principal, &e.Action,
+		&e.SourceID, &e.Table, &e.Fingerprint, &e.RowCount, &e.Data, &e.Bindings,
+	}
 }
 
 func (e *evidence) hash() string {
-	return hashFields(e.ID, e.CreatedAt, e.Tenant, e.Principal, e.Action, e.SourceID, e.Table, e.Fingerprint, strconv.Itoa(e.RowCount), string(e.Data), string(e.Bindings))
+	return hashFields(e.ID, e.CreatedAt, e.Tenant, e.Principal, e.Action,
+		e.SourceID, e.Table, e.Fingerprint, strconv.Itoa(e.RowCount), string(e.Data), string(e.Bindings))
 }
 
 // evidencePrefix is how an evidence id made at that moment starts. With the time
@@ -109,7 +114,8 @@ func repeatKeyOf(change *changeSet, cited *evidence, lifetime string) string {
 	}
 	asked := marshal([]any{&change.changeHeader, change.Source, intents, change.Writeback})
 	signatures := strconv.Itoa(change.Approval.Signatures)
-	return shortHash(hashFields(string(asked), string(cited.Bindings), change.Evidence.Reverts, lifetime, signatures), 32)
+	hash := hashFields(string(asked), string(cited.Bindings), change.Evidence.Reverts, lifetime, signatures)
+	return shortHash(hash, 32)
 }
 
 // record returns once the evidence is committed, and any proposal is also on the disk.
@@ -122,7 +128,9 @@ func (l *ledger) record(read *evidence, proposal *newProposal) error {
 func (l *ledger) commitRecords(records []*callRecord) {
 	durable := slices.ContainsFunc(records, func(r *callRecord) bool { return r.proposal != nil })
 	if l.shared() {
-		slices.SortStableFunc(records, func(a, b *callRecord) int { return strings.Compare(a.lockOrder(), b.lockOrder()) })
+		slices.SortStableFunc(records, func(a, b *callRecord) int {
+			return strings.Compare(a.lockOrder(), b.lockOrder())
+		})
 	}
 	write := l.write
 	if len(records) == 1 && !durable {
@@ -130,24 +138,31 @@ func (l *ledger) commitRecords(records []*callRecord) {
 	}
 	err := write(durable, func(tx querier) error {
 		for _, record := range records {
-			e := record.evidence
-			err := execute(tx, sqlInsertEvidence, e.ID, e.CreatedAt, e.Tenant, e.Principal, e.Action, e.SourceID, e.Table,
-				e.Fingerprint, int64(e.RowCount), string(e.Data), string(e.Bindings), int64(e.subject), e.sighted, l.leavesUnfiled(record))
-			if err == nil && record.proposal != nil {
-				err = record.proposal.insert(tx)
-			}
-			if p := record.proposal; err == nil && p != nil && p.change.Evidence.Task != "" {
-				err = execute(tx, sqlLinkProposal, p.change.Evidence.Task, p.id)
-			}
-			if err != nil {
+			if err := l.insertRecord(tx, record); err != nil {
 				return err
 			}
 		}
 		return nil
 	})
 	for _, record := range records {
-		record.err = err
+		record.err = cmp.Or(err, record.err)
 	}
+}
+
+// insertRecord leaves in the record a refusal that concerns it alone.
+func (l *ledger) insertRecord(tx querier, record *callRecord) error {
+	e := record.evidence
+	err := execute(tx, sqlInsertEvidence, e.ID, e.CreatedAt, e.Tenant, e.Principal, e.Action, e.SourceID, e.Table,
+		e.Fingerprint, int64(e.RowCount), string(e.Data), string(e.Bindings), int64(e.subject), e.sighted,
+		l.leavesUnfiled(record))
+	if err != nil || record.proposal == nil {
+		return err
+	}
+	if record.proposal.change.Evidence.Task == "" {
+		return record.proposal.insert(tx)
+	}
+	record.err, err = l.insertForTask(tx, record.proposal)
+	return err
 }
 
 // lockOrder keeps two servers that repeat each other's proposals from waiting on each other.
@@ -169,24 +184,17 @@ func (p *newProposal) insert(tx querier) error {
 	if added == 1 {
 		return p.created.insert(tx, p.id)
 	}
-	if forgotten, err := executeCounting(tx, sqlForgetExpired, p.repeatKey, nowInstant()); err != nil {
+	forgotten, err := executeCounting(tx, sqlForgetExpired, p.repeatKey, nowInstant())
+	if err != nil {
 		return err
-	} else if forgotten > 0 {
+	}
+	if forgotten > 0 {
 		return p.insert(tx)
 	}
-	repeats, err := selectRows(tx, func(*struct{}) []any { return []any{&p.id, &p.evidenceID} }, sqlSelectRepeat, p.repeatKey)
+	ofPending := func(*struct{}) []any { return []any{&p.id, &p.evidenceID} }
+	repeats, err := selectRows(tx, ofPending, sqlSelectRepeat, p.repeatKey)
 	if len(repeats) == 0 && err == nil { // it has just been decided
 		return p.insert(tx)
-	}
-	return err
-}
-
-// checkFirstInTask keeps a turn that is run again from making its change a second time. It must follow the read of the
-// row: a rival that is still pending after that guards the same version, so only one of the two can be applied.
-func (l *ledger) checkFirstInTask(change *changeSet) error {
-	earlier, err := selectRows(l.db, func(p *proposal) []any { return []any{&p.ID, &p.State} }, sqlTaskChanged, change.Evidence.Task, change.Action, change.Scope.ObjectID, nowInstant())
-	if len(earlier) > 0 {
-		return errTaskRepeat.saying("this task has already changed that row with this tool: %s is %s", earlier[0].ID, earlier[0].State)
 	}
 	return err
 }
@@ -195,7 +203,8 @@ func (l *ledger) evidence(id string) (*evidence, error) {
 	found, err := selectRows(l.db, (*evidence).fields, sqlSelectEvidence, id)
 	if err != nil {
 		return nil, err
-	} else if len(found) == 0 {
+	}
+	if len(found) == 0 {
 		return nil, errRecordNotFound
 	}
 	return &found[0], nil

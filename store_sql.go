@@ -112,7 +112,8 @@ CREATE INDEX proposals_rejected ON proposals (substr(object_id, 1, 200), tenant_
 `}
 
 const (
-	evidenceColumns   = `id, created_at, tenant_id, principal, action, source_id, source_table, fingerprint, row_count, data, bindings`
+	evidenceColumns = `id, created_at, tenant_id, principal, action, ` +
+		`source_id, source_table, fingerprint, row_count, data, bindings`
 	sqlInsertEvidence = `INSERT INTO evidence (` + evidenceColumns + `, subject, sighted, unfiled)
 		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`
 	sqlSelectEvidence = `SELECT ` + evidenceColumns + ` FROM evidence WHERE id = ?`
@@ -122,12 +123,10 @@ const (
 			expires_at, created_at, updated_at, change_set, proposer)
 		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (repeat_key) WHERE repeat_key IS NOT NULL DO NOTHING`
-	sqlLinkProposal = `INSERT INTO task_proposals (task, proposal) VALUES (?, ?)`
-	sqlTaskChanged  = `SELECT p.id, p.state FROM task_proposals link JOIN proposals p ON p.id = link.proposal
-		WHERE link.task = ? AND p.action = ? AND p.object_id = ? AND p.state IN ('approved', 'pending_worker', 'outcome_unknown', 'applied') AND NOT ` + isExpired
 	sqlSelectRepeat  = `SELECT id, evidence_id FROM proposals WHERE repeat_key = ?`
-	sqlForgetExpired = `UPDATE proposals SET repeat_key = NULL WHERE repeat_key = ? AND expires_at <> '' AND expires_at <= ?`
-	sqlInsertEvent   = `INSERT INTO events (proposal, kind, actor, payload, created_at, hash, usage_key)
+	sqlForgetExpired = `UPDATE proposals SET repeat_key = NULL
+		WHERE repeat_key = ? AND expires_at <> '' AND expires_at <= ?`
+	sqlInsertEvent = `INSERT INTO events (proposal, kind, actor, payload, created_at, hash, usage_key)
 		VALUES ((SELECT seq FROM proposals WHERE id = ?), ?, ?, ?, ?, ?, ?)`
 	sqlSelectEvents = `SELECT proposal, id, kind, actor, payload, created_at, hash, usage_key FROM events
 		WHERE proposal` + amongNumbers + ` ORDER BY proposal, id`
@@ -140,30 +139,37 @@ const (
 	sqlUpdateProposal = `UPDATE proposals SET state = value ->> 2, head = value ->> 3, updated_at = value ->> 4,
 		repeat_key = CASE WHEN value ->> 2 = 'pending_review' THEN repeat_key END
 		FROM {rows} WHERE seq = CAST(value ->> 0 AS BIGINT) AND head = value ->> 1
-		AND (CAST(value ->> 5 AS BIGINT) = 0 OR CAST(value ->> 5 AS BIGINT) = (SELECT number FROM leases WHERE queue = '` + applyQueueName + `' AND proposal = seq))
+		AND (CAST(value ->> 5 AS BIGINT) = 0 OR CAST(value ->> 5 AS BIGINT) =
+			(SELECT number FROM leases WHERE queue = '` + applyQueueName + `' AND proposal = seq))
 		RETURNING seq`
 	sqlAppendEvents = `INSERT INTO events (proposal, kind, actor, payload, created_at, hash, usage_key)
-		SELECT CAST(value ->> 0 AS BIGINT), value ->> 1, value ->> 2, value ->> 3, value ->> 4, value ->> 5, value ->> 6 FROM {rows}
+		SELECT CAST(value ->> 0 AS BIGINT), value ->> 1, value ->> 2, value ->> 3,
+		value ->> 4, value ->> 5, value ->> 6 FROM {rows}
 		WHERE CAST(value ->> 0 AS BIGINT) {in}(SELECT * FROM moved){end} RETURNING proposal, id, hash`
 
 	// The range and the coalesce leave a planner one way to do this: a walk along proposals_by_state.
 	sqlUnclaimed = `SELECT seq, head, ` + bytesWithEvidence + `
 		FROM proposals WHERE (state, seq) > (?, ?) AND state <= ? AND mode = 'review_required'
 		AND coalesce(action` + amongTexts + `, false) AND NOT ` + isExpired + `
-		AND coalesce((SELECT due FROM leases WHERE queue = ? AND proposal = seq), 0) <= {now} ORDER BY state, seq LIMIT ?`
+		AND coalesce((SELECT due FROM leases WHERE queue = ? AND proposal = seq), 0) <= {now}
+		ORDER BY state, seq LIMIT ?`
 	sqlClaim = `INSERT INTO leases SELECT ?, CAST(value ->> 0 AS BIGINT), 1, {now} + ? FROM {rows} WHERE true
-		ON CONFLICT (proposal, queue) DO UPDATE SET number = leases.number + 1, due = excluded.due WHERE leases.due <= {now} RETURNING proposal, number`
+		ON CONFLICT (proposal, queue) DO UPDATE SET number = leases.number + 1, due = excluded.due
+		WHERE leases.due <= {now} RETURNING proposal, number`
 	// This is no join, since a plan that was made while the queue was short would then read all of it.
 	sqlReschedule = `UPDATE leases SET due = {now} + ? WHERE queue = ? AND proposal` + amongNumbers + `
-		AND (CAST(? AS BIGINT) = 0 OR (proposal, number) IN (SELECT CAST(value ->> 0 AS BIGINT), CAST(value ->> 1 AS BIGINT) FROM {rows}))`
+		AND (CAST(? AS BIGINT) = 0 OR (proposal, number)
+		IN (SELECT CAST(value ->> 0 AS BIGINT), CAST(value ->> 1 AS BIGINT) FROM {rows}))`
 	sqlLiveLease    = `SELECT 1 FROM leases WHERE queue = '` + applyQueueName + `' AND proposal = ? AND due > {now}`
-	sqlForgetLeases = `DELETE FROM leases WHERE queue = ? AND NOT (SELECT state FROM proposals WHERE seq = proposal)` + amongTexts
+	sqlForgetLeases = `DELETE FROM leases WHERE queue = ?
+		AND NOT (SELECT state FROM proposals WHERE seq = proposal)` + amongTexts
 
-	sqlSelectProposals = `SELECT seq, id, state, head, mode, tenant_id, action, object_id, evidence_id, expires_at, created_at, updated_at, change_set FROM proposals`
-	sqlSelectProposal  = sqlSelectProposals + ` WHERE id = ?`
-	sqlProposalsAt     = sqlSelectProposals + ` WHERE seq` + amongNumbers + ` ORDER BY seq`
-	sqlSelectLatestID  = `SELECT id FROM proposals ORDER BY seq DESC LIMIT 1`
-	sqlSelectIDRange   = `SELECT id FROM proposals WHERE id >= ? AND id < ? ORDER BY id LIMIT 2`
+	sqlSelectProposals = `SELECT seq, id, state, head, mode, tenant_id, action, object_id, evidence_id,
+		expires_at, created_at, updated_at, change_set FROM proposals`
+	sqlSelectProposal = sqlSelectProposals + ` WHERE id = ?`
+	sqlProposalsAt    = sqlSelectProposals + ` WHERE seq` + amongNumbers + ` ORDER BY seq`
+	sqlSelectLatestID = `SELECT id FROM proposals ORDER BY seq DESC LIMIT 1`
+	sqlSelectIDRange  = `SELECT id FROM proposals WHERE id >= ? AND id < ? ORDER BY id LIMIT 2`
 
 	// A proposal is loaded with the whole row that it cites, which may be far larger than its change.
 	bytesWithEvidence = `octet_length(change_set)
@@ -173,18 +179,22 @@ const (
 		FROM proposals WHERE seq > ? ORDER BY seq LIMIT 200`
 
 	sqlHashesAfter  = `SELECT id, hash FROM events WHERE id > ? AND id <= ? ORDER BY id LIMIT 10000`
-	sqlCountOrphans = `SELECT count(*) FROM events WHERE NOT EXISTS (SELECT 1 FROM proposals WHERE seq = events.proposal)`
+	sqlCountOrphans = `SELECT count(*) FROM events
+		WHERE NOT EXISTS (SELECT 1 FROM proposals WHERE seq = events.proposal)`
 
 	// Expiry is a fact of the clock and no event, so that nothing has to run for it to happen.
 	isExpired       = `(state IN ('pending_review', 'approved') AND expires_at <> '' AND expires_at <= ?)`
-	sqlCountByState = `SELECT CASE WHEN ` + isExpired + ` THEN 'expired' ELSE state END, count(*) FROM proposals GROUP BY 1`
-	sqlCountByDay   = `SELECT substr(created_at, 1, 10), CASE WHEN ` + isExpired + ` THEN 'expired' ELSE state END, count(*)
+	sqlCountByState = `SELECT CASE WHEN ` + isExpired + ` THEN 'expired' ELSE state END, count(*)
+		FROM proposals GROUP BY 1`
+	sqlCountByDay = `SELECT substr(created_at, 1, 10),
+		CASE WHEN ` + isExpired + ` THEN 'expired' ELSE state END, count(*)
 		FROM proposals WHERE evidence_id >= ? AND mode = 'review_required' GROUP BY 1, 2`
 	sqlLatestEvent  = `SELECT coalesce(max(id), 0) FROM events`
 	sqlCountRecords = `SELECT (SELECT count(*) FROM evidence),
 		coalesce((SELECT created_at FROM evidence ORDER BY id LIMIT 1), ''), (SELECT count(*) FROM events)`
 	// An evidence id starts with its time, so a range of ids is a span of time.
-	uncitedEvidence  = ` FROM evidence WHERE id >= ? AND id < ? AND NOT EXISTS (SELECT 1 FROM proposals WHERE evidence_id = evidence.id)`
+	uncitedEvidence = ` FROM evidence WHERE id >= ? AND id < ?
+		AND NOT EXISTS (SELECT 1 FROM proposals WHERE evidence_id = evidence.id)`
 	sqlCountPrunable = `SELECT count(*)` + uncitedEvidence
 	sqlPruneEvidence = `DELETE` + uncitedEvidence + ` AND id <= ?`
 	sqlEvidenceSizes = `SELECT id, octet_length(data) FROM evidence WHERE id > ? ORDER BY id LIMIT 2000`
@@ -196,15 +206,18 @@ const (
 
 const (
 	checkpointColumns   = `id, kind, subject, parent, links, depth, delta, state, credit, created_at`
-	sqlInsertCheckpoint = `INSERT INTO checkpoints (key, ` + checkpointColumns + `) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`
-	sqlHasCheckpoint    = `SELECT 1 FROM checkpoints WHERE key = ?`
+	sqlInsertCheckpoint = `INSERT INTO checkpoints (key, ` + checkpointColumns + `)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`
+	sqlHasCheckpoint = `SELECT 1 FROM checkpoints WHERE key = ?`
 	// The depth falls at each step, so an edited ledger cannot make a walk go round for ever.
 	walkParents = `WITH RECURSIVE walk AS (SELECT c.*, 0 AS steps FROM checkpoints c WHERE key = ?
-		UNION ALL SELECT c.*, steps + 1 FROM walk JOIN checkpoints c ON c.key = CAST(? AS VARCHAR) || walk.parent AND c.depth < walk.depth WHERE `
-	walkedParents        = `) SELECT ` + checkpointColumns + ` FROM walk ORDER BY steps`
-	sqlLineage           = walkParents + `steps < ?` + walkedParents
-	sqlSinceState        = walkParents + `walk.state = ''` + walkedParents
-	sqlOutline           = `SELECT id, kind, subject, parent, links, depth, '', '', credit, created_at FROM checkpoints WHERE key >= ? AND key < ? ORDER BY depth, created_at`
+		UNION ALL SELECT c.*, steps + 1 FROM walk JOIN checkpoints c
+		ON c.key = CAST(? AS VARCHAR) || walk.parent AND c.depth < walk.depth WHERE `
+	walkedParents = `) SELECT ` + checkpointColumns + ` FROM walk ORDER BY steps`
+	sqlLineage    = walkParents + `steps < ?` + walkedParents
+	sqlSinceState = walkParents + `walk.state = ''` + walkedParents
+	sqlOutline    = `SELECT id, kind, subject, parent, links, depth, '', '', credit, created_at
+		FROM checkpoints WHERE key >= ? AND key < ? ORDER BY depth, created_at`
 	sqlDeleteCheckpoints = `DELETE FROM checkpoints WHERE key` + amongTexts
 
 	sqlSelectPin  = `SELECT target FROM pins WHERE key = ?`

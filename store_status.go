@@ -13,8 +13,8 @@ import (
 
 // proposerSubject is the hash by which a caller's latest proposals are found.
 func proposerSubject(made *evidence, task string) sightingSubject {
-	return subjectOf(0,
-		stringScalar(made.Tenant), stringScalar(made.Principal), stringScalar(string(made.Bindings)), stringScalar(task))
+	return subjectOf(0, stringScalar(made.Tenant), stringScalar(made.Principal),
+		stringScalar(string(made.Bindings)), stringScalar(task))
 }
 
 // latestProposals gives the ids of what those proposers have made with those tools, newest first.
@@ -22,7 +22,8 @@ func (l *ledger) latestProposals(actions map[sightingSubject][]string, limit int
 	var latest []proposal
 	fields := func(p *proposal) []any { return []any{&p.seq, &p.ID} }
 	for proposer, names := range actions {
-		found, err := selectRows(l.db, fields, l.sql(sqlLatestOfProposer), int64(proposer), jsonColumn(names), int64(limit))
+		found, err := selectRows(l.db, fields, l.sql(sqlLatestOfProposer),
+			int64(proposer), jsonColumn(names), int64(limit))
 		if err != nil {
 			return nil, err
 		}
@@ -41,7 +42,8 @@ const rejectionLife = 24 * time.Hour
 // latelyRejected gives the last few rejected proposals of the same tool to the same rows, newest first.
 func (l *ledger) latelyRejected(change *changeSet) ([]string, error) {
 	since := formatInstant(time.Now().Add(-rejectionLife))
-	return selectValues[string](l.db, sqlLatelyRejected, change.Scope.ObjectID, since, change.Scope.TenantID, change.Action)
+	return selectValues[string](l.db, sqlLatelyRejected,
+		change.Scope.ObjectID, since, change.Scope.TenantID, change.Action)
 }
 
 // verdict is the last decision that a person or the policy made, or no event.
@@ -125,8 +127,9 @@ func (l *ledger) pollHeads() {
 			return
 		}
 		present := l.presentHeads(waiters)
+		isPresent := func(head proposalHead) bool { return present[head] }
 		for _, waiter := range waiters {
-			moved := slices.DeleteFunc(slices.Clone(waiter.heads), func(head proposalHead) bool { return present[head] })
+			moved := slices.DeleteFunc(slices.Clone(waiter.heads), isPresent)
 			if len(moved) > 0 {
 				l.watch.remove(waiter)
 				waiter.moved <- moved

@@ -238,7 +238,8 @@ type taskProposal struct {
 	state    proposalState
 	inShadow bool
 	flaw     error
-	last     event // its kind, actor and reason
+	last     event  // its kind, actor and reason
+	asked    string // the start of its arguments
 }
 
 func summarizeForTask(p *proposal) taskProposal {
@@ -252,6 +253,7 @@ func summarizeForTask(p *proposal) taskProposal {
 		summary.flaw = p.flaw
 		return summary
 	}
+	summary.asked = stringScalar(string(marshal(p.Change.Evidence.Arguments))).cut(400).text
 	last := p.Events[len(p.Events)-1]
 	summary.last.Kind = last.Kind
 	summary.last.Actor = last.Actor
@@ -296,21 +298,31 @@ func (l *ledger) walkProposalsOf(tx querier, task, pageQuery string) (proposals 
 	return proposals, nil
 }
 
-// superseded lists a task's pending proposals to a row, with a tool, that were not its last word.
-func (t taskTables) superseded(task string) (ids []string, err error) {
+// correction is a task's proposal to some rows, and its last one to those rows with that tool.
+type correction struct{ earlier, last string }
+
+// corrections lists those in which both proposals could yet be written, and one is still pending.
+func (t taskTables) corrections(task string) (found []correction, err error) {
 	fields := func(p *taskProposal) []any { return []any{&p.id, &p.action, &p.object, &p.state} }
 	newestFirst, err := selectRows(t.q, fields, sqlLinksOfTask, task)
-	lastWord := map[toolAndRow]string{}
+	lastWord := map[toolAndRow]taskProposal{}
 	for _, p := range newestFirst {
 		last, isKnown := lastWord[p.toolAndRow]
-		switch {
-		case !isKnown:
-			lastWord[p.toolAndRow] = p.id
-		case last != p.id && p.state == statePending:
-			ids = append(ids, p.id)
+		if !isKnown {
+			lastWord[p.toolAndRow] = p
+			continue
+		}
+		isRivalled := p.state == statePending || last.state == statePending && isUnderWayOrWritten(p.state)
+		pair := correction{p.id, last.id}
+		if p.id != last.id && isRivalled && !slices.Contains(found, pair) {
+			found = append(found, pair)
 		}
 	}
-	return uniqueNames(ids), err
+	return found, err
+}
+
+func isUnderWayOrWritten(state proposalState) bool {
+	return state == stateApplied || slices.Contains(appliable, state)
 }
 
 // eachPolicyApproved loads and locks, one at a time, what the policy has approved of a task's own proposals, and

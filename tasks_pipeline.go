@@ -159,24 +159,48 @@ func (q queue) editOrCancel(name string, work func(queue, *task) error) (t *task
 const taskActor = "the task "
 
 // withdrawSuperseded leaves a reviewer only a task's last word on each row, so that work which was sent back cannot
-// win.
+// win. If a person has approved the earlier word meanwhile, the last goes instead: two differences would both apply.
 func (q queue) withdrawSuperseded(t *task) error {
-	ids, err := q.superseded(t.ID)
+	corrections, err := q.corrections(t.ID)
 	if err != nil {
 		return err
 	}
-	withdraw := func(d *decision) error {
-		if d.State != statePending {
-			return nil
+	for _, c := range corrections {
+		earlier, err := q.withdrawPending(t, c.earlier, "it has proposed another change to that row")
+		if err == nil && isUnderWayOrWritten(earlier.State) {
+			_, err = q.withdrawPending(t, c.last, "its earlier change to that row has been approved")
 		}
-		return d.add(eventCanceled, taskActor+t.ID, eventPayload{Reason: "it has proposed another change to that row"})
-	}
-	for _, id := range ids {
-		if _, err := q.ledger.decide(id, withdraw); err != nil {
+		if err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+func (q queue) withdrawPending(t *task, id, reason string) (*proposal, error) {
+	return q.ledger.decide(id, func(d *decision) error {
+		if d.State != statePending {
+			return nil
+		}
+		return d.add(eventCanceled, taskActor+t.ID, eventPayload{Reason: reason})
+	})
+}
+
+// standingWork lists for a prompt the task's proposals that need not be made again. A model that is not told of
+// a row that it has inserted could insert it again in other words.
+func (q queue) standingWork(t *task) (string, error) {
+	const mostListed = 100
+	proposals, err := q.proposalsOf(t.ID)
+	var lines []string
+	for _, p := range proposals {
+		if p.state == statePending || isUnderWayOrWritten(p.state) {
+			lines = append(lines, fmt.Sprintf("- %s is %s: %s %s", p.id, p.state, p.action, p.asked))
+		}
+	}
+	if left := len(lines) - mostListed; left > 0 {
+		lines = append(lines[left:], "- and "+plural(left, "earlier proposal"))
+	}
+	return strings.Join(lines, "\n"), err
 }
 
 // withdrawPolicyApproved keeps a cancelled task's work from being written with no person's consent.

@@ -478,7 +478,7 @@ func FuzzTaskFiles(f *testing.F) {
 			task := &task{taskInput: inputs[i]}
 			s.route(task, nil)
 			task.Pipeline = &pipeline{Stages: s.stagesFor(task)}
-			_, prompt := s.prompts(task, "", true)
+			_, prompt := s.prompts(task, "", "", true)
 			equal(t, "a status in the prompt", markerLine().MatchString(prompt), false)
 			equal(t, "the workspace's parent", filepath.Dir(s.workspaceOf(task)), s.workspaces())
 		}

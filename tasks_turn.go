@@ -27,10 +27,11 @@ const (
 // turnRun is one turn under way. The task's text reaches a command only in variables, in files and on stdin.
 type turnRun struct {
 	*scheduler
-	ctx    context.Context
-	task   *task
-	record *turn
-	env    []string
+	ctx      context.Context
+	task     *task
+	record   *turn
+	env      []string
+	proposed string // what the task has proposed so far, for the prompt
 }
 
 // play never fails: what goes wrong is the turn's outcome.
@@ -54,6 +55,13 @@ func (r *turnRun) inWorkspace(name string) string { return filepath.Join(r.task.
 
 func (r *turnRun) attempt() error {
 	own := r.task.Pipeline.Stages[r.task.Pipeline.Active]
+	if r.gateway != nil {
+		proposed, err := r.standingWork(r.task)
+		if err != nil {
+			return err
+		}
+		r.proposed = proposed
+	}
 	files := r.brief(own)
 	if err := r.prepareWorkspace(); err != nil {
 		return err
@@ -90,7 +98,7 @@ func (r *turnRun) brief(own stage) (files map[string][]byte) {
 	t := r.task
 	p := t.Pipeline
 	profileFile, instructions := r.profile(own.Profile)
-	prompt, turnPrompt := r.prompts(t, instructions, r.gateway != nil)
+	prompt, turnPrompt := r.prompts(t, instructions, r.proposed, r.gateway != nil)
 	r.record.Prompt = turnPrompt
 	r.record.PromptFile = r.inWorkspace(turnPromptFile)
 	r.env = childEnvironment(agentVariables(own.Provider, r.Agent.PassEnv)...)
@@ -308,7 +316,7 @@ var roleBriefs = map[string]string{
 }
 
 // prompts gives the task's prompt with what earlier stages have handed on, and then the whole of this turn's.
-func (s *taskSettings) prompts(t *task, instructions string, hasTools bool) (prompt, turnPrompt string) {
+func (s *taskSettings) prompts(t *task, instructions, proposed string, hasTools bool) (prompt, turnPrompt string) {
 	p := t.Pipeline
 	role := p.Stages[p.Active].Role
 	text := s.render(t)
@@ -334,6 +342,7 @@ func (s *taskSettings) prompts(t *task, instructions string, hasTools bool) (pro
 		section("The database", "Use the MCP tools to read rows and propose changes. "+
 			"A person reviews each proposal after you finish, so do not wait for that.")
 	}
+	section("Already proposed for this task; do not propose it again", proposed)
 	section("When you stop", fmt.Sprintf("This is turn %d of at most %d. ", p.Turn, s.maxTurns)+
 		"Print a line that starts with SYMPHIFO_STATUS= and ends with done, continue, blocked or failed.")
 	return prompt, quoteMarkers(text) + "\n"

@@ -49,7 +49,11 @@ var (
 		keyFileVersion,
 		// These are in exports.
 		`"schema_version": "` + changeSetVersion,
+		`"schema_version": "` + changeSetVersion2,
 		`"schema_version": "` + jobVersion,
+		`"schema_version": "` + jobVersion2,
+		`"schema_version": "` + receiptVersion2, // which holds keys and computed values
+		`"schema_version": "` + handlerRequestVersion2,
 		`"linearDepth":`,
 	}
 )

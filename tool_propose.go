@@ -87,9 +87,6 @@ func (p *proposer) makeChangeSet(ctx context.Context) (*changeSet, error) {
 	change.Evidence.Rationale, change.Evidence.Arguments = p.withoutRationale(p.arguments)
 	change.Evidence.Reverts = p.reverts
 	change.Evidence.Task = p.caller.task
-	if p.caller.task != "" {
-		return change, p.set.store.checkFirstInTask(change)
-	}
 	return change, nil
 }
 

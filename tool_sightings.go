@@ -145,10 +145,14 @@ func (p *proposer) checkUnchanged(context.Context) error {
 		p.noteSighting(p.read, row.step.capability, row.lookup().seen())
 	}
 	const advice = "work out the change again from"
-	refusal := errRowChanged.saying("%s changed after you read this row; %s the row as it is now", joinNames(columns), advice)
+	refusal := errRowChanged.saying("%s changed after you read this row; %s the row as it is now",
+		joinNames(columns), advice)
 	if !p.findsOneRow() {
-		refusal = errRowChanged.saying("%s changed in %s after you read them; %s the rows as they are now. Here are %d; read any others",
-			joinNames(columns), plural(len(changed), "row"), advice, len(shown))
+		refusal = errRowChanged.saying("%s changed in %s after you read them; %s the rows as they are now",
+			joinNames(columns), plural(len(changed), "row"), advice)
+	}
+	if len(shown) < len(changed) {
+		refusal = refusal.saying("%s. Here are the first %d; read the others again", refusal.message, len(shown))
 	}
 	return &refusalWithRows{refusal, shown, p.read.ID}
 }
