@@ -147,6 +147,10 @@ func checkArguments(
 	checked := jsonRecord(make([]jsonValue, 0, len(given.items))...)
 	for _, member := range given.items {
 		rules, isDeclared := declared[member.name]
+		if !isDeclared && within != "" && !reservedArgument(member.name) {
+			return given, errArgUnknown.saying("%s has no field %s; it takes %s",
+				strings.TrimSuffix(within, "."), quoteName(member.name), joinNames(sortedKeys(declared)))
+		}
 		if !isDeclared {
 			return given, unknownArgument(member.name, sortedKeys(declared), trusted()...)
 		}
