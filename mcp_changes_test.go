@@ -232,3 +232,9 @@ func TestATaskRepeatsNoKindOfChange(t *testing.T) {
 		equal(w, "its latest", len(second.call(statusTool, nil).get("proposals").items), 6)
 	}, "sqlite")
 }
+
+func TestAnUnknownFieldIsRefusedWithItsItem(t *testing.T) {
+	items := map[string]argument{"items": {Type: typeObjects, Fields: map[string]argument{"n": {Type: "number"}}}}
+	_, err := checkArguments(items, mustParse(t, `{"items": [{"n": 1}, {"m": 1}]}`), "", noTrustedNames)
+	equal(t, "message", asFault(err).message, `items[1] has no field "m"; it takes n`)
+}

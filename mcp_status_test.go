@@ -179,3 +179,14 @@ func TestACallersProposalsAreFoundByIndex(t *testing.T) {
 		}
 	}, "sqlite")
 }
+
+func TestAHostsGrantsOutlastTheMigration(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.ok("store", "init")
+		w.shared.sql(`ALTER TABLE evidence DROP subject, DROP sighted, DROP unfiled; ALTER TABLE proposals DROP proposer;
+			DROP INDEX proposals_rejected; UPDATE countersign_format SET format = 2;
+			GRANT INSERT (change_set) ON proposals TO ` + readerName)
+		w.ok("store", "stats")
+		w.shared.wantRows("SELECT has_column_privilege('"+readerName+"', 'proposals', 'proposer', 'INSERT')", "true")
+	}, sharedLedger)
+}

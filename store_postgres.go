@@ -48,6 +48,12 @@ const (
 	sqlHasFormatAndSyncs = `SELECT EXISTS (SELECT FROM pg_tables
 			WHERE tablename = 'countersign_format' AND schemaname = ANY (current_schemas(false))),
 		current_setting('synchronous_commit') <> 'off'`
+	// Hosts are granted their columns by name, so one that could record a proposal is given the newer column too.
+	sqlExtendGrants = ` DO $$ DECLARE holder text; BEGIN
+		FOR holder IN SELECT CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END
+			FROM pg_attribute, aclexplode(attacl)
+			WHERE attrelid = 'proposals'::regclass AND attname = 'change_set' AND privilege_type = 'INSERT'
+		LOOP EXECUTE 'GRANT INSERT (proposer) ON proposals TO ' || holder; END LOOP; END $$;`
 	sqlSetSharedFormat = ` CREATE TABLE IF NOT EXISTS countersign_format (format INTEGER NOT NULL);
 		DELETE FROM countersign_format; INSERT INTO countersign_format VALUES (%d)`
 )
@@ -99,7 +105,8 @@ func (l *ledger) migrateShared(tx querier) error {
 	if err != nil || format == len(migrations) {
 		return err
 	}
-	script := l.sql(strings.Join(migrations[format:], "")) + fmt.Sprintf(sqlSetSharedFormat, len(migrations))
+	script := l.sql(strings.Join(migrations[format:], "")) + sqlExtendGrants +
+		fmt.Sprintf(sqlSetSharedFormat, len(migrations))
 	if err := execute(tx, script); err != nil {
 		return asFault(err).saying("the ledger's tables could not be made").
 			advising("Give the ledger a database or schema of its own, and open it once as its owner.")
