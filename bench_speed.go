@@ -44,6 +44,8 @@ var speedFigures = []struct{ key, label string }{
 	{"propose_p99_us", "propose p99, µs"},
 	{"proposals_per_second", "proposals/s, 32 in flight"},
 	{"applies_per_second", "applies/s, in one process"},
+	{"set_100_rows_per_second", "rows/s, applied in sets of 100"},
+	{"set_1000_rows_per_second", "rows/s, applied in sets of 1,000"},
 	{"peak_memory_mb", "peak memory, MB"},
 	{"list_ms", "proposals list, ms"},
 	{"show_ms", "proposals show, ms"},
@@ -88,6 +90,10 @@ type speedRun struct {
 	cfg        *config
 	serial     int // makes every proposal a new one
 	applied    int
+	// Sets have a config of their own, so that the other figures are for the same tools as ever.
+	setConfigPath string
+	setCfg        *config
+	appliedInSets int
 }
 
 func measureSpeed(ctx context.Context, options *speedOptions) (report *speedReport, err error) {
@@ -154,6 +160,14 @@ func (r *speedRun) prepare(dir string) (servers []*benchServer, err error) {
 		return nil, err
 	}
 	r.cfg, err = loadConfig(r.configPath)
+	if err != nil {
+		return nil, err
+	}
+	r.setConfigPath, err = r.scratch.saveSetConfig(dir)
+	if err != nil {
+		return nil, err
+	}
+	r.setCfg, err = loadConfig(r.setConfigPath)
 	if err != nil {
 		return nil, err
 	}
@@ -256,7 +270,10 @@ func (r *speedRun) measure(s *benchServer, round uint64) error {
 	if s.isPeer() {
 		return nil
 	}
-	return r.measureApplies(s, client)
+	if err := r.measureApplies(s, client); err != nil {
+		return err
+	}
+	return r.measureSets(s)
 }
 
 func (r *speedRun) proposal(row int) benchCall {
@@ -296,7 +313,10 @@ func (r *speedRun) measureCalls(s *benchServer, c *mcpClient, kind, rateFigure s
 }
 
 func (r *speedRun) propose(client *mcpClient, row int) (string, error) {
-	call := r.proposal(row)
+	return proposalID(client, r.proposal(row))
+}
+
+func proposalID(client *mcpClient, call benchCall) (string, error) {
 	result, err := client.callTool(call.tool, call.arguments)
 	if err == nil && result.member("proposal_id") == nil {
 		err = errServer.because("%s", result.get("message").text)
@@ -337,13 +357,7 @@ func (r *speedRun) measureCommands(s *benchServer, client *mcpClient) error {
 	return nil
 }
 
-// measureApplies times the function behind `apply`, on one connection.
-func (r *speedRun) measureApplies(s *benchServer, client *mcpClient) error {
-	store, err := openLedger(s.store)
-	if err != nil {
-		return err
-	}
-	defer store.close()
+func (r *speedRun) measureApplies(s *benchServer, client *mcpClient) (err error) {
 	ids := make([]string, max(min(r.Calls/100, r.Rows), 1))
 	for i := range ids {
 		ids[i], err = r.propose(client, r.applied%r.Rows)
@@ -351,34 +365,93 @@ func (r *speedRun) measureApplies(s *benchServer, client *mcpClient) error {
 			return err
 		}
 		r.applied++
-		p, err := store.proposal(ids[i])
+	}
+	seconds, err := r.timeApplies(s, r.cfg, ids)
+	s.add("applies_per_second", float64(len(ids))/seconds)
+	return err
+}
+
+// measureSets applies as many rows in sets of each size. It leaves out a size that the table is too small for.
+func (r *speedRun) measureSets(s *benchServer) error {
+	argv := selfCommand("mcp", "serve", "--config", r.setConfigPath, "--store", s.store)
+	client, err := startMCPClient(r.ctx, argv, s.env)
+	if err != nil {
+		return err
+	}
+	defer client.close()
+	rows := min(max(r.Calls/2, maxSetRows), r.Rows)
+	for _, size := range []int{100, maxSetRows} {
+		if rows < size {
+			continue
+		}
+		ids := make([]string, rows/size)
+		for i := range ids {
+			ids[i], err = proposalID(client, r.nextSet(size))
+			if err != nil {
+				return err
+			}
+		}
+		seconds, err := r.timeApplies(s, r.setCfg, ids)
 		if err != nil {
 			return err
 		}
-		_, err = approveProposal(r.cfg, store, verdict{id: p.ID, hash: p.hash(), actor: demoReviewer})
+		s.add(fmt.Sprintf("set_%d_rows_per_second", size), float64(len(ids)*size)/seconds)
+	}
+	return nil
+}
+
+func (r *speedRun) nextSet(size int) benchCall {
+	keys := make([]string, size)
+	for i := range keys {
+		keys[i] = benchKey(r.appliedInSets % r.Rows)
+		r.appliedInSets++
+	}
+	r.serial++
+	arguments := fmt.Sprintf(`{"invoice_ids":%s,"status":"set %d"}`, marshal(keys), r.serial)
+	return benchCall{tool: benchProposeSet, arguments: arguments}
+}
+
+// timeApplies approves the proposals, and then times the function behind `apply` on one connection.
+func (r *speedRun) timeApplies(s *benchServer, cfg *config, ids []string) (seconds float64, err error) {
+	store, err := openLedger(s.store)
+	if err != nil {
+		return 0, err
+	}
+	defer store.close()
+	for _, id := range ids {
+		p, err := store.proposal(id)
 		if err != nil {
-			return err
+			return 0, err
+		}
+		_, err = approveProposal(cfg, store, verdict{id: id, hash: p.hash(), actor: demoReviewer})
+		if err != nil {
+			return 0, err
 		}
 	}
-	a := &applier{cfg: r.cfg, store: store, runner: "bench", receipts: r.scratch.receipts()}
+	a := &applier{cfg: cfg, store: store, runner: "bench", receipts: r.scratch.receipts()}
 	defer a.close()
 	started := time.Now()
 	for _, id := range ids {
 		if outcome := a.applyProposal(r.ctx, id); outcome.status != statusApplied {
-			return errInternal.because("an apply ended as %s: %v", outcome.status, outcome.fault)
+			return 0, errInternal.because("an apply ended as %s: %v", outcome.status, outcome.fault)
 		}
 	}
-	s.add("applies_per_second", float64(len(ids))/time.Since(started).Seconds())
-	return nil
+	return time.Since(started).Seconds(), nil
 }
 
 // checkApplied asks the database whether the applies really happened.
 func (r *speedRun) checkApplied() error {
+	marks := map[string]int{"late_fee_cents = 0": r.applied, "status LIKE 'set %'": r.appliedInSets}
 	return r.scratch.admin(r.ctx, func(l *writeLink) error {
-		counted, err := l.queryTexts(r.ctx, "SELECT count(*) FROM "+l.name(r.table)+" WHERE late_fee_cents = 0")
-		if err == nil && counted[0][0] != fmt.Sprint(min(r.applied, r.Rows)) {
-			return errInternal.because("%d changes were applied, but %s rows changed", r.applied, counted[0][0])
+		for mark, applied := range marks {
+			counted, err := l.queryTexts(r.ctx, "SELECT count(*) FROM "+l.name(r.table)+" WHERE "+mark)
+			if err != nil {
+				return err
+			}
+			if counted[0][0] != fmt.Sprint(min(applied, r.Rows)) {
+				return errInternal.because("%d changes were applied, but %s rows changed", applied, counted[0][0])
+			}
 		}
-		return err
+		return nil
 	})
 }

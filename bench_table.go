@@ -15,6 +15,7 @@ import (
 const (
 	benchReadEnv, benchWriteEnv = "COUNTERSIGN_BENCH_READ_URL", "COUNTERSIGN_BENCH_WRITE_URL"
 	benchRead, benchPropose     = "bench.inspect_invoice", "bench.propose_late_fee_waiver"
+	benchProposeSet             = "bench.propose_status"
 	benchBaseColumns            = 7
 )
 
@@ -153,6 +154,27 @@ func (t *scratchTable) saveConfig(dir string, capabilities int) (path string, to
 	}
 	path = filepath.Join(dir, defaultConfigPath)
 	return path, tools, writeFile(path, indentJSON(document), 0o600)
+}
+
+// saveSetConfig writes a config whose one tool gives a status to a set of invoices.
+func (t *scratchTable) saveSetConfig(dir string) (path string, err error) {
+	const template = `{
+		"version": 1, "mode": "review",
+		"sources": {"app": {"engine": %q, "read_url_env": %q, "write_url_env": %q}},
+		"trusted_context": {"provider": "static_dev", "values": {"tenant_id": "acme", "principal": "billing_agent"}},
+		"capabilities": [{
+			"name": %q, "kind": "proposal", "source": "app",
+			"target": {"schema": %s, "table": %q, "primary_key": "id", "tenant_key": "tenant_id"},
+			"operation": {"kind": "update", "cardinality": "set", "max_rows": %d},
+			"args": {"invoice_ids": {"type": "string_array"}, "status": {"type": "string"}},
+			"lookup": {"id_from_arg": "invoice_ids"}, "visible_columns": ["id", "customer_name", "status"],
+			"patch": {"status": {"from_arg": "status"}}, "allowed_columns": ["status"],
+			"conflict_guard": {"column": "updated_at"}
+		}]}`
+	document := fmt.Appendf(nil, template,
+		t.at.engine, benchReadEnv, benchWriteEnv, benchProposeSet, marshal(t.schema), t.name, maxSetRows)
+	path = filepath.Join(dir, "sets.json")
+	return path, writeFile(path, document, 0o600)
 }
 
 // growLedger adds records like those that the server makes, dated over the past month.

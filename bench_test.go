@@ -46,6 +46,9 @@ func TestSpeedBenchmark(t *testing.T) {
 		contains(w, done.err, "round 2 of 2")
 		servers := done.json().get("servers").items
 		for _, figure := range speedFigures {
+			if strings.HasPrefix(figure.key, "set_") { // the table is too small for one
+				continue
+			}
 			if _, err := os.Stat("/proc/self/status"); figure.key != "peak_memory_mb" || err == nil {
 				equal(w, figure.key, len(servers[1].get("rounds").get(figure.key).items), 2)
 			}
@@ -63,6 +66,16 @@ func TestSpeedBenchmark(t *testing.T) {
 			equal(w, table+" is absent", err != nil, true)
 		}
 	})
+}
+
+func TestSpeedBenchmarkMeasuresSets(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		const run = "benchmark speed --json --rounds 1 --calls 20 --rows 1000 --database-env WRITE_URL"
+		medians := w.ok(strings.Fields(run)...).json().get("servers").items[0].get("median")
+		for _, figure := range list("set_100_rows_per_second", "set_1000_rows_per_second") {
+			equal(w, figure, medians.get(figure).kind, jsonNumber)
+		}
+	}, "postgres")
 }
 
 func TestSpeedBenchmarkNeedsNoServer(t *testing.T) {
