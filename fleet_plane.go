@@ -220,7 +220,7 @@ func (r *planeRequest) issue(l *leased, term time.Duration) (job *writebackJob, 
 		const waits = "it waits for a runner that takes jobs of version 2, which %s does not say that it does"
 		return nil, record, errState.saying(waits, r.from.Name)
 	}
-	gate := &applier{cfg: r.cfg, signedOnly: r.signedOnly}
+	gate := &applier{cfg: r.cfg, store: r.store, signedOnly: r.signedOnly}
 	c, approvers, err := gate.authorize(l.proposal, r.store.proposal)
 	if err != nil {
 		return nil, record, err

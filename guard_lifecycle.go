@@ -211,14 +211,21 @@ func (l *link) checkSeesAllTables(ctx context.Context, schema string) error {
 // earlier are the operations that will have been made by then, and have not been yet.
 func (l *link) checkNothingRefersTo(ctx context.Context, t *table, deletes, earlier []operation) error {
 	referrers, err := l.referrersOf(ctx, t)
-	if err != nil || referrers == nil {
+	if err != nil {
 		return err
+	}
+	return l.checkNoneRefers(ctx, referrers, t, deletes, earlier)
+}
+
+func (l *link) checkNoneRefers(ctx context.Context, keys []referrer, t *table, deletes, earlier []operation) error {
+	if keys == nil {
+		return nil
 	}
 	doomed, err := l.matchOperations(ctx, t, deletes)
 	if err != nil {
 		return err
 	}
-	for _, r := range referrers {
+	for _, r := range keys {
 		refers, err := l.refersTo(ctx, r, t, doomed, slices.Concat(earlier, deletes))
 		if isAny(err, errDenied, errSchema) {
 			return errCannotTell.because("%s.%s refers to %s: %v", r.schema, r.table, t.name, err)

@@ -243,7 +243,7 @@ func markMariaDBJSON(ctx context.Context, l *link, t *table) error {
 		if l.says(definition, "CHECK (json_valid("+l.name(c.name)+"))") {
 			c.kind = kindOther
 			c.typeName = "json"
-			c.probe = "SELECT IF(JSON_VALID(value), value, NULL), ? FROM (SELECT ? AS value) given"
+			c.probe = "SELECT (SELECT IF(JSON_VALID(value), value, NULL) FROM (SELECT ? AS value) given), ?"
 		}
 	}
 	return nil

@@ -63,11 +63,57 @@ func (f *valueFitter) fitValue(ctx context.Context, c *column, value scalar) (fi
 		answer.stored, answer.flaw, err = l.probeValue(ctx, c, value)
 		return err
 	})
+	f.remember(question, answer)
+	return answer.stored, answer.flaw, err
+}
+
+func (f *valueFitter) remember(question probeQuestion, answer probeAnswer) {
 	if f.probed == nil {
 		f.probed = map[probeQuestion]probeAnswer{}
 	}
 	f.probed[question] = answer
-	return answer.stored, answer.flaw, err
+}
+
+// probeTogether asks ahead about a set's values, many to a statement. What it cannot settle is left to fitValue.
+func (f *valueFitter) probeTogether(ctx context.Context, plan *rowPlan, operations []operation) {
+	const valuesAtOnce = 250
+	for name, values := range valuesToProbe(plan, operations) {
+		c := plan.column(name)
+		for some := range slices.Chunk(values, valuesAtOnce) {
+			var answers []probeAnswer
+			err := f.pool.with(ctx, func(l *link) (err error) {
+				answers, err = l.probeValues(ctx, c, some)
+				return err
+			})
+			if err != nil {
+				return
+			}
+			for i, answer := range answers {
+				f.remember(probeQuestion{c.name, some[i].text}, answer)
+			}
+		}
+	}
+}
+
+// valuesToProbe gives, for each column, the different values that only the database can judge.
+func valuesToProbe(plan *rowPlan, operations []operation) map[string][]scalar {
+	values := map[string][]scalar{}
+	listed := map[probeQuestion]bool{}
+	for i := range operations {
+		for name, given := range operations[i].Patch {
+			c := plan.column(name)
+			if c.probe == "" || given.isNull() {
+				continue
+			}
+			value, flaw := c.fit(given)
+			question := probeQuestion{name, value.text}
+			if flaw == "" && !listed[question] {
+				listed[question] = true
+				values[name] = append(values[name], value)
+			}
+		}
+	}
+	return values
 }
 
 // columnFor returns the column as this value would be written to this row. Where habits
@@ -122,26 +168,54 @@ func (f *valueFitter) storedValue(ctx context.Context, lookup *rowLookup, name s
 
 // probeValue asks the database how it would store a value of a type that only it knows.
 func (l *link) probeValue(ctx context.Context, c *column, value scalar) (stored scalar, flaw string, err error) {
-	args := []driver.Value{value.text}
-	if !l.numbered {
-		args = append(args, value.text)
-	}
-	flaw = "a value that its type, " + c.typeName + ", holds exactly and allows"
-	if c.kind == kindText && l.engine == engineMySQL {
-		flaw = "text within the column's character set"
-	}
-	result, err := l.query(ctx, c.probe, args...)
+	answers, err := l.probeValues(ctx, c, []scalar{value})
 	if isAny(err, errRefusedValue, errSchema, errDatabase) { // some types report bad input as bad syntax
-		return value, flaw, nil
+		return value, c.probeFlaw(), nil
 	}
 	if err != nil {
 		return value, "", err
 	}
-	stored, unlimited := c.decode(result.rows[0][0]), c.decode(result.rows[0][1])
-	if stored.isNull() || !c.same(stored, unlimited) || !c.keepsMeaning(stored.text, value.text) {
-		return value, flaw, nil
+	return answers[0].stored, answers[0].flaw, nil
+}
+
+// probeValues selects the probe's two columns once for each value.
+func (l *link) probeValues(ctx context.Context, c *column, values []scalar) ([]probeAnswer, error) {
+	var selections []string
+	var args []driver.Value
+	for i, value := range values {
+		selection := strings.TrimPrefix(c.probe, "SELECT ")
+		args = append(args, value.text)
+		if l.numbered {
+			selection = strings.ReplaceAll(selection, "$1", fmt.Sprint("$", i+1))
+		} else {
+			args = append(args, value.text)
+		}
+		selections = append(selections, selection)
 	}
-	return stored, "", nil
+	query := "SELECT " + joinNames(selections)
+	if len(values) > 1 {
+		defer l.keepFew(query)
+	}
+	result, err := l.query(ctx, query, args...)
+	if err != nil {
+		return nil, err
+	}
+	answers := make([]probeAnswer, len(values))
+	for i, value := range values {
+		stored, unlimited := c.decode(result.rows[0][2*i]), c.decode(result.rows[0][2*i+1])
+		answers[i] = probeAnswer{stored: stored}
+		if stored.isNull() || !c.same(stored, unlimited) || !c.keepsMeaning(stored.text, value.text) {
+			answers[i] = probeAnswer{value, c.probeFlaw()}
+		}
+	}
+	return answers, nil
+}
+
+func (c *column) probeFlaw() string {
+	if c.kind == kindText && c.engine == engineMySQL {
+		return "text within the column's character set"
+	}
+	return "a value that its type, " + c.typeName + ", holds exactly and allows"
 }
 
 // keepsMeaning catches the rounding that no cast reveals.
@@ -179,12 +253,18 @@ var (
 func numbersIn(text string) (numbers []string) {
 	text = zonedTimeInText.ReplaceAllStringFunc(text, func(written string) string {
 		moment, _, ok := parseStyled(written)
-		return choose(ok, formatTimestamp(moment, false), written)
+		if !ok {
+			return written
+		}
+		return formatTimestamp(moment, false)
 	})
 	for _, written := range numberInText.FindAllString(strings.ToLower(text), -1) {
 		number, ok := parseDecimal(strings.TrimSuffix(withoutZeroFill("0"+written), "."))
-		if !ok || number != (decimal{}) {
-			numbers = append(numbers, choose(ok, number.String(), written))
+		switch {
+		case !ok:
+			numbers = append(numbers, written)
+		case number != decimal{}:
+			numbers = append(numbers, number.String())
 		}
 	}
 	slices.Sort(numbers)
@@ -223,7 +303,10 @@ func (c *column) hidesItsStoredForm(value scalar) bool {
 }
 
 func (c *column) hashStored(value driver.Value) string {
-	storageClass := choose(c.engine == engineSQLite, fmt.Sprintf("%T", value), "")
+	storageClass := ""
+	if c.engine == engineSQLite {
+		storageClass = fmt.Sprintf("%T", value)
+	}
 	return hashFields(storageClass, textOf(value))
 }
 

@@ -119,7 +119,7 @@ func (c referenceCheck) unassignedParts(ctx context.Context, r reference, operat
 }
 
 func (c referenceCheck) findReferenced(ctx context.Context, r reference, keys []rowKey) (err error) {
-	keys = slices.DeleteFunc(keys, func(key rowKey) bool { return c.isInsertedEarlier(r, key) })
+	keys = c.notInsertedEarlier(r, keys)
 	var target *table
 	for _, scope := range r.scopes {
 		if len(keys) == 0 {
@@ -147,13 +147,30 @@ func (c referenceCheck) findReferenced(ctx context.Context, r reference, keys []
 	return errNoReference.saying("%s must name an existing row", joinNames(r.Columns))
 }
 
-func (c referenceCheck) isInsertedEarlier(r reference, key rowKey) bool {
-	return slices.ContainsFunc(c.earlier, func(op operation) bool {
-		differs := func(part columnValue) bool {
-			value, _ := valueFor(op.Patch, part.Column, c.engine)
-			return part.Value.text != value.text && part.Column != op.Tenant.Column
+// notInsertedEarlier leaves out the keys of the rows that earlier steps will have inserted.
+func (c referenceCheck) notInsertedEarlier(r reference, keys []rowKey) []rowKey {
+	spelling := func(valueAt func(part int) scalar) string {
+		var text []byte
+		for part := range r.ReferencedColumns {
+			text = appendJSONString(text, valueAt(part).text)
 		}
-		return op.Kind == opInsert && op.isOn(r.ReferencedSchema, r.ReferencedTable) && !slices.ContainsFunc(key, differs)
+		return string(text)
+	}
+	inserted := map[string]bool{}
+	for i := range c.earlier {
+		op := &c.earlier[i]
+		if op.Kind != opInsert || !op.isOn(r.ReferencedSchema, r.ReferencedTable) {
+			continue
+		}
+		row := cells{op.Tenant.Column: op.Tenant.Value}
+		maps.Copy(row, op.Patch)
+		inserted[spelling(func(part int) scalar {
+			value, _ := valueFor(row, r.ReferencedColumns[part], c.engine)
+			return value
+		})] = true
+	}
+	return slices.DeleteFunc(keys, func(key rowKey) bool {
+		return inserted[spelling(func(part int) scalar { return key[part].Value })]
 	})
 }
 
@@ -167,7 +184,8 @@ func (c referenceCheck) notWithin(ctx context.Context, plan *rowPlan, keys []row
 			outside = append(outside, key)
 			continue
 		}
-		asked, scopes = append(asked, key), append(scopes, fitted)
+		asked = append(asked, key)
+		scopes = append(scopes, fitted)
 	}
 	rows, err := c.selectEach(ctx, plan, scopes, "")
 	switch {
@@ -175,6 +193,11 @@ func (c referenceCheck) notWithin(ctx context.Context, plan *rowPlan, keys []row
 		return keys, nil
 	case errors.Is(err, errKeyAmbiguous) && len(asked) == 1: // MySQL lets a foreign key name several rows
 		return outside, nil
+	case errors.Is(err, errKeyAmbiguous):
+		half := len(asked) / 2
+		first, firstErr := c.notWithin(ctx, plan, asked[:half], scope)
+		second, secondErr := c.notWithin(ctx, plan, asked[half:], scope)
+		return slices.Concat(outside, first, second), cmp.Or(firstErr, secondErr)
 	case err != nil:
 		return nil, err
 	}

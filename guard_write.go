@@ -146,10 +146,8 @@ func (tx *transaction) prepareCommit(ctx context.Context, receipts []string) (re
 		return false, err
 	}
 	err = tx.checkingSQLiteKeys(ctx, tx.makeChange)
-	if tx.inDoubt && tx.unsearched != "" && isAny(err, errVersionConflict, errRowNotFound) {
-		return false, tx.unsearchedFault() // the rows may have been changed by this very change
-	}
-	if tx.inDoubt && tx.unsearched != "" && err == nil && !tx.wouldConflictWithItself() {
+	mayBeMadeAlready := isAny(err, errVersionConflict, errRowNotFound) || !tx.wouldConflictWithItself()
+	if tx.inDoubt && tx.unsearched != "" && mayBeMadeAlready {
 		return false, tx.unsearchedFault()
 	}
 	if err != nil || tx.dryRun {

@@ -91,8 +91,8 @@ func (s *stepWrite) limited(row *rowWrite) (columns []string) {
 
 // compare refuses a locked row that has changed since it was reviewed.
 func (r *rowWrite) compare() error {
-	plan, now := r.step.table.plan, r.old.values
-	changed := conflictingColumns(plan, r.operation, r.expected(), now)
+	now := r.old.values
+	changed := conflictingColumns(r.step.table.plan, r.operation, r.expected(), now)
 	if changed == nil && r.step.hashed != nil && r.Version.Column == rowHashColumn {
 		hashed := maps.Clone(now)
 		maps.DeleteFunc(hashed, func(name string, _ scalar) bool { return !slices.Contains(r.step.hashed, name) })
@@ -141,6 +141,8 @@ func (r *rowWrite) advancesVersion() bool {
 	return r.Kind == opUpdate && name != "" && r.step.Advance && !slices.Contains(r.assigned(), name)
 }
 
+func (r *rowWrite) setsVersion() bool { return r.nextVersion != nil }
+
 func (s *stepWrite) advancesVersions() bool {
 	return slices.ContainsFunc(s.rows, (*rowWrite).advancesVersion)
 }
@@ -155,30 +157,34 @@ func (s *stepWrite) make(ctx context.Context) error {
 	if err := s.checkLimits(); err != nil {
 		return err
 	}
+	if s.kind == opDelete {
+		return s.deleteRows(ctx)
+	}
+	references := referenceCheck{link: s.link, t: s.table.plan.table, rules: s.References}
+	if _, err := references.check(ctx, s.workedOut()); err != nil {
+		return err
+	}
+	if s.kind == opInsert {
+		return s.inChunks(ctx, s.insertRuns(), s.insert)
+	}
+	return s.inChunks(ctx, s.updateGroups(), s.update)
+}
+
+// workedOut gives the operations with all of their new values in their patches.
+func (s *stepWrite) workedOut() []operation {
 	operations := make([]operation, len(s.rows))
 	for i, row := range s.rows {
 		operations[i] = *row.operation
 		operations[i].Patch = row.values
 	}
-	t := s.table.plan.table
-	if s.kind == opDelete {
-		if err := s.checkNothingRefersTo(ctx, t, operations, nil); err != nil {
-			return err
-		}
-		return s.inChunks(ctx, s.delete)
-	}
-	if _, err := (referenceCheck{link: s.link, t: t, rules: s.References}).check(ctx, operations); err != nil {
-		return err
-	}
-	if s.kind == opInsert {
-		return s.inChunks(ctx, s.insert)
-	}
-	return s.inChunks(ctx, s.update)
+	return operations
 }
 
 // workOutValues gives each value its column's present type, and works out those that depend on the moment.
 func (s *stepWrite) workOutValues(ctx context.Context, row *rowWrite) error {
-	row.values, row.parameters, row.nextVersion = cells{}, map[string]driver.Value{}, nil
+	row.values = cells{}
+	row.parameters = map[string]driver.Value{}
+	row.nextVersion = nil
 	given := row.appliedTo(row.old.values)
 	for column, step := range row.FromStep {
 		given[column] = s.keyOfStep(step)
@@ -201,7 +207,8 @@ func (s *stepWrite) workOutValues(ctx context.Context, row *rowWrite) error {
 		if flaw != "" {
 			return errValueMisfit.saying("%s must be %s", name, flaw)
 		}
-		row.values[name], row.parameters[name] = fitted, c.bind(fitted)
+		row.values[name] = fitted
+		row.parameters[name] = c.bind(fitted)
 		if form := row.RestoredForms[name]; form != "" && form != c.hashStored(row.parameters[name]) {
 			return cannotRestore(name)
 		}
@@ -257,16 +264,60 @@ func (s *stepWrite) pastLimit(err error, which string) error {
 	return errVersionConflict.saying("on the row as it is now, the change would break a limit").because("%v%s", err, which)
 }
 
+// rowsWriter makes one statement for some of a step's rows.
+type rowsWriter func(context.Context, []*rowWrite) error
+
 // inChunks keeps a statement within every engine's limit on parameters, and its CASE lists short.
-func (s *stepWrite) inChunks(ctx context.Context, write func(context.Context, []*rowWrite) error) error {
+func (s *stepWrite) inChunks(ctx context.Context, groups [][]*rowWrite, write rowsWriter) error {
 	const mostRows = 250
 	size := min(mostRows, s.table.plan.rowsPerStatement(len(s.table.plan.names)+1))
-	for rows := range slices.Chunk(s.rows, size) {
-		if err := write(ctx, rows); err != nil {
-			return err
+	for _, group := range groups {
+		for rows := range slices.Chunk(group, size) {
+			if err := write(ctx, rows); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
+}
+
+// updateGroups puts together the rows that assign the same columns. To assign a column to itself in the
+// others would fire its triggers, and on MySQL could convert its value.
+func (s *stepWrite) updateGroups() (groups [][]*rowWrite) {
+	for _, row := range s.rows {
+		at := slices.IndexFunc(groups, func(group []*rowWrite) bool { return row.setsSameColumns(group[0]) })
+		if at < 0 {
+			at = len(groups)
+			groups = append(groups, nil)
+		}
+		groups[at] = append(groups[at], row)
+	}
+	return groups
+}
+
+func (r *rowWrite) setsSameColumns(other *rowWrite) bool {
+	return maps.EqualFunc(r.parameters, other.parameters, func(_, _ driver.Value) bool { return true })
+}
+
+// insertRuns keeps the rows in their order, and parts them where one statement cannot take the next.
+func (s *stepWrite) insertRuns() (runs [][]*rowWrite) {
+	for i, row := range s.rows {
+		if i == 0 || !s.canInsertTogether(s.rows[i-1], row) {
+			runs = append(runs, nil)
+		}
+		runs[len(runs)-1] = append(runs[len(runs)-1], row)
+	}
+	return runs
+}
+
+func (s *stepWrite) canInsertTogether(a, b *rowWrite) bool {
+	switch {
+	case s.engine == engineSQLite: // which has no DEFAULT in VALUES
+		return a.setsSameColumns(b) && len(a.parameters) > 0
+	case !s.returnsRows(): // a key that is given moves the numbering of the rows after it
+		return a.key(a.values).isWhole() == b.key(b.values).isWhole()
+	}
+	return true
 }
 
 // verb starts an UPDATE or an INSERT. A SQLite table's own ON CONFLICT REPLACE would delete another row.
@@ -305,15 +356,14 @@ func assignedColumns(rows []*rowWrite) []string {
 
 func (s *stepWrite) update(ctx context.Context, rows []*rowWrite) error {
 	var assignments []sqlPart
-	for _, name := range assignedColumns(rows) {
+	for _, name := range sortedKeys(rows[0].parameters) {
 		assignments = append(assignments, concatSQL(sqlOf(s.name(name)+" = "), s.valueOfEach(rows, name)))
 	}
 	statement := fillSQL("{0} {1} SET {2} WHERE {3}",
 		s.verb("UPDATE"), s.tableSQL(), joinSQL(assignments, ", "), s.table.plan.matchAny(scopesOf(rows)))
 	matched, err := s.execOn(ctx, rows, statement)
-	setsVersion := slices.ContainsFunc(rows, func(row *rowWrite) bool { return row.nextVersion != nil })
 	switch {
-	case errors.Is(err, errDenied) && setsVersion:
+	case errors.Is(err, errDenied) && slices.ContainsFunc(rows, (*rowWrite).setsVersion):
 		s.stuck = asFault(err).because("UPDATE on the version column %s", rows[0].versionColumn())
 		return errDatabaseKeepsVersion
 	case err == nil && matched < len(rows):
@@ -326,42 +376,45 @@ func (s *stepWrite) update(ctx context.Context, rows []*rowWrite) error {
 func (s *stepWrite) valueOfEach(rows []*rowWrite, name string) sqlPart {
 	plan := s.table.plan
 	placeholder := plan.column(name).placeholder()
-	differs := func(row *rowWrite) bool {
-		value, assigned := row.parameters[name]
-		return !assigned || !reflect.DeepEqual(value, rows[0].parameters[name])
-	}
-	if !slices.ContainsFunc(rows, differs) {
+	differs := func(row *rowWrite) bool { return !reflect.DeepEqual(row.parameters[name], rows[0].parameters[name]) }
+	if !slices.ContainsFunc(rows[1:], differs) {
 		return eachTaking(placeholder, rows[0].parameters[name])
 	}
 	varying := varyingParts(scopesOf(rows))
-	var cases []sqlPart
-	for _, row := range rows {
-		if value, assigned := row.parameters[name]; assigned {
-			cases = append(cases, fillSQL("WHEN {0} THEN {1}", plan.matchParts(row.scope, varying), eachTaking(placeholder, value)))
-		}
+	cases := make([]sqlPart, len(rows))
+	for i, row := range rows {
+		value := eachTaking(placeholder, row.parameters[name])
+		cases[i] = fillSQL("WHEN {0} THEN {1}", plan.matchParts(row.scope, varying), value)
 	}
+	// No row gets as far as ELSE, but it gives the parameters the column's type.
 	return fillSQL("CASE {0} ELSE {1} END", joinSQL(cases, " "), sqlOf(s.name(name)))
 }
 
-// delete may match fewer rows than it has, where one takes another along. The read-back sees that all are gone.
-func (s *stepWrite) delete(ctx context.Context, rows []*rowWrite) error {
-	_, err := s.execOn(ctx, rows, fillSQL("DELETE FROM {0} WHERE {1}", s.tableSQL(), s.table.plan.matchAny(scopesOf(rows))))
-	return err
+// deleteRows counts what it deletes, since the read-back cannot tell a row that is gone from one that a trigger hid.
+func (s *stepWrite) deleteRows(ctx context.Context) error {
+	t := s.table.plan.table
+	referrers, err := s.referrersOf(ctx, t)
+	if err != nil {
+		return err
+	}
+	if err := s.checkNoneRefers(ctx, referrers, t, s.workedOut(), nil); err != nil {
+		return err
+	}
+	oneMayTakeAnother := len(s.rows) > 1 &&
+		slices.ContainsFunc(referrers, func(r referrer) bool { return s.rows[0].isOn(r.schema, r.table) })
+	return s.inChunks(ctx, [][]*rowWrite{s.rows}, func(ctx context.Context, rows []*rowWrite) error {
+		statement := fillSQL("DELETE FROM {0} WHERE {1}", s.tableSQL(), s.table.plan.matchAny(scopesOf(rows)))
+		deleted, err := s.execOn(ctx, rows, statement)
+		if err == nil && deleted < len(rows) && !oneMayTakeAnother {
+			return errRowSkipped
+		}
+		return err
+	})
 }
 
 // insert learns each row's key. Were keys given back in another order, the read-back would refuse the change.
 func (s *stepWrite) insert(ctx context.Context, rows []*rowWrite) error {
-	columns := assignedColumns(rows)
-	leavesSomeOut := slices.ContainsFunc(rows, func(row *rowWrite) bool { return len(row.parameters) < len(columns) })
-	if len(rows) > 1 && s.engine == engineSQLite && (leavesSomeOut || columns == nil) { // it has no DEFAULT in VALUES
-		for _, row := range rows {
-			if err := s.insert(ctx, []*rowWrite{row}); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	statement := fillSQL("{0} INTO {1} {2}", s.verb("INSERT"), s.tableSQL(), s.valuesClause(rows, columns))
+	statement := fillSQL("{0} INTO {1} {2}", s.verb("INSERT"), s.tableSQL(), s.valuesClause(rows))
 	insertAndLearn := s.insertNumbering
 	if s.returnsRows() {
 		insertAndLearn = s.insertReturning
@@ -381,7 +434,8 @@ func (s *stepWrite) insert(ctx context.Context, rows []*rowWrite) error {
 	return nil
 }
 
-func (s *stepWrite) valuesClause(rows []*rowWrite, columns []string) sqlPart {
+func (s *stepWrite) valuesClause(rows []*rowWrite) sqlPart {
+	columns := assignedColumns(rows)
 	if columns == nil && s.engine == engineSQLite {
 		return sqlOf("DEFAULT VALUES")
 	}
@@ -403,7 +457,8 @@ func (s *stepWrite) valuesClause(rows []*rowWrite, columns []string) sqlPart {
 }
 
 func (s *stepWrite) insertReturning(ctx context.Context, rows []*rowWrite, insert sqlPart) (keys []rowKey, err error) {
-	plan, names := s.table.plan, rows[0].PrimaryKey.columns()
+	plan := s.table.plan
+	names := rows[0].PrimaryKey.columns()
 	selections := make([]string, len(names))
 	for i, name := range names {
 		selections[i] = plan.selection(plan.column(name), s.name(name))
@@ -437,7 +492,8 @@ func (s *stepWrite) insertNumbering(ctx context.Context, rows []*rowWrite, inser
 	}
 	for _, row := range rows[:inserted] {
 		key := row.key(row.values)
-		if at := slices.IndexFunc(key, func(part columnValue) bool { return part.Value.isNull() }); at >= 0 {
+		at := slices.IndexFunc(key, func(part columnValue) bool { return part.Value.isNull() })
+		if at >= 0 {
 			key[at].Value = stringScalar(strconv.FormatUint(next, 10))
 			next += stride
 		}
@@ -446,13 +502,23 @@ func (s *stepWrite) insertNumbering(ctx context.Context, rows []*rowWrite, inser
 	return keys, nil
 }
 
+// overtaken lists the patched columns that no longer held their reviewed values, which a difference allows.
+func (r *rowWrite) overtaken() []string {
+	if !r.AnyVersion {
+		return nil
+	}
+	return slices.DeleteFunc(sortedKeys(r.Patch), func(name string) bool {
+		return r.step.table.plan.column(name).same(r.Before[name], r.old.values[name])
+	})
+}
+
 // addResults gives the receipt what nobody knew when the row was proposed.
 func (r *rowWrite) addResults(results *writeResults) {
 	if r.Kind == opInsert {
 		results.Keys = append(results.Keys, r.key(r.stored).asResult())
 	}
 	computed := computedValues{Operation: r.place, After: cells{}}
-	for _, name := range slices.Concat(sortedKeys(r.Add), r.SetToNow, sortedKeys(r.FromStep)) {
+	for _, name := range slices.Concat(sortedKeys(r.Add), r.SetToNow, sortedKeys(r.FromStep), r.overtaken()) {
 		computed.After[name] = r.stored[name]
 		if r.Kind == opUpdate {
 			put((*map[string]scalar)(&computed.Before), name, r.old.values[name])

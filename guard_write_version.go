@@ -39,7 +39,8 @@ func (s *stepWrite) versionAfter(ctx context.Context, c *column, old driver.Valu
 	}
 	const someRows = "SELECT %s FROM (SELECT %s AS v FROM %s LIMIT %d) sampled " +
 		"WHERE v IS NOT NULL ORDER BY v DESC LIMIT 1"
-	greatest, err := s.query(ctx, fmt.Sprintf(someRows, s.selection(c, "v"), s.name(c.name), s.tableSQL().text, habitRows))
+	query := fmt.Sprintf(someRows, s.selection(c, "v"), s.name(c.name), s.tableSQL().text, habitRows)
+	greatest, err := s.query(ctx, query)
 	if err != nil {
 		return nil, err
 	}
@@ -74,7 +75,8 @@ func (s *stepWrite) checkVersions() error {
 			continue
 		}
 		name := row.versionColumn()
-		c, old, stored := s.table.plan.column(name), row.old.values[name], row.stored[name]
+		c := s.table.plan.column(name)
+		old, stored := row.old.values[name], row.stored[name]
 		switch {
 		case row.nextVersion != nil && c.same(stored, c.decode(row.nextVersion)):
 		case row.nextVersion != nil:
@@ -96,8 +98,11 @@ func (s *stepWrite) checkVersions() error {
 func (c *column) nextVersion(old driver.Value, now time.Time) driver.Value {
 	isMoment := c.kind == kindTimestamp
 	moment, isTyped := old.(time.Time)
+	if isTyped && isMoment {
+		return laterTime(moment, now, c.scale)
+	}
 	if isTyped {
-		return choose[driver.Value](isMoment, laterTime(moment, now, c.scale), nil)
+		return nil
 	}
 	text := textOf(old)
 	moment, style, isSpelt := parseStyled(text)
@@ -110,7 +115,9 @@ func (c *column) nextVersion(old driver.Value, now time.Time) driver.Value {
 	case isNumber && (isNumeric || isMoment || c.kind == kindAny):
 		return c.nextNumber(number, old, now)
 	case isNumber && c.kind == kindText && number.String() == text: // so not 1.10, which may follow 1.9
-		return choose(number.fraction == "" || c.isNamedAsClock(), c.nextNumber(number, old, now), nil)
+		if number.fraction == "" || c.isNamedAsClock() {
+			return c.nextNumber(number, old, now)
+		}
 	case old == nil && (isNumeric || c.kept.numbers()):
 		return c.nextNumber(decimal{}, old, now)
 	case isMoment && c.engine == enginePostgres && old == nil:
@@ -195,7 +202,10 @@ func (c *column) numberAbove(number decimal, old driver.Value, next decimal) dri
 		return c.floatAbove(number, next)
 	case c.engine == engineSQLite && !wasText:
 		integer, err := strconv.ParseInt(next.String(), 10, 64)
-		return choose[driver.Value](err == nil, integer, nil)
+		if err != nil {
+			return nil
+		}
+		return integer
 	}
 	_, places, _ := strings.Cut(textOf(old), ".")
 	fitted, flaw := c.fit(stringScalar(next.format(len(places))))
@@ -213,7 +223,10 @@ func (c *column) floatAbove(number, next decimal) driver.Value {
 	if c.precision >= 0 && len(next.whole) > c.precision-c.scale {
 		return nil
 	}
-	bits := choose(c.engine == engineSQLite, 64, c.floatBits())
+	bits := c.floatBits()
+	if c.engine == engineSQLite {
+		bits = 64
+	}
 	from := valueOf(strconv.ParseFloat(number.String(), bits))
 	least := math.Nextafter(from, math.Inf(1))
 	if bits == 32 {

@@ -94,6 +94,21 @@ func (op *operation) replaced() []string {
 	})
 }
 
+// takeTrueOldValues puts in what an apply found in the row, which beside a difference may not be what was reviewed.
+func (op *operation) takeTrueOldValues(found cells) {
+	if !op.AnyVersion {
+		return
+	}
+	op.Before = maps.Clone(op.Before)
+	op.StoredForms = maps.Clone(op.StoredForms)
+	for column, value := range found {
+		if value != op.Before[column] {
+			op.Before[column] = value
+			delete(op.StoredForms, column)
+		}
+	}
+}
+
 // keyFromPatch is as much of a new row's key as is known before it is inserted.
 func (op *operation) keyFromPatch() rowKey {
 	key := slices.Clone(op.PrimaryKey)
@@ -193,7 +208,8 @@ func (c *change) plainUpdate() *operation {
 func (c *change) steps() iter.Seq2[int, []operation] {
 	return func(yield func(int, []operation) bool) {
 		for start := 0; start < len(c.Operations); {
-			first, end := &c.Operations[start], start+1
+			first := &c.Operations[start]
+			end := start + 1
 			for end < len(c.Operations) && first.sharesStepWith(&c.Operations[end]) {
 				end++
 			}
@@ -229,9 +245,11 @@ func (c *change) count(kind string) (operations int) {
 func (c *change) isWellFormed() bool {
 	for i := range c.Operations {
 		op := &c.Operations[i]
-		assigns := len(op.assigned()) > 0
+		assigned := op.assigned()
+		assigns := len(assigned) > 0
+		assignsTwice := len(slices.Compact(assigned)) < len(assigned)
 		fitsKind := op.Kind == opUpdate && assigns || op.Kind == opInsert || op.Kind == opDelete && !assigns
-		if len(op.PrimaryKey) == 0 || !fitsKind {
+		if len(op.PrimaryKey) == 0 || !fitsKind || assignsTwice {
 			return false
 		}
 	}
@@ -257,13 +275,14 @@ func (op operation) intent() operation {
 	generated := op.Generated
 	op.valueNotes = valueNotes{}
 	if generated != nil {
-		op.Patch, op.PrimaryKey = maps.Clone(op.Patch), slices.Clone(op.PrimaryKey)
+		op.Patch = maps.Clone(op.Patch)
 		maps.DeleteFunc(op.Patch, func(column string, _ scalar) bool { return slices.Contains(generated, column) })
 		isGenerated := func(part columnValue) bool { return slices.Contains(generated, part.Column) }
-		op.PrimaryKey = slices.DeleteFunc(op.PrimaryKey, isGenerated)
+		op.PrimaryKey = slices.DeleteFunc(slices.Clone(op.PrimaryKey), isGenerated)
 	}
 	if op.AnyVersion {
-		op.Version, op.Before = columnValue{}, maps.Clone(op.Before)
+		op.Version = columnValue{}
+		op.Before = maps.Clone(op.Before)
 		maps.DeleteFunc(op.Before, func(column string, _ scalar) bool {
 			_, isPatched := op.Patch[column]
 			return !isPatched
@@ -428,7 +447,12 @@ func (c *changeSet) readDocument(written jsonValue) error {
 	if err := written.decodeInto(&d); err != nil {
 		return err
 	}
-	*c = changeSet{d.changeHeader, change{d.Source.changeSource, d.Operations}, d.Evidence.changeEvidence, d.changeTrailer}
+	*c = changeSet{
+		changeHeader:  d.changeHeader,
+		change:        change{d.Source.changeSource, d.Operations},
+		Evidence:      d.Evidence.changeEvidence,
+		changeTrailer: d.changeTrailer,
+	}
 	if d.SchemaVersion == changeSetVersion2 && d.Patch == nil && c.plainUpdate() == nil {
 		return nil
 	}

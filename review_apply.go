@@ -113,7 +113,8 @@ func (a *applier) applyLoaded(ctx context.Context, p *proposal) applyOutcome {
 		if err != nil {
 			return notApplied(p.ID, err)
 		}
-		p, outcome = now, a.attempt(ctx, now)
+		p = now
+		outcome = a.attempt(ctx, now)
 	}
 	if outcome.status == statusNotApplied && !a.dryRun && p.State == stateUnknown && !a.settled(p.ID) {
 		const cause = "an earlier apply may have written it, and this one could not settle it: %v"
@@ -146,10 +147,15 @@ func (a *applier) attempt(ctx context.Context, p *proposal) applyOutcome {
 
 func (a *applier) applyBySQL(ctx context.Context, p *proposal, rules writeRules) applyOutcome {
 	// starts counts the applies that got as far as COMMIT. While it stands still, no rival can have written.
-	starts, started := len(p.eventsOf(eventStarted)), false
+	starts := len(p.eventsOf(eventStarted))
+	started := false
 	write := guardedWriteOf(&p.Change, rules)
 	write.inDoubt = p.State == stateUnknown
 	write.beforeCommit = func(results writeResults) error {
+		// A rival revert holds the same rows until it has recorded its start, so this cannot miss it.
+		if err := checkNotRevertedMeanwhile(a.store, p); err != nil {
+			return err
+		}
 		// A rejection that came in meanwhile fails this, and so rolls the change back. So does a lost lease.
 		now, err := a.store.decideFrom(p, a.fence, func(d *decision) error {
 			if err := checkInTime(a.cfg, &d.Change); err != nil {
@@ -157,10 +163,13 @@ func (a *applier) applyBySQL(ctx context.Context, p *proposal, rules writeRules)
 			}
 			return d.add(eventStarted, a.runner, eventPayload{Results: results.worthKeeping()})
 		})
-		if err == nil {
-			p, starts, started = now, len(now.eventsOf(eventStarted)), true
+		if err != nil {
+			return err
 		}
-		return err
+		p = now
+		starts = len(now.eventsOf(eventStarted))
+		started = true
+		return nil
 	}
 	outcome := a.writeSettled(ctx, write)
 	if late := checkInTime(a.cfg, &p.Change); outcome.would == statusApplied && late != nil {
@@ -205,12 +214,17 @@ func (a *applier) authorize(p *proposal, find func(id string) (*proposal, error)
 	approvers, err := checkApproved(a.cfg, p)
 	if err != nil {
 		return nil, nil, err
-	} else if a.signedOnly && !slices.ContainsFunc(approvers, func(by approver) bool { return by.Identity == identitySigned || by.ByPolicy }) {
+	}
+	isVouchedFor := func(by approver) bool { return by.Identity == identitySigned || by.ByPolicy }
+	if a.signedOnly && !slices.ContainsFunc(approvers, isVouchedFor) {
 		return nil, nil, errUnsigned
 	}
 	c, err := stillAllows(a.cfg, &p.Change)
 	if err == nil && p.Change.Evidence.Reverts != "" {
 		err = checkRevert(a.cfg, find, c, &p.Change)
+	}
+	if err == nil && a.store != nil { // a runner has no ledger, and its control plane has asked
+		err = checkNotRevertedMeanwhile(a.store, p)
 	}
 	return c, approvers, err
 }
@@ -223,13 +237,18 @@ func (a *applier) recordedOutcome(p *proposal) (outcome applyOutcome, ended bool
 	}
 	last := receipts[len(receipts)-1]
 	outcome = applyOutcome{status: last.Status, proposalID: p.ID, receipt: last}
-	if p.State == stateApplied {
-		again := executionReceipt{Status: statusAlreadyApplied, PreviousVersion: last.PreviousVersion, NewVersion: last.NewVersion}
-		again.writeResults = p.results()
-		outcome.status, outcome.receipt = statusAlreadyApplied, again.sealed(receiptJob(p), a.runner)
-	} else {
+	if p.State != stateApplied {
 		outcome.fault = receiptFault(last)
+		return a.reported(outcome), true
 	}
+	again := executionReceipt{
+		Status:          statusAlreadyApplied,
+		PreviousVersion: last.PreviousVersion,
+		NewVersion:      last.NewVersion,
+		writeResults:    p.results(),
+	}
+	outcome.status = statusAlreadyApplied
+	outcome.receipt = again.sealed(receiptJob(p), a.runner)
 	return a.reported(outcome), true
 }
 
@@ -241,8 +260,13 @@ var (
 
 // receiptFault is nil for a change that took effect. A handler or an operator may have chosen the code.
 func receiptFault(receipt *executionReceipt) *fault {
-	general := map[string]*fault{statusConflict: errVersionConflict, statusFailed: errHandlerFailed}[receipt.Status]
-	if general == nil {
+	var general *fault
+	switch receipt.Status {
+	case statusConflict:
+		general = errVersionConflict
+	case statusFailed:
+		general = errHandlerFailed
+	default:
 		return nil
 	}
 	for _, known := range slices.Concat(conflictFaults, refusalFaults) {
@@ -256,7 +280,9 @@ func receiptFault(receipt *executionReceipt) *fault {
 // reported withholds the receipt from a dry run, which has none.
 func (a *applier) reported(outcome applyOutcome) applyOutcome {
 	if a.dryRun && outcome.receipt != nil {
-		outcome.status, outcome.would, outcome.receipt = statusDryRun, outcome.status, nil
+		outcome.would = outcome.status
+		outcome.status = statusDryRun
+		outcome.receipt = nil
 	}
 	return outcome
 }
@@ -269,22 +295,28 @@ func (a *applier) write(ctx context.Context, change guardedWrite) applyOutcome {
 	if err != nil {
 		return notApplied(job.ProposalID, err)
 	}
-	change.dryRun, change.receipts = a.dryRun, cmp.Or(a.receipts, receiptsTableName)
+	change.dryRun = a.dryRun
+	change.receipts = cmp.Or(a.receipts, receiptsTableName)
 	receipt, err := source.apply(ctx, change)
 	outcome := applyOutcome{proposalID: job.ProposalID}
 	switch {
 	case isAny(err, conflictFaults...):
 		receipt.Status = statusConflict
 	case isAny(err, refusalFaults...):
-		receipt.Status, receipt.NewVersion = statusFailed, scalar{}
+		receipt.Status = statusFailed
+		receipt.NewVersion = scalar{}
 	case err != nil:
 		return notApplied(job.ProposalID, err)
 	}
 	if err != nil {
 		outcome.fault = asFault(err)
-		receipt.SafeErrorCode, receipt.RowsAffected, receipt.SourceDatabaseMutated = outcome.fault.code, 0, false
+		receipt.SafeErrorCode = outcome.fault.code
+		receipt.RowsAffected = 0
+		receipt.SourceDatabaseMutated = false
+		receipt.writeResults = writeResults{} // a COMMIT that was refused leaves no row with those keys
 	}
-	outcome.status, outcome.receipt = receipt.Status, receipt.sealed(job, a.runner)
+	outcome.status = receipt.Status
+	outcome.receipt = receipt.sealed(job, a.runner)
 	return a.reported(outcome)
 }
 
@@ -307,12 +339,13 @@ func (a *applier) finish(p *proposal, outcome applyOutcome, starts int) applyOut
 	if a.dryRun {
 		return a.reported(outcome)
 	}
-	id, written := p.ID, outcome.receipt != nil && outcome.receipt.tookEffect()
+	written := outcome.receipt != nil && outcome.receipt.tookEffect()
 	_, err := a.store.decideFrom(p, 0, func(d *decision) error {
 		if written && outcome.receipt.Attempt != "" && outcome.receipt.isEmpty() {
 			outcome.receipt = d.withResults(*outcome.receipt).sealed(receiptJob(d.proposal), a.runner)
 		}
-		kind, payload := "writeback_"+outcome.status, eventPayload{Receipt: outcome.receipt, Details: outcome.details}
+		kind := "writeback_" + outcome.status
+		payload := eventPayload{Receipt: outcome.receipt, Details: outcome.details}
 		if outcome.receipt == nil {
 			payload.ErrorCode = cmp.Or(outcome.code, outcome.fault.code)
 		}
@@ -328,7 +361,8 @@ func (a *applier) finish(p *proposal, outcome applyOutcome, starts int) applyOut
 	case err == nil || outcome.status == statusUnknown:
 		return outcome
 	case written:
-		return notApplied(id, errOutcomeUnknown.saying("the change is in the database, but the ledger could not record that").because("%v", err))
+		unrecorded := errOutcomeUnknown.saying("the change is in the database, but the ledger could not record that")
+		return notApplied(p.ID, unrecorded.because("%v", err))
 	}
-	return notApplied(id, err)
+	return notApplied(p.ID, err)
 }

@@ -57,9 +57,10 @@ func stillTargets(cfg *config, change *changeSet) (*capability, error) {
 }
 
 // hasSteps checks that a change has all of a capability's steps, in their order or, in a revert, the opposite one.
+// A revert of a revert has them in their order again.
 func hasSteps(c *capability, change *change, who identity, isRevert bool) error {
 	steps := c.steps()
-	if isRevert {
+	if isRevert && change.Operations[0].Step != steps[0].stepName {
 		slices.Reverse(steps)
 	}
 	for _, operations := range change.steps() {
@@ -111,11 +112,15 @@ func hasTarget(step *capability, op *operation, who identity, isRevert bool) err
 func checkInTime(cfg *config, change *changeSet) error {
 	if change.overdue() {
 		return errExpired
-	} else if c := cfg.capability(change.Action); c != nil && c.Approval.ExpiresAfter != "" {
-		life, _ := parseAge(c.Approval.ExpiresAfter)
-		if made, _ := parseTimestamp(change.CreatedAt); time.Since(made.Time) > life || time.Until(made.Time) > time.Minute {
-			return errExpired.because("it was not proposed within the last %s", c.Approval.ExpiresAfter)
-		}
+	}
+	c := cfg.capability(change.Action)
+	if c == nil || c.Approval.ExpiresAfter == "" {
+		return nil
+	}
+	life, _ := parseAge(c.Approval.ExpiresAfter)
+	made, _ := parseTimestamp(change.CreatedAt)
+	if time.Since(made.Time) > life || time.Until(made.Time) > time.Minute {
+		return errExpired.because("it was not proposed within the last %s", c.Approval.ExpiresAfter)
 	}
 	return nil
 }
@@ -165,8 +170,9 @@ func couldAsk(c *capability, operations []operation, who identity) error {
 		if op.Kind == opDelete {
 			continue
 		}
-		for _, column := range uniqueNames(op.assigned(), sortedKeys(step.Patch)) {
-			if !call.couldAssign(step, op, column) {
+		assigned := op.assigned()
+		for _, column := range uniqueNames(assigned, op.Generated, sortedKeys(step.Patch)) {
+			if !call.couldAssign(step, op, column, slices.Contains(assigned, column)) {
 				return errConfigChanged.because("%s could no longer propose that for %s", step.label(), column)
 			}
 		}
@@ -174,7 +180,7 @@ func couldAsk(c *capability, operations []operation, who identity) error {
 	return nil
 }
 
-func (call possibleCall) couldAssign(step *capability, op *operation, column string) bool {
+func (call possibleCall) couldAssign(step *capability, op *operation, column string, isAssigned bool) bool {
 	binding, isBound := step.Patch[column]
 	if name, isScope := step.Target.Scope[column]; isScope && op.Kind == opInsert {
 		binding, isBound = patchBinding{FromContext: name}, true
@@ -185,9 +191,9 @@ func (call possibleCall) couldAssign(step *capability, op *operation, column str
 	}
 	difference, isRelative := op.Add[column]
 	switch {
-	case !isBound:
+	case !isBound, slices.Contains(op.Generated, column) != (binding.Generate == generateUUID):
 		return false
-	case !slices.Contains(op.assigned(), column):
+	case !isAssigned:
 		return step.mayLeaveOut(column)
 	case binding.Generate == generateNow:
 		return slices.Contains(op.SetToNow, column)
@@ -200,7 +206,7 @@ func (call possibleCall) couldAssign(step *capability, op *operation, column str
 	case binding.FromStep != "":
 		return value == call.keyOfStep(binding.FromStep, call.operations)
 	case binding.Generate == generateUUID:
-		return slices.Contains(op.Generated, column)
+		return uuidPattern.MatchString(value.text)
 	case binding.FromContext != "":
 		return value == call.who.value(binding.FromContext)
 	case binding.isFixed():

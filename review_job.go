@@ -217,7 +217,7 @@ func asRequested(c *capability, op *operation, all []operation) cells {
 func issueJob(cfg *config, store *ledger, id, project, runner string, lease time.Duration) (*writebackJob, error) {
 	p, err := store.proposal(id)
 	if err == nil && cfg.Capabilities != nil {
-		_, _, err = (&applier{cfg: cfg}).authorize(p, store.proposal)
+		_, _, err = (&applier{cfg: cfg, store: store}).authorize(p, store.proposal)
 	}
 	if err != nil {
 		return nil, err

@@ -22,10 +22,14 @@ func proposeRevert(ctx context.Context, cfg *config, store *ledger, original *pr
 	if err != nil {
 		return nil, err
 	}
+	if err := checkFirstRevert(store, &original.Change, original.ID, undo.operations, ""); err != nil {
+		return nil, err
+	}
 	tools := newToolset(cfg, store)
 	defer tools.close()
 	who := proposerOf(&original.Change)
-	who.principal, who.provider = actor, "environment"
+	who.principal = actor
+	who.provider = "environment"
 	made, err := tools.propose(ctx, &toolCall{tool: tools.tools[c.Name], caller: new(caller), who: who}, undo)
 	if err != nil {
 		return nil, err
@@ -33,21 +37,54 @@ func proposeRevert(ctx context.Context, cfg *config, store *ledger, original *pr
 	return store.proposal(made.id)
 }
 
+// checkFirstRevert keeps a difference from being taken back twice, which no old value in its row would prevent.
+// undo are the operations of a revert of the proposal named original, and self is that revert if it exists.
+func checkFirstRevert(store *ledger, like *changeSet, original string, undo []operation, self string) error {
+	if original == "" || !slices.ContainsFunc(undo, func(op operation) bool { return op.Add != nil }) {
+		return nil
+	}
+	onSameRows := proposalFilter{
+		tenant: like.Scope.TenantID,
+		action: like.Action,
+		object: (&change{Operations: undo}).objectID(),
+	}
+	for other, err := range store.eachProposal(onSameRows) {
+		if err != nil {
+			return err
+		}
+		written := other.mutated()
+		isWaiting := other.State == statePending || other.State == stateApproved
+		standsInTheWay := written == nil || *written || isWaiting && self == ""
+		if other.Change.Evidence.Reverts == original && other.ID != self && standsInTheWay {
+			return errState.saying("%s has a revert already: %s is %s", original, other.ID, other.State).
+				advising("See it with `countersign proposals show %s`.", other.ID)
+		}
+	}
+	return nil
+}
+
+// checkNotRevertedMeanwhile is checkFirstRevert for a proposal that is about to take effect.
+func checkNotRevertedMeanwhile(store *ledger, p *proposal) error {
+	return checkFirstRevert(store, &p.Change, p.Change.Evidence.Reverts, p.Change.Operations, p.ID)
+}
+
 // undoing is the draft that takes back an applied change, last operation first.
 func undoing(c *capability, original *proposal) (draft, error) {
-	was, results := &original.Change, original.results()
+	was := &original.Change
+	results := original.results()
 	undo := draft{reverts: original.ID}
 	if was.count(opDelete) > 0 {
 		return undo, errState.saying("%s deleted a row, and a delete cannot be reverted", original.ID)
 	}
-	computed := map[int]cells{}
+	computed := map[int]computedValues{}
 	for _, values := range results.Computed {
-		computed[values.Operation] = values.After
+		computed[values.Operation] = values
 	}
 	keys := results.Keys
 	for place, op := range was.Operations {
 		if op.Kind == opInsert && len(keys) > 0 {
-			op.PrimaryKey, keys = op.PrimaryKey.withResult(keys[0]), keys[1:]
+			op.PrimaryKey = op.PrimaryKey.withResult(keys[0])
+			keys = keys[1:]
 		}
 		if !op.PrimaryKey.isWhole() {
 			return undo, errState.saying("the ledger does not have the key of the row that %s inserted", original.ID).
@@ -55,10 +92,12 @@ func undoing(c *capability, original *proposal) (draft, error) {
 		}
 		written := maps.Collect(maps.All(op.Patch))
 		for _, column := range op.replaced() {
-			if value, known := computed[place][column]; known {
+			value, known := computed[place].After[column]
+			if _, isPatched := op.Patch[column]; known && !isPatched {
 				written[column] = value
 			}
 		}
+		op.takeTrueOldValues(computed[place].Before)
 		undo.operations = append(undo.operations, opposite(c.step(op.Step), &op, proposerOf(was)))
 		undo.written = append(undo.written, written)
 	}
@@ -73,7 +112,8 @@ func opposite(step *capability, op *operation, who identity) operation {
 		return step.newOperation(opDelete, op.PrimaryKey, who)
 	}
 	undo := step.newOperation(opUpdate, op.PrimaryKey, who)
-	undo.Patch, undo.RestoredForms = cells{}, op.StoredForms
+	undo.Patch = cells{}
+	undo.RestoredForms = op.StoredForms
 	replaced := op.replaced()
 	for _, column := range op.assigned() {
 		difference, isRelative := op.Add[column].decimal()
@@ -138,7 +178,8 @@ func undoesAs(op, expected *operation, written cells) bool {
 		}
 	}
 	effect := func(op *operation) jsonValue {
-		return toJSON([]any{op.Kind, op.Step, op.rowTarget, maps.Collect(maps.All(op.requested())), op.Add, op.SetToNow, op.FromStep})
+		patch := maps.Collect(maps.All(op.requested())) // never nil
+		return toJSON([]any{op.Kind, op.Step, op.rowTarget, patch, op.Add, op.SetToNow, op.FromStep})
 	}
 	return sameJSON(effect(op), effect(expected))
 }

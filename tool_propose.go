@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"maps"
 	"math"
 	"slices"
@@ -51,7 +50,7 @@ func (b *toolset) propose(ctx context.Context, t *toolCall, d draft) (*newPropos
 	}
 	p := &proposer{toolCall: t, draft: d, set: b}
 	change, err := p.makeChangeSet(ctx)
-	if errors.Is(err, errValueMisfit) { // a column may have grown since its type was read
+	if isAny(err, errValueMisfit, errColumnRequired) { // a column may have grown, or got a default, since it was read
 		for _, step := range p.steps {
 			step.reader.forget(step.plan)
 		}
@@ -172,6 +171,9 @@ func (p *proposer) evidenceOfSteps() *evidence {
 
 func (p *proposer) completeSteps(ctx context.Context) error {
 	for _, step := range p.steps {
+		if len(step.operations) > 1 {
+			step.fitter.probeTogether(ctx, step.plan.rowPlan, step.operations)
+		}
 		for i := range step.operations {
 			if err := p.complete(ctx, step, i); err != nil {
 				return step.naming(i, err)
@@ -183,7 +185,8 @@ func (p *proposer) completeSteps(ctx context.Context) error {
 
 // complete gives an operation its row's key and old values, and its new values as the table would store them.
 func (p *proposer) complete(ctx context.Context, step *stepRead, item int) (err error) {
-	op, lookup := &step.operations[item], step.lookups[item]
+	op := &step.operations[item]
+	lookup := step.lookups[item]
 	p.takeKnownKeys(op)
 	op.PrimaryKey = slices.Clone(op.PrimaryKey)
 	if op.Kind != opInsert {
@@ -194,8 +197,10 @@ func (p *proposer) complete(ctx context.Context, step *stepRead, item int) (err 
 		op.Version = step.expectedVersion(op.Before)
 	}
 	if p.reverts != "" {
-		if changed := lookup.plan.differences(p.written[step.first+item], op.Before); changed != nil {
-			return errVersionConflict.saying("a revert would overwrite a later change").because("changed: %s", joinNames(changed))
+		changed := lookup.plan.differences(p.written[step.first+item], op.Before)
+		if changed != nil {
+			return errVersionConflict.saying("a revert would overwrite a later change").
+				because("changed: %s", joinNames(changed))
 		}
 	}
 	if op.Kind == opDelete {
@@ -218,7 +223,8 @@ func (p *proposer) takeKnownKeys(op *operation) {
 	if fromStep == nil {
 		return
 	}
-	op.Patch, op.FromStep = maps.Clone(op.Patch), nil
+	op.Patch = maps.Clone(op.Patch)
+	op.FromStep = nil
 	for column, name := range fromStep {
 		key := p.keyOfStep(name, p.operations)
 		if key.isNull() {
