@@ -19,6 +19,7 @@ func TestDemoAndTheCommandsThatItSuggests(t *testing.T) {
 	w := emptyWorkspace(t)
 	out := w.ok("demo").out
 	contains(t, out, "applied; late_fee_cents is 0", "already_applied", "conflict [VERSION_CONFLICT]; late_fee_cents is 4200")
+	contains(t, out, `proposal_status says rejected: "INV-3002 is in dispute`, "applied; reminded are INV-3003, INV-3004")
 	_, script, _ := strings.Cut(out, "Try these next:")
 	output, err := w.shell(strings.Replace(script, "approve latest", "approve latest --yes", 1))
 	equal(t, output, err, nil)

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 )
 
 const (
@@ -15,8 +16,12 @@ const (
 	demoURL      = "sqlite://app.db" // beside the config
 	demoRead     = "billing.inspect_invoice"
 	demoPropose  = "billing.propose_late_fee_waiver"
+	demoRemind   = "billing.propose_reminders"
 	demoMarker   = ".countersign-demo"
 	demoReviewer = "demo_reviewer"
+
+	demoApproval  = "within policy"
+	demoObjection = "INV-3002 is in dispute, so leave it out"
 )
 
 // demo is a workspace with an embedded database, and an MCP server running on it as a child process.
@@ -50,13 +55,22 @@ func makeDemoDir(wanted string, replace bool) (string, error) {
 	for _, file := range []plannedFile{
 		{path: demoMarker},
 		{path: "app.db"},
-		{path: defaultConfigPath, data: fixture("demo/" + defaultConfigPath)},
+		{path: defaultConfigPath, data: demoConfigText()},
 	} {
 		if err := writeFile(filepath.Join(dir, file.path), file.data, 0o600); err != nil {
 			return "", err
 		}
 	}
 	return dir, nil
+}
+
+// demoConfigText is the billing example, with a tool for several rows as well.
+func demoConfigText() []byte {
+	document, _ := parseJSON(fixture("demo/" + defaultConfigPath))
+	reminders, _ := parseJSON(fixture("demo/reminders.json"))
+	tools := document.member("capabilities")
+	tools.items = append(tools.items, reminders)
+	return readableJSON(document)
 }
 
 func (d *demo) configPath() string { return filepath.Join(d.dir, defaultConfigPath) }
@@ -109,7 +123,7 @@ func (d *demo) steps() []demoStep {
 		return func() (string, error) { return d.apply("INV-3001", status, fee) }
 	}
 	return []demoStep{
-		{"The agent connects over MCP and gets three tools: no SQL, no approval, no commit", d.listTools},
+		{"The agent connects over MCP and gets four tools: no SQL, no approval, no commit", d.listTools},
 		{"It reads an invoice. The read is recorded, and the card column is not shown", d.readOwnInvoice},
 		{"It asks for another tenant's invoice, which looks as if it did not exist", d.readOthersInvoice},
 		{"It proposes to waive the late fee. The database does not change", d.proposeFirst},
@@ -118,7 +132,11 @@ func (d *demo) steps() []demoStep {
 		{"Apply locks the row, checks every guard, and writes", applyExpecting(statusApplied, "0")},
 		{"A retry writes nothing", applyExpecting(statusAlreadyApplied, "0")},
 		{"A second waiver is approved, but the application changes that row first, so apply refuses it", d.applyStale},
-		{"A third proposal waits for you", d.proposeLast},
+		{"The agent proposes to mark three invoices as reminded, and a person rejects that", d.rejectReminders},
+		{"The agent asks what became of it, and hears why", d.hearRejection},
+		{"It proposes the other two. One approval covers both, and they are written together", d.applyReminders},
+		{"The agent hears that too", d.hearApplied},
+		{"A last proposal waits for you", d.proposeLast},
 	}
 }
 
@@ -138,7 +156,7 @@ func (d *demo) listTools() (string, error) {
 	for _, tool := range listed.get("tools").items {
 		names = append(names, tool.get("name").text)
 	}
-	return joinNames(names), expect(len(names) == 3)
+	return joinNames(names), expect(len(names) == 4)
 }
 
 func (d *demo) readOwnInvoice() (string, error) {
@@ -193,7 +211,7 @@ func (d *demo) approve() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	approval := verdict{id: p.ID, hash: p.hash(), actor: demoReviewer, reason: "within policy"}
+	approval := verdict{id: p.ID, hash: p.hash(), actor: demoReviewer, reason: demoApproval}
 	p, err = approveProposal(d.applier.cfg, d.applier.store, approval)
 	if err != nil {
 		return "", err
@@ -226,6 +244,66 @@ func (d *demo) applyStale() (string, error) {
 		return "", err
 	}
 	return d.apply("INV-3002", statusConflict, "4200")
+}
+
+func (d *demo) proposeReminders(invoices ...string) (string, error) {
+	arguments := marshal(map[string][]string{"invoice_ids": invoices})
+	result, err := d.agent.callTool(demoRemind, string(arguments))
+	if err != nil {
+		return "", err
+	}
+	d.pending = result.get("proposal_id").text
+	return d.pending + " would change " + result.get("rows").text + " rows", expect(d.pending != "")
+}
+
+func (d *demo) rejectReminders() (string, error) {
+	observed, err := d.proposeReminders("INV-3002", "INV-3003", "INV-3004")
+	if err != nil {
+		return observed, err
+	}
+	p, err := d.applier.store.proposal(d.pending)
+	if err != nil {
+		return observed, err
+	}
+	rejection := verdict{id: p.ID, hash: p.hash(), actor: demoReviewer, reason: demoObjection}
+	p, err = declineProposal(d.applier.store, rejection, eventRejected)
+	if err != nil {
+		return observed, err
+	}
+	return fmt.Sprintf("%s; %s by %s", observed, p.State, demoReviewer), nil
+}
+
+func (d *demo) applyReminders() (string, error) {
+	observed, err := d.proposeReminders("INV-3003", "INV-3004")
+	if err != nil {
+		return observed, err
+	}
+	if _, err := d.approve(); err != nil {
+		return observed, err
+	}
+	outcome := d.applier.applyProposal(d.ctx, d.pending)
+	rows, err := d.app.queryTexts(d.ctx, "SELECT id FROM invoices WHERE status = 'reminded' ORDER BY id")
+	if err != nil {
+		return observed, err
+	}
+	reminded := joinNames(slices.Concat(rows...))
+	observed += "; " + outcome.status + "; reminded are " + reminded
+	return observed, expect(outcome.status == statusApplied && reminded == "INV-3003, INV-3004")
+}
+
+func (d *demo) hearRejection() (string, error) { return d.hearBack(stateRejected, demoObjection) }
+
+func (d *demo) hearApplied() (string, error) { return d.hearBack(stateApplied, demoApproval) }
+
+func (d *demo) hearBack(wantState proposalState, wantReason string) (string, error) {
+	result, err := d.agent.callTool(statusTool, string(marshal(map[string]string{"proposal_id": d.pending})))
+	if err != nil {
+		return "", err
+	}
+	state := result.get("state").text
+	reason := result.get("reason").text
+	observed := fmt.Sprintf("%s says %s: %q", statusTool, state, reason)
+	return observed, expect(state == string(wantState) && reason == wantReason)
 }
 
 func (d *demo) fee(invoice string) (string, error) {
