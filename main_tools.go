@@ -7,6 +7,7 @@ import (
 	"os/signal"
 	"runtime"
 	"slices"
+	"strconv"
 	"syscall"
 )
 
@@ -186,23 +187,46 @@ func (c *console) printTools(cfg *config, names []string) {
 // printTool has no capability for a built-in tool.
 func (c *console) printTool(name string, tool toolDefinition, capability *capability) {
 	c.say("%s\n  %s", c.paint(bold, name), tool.Description)
-	var rows [][]string
-	for _, argument := range uniqueNames(tool.InputSchema.Required, sortedKeys(tool.InputSchema.Properties)) {
-		property := tool.InputSchema.Properties[argument]
-		traits := []string{property.Type}
-		for _, rule := range toJSON(property).without("type", "items").items {
-			traits = append(traits, rule.name+" "+string(marshal(rule)))
-		}
-		if !slices.Contains(tool.InputSchema.Required, argument) {
-			traits = append(traits, "optional")
-		}
-		rows = append(rows, []string{"", "takes", argument, joinNames(traits)})
-	}
-	c.table(rows)
+	c.table(argumentRows("", tool.InputSchema.Properties, tool.InputSchema.Required))
 	if capability != nil {
-		c.say("  shows  %s", joinNames(capability.shown()))
+		c.printReach(capability)
 	}
 	c.say("")
+}
+
+// argumentRows puts the fields of a list's items below it.
+func argumentRows(prefix string, properties map[string]argumentSchema, required []string) (rows [][]string) {
+	for _, name := range uniqueNames(required, sortedKeys(properties)) {
+		property := properties[name]
+		traits := []string{property.Type}
+		var item argumentSchema
+		if property.Items != nil {
+			item = *property.Items
+			traits = []string{"array of " + item.Type}
+		}
+		for _, schema := range []argumentSchema{property, item} {
+			for _, rule := range toJSON(schema).without("type", "items", "properties", "required").items {
+				traits = append(traits, rule.name+" "+string(marshal(rule)))
+			}
+		}
+		if !slices.Contains(required, name) {
+			traits = append(traits, "optional")
+		}
+		rows = append(rows, []string{"", "takes", prefix + name, joinNames(traits)})
+		rows = append(rows, argumentRows(prefix+name+"[].", item.Properties, item.Required)...)
+	}
+	return rows
+}
+
+func (c *console) printReach(tool *capability) {
+	if tool.Steps == nil {
+		c.say("  shows  %s", joinNames(tool.shown()))
+		return
+	}
+	for _, step := range tool.steps() {
+		c.say("  step   %s: %s %s, and shows %s",
+			step.stepName, step.operationKind(), step.Target.Table, joinNames(step.shown()))
+	}
 }
 
 func runPropose(inv *invocation) error {
@@ -281,14 +305,46 @@ func (inv *invocation) toolArguments(tool toolDefinition) (jsonValue, error) {
 func (inv *invocation) printProposed(result jsonValue) {
 	id := result.get("proposal_id").text
 	inv.say("%s  %s", inv.paint(bold, id), result.get("status").text)
-	for _, column := range result.get("diff").items {
-		before := "(hidden)"
-		if old := column.member("before"); old != nil {
-			before = old.scalar.String()
-		}
-		inv.printColumn(valueView{Name: column.name, Before: before, After: column.get("proposed").scalar.String()})
+	if result.member("repeated") != nil {
+		inv.say("The same call made this proposal earlier, and it is still pending.")
 	}
+	if rejection := result.member("rejected_before"); rejection != nil {
+		inv.say("The same change was rejected before: %s", rejection.get("reason").scalar.String())
+	}
+	for _, step := range result.get("steps").items {
+		inv.printProposedStep(step)
+	}
+	inv.printProposedStep(result)
 	inv.note("The database is unchanged. Next: %s", inv.again("proposals show "+id))
+}
+
+func (c *console) printProposedStep(step jsonValue) {
+	kind := cmp.Or(step.get("operation").text, opUpdate)
+	rows, _ := strconv.Atoi(step.get("rows").text) // which only a set has
+	heading := kind + " " + plural(max(rows, 1), "row")
+	switch name := step.get("step").text; {
+	case name != "":
+		c.say("%s: %s", name, heading)
+	case rows > 0 || kind != opUpdate:
+		c.say("%s", heading)
+	}
+	for _, column := range step.get("diff").items {
+		view := valueView{Name: column.name, After: shownOrHidden(column.member("proposed"))}
+		if kind != opInsert {
+			view.Before = shownOrHidden(column.member("before"))
+		}
+		if difference := column.member("add"); difference != nil {
+			view.After += " (today's result of adding " + difference.text + ")"
+		}
+		c.printColumn(view)
+	}
+}
+
+func shownOrHidden(value *jsonValue) string {
+	if value == nil {
+		return "(hidden)"
+	}
+	return value.scalar.String()
 }
 
 func runConfigValidate(inv *invocation) error {
