@@ -122,6 +122,9 @@ type tablePath struct{ schema, table string }
 
 type columnPath struct{ schema, table, column string }
 
+// numberedDefault stands for the default of a column that the database numbers without an expression to show for it.
+const numberedDefault = "(the next number)"
+
 // surveyQueries are by engine. All but identity take the schema, or "" for all.
 var surveyQueries = map[string]struct{ identity, defaults, foreignKeys string }{
 	enginePostgres: {
@@ -131,7 +134,14 @@ var surveyQueries = map[string]struct{ identity, defaults, foreignKeys string }{
 			JOIN pg_catalog.pg_attribute a ON a.attrelid = d.adrelid AND a.attnum = d.adnum
 			JOIN pg_catalog.pg_class r ON r.oid = d.adrelid
 			JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
-			WHERE $1::text IN ('', n.nspname)`,
+			WHERE $1::text IN ('', n.nspname)
+			UNION ALL SELECT n.nspname, r.relname, a.attname, COALESCE(t.typdefault, '` + numberedDefault + `')
+			FROM pg_catalog.pg_attribute a
+			JOIN pg_catalog.pg_type t ON t.oid = a.atttypid
+			JOIN pg_catalog.pg_class r ON r.oid = a.attrelid
+			JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
+			WHERE $1::text IN ('', n.nspname) AND NOT a.atthasdef
+				AND (a.attidentity <> '' OR t.typdefault IS NOT NULL)`,
 		foreignKeys: `SELECT n.nspname, r.relname, k.conname, a.attname, fn.nspname, f.relname, fa.attname
 			FROM pg_catalog.pg_constraint k
 			JOIN pg_catalog.pg_class r ON r.oid = k.conrelid
@@ -146,9 +156,11 @@ var surveyQueries = map[string]struct{ identity, defaults, foreignKeys string }{
 	},
 	engineMySQL: {
 		identity: `SELECT VERSION(), CURRENT_USER()`,
-		defaults: `SELECT table_schema, table_name, column_name, column_default
+		defaults: `SELECT table_schema, table_name, column_name,
+				CASE WHEN extra LIKE '%auto_increment%' THEN '` + numberedDefault + `' ELSE column_default END
 			FROM information_schema.columns
-			WHERE table_schema = COALESCE(NULLIF(?, ''), DATABASE()) AND column_default <> 'NULL'`,
+			WHERE table_schema = COALESCE(NULLIF(?, ''), DATABASE())
+				AND (column_default <> 'NULL' OR extra LIKE '%auto_increment%')`,
 		foreignKeys: `SELECT table_schema, table_name, constraint_name, column_name,
 				referenced_table_schema, referenced_table_name, referenced_column_name
 			FROM information_schema.key_column_usage
@@ -157,9 +169,10 @@ var surveyQueries = map[string]struct{ identity, defaults, foreignKeys string }{
 	},
 	engineSQLite: {
 		identity: `SELECT sqlite_version(), ''`,
-		defaults: `SELECT 'main', t.name, c.name, c.dflt_value
+		defaults: `SELECT 'main', t.name, c.name, COALESCE(c.dflt_value, '` + numberedDefault + `')
 			FROM sqlite_schema t, pragma_table_info(t.name) c
-			WHERE ? IN ('', 'main') AND t.type = 'table' AND t.rootpage > 0 AND c.dflt_value IS NOT NULL`,
+			WHERE ? IN ('', 'main') AND t.type = 'table' AND t.rootpage > 0 AND (c.dflt_value IS NOT NULL
+				OR c.pk > 0 AND NOT EXISTS (SELECT 1 FROM pragma_index_list(t.name) WHERE origin = 'pk'))`,
 		foreignKeys: `SELECT 'main', t.name, 'fk_' || k.id, k."from", 'main', k."table", k."to"
 			FROM sqlite_schema t, pragma_foreign_key_list(t.name) k
 			WHERE ? IN ('', 'main') AND t.type = 'table'

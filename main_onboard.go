@@ -56,134 +56,6 @@ func onboardCommands() []command {
 	}
 }
 
-var databaseFlags = []flag{
-	{"from-env", "NAME", "the variable that holds the read URL (also --database-url-env)"},
-	{"from", "URL", "the URL itself, which your shell's history will keep"},
-	{"engine", "ENGINE", "auto (default), postgres, mysql or sqlite"},
-	{"schema", "NAME", "only this schema"},
-	{"table", "NAME", "a table, or schema.table"},
-	{"marker", "WORD...", "a further word that marks a column for review"},
-	envFileFlag, jsonFlag,
-}
-
-var specFlags = append([]flag{
-	{"mode", "MODE", "read_only, shadow or review (default: shadow with a patch, else read_only)"},
-	{"primary-key", "COLUMNS", "the key"},
-	{"tenant-key", "COLUMN", "the tenant column"},
-	{"single-tenant-dev", "", "accept a table with no tenant column"},
-	{"scope", "COLUMN=NAME...", "a column that must hold a trusted value"},
-	{"conflict-column", "COLUMN", "the version column, or none"},
-	{"visible-columns", "COLUMNS", "all that the model sees (default: those not flagged)"},
-	{"allow-field", "COLUMNS...", "flagged columns to show as well"},
-	{"patch-fixed", "COLUMN=VALUE...", "a proposal sets this value"},
-	{"patch-from-arg", "COLUMN=ARG...", "the model chooses this value"},
-	{"patch-from-context", "COLUMN=NAME...", "a trusted value gives it"},
-	{"allowed-columns", "COLUMNS", "the writable columns (default: the patched ones)"},
-	{"numeric-bound", "COLUMN=MIN:MAX...", "limits on a new value"},
-	{"transition-guard", "COLUMN=A:B|C;B:C...", "the states that each state may become"},
-	{"namespace", "NAME", "the start of the tools' names (default source)"},
-	{"object-name", "NAME", "what a row is called"},
-	{"lookup-arg", "NAMES", "the key's argument"},
-	{"source-name", "NAME", "the source's name in the config"},
-	{"write-url-env", "NAME", "the writer's variable (default " + defaultWriteURLEnv + ")"},
-	{"tenant-env", "NAME", "the tenant's variable"},
-	{"principal-env", "NAME", "the principal's variable"},
-	{"approval-role", "ROLE", "who should approve"},
-	{"allow-write-credential", "", "accept a read credential that can write, on a disposable database"},
-	{"output", "FILE", "the config to make or add to (default synapsor.runner.json)"},
-	{"force", "", "replace tools of the same name, unless a limit would be lost"},
-	storeFlag,
-}, databaseFlags...)
-
-var initFlags = append([]flag{
-	{"wizard", "", "ask questions (the default on a terminal, without --table)"},
-	{"spec", "FILE", "take the choices from a file"},
-	{"non-interactive", "", "never ask"},
-	{"yes", "", "save the wizard's answers without confirming"},
-	{"inspection-json", "FILE", "use saved `inspect --json` output in place of the database"},
-	{"starter", "", "write an example to edit"},
-}, specFlags...)
-
-// applyFlags lays the command line's choices over a spec.
-func (inv *invocation) applyFlags(s *spec) error {
-	inv.applyNames(s)
-	if inv.has("namespace") || inv.has("object-name") {
-		s.ReadTool, s.ProposalTool = "", ""
-	}
-	if inv.value("conflict-column") == "none" {
-		s.ConflictColumn = ""
-		s.noVersion = true
-	}
-	if inv.has("single-tenant-dev") {
-		s.SingleTenantDev = true
-		s.TenantKey = inv.value("tenant-key")
-	}
-	put(&s.TrustedContext, "tenant_id_env", inv.value("tenant-env", s.TrustedContext["tenant_id_env"]))
-	put(&s.TrustedContext, "principal_env", inv.value("principal-env", s.TrustedContext["principal_env"]))
-	if err := inv.applyColumnRules(s); err != nil {
-		return err
-	}
-	return inv.applyMode(s)
-}
-
-// applyNames takes the flags that simply replace a field.
-func (inv *invocation) applyNames(s *spec) {
-	s.Schema = inv.value("schema", s.Schema)
-	s.Table = inv.value("table", s.Table)
-	s.TenantKey = inv.value("tenant-key", s.TenantKey)
-	s.ConflictColumn = inv.value("conflict-column", s.ConflictColumn)
-	s.Namespace = inv.value("namespace", s.Namespace)
-	s.ObjectName = inv.value("object-name", s.ObjectName)
-	s.SourceName = inv.value("source-name", s.SourceName)
-	s.WriteURLEnv = inv.value("write-url-env", s.WriteURLEnv)
-	s.Approval.RequiredRole = inv.value("approval-role", s.Approval.RequiredRole)
-
-	listOr := func(name string, fallback []string) []string {
-		if inv.has(name) {
-			return inv.list(name)
-		}
-		return fallback
-	}
-	s.PrimaryKey = listOr("primary-key", s.PrimaryKey)
-	s.LookupArg = listOr("lookup-arg", s.LookupArg)
-	s.VisibleColumns = listOr("visible-columns", s.VisibleColumns)
-	s.AllowedColumns = listOr("allowed-columns", s.AllowedColumns)
-	s.allowedFields = listOr("allow-field", s.allowedFields)
-}
-
-var patchFlagNames = []string{"patch-fixed", "patch-from-arg", "patch-from-context"}
-
-// applyColumnRules takes the flags of the form COLUMN=TEXT.
-func (inv *invocation) applyColumnRules(s *spec) error {
-	for _, name := range slices.Concat(patchFlagNames, []string{"numeric-bound", "transition-guard", "scope"}) {
-		for _, given := range inv.values[name] {
-			column, text, ok := strings.Cut(given, "=")
-			if !ok || !s.choose(name, strings.TrimSpace(column), text) {
-				f, _ := findFlag(specFlags, name)
-				return errUsage.saying("--%s takes %s", name, strings.TrimSuffix(f.placeholder, "..."))
-			}
-		}
-	}
-	return nil
-}
-
-func (inv *invocation) applyMode(s *spec) error {
-	mode, err := inv.choice("mode", "", modeReadOnly, modeShadow, modeReview)
-	if err != nil {
-		return err
-	}
-	if mode == modeReadOnly && slices.ContainsFunc(patchFlagNames, inv.has) {
-		return errUsage.saying("--mode read_only takes no patch")
-	}
-	guess := modeReadOnly
-	if len(s.Patch) > 0 {
-		guess = modeShadow
-	}
-	s.modeGuessed = mode == "" && s.Mode == ""
-	s.Mode = cmp.Or(mode, s.Mode, guess)
-	return nil
-}
-
 // initResult is what init did.
 type initResult struct {
 	OK       bool        `json:"ok"`
@@ -269,11 +141,15 @@ func (inv *invocation) wantsWizard() bool {
 // The table is nil when there is no database at hand.
 func (inv *invocation) completeSpec(s *spec, cfg *config, found *inspection, asks bool) (*inspectedTable, error) {
 	var t *inspectedTable
-	var err error
+	err := inv.applyRenaming(s)
+	if err != nil {
+		return nil, err
+	}
 	if s.isTemplate {
-		s.Schema, s.Table = inv.value("schema", s.Schema), inv.value("table", s.Table)
+		s.Schema = inv.value("schema", s.Schema)
+		s.Table = inv.value("table", s.Table)
 		if found != nil {
-			t, err = found.table(inv.value("schema"), s.Table)
+			t, err = s.findTable(found, inv.value("schema"))
 			if err != nil {
 				return nil, err
 			}
@@ -287,7 +163,7 @@ func (inv *invocation) completeSpec(s *spec, cfg *config, found *inspection, ask
 	switch {
 	case found == nil:
 		s.VisibleColumns = uniqueNames(s.VisibleColumns, s.allowedFields)
-		return nil, nil
+		return nil, s.completeSteps(cfg, nil)
 	case asks:
 		t, err = (&wizard{invocation: inv, spec: s, cfg: cfg, found: found}).run()
 	case t == nil:
@@ -296,8 +172,14 @@ func (inv *invocation) completeSpec(s *spec, cfg *config, found *inspection, ask
 	if err != nil {
 		return nil, err
 	}
+	if s.followsOthers && !asks { // the wizard has done so before its questions
+		s.follow(cfg, t)
+	}
 	s.suggestFrom(cfg, found, t)
-	return t, s.fitTo(t)
+	if err := s.fitTo(t); err != nil {
+		return nil, err
+	}
+	return t, s.completeSteps(cfg, found)
 }
 
 // startingPoint finds the spec to start from, and the database to check it against if there is one.
@@ -316,9 +198,10 @@ func (inv *invocation) startingPoint(from *recipe, asks bool) (s *spec, found *i
 			return nil, nil, err
 		}
 	}
-	if inv.has("inspection-json") {
+	switch {
+	case inv.has("inspection-json"):
 		found, err = readInspection(inv.value("inspection-json"))
-	} else if live {
+	case live:
 		found, err = inv.inspect(cmp.Or(s.ReadURLEnv, defaultReadURLEnv))
 	}
 	if err != nil {
@@ -330,11 +213,13 @@ func (inv *invocation) startingPoint(from *recipe, asks bool) (s *spec, found *i
 	}
 	if found != nil {
 		s.Engine = found.Engine
-	} else if engine != "" && engine != s.Engine {
+		return s, found, nil
+	}
+	if engine != "" && engine != s.Engine {
 		s.Engine = engine
 		s.Schema = usualSchema(engine, "app") // the old engine's would mean nothing
 	}
-	return s, found, nil
+	return s, nil, nil
 }
 
 // firstSpec also says whether there is a live database to connect to.
@@ -483,8 +368,24 @@ func runRecipesShow(inv *invocation) error {
 		rows = append(rows, []string{"", label, cmp.Or(field.text, joinNames(field.texts()), "-")})
 	}
 	inv.table(rows)
+	if r.spec.Steps != nil {
+		if err := inv.printRecipeSteps(r.spec); err != nil {
+			return err
+		}
+	}
 	for _, note := range r.document.get("notes").texts() {
 		inv.say("- %s", note)
+	}
+	return nil
+}
+
+func (c *console) printRecipeSteps(s *spec) error {
+	if err := s.completeSteps(new(config), nil); err != nil {
+		return err
+	}
+	for _, part := range s.parts() {
+		step := part.changeStep()
+		c.say("Step %s: %s.", part.StepName, summarizeChange(&step))
 	}
 	return nil
 }

@@ -110,19 +110,55 @@ func (w *wizard) run() (*inspectedTable, error) {
 	if err != nil {
 		return nil, err
 	}
+	hasTools := len(w.toolsToFollow(w.cfg, t)) > 0
+	if hasTools { // the answer decides whether their choices are the suggestions
+		w.askOperation()
+	}
+	if w.followsOthers {
+		w.follow(w.cfg, t)
+	}
 	w.suggestFrom(w.cfg, w.found, t)
 	w.askScope(t)
 	w.askVisible(t)
-	w.note("read_only only reads. shadow records proposals that are never applied. " +
-		"review applies what a person approves.")
-	w.Mode = w.one("Mode", w.Mode, modeReadOnly, modeShadow, modeReview)
-	w.modeGuessed = false
-	if w.Mode != modeReadOnly {
+	w.askMode()
+	if w.Mode != modeReadOnly && !hasTools {
+		w.askOperation()
+	}
+	if w.Mode != modeReadOnly && w.Steps == nil {
 		w.askPatch(t)
 	}
 	w.askNames()
 	w.note("")
 	return t, w.err
+}
+
+func (w *wizard) askMode() {
+	w.note("read_only only reads. shadow records proposals that are never applied. " +
+		"review applies what a person approves.")
+	modes := []string{modeReadOnly, modeShadow, modeReview}
+	if w.followsOthers {
+		modes = modes[1:]
+	}
+	if !slices.Contains(modes, w.Mode) {
+		w.Mode = modeShadow
+	}
+	w.Mode = w.one("Mode", w.Mode, modes...)
+	w.modeGuessed = false
+}
+
+// askOperation asks only on a terminal. Piped answers go by their order, and flags can say this for them.
+func (w *wizard) askOperation() {
+	if !isTerminal(os.Stdin) || w.Steps != nil {
+		return
+	}
+	w.Operation.Kind = w.one("What a proposal does: update, insert or delete", w.operationKind(),
+		opUpdate, opInsert, opDelete)
+	most := w.question("Most rows in one proposal", strconv.Itoa(w.Operation.MaxRows), func(answer string) string {
+		rows, _ := strconv.Atoi(answer)
+		return flawUnless(rows >= 1 && rows <= maxSetRows, "Give a number from 1 to "+strconv.Itoa(maxSetRows)+".")
+	})
+	w.Operation.MaxRows, _ = strconv.Atoi(most)
+	w.followsOthers = w.followsOthers || !w.isOneRowUpdate()
 }
 
 func (w *wizard) askTable() (*inspectedTable, error) {
@@ -143,12 +179,18 @@ func (w *wizard) askTable() (*inspectedTable, error) {
 }
 
 func (w *wizard) askNames() {
-	namespace, object := w.names()
-	w.Namespace = w.name("Namespace of the tools", namespace)
-	w.ObjectName = w.name("What one row is called", object)
-	for _, name := range []string{tenantValue, principalValue} {
-		prompt := "Variable that holds the " + strings.TrimSuffix(name, "_id")
-		w.TrustedContext[name+"_env"] = w.variable(prompt, cmp.Or(w.TrustedContext[name+"_env"], trustedVariable(name)))
+	if w.followed != nil && w.followed.proposes() {
+		return
+	}
+	if w.followed == nil {
+		namespace, object := w.names()
+		w.Namespace = w.name("Namespace of the tools", namespace)
+		w.ObjectName = w.name("What one row is called", object)
+		for _, name := range []string{tenantValue, principalValue} {
+			prompt := "Variable that holds the " + strings.TrimSuffix(name, "_id")
+			key := name + "_env"
+			w.TrustedContext[key] = w.variable(prompt, cmp.Or(w.TrustedContext[key], trustedVariable(name)))
+		}
 	}
 	if w.Mode == modeReview {
 		w.WriteURLEnv = w.variable("Variable that holds the write URL", cmp.Or(w.WriteURLEnv, defaultWriteURLEnv))
@@ -206,18 +248,25 @@ func (w *wizard) askVisible(t *inspectedTable) {
 
 func (w *wizard) askPatch(t *inspectedTable) {
 	open := slices.DeleteFunc(t.columnNames(), func(name string) bool {
-		isScope := name == w.TenantKey || slices.Contains(w.PrimaryKey, name)
-		return isScope || slices.Contains(t.Suggestions.Unsupported, name)
+		isFixedKey := slices.Contains(w.PrimaryKey, name) && w.operationKind() != opInsert
+		return name == w.TenantKey || isFixedKey || slices.Contains(t.Suggestions.Unsupported, name)
 	})
-	version := w.some("Version column, which changes on every update", splitList(w.ConflictColumn, ","), open, 0, 1)
-	w.ConflictColumn = cmp.Or(version...)
-	w.noVersion = w.ConflictColumn == ""
-	open = slices.DeleteFunc(open, func(name string) bool {
-		return name == w.ConflictColumn || t.column(name).Generated
-	})
+	prompt := "Columns that a proposal changes"
+	suggested := sortedKeys(w.Patch)
+	if w.operationKind() == opInsert {
+		prompt = "Columns that a new row is given"
+		suggested = uniqueNames(suggested, w.requiredAmong(t, open))
+	} else {
+		w.askVersion(open)
+		open = withoutNames(open, []string{w.ConflictColumn})
+	}
+	if w.operationKind() == opDelete {
+		return
+	}
+	open = slices.DeleteFunc(open, func(name string) bool { return t.column(name).Generated })
 	earlier := w.Patch
 	w.Patch = nil
-	for _, name := range w.some("Columns that a proposal changes", sortedKeys(earlier), open, 1, len(open)) {
+	for _, name := range w.some(prompt, suggested, open, 1, len(open)) {
 		if binding, fromFlag := earlier[name]; fromFlag {
 			put(&w.Patch, name, binding)
 		} else {
@@ -226,29 +275,60 @@ func (w *wizard) askPatch(t *inspectedTable) {
 	}
 }
 
+// requiredAmong leaves out the columns that need no question.
+func (w *wizard) requiredAmong(t *inspectedTable, open []string) []string {
+	return slices.DeleteFunc(withoutNames(open, w.FilledByTrigger), func(name string) bool {
+		_, isRoutine := t.routineValue(t.column(name))
+		return isRoutine || !t.column(name).Required || w.Scope[name] != ""
+	})
+}
+
+func (w *wizard) askVersion(open []string) {
+	version := w.some("Version column, which changes on every update", splitList(w.ConflictColumn, ","), open, 0, 1)
+	w.ConflictColumn = cmp.Or(version...)
+	w.noVersion = w.ConflictColumn == ""
+}
+
+// originsOf lists where a column's value could come from.
+func (w *wizard) originsOf(c *inspectedColumn) []string {
+	switch {
+	case c.holdsNumbers() && w.operationKind() == opUpdate:
+		return []string{"model", "fixed", "add", "subtract"}
+	case timeTypeName().MatchString(c.DataType):
+		return []string{"model", "fixed", generateNow}
+	case uuidTypeName().MatchString(c.DataType):
+		return []string{"model", "fixed", generateUUID}
+	}
+	return []string{"model", "fixed"}
+}
+
 func (w *wizard) askBinding(c *inspectedColumn) {
-	if w.one("Who chooses the new "+c.Name+": model or fixed?", "model", "model", "fixed") == "fixed" {
+	origins := w.originsOf(c)
+	origin := w.one("Where the new "+c.Name+" comes from: "+joinNames(origins), "model", origins...)
+	switch origin {
+	case "fixed":
 		value := w.question("  Its value", "", func(answer string) string {
 			return flawUnless(answer != "", "Give a value, or null.")
 		})
 		w.choose("patch-fixed", c.Name, value)
 		return
+	case generateNow, generateUUID:
+		w.choose("patch-generate", c.Name, origin)
+		return
+	case "add", "subtract":
+		w.choose("patch-"+origin, c.Name, plainName(c.Name)+"_to_"+origin)
+	default:
+		put(&w.Patch, c.Name, w.chosenValue(c.Name))
 	}
-	argument := plainName(c.Name)
-	if code, _ := forbiddenKey(argument); code != "" || reservedArgument(argument) {
-		argument = "new_" + argument
-	}
-	w.choose("patch-from-arg", c.Name, argument)
 	isStateWord := func(word string) bool { return word == "status" || word == "state" }
 	switch {
 	case numericTypeName().MatchString(c.DataType):
 		w.askLimits(c, "numeric-bound", "0:10000")
+	case w.operationKind() == opInsert:
 	case slices.Contains(w.VisibleColumns, c.Name) && slices.ContainsFunc(nameWords(c.Name), isStateWord):
 		w.askLimits(c, "transition-guard", "open:paid|void;paid:refunded")
 	}
 }
-
-var numericTypeName = lazyPattern(`(?i)^((tiny|small|medium|big)?int|numeric|decimal|real|float|double)(eger)?\b`)
 
 func (w *wizard) askLimits(c *inspectedColumn, kind, example string) {
 	answer := w.question("  Limits, such as "+example, "none", func(answer string) string {

@@ -24,7 +24,7 @@ func (s *spec) tenantVariable() string {
 	return cmp.Or(s.TrustedContext[tenantValue+"_env"], trustedVariable(tenantValue))
 }
 
-// toolsOn ignores the source, since one database may be reached through two variables.
+// toolsOn includes steps. It ignores the source, since one database may be reached through two variables.
 func toolsOn(cfg *config, schema, table string) (tools []*capability) {
 	for _, c := range cfg.allSteps() {
 		sameTable := c.Target.Table == table
@@ -128,25 +128,115 @@ func (s *spec) likelyVersion(cfg *config, t *inspectedTable) string {
 // choices explains a spec that has been added. There is no inspection when init works without a database.
 func (s *spec) choices(found *inspection) tableChoices {
 	chosen := tableChoices{Tenant: s.TenantKey, TenantVariable: s.tenantVariable()}
-	tenant := "Tenant: none, so the agent can reach every row of " + s.Table + "."
-	if s.TenantKey != "" {
-		meaning := found.meaningOf(columnPath{s.Schema, s.Table, s.TenantKey})
-		tenant = fmt.Sprintf("Tenant: %s must equal %s.", meaning, s.tenantVariable())
+	var lines []string
+	if s.followed != nil {
+		lines = append(lines, "What you left open is as in "+s.followed.label()+".")
 	}
-	chosen.Explained = []string{tenant}
+	lines = append(lines, s.explainTenant(found))
 	if s.Mode == modeReadOnly {
+		chosen.Explained = lines
 		return chosen
 	}
-	chosen.Version = s.ConflictColumn
-	version := "Version: none, so apply compares every column that was read."
-	if s.ConflictColumn != "" {
-		version = fmt.Sprintf("Version: %s.%s, which every applied change moves forward.", s.Table, s.ConflictColumn)
+	if s.operationKind() != opInsert {
+		chosen.Version = s.ConflictColumn
 	}
+	var changes []string
+	for _, part := range s.parts() {
+		lines = append(lines, part.explainTenant(found))
+		if part.operationKind() != opInsert {
+			lines = append(lines, part.explainVersion())
+		}
+		if step := part.changeStep(); !s.isOneRowUpdate() {
+			heading := "Change"
+			if part.StepName != "" {
+				heading = "Step " + part.StepName
+			}
+			changes = append(changes, heading+": "+summarizeChange(&step)+".")
+		}
+	}
+	chosen.Explained = uniqueNames(lines, changes)
+	return chosen
+}
+
+func (s *spec) explainTenant(found *inspection) string {
+	if s.TenantKey == "" {
+		return "Tenant: none, so the agent can reach every row of " + s.Table + "."
+	}
+	meaning := found.meaningOf(columnPath{s.Schema, s.Table, s.TenantKey})
+	if s.followed != nil && s.TrustedContext[tenantValue+"_env"] == "" { // its context has no variables
+		return fmt.Sprintf("Tenant: %s must equal the session's.", meaning)
+	}
+	return fmt.Sprintf("Tenant: %s must equal %s.", meaning, s.tenantVariable())
+}
+
+func (s *spec) explainVersion() string {
+	if s.ConflictColumn == "" {
+		return "Version: none, so apply compares every column that was read."
+	}
+	version := fmt.Sprintf("Version: %s.%s, which every applied change moves forward.", s.Table, s.ConflictColumn)
 	if slices.Contains(unclearVersionNames, plainName(s.ConflictColumn)) {
 		version += " If it means something else, such as a document's edition, choose another column, or none."
 	}
-	chosen.Explained = append(chosen.Explained, version)
-	return chosen
+	return version
+}
+
+// summarizeRows says which rows a tool or a step reaches.
+func summarizeRows(c *capability) string {
+	rows := "a row of " + c.Target.Table
+	if c.isSet() {
+		rows = "up to " + plural(c.Operation.MaxRows, "row") + " of " + c.Target.Table
+	}
+	if scope := c.scopeColumns(); scope != nil {
+		return rows + " with the session's " + strings.Join(scope, " and ")
+	}
+	return rows + ", of any tenant"
+}
+
+// summarizeChange says in plain words what a tool or a step proposes to do.
+func summarizeChange(c *capability) string {
+	summary := c.operationKind() + " " + summarizeRows(c)
+	var values []string
+	for _, column := range sortedKeys(c.Patch) {
+		values = append(values, column+" to "+summarizeValue(c, column))
+	}
+	if values != nil {
+		summary += ", setting " + joinNames(values)
+	}
+	for _, limit := range c.Operation.AggregateBounds {
+		summary += ", with " + limit.Column + " (" + limit.Measure + ") adding up to at most " + limit.Maximum.text
+	}
+	if c.operationKind() == opDelete {
+		summary += ", which cannot be reverted"
+	}
+	return summary
+}
+
+func summarizeValue(c *capability, column string) string {
+	binding := c.Patch[column]
+	value := binding.Fixed.String()
+	switch {
+	case binding.Clearable:
+		value = "the agent's " + binding.FromArg + " or null"
+	case binding.isChosen():
+		value = "the agent's " + inputOf(binding)
+	case binding.AddFromArg != "":
+		value = "itself plus the agent's " + binding.AddFromArg
+	case binding.SubtractFromArg != "":
+		value = "itself less the agent's " + binding.SubtractFromArg
+	case binding.FromContext != "":
+		value = "the session's " + binding.FromContext
+	case binding.FromStep != "":
+		value = "the key of the step " + binding.FromStep
+	case binding.Generate == generateNow:
+		value = "the time of apply"
+	case binding.Generate == generateUUID:
+		value = "a new UUID"
+	}
+	limits := c.NumericBounds[column]
+	if limits == (bounds{}) {
+		return value
+	}
+	return value + " (from " + cmp.Or(limits.Minimum.text, "any") + " to " + cmp.Or(limits.Maximum.text, "any") + ")"
 }
 
 // The rest of this file keeps one meaning for each trusted tenant value. If the value 1 is an organisation in one tool

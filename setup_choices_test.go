@@ -206,7 +206,7 @@ func TestColumnsHiddenEarlierStayHidden(t *testing.T) {
 			"--source-name", "offline")
 		check("a recipe with no database", "billing.propose_late_fee_waiver", "id")
 
-		screen, err := w.onTerminal("invoices\n\n\n\nshadow\n\nfee\n\n\n\n\n\n\nyes\n", "countersign init --from-env READ_URL")
+		screen, err := w.onTerminal("invoices\n\n\n\n\n\nshadow\n\nfee\n\n\n\n\n\n\nyes\n", "countersign init --from-env READ_URL")
 		equal(w, screen, err, nil)
 		check("the terminal's wizard", "source.propose_invoice_update", shown)
 

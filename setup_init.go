@@ -55,7 +55,7 @@ func (d *configDraft) add(s *spec, found *inspection, replace bool) error {
 	if err := d.setMode(s, tools, replace); err != nil {
 		return err
 	}
-	if other := d.cfg.capability(s.proposalName()); replace && len(tools) == 1 && other != nil {
+	if other := d.proposalFor(s); replace && s.Mode == modeReadOnly && other != nil {
 		return errSetup.saying("%s would stay as it is, and go on showing its own columns", other.Name).
 			advising("Repeat its mode and patch to replace both tools, or remove it from %s first.", d.path)
 	}
@@ -63,7 +63,10 @@ func (d *configDraft) add(s *spec, found *inspection, replace bool) error {
 	if err != nil {
 		return err
 	}
-	contextName := d.addContext(trusted)
+	contextName, isFollowed := d.followedContext(s, trusted)
+	if !isFollowed {
+		contextName = d.addContext(trusted)
+	}
 	var added []string
 	for _, tool := range tools {
 		added = append(added, tool.Name)
@@ -80,7 +83,35 @@ func (d *configDraft) add(s *spec, found *inspection, replace bool) error {
 		return err
 	}
 	d.choices = append(d.choices, s.choices(found).Explained...)
-	return checkTenants(earlierUses(d.cfg, s, found), added)
+	return checkTenants(tenantUsesOf(d.cfg, map[string]*inspection{s.source().ReadURLEnv: found}), added)
+}
+
+// proposalFor finds a proposal tool that goes with the read tool which the spec would replace.
+func (d *configDraft) proposalFor(s *spec) *capability {
+	if d.cfg.capability(s.readTool().Name) == nil {
+		return nil
+	}
+	namespace, _ := s.names()
+	for _, c := range toolsOn(d.cfg, s.Schema, s.Table) {
+		if c.proposes() && strings.HasPrefix(c.Name, namespace+".") {
+			return c
+		}
+	}
+	return nil
+}
+
+// followedContext is that of the tool that the spec follows, if it has every value and the spec asks for no other.
+func (d *configDraft) followedContext(s *spec, wanted contextConfig) (name string, fits bool) {
+	if s.followed == nil {
+		return "", false
+	}
+	for key := range wanted.Values {
+		variable, value := d.cfg.contextFor(s.followed).source(strings.TrimSuffix(key, "_env"))
+		if variable+value == "" || s.TrustedContext[key] != "" && s.TrustedContext[key] != variable {
+			return "", false
+		}
+	}
+	return s.followed.Context, true
 }
 
 // setMode changes the mode, which is the whole config's, only if no other proposal tool depends on it.
@@ -117,14 +148,13 @@ func (d *configDraft) addTool(s *spec, tool capability, replace bool) error {
 			return nil
 		}
 		return errSetup.saying("%s has a different %s already", d.path, tool.Name).
-			advising("Choose another --namespace or --object-name, or add --force to replace that one tool.")
+			advising("Choose another --tool-name or --namespace, or add --force to replace that one tool.")
 	}
 	if lost := limitsLost(existing, written); lost != nil {
 		return errSetup.saying("replacing %s would drop its %s", tool.Name, joinNames(lost)).
 			advising("Repeat the choices that it was made with. To drop a limit, edit %s.", d.path)
 	}
-	allowed := slices.Concat(existing.get("visible_columns").texts(), s.allowedFields)
-	if widened := withoutNames(s.guessedColumns, allowed); len(widened) > 0 {
+	if widened := s.newlyShown(existing, tool); len(widened) > 0 {
 		return errSetup.saying("replacing %s would also show %s", tool.Name, joinNames(widened)).
 			advising("Name the columns with --visible-columns.")
 	}
@@ -132,14 +162,90 @@ func (d *configDraft) addTool(s *spec, tool capability, replace bool) error {
 	return nil
 }
 
-// confiningKeys are those of a capability that limit what it can do.
-var confiningKeys = strings.Fields(`target.tenant_key target.scope lookup.id_from_context conflict_guard.column
-	numeric_bounds transition_guards approval.quorum approval.required_role approval.expires_after executor
-	validation_engine conflict_guard.advance`)
+// newlyShown gives the columns that nobody has named, and that a tool would show and the one it replaces does not.
+func (s *spec) newlyShown(old jsonValue, tool capability) (columns []string) {
+	parts := []*spec{s}
+	if tool.proposes() {
+		parts = s.parts()
+	}
+	for _, part := range parts {
+		allowed := s.allowedFields
+		for _, step := range writtenSteps(old) {
+			if tableOf(step) == part.Table {
+				allowed = slices.Concat(allowed, step.get("visible_columns").texts())
+			}
+		}
+		columns = uniqueNames(columns, withoutNames(part.guessedColumns, allowed))
+	}
+	return columns
+}
+
+// writtenSteps is capability.steps for a tool as the file has it.
+func writtenSteps(tool jsonValue) []jsonValue {
+	if steps := tool.member("steps"); steps != nil {
+		return steps.items
+	}
+	return []jsonValue{tool}
+}
+
+func tableOf(step jsonValue) string { return step.get("target").get("table").text }
+
+// These keys limit what a tool can do: in each of its steps, and as a whole.
+var (
+	confiningStepKeys = strings.Fields(`target.tenant_key target.scope lookup.id_from_context conflict_guard.column
+		conflict_guard.advance numeric_bounds transition_guards`)
+	confiningToolKeys = strings.Fields(`approval.quorum approval.required_role approval.expires_after executor
+		validation_engine`)
+)
 
 // limitsLost names what confines the old tool and is absent from its replacement.
 func limitsLost(old, replacement jsonValue) (lost []string) {
-	for _, path := range confiningKeys {
+	for _, step := range writtenSteps(old) {
+		prefix := ""
+		isSuccessor := func(next jsonValue) bool {
+			return replacement.member("steps") == nil || tableOf(next) == tableOf(step)
+		}
+		if old.member("steps") != nil {
+			prefix = "steps." + step.get("name").text + "."
+			isSuccessor = func(next jsonValue) bool { return next.get("name").text == step.get("name").text }
+		}
+		hasSuccessor := false
+		for _, next := range writtenSteps(replacement) {
+			if !isSuccessor(next) {
+				continue
+			}
+			hasSuccessor = true
+			for _, limit := range stepLimitsLost(step, next) {
+				lost = append(lost, prefix+limit)
+			}
+		}
+		if !hasSuccessor {
+			lost = append(lost, cmp.Or(strings.TrimSuffix(prefix, "."), "target"))
+		}
+	}
+	return uniqueNames(lost, keysLost(old, replacement, confiningToolKeys),
+		boundsLost("args", old.get("args"), replacement.get("args")))
+}
+
+func stepLimitsLost(old, replacement jsonValue) []string {
+	lost := slices.Concat(keysLost(old, replacement, confiningStepKeys),
+		boundsLost("numeric_bounds", old.get("numeric_bounds"), replacement.get("numeric_bounds")))
+	var was, is operationConfig
+	old.get("operation").decodeInto(&was) // a tool that is not valid is refused whatever it loses
+	replacement.get("operation").decodeInto(&is)
+	for _, limit := range was.AggregateBounds {
+		capsTheSame := func(other totalLimit) bool {
+			return other.Column == limit.Column && other.Measure == limit.Measure
+		}
+		if !slices.ContainsFunc(is.AggregateBounds, capsTheSame) {
+			lost = append(lost, "operation.aggregate_bounds."+limit.Column)
+		}
+	}
+	return lost
+}
+
+func keysLost(old, replacement jsonValue, paths []string) (lost []string) {
+	for _, path := range paths {
 		was, is := old, replacement
 		for key := range strings.SplitSeq(path, ".") {
 			was, is = was.get(key), is.get(key)
@@ -152,6 +258,23 @@ func limitsLost(old, replacement jsonValue) (lost []string) {
 				lost = append(lost, path+"."+limit.name)
 			}
 		}
+	}
+	return lost
+}
+
+// boundsLost compares the columns, arguments or fields that both sides have. Those of an argument
+// are all that limits the amount of a relative change.
+func boundsLost(path string, old, replacement jsonValue) (lost []string) {
+	for _, was := range old.items {
+		is := replacement.member(was.name)
+		if is == nil {
+			continue
+		}
+		at := path + "." + was.name + "."
+		for _, end := range keysLost(was, *is, []string{"minimum", "maximum"}) {
+			lost = append(lost, at+end)
+		}
+		lost = append(lost, boundsLost(at+"fields", was.get("fields"), is.get("fields"))...)
 	}
 	return lost
 }

@@ -49,6 +49,7 @@ type inspectedColumn struct {
 	Nullable    bool      `json:"nullable"`
 	Default     string    `json:"default,omitempty"`
 	Generated   bool      `json:"generated"`
+	Required    bool      `json:"required"` // an insert must give it, unless a trigger does
 	Position    int       `json:"ordinal_position"`
 	Argument    *argument `json:"argument,omitempty"` // how a tool would take a value for it
 	Suggestions struct {
@@ -113,7 +114,9 @@ func inspectThrough(ctx context.Context, l *link, schema string, markers []strin
 		ownMarkers = append(ownMarkers, cmp.Or(plainName(marker), marker))
 	}
 	for _, view := range withoutHidden(viewsOf(found.tables), hidden) {
-		report.Tables = append(report.Tables, inspectTable(view, found, hidden, ownMarkers))
+		t := inspectTable(view, found, hidden, ownMarkers)
+		t.markRequired(found.defaults, l.returnsRows())
+		report.Tables = append(report.Tables, t)
 	}
 	if found.writeAccess != "" {
 		report.Warnings = append(report.Warnings, "This credential is not read-only: "+found.writeAccess+".")
@@ -177,6 +180,21 @@ func inspectTable(view tableView, found *survey, hidden blacklist, ownMarkers []
 	}
 	t.Suggestions = suggestionsFor(t.Columns)
 	return t
+}
+
+// markRequired counts a key as required when the database would not say what its default had put there.
+func (t *inspectedTable) markRequired(defaults map[columnPath]string, returnsRows bool) {
+	for i := range t.Columns {
+		c := &t.Columns[i]
+		value, hasDefault := defaults[t.pathOf(c.Name)]
+		switch {
+		case c.Generated || value == numberedDefault:
+		case slices.Contains(t.PrimaryKey, c.Name):
+			c.Required = !hasDefault || !returnsRows
+		default:
+			c.Required = !hasDefault && !c.Nullable
+		}
+	}
 }
 
 // shownForeignKeys leaves out each of a table's keys that would name something hidden.

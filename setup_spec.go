@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 )
 
 const (
@@ -20,33 +21,42 @@ const (
 // spec is the choices for one table. Flags, the wizard, a file and a recipe all give one, and it becomes a config
 // in one way.
 type spec struct {
-	Engine           string                     `json:"engine"`
-	Mode             string                     `json:"mode"`
-	SourceName       string                     `json:"source_name"`
-	ReadURLEnv       string                     `json:"read_url_env"`
-	DatabaseURLEnv   string                     `json:"database_url_env"` // the same
-	WriteURLEnv      string                     `json:"write_url_env"`
-	TimeoutMS        int                        `json:"statement_timeout_ms"`
-	Schema           string                     `json:"schema"`
-	Table            string                     `json:"table"`
-	PrimaryKey       nameList                   `json:"primary_key"`
-	TenantKey        string                     `json:"tenant_key"`
-	SingleTenantDev  bool                       `json:"single_tenant_dev"`
-	Scope            map[string]string          `json:"scope"`
-	ConflictColumn   string                     `json:"conflict_column"`
-	Namespace        string                     `json:"namespace"`
-	ObjectName       string                     `json:"object_name"`
-	ReadTool         string                     `json:"inspect_tool_name"`
-	ProposalTool     string                     `json:"proposal_tool_name"`
-	LookupArg        nameList                   `json:"lookup_arg"`
-	VisibleColumns   []string                   `json:"visible_columns"`
-	AllowedColumns   []string                   `json:"allowed_columns"`
-	Patch            map[string]patchBinding    `json:"patch"`
-	PatchArgs        map[string]argument        `json:"patch_args"`
-	NumericBounds    map[string]bounds          `json:"numeric_bounds"`
-	TransitionGuards map[string]transitionGuard `json:"transition_guards"`
-	TrustedContext   map[string]string          `json:"trusted_context"`
-	Approval         approvalConfig             `json:"approval"`
+	Engine          string                  `json:"engine"`
+	Mode            string                  `json:"mode"`
+	SourceName      string                  `json:"source_name"`
+	ReadURLEnv      string                  `json:"read_url_env"`
+	DatabaseURLEnv  string                  `json:"database_url_env"` // the same
+	WriteURLEnv     string                  `json:"write_url_env"`
+	TimeoutMS       int                     `json:"statement_timeout_ms"`
+	Schema          string                  `json:"schema"`
+	Table           string                  `json:"table"`
+	PrimaryKey      nameList                `json:"primary_key"`
+	TenantKey       string                  `json:"tenant_key"`
+	SingleTenantDev bool                    `json:"single_tenant_dev"`
+	Scope           map[string]string       `json:"scope"`
+	ConflictColumn  string                  `json:"conflict_column"`
+	Namespace       string                  `json:"namespace"`
+	ObjectName      string                  `json:"object_name"`
+	ReadTool        string                  `json:"inspect_tool_name"`
+	ProposalTool    string                  `json:"proposal_tool_name"`
+	LookupArg       nameList                `json:"lookup_arg"`
+	VisibleColumns  []string                `json:"visible_columns"`
+	AllowedColumns  []string                `json:"allowed_columns"`
+	Patch           map[string]patchBinding `json:"patch"`
+	PatchArgs       map[string]argument     `json:"patch_args"`
+	TrustedContext  map[string]string       `json:"trusted_context"`
+	Approval        approvalConfig          `json:"approval"`
+	Operation       operationConfig         `json:"operation"` // a set is one with MaxRows over 1
+	FilledByTrigger []string                `json:"filled_by_trigger"`
+	Steps           []spec                  `json:"steps"` // the change, in place of Operation and Patch
+	StepName        string                  `json:"name"`
+	valueLimits
+
+	argumentBounds map[string]bounds
+	followsOthers  bool        // the flags ask for a further tool, which takes after the table's present ones
+	followed       *capability // the one that it takes after
+	followedLookup []string    // that one's arguments for the key
+	hasReadTool    bool        // the config has one for the table, which stays as it is
 
 	allowedFields  []string // flagged columns that a person has named
 	guessedColumns []string // which are visible though nobody has named them
@@ -65,48 +75,112 @@ func parseSpec(document jsonValue) (*spec, error) {
 		return nil, errSetup.saying("the spec is not valid").because("%v", err)
 	}
 	s.ReadURLEnv = cmp.Or(s.ReadURLEnv, s.DatabaseURLEnv)
+	for _, key := range strings.Fields("operation patch allowed_columns numeric_bounds transition_guards") {
+		if s.Steps != nil && document.member(key) != nil {
+			return nil, errSetup.saying("the spec is not valid").because("%s belongs in each of the steps", key)
+		}
+	}
 	return s, nil
 }
 
-// fitTo checks every name against the table, and gives each argument its column's type.
+// findTable looks for the spec's table in one schema, or in all for "".
+func (s *spec) findTable(found *inspection, schema string) (*inspectedTable, error) {
+	t, err := found.table(schema, s.Table)
+	if err != nil && s.isTemplate {
+		refusal := asFault(err)
+		return nil, refusal.advising("If yours has another name, add --rename %s=YOURS. %s", s.Table, refusal.next)
+	}
+	return t, err
+}
+
+// fitTo checks every name against the table, completes an insert, and gives each argument its column's type.
 func (s *spec) fitTo(t *inspectedTable) error {
 	s.VisibleColumns = uniqueNames(s.VisibleColumns, s.allowedFields)
-	named := slices.Concat(s.PrimaryKey, []string{s.TenantKey, s.ConflictColumn},
-		s.VisibleColumns, s.AllowedColumns, sortedKeys(s.Patch), sortedKeys(s.Scope))
-	for _, name := range named {
-		if name != "" && t.column(name) == nil {
-			hint := suggestion(name, t.columnNames())
-			return errSetup.saying("the credential sees no column %s in %s%s", quoteName(name), t.Name, hint).
-				advising("It sees %s. %s", joinNames(t.columnNames()), lacksGrant)
+	if err := s.checkNames(t); err != nil {
+		return err
+	}
+	if s.Mode != modeReadOnly && s.operationKind() == opDelete && t.Type != "table" {
+		return errSetup.saying("%s is a %s, so nothing shows what a delete would take along", t.Name, t.Type).
+			advising("Delete from the table itself.")
+	}
+	if s.Mode != modeReadOnly && s.operationKind() == opInsert {
+		if err := s.completeInsert(t); err != nil {
+			return err
 		}
 	}
 	s.PatchArgs = maps.Collect(maps.All(s.PatchArgs)) // a copy that is never nil
-	for name := range s.Patch {
+	for _, name := range sortedKeys(s.Patch) {
 		if err := s.fitPatch(t, t.column(name)); err != nil {
 			return err
 		}
 	}
-	if s.Mode == modeReview && !t.Writable {
+	if s.Mode == modeReview && s.Steps == nil && !t.Writable {
 		return errNoRollback.because("%s", t.Name)
 	}
 	return nil
 }
 
+func (s *spec) checkNames(t *inspectedTable) error {
+	named := slices.Concat(s.PrimaryKey, []string{s.TenantKey, s.ConflictColumn}, s.VisibleColumns, s.AllowedColumns,
+		sortedKeys(s.Patch), sortedKeys(s.Scope), s.FilledByTrigger, s.Operation.AggregateBounds.columns())
+	for _, name := range named {
+		if name == "" || t.column(name) != nil {
+			continue
+		}
+		advice := lacksGrant
+		if s.isTemplate {
+			advice = "If yours has another name, add --rename " + name + "=YOURS. " + lacksGrant
+		}
+		hint := suggestion(name, t.columnNames())
+		return errSetup.saying("the credential sees no column %s in %s%s", quoteName(name), t.Name, hint).
+			advising("It sees %s. %s", joinNames(t.columnNames()), advice)
+	}
+	return nil
+}
+
 func (s *spec) fitPatch(t *inspectedTable, c *inspectedColumn) error {
-	if c.Generated || slices.Contains(t.Suggestions.Unsupported, c.Name) {
+	binding := s.Patch[c.Name]
+	switch {
+	case c.Generated || slices.Contains(t.Suggestions.Unsupported, c.Name):
 		return errSetup.saying("%s is generated, or of a type that cannot be written", c.Name)
+	case binding.Clearable && !c.Nullable:
+		return errSetup.saying("%s cannot be null, so it cannot be cleared", c.Name).
+			advising("Take it out of --clearable.")
+	case binding.differenceArg() != "" && !c.holdsNumbers():
+		return errSetup.saying("%s is of type %s, so nothing can be added to it or taken from it", c.Name, c.DataType).
+			advising("Use --patch-from-arg.")
 	}
-	argumentName := s.Patch[c.Name].FromArg
-	_, object := s.names()
-	isDefaultKey := s.LookupArg == nil && argumentName == object+"_id"
-	if isDefaultKey || slices.Contains(s.LookupArg, argumentName) {
-		return errSetup.saying("the argument %s is the row's key already", argumentName).
-			advising("Give %s an argument of its own.", c.Name)
+	name := inputOf(binding)
+	if _, chosen := s.PatchArgs[name]; !chosen && c.Argument != nil {
+		s.PatchArgs[name] = *c.Argument
 	}
-	if _, chosen := s.PatchArgs[argumentName]; !chosen && c.Argument != nil {
-		s.PatchArgs[argumentName] = *c.Argument
+	return cmp.Or(c.fitGenerated(binding.Generate), s.fitValues(c))
+}
+
+var numericTypeName = lazyPattern(
+	`(?i)^((tiny|small|medium|big)?int|numeric|decimal|real|float|double|money)(eger|\d)?\b`)
+
+func (c *inspectedColumn) holdsNumbers() bool {
+	if c.described != nil && c.described.kind == kindDecimal { // as a domain may be, under any name
+		return true
 	}
-	return s.fitValues(c)
+	return numericTypeName().MatchString(c.DataType) || c.Argument != nil && c.Argument.Type == "number"
+}
+
+func (c *inspectedColumn) fitGenerated(generate string) error {
+	var flaw string
+	switch {
+	case c.described == nil:
+	case generate == generateNow:
+		_, flaw = c.described.timeOfApply(time.Now())
+	case generate == generateUUID:
+		_, flaw = c.described.fit(stringScalar(newUUID()))
+	}
+	if flaw == "" {
+		return nil
+	}
+	return errSetup.saying("%s cannot be generated as %s; it must be %s", c.Name, generate, flaw).
+		advising("Give it another value.")
 }
 
 // fitValues refuses a fixed value or a state that a patched column could never hold.
@@ -115,7 +189,7 @@ func (s *spec) fitValues(c *inspectedColumn) error {
 		return nil
 	}
 	var values []scalar
-	if binding := s.Patch[c.Name]; binding.FromArg == "" && binding.FromContext == "" {
+	if binding := s.Patch[c.Name]; binding.isFixed() {
 		values = append(values, binding.Fixed)
 	}
 	guard := s.TransitionGuards[c.Name]
@@ -156,13 +230,16 @@ func (s *spec) capabilities() ([]capability, contextConfig, error) {
 	if err := s.checkComplete(); err != nil {
 		return nil, contextConfig{}, err
 	}
-	if len(s.VisibleColumns) == 0 {
-		s.VisibleColumns = s.PrimaryKey
+	var tools []capability
+	if !s.hasReadTool {
+		tools = append(tools, s.readTool())
 	}
-	read := s.readTool()
-	tools := []capability{read}
 	if s.Mode != modeReadOnly {
-		tools = append(tools, s.proposalTool(read))
+		proposal, err := s.proposalTool()
+		if err != nil {
+			return nil, contextConfig{}, err
+		}
+		tools = append(tools, proposal)
 	}
 	trusted := contextConfig{Provider: "environment", Values: cells{}}
 	last := &tools[len(tools)-1] // which needs all that the first does
@@ -177,7 +254,7 @@ func (s *spec) capabilities() ([]capability, contextConfig, error) {
 func (s *spec) checkComplete() error {
 	lacksTenant := s.TenantKey == "" && !s.SingleTenantDev
 	switch {
-	case s.PrimaryKey == nil:
+	case len(s.PrimaryKey) == 0:
 		return errSetup.saying("%s has no primary key", s.Table).advising("Name its unique columns with --primary-key.")
 	case lacksTenant && s.whyNoTenant != "":
 		return errSetup.saying("%s", s.whyNoTenant).
@@ -186,9 +263,6 @@ func (s *spec) checkComplete() error {
 	case lacksTenant:
 		return errSetup.saying("no column of %s looks like a tenant", s.Table).
 			advising("Name one with --tenant-key, or add --single-tenant-dev to let the agent reach every row.")
-	case s.Mode != modeReadOnly && len(s.Patch) == 0:
-		return errSetup.saying("%s mode needs a change to propose, and none is ever guessed", s.Mode).
-			advising("Add --patch-fixed COLUMN=VALUE or --patch-from-arg COLUMN=ARGUMENT, or use --mode read_only.")
 	}
 	return nil
 }
@@ -200,6 +274,9 @@ func (s *spec) readTool() capability {
 		Kind:           "read",
 		VisibleColumns: s.VisibleColumns,
 		Args:           map[string]argument{},
+	}
+	if len(s.VisibleColumns) == 0 {
+		read.VisibleColumns = s.PrimaryKey
 	}
 	target := &read.Target
 	target.Schema = s.Schema
@@ -219,7 +296,7 @@ func (s *spec) readTool() capability {
 		return read
 	}
 	// The context gives the whole key, so the lookup takes the place of that column's scope.
-	key := s.PrimaryKey[0]
+	key := cmp.Or(s.PrimaryKey...)
 	read.Lookup.IDFromContext = cmp.Or(s.Scope[key], tenantValue)
 	target.Scope = maps.Clone(s.Scope)
 	delete(target.Scope, key)
@@ -233,6 +310,9 @@ func (s *spec) readTool() capability {
 func (s *spec) keyArgument(open []string, place int) string {
 	if place < len(s.LookupArg) {
 		return s.LookupArg[place]
+	}
+	if len(s.followedLookup) == len(open) {
+		return s.followedLookup[place]
 	}
 	name := plainName(open[place])
 	fallback := name + "_key"
@@ -249,63 +329,6 @@ func (s *spec) keyArgument(open []string, place int) string {
 
 func (s *spec) names() (namespace, object string) {
 	return cmp.Or(s.Namespace, "source"), cmp.Or(s.ObjectName, plainName(singular(s.Table)))
-}
-
-func (s *spec) proposalName() string {
-	namespace, object := s.names()
-	return cmp.Or(s.ProposalTool, namespace+".propose_"+object+"_update")
-}
-
-func (s *spec) proposalTool(read capability) capability {
-	c := read
-	c.Name = s.proposalName()
-	c.Kind = "proposal"
-	c.Patch = s.Patch
-	c.NumericBounds = s.NumericBounds
-	c.TransitionGuards = s.TransitionGuards
-	c.ConflictGuard.Column = s.ConflictColumn
-	c.ConflictGuard.WeakGuardAck = s.ConflictColumn == ""
-	c.Approval = approvalConfig{Mode: "human", RequiredRole: cmp.Or(s.Approval.RequiredRole, "local_reviewer")}
-	c.AllowedColumns = s.AllowedColumns
-	if c.AllowedColumns == nil {
-		c.AllowedColumns = sortedKeys(s.Patch)
-	}
-	c.Args = maps.Clone(read.Args)
-	for column, binding := range s.Patch {
-		if _, declared := c.Args[binding.FromArg]; !declared && binding.FromArg != "" {
-			c.Args[binding.FromArg] = s.patchArgument(column)
-		}
-	}
-	return c
-}
-
-// patchArgument tells the model a column's guards as its argument's limits, so that it need not find them by trying.
-func (s *spec) patchArgument(column string) argument {
-	rules := s.PatchArgs[s.Patch[column].FromArg]
-	if limits, bounded := s.NumericBounds[column]; bounded {
-		return argument{Type: "number", Description: rules.Description, Required: rules.Required, bounds: limits}
-	}
-	if guard, guarded := s.TransitionGuards[column]; guarded {
-		states := reachableStates(guard)
-		return argument{Type: "string", Description: rules.Description, Required: rules.Required, Enum: states}
-	}
-	if rules.Type == "" {
-		rules.Type = "string"
-		rules.MaxLength = cmp.Or(rules.MaxLength, 500)
-	}
-	return rules
-}
-
-func reachableStates(guard transitionGuard) (states []scalar) {
-	var names []string
-	for _, next := range guard.Allowed {
-		names = append(names, next...)
-	}
-	slices.Sort(names)
-	for _, name := range slices.Compact(names) {
-		states = append(states, stringScalar(name))
-	}
-	return states
 }
 
 // parseFixed types a value from the command line: null, true, false and plain numbers are what they say.
@@ -354,18 +377,41 @@ func parseTransitions(text string) (transitionGuard, bool) {
 	return guard, len(guard.Allowed) > 0
 }
 
+// parseTotal reads MAX or MEASURE:MAX.
+func parseTotal(column, text string) (totalLimit, bool) {
+	measure, most, hasMeasure := strings.Cut(text, ":")
+	if !hasMeasure {
+		measure, most = "", text
+	}
+	maximum, _ := parseBound(most)
+	isKnown := slices.Contains([]string{"", "before", "after", "absolute_delta"}, measure)
+	return totalLimit{Column: column, Measure: measure, Maximum: maximum}, isKnown && !maximum.isNull()
+}
+
+// parseBinding reads the text of one of patchFlagNames.
+func parseBinding(kind, text string) (binding patchBinding, ok bool) {
+	switch kind {
+	case "patch-fixed":
+		return patchBinding{Fixed: parseFixed(text)}, true
+	case "patch-generate":
+		return patchBinding{Generate: text}, text == generateUUID || text == generateNow
+	case "patch-from-arg":
+		binding.FromArg = text
+	case "patch-from-item":
+		binding.FromItem = text
+	case "patch-from-context":
+		binding.FromContext = text
+	case "patch-add":
+		binding.AddFromArg = text
+	case "patch-subtract":
+		binding.SubtractFromArg = text
+	}
+	return binding, text != ""
+}
+
 // choose records one COLUMN=TEXT choice, of a flag or of the wizard.
 func (s *spec) choose(kind, column, text string) (ok bool) {
 	switch kind {
-	case "patch-fixed":
-		put(&s.Patch, column, patchBinding{Fixed: parseFixed(text)})
-		return true
-	case "patch-from-arg":
-		put(&s.Patch, column, patchBinding{FromArg: text})
-		return text != ""
-	case "patch-from-context":
-		put(&s.Patch, column, patchBinding{FromContext: text})
-		return text != ""
 	case "scope":
 		put(&s.Scope, column, text)
 		return text != ""
@@ -373,90 +419,44 @@ func (s *spec) choose(kind, column, text string) (ok bool) {
 		limits, ok := parseBounds(text)
 		put(&s.NumericBounds, column, limits)
 		return ok
-	default:
+	case "arg-bound":
+		limits, ok := parseBounds(text)
+		put(&s.argumentBounds, column, limits)
+		return ok
+	case "transition-guard":
 		guard, ok := parseTransitions(text)
 		put(&s.TransitionGuards, column, guard)
 		return ok
+	case "max-total":
+		limit, ok := parseTotal(column, text)
+		s.Operation.AggregateBounds = append(s.Operation.AggregateBounds, limit)
+		return ok
 	}
+	binding, ok := parseBinding(kind, text)
+	put(&s.Patch, column, binding)
+	return ok
 }
 
-// recipe is a starting point: a spec, with notes on the table that it expects.
-type recipe struct {
-	ID      string   `json:"id"`
-	Title   string   `json:"title"`
-	Summary string   `json:"summary"`
-	Tools   []string `json:"semantic_tools"`
-
-	document jsonValue
-	spec     *spec
-}
-
-func builtInRecipes() (recipes []*recipe) {
-	entries, _ := fixtureFiles.ReadDir("fixtures/recipes")
-	for _, entry := range entries {
-		document, _ := parseJSON(fixture("recipes/" + entry.Name()))
-		r, err := parseRecipe(document)
-		if err != nil {
-			panic(err)
+// releaseStepTenants lets the steps that repeat the spec's tenant column take the one that replaces it.
+func (s *spec) releaseStepTenants() {
+	for i := range s.Steps {
+		if s.Steps[i].TenantKey == s.TenantKey {
+			s.Steps[i].TenantKey = ""
 		}
-		recipes = append(recipes, r)
 	}
-	return recipes
 }
 
-func parseRecipe(document jsonValue) (*recipe, error) {
-	if found := checkSchema("recipe.v1", &document); found != nil {
-		return nil, errSetup.saying("the recipe is not valid").because("%s", joinViolations(found))
+// partOf reads a flag's COLUMN, which is STEP.COLUMN where there are steps.
+func (s *spec) partOf(name string) (part *spec, column string, err error) {
+	if s.Steps == nil {
+		return s, name, nil
 	}
-	r := &recipe{document: document}
-	if err := document.decodeInto(r); err != nil {
-		return nil, err
-	}
-	s, err := parseSpec(document.get("spec"))
-	if err != nil {
-		return nil, err
-	}
-	s.isTemplate = true
-	r.spec = s
-	return r, nil
-}
-
-// findRecipe takes a built-in recipe's id, or the path of a file.
-func findRecipe(name string) (*recipe, error) {
-	if strings.HasSuffix(name, ".json") || strings.HasPrefix(name, ".") || strings.ContainsAny(name, `/\`) {
-		document, err := readJSONFile(name)
-		if err != nil {
-			return nil, fileFault(err)
+	var steps []string
+	for _, step := range s.parts() {
+		if column, isIts := strings.CutPrefix(name, step.StepName+"."); isIts {
+			return step, column, nil
 		}
-		return parseRecipe(document)
+		steps = append(steps, step.StepName)
 	}
-	var ids []string
-	for _, r := range builtInRecipes() {
-		if r.ID == name {
-			return r, nil
-		}
-		ids = append(ids, r.ID)
-	}
-	return nil, errSetup.saying("there is no recipe %s%s", quoteName(name), suggestion(name, ids)).
-		advising("List them with `countersign recipes list`.")
-}
-
-// adaptTo drops what a recipe only guessed and the real table lacks, so that the table's own
-// suggestions take its place. Its visible columns are only ever narrowed, and its patch is never adapted.
-func (s *spec) adaptTo(t *inspectedTable) {
-	s.Schema = t.Schema
-	s.Table = t.Name
-	lacks := func(name string) bool { return t.column(name) == nil }
-	if slices.ContainsFunc(s.PrimaryKey, lacks) {
-		s.PrimaryKey = nil
-	}
-	if lacks(s.TenantKey) {
-		s.TenantKey = ""
-	}
-	if lacks(s.ConflictColumn) {
-		s.ConflictColumn = ""
-	}
-	s.VisibleColumns = slices.DeleteFunc(s.VisibleColumns, func(name string) bool {
-		return !slices.Contains(t.Suggestions.Visible, name)
-	})
+	return nil, "", errUsage.saying("write %s as STEP.COLUMN; the steps are %s", quoteName(name), joinNames(steps))
 }

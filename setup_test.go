@@ -57,7 +57,7 @@ func TestFromURLToAppliedChange(t *testing.T) {
 			w.applies(w.approved("source.propose_"+tool+"_update", 1, 5), statusApplied)
 			w.wantRows(w.bare(fmt.Sprintf(`SELECT count(*) FROM "%s" WHERE "%s" = 5`, style.table, style.patched)), "1")
 		}
-		contains(w, w.ok("audit", defaultConfigPath).out, "6 tools", "0 high, 0 medium, 0 low")
+		contains(w, w.ok("audit", defaultConfigPath).out, "7 tools", "0 high, 0 medium, 0 low")
 		filepath.WalkDir(w.dir, func(path string, entry os.DirEntry, _ error) error {
 			if data, _ := os.ReadFile(path); !strings.Contains(path, ".db") {
 				lacks(w, string(data), readerPassword, writerPassword, hiddenMarker)
@@ -133,7 +133,7 @@ func TestInitAddsAndNeverGuesses(t *testing.T) {
 		w.ok(append(base, "invoices", "--allow-field", "email", "--marker", "memo", "--force")...)
 		w.ok(append(base, "users", "--single-tenant-dev")...)
 		contains(w, w.ok("tools", "preview").out, "app.fee", "email", "source.inspect_user")
-		contains(w, w.ok("audit", defaultConfigPath).out, "5 tools", "0 high")
+		contains(w, w.ok("audit", defaultConfigPath).out, "6 tools", "0 high")
 		example := w.load(".env.example")
 		contains(w, example, "MINE=1\r\nexport READ_URL=\r\nLAST=2\r\n#", "\r\nSYNAPSOR_TENANT_ID=\r\n")
 		equal(w, "READ_URL entries", strings.Count(example, "READ_URL"), 1)
@@ -208,7 +208,7 @@ func TestRecipes(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.bare("")
 		recipes := w.ok("recipes", "list", "--json").json().get("recipes").items
-		equal(w, "recipes", len(recipes), 10)
+		equal(w, "recipes", len(recipes), 12)
 		for _, r := range recipes {
 			id := r.get("id").text
 			own := w.save("own.json", w.ok("recipes", "show", id, "--json").out)
@@ -239,7 +239,7 @@ func TestWizardOnATerminal(t *testing.T) {
 		_, err := os.Stat(w.path(defaultConfigPath))
 		equal(w, "nothing is saved", os.IsNotExist(err), true)
 
-		answers := list("postgres://pasted", "READ_URL", "invoice", "invoices", "", "", "id, status, fee", "", "yes", "review", "",
+		answers := list("postgres://pasted", "READ_URL", "invoice", "invoices", "", "", "id, status, fee", "", "yes", "review", "", "", "",
 			"", "fee, note, status", "", "many", "0:100", "fixed", "waived", "", "open:paid", "billing", "", "", "", "WRITE_URL", "", "yes")
 		screen, err = w.onTerminal(strings.Join(answers, "\n")+"\n", "countersign onboard db")
 		equal(w, screen, err, nil)

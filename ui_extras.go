@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 	"sync"
@@ -112,16 +111,12 @@ func shownConfig(document jsonValue) string {
 
 // summarizeTool says in plain words what a capability lets the agent do.
 func summarizeTool(cfg *config, c *capability) string {
-	rows := "any row of " + c.Target.Table
-	if scope := c.scopeColumns(); scope != nil {
-		rows = "a row of " + c.Target.Table + " that has the session's " + strings.Join(scope, " and ")
-	}
 	if !c.proposes() {
-		return c.Name + " reads " + rows + ", and shows " + joinNames(c.shown()) + "."
+		return c.Name + " reads " + summarizeRows(c) + ", and shows " + joinNames(c.shown()) + "."
 	}
 	var changes []string
-	for _, column := range sortedKeys(c.Patch) {
-		changes = append(changes, column+" to "+summarizeValue(c, column))
+	for _, step := range c.steps() {
+		changes = append(changes, summarizeChange(step))
 	}
 	outcome := "Nothing is written until a person approves."
 	switch {
@@ -130,23 +125,7 @@ func summarizeTool(cfg *config, c *capability) string {
 	case c.Approval.Mode == approvalByPolicy:
 		outcome = "Within the policy's bounds it can be approved without a person."
 	}
-	return c.Name + " proposes, for " + rows + ", to set " + strings.Join(changes, " and ") + ". " + outcome
-}
-
-func summarizeValue(c *capability, column string) string {
-	binding := c.Patch[column]
-	value := binding.Fixed.String()
-	switch {
-	case binding.FromArg != "":
-		value = "a value that the agent chooses"
-	case binding.FromContext != "":
-		value = "the session's " + binding.FromContext
-	}
-	limits := c.NumericBounds[column]
-	if limits.Minimum.isNull() && limits.Maximum.isNull() {
-		return value
-	}
-	return value + " (from " + cmp.Or(limits.Minimum.text, "any") + " to " + cmp.Or(limits.Maximum.text, "any") + ")"
+	return c.Name + " proposes to " + strings.Join(changes, "; and to ") + ". " + outcome
 }
 
 // lineDiff marks each line with +, - or a space. Where the changed part is very long, it is shown as replaced whole.

@@ -39,7 +39,9 @@ func (r *uiRequest) sources() (any, error) {
 	}
 	var templates []jsonValue
 	for _, recipe := range builtInRecipes() {
-		templates = append(templates, recipe.document)
+		if recipe.spec.isOneRowUpdate() { // the page's choices can hold no other change
+			templates = append(templates, recipe.document)
+		}
 	}
 	return map[string]any{
 		"variables":          variables,
@@ -190,6 +192,10 @@ func (r *uiRequest) importTable(draft *configDraft, s *spec, found *inspection) 
 	})
 	s.VisibleColumns = withoutNames(s.VisibleColumns, hidden)
 	if err := s.fitTo(t); err != nil {
+		return err
+	}
+	s.isTemplate = true // nobody has seen the columns of a step on this page, so those hidden earlier stay so
+	if err := s.completeSteps(draft.cfg, found); err != nil {
 		return err
 	}
 	if len(hidden) > 0 {

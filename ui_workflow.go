@@ -21,7 +21,7 @@ var stepKeys = map[string][]string{
 	"binding":    {"context"},
 	"read":       {"source", "target", "lookup", "visible_columns"},
 	"capability": {"name", "description", "args"},
-	"proposal":   {"patch", "allowed_columns", "numeric_bounds", "transition_guards", "conflict_guard"},
+	"proposal":   {"operation", "patch", "allowed_columns", "numeric_bounds", "transition_guards", "conflict_guard"},
 	"approval":   {"approval"},
 	"writeback":  {"executor"},
 }
@@ -50,6 +50,11 @@ type capabilityGraph struct {
 func workflowFor(cfg *config, c *capability, written jsonValue) capabilityGraph {
 	w := capabilityGraph{Settings: map[string]string{}}
 	for _, step := range workflowSteps {
+		for _, key := range stepKeys[step] {
+			if value := written.member(key); value != nil {
+				w.Settings[key] = string(marshal(value))
+			}
+		}
 		if !takesStep(cfg, c, step) {
 			continue
 		}
@@ -58,13 +63,26 @@ func workflowFor(cfg *config, c *capability, written jsonValue) capabilityGraph 
 			w.Edges = append(w.Edges, [2]string{previous, step})
 		}
 		w.Steps = append(w.Steps, step)
-		for _, key := range stepKeys[step] {
-			if value := written.member(key); value != nil {
-				w.Settings[key] = string(marshal(value))
-			}
-		}
 	}
 	return w
+}
+
+// whyNotEditable is "" for a capability that a graph can hold.
+func whyNotEditable(c *capability) string {
+	switch {
+	case c.searches():
+		return "It is a search, and this page edits only tools that find their rows by key."
+	case c.Steps != nil:
+		return "It is a change in steps, and this page edits only tools that have one target."
+	}
+	return ""
+}
+
+// fixedTool is one that the page shows and cannot edit.
+type fixedTool struct {
+	Reason  string `json:"reason"`
+	Summary string `json:"summary,omitempty"`
+	Config  string `json:"config"`
 }
 
 func takesStep(cfg *config, c *capability, step string) bool {
@@ -167,17 +185,17 @@ func (w capabilityGraph) modeProblems(mode string) []string {
 	return nil
 }
 
-// applyTo sets the keys of the steps that are there.
-// A capability that proposes keeps those of the steps that shadow mode hides.
+// applyTo sets the keys of the steps that are there. Those of the others stay as they are,
+// unless a proposal becomes a read.
 func (w capabilityGraph) applyTo(written jsonValue) (jsonValue, error) {
-	proposes := w.has("proposal")
 	kind := "read"
-	if proposes {
+	if w.has("proposal") {
 		kind = "proposal"
 	}
+	becomesRead := kind == "read" && written.get("kind").text != kind
 	written.set("kind", toJSON(kind))
 	for _, step := range workflowSteps {
-		if proposes && !w.has(step) {
+		if !w.has(step) && !becomesRead {
 			continue
 		}
 		for _, key := range stepKeys[step] {
@@ -202,10 +220,16 @@ func (r *uiRequest) workflows() (any, error) {
 		return nil, err
 	}
 	flows := map[string]capabilityGraph{}
+	fixed := map[string]fixedTool{}
 	redacted := redactConfig(toJSON(draft.document), false)
 	for i, written := range redacted.get("capabilities").items {
 		c := &draft.cfg.Capabilities[i]
-		if c.searches() { // it has no steps to arrange
+		if reason := whyNotEditable(c); reason != "" {
+			tool := fixedTool{Reason: reason, Config: string(readableJSON(written))}
+			if c.proposes() {
+				tool.Summary = summarizeTool(draft.cfg, c)
+			}
+			fixed[c.Name] = tool
 			continue
 		}
 		flow := workflowFor(draft.cfg, c, written)
@@ -217,7 +241,13 @@ func (r *uiRequest) workflows() (any, error) {
 		"source":   sortedKeys(r.cfg.Sources),
 		"executor": uniqueNames([]string{executorSQL}, sortedKeys(r.cfg.Executors)),
 	}
-	return map[string]any{"workflows": flows, "steps": workflowSteps, "keys": stepKeys, "choices": choices}, nil
+	return map[string]any{
+		"workflows": flows,
+		"fixed":     fixed,
+		"steps":     workflowSteps,
+		"keys":      stepKeys,
+		"choices":   choices,
+	}, nil
 }
 
 func (r *uiRequest) saveWorkflow() (any, error) {
@@ -250,6 +280,9 @@ func (w capabilityGraph) putIn(ctx context.Context, draft *configDraft, drawnFro
 	at := slices.IndexFunc(capabilities.items, func(c jsonValue) bool { return c.get("name").text == drawnFrom })
 	if at < 0 {
 		return errToolNotFound
+	}
+	if reason := whyNotEditable(&draft.cfg.Capabilities[at]); reason != "" {
+		return errWorkflow.saying("%s", reason).advising("Edit it in %s.", draft.path)
 	}
 	original := capabilities.items[at]
 	if w.Base != original.canonicalHash() {

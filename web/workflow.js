@@ -2,12 +2,12 @@
 import { api, newest } from "./api.js";
 import { Canvas } from "./canvas.js";
 import { contract, hasChanges } from "./contract.js";
-import { actions, button, card, check, empty, field, fieldset, fill, h } from "./dom.js";
+import { actions, button, card, check, copyable, empty, field, fieldset, fill, folded, h } from "./dom.js";
 import { note, pageLink, problem, select } from "./dom.js";
 
 const about = {
   binding: "Takes the tenant and other trusted values from the server's environment.",
-  read: "Reads one row by its key, within the trusted scope.",
+  read: "Reads each row by its key, within the trusted scope.",
   capability: "The tool that the model calls, and all that it may send.",
   evidence: "Records what was read before the model sees it. It is always on.",
   proposal: "Records an exact change, and the values that it must still find.",
@@ -26,6 +26,12 @@ function parse(text) {
   }
 }
 
+function changeCaption({ kind = "update", cardinality, max_rows: most }, patch) {
+  if (cardinality === "set") return `${kind} up to ${most} rows`;
+  if (kind !== "update") return `${kind} a row`;
+  return Object.keys(patch).join(", ") || "no patch yet";
+}
+
 function caption(step, settings) {
   const value = (key) => parse(settings[key]);
   switch (step) {
@@ -38,7 +44,7 @@ function caption(step, settings) {
     case "evidence":
       return "always";
     case "proposal":
-      return Object.keys(value("patch") ?? {}).join(", ") || "no patch yet";
+      return changeCaption(value("operation") ?? {}, value("patch") ?? {});
     case "approval":
       if (value("approval")?.mode === "policy") return "policy";
       return value("approval")?.required_role ?? "a person";
@@ -89,6 +95,14 @@ function settingField(key, text, choices, store) {
   return field(`${key} (JSON)`, h("textarea.code", { ...editing(String), rows, value: spaced(text) }));
 }
 
+// fixedTools shows those that a graph cannot hold, as the config has them.
+function fixedTools(tools) {
+  const entries = Object.entries(tools).map(([name, { reason, summary, config }]) =>
+    folded(name, h("div.stack", {}, note(reason), summary && h("p", {}, summary), copyable(name, config))),
+  );
+  return entries.length > 0 && card("Tools to edit in the config file", entries);
+}
+
 const joins = (from, to) => (edge) => edge[0] === from && edge[1] === to;
 
 class WorkflowPage {
@@ -112,7 +126,7 @@ class WorkflowPage {
     this.server = server;
     const editor = card("", this.toolbar, fieldset("Palette", this.palette), this.canvas.element);
     const split = h("div.split.reversed", {}, h("div.stack", {}, editor, this.verdict), this.inspector);
-    fill(element, h("h1", {}, "Workflow"), split, this.preview);
+    fill(element, h("h1", {}, "Workflow"), split, this.preview, fixedTools(server.fixed));
   }
 
   // Editing
@@ -291,6 +305,10 @@ class WorkflowPage {
 export async function workflow(element, signal) {
   const server = await api("workflows");
   const names = Object.keys(server.workflows);
+  if (names.length === 0 && Object.keys(server.fixed).length > 0) {
+    fill(element, h("h1", {}, "Workflow"), fixedTools(server.fixed));
+    return;
+  }
   if (names.length === 0) {
     const text = "Each tool gets one. Connect a database and import a table first.";
     fill(element, empty("No workflow yet", text, pageLink("Connect a source", "sources")));
