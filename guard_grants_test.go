@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"strings"
 	"testing"
 )
@@ -122,4 +123,25 @@ func TestPrintedGrantsCoverEveryKindOfChange(t *testing.T) {
 		}
 		w.wantRows("SELECT id FROM tags ORDER BY id", "2; 3")
 	}, fileLedger, "postgres", "mysql", "mariadb")
+}
+
+func TestAnInsertThroughAViewIsReadyAndItsRevertIsNot(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addOrders()
+		w.sql("CREATE VIEW open_orders AS SELECT id, tenant_id, desk, invoice, placed, state FROM orders")
+		order := w.config["capabilities"].([]object)[0]
+		order["target"].(object)["table"] = "open_orders"
+		w.config["capabilities"] = []object{order}
+		w.useNewUsers()
+		w.applyPrintedGrants()
+		w.applies(w.approvedCall("app.order", object{"invoice": "A"}), statusApplied)
+
+		w.config["sources"].(object)["app"].(object)["write_url_env"] = w.export("WRITE_URL")
+		w.paths()
+		cfg, err := loadConfig(w.path(defaultConfigPath))
+		equal(w, "loading the config", err, nil)
+		c := cfg.capability("app.order")
+		equal(w, "the insert", writebackReady(w.Context(), cfg, c, false), nil)
+		contains(w, fmt.Sprint(writebackReady(w.Context(), cfg, c, true)), "open_orders is a view")
+	}, "postgres")
 }

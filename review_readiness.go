@@ -14,7 +14,7 @@ const (
 )
 
 // writebackReady checks that a capability's executor has its variables and its grants.
-func writebackReady(ctx context.Context, cfg *config, c *capability) error {
+func writebackReady(ctx context.Context, cfg *config, c *capability, isRevert bool) error {
 	if executor := cfg.executorFor(c); executor.Type != executorSQL {
 		_, err := openHandler(executor)
 		return err
@@ -26,11 +26,20 @@ func writebackReady(ctx context.Context, cfg *config, c *capability) error {
 	}
 	w := &writer{at: at, timeout: timeoutOf(source.TimeoutMS)}
 	for _, step := range c.steps() {
-		if err := w.tryStep(ctx, step, step.operationKind(), cfg.unboundReferenceRules(step)); err != nil {
+		kind := step.operationKind()
+		if isRevert && kind == opInsert {
+			kind = opDelete
+		}
+		if err := w.tryStep(ctx, step, kind, cfg.unboundReferenceRules(step)); err != nil {
 			return grantAdvice(err)
 		}
 	}
-	_, err = w.tryReceipt(ctx, c.steps()[0].Target.Schema)
+	schemas := receiptSchemas(c)
+	schema := schemas[0]
+	if isRevert {
+		schema = schemas[len(schemas)-1]
+	}
+	_, err = w.tryReceipt(ctx, schema)
 	return grantAdvice(err)
 }
 

@@ -139,7 +139,7 @@ func (r *uiRequest) approval(p *proposal, hash string) (verdict, error) {
 	if r.appliedElsewhere {
 		return v, nil
 	}
-	return v, r.ready(c)
+	return v, r.ready(c, p.Change.Evidence.Reverts != "")
 }
 
 // readiness is what a check of a capability's writer found.
@@ -149,13 +149,13 @@ type readiness struct {
 }
 
 // ready remembers its answer briefly, so that walking through a queue does not hammer the source.
-func (r *uiRequest) ready(c *capability) error {
-	key := toJSON([]any{c, r.cfg.Sources[c.Source], r.cfg.executorFor(c)}).canonicalHash()
+func (r *uiRequest) ready(c *capability, isRevert bool) error {
+	key := toJSON([]any{c, isRevert, r.cfg.Sources[c.Source], r.cfg.executorFor(c)}).canonicalHash()
 	r.mu.Lock()
 	known := r.readiness[key]
 	r.mu.Unlock()
 	if time.Since(known.checked) > 10*time.Second {
-		known.err = writebackReady(context.WithoutCancel(r.Context()), r.cfg, c)
+		known.err = writebackReady(context.WithoutCancel(r.Context()), r.cfg, c, isRevert)
 		known.checked = time.Now()
 		r.mu.Lock()
 		r.readiness[key] = known
