@@ -172,6 +172,42 @@ func TestKeysSurviveARunnerKilledAfterCommit(t *testing.T) {
 	}, "postgres", "mysql")
 }
 
+// A difference does not conflict with itself, so only its receipt keeps it from being made twice.
+func TestJobThatWasOutBeforeNeedsEveryReceiptsTable(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		addReceipts := w.moveTargetAway()
+		w.fee["patch"] = object{"fee": object{"add_from_arg": "value"}}
+		runner, id := w.plane("--allow-unsigned"), w.approved("app.fee", "A", 1)
+		w.ok("apply", "--job", w.exportJob(id), "--store", "none.db", "--trust-job") // as a runner that then dies
+		w.forge(id, eventPrepared, "r1", func(*proposal) eventPayload { return eventPayload{Results: &writeResults{Attempt: "a"}} })
+		addReceipts()
+		w.sql("REVOKE ALL ON " + receiptsTableName + " FROM " + writerName)
+		contains(w, w.run("apply", id).err, "may hold the receipt")
+		contains(w, w.run(append(runner, "start", "--once")...).err, "may hold the receipt")
+		w.sql("GRANT SELECT ON " + receiptsTableName + " TO " + writerName)
+		w.applies(id, statusAlreadyApplied)
+	}, "postgres")
+}
+
+func TestRunnerRefusesARecordWithoutRules(t *testing.T) {
+	job, err := readJobFile("fixtures/protocol/writeback-job.v1.json")
+	equal(t, "the fixture", err, nil)
+	r := &remoteRunner{applier: applier{cfg: new(config)}, source: "app", database: &address{engine: enginePostgres}}
+	_, err = r.change(&remoteJob{writebackJob: job, record: new(shippedWork)})
+	contains(t, fmt.Sprint(err), "older than this runner")
+}
+
+func TestJobFileOfTheMostRowsCanBeRead(t *testing.T) {
+	job := version2Documents(t)["writeback-job.v2"].(*writebackJob)
+	op := job.Operations[0]
+	op.Before = cells{"paid_cents": numberScalar("1"), "note": stringScalar(strings.Repeat("x", 700))}
+	job.Operations = slices.Repeat([]operation{op}, maxChangeRows)
+	written := indentJSON(job)
+	equal(t, "over a message's limit", len(written) > maxMessageBytes, true)
+	_, err := readJobFile((&workspace{TB: t, dir: t.TempDir()}).save("job.json", string(written)))
+	equal(t, "reading", err, nil)
+}
+
 func TestRunnerOfVersion1GetsOnlyVersion1(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		s := newShop(w)

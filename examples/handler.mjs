@@ -15,15 +15,19 @@ function isSigned(headers, body) {
   const mac = createHmac("sha256", secret).update(`${headers["webhook-id"]}.${sent}.`).update(body);
   const expected = Buffer.from(`v1,${mac.digest("base64")}`);
   const given = Buffer.from(headers["webhook-signature"] ?? "");
-  return Math.abs(Date.now() / 1000 - Number(sent)) < 300 && given.length === expected.length && timingSafeEqual(given, expected);
+  const isRecent = Math.abs(Date.now() / 1000 - Number(sent)) < 300;
+  return isRecent && given.length === expected.length && timingSafeEqual(given, expected);
 }
 
 function handle({ idempotency_key, target, tenant_guard, guards, before, patch }) {
   // The key commits with the change, so a repeat finds both or neither.
-  if (db.prepare("INSERT OR IGNORE INTO handled_requests VALUES (?)").run(idempotency_key).changes === 0) return "already_applied";
+  const recorded = db.prepare("INSERT OR IGNORE INTO handled_requests VALUES (?)").run(idempotency_key);
+  if (recorded.changes === 0) return "already_applied";
   const { changes } = db
-    .prepare(`UPDATE invoices SET late_fee_cents = ?, waiver_reason = ?, updated_at = max(datetime('now'), datetime(updated_at, '+1 second'))
-      WHERE id = ? AND tenant_id = ? AND datetime(updated_at) = datetime(?) AND late_fee_cents = ? AND waiver_reason IS ?`)
+    .prepare(`UPDATE invoices SET late_fee_cents = ?, waiver_reason = ?,
+        updated_at = max(datetime('now'), datetime(updated_at, '+1 second'))
+      WHERE id = ? AND tenant_id = ? AND datetime(updated_at) = datetime(?)
+        AND late_fee_cents = ? AND waiver_reason IS ?`)
     .run(patch.late_fee_cents, patch.waiver_reason, target.primary_key.value, tenant_guard.value,
       guards.expected_version.value, before.late_fee_cents, before.waiver_reason);
   return changes === 1 ? "applied" : "conflict";

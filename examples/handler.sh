@@ -19,12 +19,14 @@ CREATE TEMP TABLE verdict AS SELECT body, CASE
   WHEN EXISTS (SELECT 1 FROM invoices
     WHERE id = body ->> '$.target.primary_key.value' AND tenant_id = body ->> '$.tenant_guard.value'
       AND datetime(updated_at) = datetime(body ->> '$.guards.expected_version.value')
-      AND late_fee_cents = body ->> '$.before.late_fee_cents' AND waiver_reason IS body ->> '$.before.waiver_reason') THEN 'applied'
+      AND late_fee_cents = body ->> '$.before.late_fee_cents'
+      AND waiver_reason IS body ->> '$.before.waiver_reason') THEN 'applied'
   ELSE 'conflict' END AS status FROM request;
 
 -- The key commits with the change, so a repeat finds both or neither.
 INSERT INTO handled_requests SELECT body ->> '$.idempotency_key' FROM verdict WHERE status = 'applied';
-UPDATE invoices SET late_fee_cents = body ->> '$.patch.late_fee_cents', waiver_reason = body ->> '$.patch.waiver_reason',
+UPDATE invoices SET late_fee_cents = body ->> '$.patch.late_fee_cents',
+    waiver_reason = body ->> '$.patch.waiver_reason',
     updated_at = max(datetime('now'), datetime(updated_at, '+1 second'))
   FROM verdict WHERE verdict.status = 'applied' AND id = body ->> '$.target.primary_key.value';
 COMMIT;

@@ -1,6 +1,7 @@
 // An http_handler that waives a late fee in the demo's database.
 //
-//	"executors": {"app": {"type": "http_handler", "url_env": "APP_HANDLER", "auth": {"type": "bearer_env", "token_env": "APP_TOKEN"}}}
+//	"executors": {"app": {"type": "http_handler", "url_env": "APP_HANDLER",
+//		"auth": {"type": "bearer_env", "token_env": "APP_TOKEN"}}}
 //	export APP_TOKEN=$(openssl rand -hex 16) APP_DB=.synapsor/demo/app.db
 //	go run ./examples/go    # prints the URL to put in APP_HANDLER
 package main
@@ -58,9 +59,12 @@ func waive(db *sql.DB, r request) (status string, committed bool, err error) {
 	if !changesRow("INSERT OR IGNORE INTO handled_requests VALUES (?)", r.Key) {
 		return "already_applied", true, err
 	}
-	if !changesRow(`UPDATE invoices SET late_fee_cents = ?, waiver_reason = ?, updated_at = max(datetime('now'), datetime(updated_at, '+1 second'))
-		WHERE id = ? AND tenant_id = ? AND datetime(updated_at) = datetime(?) AND late_fee_cents = ? AND waiver_reason IS ?`,
-		r.Patch.Cents, r.Patch.Reason, r.Target.Key.Value, r.Tenant.Value, r.Guards.Version.Value, r.Before.Cents, r.Before.Reason) {
+	const update = `UPDATE invoices SET late_fee_cents = ?, waiver_reason = ?,
+			updated_at = max(datetime('now'), datetime(updated_at, '+1 second'))
+		WHERE id = ? AND tenant_id = ? AND datetime(updated_at) = datetime(?)
+			AND late_fee_cents = ? AND waiver_reason IS ?`
+	if !changesRow(update, r.Patch.Cents, r.Patch.Reason,
+		r.Target.Key.Value, r.Tenant.Value, r.Guards.Version.Value, r.Before.Cents, r.Before.Reason) {
 		return "conflict", false, err
 	}
 	if r.DryRun {
