@@ -150,7 +150,7 @@ func (a *applier) applyBySQL(ctx context.Context, p *proposal, rules writeRules)
 	starts := len(p.eventsOf(eventStarted))
 	started := false
 	write := guardedWriteOf(&p.Change, rules)
-	write.inDoubt = p.State == stateUnknown
+	write.inDoubt = p.State == stateUnknown || p.State == stateIssued && p.eventsOf(eventPrepared) != nil
 	write.beforeCommit = func(results writeResults) error {
 		// A rival revert holds the same rows until it has recorded its start, so this cannot miss it.
 		if err := checkNotRevertedMeanwhile(a.store, p); err != nil {
