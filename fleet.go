@@ -141,8 +141,8 @@ func (w *worker) report(feed string, job *writebackJob, started time.Time, statu
 		"schema", first.Schema,
 		"table", first.Table,
 		"patch_columns", first.assigned(),
-		"rows", max(len(job.Operations), 1),
 		"status", status,
+		"rows", max(len(job.Operations), 1),
 		"duration_ms", float64(took.Microseconds()) / 1000,
 	}
 	if err != nil {
