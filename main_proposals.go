@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 )
 
 func proposalCommands() []command {
@@ -72,7 +73,7 @@ func shadowCommands() []command {
 			example:  "shadow record-human-action latest --patch done.json",
 			risk:     writesLocally,
 			flags: ledgerFlags(
-				flag{"patch", "FILE", "a JSON object of the columns that they set (required)"},
+				flag{"patch", "FILE", "a JSON object of the columns that they set, or a list of rows (required)"},
 				flag{"notes", "TEXT", "remarks"},
 				actorFlag,
 			),
@@ -159,13 +160,18 @@ func (inv *invocation) findProposals(filter proposalFilter) (proposalPage, error
 	if err != nil {
 		return proposalPage{}, err
 	}
-	if inv.has("after") {
-		filter.after, err = store.resolveID(inv.value("after"))
-		if err != nil {
-			return proposalPage{}, err
-		}
+	filter.after, err = inv.pageStart(store)
+	if err != nil {
+		return proposalPage{}, err
 	}
 	return store.listProposals(filter)
+}
+
+func (inv *invocation) pageStart(store *ledger) (string, error) {
+	if !inv.has("after") {
+		return "", nil
+	}
+	return store.resolveID(inv.value("after"))
 }
 
 func runProposalsShow(inv *invocation) error {
@@ -274,7 +280,7 @@ func runRecordHumanAction(inv *invocation) error {
 	if !inv.has("patch") {
 		return errUsage.saying("give --patch, a file that holds what the person changed")
 	}
-	patch, err := readPatchFile(inv.value("patch"))
+	work, err := readHumanWork(inv.value("patch"))
 	if err != nil {
 		return err
 	}
@@ -282,7 +288,7 @@ func runRecordHumanAction(inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	action, err := recordHumanAction(store, p.ID, inv.actor(), inv.value("notes"), patch)
+	action, err := recordHumanAction(store, p.ID, inv.actor(), inv.value("notes"), work)
 	if err != nil {
 		return err
 	}
@@ -334,7 +340,7 @@ func runShadowReport(inv *invocation) error {
 		counts, err = countShadows(store, func(c shadowComparison) {
 			differ := uniqueNames(c.Differing, c.Missing, c.Extra)
 			if differ != nil {
-				line := fmt.Sprintf("%s  %s: %s", c.ProposalID, c.Status, joinNames(differ))
+				line := fmt.Sprintf("%s  %s: %s", c.ProposalID, c.Status, firstNames(differ))
 				differences = append(differences, line)
 			}
 		})
@@ -367,6 +373,15 @@ func runShadowReport(inv *invocation) error {
 	return nil
 }
 
+// firstNames keeps a report's line short. `shadow compare` has them all.
+func firstNames(names []string) string {
+	const most = 20
+	if len(names) <= most {
+		return joinNames(names)
+	}
+	return fmt.Sprintf("%s and %d more", joinNames(names[:most]), len(names)-most)
+}
+
 // streamShadowReport prints each comparison as it is made, since together they may not fit in memory.
 // The counts are from an earlier pass, so a damaged record is reported before anything is printed.
 func (inv *invocation) streamShadowReport(store *ledger, counts shadowCounts) error {
@@ -392,13 +407,17 @@ func (inv *invocation) streamShadowReport(store *ledger, counts shadowCounts) er
 	return nil
 }
 
-var listFlags = ledgerFlags(
-	flag{"state", "STATE", "only this state"},
-	flag{"tenant", "ID", "only this tenant"},
-	flag{"capability", "NAME", "only this capability"},
-	flag{"object", "KEY", "only this row"},
-	flag{"search", "TEXT", "only with this in the row's key, the tenant or the capability"},
-	flag{"since", "WHEN", "only from this date or age on, such as 2027-01-15 or 12h"},
+// filterFlags choose among proposals. The flags that turn pages are no filter.
+var filterFlags = []flag{
+	{"state", "STATE", "only this state"},
+	{"tenant", "ID", "only this tenant"},
+	{"capability", "NAME", "only this capability"},
+	{"object", "KEY", "only this row"},
+	{"search", "TEXT", "only with this in the row's key, the tenant or the capability"},
+	{"since", "WHEN", "only from this date or age on, such as 2027-01-15 or 12h"},
+}
+
+var listFlags = slices.Concat(filterFlags, ledgerFlags(
 	flag{"limit", "N", "proposals on a page, up to 10000 (default 50)"},
 	flag{"after", "ID", "the page after this proposal"},
-)
+))

@@ -31,30 +31,32 @@ func reviewCommands() []command {
 		},
 		{
 			name:     "proposals approve",
-			operands: "ID",
-			summary:  "Approve exactly the change that is shown",
+			operands: "ID [ID...]",
+			summary:  "Approve exactly the changes that are shown",
 			example:  "proposals approve latest --actor dana",
 			risk:     writesLocally,
 			flags: ledgerFlags(
 				actorFlag,
 				flag{"reason", "TEXT", "why"},
-				flag{"hash", "HASH", "refuse unless the proposal has this hash"},
+				flag{"hash", "HASH...", "refuse unless the proposal has this hash; one for each id"},
 				keyFlag, passphraseEnvFlag, yesFlag,
 			),
 			run: runApprove,
 		},
 		{
 			name:     "proposals reject",
-			operands: "ID",
-			summary:  "Reject a proposal",
+			operands: "[ID...]",
+			summary:  "Reject proposals, by their ids or by a filter",
 			example:  `proposals reject latest --reason "fee is correct"`,
 			risk:     writesLocally,
-			flags: ledgerFlags(
+			flags: slices.Concat(filterFlags, ledgerFlags(
+				flag{"limit", "N", "only the newest N that match, up to 10000 (default: all)"},
+				flag{"after", "ID", "only those that the list has after this proposal"},
 				actorFlag,
 				flag{"reason", "TEXT", "why (required); the agent can read it"},
 				flag{"request-changes", "", "invite a new proposal"},
 				yesFlag,
-			),
+			)),
 			run: runReject,
 		},
 		{
@@ -236,103 +238,6 @@ func runKeygen(inv *invocation) error {
 	return nil
 }
 
-// present puts a proposal in front of the person who is to decide, beside any data on stdout.
-func (inv *invocation) present(cfg *config, p *proposal, checkRow bool) {
-	if inv.has("yes") && inv.has("json") {
-		return
-	}
-	aside := inv.asides()
-	defer aside.out.Flush()
-	if checkRow {
-		aside.printWithRowsNow(inv.ctx, cfg, p)
-	} else {
-		aside.printProposal(cfg, p, rowStatus{})
-	}
-}
-
-func (inv *invocation) printDecision(cfg *config, p *proposal) {
-	if inv.has("json") {
-		inv.printJSON(p)
-		return
-	}
-	inv.say("%s is %s", p.ID, inv.paintState(p))
-	if p.State == statePending {
-		inv.note("Approvals so far: %s", describeTally(cfg, p))
-	} else {
-		inv.noteNext(p)
-	}
-}
-
-func runApprove(inv *invocation) error {
-	cfg, store, p, err := inv.openProposal()
-	if err != nil {
-		return err
-	}
-	v, err := inv.signer(cfg, inv.actor())
-	if err != nil {
-		return err
-	}
-	v.id = p.ID
-	v.hash = inv.value("hash", p.hash())
-	v.reason = inv.value("reason")
-	if _, err := nextApproval(cfg, p, v, nil); err != nil {
-		return err
-	}
-	inv.present(cfg, p, true)
-	// This is only a warning, since the config that counts is apply's, which may be another.
-	if _, err := stillAllows(cfg, &p.Change); err != nil && cfg.Capabilities != nil {
-		inv.warn("apply would refuse, since " + err.Error())
-	}
-	if err := inv.confirm("Approve this change as " + v.actor + "?"); err != nil {
-		return err
-	}
-	p, err = approveProposal(cfg, store, v)
-	if err != nil {
-		return err
-	}
-	inv.printDecision(cfg, p)
-	return nil
-}
-
-// decideWith shows a proposal, asks, and records an unsigned decision.
-func (inv *invocation) decideWith(question string, checkRow bool, allowed func(*proposal) error,
-	record func(*config, *ledger, verdict) (*proposal, error)) error {
-	cfg, store, p, err := inv.openProposal()
-	if err != nil {
-		return err
-	}
-	if err := allowed(p); err != nil {
-		return err
-	}
-	inv.present(cfg, p, checkRow)
-	if err := inv.confirm(question); err != nil {
-		return err
-	}
-	p, err = record(cfg, store, verdict{id: p.ID, hash: p.hash(), actor: inv.actor(), reason: inv.value("reason")})
-	if err != nil {
-		return err
-	}
-	inv.printDecision(cfg, p)
-	return nil
-}
-
-func (inv *invocation) decline(kind, question string) error {
-	allowed := func(p *proposal) error { return p.allows(kind) }
-	record := func(_ *config, store *ledger, v verdict) (*proposal, error) { return declineProposal(store, v, kind) }
-	return inv.decideWith(question, false, allowed, record)
-}
-
-func runReject(inv *invocation) error {
-	if !inv.has("reason") {
-		return errUsage.saying("a rejection needs --reason")
-	}
-	kind := eventRejected
-	if inv.has("request-changes") {
-		kind = eventChangesAsked
-	}
-	return inv.decline(kind, "Reject this change?")
-}
-
 // answer is what a reviewer makes of one proposal in the queue. Its first letter is enough.
 type answer string
 
@@ -342,25 +247,6 @@ const (
 	answerSkip    answer = "skip"
 	answerQuit    answer = "quit"
 )
-
-func runCancel(inv *invocation) error {
-	return inv.decline(eventCanceled, "Cancel this proposal?")
-}
-
-func runResolve(inv *invocation) error {
-	status, err := inv.choice("outcome", "", statusApplied, statusNotApplied, statusConflict, statusFailed)
-	if err != nil {
-		return err
-	}
-	if status == "" || !inv.has("reason") {
-		return errUsage.saying("resolve needs --outcome, and a --reason that says how you know")
-	}
-	allowed := func(p *proposal) error { return checkResolvable(p, status) }
-	record := func(cfg *config, store *ledger, v verdict) (*proposal, error) {
-		return resolveProposal(inv.ctx, cfg, store, v, status)
-	}
-	return inv.decideWith("Record this change as "+status+"?", true, allowed, record)
-}
 
 // runReview steps through the queue, oldest first.
 func runReview(inv *invocation) error {

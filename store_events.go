@@ -140,7 +140,17 @@ type eventPayload struct {
 	Dispatch     *dispatchClaim    `json:"dispatch,omitempty"`
 	Details      jsonText          `json:"details,omitempty"` // from a handler
 	Patch        cells             `json:"patch,omitzero"`    // what a person did, in shadow mode
+	Rows         []humanRow        `json:"rows,omitzero"`     // the same, row by row
 	Notes        string            `json:"notes,omitempty"`
+}
+
+// humanRow is what a person did to one row, in shadow mode.
+type humanRow struct {
+	Kind  string    `json:"kind"`
+	Table string    `json:"table"`
+	Key   jsonValue `json:"key,omitzero"` // as in a receipt's keys; an insert has none
+	Patch cells     `json:"patch,omitempty"`
+	Add   cells     `json:"add,omitempty"`
 }
 
 // policyUsage is the running total of one capability, tenant and day. It lives in the approval that
