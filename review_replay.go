@@ -32,7 +32,16 @@ func recordOf(cfg *config, p *proposal) proposalRecord {
 		record.Verified = append([]approver{}, tallyApprovals(cfg, p, rules).approvers...)
 	}
 	for _, r := range p.receipts() {
-		record.Receipts = append(record.Receipts, storedReceipt{r.WritebackJobID, r.ProposalID, r.RunnerID, r.Status, r.IdempotencyKey, r.SourceDatabaseMutated, r, r.ExecutedAt})
+		record.Receipts = append(record.Receipts, storedReceipt{
+			WritebackJobID: r.WritebackJobID,
+			ProposalID:     r.ProposalID,
+			RunnerID:       r.RunnerID,
+			Status:         r.Status,
+			IdempotencyKey: r.IdempotencyKey,
+			Mutated:        r.SourceDatabaseMutated,
+			Receipt:        r,
+			CreatedAt:      r.ExecutedAt,
+		})
 	}
 	return record
 }
@@ -47,7 +56,13 @@ type replay struct {
 }
 
 func replayOf(cfg *config, p *proposal) *replay {
-	return &replay{"replay_" + p.ID, recordOf(cfg, p), []queryAudit{p.Evidence.queryAudit}, []*evidence{p.Evidence}, nowInstant()}
+	return &replay{
+		ID:             "replay_" + p.ID,
+		proposalRecord: recordOf(cfg, p),
+		QueryAudit:     []queryAudit{p.Evidence.queryAudit},
+		Evidence:       []*evidence{p.Evidence},
+		GeneratedAt:    nowInstant(),
+	}
 }
 
 var eventPhrases = map[string]string{
@@ -73,20 +88,11 @@ var eventPhrases = map[string]string{
 
 // describeEvent says in one line who did what and why, and how far their name can be trusted.
 func describeEvent(cfg *config, p *proposal, e event) string {
-	line, identity := e.Actor, e.Payload.Identity
-	if isForged(cfg, p, e) {
-		identity = "SIGNATURE DOES NOT VERIFY"
-	} else if identity == identitySigned && !slices.ContainsFunc(cfg.Reviewers, func(r reviewer) bool { return r.Name == e.Actor }) {
-		identity = "signature not checked"
-	}
-	if identity != "" {
+	line := e.Actor
+	if identity := describeIdentity(cfg, p, e); identity != "" {
 		line += " (" + identity + ")"
 	}
-	if outcome, isOutcome := strings.CutPrefix(e.Kind, "writeback_"); isOutcome && identity != "" {
-		line += " resolved it as " + outcome
-	} else if line += " " + eventPhrases[e.Kind]; e.Payload.Usage != nil {
-		line += " under the policy"
-	}
+	line += " " + describeDeed(e)
 	if e.Payload.Reason != "" {
 		line += ": " + stringScalar(e.Payload.Reason).String()
 	}
@@ -96,12 +102,35 @@ func describeEvent(cfg *config, p *proposal, e event) string {
 	return line
 }
 
+func describeIdentity(cfg *config, p *proposal, e event) string {
+	isListed := slices.ContainsFunc(cfg.Reviewers, func(r reviewer) bool { return r.Name == e.Actor })
+	switch {
+	case isForged(cfg, p, e):
+		return "SIGNATURE DOES NOT VERIFY"
+	case e.Payload.Identity == identitySigned && !isListed:
+		return "signature not checked"
+	}
+	return e.Payload.Identity
+}
+
+func describeDeed(e event) string {
+	outcome, isOutcome := strings.CutPrefix(e.Kind, "writeback_")
+	switch {
+	case isOutcome && e.Payload.Identity != "":
+		return "resolved it as " + outcome
+	case e.Payload.Usage != nil:
+		return eventPhrases[e.Kind] + " under the policy"
+	}
+	return eventPhrases[e.Kind]
+}
+
 // describeTally counts only signatures that verify today. Without reviewers there is nothing to verify.
 func describeTally(cfg *config, p *proposal) string {
 	rules, err := approvalRules(cfg, p)
 	if err != nil && p.Change.Approval.Signatures > 0 {
 		return "not checked: " + err.Error()
-	} else if err != nil || cfg.Reviewers == nil {
+	}
+	if err != nil || cfg.Reviewers == nil {
 		return ""
 	}
 	t := tallyApprovals(cfg, p, rules)

@@ -271,7 +271,8 @@ func describeEffect(c *change) string {
 func lateWriteFault(p *proposal, sign string) error {
 	doubt := errOutcomeUnknown.because("%s is %s, but %s", p.ID, p.State, sign)
 	if p.wasDispatched() {
-		return doubt.advising("If its handler wrote it, run `countersign proposals resolve %s --outcome applied`.", p.ID)
+		const advice = "If its handler wrote it, run `countersign proposals resolve %s --outcome applied`."
+		return doubt.advising(advice, p.ID)
 	}
 	return doubt.advising("Run `countersign apply %s`, which looks for its receipt and mends the ledger.", p.ID)
 }

@@ -115,7 +115,7 @@ func (v *viewer) view() changeView {
 		view.Rationale = stringScalar(rationale).String()
 	}
 	for _, argument := range v.change.Evidence.Arguments.items {
-		view.Arguments = append(view.Arguments, namedValue{argument.name, escapeUnseen(string(marshal(argument)))})
+		view.Arguments = append(view.Arguments, namedValue{argument.name, spellArgument(argument)})
 	}
 	for first, operations := range v.change.steps() {
 		view.Steps = append(view.Steps, v.step(first, operations))
@@ -133,6 +133,18 @@ func (v *viewer) view() changeView {
 		view.Steps[i].Heading = fmt.Sprintf("Step %d of %d, %s", i+1, len(view.Steps), view.Steps[i].Heading)
 	}
 	return view
+}
+
+// spellArgument puts a space between a list's items, where a long line can break.
+func spellArgument(argument jsonValue) string {
+	if argument.kind != jsonArray {
+		return escapeUnseen(string(marshal(argument)))
+	}
+	items := make([]string, len(argument.items))
+	for i, item := range argument.items {
+		items[i] = spellArgument(item)
+	}
+	return "[" + joinNames(items) + "]"
 }
 
 // configOf is nil where today's config lacks the operation's step.

@@ -192,3 +192,70 @@ func TestAgentsWordsCannotPassForOurs(t *testing.T) {
 		contains(w, shown, "The agent's words", "  fee\n    - 55\n    + 0\n")
 	}, fileLedger)
 }
+
+func TestAPIGivesTheViewOfEveryKind(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addPurses(2)
+		id := w.proposeJSON("app.top_up", `{"ids": ["1", "2"], "amount": "0.45", "rationale": "goodwill"}`)
+		w.sql("UPDATE purses SET credit = '1.00', version = 1 WHERE id = 1")
+		app := w.ui()
+		contains(w, text(app.api(200, "proposals", nil).get("labels").get(id)), `"title":"update 2 rows of purses"`)
+		detail := app.api(200, "proposals/"+id, nil)
+		contains(w, text(detail.get("view")), `"before":"30.20","after":"31.10","change":"+0.90"`, "goodwill", "as of the proposal")
+		contains(w, text(detail.get("evidence_tables")), `"headings":["id","credit","label"]`)
+		checks := app.api(200, "proposals/"+id+"/checks", nil)
+		contains(w, text(checks), `"before":"21.10","after":"22.00","change":"+0.90"`, `"stale":false`, "today's")
+	}, fileLedger)
+}
+
+func TestChangesInABrowser(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addPurses(1001)
+		set := w.proposeJSON("app.wipe", `{"ids": `+purseIDs(1000)+`, "rationale": "These accounts were closed in May."}`)
+		drop := w.proposeJSON("app.drop", `{"id": "1001"}`)
+		pay := w.proposeJSON("app.pay", `{"id": "2", "amount": "5.25", "rationale": "<b>Approved</b>\nRow now: unchanged"}`)
+		w.sql("UPDATE purses SET credit = '30.10', version = 1 WHERE id = 2; DELETE FROM purses WHERE id = 900")
+		w.browse("changes")
+		w.wantState(set, statePending)
+		w.wantState(drop, stateRejected)
+		w.wantState(pay, stateApplied)
+	}, "postgres")
+}
+
+func TestShadowComparesEveryRow(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addPurses(3)
+		w.config["mode"] = "shadow"
+		topUp := w.proposeJSON("app.top_up", `{"ids": ["1", "2"], "amount": "1"}`)
+		pay := w.proposeJSON("app.pay", `{"id": "1", "amount": "5"}`)
+		drop := w.proposeJSON("app.drop", `{"id": "3"}`)
+		open := w.proposeJSON("app.open", `{"id": "9", "label": "new"}`)
+		record := func(id, work string) []string {
+			return list("shadow", "record-human-action", id, "--patch", w.save("done.json", work))
+		}
+		const first, slip = `{"key": 1, "add": {"credit": 1}}`, `{"kind": "insert", "table": "slips", "patch": `
+		const paid = `{"table": "purses", "key": "1", "patch": {"credit": 5.1}}, ` + slip + `{"parent": 77}}, ` + slip
+		for _, c := range []struct{ id, work, status, detail string }{
+			{topUp, `[` + first + `, {"key": "2", "patch": {"credit": 21.1}}]`, "exact_match", ""},
+			{topUp, `[` + first + `, {"key": 2, "add": {"credit": 2}}]`, "partial_match", `"differing_columns":["purses[2].credit"]`},
+			{topUp, `[` + first + `]`, "partial_match", `"missing_from_human":["purses[2].credit"]`},
+			{topUp, `[{"kind": "delete", "key": 3}]`, "mismatch", `"extra_human_columns":["purses[3]"]`},
+			{topUp, `{}`, "mismatch", ""},
+			{pay, `[` + paid + `{"amount": 6}}]`, "partial_match", "slips(new 1).amount"},
+			{pay, `[` + paid + `{"id": 4, "amount": 5, "made_at": "noon"}}]`, "exact_match", ""},
+			{drop, `[]`, "mismatch", ""},
+			{drop, `[{"kind": "delete", "key": 3}]`, "exact_match", ""},
+			{open, `{"id": 9, "label": "old"}`, "partial_match", `"differing_columns":["label"]`},
+		} {
+			w.ok(record(c.id, c.work)...)
+			contains(w, text(w.ok("shadow", "compare", c.id, "--json").json()), `"status":"`+c.status, c.detail)
+		}
+		for _, work := range list(`{"credit": 1}`, `[1]`, `[{"key": 1}]`, `[`+first+`,`+first+`]`, `[{"key": 1, "pach": {}}]`,
+			`[{"patch": {"credit": 1}}]`, `[{"key": [1], "patch": {"credit": 1}}]`, `[{"key": 1, "add": {"credit": "x"}}]`,
+			`[{"table": "purse", "kind": "delete", "key": 1}]`, `[{"kind": "upsert", "key": 1}]`) {
+			w.fails(errFile, record(topUp, work)...)
+		}
+		contains(w, text(w.ok("shadow", "report", "--json").json()), `"exact_matches":2,"partial_matches":1,"mismatches":1`)
+		w.ok("ledger", "verify")
+	}, "sqlite", "postgres")
+}

@@ -48,8 +48,19 @@ func (r *uiRequest) queue() (any, error) {
 		after:  query.Get("after"),
 		limit:  limit,
 	}
-	empty := proposalPage{Proposals: []*proposal{}}
-	return r.withLedger(empty, func(store *ledger) (any, error) { return store.listProposals(filter) })
+	reply := queueReply{proposalPage{Proposals: []*proposal{}}, map[string]changeLabel{}}
+	return r.withLedger(reply, func(store *ledger) (any, error) {
+		reply.proposalPage, err = store.listProposals(filter)
+		for _, p := range reply.Proposals {
+			reply.Labels[p.ID] = labelOf(&p.Change)
+		}
+		return reply, err
+	})
+}
+
+type queueReply struct {
+	proposalPage
+	Labels map[string]changeLabel `json:"labels"` // by id
 }
 
 // proposal finds the one that the request's path names.
@@ -64,11 +75,13 @@ func (r *uiRequest) proposal() (*ledger, *proposal, error) {
 
 type detailReply struct {
 	proposalRecord
-	Evidence      *evidence    `json:"evidence"`
-	Timeline      []string     `json:"timeline"` // one line for each event
-	Approvals     string       `json:"approvals,omitempty"`
-	CannotDecline error        `json:"cannot_reject"`
-	VersionMove   *versionMove `json:"version_move,omitempty"`
+	View           changeView      `json:"view"`
+	Evidence       *evidence       `json:"evidence"`
+	EvidenceTables []evidenceTable `json:"evidence_tables,omitempty"`
+	Timeline       []string        `json:"timeline"` // one line for each event
+	Approvals      string          `json:"approvals,omitempty"`
+	CannotDecline  error           `json:"cannot_reject"`
+	VersionMove    *versionMove    `json:"version_move,omitempty"`
 }
 
 func (r *uiRequest) detail() (any, error) {
@@ -82,19 +95,34 @@ func (r *uiRequest) detail() (any, error) {
 	}
 	return detailReply{
 		proposalRecord: recordOf(r.cfg, p),
+		View:           reviewersView(r.cfg, p, rowStatus{}),
 		Evidence:       p.Evidence,
+		EvidenceTables: evidenceTables(p.Evidence),
 		Timeline:       timeline,
 		Approvals:      describeTally(r.cfg, p),
 		CannotDecline:  p.allows(eventRejected),
-		VersionMove:    versionMoveOf(r.cfg, &p.Change, &p.Change.Operations[0]),
+		VersionMove:    plainVersionMove(r.cfg, &p.Change),
 	}, nil
 }
 
+// plainVersionMove is for a plain update. The view says the same of every step of any change.
+func plainVersionMove(cfg *config, change *changeSet) *versionMove {
+	op := change.plainUpdate()
+	if op == nil {
+		return nil
+	}
+	return versionMoveOf(cfg, change, op)
+}
+
 type checksReply struct {
-	Row           string `json:"row,omitempty"`
-	Stale         bool   `json:"stale"`
-	Unchanged     bool   `json:"unchanged"`
-	CannotApprove error  `json:"cannot_approve"`
+	Heading       string   `json:"heading,omitempty"` // of Row
+	Row           string   `json:"row,omitempty"`
+	Stale         bool     `json:"stale"`
+	Unchanged     bool     `json:"unchanged"`
+	CannotApprove error    `json:"cannot_approve"`
+	Rows          []string `json:"rows,omitempty"` // which are meant, where there are several
+	// View replaces the detail's, since it has today's results and marks the stale rows.
+	View *changeView `json:"view,omitempty"`
 }
 
 // checks are apart from detail because they go to the source, which may be slow.
@@ -106,7 +134,16 @@ func (r *uiRequest) checks() (any, error) {
 	var reply checksReply
 	if p.allows(eventCosigned) == nil {
 		row := rowStatusOf(r.Context(), r.cfg, p)
-		reply = checksReply{Row: row.String(), Stale: row.changed(), Unchanged: row.unchanged()}
+		reply = checksReply{
+			Heading:   row.heading(),
+			Row:       row.String(),
+			Stale:     row.changed(),
+			Unchanged: row.unchanged(),
+			View:      new(reviewersView(r.cfg, p, row)),
+		}
+		for _, report := range row.reports() {
+			reply.Rows = append(reply.Rows, report.String())
+		}
 	}
 	_, reply.CannotApprove = r.approval(p, p.hash())
 	return reply, nil
@@ -306,6 +343,10 @@ func (r *uiRequest) playground() (any, error) {
 	if err != nil {
 		return nil, err
 	}
+	arguments, err := r.playgroundArguments()
+	if err != nil {
+		return nil, err
+	}
 	store, err := r.ledger(createLedger)
 	if err != nil {
 		return nil, err
@@ -314,11 +355,25 @@ func (r *uiRequest) playground() (any, error) {
 	defer box.close()
 
 	params := toJSON(map[string]string{"name": c.Name})
-	params.set("arguments", r.body.get("arguments"))
+	params.set("arguments", arguments)
 	server := &mcpServer{service: box}
 	answer := server.answer(r.Context(), by, &rpcRequest{id: numberScalar("1"), method: "tools/call", params: params})
 	envelope, _ := parseJSON(answer) // our own server wrote it
 	return r.withRecords(store, envelope)
+}
+
+// playgroundArguments adds the lists. They come as JSON text, since a browser that parsed them would round numbers.
+func (r *uiRequest) playgroundArguments() (jsonValue, error) {
+	arguments := r.body.get("arguments")
+	for _, typed := range r.body.get("lists").items {
+		list, err := parseJSON([]byte(typed.text))
+		if err != nil || arguments.kind != jsonObject {
+			return arguments, errUsage.saying("%s must be JSON", quoteName(typed.name)).
+				advising(`Write a list such as ["a", "b"].`)
+		}
+		arguments.set(typed.name, list)
+	}
+	return arguments, nil
 }
 
 // playgroundCaller makes the person at the page the principal, so they cannot approve what they propose here.
@@ -340,10 +395,12 @@ func (r *uiRequest) playgroundCaller(c *capability) (*caller, error) {
 }
 
 type playgroundReply struct {
-	Envelope    jsonValue    `json:"envelope"`
-	Evidence    *evidence    `json:"evidence"`
-	Proposal    *proposal    `json:"proposal"`
-	VersionMove *versionMove `json:"version_move,omitempty"`
+	Envelope       jsonValue       `json:"envelope"`
+	Evidence       *evidence       `json:"evidence"`
+	EvidenceTables []evidenceTable `json:"evidence_tables,omitempty"`
+	Proposal       *proposal       `json:"proposal"`
+	View           *changeView     `json:"view,omitempty"`
+	VersionMove    *versionMove    `json:"version_move,omitempty"`
 }
 
 // withRecords adds to a tool's answer the evidence and the proposal that it names.
@@ -361,7 +418,9 @@ func (r *uiRequest) withRecords(store *ledger, envelope jsonValue) (reply playgr
 		if err != nil {
 			return reply, err
 		}
-		reply.VersionMove = versionMoveOf(r.cfg, &reply.Proposal.Change, &reply.Proposal.Change.Operations[0])
+		reply.View = new(reviewersView(r.cfg, reply.Proposal, rowStatus{}))
+		reply.EvidenceTables = evidenceTables(reply.Proposal.Evidence)
+		reply.VersionMove = plainVersionMove(r.cfg, &reply.Proposal.Change)
 	}
 	return reply, nil
 }

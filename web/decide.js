@@ -1,7 +1,7 @@
 // The dialog in which one or several proposals are decided. It shows each diff, and sends the hash of what it showed.
 import { api, session } from "./api.js";
-import { actions, button, field, fill, h, modal, note, plural, problem, toast, warning } from "./dom.js";
-import { diff, titleOf } from "./proposal.js";
+import { freshness, wholeChange } from "./change.js";
+import { actions, button, field, fill, h, modal, note, plural, problem, toast } from "./dom.js";
 
 export const decisions = {
   approve: { label: "Approve", key: "a", done: "Approved" },
@@ -19,8 +19,8 @@ async function loadItem(id, approving) {
     return {
       id,
       proposal: detail.proposal,
-      versionMove: detail.version_move,
-      stale: checks.stale && checks.row,
+      view: checks.view ?? detail.view,
+      checks,
       error: approving ? checks.cannot_approve : detail.cannot_reject,
     };
   } catch (error) {
@@ -28,15 +28,15 @@ async function loadItem(id, approving) {
   }
 }
 
-function entry({ id, proposal, versionMove, stale, error }) {
+function entry({ id, proposal, view, checks, error }) {
   return h(
     "div.entry",
     {},
-    h("h3", {}, proposal ? `${titleOf(proposal)}, tenant ${proposal.tenant_id}` : id),
+    h("h3", {}, proposal ? `${view.title}, tenant ${proposal.tenant_id}` : id),
     proposal && h("p.muted.small", {}, `${proposal.action} · ${id}`),
-    proposal && diff(proposal.change_set, versionMove),
-    stale && warning(stale),
     error && problem(error),
+    checks?.stale && freshness(checks),
+    view && wholeChange(view),
   );
 }
 

@@ -1,17 +1,18 @@
 // The review page's other half: the one proposal that is open.
 import { api, newest } from "./api.js";
+import { freshness, wholeChange } from "./change.js";
 import { decisions } from "./decide.js";
 import { actions, button, card, code, fill, h, note, problem, prose, sentence, time } from "./dom.js";
-import { diff, evidenceCard, isShadow, stateBadge, target, timeline, titleOf } from "./proposal.js";
+import { evidenceCard, isShadow, stateBadge, target, timeline } from "./proposal.js";
 
 const backLink = () => h("a.back", { href: "#/review" }, "← Queue");
 
-function header(proposal) {
+function header({ proposal, view }) {
   const proposer = proposal.change_set.principal.id;
   return h(
     "header",
     {},
-    h("h1", {}, titleOf(proposal), " ", stateBadge(proposal)),
+    h("h1", {}, view.title, " ", stateBadge(proposal)),
     note(`${proposer} proposed this `, time(proposal.created_at), " with ", code(proposal.action)),
   );
 }
@@ -42,12 +43,21 @@ function approvalStatus(record, checks) {
   return ["Approval is off. ", sentence(obstacle.message), " ", isUndecided && prose(obstacle.next)];
 }
 
-function freshness(proposal, checks) {
-  if (!checks?.row || isShadow(proposal)) return null;
-  let tone = "warn";
-  if (checks.stale) tone = "bad";
-  else if (checks.unchanged) tone = "good";
-  return h(`p.freshness.${tone}`, {}, `Row now: ${checks.row}.`);
+// A change to many rows may be long, so how they stand comes before it.
+function changeCard(record, checks) {
+  const view = checks?.view ?? record.view;
+  const now = checks?.row && !isShadow(record.proposal) && freshness(checks);
+  if (view.one_row) return card("Change", wholeChange(view), now);
+  return card("Change", now, wholeChange(view));
+}
+
+// keepingPlace redraws, and leaves open and scrolled what the reader had opened and scrolled.
+function keepingPlace(element, redraw) {
+  const parts = () => [...element.querySelectorAll("details, .scroll, .freshness ul")];
+  const places = parts().map(({ open, scrollLeft, scrollTop }) => ({ open, scrollLeft, scrollTop }));
+  redraw();
+  const redrawn = parts();
+  if (redrawn.length === places.length) redrawn.forEach((part, i) => Object.assign(part, places[i]));
 }
 
 async function downloadReplay(id) {
@@ -83,7 +93,11 @@ export class Detail {
     const fail = (error) => fill(this.element, backLink(), problem(error));
     const show = async (record) => {
       if (!this.element.firstChild) this.draw(record);
-      await this.newest(api(`${path}/checks`), (checks) => this.draw(record, checks), fail);
+      await this.newest(
+        api(`${path}/checks`),
+        (checks) => keepingPlace(this.element, () => this.draw(record, checks)),
+        fail,
+      );
     };
     await this.newest(api(path), show, fail);
   }
@@ -94,12 +108,12 @@ export class Detail {
     fill(
       this.element,
       backLink(),
-      header(proposal),
+      header(record),
       actions(Object.keys(decisions).map((which) => this.decisionButton(which, record, checks))),
       h("p.muted.small", { id: "why-not" }, approvalStatus(record, checks)),
       next && h("div.notice.info", {}, h("span", {}, prose(next))),
-      card("Change", diff(proposal.change_set, record.version_move), freshness(proposal, checks)),
-      h("div.columns", {}, card("Target", target(proposal, record.approvals)), evidenceCard(record.evidence)),
+      changeCard(record, checks),
+      h("div.columns", {}, card("Target", target(record)), evidenceCard(record.evidence, record.evidence_tables)),
       replayCard(record),
     );
   }

@@ -71,10 +71,11 @@ export function sentence(text) {
 // prose sets what stands between backticks as code.
 export const prose = (text) => text.split("`").map((part, i) => (i % 2 ? code(part) : part));
 
-// cell shows a value whole and in its type, so that "null" is not null. An escaped newline also breaks the line.
-export function cell(value) {
-  return JSON.stringify(value).replace(/\\./g, (escape) => (escape === "\\n" ? "\\n\n" : escape));
-}
+// broken also breaks the line wherever a quoted text has an escaped newline.
+export const broken = (quoted) => quoted.replace(/\\./g, (escape) => (escape === "\\n" ? "\\n\n" : escape));
+
+// cell shows a value whole and in its type, so that "null" is not null.
+export const cell = (value) => broken(JSON.stringify(value));
 
 function ago(minutes) {
   const minutesInADay = 24 * 60;

@@ -90,8 +90,14 @@ function agreementTiles(report) {
   );
 }
 
+function patch(values = {}) {
+  const mostUnfolded = 6;
+  const pairs = Object.entries(values);
+  if (pairs.length > mostUnfolded) return folded(plural(pairs.length, "value"), equalities(pairs));
+  return equalities(pairs);
+}
+
 function comparisonRow({ proposal_id: id, status, agent_patch, human_patch }) {
-  const patch = (values) => equalities(Object.entries(values ?? {}));
   return [h("a", { href: reviewURL(id) }, id.slice(0, 12)), badge(status), patch(agent_patch), patch(human_patch)];
 }
 

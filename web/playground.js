@@ -1,18 +1,30 @@
 // The playground: a tool is called as the agent would call it, and its answer and records are shown.
 import { api, session } from "./api.js";
+import { wholeChange } from "./change.js";
 import { actions, card, copyable, empty, field, fieldset, fill, folded, h } from "./dom.js";
 import { link, note, pageLink, problem, select } from "./dom.js";
-import { diff, evidenceCard, reviewURL, rowTable, stateBadge, titleOf } from "./proposal.js";
+import { evidenceCard, reviewURL, rowTable, stateBadge } from "./proposal.js";
 
 function argumentControl(name, schema, required) {
+  if (schema.type === "array") return h("textarea.code", { name: `list:${name}`, required, rows: 3 });
   const attributes = { name: `argument:${name}`, required };
   if (schema.enum) return select(["", ...schema.enum.map(String)], attributes);
   if (schema.type === "boolean") return select(["", "true", "false"], attributes);
   return h("input", { ...attributes, autocomplete: "off", inputmode: schema.type === "number" ? "decimal" : null });
 }
 
-function argumentHint({ description, minimum, maximum }) {
-  const parts = [description, minimum != null && `At least ${minimum}.`, maximum != null && `At most ${maximum}.`];
+function listHint({ properties, enum: choices = ["…"] } = {}) {
+  const item = properties ? Object.fromEntries(Object.keys(properties).map((name) => [name, "…"])) : choices[0];
+  return `A JSON list, such as ${JSON.stringify([item])}.`;
+}
+
+function argumentHint({ type, items, description, minimum, maximum }) {
+  const parts = [
+    description,
+    type === "array" && listHint(items),
+    minimum != null && `At least ${minimum}.`,
+    maximum != null && `At most ${maximum}.`,
+  ];
   return parts.filter(Boolean).join(" ");
 }
 
@@ -52,19 +64,19 @@ function modelsView({ isError, structuredContent: payload }) {
   return h("pre", {}, JSON.stringify(payload, null, 2));
 }
 
-function reviewersView(proposal, versionMove) {
+function reviewersView(proposal, view) {
   return [
-    h("p", {}, h("strong", {}, titleOf(proposal)), " ", stateBadge(proposal)),
-    diff(proposal.change_set, versionMove),
+    h("p", {}, h("strong", {}, view.title), " ", stateBadge(proposal)),
+    wholeChange(view),
     actions(link("Open in review", reviewURL(proposal.proposal_id)), h("span.muted", {}, "The database is unchanged.")),
   ];
 }
 
-function outcome({ envelope, evidence, proposal, version_move }) {
+function outcome({ envelope, evidence, evidence_tables, proposal, view }) {
   return [
     card("What the model gets", modelsView(envelope.result)),
-    proposal && card("Proposal, as a reviewer sees it", reviewersView(proposal, version_move)),
-    evidence && evidenceCard(evidence),
+    proposal && card("Proposal, as a reviewer sees it", reviewersView(proposal, view)),
+    evidence && evidenceCard(evidence, evidence_tables),
     card("", folded("Raw JSON-RPC envelope", copyable("the envelope", JSON.stringify(envelope, null, 2)))),
   ];
 }
@@ -102,6 +114,7 @@ export async function playground(page) {
     const call = {
       tool: picker.value,
       arguments: valuesUnder("argument:", values),
+      lists: valuesUnder("list:", values),
       trusted: valuesUnder("trusted:", values),
     };
     fill(result, await api("playground", call).then(outcome, problem));

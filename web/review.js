@@ -2,9 +2,9 @@
 import { api, newest, poll, session } from "./api.js";
 import { decide, decisions } from "./decide.js";
 import { Detail } from "./detail.js";
-import { actions, button, capitalized, cell, check, empty, facts, fill, h } from "./dom.js";
+import { actions, button, capitalized, check, empty, facts, fill, h } from "./dom.js";
 import { modal, pageLink, problem, select, time, words } from "./dom.js";
-import { reviewURL, stateBadge, titleOf } from "./proposal.js";
+import { reviewURL, stateBadge } from "./proposal.js";
 
 const laterStates = [
   "approved",
@@ -53,14 +53,12 @@ function viewQuery(view) {
   return { state: view, mode: "" };
 }
 
-function rowContent(proposal) {
+function rowContent(proposal, { title, summary }) {
   const change = proposal.change_set;
   const isWhole = Boolean(proposal.action);
-  const title = isWhole ? titleOf(proposal) : "Damaged record";
-  const patch = Object.entries(change.patch ?? {}).map(([column, value]) => `${column} → ${cell(value).slice(0, 80)}`);
   return [
     h("span.head", {}, h("strong", {}, title), stateBadge(proposal)),
-    h("code.summary", {}, patch.join(", ")),
+    h("code.summary", {}, summary),
     isWhole &&
       h("span.muted.small", {}, `${proposal.tenant_id} · ${change.principal.id} · `, time(proposal.created_at)),
   ];
@@ -197,16 +195,17 @@ class ReviewPage {
 
   row(proposal) {
     const id = proposal.proposal_id;
+    const label = this.listed.labels[id];
     const isOpen = id === this.openID;
     const box = h("input", {
       type: "checkbox",
       id: `pick-${id}`,
       checked: this.selected.has(id),
-      "aria-label": `Select ${titleOf(proposal)}`,
+      "aria-label": `Select ${label.title}`,
       onchange: () => this.toggle(id),
     });
     const link = { id: `open-${id}`, href: reviewURL(id), "aria-current": String(isOpen) };
-    return h(isOpen ? "li.row.open" : "li.row", {}, box, h("a", link, rowContent(proposal)));
+    return h(isOpen ? "li.row.open" : "li.row", {}, box, h("a", link, rowContent(proposal, label)));
   }
 
   selectAllBox() {

@@ -2,12 +2,14 @@
 // It finds every control by its role and label, so one without a label fails here.
 import assert from "node:assert/strict";
 import { execFileSync } from "node:child_process";
+import { writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
 
 const [flow, url, binary] = process.argv.slice(2);
 const { chromium } = createRequire(`${process.env.COUNTERSIGN_TEST_CLIENTS}/`)("playwright-core");
 const browser = await chromium.launch({ executablePath: process.env.CHROMIUM });
-const page = await browser.newPage({ viewport: { width: 1280, height: 860 } });
+const context = await browser.newContext({ viewport: { width: 1280, height: 860 } });
+const page = await context.newPage();
 page.setDefaultTimeout(30000);
 const faults = [];
 page.on("pageerror", (error) => faults.push(error.message));
@@ -21,7 +23,7 @@ const sees = (text) => page.getByText(text).filter({ visible: true }).first().wa
 const press = (key) => page.keyboard.press(key);
 
 // inspect checks the page as it stands, wide and narrow, and saves pictures if a folder is named.
-async function inspect(name) {
+async function inspect(name, { fullPage = true } = {}) {
   const unlabelled = await page.$$eval("input, select, textarea, button", (all) =>
     all.filter((control) => !control.labels?.length && !control.ariaLabel && !(control.matches("button") && control.textContent)).map((control) => control.outerHTML));
   assert.deepEqual(unlabelled, [], name);
@@ -30,7 +32,7 @@ async function inspect(name) {
     await page.waitForFunction(() => document.documentElement.scrollWidth <= innerWidth).catch(() => assert.fail(`${name} overflows when ${size}`));
     for (const colorScheme of process.env.COUNTERSIGN_TEST_SCREENSHOTS ? ["dark", "light"] : []) {
       await page.emulateMedia({ colorScheme });
-      await page.screenshot({ path: `${process.env.COUNTERSIGN_TEST_SCREENSHOTS}/${name}-${size}-${colorScheme}.png`, fullPage: true });
+      await page.screenshot({ path: `${process.env.COUNTERSIGN_TEST_SCREENSHOTS}/${name}-${size}-${colorScheme}.png`, fullPage });
     }
   }
 }
@@ -102,6 +104,75 @@ const flows = {
     await role("link", "Insights").click();
     await sees("by outcome");
     await inspect("insights");
+  },
+
+  // The queue starts with, newest first: a payment in three steps, a delete, and a set of 1,000 with two stale rows.
+  async changes() {
+    await sees("Step 3 of 3, copy: insert 1 row");
+    await sees("The result shown is today's");
+    await sees('"24.85"');
+    const words = role("figure", /The agent's words/).first();
+    assert.match(await words.innerText(), /<b>Approved<\/b>/);
+    assert.equal(await page.locator("main b").count(), 0);
+    await inspect("steps");
+    await press("a");
+    await page.getByRole("dialog").getByText("(the key of the new row of step slip)").waitFor();
+    await role("button", "Cancel").click();
+
+    await role("link", /^delete purs/).click();
+    await sees("cannot be reverted");
+    await inspect("delete");
+    const started = Date.now();
+    await role("link", /update 1000 rows of purses/).click();
+    await sees("STALE in 2 of 1000 rows");
+    const milliseconds = Date.now() - started;
+    if (process.env.COUNTERSIGN_TEST_SCREENSHOTS) writeFileSync(`${process.env.COUNTERSIGN_TEST_SCREENSHOTS}/set.ms`, `${milliseconds}`);
+    await page.reload();
+    await sees("id = 900: the row is gone");
+    assert.equal(await page.locator(".members tbody tr").count(), 1000);
+    assert.equal(await page.locator(".members .badge.conflict").count(), 2);
+    await sees("-5005100.00");
+    await inspect("set", { fullPage: false });
+    await press("r");
+    await page.locator("dialog .members tbody tr").nth(999).waitFor();
+    await inspect("set-dialog", { fullPage: false });
+    await press("Escape");
+    await page.goBack();
+    await sees("cannot be reverted");
+
+    // A second tab rejects the delete while this one is about to approve it.
+    await press("a");
+    await role("button", "Approve as dana").waitFor();
+    const other = await page.context().newPage();
+    await other.goto(page.url());
+    await other.getByRole("button", { name: "Reject", exact: true }).click();
+    await other.getByLabel("Reason").fill("keep it");
+    await other.getByRole("button", { name: "Reject as dana" }).click();
+    await other.getByRole("dialog").waitFor({ state: "detached" });
+    await other.close();
+    await role("button", "Approve as dana").click();
+    await page.getByRole("dialog").getByText("is rejected").waitFor();
+    await role("button", "Cancel").click();
+
+    await role("link", /insert 2 rows into slips/).click();
+    await sees("Step 3 of 3");
+    await decideByKeys("a", "Approve as dana", "fine");
+    await sees("STALE in 2 of 1000 rows"); // the next in the queue
+    await page.goBack();
+    run("apply", "latest");
+    await sees("from the receipt");
+    await inspect("steps-applied");
+
+    await role("link", "Playground").click();
+    await role("combobox", /^Tool/).selectOption("app.top_up");
+    await page.getByLabel(/^amount/).fill("0.45");
+    await page.getByLabel(/^ids/).fill("3, 4");
+    await role("button", "Run").click();
+    await sees("must be JSON");
+    await page.getByLabel(/^ids/).fill('["3", "4"]');
+    await role("button", "Run").click();
+    await sees("+0.90");
+    await inspect("playground-set");
   },
 
   // The server says that it has no extras, as a minimal binary does, and the tour is on.
