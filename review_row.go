@@ -162,13 +162,6 @@ func rowStatusOf(ctx context.Context, cfg *config, p *proposal) rowStatus {
 	return status
 }
 
-// lookAtRows is rowStatusOf for the given columns of each row.
-func lookAtRows(ctx context.Context, cfg *config, change *changeSet, read []cells) rowStatus {
-	status := rowStatus{operations: change.Operations}
-	status.settle(status.look(ctx, cfg, change, read, nil))
-	return status
-}
-
 // look waits only briefly. The approvers decide whether the policy's bounds apply.
 func (s *rowStatus) look(ctx context.Context, cfg *config, change *changeSet, read []cells, by []approver) error {
 	source, known := cfg.Sources[change.Source.SourceID]
