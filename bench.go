@@ -178,7 +178,7 @@ func measureEfficiency(ctx context.Context) (*efficiencyReport, error) {
 		return nil, fileFault(err)
 	}
 	defer os.RemoveAll(dir)
-	if _, err := makeDemoDir(dir, false); err != nil {
+	if _, err := makeDemoDir(dir, fixture("demo/"+defaultConfigPath), false); err != nil {
 		return nil, err
 	}
 	d := &demo{ctx: ctx, dir: dir}

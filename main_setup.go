@@ -101,7 +101,7 @@ func checkCommands() []command {
 }
 
 func runDemo(inv *invocation) error {
-	dir, err := makeDemoDir(inv.value("dir", ".synapsor/demo"), inv.has("force"))
+	dir, err := makeDemoDir(inv.value("dir", ".synapsor/demo"), demoConfigText(), inv.has("force"))
 	if err != nil {
 		return err
 	}

@@ -35,7 +35,7 @@ type demo struct {
 }
 
 // makeDemoDir never reuses a folder, and empties only one that an earlier demo made.
-func makeDemoDir(wanted string, replace bool) (string, error) {
+func makeDemoDir(wanted string, configText []byte, replace bool) (string, error) {
 	if _, err := os.Stat(filepath.Join(wanted, demoMarker)); err == nil && replace {
 		if err := os.RemoveAll(wanted); err != nil {
 			return "", fileFault(err)
@@ -55,7 +55,7 @@ func makeDemoDir(wanted string, replace bool) (string, error) {
 	for _, file := range []plannedFile{
 		{path: demoMarker},
 		{path: "app.db"},
-		{path: defaultConfigPath, data: demoConfigText()},
+		{path: defaultConfigPath, data: configText},
 	} {
 		if err := writeFile(filepath.Join(dir, file.path), file.data, 0o600); err != nil {
 			return "", err
