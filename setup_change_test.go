@@ -171,6 +171,8 @@ func TestRecipesInStepsTakeTheUsersNames(t *testing.T) {
 		w.wantRows("SELECT credit FROM accounts ORDER BY id", "70; 130; 100")
 		w.wantRows("SELECT org_id, from_wallet_id, to_wallet_id, amount, kind FROM moves", "acme 1 2 30 manual")
 
+		otherTenant := "recipes init orders.refund --from-env READ_URL --rename refunds.tenant_id=order_id,order_id=none"
+		w.fails(errTenantMeaning, strings.Fields(otherTenant)...)
 		w.ok("recipes", "init", "orders.refund", "--from-env", "READ_URL")
 		w.carriesOut("orders.propose_refund", `{"order_id": "1", "amount": 40, "reason": "broken"}`)
 		w.fails(errPatchBelow, "propose", "orders.propose_refund", "--json", `{"order_id": "1", "amount": 11, "reason": "x"}`)
