@@ -205,7 +205,7 @@ func applyColumnRule(s *spec, name, given string) (err error) {
 	if err != nil {
 		return err
 	}
-	if !ok || !part.choose(name, column, text) {
+	if !ok || !part.takeChoice(name, column, text) {
 		f, _ := findFlag(specFlags, name)
 		return errUsage.saying("--%s takes %s", name, strings.TrimSuffix(f.placeholder, "..."))
 	}

@@ -310,13 +310,13 @@ func (w *wizard) askBinding(c *inspectedColumn) {
 		value := w.question("  Its value", "", func(answer string) string {
 			return flawUnless(answer != "", "Give a value, or null.")
 		})
-		w.choose("patch-fixed", c.Name, value)
+		w.takeChoice("patch-fixed", c.Name, value)
 		return
 	case generateNow, generateUUID:
-		w.choose("patch-generate", c.Name, origin)
+		w.takeChoice("patch-generate", c.Name, origin)
 		return
 	case "add", "subtract":
-		w.choose("patch-"+origin, c.Name, plainName(c.Name)+"_to_"+origin)
+		w.takeChoice("patch-"+origin, c.Name, plainName(c.Name)+"_to_"+origin)
 	default:
 		put(&w.Patch, c.Name, w.chosenValue(c.Name))
 	}
@@ -332,10 +332,10 @@ func (w *wizard) askBinding(c *inspectedColumn) {
 
 func (w *wizard) askLimits(c *inspectedColumn, kind, example string) {
 	answer := w.question("  Limits, such as "+example, "none", func(answer string) string {
-		parses := answer == "none" || new(spec).choose(kind, c.Name, answer)
+		parses := answer == "none" || new(spec).takeChoice(kind, c.Name, answer)
 		return flawUnless(parses, "Write them as "+strconv.Quote(example)+", or none.")
 	})
 	if answer != "none" {
-		w.choose(kind, c.Name, answer)
+		w.takeChoice(kind, c.Name, answer)
 	}
 }

@@ -409,8 +409,8 @@ func parseBinding(kind, text string) (binding patchBinding, ok bool) {
 	return binding, text != ""
 }
 
-// choose records one COLUMN=TEXT choice, of a flag or of the wizard.
-func (s *spec) choose(kind, column, text string) (ok bool) {
+// takeChoice records one COLUMN=TEXT choice, of a flag or of the wizard.
+func (s *spec) takeChoice(kind, column, text string) (ok bool) {
 	switch kind {
 	case "scope":
 		put(&s.Scope, column, text)
