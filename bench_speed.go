@@ -199,7 +199,10 @@ func (r *speedRun) makeTable(dir string) (err error) {
 	url, variable := "sqlite://app.db", benchWriteEnv
 	if r.databaseEnv != "" {
 		url, variable = os.Getenv(r.databaseEnv), r.databaseEnv
-	} else if err := writeFile(filepath.Join(dir, "app.db"), nil, 0o600); err != nil {
+	} else {
+		err = writeFile(filepath.Join(dir, "app.db"), nil, 0o600)
+	}
+	if err != nil {
 		return err
 	}
 	os.Setenv(benchReadEnv, url)

@@ -25,7 +25,8 @@ var fillingQueries = map[string]string{
 	// Bits 1, 2 and 4 of tgtype are: for each row, before, and insert.
 	enginePostgres: `SELECT a.attname, CASE
 			WHEN a.atthasdef OR a.attidentity <> '' OR t.typdefault IS NOT NULL OR r.relkind = 'v'
-				OR EXISTS (SELECT FROM pg_catalog.pg_trigger WHERE tgrelid = r.oid AND tgtype & 7 = 7 AND tgenabled <> 'D')
+				OR EXISTS (SELECT FROM pg_catalog.pg_trigger
+					WHERE tgrelid = r.oid AND tgtype & 7 = 7 AND tgenabled <> 'D')
 			THEN 'default' WHEN a.attnotnull OR t.typnotnull THEN 'nothing' ELSE 'null' END
 		FROM pg_catalog.pg_attribute a JOIN pg_catalog.pg_type t ON t.oid = a.atttypid
 		JOIN pg_catalog.pg_class r ON r.oid = a.attrelid JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
@@ -85,7 +86,8 @@ func (p *readPool) checkInsert(ctx context.Context, t *table, op *operation, isC
 		case isChosen(column):
 			return errColumnRequired.saying("a new row needs a value for %s", column)
 		case isKey:
-			return errColumnRequired.because("the database would not say what it puts in %s, which is part of the key", column).
+			const cause = "the database would not say what it puts in %s, which is part of the key"
+			return errColumnRequired.because(cause, column).
 				advising(`Add it to the patch, for example with {"generate": "uuid"}.`)
 		default:
 			return errColumnRequired.because("%s.%s has no default", t.name, column)
@@ -163,7 +165,8 @@ type referrer struct {
 	pointedAt     []string
 }
 
-var errCannotTell = errReferenceGrant.saying("a delete could change other rows, and the database credential cannot tell")
+var errCannotTell = errReferenceGrant.
+	saying("a delete could change other rows, and the database credential cannot tell")
 
 // referrersOf is never cached, since a key that it missed could cost rows.
 func (l *link) referrersOf(ctx context.Context, t *table) (referrers []referrer, err error) {
@@ -241,7 +244,9 @@ func (l *link) checkNoneRefers(ctx context.Context, keys []referrer, t *table, d
 }
 
 // refersTo leaves out the rows that the change itself deletes, or points elsewhere.
-func (l *link) refersTo(ctx context.Context, r referrer, t *table, doomed sqlPart, operations []operation) (bool, error) {
+func (l *link) refersTo(
+	ctx context.Context, r referrer, t *table, doomed sqlPart, operations []operation,
+) (bool, error) {
 	child, err := l.describeTable(ctx, r.schema, r.table)
 	if err != nil {
 		return false, err

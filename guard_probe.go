@@ -311,7 +311,9 @@ func (c *column) hashStored(value driver.Value) string {
 }
 
 // storedForms hashes each old value, of those that a change replaces, that hides its stored form.
-func (f *valueFitter) storedForms(ctx context.Context, lookup *rowLookup, replaced []string) (forms map[string]string, err error) {
+func (f *valueFitter) storedForms(
+	ctx context.Context, lookup *rowLookup, replaced []string,
+) (forms map[string]string, err error) {
 	for _, name := range replaced {
 		c := lookup.plan.column(name)
 		if !c.hidesItsStoredForm(lookup.value(name)) {

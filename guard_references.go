@@ -61,7 +61,9 @@ func (c referenceCheck) check(ctx context.Context, operations []operation) (chec
 
 // referencedKeys gives what a foreign key will hold, under the referenced table's names. It leaves out
 // a key that the model had no part in, and one with a null, which refers to nothing.
-func (c referenceCheck) referencedKeys(ctx context.Context, r reference, operations []operation) (keys []rowKey, err error) {
+func (c referenceCheck) referencedKeys(
+	ctx context.Context, r reference, operations []operation,
+) (keys []rowKey, err error) {
 	rest, err := c.unassignedParts(ctx, r, operations)
 	if err != nil {
 		return nil, err
@@ -72,7 +74,8 @@ func (c referenceCheck) referencedKeys(ctx context.Context, r reference, operati
 		known := maps.Collect(maps.All(rest[i].values))
 		maps.Copy(known, op.scope().cells())
 		maps.Copy(known, op.Patch)
-		isChosen, key := false, rowKey{}
+		isChosen := false
+		var key rowKey
 		for part, name := range r.Columns {
 			_, isPatched := valueFor(op.Patch, name, c.engine)
 			isChosen = isChosen || isPatched && containsFold(c.rules.Chosen, name)
@@ -175,7 +178,9 @@ func (c referenceCheck) notInsertedEarlier(r reference, keys []rowKey) []rowKey 
 }
 
 // notWithin returns the keys that name no row of the scope.
-func (c referenceCheck) notWithin(ctx context.Context, plan *rowPlan, keys []rowKey, scope rowKey) (outside []rowKey, err error) {
+func (c referenceCheck) notWithin(
+	ctx context.Context, plan *rowPlan, keys []rowKey, scope rowKey,
+) (outside []rowKey, err error) {
 	var asked []rowKey
 	var scopes [][]scalar
 	for _, key := range keys {
@@ -209,7 +214,9 @@ func (c referenceCheck) notWithin(ctx context.Context, plan *rowPlan, keys []row
 	return outside, nil
 }
 
-func (c *relationCache) plan(ctx context.Context, l *link, schema, name string, scope, columns []string) (*rowPlan, error) {
+func (c *relationCache) plan(
+	ctx context.Context, l *link, schema, name string, scope, columns []string,
+) (*rowPlan, error) {
 	c.Lock()
 	defer c.Unlock()
 	id := string(marshal([]any{schema, name, scope, columns}))
@@ -294,7 +301,8 @@ func (l *link) scopeReference(ctx context.Context, t *table, key foreignKey, rul
 		r.ReferencedColumns = target.primaryKey()
 	}
 	if len(r.ReferencedColumns) != len(r.Columns) {
-		return r, errDatabase.because("the foreign key on %s does not match a key of %s", joinNames(r.Columns), target.name)
+		const cause = "the foreign key on %s does not match a key of %s"
+		return r, errDatabase.because(cause, joinNames(r.Columns), target.name)
 	}
 	return r, nil
 }
@@ -329,24 +337,30 @@ var foreignKeyQueries = map[string]string{
 		WHERE attrelid = pg_catalog.to_regclass($1) AND attnum > 0
 		UNION
 		SELECT o.given, a.attrelid, a.attnum, a.attname FROM origin o, LATERAL (
-			SELECT shown[3]::oid, shown[4]::int2 FROM pg_catalog.pg_rewrite w, pg_catalog.regexp_matches(w.ev_action::text,
-				$$:resno (\d+) :resname ((?:\\.|\S)+) :ressortgroupref \d+ :resorigtbl (\d+) :resorigcol (\d+)$$, 'g') shown
+			SELECT shown[3]::oid, shown[4]::int2
+			FROM pg_catalog.pg_rewrite w, pg_catalog.regexp_matches(w.ev_action::text,
+				$$:resno (\d+) :resname ((?:\\.|\S)+) :ressortgroupref \d+ :resorigtbl (\d+) :resorigcol (\d+)$$,
+				'g') shown
 			WHERE w.ev_class = o.attrelid AND w.rulename = '_RETURN' AND shown[1]::int = o.attnum
 				AND pg_catalog.regexp_replace(shown[2], $$\\(.)$$, $$\1$$, 'g') = o.attname
 			UNION ALL
 			SELECT attrelid, attnum FROM pg_catalog.pg_inherits JOIN pg_catalog.pg_attribute ON attrelid = inhrelid
 			WHERE inhparent = o.attrelid AND attname = o.attname
-		) below (relation, number) JOIN pg_catalog.pg_attribute a ON a.attrelid = below.relation AND a.attnum = below.number)
+		) below (relation, number)
+		JOIN pg_catalog.pg_attribute a ON a.attrelid = below.relation AND a.attnum = below.number)
 	SELECT k.oid::text, (SELECT min(given::text) FROM origin WHERE attrelid = k.conrelid AND attnum = k.conkey[place]),
 		n.nspname, f.relname, a.attname
 	FROM pg_catalog.pg_constraint k CROSS JOIN pg_catalog.generate_subscripts(k.conkey, 1) place
 	JOIN pg_catalog.pg_class f ON f.oid = k.confrelid JOIN pg_catalog.pg_namespace n ON n.oid = f.relnamespace
 	JOIN pg_catalog.pg_attribute a ON a.attrelid = f.oid AND a.attnum = k.confkey[place]
 	WHERE k.contype = 'f' AND k.conrelid IN (SELECT attrelid FROM origin)
-		AND NOT EXISTS (SELECT FROM pg_catalog.pg_constraint p WHERE p.oid = k.conparentid AND p.confrelid <> k.confrelid)
+		AND NOT EXISTS (SELECT FROM pg_catalog.pg_constraint p
+			WHERE p.oid = k.conparentid AND p.confrelid <> k.confrelid)
 	ORDER BY k.oid, place`,
-	engineMySQL: `SELECT constraint_name, column_name, referenced_table_schema, referenced_table_name, referenced_column_name
-		FROM information_schema.key_column_usage WHERE table_schema = ? AND table_name = ? AND referenced_table_name IS NOT NULL
+	engineMySQL: `SELECT constraint_name, column_name,
+			referenced_table_schema, referenced_table_name, referenced_column_name
+		FROM information_schema.key_column_usage
+		WHERE table_schema = ? AND table_name = ? AND referenced_table_name IS NOT NULL
 		ORDER BY constraint_name, ordinal_position`,
 	engineSQLite: `SELECT id, "from", 'main', "table", "to" FROM pragma_foreign_key_list(?) ORDER BY id, seq`,
 }
@@ -388,7 +402,9 @@ func distinctKeys(all []foreignKey) (keys []foreignKey) {
 
 // checkRelations is what the read credential can check of a step: where its references point, and
 // what its deletes would take along. With no table, it asks the catalog.
-func (p *readPool) checkRelations(ctx context.Context, t *table, step, earlier []operation, rules referenceRules) (checked []string, err error) {
+func (p *readPool) checkRelations(
+	ctx context.Context, t *table, step, earlier []operation, rules referenceRules,
+) (checked []string, err error) {
 	if !rules.mayMatter() && step[0].Kind != opDelete {
 		return nil, nil
 	}

@@ -29,14 +29,34 @@ func (c *column) canBeListed() bool {
 	return c.kind == kindText || c.kind == kindInteger || c.kind == kindUUID
 }
 
+// canList reports whether IN finds, for one part of the scope, the rows that an exact match would. Under a collation
+// it also finds other spellings, but a unique key leaves room for only one of them.
+func (p *rowPlan) canList(part int) bool {
+	c := p.columns[p.scope[part]]
+	if c.kind != kindText {
+		return c.canBeListed()
+	}
+	comparesBytes := c.engine == enginePostgres && !c.loose
+	return comparesBytes || p.table.isUniqueBy(p.scopeNames()...)
+}
+
+func (p *rowPlan) scopeNames() []string {
+	names := make([]string, len(p.scope))
+	for part, place := range p.scope {
+		names[part] = p.names[place]
+	}
+	return names
+}
+
 // matchAny is the condition for all of the rows. Whoever uses it matches each row exactly afterwards,
 // or counts them. What the rows share, such as the tenant, is always matched exactly here.
 func (p *rowPlan) matchAny(scopes [][]scalar) sqlPart {
 	varying := varyingParts(scopes)
 	var conditions []sqlPart
-	if len(varying) == 1 && p.columns[p.scope[varying[0]]].canBeListed() {
+	switch {
+	case len(varying) == 1 && p.canList(varying[0]):
 		conditions = append(conditions, p.listed(scopes, varying[0]))
-	} else if len(varying) > 0 {
+	case len(varying) > 0:
 		conditions = append(conditions, p.anyOf(scopes, varying))
 	}
 	for part := range p.scope {
@@ -102,7 +122,8 @@ func (p *rowPlan) pickEach(rows, scopes [][]scalar) ([]int, error) {
 		all = append(all, i)
 	}
 	// Only its spelling tells one value from another of a type that we do not know.
-	onlyBySpelling := slices.ContainsFunc(varying, func(part int) bool { return p.columns[p.scope[part]].kind == kindOther })
+	isUnknownType := func(part int) bool { return p.columns[p.scope[part]].kind == kindOther }
+	onlyBySpelling := slices.ContainsFunc(varying, isUnknownType)
 	places := make([]int, len(scopes))
 	for i, scope := range scopes {
 		candidates := bySpelling[spelling(func(part int) scalar { return scope[part] })]
@@ -253,7 +274,8 @@ func (r *rowReader) readSome(ctx context.Context, keys []rowKey, within rowKey) 
 		}
 	}
 	limit := parameter(int64(2 * len(keys))) // a key that is not unique must not fetch a whole table
-	rows, err := r.fetch(ctx, plan, fillSQL("{0} WHERE {1} LIMIT {2}", sqlOf(plan.ordinary.prefix), plan.matchAny(scopes), limit), true)
+	query := fillSQL("{0} WHERE {1} LIMIT {2}", sqlOf(plan.ordinary.prefix), plan.matchAny(scopes), limit)
+	rows, err := r.fetch(ctx, plan, query, true)
 	if err != nil || len(rows) == 2*len(keys) {
 		return lookups
 	}

@@ -37,8 +37,9 @@ var writeDialects = map[string]writeDialect{
 	},
 	engineMySQL: {
 		begin: "START TRANSACTION", lock: " FOR UPDATE",
-		receiptColumns: "(idempotency_key varbinary(255) PRIMARY KEY, job_id varbinary(255) NOT NULL UNIQUE, proposal_id varbinary(512) NOT NULL, " +
-			"status varchar(32) NOT NULL, result_hash varchar(128), created_at datetime(6) NOT NULL, completed_at datetime(6)) ENGINE=InnoDB",
+		receiptColumns: "(idempotency_key varbinary(255) PRIMARY KEY, job_id varbinary(255) NOT NULL UNIQUE, " +
+			"proposal_id varbinary(512) NOT NULL, status varchar(32) NOT NULL, result_hash varchar(128), " +
+			"created_at datetime(6) NOT NULL, completed_at datetime(6)) ENGINE=InnoDB",
 	},
 	engineSQLite: {
 		begin: "BEGIN IMMEDIATE", ignoreDuplicate: " ON CONFLICT DO NOTHING",
@@ -217,7 +218,8 @@ func (tx *transaction) tableOf(op *operation) *tableWrite {
 func (tx *transaction) planTable(ctx context.Context, table *tableWrite) (err error) {
 	needed := map[string]bool{}
 	for _, row := range table.rows {
-		for _, name := range slices.Concat(row.assigned(), sortedKeys(row.expected()), row.step.hashed, row.step.limited(row)) {
+		compared := slices.Concat(sortedKeys(row.expected()), row.step.hashed, row.step.limited(row))
+		for _, name := range append(compared, row.assigned()...) {
 			needed[name] = true
 		}
 	}
@@ -301,7 +303,8 @@ func (tx *transaction) makeChange(ctx context.Context) error {
 // two changes cannot wait for each other. It refuses a row that is no longer the one that was reviewed.
 func (tx *transaction) lockReviewedRows(ctx context.Context) error {
 	for _, table := range tx.tables {
-		existing := slices.DeleteFunc(slices.Clone(table.rows), func(row *rowWrite) bool { return row.Kind == opInsert })
+		isNew := func(row *rowWrite) bool { return row.Kind == opInsert }
+		existing := slices.DeleteFunc(slices.Clone(table.rows), isNew)
 		for _, row := range existing {
 			if err := row.findBy(row.PrimaryKey); err != nil {
 				return err
@@ -324,8 +327,8 @@ func (tx *transaction) lockReviewedRows(ctx context.Context) error {
 	return nil
 }
 
-func (tx *transaction) selectRows(ctx context.Context, plan *rowPlan, rows []*rowWrite, lock string) ([]storedRow, error) {
-	found, err := tx.selectEach(ctx, plan, scopesOf(rows), lock)
+func (tx *transaction) selectRows(ctx context.Context, p *rowPlan, rows []*rowWrite, lock string) ([]storedRow, error) {
+	found, err := tx.selectEach(ctx, p, scopesOf(rows), lock)
 	if errors.Is(err, errKeyAmbiguous) {
 		return nil, errManyRows
 	}

@@ -49,9 +49,10 @@ func (tx *transaction) findReceipts(ctx context.Context) (tables []string, err e
 			continue
 		}
 		flaw := receiptsFlaw(t)
-		if flaw == nil {
+		switch {
+		case flaw == nil:
 			tables = uniqueNames(tables, []string{tx.tableName(t)})
-		} else if tables == nil { // an unfit second table has never been given a receipt
+		case tables == nil: // an unfit second table has never been given a receipt
 			return nil, flaw
 		}
 	}
@@ -117,7 +118,8 @@ func (tx *transaction) versionStandsStill(ctx context.Context) bool {
 	return cmp.Or(err, tx.rollBack(ctx)) == nil
 }
 
-// createReceipts only tries the statement in a dry run. MySQL cannot roll it back, but checks the grant on preparing it.
+// createReceipts only tries the statement in a dry run. MySQL cannot roll it back, but checks
+// the grant on preparing it.
 func (tx *transaction) createReceipts(ctx context.Context, ddl string) error {
 	switch {
 	case !tx.dryRun:
@@ -194,11 +196,14 @@ func (tx *transaction) claimIfAllowed(ctx context.Context, receipts string) (cla
 // claimReceipt adds the receipt, or finds that this change was committed before.
 // It must insert to find out: a SELECT would not see a rival that is about to commit.
 func (tx *transaction) claimReceipt(ctx context.Context, receipts string) (claimed bool, err error) {
-	job, now := tx.job, time.Now().UTC().Format("2006-01-02 15:04:05.000000")
+	job := tx.job
+	now := time.Now().UTC().Format("2006-01-02 15:04:05.000000")
 	jobID := strings.TrimSuffix(job.WritebackJobID+attemptMark+tx.attempt, attemptMark)
-	values := []driver.Value{job.IdempotencyKey, jobID, job.ProposalID, statusApplied, tx.effectHash(job.ProposalID), now, now}
+	effect := tx.effectHash(job.ProposalID)
+	values := []driver.Value{job.IdempotencyKey, jobID, job.ProposalID, statusApplied, effect, now, now}
 	const columns = "idempotency_key, job_id, proposal_id, status, result_hash, created_at, completed_at"
-	insert := fillSQL("INSERT INTO {0} ("+columns+") VALUES ({1})"+tx.ignoreDuplicate, sqlOf(receipts), parameters(values))
+	template := "INSERT INTO {0} (" + columns + ") VALUES ({1})" + tx.ignoreDuplicate
+	insert := fillSQL(template, sqlOf(receipts), parameters(values))
 	added, err := tx.exec(ctx, tx.number(insert.text), insert.args...)
 	if added == 1 {
 		return true, nil

@@ -239,7 +239,9 @@ func (s *stepWrite) keyOfStep(name string) scalar {
 func (s *stepWrite) checkLimits() error {
 	pairs := make([]rowValuesPair, len(s.rows))
 	for i, row := range s.rows {
-		pairs[i] = row.valuesOn(row.old.values)
+		if s.Totals != nil {
+			pairs[i] = row.valuesOn(row.old.values)
+		}
 		results := row.appliedTo(row.old.values)
 		err := cmp.Or(
 			s.Limits.checkPatch(results, row.old.values),
@@ -261,7 +263,8 @@ func (s *stepWrite) pastLimit(err error, which string) error {
 	if s.rows[0].Before == nil {
 		return errConfigChanged.because("%v", err)
 	}
-	return errVersionConflict.saying("on the row as it is now, the change would break a limit").because("%v%s", err, which)
+	return errVersionConflict.saying("on the row as it is now, the change would break a limit").
+		because("%v%s", err, which)
 }
 
 // rowsWriter makes one statement for some of a step's rows.

@@ -182,6 +182,7 @@ func TestAStepCostsAFewStatementsWhateverItsRows(t *testing.T) {
 			costs := map[string]int64{}
 			count := func(tool, arguments string) {
 				turns.Store(0)
+				clientSpokeLast.Store(false)
 				id := b.ready(tool, arguments)
 				costs["propose "+tool] = turns.Swap(0)
 				b.ends(id, statusApplied)

@@ -56,7 +56,8 @@ func (w *writer) close() {
 func (w *writer) apply(ctx context.Context, change guardedWrite) (receipt executionReceipt, err error) {
 	const mostAttempts = 3
 	for attempt := 1; ; attempt++ {
-		reused, started := w.link != nil, time.Now()
+		reused := w.link != nil
+		started := time.Now()
 		if err := w.connect(ctx); err != nil {
 			return receipt, err
 		}
@@ -71,7 +72,8 @@ func (w *writer) apply(ctx context.Context, change guardedWrite) (receipt execut
 		mayBeStale := attempt == 1 && (errors.Is(err, errSchema) || tx.describedBefore(started))
 		// When rivals wait for one receipt and its writer rolls back, MySQL ends one of them as a deadlock.
 		doubtful := mayBeStale || errors.Is(err, errDeadlock)
-		isPlainConflict := tx.rolledBack && errors.Is(err, errVersionConflict) // which is common, and harms no connection
+		// A conflict is common, and harms no connection.
+		isPlainConflict := tx.rolledBack && errors.Is(err, errVersionConflict)
 		if !isPlainConflict {
 			w.close()
 			doubtful = doubtful || reused // it may have been dead

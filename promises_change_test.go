@@ -134,6 +134,17 @@ func TestPromise2SetsMatchEachKindOfKey(t *testing.T) {
 	})
 }
 
+func TestPromise2SetLeavesOtherSpellingsAlone(t *testing.T) {
+	onBanks(t, func(b *bank) {
+		b.sql("CREATE TABLE words (id varchar(9)" + b.pick("", "", " COLLATE NOCASE") + `,
+				tenant_id varchar(9), n integer, version integer);
+			INSERT INTO words VALUES ('a', 'acme', 0, 0), ('A', 'acme', 1, 0), ('b', 'acme', 0, 0)`)
+		b.tool("mark", `{"table": "words", "operation": {"kind": "update", SET}, IDS, "patch": {"n": {"fixed": 2}}}`)
+		b.does("mark", `{"ids": ["a", "b"]}`)
+		b.wantRows("SELECT n, version FROM words ORDER BY n", "1 0; 2 1; 2 1")
+	})
+}
+
 func TestPromise3HiddenColumnsStayOutOfEveryKind(t *testing.T) {
 	onBanks(t, func(b *bank) {
 		b.sql("UPDATE wallets SET label = memo")

@@ -96,7 +96,8 @@ func hasTarget(step *capability, op *operation, who identity, isRevert bool) err
 	switch {
 	case today.Kind != op.Kind:
 		differs = "operation"
-	case !reflect.DeepEqual(today.rowTarget, op.rowTarget), !slices.Equal(op.PrimaryKey.columns(), step.Target.PrimaryKey):
+	case !reflect.DeepEqual(today.rowTarget, op.rowTarget),
+		!slices.Equal(op.PrimaryKey.columns(), step.Target.PrimaryKey):
 		differs = "source, table or key"
 	case today.Tenant != op.Tenant:
 		differs = "tenant column"

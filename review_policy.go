@@ -82,44 +82,17 @@ type policyResult struct {
 	Deferred bool   `json:"deferred,omitzero"` // the policy may approve it later, though it has not changed
 }
 
-// evaluatePolicy reads the day's totals and approves in one transaction, so racing evaluators cannot pass a limit together.
+// evaluatePolicy reads the day's totals and approves in one transaction, so that racing evaluators
+// cannot pass a limit together.
 func evaluatePolicy(cfg *config, store *ledger, id string, signer verdict) (policyResult, error) {
 	result := policyResult{ID: id}
 	_, err := store.decide(id, func(d *decision) error {
-		if err := d.allows(eventApproved); err != nil {
-			return err
-		} else if d.Change.Mode != changeForReview {
-			return errShadow
-		}
-		c, err := stillAllows(cfg, &d.Change)
-		if err != nil {
+		usage, err := result.weigh(cfg, d)
+		if usage == nil {
 			return err
 		}
-		amounts, outside := policyAdmits(c.Approval, &d.Change)
-		if result.Reason = outside; outside != "" {
-			return nil
-		}
-		taskState, err := d.taskState()
-		if err != nil {
-			return err
-		}
-		switch taskState {
-		case taskCancelled:
-			result.Reason = "its task was cancelled"
-			return nil
-		case taskTodo, taskInProgress, taskBlocked: // a later turn may correct it, or a reviewer send it back
-			result.Reason, result.Deferred = "its task's agents have not finished", true
-			return nil
-		}
-		used, err := d.usage(hashFields(c.Name, d.Change.Scope.TenantID, time.Now().UTC().Format(time.DateOnly)))
-		if err != nil {
-			return err
-		}
-		usage, outside := spendPolicy(c.Approval.Policy, used, len(d.Change.Operations), amounts)
-		if result.Reason = outside; outside != "" {
-			return nil
-		}
-		signer.id, signer.hash = id, d.hash()
+		signer.id = id
+		signer.hash = d.hash()
 		e, err := nextApproval(cfg, d.proposal, signer, usage)
 		if err != nil {
 			return err
@@ -127,18 +100,61 @@ func evaluatePolicy(cfg *config, store *ledger, id string, signer verdict) (poli
 		return d.add(e.Kind, e.Actor, e.Payload)
 	})
 	// What is wrong with one proposal must not stop the rest.
-	if isAny(err, errState, errExpired, errShadow, errConfigChanged, errTampered, errSelfApproval, errQuorum) || isAny(err, errNeedsSignature) && cfg.Reviewers == nil {
-		result.Reason, err = err.Error(), nil
+	isItsOwnFault := isAny(err, errState, errExpired, errShadow, errConfigChanged, errTampered) ||
+		isAny(err, errSelfApproval, errQuorum) ||
+		isAny(err, errNeedsSignature) && cfg.Reviewers == nil
+	if isItsOwnFault {
+		result.Reason = err.Error()
+		return result, nil
 	}
 	result.Approved = err == nil && result.Reason == ""
 	return result, err
+}
+
+// weigh returns the day's totals with the change in them. Without them there is an error, or the result has a reason.
+func (r *policyResult) weigh(cfg *config, d *decision) (usage *policyUsage, err error) {
+	if err := d.allows(eventApproved); err != nil {
+		return nil, err
+	}
+	if d.Change.Mode != changeForReview {
+		return nil, errShadow
+	}
+	c, err := stillAllows(cfg, &d.Change)
+	if err != nil {
+		return nil, err
+	}
+	amounts, outside := policyAdmits(c.Approval, &d.Change)
+	if outside != "" {
+		r.Reason = outside
+		return nil, nil
+	}
+	taskState, err := d.taskState()
+	if err != nil {
+		return nil, err
+	}
+	switch taskState {
+	case taskCancelled:
+		r.Reason = "its task was cancelled"
+		return nil, nil
+	case taskTodo, taskInProgress, taskBlocked: // a later turn may correct it, or a reviewer send it back
+		r.Reason = "its task's agents have not finished"
+		r.Deferred = true
+		return nil, nil
+	}
+	used, err := d.usage(hashFields(c.Name, d.Change.Scope.TenantID, time.Now().UTC().Format(time.DateOnly)))
+	if err != nil {
+		return nil, err
+	}
+	usage, r.Reason = spendPolicy(c.Approval.Policy, used, len(d.Change.Operations), amounts)
+	return usage, nil
 }
 
 // evaluateQueue offers the policy every waiting proposal of each of its capabilities, oldest first.
 func evaluateQueue(cfg *config, store *ledger, signer verdict) ([]policyResult, error) {
 	results := []policyResult{}
 	for _, action := range cfg.proposing(func(c *capability) bool { return c.Approval.Mode == approvalByPolicy }) {
-		for p, err := range store.eachProposal(proposalFilter{state: string(statePending), mode: changeForReview, action: action}) {
+		waiting := proposalFilter{state: string(statePending), mode: changeForReview, action: action}
+		for p, err := range store.eachProposal(waiting) {
 			if err != nil {
 				return results, err
 			}

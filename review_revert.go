@@ -7,7 +7,9 @@ import (
 )
 
 // proposeRevert proposes to undo an applied proposal. The actor is its proposer.
-func proposeRevert(ctx context.Context, cfg *config, store *ledger, original *proposal, actor string) (*proposal, error) {
+func proposeRevert(
+	ctx context.Context, cfg *config, store *ledger, original *proposal, actor string,
+) (*proposal, error) {
 	if original.State != stateApplied {
 		return nil, errState.saying("%s is %s, and only an applied change can be reverted", original.ID, original.State)
 	}

@@ -74,7 +74,9 @@ func (b *toolset) propose(ctx context.Context, t *toolCall, d draft) (*newPropos
 // makeChangeSet builds all of it but its id, its hash and the evidence that it cites.
 func (p *proposer) makeChangeSet(ctx context.Context) (*changeSet, error) {
 	p.operations = slices.Clone(p.operations) // the draft may be needed again
-	stages := []func(context.Context) error{p.readRows, p.completeSteps, p.checkRowsDiffer, p.checkUnchanged, p.checkSteps}
+	stages := []func(context.Context) error{
+		p.readRows, p.completeSteps, p.checkRowsDiffer, p.checkUnchanged, p.checkSteps,
+	}
 	for _, stage := range stages {
 		if err := stage(ctx); err != nil {
 			return nil, err
@@ -297,7 +299,8 @@ func (p *proposer) checkSteps(ctx context.Context) error {
 			return step.naming(noRow, err)
 		}
 		rules := p.set.cfg.referenceRules(step.capability, p.who)
-		checked, err := step.reader.pool.checkRelations(ctx, step.plan.table, step.operations, p.operations[:step.first], rules)
+		earlier := p.operations[:step.first]
+		checked, err := step.reader.pool.checkRelations(ctx, step.plan.table, step.operations, earlier, rules)
 		if err != nil {
 			return step.naming(noRow, err)
 		}
