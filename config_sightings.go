@@ -21,10 +21,15 @@ func (c *capability) testedColumns(patched []string) []string {
 }
 
 // overwritten leaves out the columns that a step sets whatever the agent saw: by a difference, by the clock,
-// or in a new row.
+// or in a new row. A delete takes away all that it shows of the row.
 func (c *capability) overwritten(assigned []string) []string {
-	if c.operationKind() != opUpdate {
+	switch c.operationKind() {
+	case opInsert:
 		return nil
+	case opDelete:
+		return slices.DeleteFunc(slices.Clone(c.VisibleColumns), func(column string) bool {
+			return column == c.ConflictGuard.Column || slices.Contains(c.Target.PrimaryKey, column)
+		})
 	}
 	return slices.DeleteFunc(c.testedColumns(assigned), func(column string) bool {
 		binding := c.Patch[column]
@@ -77,7 +82,7 @@ func linkTools(engine string, tools []*capability) {
 		// A refusal tells of a change even to a patched column that is not visible.
 		told := uniqueNames(tool.VisibleColumns, tool.Translation.columns(), sortedKeys(tool.Patch))
 		tool.neighbours = tools
-		if tool.operationKind() != opUpdate { // which is never refused for a change, and so shows no row
+		if tool.operationKind() == opInsert { // which is never refused for a change, and so shows no row
 			continue
 		}
 		tool.watched = slices.DeleteFunc(told, func(column string) bool {

@@ -291,6 +291,18 @@ func TestPromise5OneStaleRowStopsTheWholeChange(t *testing.T) {
 	})
 }
 
+func TestPromise5DeleteOfARowThatChangedAfterTheReadIsRefused(t *testing.T) {
+	onBanks(t, func(b *bank) {
+		b.add("bank.entry", "entries", "id cents version", "")
+		b.agent().call("bank.entry", object{"id": "1"})
+		b.agent().call("bank.entry", object{"id": "2"})
+		b.sql("UPDATE entries SET version = 1; UPDATE entries SET cents = 77 WHERE id = 1")
+		contains(b, b.refuses(errRowChanged, "forget", `{"id": "1"}`), `"cents":77`)
+		b.does("forget", `{"id": "1"}`) // the refusal has shown it the row
+		b.does("forget", `{"id": "2"}`)
+	})
+}
+
 func (b *bank) applyAtOnce(ids ...string) (statuses map[string]int) {
 	b.today()
 	statuses = map[string]int{}

@@ -158,7 +158,7 @@ func (p *proposer) checkUnchanged(context.Context) error {
 }
 
 func (p *proposer) changedSinceSeen(step *stepRead) (changed []changedRow, err error) {
-	if step.kind() != opUpdate || step.operations[0].AnyVersion {
+	if step.kind() == opInsert || step.operations[0].AnyVersion {
 		return nil, nil
 	}
 	rows := make([]changedRow, len(step.operations))
