@@ -218,7 +218,7 @@ func (c *console) printRowTable(step stepView) {
 func tableCell(column valueView) string {
 	switch {
 	case column.Before == "" && column.After == "":
-		return "(not set)"
+		return withNote("(not set)", column.Note)
 	case column.Before == column.After:
 		return column.Before + " (unchanged)"
 	case column.Before == "" || column.After == "":

@@ -302,7 +302,7 @@ func (v *viewer) row(place int, values rowValuesPair, columns, guarded []string)
 	}
 	for _, name := range columns {
 		column := columnOf(op, name, values)
-		if column.Before != "" && v.hides(op, name) {
+		if _, hasOld := values.before[name]; hasOld && v.hides(op, name) {
 			column = column.withOldValueHidden(op)
 		}
 		row.Columns = append(row.Columns, column)
@@ -335,7 +335,12 @@ func columnOf(op *operation, name string, values rowValuesPair) valueView {
 	if !isKnown {
 		column.After = awaitedValue(op, name)
 	}
-	if old, wasRead := values.before[name]; wasRead && column.After != "" {
+	old, isGuarded := values.before[name]
+	if isGuarded && column.After == "" { // only other rows of the set write it
+		column.Note = "only if still " + old.String()
+		return column
+	}
+	if isGuarded {
 		column.Before = old.String()
 	}
 	difference, isRelative := op.Add[name].decimal()
@@ -372,6 +377,9 @@ func awaitedValue(op *operation, column string) string {
 
 // withOldValueHidden also drops all that would give it away.
 func (c valueView) withOldValueHidden(op *operation) valueView {
+	if c.Before == "" {
+		return valueView{Name: c.Name}
+	}
 	if _, isRelative := op.Add[c.Name]; isRelative {
 		return valueView{Name: c.Name, Before: hiddenValue, After: "(the result)", Note: c.Note}
 	}

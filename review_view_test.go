@@ -259,3 +259,21 @@ func TestShadowComparesEveryRow(t *testing.T) {
 		w.ok("ledger", "verify")
 	}, "sqlite", "postgres")
 }
+
+func TestSetWhoseRowsWriteDifferentColumns(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addPurses(2)
+		tool := w.add("app.edit", "purses", "id credit label", "label")
+		optional := object{"type": "string", "required": false}
+		fields := object{"id": object{"type": "string"}, "credit": optional, "label": optional}
+		tool["args"] = object{"items": object{"type": "object_array", "fields": fields}}
+		tool["operation"] = object{"cardinality": "set", "max_rows": 2, "batch": object{"items_from_arg": "items"}}
+		tool["lookup"] = object{"id_from_item": "id"}
+		tool["patch"] = object{"credit": object{"from_item": "credit"}, "label": object{"from_item": "label"}}
+		tool["allowed_columns"] = list("credit", "label")
+		tool["conflict_guard"] = object{"weak_guard_ack": true}
+		id := w.proposeJSON("app.edit", `{"items": [{"id": "1", "credit": "11.10"}, {"id": "2", "label": "shut"}]}`)
+		contains(w, w.shown(id), `1 "10.10" → "11.10" (not set) (only if still "open")`,
+			`2 (not set) (only if still "20.10") "open" → "shut"`, "Total of credit: 10.10 → 11.10 (change +1.00)")
+	}, fileLedger)
+}

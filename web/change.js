@@ -1,5 +1,5 @@
 // Lays out the server's view of a change. Every value, total and sentence in it is worked out there.
-import { broken, code, facts, h, note, plural, table } from "./dom.js";
+import { broken, code, facts, h, note, table } from "./dom.js";
 
 // marked picks out the part of a long text that lies between the ends that it shares with the other.
 function marked(text, shared) {
@@ -38,7 +38,7 @@ function oneRow({ columns = [], guards = [] }) {
 }
 
 function tableCell({ before, after, note: said, shared }) {
-  if (!before && !after) return h("span.muted", {}, "not set");
+  if (!before && !after) return [h("span.muted", {}, "not set"), remark(said)];
   if (before === after) return [code(broken(before)), remark("unchanged")];
   return [
     before && h("code.removed", {}, marked(before, shared)),
@@ -55,9 +55,9 @@ function tableRow({ key = [], columns = [], guards = [], stale }) {
   return cells;
 }
 
-function totalsTable(totals, rows) {
+function totalsTable(totals) {
   const lines = totals.map(({ column, before, after, change }) => [column, code(before), code(after), code(change)]);
-  return h("div.totals", {}, table([`Total over ${plural(rows.length, "row")}`, "Before", "After", "Change"], lines));
+  return h("div.totals", {}, table(["Total of", "Before", "After", "Change"], lines));
 }
 
 // What holds for all of a set comes first, since its table may be a thousand rows long.
@@ -66,7 +66,7 @@ function step({ heading, notes = [], totals, headings, rows }) {
   const title = heading && h("h3", {}, heading);
   if (!headings) return h("section.step", {}, title, oneRow(rows[0]), said);
   const members = h("div.members", {}, table(headings, rows.map(tableRow)));
-  return h("section.step", {}, title, said, totals && totalsTable(totals, rows), members);
+  return h("section.step", {}, title, said, totals && totalsTable(totals), members);
 }
 
 // agentsWords is framed and labelled, and the text inside is quoted, so that none of it can pass for the page's own.
