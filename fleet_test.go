@@ -62,7 +62,7 @@ func TestWorkerRepeatsOnlyAnIdempotentHandler(t *testing.T) {
 		equal(w, "calls", len(w.calls()), 1)
 		notices := w.load("notices")
 		equal(w, notices, strings.Count(notices, "\n"), 2)
-		contains(w, notices, `"needs_review:`+waiting, `"outcome_unknown:`+id)
+		contains(w, notices, `"needs_review:`+waiting, `"outcome_unknown:`+id, `"summary":"update 1 row of invoices"`)
 		lacks(w, notices, "ROW-VALUE", "acme")
 		w.wantState(waiting, statePending)
 

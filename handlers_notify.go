@@ -14,6 +14,7 @@ type notification struct {
 	Event         string `json:"event"`
 	ProposalID    string `json:"proposal_id"`
 	Action        string `json:"action"`
+	Summary       string `json:"summary"` // kinds, tables and counts of rows
 	SourceID      string `json:"source_id"`
 	CreatedAt     string `json:"created_at"`
 }
@@ -27,6 +28,7 @@ func (h *handler) notify(ctx context.Context, event string, change *changeSet, r
 		Event:         event,
 		ProposalID:    change.ProposalID,
 		Action:        change.Action,
+		Summary:       describeChange(&change.change),
 		SourceID:      change.Source.SourceID,
 		CreatedAt:     change.CreatedAt,
 	})

@@ -54,3 +54,18 @@ func TestRejectTakesSeveralIDsOrAFilter(t *testing.T) {
 		w.wantState(note, statePending)
 	}, fileLedger, sharedLedger)
 }
+
+func TestEachOfSeveralIsShownConfirmedAndSigned(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addReviewers("dana:lead")
+		first, second, third := w.propose("app.fee", "A", 1), w.propose("app.note", "A", "x"), w.propose("app.fee", "B", 3)
+		w.fails(errNeedsSignature, "proposals", "approve", first, second, "--actor", "dana", "--yes")
+		commandLine := "NO_COLOR=1 countersign proposals approve --key dana.key " + first + " " + second + " " + third
+		// The second yes is typed ahead, before its change is shown.
+		screen, _ := w.answerPrompts(commandLine, "yes\nyes\n", "no\n", "yes\n")
+		contains(w, screen, "+ 1", `+ "x"`, "+ 3", "1 of 3 proposals failed")
+		w.wantState(second, statePending)
+		w.applies(first, statusApplied)
+		w.applies(third, statusApplied)
+	}, fileLedger)
+}

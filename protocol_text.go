@@ -244,3 +244,30 @@ func nameSet(names []string) map[string]bool {
 	}
 	return set
 }
+
+func describeRows(kind string, count int, table string) string {
+	preposition := " of "
+	if kind == opInsert {
+		preposition = " into "
+	}
+	return kind + " " + plural(count, "row") + preposition + table
+}
+
+// describeChange gives the kinds of a change and how many rows each has, table by table.
+func describeChange(c *change) string {
+	type group struct{ kind, table string }
+	var groups []group
+	counts := map[group]int{}
+	for _, operations := range c.steps() {
+		g := group{operations[0].Kind, operations[0].Table}
+		if counts[g] == 0 {
+			groups = append(groups, g)
+		}
+		counts[g] += len(operations)
+	}
+	var parts []string
+	for _, g := range groups {
+		parts = append(parts, describeRows(g.kind, counts[g], g.table))
+	}
+	return joinNames(parts)
+}
