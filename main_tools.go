@@ -7,7 +7,6 @@ import (
 	"os/signal"
 	"runtime"
 	"slices"
-	"strconv"
 	"syscall"
 )
 
@@ -256,15 +255,19 @@ func runPropose(inv *invocation) error {
 	if inv.has("sample") && errors.Is(err, errRowNotFound) {
 		err = errRowNotFound.advising("Put a real key into those arguments, and pass them with --json.")
 	}
+	result, _ := parseJSON(payload) // which we wrote
+	var made *proposal
+	if t := box.tools[name]; err == nil && t != nil && t.proposes() && !inv.has("json") {
+		made, err = box.store.proposal(result.get("proposal_id").text)
+	}
 	if err := cmp.Or(err, box.store.close()); err != nil { // it is closed either way
 		return err
 	}
-	result, _ := parseJSON(payload) // which we wrote
-	if t := box.tools[name]; inv.has("json") || t == nil || !t.proposes() {
+	if made == nil {
 		inv.printJSON(result)
-	} else {
-		inv.printProposed(result)
+		return nil
 	}
+	inv.printProposed(result, proposersView(cfg, &made.Change))
 	return nil
 }
 
@@ -301,8 +304,8 @@ func (inv *invocation) toolArguments(tool toolDefinition) (jsonValue, error) {
 	return arguments, nil
 }
 
-// printProposed shows no more than the model would see.
-func (inv *invocation) printProposed(result jsonValue) {
+// printProposed shows no old value that the model may not see.
+func (inv *invocation) printProposed(result jsonValue, view changeView) {
 	id := result.get("proposal_id").text
 	inv.say("%s  %s", inv.paint(bold, id), result.get("status").text)
 	if result.member("repeated") != nil {
@@ -311,40 +314,8 @@ func (inv *invocation) printProposed(result jsonValue) {
 	if rejection := result.member("rejected_before"); rejection != nil {
 		inv.say("The same change was rejected before: %s", rejection.get("reason").scalar.String())
 	}
-	for _, step := range result.get("steps").items {
-		inv.printProposedStep(step)
-	}
-	inv.printProposedStep(result)
+	inv.printSteps(view)
 	inv.note("The database is unchanged. Next: %s", inv.again("proposals show "+id))
-}
-
-func (c *console) printProposedStep(step jsonValue) {
-	kind := cmp.Or(step.get("operation").text, opUpdate)
-	rows, _ := strconv.Atoi(step.get("rows").text) // which only a set has
-	heading := kind + " " + plural(max(rows, 1), "row")
-	switch name := step.get("step").text; {
-	case name != "":
-		c.say("%s: %s", name, heading)
-	case rows > 0 || kind != opUpdate:
-		c.say("%s", heading)
-	}
-	for _, column := range step.get("diff").items {
-		view := valueView{Name: column.name, After: shownOrHidden(column.member("proposed"))}
-		if kind != opInsert {
-			view.Before = shownOrHidden(column.member("before"))
-		}
-		if difference := column.member("add"); difference != nil {
-			view.After += " (today's result of adding " + difference.text + ")"
-		}
-		c.printColumn(view)
-	}
-}
-
-func shownOrHidden(value *jsonValue) string {
-	if value == nil {
-		return "(hidden)"
-	}
-	return value.scalar.String()
 }
 
 func runConfigValidate(inv *invocation) error {

@@ -173,8 +173,11 @@ func (v *viewer) step(first int, operations []operation) stepView {
 	step.Heading = stepHeading(operations, step.Rows[0].Key)
 	step.Notes = v.notes(first, operations)
 
-	move := versionMoveOf(v.cfg, v.change, op)
-	if move != nil && len(operations) == 1 && !v.forModel {
+	var move *versionMove
+	if !v.forModel {
+		move = versionMoveOf(v.cfg, v.change, op)
+	}
+	if move != nil && len(operations) == 1 {
 		step.Rows[0].Columns = append(step.Rows[0].Columns, v.versionColumn(op, move))
 	}
 	if len(operations) == 1 {

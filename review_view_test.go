@@ -277,3 +277,14 @@ func TestSetWhoseRowsWriteDifferentColumns(t *testing.T) {
 			`2 (not set) (only if still "20.10") "open" → "shut"`, "Total of credit: 10.10 → 11.10 (change +1.00)")
 	}, fileLedger)
 }
+
+func TestProposeShowsNoHiddenValue(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addPurses(2)
+		shown := squeezed(w.ok("propose", "app.wipe", "--input", w.save("in.json", `{"ids": ["1", "2"]}`)).out)
+		contains(w, shown, `2 "20.10" →`, `(hidden) → "none"`, "Total of credit")
+		lacks(w, shown, hiddenMarker, "version")
+		shown = squeezed(w.ok("propose", "app.drop", "--input", w.save("in.json", `{"id": "1"}`)).out)
+		contains(w, shown, `credit - "10.10"`, "version - (hidden)", "cannot be reverted")
+	}, fileLedger)
+}

@@ -159,7 +159,7 @@ func TestRecipesInStepsTakeTheUsersNames(t *testing.T) {
 		contains(w, w.fails(errUsage, transferArgs("--patch-fixed kind=x")...).err, "STEP.COLUMN")
 		w.ok(transferArgs("--patch-fixed transfer.kind=manual --arg-bound amount=:200")...)
 		contains(w, w.carriesOut("credits.propose_transfer", `{"from_id": "1", "to_id": "2", "amount": 30}`),
-			"giver: update 1 row", "adding -30", "transfer: insert 1 row")
+			"giver: update 1 row", "subtract 30", "transfer: insert 1 row")
 		for arguments, want := range map[string]*fault{
 			`{"from_id": "1", "to_id": "2", "amount": 71}`:  errPatchBelow,
 			`{"from_id": "1", "to_id": "2", "amount": -5}`:  errArgBelow,
