@@ -59,17 +59,20 @@ func valueFor(row cells, column, engine string) (scalar, bool) {
 func (c *configCheck) linkToolsOnOneTable() {
 	byTable := map[[3]string][]*capability{}
 	for _, tool := range c.cfg.allSteps() {
-		table := tool.Target.Table
-		if c.cfg.Sources[tool.Source].Engine == engineSQLite {
+		source, table := c.cfg.Sources[tool.Source], tool.Target.Table
+		if source.Engine == engineSQLite {
 			table = strings.ToLower(table)
 		}
-		place := [3]string{tool.Source, tool.Target.Schema, table}
+		place := [3]string{c.cfg.databaseOf(tool), tool.Target.Schema, table}
 		byTable[place] = append(byTable[place], tool)
 	}
-	for place, tools := range byTable {
-		linkTools(c.cfg.Sources[place[0]].Engine, tools)
+	for _, tools := range byTable {
+		linkTools(c.cfg.Sources[tools[0].Source].Engine, tools)
 	}
 }
+
+// databaseOf is the same for tools whose sources read through one URL, as those that differ only in their writer do.
+func (cfg *config) databaseOf(c *capability) string { return cfg.Sources[c.Source].ReadURLEnv }
 
 func linkTools(engine string, tools []*capability) {
 	tested := map[string]bool{}

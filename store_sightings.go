@@ -128,7 +128,7 @@ func (s latestSightings) addFrom(q querier, query string, args ...any) error {
 
 // writtenSince gives those subjects' proposals that may have been written after a moment, without their events.
 func (l *ledger) writtenSince(subjects []sightingSubject, since string) ([]proposal, error) {
-	scan := func(p *proposal) []any { return []any{&p.UpdatedAt, &p.changeText} }
+	scan := func(p *proposal) []any { return []any{&p.State, &p.UpdatedAt, &p.changeText} }
 	found, err := selectRows(l.db, scan, l.sql(sqlWrittenSince), jsonColumn(subjects), since)
 	for i := range found {
 		if decodeJSON(found[i].changeText, &found[i].Change) != nil {
@@ -147,7 +147,7 @@ const (
 		AND e.sighted LIKE (value ->> 1) ORDER BY e.created_at DESC LIMIT 1) FROM {rows}){end}`
 	sqlAllSightings = `SELECT created_at, sighted FROM evidence
 		WHERE subject` + amongNumbers + ` AND subject <> 0 AND unfiled = 0 AND created_at >= ? AND sighted <> ''`
-	sqlWrittenSince = `SELECT p.updated_at, p.change_set FROM evidence e CROSS JOIN proposals p
+	sqlWrittenSince = `SELECT p.state, p.updated_at, p.change_set FROM evidence e CROSS JOIN proposals p
 		WHERE e.subject` + amongNumbers + ` AND e.subject <> 0 AND e.unfiled = 0 AND p.evidence_id = e.id
 		AND p.state || '' IN ('applied', 'outcome_unknown', 'pending_worker') AND p.updated_at >= ?`
 )

@@ -234,7 +234,8 @@ func (p *proposer) withoutOwnWork(rows []changedRow) ([]changedRow, error) {
 // writtenOperation is one that may have been made, at the latest by that time.
 type writtenOperation struct {
 	operation
-	at string
+	at        string
+	isCertain bool // that it was made
 }
 
 // ownOperations gives the caller's updates since it saw any of the rows, by where a sighting of their row would be.
@@ -261,32 +262,32 @@ func (p *proposer) ownOperations(rows []changedRow) (map[sightingSubject][]writt
 				}
 				key := op.PrimaryKey.cells()
 				row := place.of(func(column string) scalar { return key[column] }).row
-				own[row] = append(own[row], writtenOperation{op, made.UpdatedAt})
+				own[row] = append(own[row], writtenOperation{op, made.UpdatedAt, made.State == stateApplied})
 			}
 		}
 	}
 	return own, err
 }
 
-// accountsFor reports whether some of the operations, in turn, lead from the value that was seen to the present one.
-func accountsFor(operations []writtenOperation, c *column, seen seenValue, now scalar) bool {
+// accountsFor reports whether the operations, in turn, lead from the value that was seen to the present one.
+// They may stop short of one that is in doubt, and of no other: a return to an earlier value is someone else's work.
+func accountsFor(operations []writtenOperation, c *column, seen seenValue, now scalar) (isAccounted bool) {
 	value := seen.value
 	for _, op := range operations {
-		if op.at < seen.at {
+		patched, isPatched := valueFor(op.Patch, c.name, c.engine)
+		difference, isRelative := valueFor(op.Add, c.name, c.engine)
+		isTimed := containsFold(op.SetToNow, c.name)
+		if op.at < seen.at || !isPatched && !isRelative && !isTimed {
 			continue
 		}
-		if containsFold(op.SetToNow, c.name) {
-			return true
-		}
-		if patched, isPatched := valueFor(op.Patch, c.name, c.engine); isPatched {
+		if isPatched {
 			value = patched
 		}
-		if difference, isRelative := valueFor(op.Add, c.name, c.engine); isRelative {
+		if isRelative {
 			value, _ = addScalars(value, difference)
 		}
-		if c.same(value, now) {
-			return true
-		}
+		leadsToNow := isTimed || c.same(value, now)
+		isAccounted = leadsToNow || isAccounted && !op.isCertain
 	}
-	return false
+	return isAccounted
 }

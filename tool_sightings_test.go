@@ -44,6 +44,36 @@ func TestPromise5WriteBetweenReadAndProposalIsNotLost(t *testing.T) {
 	})
 }
 
+func TestAReturnToTheCallersEarlierValueIsAChange(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		s := w.serve()
+		s.call("app.read", object{"id": "A"})
+		w.applies(w.approved("app.fee", "A", 1), statusApplied)
+		w.applies(w.approved("app.fee", "A", 2), statusApplied)
+		w.applies(w.approved("app.note", "A", "another column"), statusApplied)
+		s.call("app.fee", object{"id": "A", "value": 3})
+		w.sql("UPDATE invoices SET fee = 1 WHERE id = 'A'")
+		s.refuses(errRowChanged, "app.fee", object{"id": "A", "value": 3})
+	})
+}
+
+// moveToTwinSource gives a tool a source of its own, which reads through the same URL.
+func (w *workspace) moveToTwinSource(tool object) {
+	sources := w.config["sources"].(object)
+	sources["twin"] = sources["app"]
+	tool["source"] = "twin"
+}
+
+func TestARowSeenThroughAnotherSourceCounts(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.moveToTwinSource(w.add("app.twin", "invoices", "id fee", ""))
+		s := w.serve()
+		s.call("app.twin", object{"id": "A"})
+		w.sql("UPDATE invoices SET fee = 97 WHERE id = 'A'")
+		s.refuses(errRowChanged, "app.fee", object{"id": "A", "value": 105})
+	})
+}
+
 func TestPromise5EveryWayOfSeeingARowCounts(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.sql("ALTER TABLE invoices ADD COLUMN code varchar(9); UPDATE invoices SET code = lower(id)")
