@@ -43,7 +43,7 @@ func (cfg *config) otherScopes(c *capability) (tools []*capability) {
 	}
 	for _, other := range cfg.allSteps() {
 		scoped := other.Target.TenantKey != "" || other.Target.Scope != nil
-		if other.Source != c.Source || !scoped || slices.ContainsFunc(other.neighbours, sameColumn) {
+		if cfg.databaseOf(other) != cfg.databaseOf(c) || !scoped || slices.ContainsFunc(other.neighbours, sameColumn) {
 			continue
 		}
 		if other.Target.TenantKey == "" || cfg.contextFor(c).sharesTenantWith(cfg.contextFor(other)) {
@@ -62,8 +62,12 @@ func (cfg *config) referenceBindings(c *capability, who identity) (values cells)
 	}
 	for _, other := range others {
 		for _, name := range other.Target.Scope {
+			value := who.value(name)
 			isKept := slices.Contains(c.trustedNames(), name)
-			if value := who.value(name); !isKept && usableBinding(value.text) {
+			if name == principalValue { // a revert has the scope of its original, and another principal
+				isKept = value.text == who.principal
+			}
+			if !isKept && usableBinding(value.text) {
 				put((*map[string]scalar)(&values), name, value)
 			}
 		}

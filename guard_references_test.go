@@ -55,6 +55,32 @@ func TestPromise2ReferencesStayInTheScope(t *testing.T) {
 	})
 }
 
+func TestAnotherSourcesToolScopesAReferencedTable(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addPayments()
+		tools := w.config["capabilities"].([]object)
+		w.moveToTwinSource(tools[len(tools)-1])
+		w.serve().refuses(errNoReference, "pay.clerk", object{"id": "1", "value": "3"})
+		w.applies(w.approved("pay.clerk", "1", "1"), statusApplied)
+	})
+}
+
+func TestARevertRestoresAReferenceThatThePrincipalScopes(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addPayments()
+		tools := w.config["capabilities"].([]object)
+		tools[len(tools)-1]["target"].(object)["scope"] = object{"desk": "principal"}
+		w.env["SYNAPSOR_PRINCIPAL"] = "north"
+		w.sql("UPDATE staff SET desk = 'north'; UPDATE payments SET clerk = 1")
+		moved := w.approved("pay.clerk", "1", "2")
+		w.applies(moved, statusApplied)
+		w.ok("revert", moved, "--actor", "someone")
+		w.ok("proposals", "approve", "latest", "--actor", "reviewer", "--yes")
+		w.applies("latest", statusApplied)
+		w.wantRows("SELECT clerk FROM payments WHERE id = 1", "1")
+	})
+}
+
 func TestReferencesAreFoundThroughViewsAndPartitions(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.sql(`CREATE TABLE parts (id integer, tenant_id text, version integer, invoice text) PARTITION BY RANGE (id);

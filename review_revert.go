@@ -30,6 +30,7 @@ func proposeRevert(
 	tools := newToolset(cfg, store)
 	defer tools.close()
 	who := proposerOf(&original.Change)
+	who.values[principalValue] = who.value(principalValue) // which scopes go by
 	who.principal = actor
 	who.provider = "environment"
 	made, err := tools.propose(ctx, &toolCall{tool: tools.tools[c.Name], caller: new(caller), who: who}, undo)
