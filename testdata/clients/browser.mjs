@@ -164,6 +164,7 @@ const flows = {
     await inspect("steps-applied");
 
     await role("link", "Playground").click();
+    await sees("Nothing has run yet"); // the queue has a list of tools too
     await role("combobox", /^Tool/).selectOption("app.top_up");
     await page.getByLabel(/^amount/).fill("0.45");
     await page.getByLabel(/^ids/).fill("3, 4");
