@@ -86,6 +86,7 @@ class ReviewPage {
   listed = { proposals: [] };
   selected = new Set();
   openID;
+  loading; // the latest load of the list
   newest = newest();
 
   search = h("input", {
@@ -135,21 +136,27 @@ class ReviewPage {
     await this.loadList();
   }
 
+  // loadList ends once the list is current, even if a later load has taken this one's place.
   async loadList() {
     const { view, capability, search } = this.filter;
     const query = new URLSearchParams({ ...viewQuery(view), capability, search, after: this.cursors.at(-1) });
-    await this.newest(
+    this.loading = this.newest(
       api(`proposals?${query}`),
       (listed) => this.showList(listed),
       (error) => fill(this.list, problem(error)),
     );
+    let awaited;
+    while (awaited !== this.loading) {
+      awaited = this.loading;
+      await awaited;
+    }
   }
 
   async showList(listed) {
     this.listed = listed;
     const ids = this.ids();
     if (ids.length === 0 && this.cursors.length > 1) {
-      await this.turnTo(this.cursors.slice(0, -1));
+      this.turnTo(this.cursors.slice(0, -1)); // loadList waits for it
       return;
     }
     for (const id of this.selected) {
