@@ -445,7 +445,7 @@ func TestPromise7DeferredConstraintsFollowTheLastStep(t *testing.T) {
 	}, "sqlite", "postgres", "pgbouncer")
 }
 
-func TestPromise8And9EveryKindSurvivesAKillAndNeedsAnotherPerson(t *testing.T) {
+func TestPromise8EveryKindSurvivesAKill(t *testing.T) {
 	onBanks(t, func(b *bank) {
 		var ids []string
 		for _, kind := range everyKind {
@@ -453,6 +453,15 @@ func TestPromise8And9EveryKindSurvivesAKillAndNeedsAnotherPerson(t *testing.T) {
 		}
 		b.running.child.Process.Kill()
 		for _, id := range ids {
+			equal(b, "state", b.record(id).State, statePending)
+		}
+	}, "sqlite")
+}
+
+func TestPromise9NoKindIsApprovedByItsProposer(t *testing.T) {
+	onBanks(t, func(b *bank) {
+		for _, kind := range everyKind {
+			id := b.ask(kind.tool, kind.arguments)
 			_, err := approveProposal(b.today(), b.ledger, verdict{id: id, hash: b.record(id).hash(), actor: "agent"})
 			equal(b, fmt.Sprint(err), isAny(err, errSelfApproval), true)
 		}
