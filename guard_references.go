@@ -331,6 +331,7 @@ func (c *relationCache) wholeTable(ctx context.Context, l *link, schema, name st
 // foreignKeyQueries give each key's name, column, and referenced schema, table and column, in the order of its columns.
 var foreignKeyQueries = map[string]string{
 	// A column of a view is traced to the one that it shows, and a partitioned table's to its partitions'.
+	// A key comes once for each name of each of its parts, since a view may show a column twice.
 	// Only the stored form of a view says where a renamed column comes from.
 	enginePostgres: `WITH RECURSIVE origin AS (
 		SELECT attname AS given, attrelid, attnum, attname FROM pg_catalog.pg_attribute
@@ -348,15 +349,18 @@ var foreignKeyQueries = map[string]string{
 			WHERE inhparent = o.attrelid AND attname = o.attname
 		) below (relation, number)
 		JOIN pg_catalog.pg_attribute a ON a.attrelid = below.relation AND a.attnum = below.number)
-	SELECT k.oid::text, (SELECT min(given::text) FROM origin WHERE attrelid = k.conrelid AND attnum = k.conkey[place]),
+	SELECT pg_catalog.concat_ws(' ', k.oid, part.attnum, part.given),
+		CASE WHEN part.attnum = k.conkey[place] THEN part.given::text
+			ELSE (SELECT min(given::text) FROM origin WHERE attrelid = k.conrelid AND attnum = k.conkey[place]) END,
 		n.nspname, f.relname, a.attname
 	FROM pg_catalog.pg_constraint k CROSS JOIN pg_catalog.generate_subscripts(k.conkey, 1) place
+	JOIN origin part ON part.attrelid = k.conrelid AND part.attnum = ANY (k.conkey)
 	JOIN pg_catalog.pg_class f ON f.oid = k.confrelid JOIN pg_catalog.pg_namespace n ON n.oid = f.relnamespace
 	JOIN pg_catalog.pg_attribute a ON a.attrelid = f.oid AND a.attnum = k.confkey[place]
-	WHERE k.contype = 'f' AND k.conrelid IN (SELECT attrelid FROM origin)
+	WHERE k.contype = 'f'
 		AND NOT EXISTS (SELECT FROM pg_catalog.pg_constraint p
 			WHERE p.oid = k.conparentid AND p.confrelid <> k.confrelid)
-	ORDER BY k.oid, place`,
+	ORDER BY k.oid, part.attnum, part.given, place`,
 	engineMySQL: `SELECT constraint_name, column_name,
 			referenced_table_schema, referenced_table_name, referenced_column_name
 		FROM information_schema.key_column_usage

@@ -86,7 +86,7 @@ func TestReferencesAreFoundThroughViewsAndPartitions(t *testing.T) {
 		w.sql(`CREATE TABLE parts (id integer, tenant_id text, version integer, invoice text) PARTITION BY RANGE (id);
 			CREATE TABLE parts_low PARTITION OF parts (FOREIGN KEY (invoice) REFERENCES invoices) FOR VALUES FROM (0) TO (9);
 			CREATE VIEW inner_parts AS SELECT version, invoice AS "the bill", id, tenant_id FROM parts;
-			CREATE VIEW outer_parts AS SELECT id, tenant_id, version, "the bill" AS bill FROM inner_parts;
+			CREATE VIEW outer_parts AS SELECT id, tenant_id, version, "the bill" AS bill, "the bill" AS also FROM inner_parts;
 			INSERT INTO parts VALUES (1, 'acme', 1, 'A')`)
 		w.add("app.part", "parts", "id", "invoice")
 		w.add("app.view", "outer_parts", "id", "bill")
