@@ -81,7 +81,7 @@ func (s rowStatus) verdict() string {
 	case s.stale() && len(s.operations) > 1 && s.countRefused() > 0:
 		return fmt.Sprintf("STALE in %d of %d rows, so %s all of it", s.countRefused(), len(s.operations), refusal)
 	case s.stale():
-		return "STALE, so " + refusal + "; " + cmp.Or(all.describe(), s.fault.Error())
+		return "STALE, so " + refusal + "; " + cmp.Or(describeFinding(all), s.fault.Error())
 	case all.unguarded != nil:
 		return "CHANGED since the agent read it, but apply would still write; changed: " + joinNames(all.unguarded)
 	case all.tolerated != nil:
@@ -101,8 +101,8 @@ func (s rowStatus) countRefused() (count int) {
 	return count
 }
 
-// describe is "" for a row that needs no attention.
-func (f rowFinding) describe() string {
+// describeFinding is "" for a row that needs no attention.
+func describeFinding(f rowFinding) string {
 	var parts []string
 	if f.gone {
 		parts = append(parts, "the row is gone")
@@ -143,7 +143,7 @@ func (s rowStatus) reports() (reports []rowReport) {
 	}
 	for place, found := range s.findings {
 		op := &s.operations[place]
-		if detail := found.describe(); detail != "" {
+		if detail := describeFinding(found); detail != "" {
 			reports = append(reports, rowReport{place, op.tableName(), op.PrimaryKey, found.refuses(), detail})
 		}
 	}

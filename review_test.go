@@ -177,7 +177,8 @@ func TestCancelAndExpiry(t *testing.T) {
 		w.fee["approval"] = object{"expires_after": "3s"}
 		s := w.serve()
 		waiting := s.call("app.fee", object{"id": "A", "value": 1})
-		equal(w, "a repeat", text(s.call("app.fee", object{"id": "A", "value": 1})), text(waiting))
+		again := s.call("app.fee", object{"id": "A", "value": 1})
+		equal(w, "a repeat", again.get("repeated").text+text(again.without("repeated")), "true"+text(waiting))
 		issued := w.approved("app.fee", "A", 3)
 		w.ok("proposals", "writeback-job", issued, "--output", "job.json")
 		approved := w.approved("app.fee", "A", 2)

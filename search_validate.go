@@ -270,7 +270,9 @@ func (at checkpointScope) runScript(ctx context.Context, where locator, subject 
 
 // argumentsFor gives a tool's arguments from the call or, for a proposal, from an object, once every check has passed.
 // An object becomes the proposal's evidence.
-func (b *searchService) argumentsFor(ctx context.Context, t *toolCall, given jsonValue) (jsonValue, []evidenceItem, error) {
+func (b *searchService) argumentsFor(
+	ctx context.Context, t *toolCall, given jsonValue,
+) (jsonValue, []evidenceItem, error) {
 	if !t.AcceptsObject && t.Validator.isNull() {
 		arguments, err := t.checkArguments(given)
 		return arguments, nil, err

@@ -97,7 +97,8 @@ CREATE TABLE task_proposals (seq {serial}, task TEXT NOT NULL, proposal TEXT NOT
 CREATE INDEX task_proposals_by_task ON task_proposals (task, seq);
 CREATE TABLE task_turns (seq {serial}, task TEXT NOT NULL, session TEXT NOT NULL, document TEXT NOT NULL);
 CREATE INDEX task_turns_by_task ON task_turns (task, session);
-CREATE TABLE task_events (seq {serial}, task TEXT NOT NULL, kind TEXT NOT NULL, message TEXT NOT NULL, created_at TEXT NOT NULL);
+CREATE TABLE task_events (seq {serial}, task TEXT NOT NULL, kind TEXT NOT NULL, message TEXT NOT NULL, ` +
+	`created_at TEXT NOT NULL);
 CREATE INDEX task_events_by_task ON task_events (task, seq);
 `, `
 ALTER TABLE evidence ADD COLUMN subject BIGINT NOT NULL DEFAULT 0;
