@@ -20,8 +20,8 @@ func (c *capability) testedColumns(patched []string) []string {
 	return uniqueNames(columns)
 }
 
-// overwritten leaves out the columns that a step sets whatever the agent saw: by a difference, by the clock,
-// or in a new row. A delete takes away all that it shows of the row.
+// overwritten leaves out the columns that a step sets whatever the agent saw: by a difference, to a generated
+// value, or in a new row. A delete takes away all that it shows of the row.
 func (c *capability) overwritten(assigned []string) []string {
 	switch c.operationKind() {
 	case opInsert:
@@ -33,7 +33,7 @@ func (c *capability) overwritten(assigned []string) []string {
 	}
 	return slices.DeleteFunc(c.testedColumns(assigned), func(column string) bool {
 		binding := c.Patch[column]
-		return binding.differenceArg() != "" || binding.Generate == generateNow
+		return binding.differenceArg() != "" || binding.Generate != ""
 	})
 }
 

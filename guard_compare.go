@@ -195,7 +195,7 @@ func (l *link) findOperations(ctx context.Context, step []operation, read []cell
 	compared := cells{}
 	keys := make([]rowKey, len(step))
 	for i := range step {
-		keys[i] = step[i].scope()
+		keys[i] = step[i].keyWithTenant()
 		maps.Copy(compared, step[i].after())
 		maps.Copy(compared, read[i])
 	}

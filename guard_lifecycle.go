@@ -282,7 +282,7 @@ func (l *link) refersTo(
 func (l *link) matchOperations(ctx context.Context, t *table, operations []operation) (sqlPart, error) {
 	keys := make([]rowKey, len(operations))
 	for i := range operations {
-		keys[i] = operations[i].scope()
+		keys[i] = operations[i].keyWithTenant()
 	}
 	plan, err := t.relations.plan(ctx, l, t.schema, t.name, keys[0].columns(), nil)
 	if err != nil {

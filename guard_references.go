@@ -72,7 +72,7 @@ func (c referenceCheck) referencedKeys(
 	for i := range operations {
 		op := &operations[i]
 		known := maps.Collect(maps.All(rest[i].values))
-		maps.Copy(known, op.scope().cells())
+		maps.Copy(known, op.keyWithTenant().cells())
 		maps.Copy(known, op.Patch)
 		isChosen := false
 		var key rowKey
@@ -99,13 +99,13 @@ func (c referenceCheck) unassignedParts(ctx context.Context, r reference, operat
 	var rows []rowKey
 	for i := range operations {
 		op := &operations[i]
-		given := slices.Concat(op.assigned(), op.scope().columns())
+		given := slices.Concat(op.assigned(), op.keyWithTenant().columns())
 		for _, name := range r.Columns {
 			if !containsFold(given, name) {
 				missing = uniqueNames(missing, []string{name})
 			}
 		}
-		rows = append(rows, op.scope())
+		rows = append(rows, op.keyWithTenant())
 	}
 	nothing := make([]storedRow, len(operations))
 	switch {

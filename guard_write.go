@@ -85,6 +85,8 @@ type guardedWrite struct {
 	inDoubt bool
 	// onlyAsk looks for the receipt, waiting for any rival that holds it, and leaves the rows alone.
 	onlyAsk bool
+	// beforeCreate, if it is set, can keep a missing receipts table from being made anew.
+	beforeCreate func() error
 	// beforeCommit runs once every guard has passed, with the rows locked. An error rolls the change back.
 	beforeCommit func(writeResults) error
 }
@@ -147,7 +149,7 @@ func (tx *transaction) prepareCommit(ctx context.Context, receipts []string) (re
 		return false, err
 	}
 	err = tx.checkingSQLiteKeys(ctx, tx.makeChange)
-	mayBeMadeAlready := isAny(err, errVersionConflict, errRowNotFound) || !tx.wouldConflictWithItself()
+	mayBeMadeAlready := isAny(err, errVersionConflict, errRowNotFound) || tx.couldBeMadeTwice()
 	if tx.inDoubt && tx.unsearched != "" && mayBeMadeAlready {
 		return false, tx.unsearchedFault()
 	}
@@ -157,11 +159,6 @@ func (tx *transaction) prepareCommit(ctx context.Context, receipts []string) (re
 	tx.committing = true
 	err = tx.beforeCommit(tx.receipt.writeResults)
 	return err == nil, err
-}
-
-// wouldConflictWithItself is false of a change that could be made twice, such as an insert or a difference.
-func (c *guardedWrite) wouldConflictWithItself() bool {
-	return slices.ContainsFunc(c.Operations, func(op operation) bool { return op.Kind != opInsert && !op.AnyVersion })
 }
 
 func (tx *transaction) rollBack(ctx context.Context) error {
@@ -224,7 +221,7 @@ func (tx *transaction) planTable(ctx context.Context, table *tableWrite) (err er
 		}
 	}
 	first := table.rows[0]
-	table.plan, err = tx.planRow(ctx, first.Schema, first.Table, first.operation.scope().columns(), sortedKeys(needed))
+	table.plan, err = tx.planRow(ctx, first.Schema, first.Table, first.operation.keyWithTenant().columns(), sortedKeys(needed))
 	if err == nil && !table.plan.table.canRollBack {
 		return errNoRollback.because("%s", first.tableName())
 	}

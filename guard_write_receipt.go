@@ -86,6 +86,11 @@ func (tx *transaction) receiptsTables(ctx context.Context) ([]string, error) {
 	if tx.onlyAsk || tx.inDoubt && !tx.versionStandsStill(ctx) {
 		return nil, errReceiptsGone
 	}
+	if tx.beforeCreate != nil {
+		if refusal := tx.beforeCreate(); refusal != nil {
+			return tx.receiptsOr(ctx, refusal)
+		}
+	}
 	names := []string{tx.name(tx.Operations[0].Schema) + "." + tx.receipts, tx.receipts}
 	var refusal error
 	for _, name := range names {
@@ -106,6 +111,14 @@ func (tx *transaction) receiptsTables(ctx context.Context) ([]string, error) {
 		"CREATE TABLE %s %s;"
 	return nil, errNoReceipts.because("it could not be created: %v", refusal).
 		advising(advice, names[0], tx.receiptColumns)
+}
+
+// receiptsOr looks once more, since a rival may just have made the first table.
+func (tx *transaction) receiptsOr(ctx context.Context, refusal error) ([]string, error) {
+	if found, err := tx.findReceipts(ctx); found != nil || err != nil {
+		return found, err
+	}
+	return nil, refusal
 }
 
 // versionStandsStill proves without a receipt that no earlier write landed, since that would have moved a version.

@@ -149,6 +149,9 @@ func (s *stepWrite) advancesVersions() bool {
 
 // make checks what the step would do to the rows as they are now, and then does it.
 func (s *stepWrite) make(ctx context.Context) error {
+	if err := s.readAgainToAdd(ctx); err != nil {
+		return err
+	}
 	for _, row := range s.rows {
 		if err := s.workOutValues(ctx, row); err != nil {
 			return err
@@ -170,6 +173,24 @@ func (s *stepWrite) make(ctx context.Context) error {
 	return s.inChunks(ctx, s.updateGroups(), s.update)
 }
 
+// readAgainToAdd keeps a difference from overwriting what an earlier step's trigger has done to the locked row.
+func (s *stepWrite) readAgainToAdd(ctx context.Context) error {
+	if s == s.steps[0] || !slices.ContainsFunc(s.rows, func(row *rowWrite) bool { return row.Add != nil }) {
+		return nil
+	}
+	now, err := s.selectRows(ctx, s.table.plan, s.rows, "")
+	if err != nil {
+		return err
+	}
+	for i, row := range s.rows {
+		if now[i].isMissing() {
+			return errReadBack.because("an earlier step's trigger removed or moved a row%s", row.naming())
+		}
+		row.old = now[i]
+	}
+	return nil
+}
+
 // workedOut gives the operations with all of their new values in their patches.
 func (s *stepWrite) workedOut() []operation {
 	operations := make([]operation, len(s.rows))
@@ -187,7 +208,7 @@ func (s *stepWrite) workOutValues(ctx context.Context, row *rowWrite) error {
 	row.nextVersion = nil
 	given := row.appliedTo(row.old.values)
 	for column, step := range row.FromStep {
-		given[column] = s.keyOfStep(step)
+		given[column] = s.newKeyOf(step)
 	}
 	columns := row.assigned()
 	if row.Kind == opInsert && row.Tenant.Column != noTenantColumn {
@@ -207,6 +228,9 @@ func (s *stepWrite) workOutValues(ctx context.Context, row *rowWrite) error {
 		if flaw != "" {
 			return errValueMisfit.saying("%s must be %s", name, flaw)
 		}
+		if err := s.checkRequested(ctx, row, c, name); err != nil {
+			return err
+		}
 		row.values[name] = fitted
 		row.parameters[name] = c.bind(fitted)
 		if form := row.RestoredForms[name]; form != "" && form != c.hashStored(row.parameters[name]) {
@@ -216,6 +240,24 @@ func (s *stepWrite) workOutValues(ctx context.Context, row *rowWrite) error {
 	return s.addNextVersion(ctx, row)
 }
 
+// checkRequested sees to it that a value is its column's spelling of the requested one, which is what
+// was held to the config. Only the column's type can tell.
+func (s *stepWrite) checkRequested(ctx context.Context, row *rowWrite, c *column, name string) (err error) {
+	requested, respelt := row.Requested[name]
+	approved, isPatched := row.Patch[name]
+	if !respelt || !isPatched || sameMeaning(requested, approved) {
+		return nil
+	}
+	fitted, flaw := c.fit(requested)
+	if flaw == "" && c.probe != "" && !fitted.isNull() {
+		fitted, flaw, err = s.probeValue(ctx, c, fitted)
+	}
+	if err == nil && (flaw != "" || !c.same(fitted, approved)) {
+		return errConfigChanged.because("%s would not be written as it was asked for", name)
+	}
+	return err
+}
+
 func (s *stepWrite) rawOld(row *rowWrite, name string) driver.Value {
 	if row.old.isMissing() {
 		return nil
@@ -223,8 +265,8 @@ func (s *stepWrite) rawOld(row *rowWrite, name string) driver.Value {
 	return row.old.raw[s.table.plan.place[name]]
 }
 
-// keyOfStep is the part of an earlier step's new key that was not known when it was proposed.
-func (s *stepWrite) keyOfStep(name string) scalar {
+// newKeyOf is the part of an earlier step's new key that was not known when it was proposed.
+func (s *stepWrite) newKeyOf(name string) scalar {
 	for _, step := range s.steps {
 		row := step.rows[0]
 		at := slices.IndexFunc(row.PrimaryKey, func(part columnValue) bool { return part.Value.isNull() })

@@ -145,7 +145,7 @@ func viewForModel(c *capability, change *changeSet, limit int) modelChange {
 		case step.isSet():
 			view.Rows = len(operations)
 		case op.Kind != opDelete:
-			view.Diff = modelDiff(step, op, change.Evidence.Reverts != "", limit)
+			view.Diff = modelDiff(step, op, &change.Evidence, limit)
 		}
 		steps = append(steps, view)
 	}
@@ -155,17 +155,15 @@ func viewForModel(c *capability, change *changeSet, limit int) modelChange {
 	return modelChange{Steps: steps}
 }
 
-func modelDiff(c *capability, op *operation, isRevert bool, limit int) map[string]columnDiff {
+func modelDiff(c *capability, op *operation, made *changeEvidence, limit int) map[string]columnDiff {
 	diff := make(map[string]columnDiff, len(op.Patch))
 	for name, proposed := range op.appliedTo(op.Before) {
 		var entry columnDiff
-		binding, isBound := c.Patch[name]
 		difference, isRelative := op.Add[name]
-		isKnown := isBound && !isRevert && (binding.isChosen() || binding.isFixed())
 		if isRelative {
 			entry.Add = &difference
 		}
-		if c.shows(name) || isKnown && !isRelative {
+		if c.shows(name) || !isRelative && modelKnows(c, name, proposed, made) {
 			entry.Proposed = new(proposed.cut(limit))
 		}
 		if c.shows(name) && op.Kind == opUpdate {
@@ -176,6 +174,19 @@ func modelDiff(c *capability, op *operation, isRevert bool, limit int) map[strin
 		}
 	}
 	return diff
+}
+
+// modelKnows reports whether a hidden column's new value is the model's own, or the one that the tool fixes.
+// Today's binding alone cannot tell, since the column may have had another when the change was proposed.
+func modelKnows(c *capability, column string, value scalar, made *changeEvidence) bool {
+	binding, isBound := c.Patch[column]
+	switch {
+	case !isBound || made.Reverts != "":
+		return false
+	case binding.isFixed():
+		return sameMeaning(binding.Fixed, value)
+	}
+	return binding.FromArg != "" && (value.isNull() || made.Arguments.member(binding.FromArg) != nil)
 }
 
 func proposalResult(made *newProposal, change modelChange, rejected *rejectionView) []byte {

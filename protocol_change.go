@@ -74,8 +74,8 @@ func (op *operation) isOn(schema, table string) bool {
 	return strings.EqualFold(op.Schema, schema) && strings.EqualFold(op.Table, table)
 }
 
-// scope is the row's key and tenant.
-func (op *operation) scope() rowKey { return op.PrimaryKey.within(op.Tenant) }
+// keyWithTenant is the row's key and tenant.
+func (op *operation) keyWithTenant() rowKey { return op.PrimaryKey.within(op.Tenant) }
 
 // assigned lists every column that the operation gives a value.
 func (op *operation) assigned() []string {
@@ -239,6 +239,28 @@ func (c *change) count(kind string) (operations int) {
 		}
 	}
 	return operations
+}
+
+// addsUp reports whether the operation, made again, would write more: a new row, or a further difference.
+func (op operation) addsUp() bool { return op.Kind == opInsert || op.AnyVersion }
+
+// stopsARepeat reports whether the operation, once it is made, no longer finds the row that it expects.
+func (op operation) stopsARepeat() bool {
+	if op.addsUp() {
+		return false
+	}
+	for column, value := range op.appliedTo(op.Before) {
+		if !sameMeaning(value, op.Before[column]) {
+			return true
+		}
+	}
+	return op.Kind == opDelete
+}
+
+// couldBeMadeTwice is true of a change that nothing but its receipt keeps from that.
+func (c *change) couldBeMadeTwice() bool {
+	return slices.ContainsFunc(c.Operations, operation.addsUp) &&
+		!slices.ContainsFunc(c.Operations, operation.stopsARepeat)
 }
 
 // isWellFormed is what any reader of a stored change may rely on.

@@ -107,14 +107,14 @@ func (a *applier) applyProposal(ctx context.Context, id string) applyOutcome {
 
 func (a *applier) applyLoaded(ctx context.Context, p *proposal) applyOutcome {
 	const mostAttempts = 5
-	outcome := a.attempt(ctx, p)
+	outcome := a.applyOnce(ctx, p)
 	for attempt := 1; outcome.fault == errRaced && attempt < mostAttempts; attempt++ {
 		now, err := a.store.proposal(p.ID) // to see what the rival did
 		if err != nil {
 			return notApplied(p.ID, err)
 		}
 		p = now
-		outcome = a.attempt(ctx, now)
+		outcome = a.applyOnce(ctx, now)
 	}
 	if outcome.status == statusNotApplied && !a.dryRun && p.State == stateUnknown && !a.settled(p.ID) {
 		const cause = "an earlier apply may have written it, and this one could not settle it: %v"
@@ -128,7 +128,7 @@ func (a *applier) settled(id string) bool {
 	return err == nil && p.State != stateUnknown
 }
 
-func (a *applier) attempt(ctx context.Context, p *proposal) applyOutcome {
+func (a *applier) applyOnce(ctx context.Context, p *proposal) applyOutcome {
 	if outcome, answered := a.mendLateWrite(ctx, p); answered {
 		return outcome
 	}
@@ -151,6 +151,7 @@ func (a *applier) applyBySQL(ctx context.Context, p *proposal, rules writeRules)
 	started := false
 	write := guardedWriteOf(&p.Change, rules)
 	write.inDoubt = p.State == stateUnknown || p.State == stateIssued && p.eventsOf(eventPrepared) != nil
+	write.beforeCreate = func() error { return a.checkNoReceiptIsMissed(p) }
 	write.beforeCommit = func(results writeResults) error {
 		// A rival revert holds the same rows until it has recorded its start, so this cannot miss it.
 		if err := checkNotRevertedMeanwhile(a.store, p); err != nil {
@@ -180,6 +181,26 @@ func (a *applier) applyBySQL(ctx context.Context, p *proposal, rules writeRules)
 		return outcome
 	}
 	return a.finish(p, outcome, starts)
+}
+
+// checkNoReceiptIsMissed keeps one change from making a new, empty receipts table while another is in doubt
+// that only the old table could keep from being written again.
+func (a *applier) checkNoReceiptIsMissed(p *proposal) error {
+	for other, err := range a.store.eachProposal(proposalFilter{state: string(stateUnknown)}) {
+		if err != nil {
+			return err
+		}
+		c, ours := &other.Change, &p.Change
+		if other.ID == p.ID || c.Source != ours.Source || !c.couldBeMadeTwice() {
+			continue
+		}
+		isSQL := c.Writeback.Executor == executorSQL || a.cfg.Executors[c.Writeback.Executor].Type == executorSQL
+		if isSQL && c.Operations[0].Schema == ours.Operations[0].Schema {
+			return errNoReceipts.because("there is none, and a new one would say that %s was never written", other.ID).
+				advising("Restore the table, or record that outcome with `countersign proposals resolve %s`.", other.ID)
+		}
+	}
+	return nil
 }
 
 // ranOutOfTime is found only by an apply that holds the receipt, which proves that no earlier one has written.

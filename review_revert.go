@@ -176,7 +176,7 @@ func checkRevert(cfg *config, find func(id string) (*proposal, error), c *capabi
 // undoesAs reports whether an operation is the expected one, on a row that holds what the original wrote.
 func undoesAs(op, expected *operation, written cells) bool {
 	for column, value := range written {
-		if !sameMeaning(value, op.Before[column]) && op.Kind == opUpdate {
+		if !sameMeaning(value, op.Before[column]) {
 			return false
 		}
 	}

@@ -243,7 +243,7 @@ func writtenColumns(operations []operation) []string {
 	}
 	switch op.Kind {
 	case opInsert:
-		return uniqueNames(op.scope().columns(), sortedKeys(written))
+		return uniqueNames(op.keyWithTenant().columns(), sortedKeys(written))
 	case opDelete:
 		for _, name := range op.PrimaryKey.columns() {
 			delete(written, name)
@@ -479,7 +479,7 @@ func limitNotes(step *capability, op *operation) (notes []string) {
 // not there. A column that names a row or a version has no total.
 func totalOf(column string, operations []operation, values []rowValuesPair) (total columnTotal, isNumeric bool) {
 	op := &operations[0]
-	identifying := slices.Concat(op.scope().columns(), op.References, sortedKeys(op.FromStep))
+	identifying := slices.Concat(op.keyWithTenant().columns(), op.References, sortedKeys(op.FromStep))
 	if slices.Contains(identifying, column) || column == op.Version.Column {
 		return total, false
 	}

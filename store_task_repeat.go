@@ -54,7 +54,7 @@ func (l *ledger) insertForTask(tx querier, p *newProposal) (refusal, err error) 
 // guard the same version, or because they name the same rows, so that the scheduler withdraws one.
 func (w *earlierWork) checkNotRepeatedBy(c *changeSet) error {
 	hasSameRows := w.indexed.objectID == c.Scope.ObjectID
-	if w.State == statePending && (hasSameRows || slices.ContainsFunc(c.Operations, guardsVersion)) {
+	if w.State == statePending && (hasSameRows || slices.ContainsFunc(c.Operations, operation.stopsARepeat)) {
 		return nil
 	}
 	if !hasSameRows {
@@ -68,8 +68,6 @@ func (w *earlierWork) checkNotRepeatedBy(c *changeSet) error {
 	return errTaskRepeat.saying("this task has already proposed a change to that row with this tool: %s is %s",
 		w.ID, w.State)
 }
-
-func guardsVersion(op operation) bool { return op.Kind != opInsert && !op.AnyVersion }
 
 // overlaps reports whether each step has a row in common with the earlier change. A new row is known only by
 // its values, which a model may word otherwise next time, so it counts only where no step has an existing row.

@@ -158,7 +158,7 @@ func (p *proposer) checkUnchanged(context.Context) error {
 }
 
 func (p *proposer) changedSinceSeen(step *stepRead) (changed []changedRow, err error) {
-	if step.kind() == opInsert || step.operations[0].AnyVersion {
+	if len(step.overwritten(sortedKeys(step.Patch))) == 0 {
 		return nil, nil
 	}
 	rows := make([]changedRow, len(step.operations))
