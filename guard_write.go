@@ -221,7 +221,8 @@ func (tx *transaction) planTable(ctx context.Context, table *tableWrite) (err er
 		}
 	}
 	first := table.rows[0]
-	table.plan, err = tx.planRow(ctx, first.Schema, first.Table, first.operation.keyWithTenant().columns(), sortedKeys(needed))
+	key := first.keyWithTenant().columns()
+	table.plan, err = tx.planRow(ctx, first.Schema, first.Table, key, sortedKeys(needed))
 	if err == nil && !table.plan.table.canRollBack {
 		return errNoRollback.because("%s", first.tableName())
 	}
