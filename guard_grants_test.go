@@ -116,8 +116,8 @@ func TestPrintedGrantsCoverEveryKindOfChange(t *testing.T) {
 		}
 		w.applies(w.approvedCall("app.untag", object{"id": "1"}), statusApplied)
 		w.serve().refuses(errWouldCascade, "app.untag", object{"id": "2"})
-		if w.family() == "postgres" { // which is left to refuse that itself
-			w.fails(errRefusedValue, "apply", w.approvedCall("app.untag", object{"id": "3"}))
+		if w.family() == "postgres" { // whose reader has no grant on the referring table
+			w.fails(errWouldCascade, "apply", w.approvedCall("app.untag", object{"id": "3"}))
 		} else {
 			w.serve().refuses(errWouldCascade, "app.untag", object{"id": "3"})
 		}

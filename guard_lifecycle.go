@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -134,10 +136,8 @@ func (c *column) timeOfApply(now time.Time) (scalar, string) {
 	return c.fit(stringScalar(text))
 }
 
-// referrerQueries give the foreign keys that point at a table, with the table that has the key in the place of the
-// referenced one. PostgreSQL's leaves out those that only refuse a delete, so that their tables need no grant.
-var referrerQueries = map[string]string{
-	enginePostgres: `WITH RECURSIVE family AS (
+// postgresReferrers takes a condition on the foreign key k.
+const postgresReferrers = `WITH RECURSIVE family AS (
 		SELECT r.oid FROM pg_catalog.pg_class r JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
 		WHERE n.nspname = $1 AND r.relname = $2
 		UNION SELECT inhrelid FROM family JOIN pg_catalog.pg_inherits ON inhparent = family.oid)
@@ -146,9 +146,14 @@ var referrerQueries = map[string]string{
 	JOIN pg_catalog.pg_class r ON r.oid = k.conrelid JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
 	JOIN pg_catalog.pg_attribute a ON a.attrelid = r.oid AND a.attnum = k.conkey[place]
 	JOIN pg_catalog.pg_attribute parent ON parent.attrelid = k.confrelid AND parent.attnum = k.confkey[place]
-	WHERE k.contype = 'f' AND k.confdeltype IN ('c', 'n', 'd') AND k.confrelid IN (SELECT oid FROM family)
+	WHERE k.contype = 'f' AND k.confrelid IN (SELECT oid FROM family) AND %s
 		AND NOT EXISTS (SELECT FROM pg_catalog.pg_constraint p WHERE p.oid = k.conparentid AND p.conrelid <> k.conrelid)
-	ORDER BY k.oid, place`,
+	ORDER BY k.oid, place`
+
+// referrerQueries give the foreign keys that point at a table, with the table that has the key in the place of the
+// referenced one. PostgreSQL's leaves out those that only refuse a delete, so that their tables need no grant.
+var referrerQueries = map[string]string{
+	enginePostgres: fmt.Sprintf(postgresReferrers, `k.confdeltype IN ('c', 'n', 'd')`),
 	engineMySQL: `SELECT CONCAT_WS('.', table_schema, table_name, constraint_name), column_name,
 		table_schema, table_name, referenced_column_name
 	FROM information_schema.key_column_usage WHERE referenced_table_schema = ? AND referenced_table_name = ?
@@ -169,14 +174,18 @@ var errCannotTell = errReferenceGrant.
 	saying("a delete could change other rows, and the database credential cannot tell")
 
 // referrersOf is never cached, since a key that it missed could cost rows.
-func (l *link) referrersOf(ctx context.Context, t *table) (referrers []referrer, err error) {
+func (l *link) referrersOf(ctx context.Context, t *table) ([]referrer, error) {
 	if t.isView {
 		return nil, errCannotTell.because("%s is a view", t.name).advising("Target the table itself.")
 	}
 	if err := l.checkSeesAllTables(ctx, t.schema); err != nil {
 		return nil, err
 	}
-	rows, err := l.queryTexts(ctx, referrerQueries[l.engine], t.schema, t.name)
+	return l.queryReferrers(ctx, t, referrerQueries[l.engine])
+}
+
+func (l *link) queryReferrers(ctx context.Context, t *table, query string) (referrers []referrer, err error) {
+	rows, err := l.queryTexts(ctx, query, t.schema, t.name)
 	if err != nil {
 		return nil, err
 	}
@@ -241,6 +250,55 @@ func (l *link) checkNoneRefers(ctx context.Context, keys []referrer, t *table, d
 		}
 	}
 	return nil
+}
+
+// These give the rest of PostgreSQL's keys, as far as the credential may read both of their ends.
+const (
+	isReadableRefusal = `k.confdeltype IN ('a', 'r') AND pg_catalog.has_schema_privilege(n.oid, 'USAGE')
+		AND NOT pg_catalog.row_security_active(r.oid)
+		AND NOT EXISTS (SELECT FROM pg_catalog.generate_subscripts(k.conkey, 1) part
+			WHERE NOT pg_catalog.has_column_privilege(k.conrelid, k.conkey[part], 'SELECT')
+			OR NOT pg_catalog.has_column_privilege(k.confrelid, k.confkey[part], 'SELECT'))`
+	isDeferredRefusal = `(k.condeferred AND k.confdeltype = 'a')`
+)
+
+// checkNoKeyRefuses spares the reviewer a delete that PostgreSQL would refuse, where the reader can foresee that.
+// A deferred key is judged after the last step, so the later operations may satisfy it too.
+func (p *readPool) checkNoKeyRefuses(ctx context.Context, t *table, deletes, earlier, later []operation) error {
+	if p.source.Engine != enginePostgres || deletes[0].Kind != opDelete {
+		return nil
+	}
+	var refusal error
+	err := p.with(ctx, func(l *link) error {
+		check := func(timing string, others []operation) error {
+			keys, err := l.queryReferrers(ctx, t, fmt.Sprintf(postgresReferrers, isReadableRefusal+" AND "+timing))
+			if err != nil {
+				return err
+			}
+			return l.checkNoneRefers(ctx, keys, t, deletes, others)
+		}
+		refusal = check("NOT "+isDeferredRefusal, earlier)
+		mayReplaceRow := func(op operation) bool { return op.Kind != opDelete && op.isOn(t.schema, t.name) }
+		if refusal == nil && !slices.ContainsFunc(later, mayReplaceRow) {
+			refusal = check(isDeferredRefusal, slices.Concat(earlier, later))
+		}
+		return ignoring(refusal, errWouldCascade)
+	})
+	return ignoring(cmp.Or(err, refusal), errCannotTell)
+}
+
+// blamingDelete gives a foreign key's refusal the words for a delete, unless the change wrote to that key's table.
+func blamingDelete(err error, operations []operation) error {
+	refusal, isFault := errors.AsType[*fault](err)
+	if !isFault || refusal.keyHolder == "" {
+		return err
+	}
+	isDelete := func(op operation) bool { return op.Kind == opDelete }
+	writesHolder := func(op operation) bool { return !isDelete(op) && op.tableName() == refusal.keyHolder }
+	if !slices.ContainsFunc(operations, isDelete) || slices.ContainsFunc(operations, writesHolder) {
+		return err
+	}
+	return errWouldCascade.because("in %s (%s)", refusal.keyHolder, refusal.detail)
 }
 
 // refersTo leaves out the rows that the change itself deletes, or points elsewhere.

@@ -176,7 +176,11 @@ func classifyPostgres(err error) *fault {
 		kind = errSchema
 	}
 	detail := "PostgreSQL error " + code + " " + server.Code.Name() + " " + cmp.Or(server.Constraint, server.Column)
-	return kind.because("%s", strings.TrimSpace(detail))
+	classified := kind.because("%s", strings.TrimSpace(detail))
+	if code == "23503" || code == "23001" { // foreign_key_violation, restrict_violation
+		classified.keyHolder = server.Schema + "." + server.Table
+	}
+	return classified
 }
 
 // postgresSelection avoids the two conversions that lose something: the server

@@ -342,7 +342,7 @@ func (tx *transaction) makeSteps(ctx context.Context) error {
 	}
 	if tx.checkDeferred != "" {
 		if _, err := tx.exec(ctx, tx.checkDeferred); err != nil {
-			return err
+			return blamingDelete(err, tx.Operations)
 		}
 	}
 	for _, table := range tx.tables {

@@ -453,7 +453,7 @@ func (s *stepWrite) deleteRows(ctx context.Context) error {
 		if err == nil && deleted < len(rows) && !oneMayTakeAnother {
 			return errRowSkipped
 		}
-		return err
+		return blamingDelete(err, s.workedOut())
 	})
 }
 

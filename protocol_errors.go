@@ -389,6 +389,7 @@ type fault struct {
 	next      string // what the operator should do
 	detail    string // names of tables, variables and files: for the operator only
 	plan      string // the code of its recovery plan, where that is not its own
+	keyHolder string // the table whose foreign key refused a statement, where the server says
 	about     faultSubject
 }
 

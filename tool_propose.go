@@ -304,6 +304,11 @@ func (p *proposer) checkSteps(ctx context.Context) error {
 		if err != nil {
 			return step.naming(noRow, err)
 		}
+		later := p.operations[step.first+len(step.operations):]
+		err = step.reader.pool.checkNoKeyRefuses(ctx, step.plan.table, step.operations, earlier, later)
+		if err != nil {
+			return step.naming(noRow, err)
+		}
 		step.operations[0].References = checked
 	}
 	return nil
