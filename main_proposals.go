@@ -412,8 +412,8 @@ var filterFlags = []flag{
 	{"state", "STATE", "only this state"},
 	{"tenant", "ID", "only this tenant"},
 	{"capability", "NAME", "only this capability"},
-	{"object", "KEY", "only this row"},
-	{"search", "TEXT", "only with this in the row's key, the tenant or the capability"},
+	{"object", "KEY", "only changes to the row with this key, alone or among others"},
+	{"search", "TEXT", "only with this in a row's key, the tenant or the capability"},
 	{"since", "WHEN", "only from this date or age on, such as 2027-01-15 or 12h"},
 }
 

@@ -340,9 +340,18 @@ type proposalPage struct {
 	Next      string      `json:"next_after,omitempty"`
 }
 
+const usualChangeBytes = 2 << 10
+
 // listProposals gives fewer than the limit where the changes are large, and then says where to go on.
 func (l *ledger) listProposals(filter proposalFilter) (proposalPage, error) {
-	const usualChangeBytes = 2 << 10
+	if filter.object != "" || filter.searchesRows() {
+		return l.listByRow(filter)
+	}
+	return l.listCandidates(filter)
+}
+
+// listCandidates gives a page of what the filter's SQL selects.
+func (l *ledger) listCandidates(filter proposalFilter) (proposalPage, error) {
 	page := proposalPage{Proposals: []*proposal{}}
 	var found []proposal
 	err := l.read(func(tx querier) error {

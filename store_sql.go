@@ -1,7 +1,5 @@
 package main
 
-import "strings"
-
 // migrations[n] takes a store from format n to n+1. A released entry never changes.
 // Times are UTC text of fixed width. {serial} is the engine's self-numbering key,
 // {now} its clock in milliseconds, and {rows} a table of one column, value, made from a JSON list.
@@ -242,20 +240,14 @@ func (f proposalFilter) listQuery() (query string, args []any) {
 	} else if f.state != "" {
 		query, args = query+` AND NOT `+isExpired, append(args, nowInstant())
 	}
-	searched := `lower(object_id || ' ' || tenant_id || ' ' || action)`
-	if strings.HasPrefix(f.search, "wrp_") { // a row's number would otherwise match random ids
-		searched = `id`
-	}
-	if f.search != "" {
-		f.search = "%" + strings.NewReplacer(`\`, `\\`, "%", `\%`, "_", `\_`).Replace(f.search) + "%"
-	}
+	onRows, rowArgs := f.rowConditions()
+	query += onRows
+	args = append(args, rowArgs...)
 	for _, condition := range [][2]string{
-		{searched + ` LIKE lower(?) ESCAPE '\'`, f.search},
 		{`state = ?`, f.state},
 		{`mode = ?`, f.mode},
 		{`tenant_id = ?`, f.tenant},
 		{`action = ?`, f.action},
-		{`object_id = ?`, f.object},
 		{`created_at >= ?`, f.since},
 		{`seq ` + beyond + ` (SELECT seq FROM proposals WHERE id = ?)`, f.after},
 	} {
