@@ -2,6 +2,7 @@ package main
 
 import (
 	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -23,10 +24,11 @@ func checkBoundary(cfg *config) []checkResult {
 	}
 	databaseURL := regexp.MustCompile(`(?i)\b(postgres(ql)?|mysql|mariadb|sqlite)://`)
 	holdsURL := func(tool toolDefinition) bool { return databaseURL.Match(marshal(tool)) }
+	escapeOrWord := regexp.MustCompile(`\\u....|\\.|\w+`)
 	namesWriteVariable := func(tool toolDefinition) bool {
-		text := string(marshal(tool))
+		words := escapeOrWord.FindAllString(string(marshal(tool)), -1)
 		for _, source := range cfg.Sources {
-			if source.WriteURLEnv != "" && strings.Contains(text, source.WriteURLEnv) {
+			if slices.Contains(words, source.WriteURLEnv) {
 				return true
 			}
 		}
