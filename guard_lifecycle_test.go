@@ -42,3 +42,15 @@ func TestADeferredForeignKeyIsJudgedAfterTheLastStep(t *testing.T) {
 		b.does("forget", `{"id": "3"}`)
 	}, "postgres")
 }
+
+func TestAnInsertIsRevertedOnlyOnce(t *testing.T) {
+	onBanks(t, func(b *bank) {
+		b.tool("open", `{"table": "wallets", "operation": {"kind": "insert"}, "args": {"id": TEXT},
+			"patch": {"id": {"from_arg": "id"}, "balance": {"fixed": 0}}}`)
+		first := b.does("open", `{"id": "n"}`)
+		b.undo(first)
+		second := b.does("open", `{"id": "n"}`)
+		b.cannotUndo(first, errState)
+		b.undo(second)
+	}, fileLedger)
+}

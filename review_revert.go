@@ -41,9 +41,11 @@ func proposeRevert(
 }
 
 // checkFirstRevert keeps a difference from being taken back twice, which no old value in its row would prevent.
+// Nor may an insert be, since a row that has its key by then is someone else's.
 // undo are the operations of a revert of the proposal named original, and self is that revert if it exists.
 func checkFirstRevert(store *ledger, like *changeSet, original string, undo []operation, self string) error {
-	if original == "" || !slices.ContainsFunc(undo, func(op operation) bool { return op.Add != nil }) {
+	isUnsafeTwice := func(op operation) bool { return op.Add != nil || op.Kind == opDelete }
+	if original == "" || !slices.ContainsFunc(undo, isUnsafeTwice) {
 		return nil
 	}
 	onSameRows := proposalFilter{
