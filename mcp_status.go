@@ -263,7 +263,7 @@ func (b *toolbox) earlierRejection(by *caller, change *changeSet) *rejectionView
 		}
 		// A revert's values were not the model's, so matching one would confirm a guess at them.
 		isOwn := p.Change.Principal.ID == change.Principal.ID && p.Change.Evidence.Reverts == ""
-		if isOwn && sameJSON(askedFor(&p.Change), askedFor(change)) {
+		if isOwn && slices.Equal(askedFor(&p.Change), askedFor(change)) {
 			return &rejectionView{p.ID, reasonOf(p.verdict())}
 		}
 	}
@@ -273,12 +273,13 @@ func (b *toolbox) earlierRejection(by *caller, change *changeSet) *rejectionView
 	return nil
 }
 
-// askedFor is what a change would write, whatever its rows held when it was proposed.
-func askedFor(change *changeSet) jsonValue {
-	asked := make([]any, len(change.Operations))
+// askedFor is what a change would write, whatever its rows held when it was proposed, and in whatever order.
+func askedFor(change *changeSet) []string {
+	asked := make([]string, len(change.Operations))
 	for i := range change.Operations {
 		op := change.Operations[i].intent()
-		asked[i] = []any{op.Kind, op.Step, op.rowTarget, op.Add, op.requested()}
+		asked[i] = toJSON([]any{op.Kind, op.Step, op.rowTarget, op.Add, op.requested()}).canonicalHash()
 	}
-	return toJSON(asked)
+	slices.Sort(asked)
+	return asked
 }

@@ -190,3 +190,12 @@ func TestAHostsGrantsOutlastTheMigration(t *testing.T) {
 		w.shared.wantRows("SELECT has_column_privilege('"+readerName+"', 'proposals', 'proposer', 'INSERT')", "true")
 	}, sharedLedger)
 }
+
+func TestARejectionIsRecalledForTheSameSetInAnotherOrder(t *testing.T) {
+	onBanks(t, func(b *bank) {
+		id := b.ask("close", `{"ids": ["b", "a"]}`)
+		b.ok("proposals", "reject", id, "--reason", "too soon", "--yes", "--actor", "dana")
+		again := b.agent().call("bank.close", object{"ids": list("a", "b")})
+		equal(b, "reason", again.get("rejected_before").get("reason").text, "too soon")
+	}, fileLedger)
+}

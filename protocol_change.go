@@ -319,22 +319,32 @@ func (c *change) objectID() string {
 	if len(c.Operations) == 1 && first.Kind != opInsert {
 		return first.PrimaryKey.objectID()
 	}
-	var rows []any
-	for _, op := range c.Operations {
-		if op.Kind == opInsert {
-			rows = append(rows, maps.Collect(maps.All(op.intent().Patch))) // an empty patch is stored as none
-		} else {
-			rows = append(rows, op.PrimaryKey)
-		}
-	}
+	var rows [][]string
 	name := "new"
-	if first.Kind != opInsert {
-		name = first.PrimaryKey.objectID()
+	for place, operations := range c.steps() {
+		rows = append(rows, sortedRowNames(operations))
+		if place == 0 && first.Kind != opInsert {
+			name = rows[0][0]
+		}
 	}
 	if more := len(c.Operations) - 1; more > 0 {
 		name = fmt.Sprint(name, " +", more)
 	}
 	return name + " #" + shortHash(toJSON(rows).canonicalHash(), 12)
+}
+
+// sortedRowNames is the same for a set in whatever order the model lists it.
+func sortedRowNames(operations []operation) []string {
+	names := make([]string, len(operations))
+	for i, op := range operations {
+		names[i] = op.PrimaryKey.objectID()
+		if op.Kind == opInsert {
+			patch := maps.Collect(maps.All(op.intent().Patch)) // an empty patch is stored as none
+			names[i] = toJSON(patch).canonicalHash()
+		}
+	}
+	slices.Sort(names)
+	return names
 }
 
 // changeSet is a proposal as it was made. It never changes: its hash is what a
