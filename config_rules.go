@@ -119,14 +119,15 @@ func amountOf(value scalar) (decimal, bool) {
 }
 
 // checkStep holds a step's operations to its limits, on the rows that they were proposed for.
-func (c *capability) checkStep(operations []operation) error {
+// It says which of them is at fault, or noRow.
+func (c *capability) checkStep(operations []operation) (item int, err error) {
 	rows := make([]rowValuesPair, len(operations))
 	for i := range operations {
 		op := &operations[i]
 		if err := c.checkPatch(op.appliedTo(op.Before), op.Before); err != nil {
-			return err
+			return i, err
 		}
 		rows[i] = op.valuesOn(op.Before)
 	}
-	return c.Operation.AggregateBounds.check(rows)
+	return noRow, c.Operation.AggregateBounds.check(rows)
 }

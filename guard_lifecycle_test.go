@@ -54,3 +54,13 @@ func TestAnInsertIsRevertedOnlyOnce(t *testing.T) {
 		b.undo(second)
 	}, fileLedger)
 }
+
+func TestALimitNamesTheMemberOfASetThatBreaksIt(t *testing.T) {
+	onBanks(t, func(b *bank) {
+		b.sql("UPDATE wallets SET balance = 5 WHERE id = 'b'")
+		b.tool("charge", `{"table": "wallets", "operation": {SET}, "lookup": {"id_from_arg": "ids"},
+			"args": {"ids": {"type": "string_array"}, "cents": NUMBER},
+			"patch": {"balance": {"subtract_from_arg": "cents"}}, "numeric_bounds": {"balance": {"minimum": 0}}}`)
+		contains(b, b.refuses(errPatchBelow, "charge", `{"ids": ["a", "b"], "cents": 6}`), "ids[1]: balance")
+	}, fileLedger)
+}

@@ -138,7 +138,7 @@ func allowsStep(step *capability, operations []operation) error {
 			return err
 		}
 	}
-	if err := step.checkStep(operations); err != nil {
+	if _, err := step.checkStep(operations); err != nil {
 		return errConfigChanged.because("%v", err)
 	}
 	return nil

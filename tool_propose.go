@@ -202,7 +202,9 @@ func (p *proposer) complete(ctx context.Context, step *stepRead, item int) (err 
 		changed := lookup.plan.differences(p.written[step.first+item], op.Before)
 		if changed != nil {
 			return errVersionConflict.saying("a revert would overwrite a later change").
-				because("changed: %s", joinNames(changed))
+				because("changed: %s", joinNames(changed)).
+				advising("Revert the later change first. `countersign proposals list --object KEY` finds it, " +
+					"if it was a proposal.")
 		}
 	}
 	if op.Kind == opDelete {
@@ -295,8 +297,8 @@ func (p *proposer) checkRowsDiffer(context.Context) error {
 // checkSteps holds each step to its limits, and to what the foreign keys on either side of it allow.
 func (p *proposer) checkSteps(ctx context.Context) error {
 	for _, step := range p.steps {
-		if err := step.checkStep(step.operations); err != nil {
-			return step.naming(noRow, err)
+		if item, err := step.checkStep(step.operations); err != nil {
+			return step.naming(item, err)
 		}
 		rules := p.set.cfg.referenceRules(step.capability, p.who)
 		earlier := p.operations[:step.first]
