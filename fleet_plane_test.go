@@ -163,7 +163,7 @@ func TestLargeChangesAreClaimedAFewAtATime(t *testing.T) {
 			w.approve(s.try("app.body", object{"id": fmt.Sprint(row), "value": strings.Repeat(`"`, 400_000)}).get("proposal_id").text)
 		}
 		queue := &sweep{store: w.store(), name: applyQueueName, states: appliable, capabilities: list("app.body")}
-		for _, want := range []int{3, 2} { // each holds its value twice, escaped
+		for _, want := range []int{2, 2, 1} { // each holds its value three times, escaped
 			claimed, _, err := queue.claim(64)
 			equal(w, "claiming", err, nil)
 			equal(w, "claimed", len(claimed), want)

@@ -136,7 +136,7 @@ func (c *column) timeOfApply(now time.Time) (scalar, string) {
 	return c.fit(stringScalar(text))
 }
 
-// postgresReferrers takes a condition on the foreign key k.
+// Each of these takes a condition on the foreign key.
 const postgresReferrers = `WITH RECURSIVE family AS (
 		SELECT r.oid FROM pg_catalog.pg_class r JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
 		WHERE n.nspname = $1 AND r.relname = $2
@@ -150,17 +150,21 @@ const postgresReferrers = `WITH RECURSIVE family AS (
 		AND NOT EXISTS (SELECT FROM pg_catalog.pg_constraint p WHERE p.oid = k.conparentid AND p.conrelid <> k.conrelid)
 	ORDER BY k.oid, place`
 
+const mysqlReferrers = `SELECT CONCAT_WS('.', table_schema, table_name, constraint_name), column_name,
+		table_schema, table_name, referenced_column_name
+	FROM information_schema.key_column_usage WHERE referenced_table_schema = ? AND referenced_table_name = ? AND %s
+	ORDER BY table_schema, table_name, constraint_name, ordinal_position`
+
+const sqliteReferrers = `SELECT t.name || '.' || k.id, k."from", ?1, t.name, k."to"
+	FROM sqlite_schema t, pragma_foreign_key_list(t.name) k
+	WHERE t.type = 'table' AND t.rootpage > 0 AND k."table" = ?2 COLLATE NOCASE AND %s ORDER BY t.name, k.id, k.seq`
+
 // referrerQueries give the foreign keys that point at a table, with the table that has the key in the place of the
 // referenced one. PostgreSQL's leaves out those that only refuse a delete, so that their tables need no grant.
 var referrerQueries = map[string]string{
 	enginePostgres: fmt.Sprintf(postgresReferrers, `k.confdeltype IN ('c', 'n', 'd')`),
-	engineMySQL: `SELECT CONCAT_WS('.', table_schema, table_name, constraint_name), column_name,
-		table_schema, table_name, referenced_column_name
-	FROM information_schema.key_column_usage WHERE referenced_table_schema = ? AND referenced_table_name = ?
-	ORDER BY table_schema, table_name, constraint_name, ordinal_position`,
-	engineSQLite: `SELECT t.name || '.' || k.id, k."from", ?1, t.name, k."to"
-	FROM sqlite_schema t, pragma_foreign_key_list(t.name) k
-	WHERE t.type = 'table' AND t.rootpage > 0 AND k."table" = ?2 COLLATE NOCASE ORDER BY t.name, k.id, k.seq`,
+	engineMySQL:    fmt.Sprintf(mysqlReferrers, "TRUE"),
+	engineSQLite:   fmt.Sprintf(sqliteReferrers, "TRUE"),
 }
 
 // referrer is a foreign key, seen from the table that it points at.
@@ -171,7 +175,7 @@ type referrer struct {
 }
 
 var errCannotTell = errReferenceGrant.
-	saying("a delete could change other rows, and the database credential cannot tell")
+	saying("the change could reach other rows, and the database credential cannot tell")
 
 // referrersOf is never cached, since a key that it missed could cost rows.
 func (l *link) referrersOf(ctx context.Context, t *table) ([]referrer, error) {
@@ -250,6 +254,57 @@ func (l *link) checkNoneRefers(ctx context.Context, keys []referrer, t *table, d
 		}
 	}
 	return nil
+}
+
+// followerQueries are referrerQueries for the keys that have an ON UPDATE action.
+var followerQueries = map[string]string{
+	enginePostgres: fmt.Sprintf(postgresReferrers, `k.confupdtype IN ('c', 'n', 'd')`),
+	engineMySQL: fmt.Sprintf(mysqlReferrers, `(table_schema, table_name, constraint_name) NOT IN (
+		SELECT constraint_schema, table_name, constraint_name FROM information_schema.referential_constraints
+		WHERE update_rule IN ('RESTRICT', 'NO ACTION'))`),
+	engineSQLite: fmt.Sprintf(sqliteReferrers, `k.on_update NOT IN ('RESTRICT', 'NO ACTION')`),
+}
+
+// mayBeFollowed spares most updates a question to the catalog, since a foreign key points at a unique one.
+func (t *table) mayBeFollowed(updates []operation) bool {
+	return slices.ContainsFunc(t.indexes, func(key index) bool {
+		return key.unique && slices.ContainsFunc(updates, func(op operation) bool { return op.alters(key.columns) })
+	})
+}
+
+// checkNoRowFollows refuses updates that a foreign key would carry to a row that nobody reviewed.
+func (l *link) checkNoRowFollows(ctx context.Context, t *table, updates, earlier []operation) error {
+	if !t.mayBeFollowed(updates) {
+		return nil
+	}
+	followers, err := l.queryReferrers(ctx, t, followerQueries[l.engine])
+	if err != nil {
+		return err
+	}
+	for _, r := range followers {
+		moving := slices.DeleteFunc(slices.Clone(updates), func(op operation) bool { return !op.alters(r.pointedAt) })
+		if len(moving) == 0 {
+			continue
+		}
+		switch err := l.checkNoneRefers(ctx, []referrer{r}, t, moving, earlier); {
+		case errors.Is(err, errWouldCascade):
+			return asFault(err).saying("other rows refer to a value that would change, and would change with it")
+		case errors.Is(err, errCannotTell):
+			return asFault(err).advising("Grant the reader and the writer SELECT on %s of %s.%s, and on %s.",
+				joinNames(r.columns), r.schema, r.table, joinNames(r.pointedAt))
+		case err != nil:
+			return err
+		}
+	}
+	return nil
+}
+
+// checkNoRowFollows is the reader's look ahead at what the writer will check under its locks.
+func (p *readPool) checkNoRowFollows(ctx context.Context, t *table, updates, earlier []operation) error {
+	if !t.mayBeFollowed(updates) {
+		return nil
+	}
+	return p.with(ctx, func(l *link) error { return l.checkNoRowFollows(ctx, t, updates, earlier) })
 }
 
 // These give the rest of PostgreSQL's keys, as far as the credential may read both of their ends.

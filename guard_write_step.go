@@ -170,6 +170,9 @@ func (s *stepWrite) make(ctx context.Context) error {
 	if s.kind == opInsert {
 		return s.inChunks(ctx, s.insertRuns(), s.insert)
 	}
+	if err := s.checkNoRowFollows(ctx, s.table.plan.table, s.workedOut(), nil); err != nil {
+		return err
+	}
 	return s.inChunks(ctx, s.updateGroups(), s.update)
 }
 

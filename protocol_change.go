@@ -241,6 +241,15 @@ func (c *change) count(kind string) (operations int) {
 	return operations
 }
 
+// alters reports whether an update may give any of the columns another value.
+func (op *operation) alters(columns []string) bool {
+	return op.Kind == opUpdate && slices.ContainsFunc(op.assigned(), func(name string) bool {
+		value, isPatched := op.Patch[name]
+		old, isKnown := op.Before[name]
+		return containsFold(columns, name) && !(isPatched && isKnown && value == old && op.Add[name].isNull())
+	})
+}
+
 // addsUp reports whether the operation, made again, would write more: a new row, or a further difference.
 func (op operation) addsUp() bool { return op.Kind == opInsert || op.AnyVersion }
 

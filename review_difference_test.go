@@ -99,3 +99,20 @@ func TestAHiddenValueStaysHiddenWhenItsBindingChanges(t *testing.T) {
 		}
 	}, "sqlite")
 }
+
+func TestPromise4UpdateTakesNoRowAlong(t *testing.T) {
+	onBanks(t, func(b *bank) {
+		b.create(`UPDATE wallets SET label = id; CREATE UNIQUE INDEX by_label ON wallets (label);
+			CREATE TABLE cards (id integer PRIMARY KEY, label varchar(20),
+				FOREIGN KEY (label) REFERENCES wallets (label) ON UPDATE CASCADE);
+			INSERT INTO cards VALUES (1, 'a')`)
+		b.refuses(errWouldCascade, "label", `{"id": "a", "label": "new"}`)
+		b.does("label", `{"id": "a", "label": "a"}`)
+		b.does("label", `{"id": "b", "label": "free"}`)
+
+		approved := b.ready("label", `{"id": "b", "label": "taken"}`)
+		b.sql("INSERT INTO cards VALUES (2, 'free')")
+		b.stops(approved, errWouldCascade)
+		equal(b, "cards that were left alone", b.rows("SELECT count(*) FROM cards WHERE label IN ('a', 'free')"), "2")
+	})
+}

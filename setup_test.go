@@ -82,8 +82,10 @@ func TestWritableCredentialIsBlockedWithSQLThatWorks(t *testing.T) {
 		w.env["READ_URL"] = strings.Replace(w.env["READ_URL"], readerName+":"+readerPassword, reader+":CHANGE_ME", 1)
 		w.env["WRITE_URL"] = strings.Replace(w.env["WRITE_URL"], writerName+":"+writerPassword, writer+":CHANGE_ME", 1)
 		w.ok(run...)
-		const testServersOwn = "warn  source:local_postgres:durability: fsync is off"
-		lacks(w, strings.Replace(w.ok("doctor").out, testServersOwn, "", 1), "warn")
+		testServersOwn := strings.NewReplacer(
+			"warn  source:local_postgres:durability: fsync is off", "",
+			"warn  source:local_mysql:durability: innodb_flush_log_at_trx_commit is not 1", "")
+		lacks(w, testServersOwn.Replace(w.ok("doctor").out), "warn")
 		w.ok("propose", "source.propose_invoice_update", "--json", `{"invoice_id": "A"}`)
 		w.applies(w.approve("latest"), statusApplied)
 		contains(w, w.ok("writeback", "grants").out, reader, writer)

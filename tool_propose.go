@@ -308,6 +308,9 @@ func (p *proposer) checkSteps(ctx context.Context) error {
 		}
 		later := p.operations[step.first+len(step.operations):]
 		err = step.reader.pool.checkNoKeyRefuses(ctx, step.plan.table, step.operations, earlier, later)
+		if err == nil && p.set.cfg.executorFor(p.capability).Type == executorSQL { // a handler may mean to rename
+			err = step.reader.pool.checkNoRowFollows(ctx, step.plan.table, step.operations, earlier)
+		}
 		if err != nil {
 			return step.naming(noRow, err)
 		}
