@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -222,14 +223,20 @@ func TestATaskRepeatsNoKindOfChange(t *testing.T) {
 		second.call("app.move", object{"giver": "A", "taker": "C", "value": 1})
 
 		raise := first.proposeID("app.raise", object{"ids": list("A", "B"), "value": 1})
+		reordered := second.proposeID("app.raise", object{"ids": list("B", "A"), "value": 1})
+		store := w.store()
+		replaced, err := taskTables{ledger: store, q: store.db}.corrections("T1")
+		equal(w, "reading the corrections", err, nil)
+		equal(w, "the same rows in another order replace it", slices.Contains(replaced, correction{raise, reordered}), true)
 		for range 2 { // pending, and then approved
-			for _, ids := range [][]string{{"B", "A"}, {"B", "C"}, {"B"}} {
+			for _, ids := range [][]string{{"B", "C"}, {"B"}} {
 				second.refuses(errTaskRepeat, "app.raise", object{"ids": ids, "value": 1})
 			}
 			w.run("proposals", "approve", raise, "--actor", "dana", "--yes")
 		}
+		second.refuses(errTaskRepeat, "app.raise", object{"ids": list("B", "A"), "value": 1})
 		second.call("app.raise", object{"ids": list("C"), "value": 1})
-		equal(w, "its latest", len(second.call(statusTool, nil).get("proposals").items), 6)
+		equal(w, "its latest", len(second.call(statusTool, nil).get("proposals").items), 7)
 	}, "sqlite")
 }
 
