@@ -41,7 +41,7 @@ func (b *batcher[T]) do(item T) {
 		return
 	}
 	if b.expectsCompany || parallelCalls.Load() > 0 {
-		runtime.Gosched()
+		b.letOthersIn()
 	}
 
 	b.mu.Lock()
@@ -61,6 +61,16 @@ func (b *batcher[T]) do(item T) {
 		b.turns[0] <- true
 	}
 	b.mu.Unlock()
+}
+
+// letOthersIn yields for as long as that brings more items. It never waits for one that is not ready to run.
+func (b *batcher[T]) letOthersIn() {
+	for before, now := 0, 1; now > before; {
+		runtime.Gosched()
+		b.mu.Lock()
+		before, now = now, len(b.waiting)
+		b.mu.Unlock()
+	}
 }
 
 // runOrFail keeps a panic from leaving the batch's callers, and all who come later, waiting for ever.

@@ -133,12 +133,17 @@ func (l *ledger) commitRecords(records []*callRecord) {
 		})
 	}
 	write := l.write
-	if len(records) == 1 && !durable {
+	if len(records) <= evidenceAtOnce && !durable {
 		write = l.writeStatement
 	}
 	err := write(durable, func(tx querier) error {
+		for some := range slices.Chunk(records, evidenceAtOnce) {
+			if err := l.insertEvidence(tx, some); err != nil {
+				return err
+			}
+		}
 		for _, record := range records {
-			if err := l.insertRecord(tx, record); err != nil {
+			if err := l.insertProposal(tx, record); err != nil {
 				return err
 			}
 		}
@@ -149,16 +154,25 @@ func (l *ledger) commitRecords(records []*callRecord) {
 	}
 }
 
-// insertRecord leaves in the record a refusal that concerns it alone.
-func (l *ledger) insertRecord(tx querier, record *callRecord) error {
-	e := record.evidence
-	err := execute(tx, sqlInsertEvidence, e.ID, e.CreatedAt, e.Tenant, e.Principal, e.Action, e.SourceID, e.Table,
-		e.Fingerprint, int64(e.RowCount), string(e.Data), string(e.Bindings), int64(e.subject), e.sighted,
-		l.leavesUnfiled(record))
-	if err != nil || record.proposal == nil {
-		return err
+// evidenceAtOnce bounds the rows of one INSERT, and so the number of statements that stay prepared.
+const evidenceAtOnce = 32
+
+func (l *ledger) insertEvidence(tx querier, records []*callRecord) error {
+	values := make([]any, 0, len(records)*strings.Count(sqlEvidenceRow, "?"))
+	for _, record := range records {
+		e := record.evidence
+		values = append(values, e.ID, e.CreatedAt, e.Tenant, e.Principal, e.Action, e.SourceID, e.Table, e.Fingerprint,
+			int64(e.RowCount), string(e.Data), string(e.Bindings), int64(e.subject), e.sighted, l.leavesUnfiled(record))
 	}
-	if record.proposal.change.Evidence.Task == "" {
+	return execute(tx, sqlInsertEvidence+strings.Repeat(","+sqlEvidenceRow, len(records)-1), values...)
+}
+
+// insertProposal leaves in the record a refusal that concerns it alone.
+func (l *ledger) insertProposal(tx querier, record *callRecord) (err error) {
+	switch {
+	case record.proposal == nil:
+		return nil
+	case record.proposal.change.Evidence.Task == "":
 		return record.proposal.insert(tx)
 	}
 	record.err, err = l.insertForTask(tx, record.proposal)

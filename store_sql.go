@@ -114,7 +114,8 @@ const (
 	evidenceColumns = `id, created_at, tenant_id, principal, action, ` +
 		`source_id, source_table, fingerprint, row_count, data, bindings`
 	sqlInsertEvidence = `INSERT INTO evidence (` + evidenceColumns + `, subject, sighted, unfiled)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`
+		VALUES ` + sqlEvidenceRow
+	sqlEvidenceRow    = `(?,?,?,?,?,?,?,?,?,?,?,?,?,?)`
 	sqlSelectEvidence = `SELECT ` + evidenceColumns + ` FROM evidence WHERE id = ?`
 
 	sqlInsertProposal = `INSERT INTO proposals

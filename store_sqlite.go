@@ -49,7 +49,7 @@ func openLedgerFile(path string) (*ledger, error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, errNoStore.saying("there is no store at %s", path)
 	}
-	options := "mode=rw&_synchronous=FULL&_mutex=no&_stmt_cache_size=32" +
+	options := "mode=rw&_synchronous=FULL&_mutex=no&_stmt_cache_size=64" +
 		fmt.Sprint("&_busy_timeout=", ledgerBusyWait.Milliseconds())
 	l := newLedger(file, &sqliteLedger, sqliteConnector(sqliteDSN(path, options)))
 	if err := l.setUpPatiently(); err != nil {
