@@ -184,14 +184,6 @@ func lazyPattern(pattern string) func() *regexp.Regexp {
 
 // The rest are small generic helpers.
 
-// choose evaluates both of its choices.
-func choose[T any](condition bool, then, otherwise T) T {
-	if condition {
-		return then
-	}
-	return otherwise
-}
-
 // valueOf drops the second result, where the zero value serves after a failure, or none can happen.
 func valueOf[T, U any](value T, _ U) T { return value }
 

@@ -2,7 +2,10 @@
 
 package main
 
-import "testing"
+import (
+	"slices"
+	"testing"
+)
 
 func TestATurnIsToldOfItsTasksWorkAndLeavesOneDifference(t *testing.T) {
 	onEngines(t, func(w *workspace) {
@@ -52,4 +55,43 @@ func TestADraftHoldsListsAndARationale(t *testing.T) {
 		w.applies(w.approve(id), statusApplied)
 		w.wantRows("SELECT note FROM invoices ORDER BY id", "NULL; NULL; old")
 	}, fileLedger)
+}
+
+func TestATaskRepeatsNoKindOfChange(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addMemoWriter("app.memo", "id")
+		w.addTwoInvoiceTool("app.move", "id fee", "subtract_from_arg", "add_from_arg")
+		asDifference(asSetOfIDs(w.add("app.raise", "invoices", "id fee", "fee")), "fee")
+		w.sql("INSERT INTO invoices (id, tenant_id, status, fee, updated_at) VALUES ('C', 'acme', 'open', 1, '2026-01-01')")
+		turn := func() *session {
+			return w.session(taskTenantEnv+"=acme", taskPrincipalEnv+"=agent", "mcp", "serve", "--task", "T1")
+		}
+		first, second := turn(), turn()
+
+		memo := first.proposeID("app.memo", object{"value": "x"})
+		equal(w, "a pending insert", second.proposeID("app.memo", object{"value": "x"}), memo)
+		w.applies(w.approve(memo), statusApplied)
+		second.refuses(errTaskRepeat, "app.memo", object{"value": "x"})
+		second.call("app.memo", object{"value": "y"})
+
+		w.approve(first.proposeID("app.move", object{"giver": "A", "taker": "B", "value": 1}))
+		second.refuses(errTaskRepeat, "app.move", object{"giver": "A", "taker": "B", "value": 2})
+		second.call("app.move", object{"giver": "A", "taker": "C", "value": 1})
+
+		raise := first.proposeID("app.raise", object{"ids": list("A", "B"), "value": 1})
+		reordered := second.proposeID("app.raise", object{"ids": list("B", "A"), "value": 1})
+		store := w.store()
+		replaced, err := taskTables{ledger: store, q: store.db}.corrections("T1")
+		equal(w, "reading the corrections", err, nil)
+		equal(w, "the same rows in another order replace it", slices.Contains(replaced, correction{raise, reordered}), true)
+		for range 2 { // pending, and then approved
+			for _, ids := range [][]string{{"B", "C"}, {"B"}} {
+				second.refuses(errTaskRepeat, "app.raise", object{"ids": ids, "value": 1})
+			}
+			w.run("proposals", "approve", raise, "--actor", "dana", "--yes")
+		}
+		second.refuses(errTaskRepeat, "app.raise", object{"ids": list("B", "A"), "value": 1})
+		second.call("app.raise", object{"ids": list("C"), "value": 1})
+		equal(w, "its latest", len(second.call(statusTool, nil).get("proposals").items), 7)
+	}, "sqlite")
 }

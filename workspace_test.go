@@ -526,3 +526,11 @@ func (w *workspace) saveQuery(path, content string) {
 
 // fullBuild guards the lines of a core test that look at the same thing through an extra, such as doctor.
 const fullBuild = buildName == "full"
+
+// choose evaluates both of its choices.
+func choose[T any](condition bool, then, otherwise T) T {
+	if condition {
+		return then
+	}
+	return otherwise
+}
