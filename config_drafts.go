@@ -2,7 +2,9 @@
 
 package main
 
-import "fmt"
+import (
+	"fmt"
+)
 
 func (c *configCheck) draftTypes(path string, types map[string]draftType) {
 	for _, name := range sortedKeys(types) {
@@ -56,4 +58,16 @@ func (c *capability) checkArgument(member jsonValue) (jsonValue, error) {
 		return member, nil
 	}
 	return rules.checkValue(member.name, member)
+}
+
+// usualIdentity is whom this process acts for there. Either part may be "".
+func (cfg *config) usualIdentity() (tenant, principal string) {
+	who := cfg.environmentCaller().contexts[cfg.usualContext()]
+	if usableBinding(who.tenant) {
+		tenant = who.tenant
+	}
+	if usableBinding(who.principal) {
+		principal = who.principal
+	}
+	return tenant, principal
 }

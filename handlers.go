@@ -7,7 +7,11 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
 	"fmt"
+	"io"
 	"net/http"
 	"net/url"
 	"os"
@@ -16,6 +20,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
+	"unicode"
 )
 
 type handlerRequest struct {
@@ -462,4 +468,86 @@ func (h *handler) redact(v jsonValue, hide bool) jsonValue {
 		v.items[i] = h.redact(v.items[i], hide)
 	}
 	return v
+}
+
+func (h *handler) setEndpoint(address, token, secret string) (err error) {
+	h.url, err = url.Parse(address)
+	if err != nil || h.url.Host == "" || h.url.Scheme != "http" && h.url.Scheme != "https" {
+		return errHandlerSetup.because("%s is not an http:// or https:// URL", h.URLEnv)
+	}
+	if strings.ContainsFunc(token, unicode.IsControl) {
+		return errHandlerSetup.because("%s holds a control character", h.Auth.TokenEnv)
+	}
+	h.token = token
+	encoded := strings.TrimRight(strings.TrimPrefix(secret, "whsec_"), "=")
+	h.signingKey, err = base64.RawStdEncoding.DecodeString(encoded)
+	if err != nil || secret != "" && len(h.signingKey) == 0 {
+		return errHandlerSetup.because("%s is not whsec_ and base64", h.SigningSecretEnv)
+	}
+	return nil
+}
+
+func (h *handler) post(ctx context.Context, id, idempotencyKey string, body []byte) exchange {
+	header := http.Header{}
+	header.Set("Accept", "application/json")
+	header.Set("Content-Type", "application/json")
+	header.Set("User-Agent", productName+"/"+productVersion)
+	header.Set("Idempotency-Key", idempotencyKey)
+	if h.token != "" {
+		header.Set("Authorization", "Bearer "+h.token)
+	}
+	if len(h.signingKey) > 0 {
+		sent := strconv.FormatInt(time.Now().Unix(), 10)
+		header.Set("Webhook-Id", id)
+		header.Set("Webhook-Timestamp", sent)
+		header.Set("Webhook-Signature", webhookSignature(h.signingKey, id, sent, body))
+	}
+	method := cmp.Or(h.Method, http.MethodPost)
+	timeout := timeoutOf(h.TimeoutMS)
+	return callEndpoint(ctx, newConnections(), method, h.url, header, body, timeout, maxReplyBytes, io.ReadAll)
+}
+
+// webhookSignature follows the Standard Webhooks specification.
+func webhookSignature(key []byte, id, timestamp string, body []byte) string {
+	mac := hmac.New(sha256.New, key)
+	mac.Write([]byte(id + "." + timestamp + "."))
+	mac.Write(body)
+	return "v1," + base64.StdEncoding.EncodeToString(mac.Sum(nil))
+}
+
+const noticeReview, noticeUnknown = "needs_review", "outcome_unknown"
+
+// notification has names and ids only.
+type notification struct {
+	SchemaVersion string `json:"schema_version"`
+	ID            string `json:"id"`
+	Event         string `json:"event"`
+	ProposalID    string `json:"proposal_id"`
+	Action        string `json:"action"`
+	Summary       string `json:"summary"` // kinds, tables and counts of rows
+	SourceID      string `json:"source_id"`
+	CreatedAt     string `json:"created_at"`
+}
+
+// notify reads nothing of the reply but whether there was one.
+func (h *handler) notify(ctx context.Context, event string, change *changeSet, round int) error {
+	id := fmt.Sprint(event, ":", change.ProposalID, ":", round)
+	result := h.send(ctx, id, id, notification{
+		SchemaVersion: "countersign.notification.v1",
+		ID:            id,
+		Event:         event,
+		ProposalID:    change.ProposalID,
+		Action:        change.Action,
+		Summary:       describeChange(&change.change),
+		SourceID:      change.Source.SourceID,
+		CreatedAt:     change.CreatedAt,
+	})
+	refusal := errHandlerUnreachable.saying("the notification was not delivered")
+	if result.err != nil {
+		return refusal.because("%s", h.scrub(result.err.Error()))
+	}
+	if h.Type == executorHTTP && result.status/100 != 2 || h.Type == executorCommand && result.status != 0 {
+		return refusal.because("the status was %d", result.status)
+	}
+	return nil
 }

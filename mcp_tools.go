@@ -2,6 +2,8 @@ package main
 
 import (
 	"context"
+	"errors"
+	"slices"
 	"strings"
 )
 
@@ -214,4 +216,244 @@ func proposalResult(made *newProposal, change modelChange, rejected *rejectionVi
 		result.Status = "shadow_proposal_created"
 	}
 	return marshal(result)
+}
+
+const (
+	proposalURI = "synapsor://proposals/"
+	replayURI   = "synapsor://replay/replay_"
+)
+
+var resourceTemplates = []struct {
+	Template    string `json:"uriTemplate"`
+	Name        string `json:"name"`
+	Description string `json:"description"`
+	MimeType    string `json:"mimeType"`
+}{
+	{evidenceURI + "{id}", "evidence", "What one read returned.", "application/json"},
+	{proposalURI + "{id}", "proposal", "A proposal's diff and present state.", "application/json"},
+	{replayURI + "{id}", "replay", "A proposal's history.", "application/json"},
+}
+
+// The model's views are built field by field, and not by removing fields from the
+// reviewer's: a stored record also holds hidden columns, and hashes from which they could be guessed.
+
+type evidenceView struct {
+	ID          string `json:"evidence_id"`
+	Action      string `json:"action"`
+	Fingerprint string `json:"query_fingerprint"`
+	RowCount    int    `json:"row_count"`
+	Data        any    `json:"data"` // a row, or a search's list of them
+	CreatedAt   string `json:"created_at"`
+}
+
+type proposalView struct {
+	ID     string        `json:"proposal_id"`
+	Action string        `json:"action"`
+	State  proposalState `json:"state"`
+	Mode   string        `json:"mode"`
+	Key    cells         `json:"key,omitempty"`
+	modelChange
+	Evidence  string      `json:"evidence_resource"`
+	Changed   *bool       `json:"source_database_changed"` // null while that is not known
+	CreatedAt string      `json:"created_at"`
+	Events    []eventView `json:"events,omitempty"`
+}
+
+type eventView struct {
+	Kind      string `json:"kind"`
+	Actor     string `json:"actor"`
+	Reason    scalar `json:"reason,omitzero"`
+	ErrorCode string `json:"safe_error_code,omitempty"`
+	CreatedAt string `json:"created_at"`
+}
+
+func (b *toolbox) Read(by *caller, uri string) ([]byte, string, error) {
+	payload, err := b.resource(by, uri)
+	return payload, "application/json", err
+}
+
+// resource gives the same error for another tenant's record as for one that does not exist.
+func (b *toolbox) resource(by *caller, uri string) ([]byte, error) {
+	if id, ok := strings.CutPrefix(uri, evidenceURI); ok {
+		return b.evidenceResource(by, id)
+	}
+	if id, ok := strings.CutPrefix(uri, proposalURI); ok {
+		return b.proposalResource(by, id, false)
+	}
+	if id, ok := strings.CutPrefix(uri, replayURI); ok {
+		return b.proposalResource(by, id, true)
+	}
+	return nil, errRecordNotFound
+}
+
+// owner returns the tool that made a record, if the caller has the same tenant and trusted values.
+// A store can be shared by configs that use one tool name for different tables.
+func (b *toolbox) owner(by *caller, e *evidence) *tool {
+	t := b.tools[e.Action]
+	if t == nil {
+		return nil
+	}
+	call, err := t.calledBy(by)
+	if err != nil {
+		return nil
+	}
+	own := call.newEvidence("")
+	if own.Tenant != e.Tenant || own.Bindings != e.Bindings || own.SourceID != e.SourceID || own.Table != e.Table {
+		return nil
+	}
+	return t
+}
+
+// visibleCells applies today's config, so a column that has since been hidden stays hidden.
+func visibleCells(c *capability, row cells, limit int) cells {
+	if row == nil {
+		return nil
+	}
+	shown := cells{}
+	for _, name := range c.VisibleColumns {
+		if value, ok := row[name]; ok {
+			shown[name] = value.cut(limit)
+		}
+	}
+	return shown
+}
+
+// visibleRows is visibleCells for a search. A name is not enough: it must still stand for the same column,
+// computed in the same way.
+func visibleRows(c *capability, e *evidence) (jsonValue, error) {
+	var recorded struct {
+		Query recordedQuery `json:"query"`
+		Rows  []jsonValue   `json:"rows"`
+	}
+	if decodeJSON(string(e.Data), &recorded) != nil {
+		return jsonValue{}, errTampered.because("the evidence %s cannot be read", e.ID)
+	}
+	then, now := recorded.Query.Origins, c.Translation.origins()
+	withheld := func(name string) bool {
+		_, public := c.Translation.Properties[name]
+		return !public || then == nil || then[name] != now[name]
+	}
+	for i, row := range recorded.Rows {
+		recorded.Rows[i].items = slices.DeleteFunc(row.items, func(cell jsonValue) bool { return withheld(cell.name) })
+	}
+	return jsonList(recorded.Rows...), nil
+}
+
+func (b *toolbox) evidenceResource(by *caller, id string) ([]byte, error) {
+	e, err := b.store.evidence(id)
+	if err != nil {
+		return nil, err
+	}
+	t := b.owner(by, e)
+	if t == nil {
+		return nil, errRecordNotFound
+	}
+	view := evidenceView{
+		ID:          e.ID,
+		Action:      e.Action,
+		Fingerprint: e.Fingerprint,
+		RowCount:    e.RowCount,
+		CreatedAt:   e.CreatedAt,
+	}
+	if t.searches() {
+		view.Data, err = visibleRows(t.capability, e)
+		return resultWithin(toJSON(view), err)
+	}
+	steps, err := e.steps()
+	if err != nil {
+		return nil, err
+	}
+	if e.hasSteps() {
+		return fitRows(func(rows, limit int) []byte {
+			view.Data = visibleSteps(t.capability, steps, rows, limit)
+			return marshal(view)
+		})
+	}
+	return fitResult(func(limit int) []byte {
+		view.Data = visibleCells(t.capability, steps[0].Rows[0], limit)
+		return marshal(view)
+	})
+}
+
+// fitRows is fitResult for many rows. It shows fewer of them before it cuts a cell of ordinary length.
+func fitRows(build func(rows, cellLimit int) []byte) ([]byte, error) {
+	const ordinaryCell = 1 << 10
+	rows := maxSetRows
+	for rows > 1 && len(build(rows, ordinaryCell)) > maxResultBytes {
+		rows /= 2
+	}
+	return fitResult(func(limit int) []byte { return build(rows, limit) })
+}
+
+type evidenceStep struct {
+	stepRows[cells]
+	RowsLeftOut int `json:"rows_left_out,omitempty"`
+}
+
+func visibleSteps(c *capability, steps []stepRows[cells], mostRows, limit int) []evidenceStep {
+	shown := []evidenceStep{}
+	for _, read := range steps {
+		step := c.step(read.Step)
+		if step == nil {
+			continue
+		}
+		rows := make([]cells, min(len(read.Rows), mostRows))
+		for i := range rows {
+			rows[i] = visibleCells(step, read.Rows[i], limit)
+		}
+		shown = append(shown, evidenceStep{stepRows[cells]{read.Step, rows}, len(read.Rows) - len(rows)})
+	}
+	return shown
+}
+
+// ownProposal refuses another's proposal exactly as one that does not exist.
+func (b *toolbox) ownProposal(by *caller, id string) (*proposal, *tool, error) {
+	if strings.ContainsRune(id, 0) { // which PostgreSQL would take for a fault
+		return nil, nil, errProposalNotFound
+	}
+	p, err := b.store.proposal(id)
+	if errors.Is(err, errTampered) { // whose it is can no longer be told
+		serverLog.Print(escapeUnseen(err.Error()))
+		return nil, nil, errProposalNotFound
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	t := b.owner(by, p.Evidence)
+	if t == nil {
+		return nil, nil, errProposalNotFound
+	}
+	return p, t, nil
+}
+
+func (b *toolbox) proposalResource(by *caller, id string, withEvents bool) ([]byte, error) {
+	p, t, err := b.ownProposal(by, id)
+	if err != nil {
+		return nil, err
+	}
+	c := &p.Change
+	return fitResult(func(limit int) []byte {
+		view := proposalView{
+			ID:          p.ID,
+			Action:      c.Action,
+			State:       p.State,
+			Mode:        c.Mode,
+			modelChange: viewForModel(t.capability, c, limit),
+			Evidence:    evidenceURI + c.Evidence.BundleID,
+			Changed:     p.mutated(),
+			CreatedAt:   c.CreatedAt,
+		}
+		if t.findsOneRow() {
+			view.Key = visibleCells(t.capability, c.Operations[0].PrimaryKey.cells(), limit)
+		}
+		for i := 0; withEvents && i < len(p.Events); i++ {
+			e := &p.Events[i]
+			shown := eventView{Kind: e.Kind, Actor: e.Actor, ErrorCode: e.errorCode(), CreatedAt: e.CreatedAt}
+			if e.Payload.Reason != "" {
+				shown.Reason = stringScalar(e.Payload.Reason).cut(limit)
+			}
+			view.Events = append(view.Events, shown)
+		}
+		return marshal(view)
+	})
 }
