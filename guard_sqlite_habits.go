@@ -123,6 +123,19 @@ func (c *column) followsHabits() bool {
 
 func (c *column) holdsTimes() bool { return c.kind == kindTimestamp || c.kind == kindDate }
 
+// spellsByHabit reports whether a value is a way in which some SQLite column would keep a boolean or a time.
+func (c *column) spellsByHabit(given, spelt scalar) bool {
+	if c.engine != engineSQLite {
+		return false
+	}
+	if truth, _, isFlag := parseFlag(spelt.text); isFlag && given.kind == jsonBool {
+		return given == boolScalar(truth)
+	}
+	moment, _, isTime := parseStyled(given.text)
+	speltMoment, _, isSpeltTime := parseStyled(spelt.text)
+	return isTime && isSpeltTime && moment.Equal(speltMoment)
+}
+
 // beside returns the column as it is written in a row that now holds old.
 // Where that value shows a way of its own, it counts for more than the other rows.
 func (c *column) beside(old driver.Value) *column {

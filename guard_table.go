@@ -286,8 +286,6 @@ func (p *rowPlan) rowsPerStatement(times int) int {
 	return max(maxParameters/(parameters*times), 1)
 }
 
-const noRow = -1
-
 // pickEach is pick for the reply to matchAny. It gives each scope's place among the rows, or noRow.
 func (p *rowPlan) pickEach(rows, scopes [][]scalar) ([]int, error) {
 	varying := varyingParts(scopes)

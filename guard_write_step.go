@@ -248,7 +248,7 @@ func (s *stepWrite) workOutValues(ctx context.Context, row *rowWrite) error {
 func (s *stepWrite) checkRequested(ctx context.Context, row *rowWrite, c *column, name string) (err error) {
 	requested, respelt := row.Requested[name]
 	approved, isPatched := row.Patch[name]
-	if !respelt || !isPatched || sameMeaning(requested, approved) {
+	if !respelt || !isPatched || sameMeaning(requested, approved) || c.spellsByHabit(requested, approved) {
 		return nil
 	}
 	fitted, flaw := c.fit(requested)

@@ -17,6 +17,9 @@ const (
 	opDelete = "delete"
 )
 
+// noRow stands where the place of a row would.
+const noRow = -1
+
 // change is an ordered list of row operations on one source. They commit together, or not at all.
 type change struct {
 	Source     changeSource

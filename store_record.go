@@ -257,8 +257,7 @@ func (p *proposal) rowsRead() ([]cells, error) {
 }
 
 // What follows keeps a task's turn that is run again from making its change a second time. A version guards an
-// update or
-// a delete too, but nothing else guards an insert or a difference.
+// update or a delete too, but nothing else guards an insert or a difference.
 
 // earlierWork is a task's proposal that may yet be written, or has been.
 type earlierWork struct {
