@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 )
 
 // grownWorkspace has a month of history: 9,000 reads, of which 90 are cited by proposals.
@@ -95,4 +96,80 @@ func testKeptStore(t *testing.T, format, evidence int) {
 		w.ok("tasks", "run")
 		equal(w, "tasks", w.taskStates(), "Done, Done")
 	}, "sqlite")
+}
+
+// filterSearch is a search by a filter in this process, so that a test can put a prune between its steps.
+type filterSearch struct {
+	*workspace
+	box    *toolbox
+	filter string
+}
+
+func newFilterSearch(w *workspace, filterID string) filterSearch {
+	w.addSearch("app.find", "invoices", "id", "fee")
+	line := `{"filterId":"` + filterID + `","rules":[{"property":"fee","operator":"eq","value":55}]}`
+	w.ok("checkpoints", "import", w.save("filter.jsonl", line))
+	return filterSearch{w, w.toolbox(), filterID}
+}
+
+func (s filterSearch) call(tool string, arguments object) jsonValue {
+	s.Helper()
+	by := callerWith(s.box.cfg, map[string]string{tenantValue: "acme", principalValue: "agent"})
+	result, err := s.box.Call(s.Context(), by, tool, toJSON(arguments))
+	equal(s, tool, err, nil)
+	return mustParse(s, string(result))
+}
+
+func (s filterSearch) search() { s.call("app.find", object{"filter_id": s.filter}) }
+
+func (s filterSearch) wantCollected(count string) {
+	s.Helper()
+	equal(s, "filters collected", s.call("filter_gc", object{}).get("removed").text, count)
+}
+
+const madeFilterID = "flt_0123456789abcdef"
+
+func TestPruneJustBeforeASearchIsRecordedKeepsItsFilter(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		s := newFilterSearch(w, madeFilterID)
+		store := s.box.store
+		store.records.run = func(records []*callRecord) {
+			_, err := store.prune(w.Context(), time.Now())
+			equal(w, "pruning", err, nil)
+			store.commitRecords(records)
+		}
+		s.search()
+		s.wantCollected("0")
+	}, "sqlite")
+}
+
+func TestSearchAfterAPruneHasReadTheEvidenceKeepsItsFilter(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		s := newFilterSearch(w, madeFilterID)
+		store := s.box.store
+		s.search()
+		held, err := store.holdCitations()
+		equal(w, "holding", err, nil)
+		s.wantCollected("0")
+		s.search()
+		equal(w, "restoring", store.restoreCitations(held, nil), nil)
+		s.wantCollected("0")
+
+		// What a prune that stops halfway leaves behind, the next one releases.
+		_, err = store.holdCitations()
+		equal(w, "holding", err, nil)
+		_, err = store.prune(w.Context(), time.Now().Add(time.Hour))
+		equal(w, "pruning", err, nil)
+		s.wantCollected("1")
+	}, "sqlite")
+}
+
+func TestPruneKeepsACitedFilterWithAnIDOfAnyLength(t *testing.T) {
+	for _, id := range list("flt_1", madeFilterID+"_imported") {
+		s := newFilterSearch(newWorkspace(t, "sqlite"), id)
+		s.search()
+		_, err := s.box.store.prune(t.Context(), time.Now().Add(-time.Hour))
+		equal(t, "pruning", err, nil)
+		s.wantCollected("0")
+	}
 }
