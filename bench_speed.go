@@ -228,6 +228,8 @@ func (r *speedRun) ourServer(name, storeDir string, tools []string) *benchServer
 	}
 }
 
+const benchPrincipalEnv = "COUNTERSIGN_BENCH_PRINCIPAL"
+
 // measure runs one round on a new process. In a round, every server gets the same keys.
 func (r *speedRun) measure(s *benchServer, round uint64) error {
 	if !s.isPeer() && !s.keepsStore {
@@ -237,7 +239,9 @@ func (r *speedRun) measure(s *benchServer, round uint64) error {
 	ctx, cancel := context.WithCancel(r.ctx)
 	defer cancel()
 	tooSlow := time.AfterFunc(30*time.Second, cancel)
-	client, err := startMCPClient(ctx, s.argv, s.env)
+	// Each round has a new caller, since a ledger that is kept knows what an earlier one saw of rows that have changed.
+	principal := fmt.Sprint(benchPrincipalEnv, "=agent_", round)
+	client, err := startMCPClient(ctx, s.argv, append([]string{principal}, s.env...))
 	if err != nil {
 		return err
 	}

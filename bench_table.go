@@ -133,6 +133,7 @@ func (t *scratchTable) saveConfig(dir string, capabilities int) (path string, to
 		`"main"`, string(marshal(t.schema)),
 		`"invoices"`, string(marshal(t.name)),
 		`"billing.`, `"bench.`,
+		`"principal":`, `"principal_env": "`+benchPrincipalEnv+`", "principal":`,
 		`"read_url_env": "`+demoURLEnv, `"read_url_env": "`+benchReadEnv,
 		`"write_url_env": "`+demoURLEnv, `"write_url_env": "`+benchWriteEnv,
 	)
