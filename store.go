@@ -112,34 +112,27 @@ func executeCounting(q querier, query string, args ...any) (int64, error) {
 
 // selectRows scans each row into the fields that scan returns for a new T.
 func selectRows[T any](q querier, scan func(*T) []any, query string, args ...any) ([]T, error) {
-	rows, err := q.QueryContext(context.Background(), query, args...)
-	if err != nil {
-		return nil, storeFault(err)
-	}
-	defer rows.Close()
 	var found []T
-	for rows.Next() {
+	err := forEachRow(q, query, args, func(rows *sql.Rows) error {
 		found = append(found, *new(T))
-		if err := rows.Scan(scan(&found[len(found)-1])...); err != nil {
-			return nil, storeFault(err)
-		}
+		return rows.Scan(scan(&found[len(found)-1])...)
+	})
+	if err != nil {
+		return nil, err
 	}
-	return found, storeFault(rows.Err())
+	return found, nil
 }
 
-// forEachRow scans each row into the same fields, and then calls visit.
-func forEachRow(q querier, fields []any, query string, args []any, visit func() error) error {
+// forEachRow holds one row at a time, which visit scans.
+func forEachRow(q querier, query string, args []any, visit func(*sql.Rows) error) error {
 	rows, err := q.QueryContext(context.Background(), query, args...)
 	if err != nil {
 		return storeFault(err)
 	}
 	defer rows.Close()
 	for rows.Next() {
-		if err := rows.Scan(fields...); err != nil {
+		if err := visit(rows); err != nil {
 			return storeFault(err)
-		}
-		if err := visit(); err != nil {
-			return err
 		}
 	}
 	return storeFault(rows.Err())

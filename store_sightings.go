@@ -2,6 +2,7 @@ package main
 
 import (
 	"crypto/sha256"
+	"database/sql"
 	"encoding/binary"
 	"strconv"
 	"time"
@@ -107,8 +108,11 @@ type latestSightings struct {
 
 // addFrom holds one call's sightings at a time.
 func (s latestSightings) addFrom(q querier, query string, args ...any) error {
-	var at, text string
-	return forEachRow(q, []any{&at, &text}, query, args, func() error {
+	return forEachRow(q, query, args, func(result *sql.Rows) error {
+		var at, text string
+		if err := result.Scan(&at, &text); err != nil {
+			return err
+		}
 		rows, err := parseStored(text)
 		for _, row := range rows.items {
 			subject, isWanted := s.wanted[row.name]
