@@ -265,6 +265,11 @@ func (c *config) executorFor(capability *capability) executorConfig {
 	return executorConfig{Type: executorSQL}
 }
 
+// writesBySQL is for the executor that a change set names. One that the config no longer has is no SQL writer.
+func (cfg *config) writesBySQL(executor string) bool {
+	return executor == executorSQL || cfg.Executors[executor].Type == executorSQL
+}
+
 // writtenBySQL names the capabilities whose changes the guarded writer makes in a source.
 func (cfg *config) writtenBySQL(source string) []string {
 	return cfg.proposing(func(c *capability) bool {

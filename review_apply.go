@@ -194,8 +194,7 @@ func (a *applier) checkNoReceiptIsMissed(p *proposal) error {
 		if other.ID == p.ID || c.Source != ours.Source || !c.couldBeMadeTwice() {
 			continue
 		}
-		isSQL := c.Writeback.Executor == executorSQL || a.cfg.Executors[c.Writeback.Executor].Type == executorSQL
-		if isSQL && c.Operations[0].Schema == ours.Operations[0].Schema {
+		if a.cfg.writesBySQL(c.Writeback.Executor) && c.Operations[0].Schema == ours.Operations[0].Schema {
 			return errNoReceipts.because("there is none, and a new one would say that %s was never written", other.ID).
 				advising("Restore the table, or record that outcome with `countersign proposals resolve %s`.", other.ID)
 		}

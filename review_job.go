@@ -237,7 +237,7 @@ func addJob(cfg *config, d *decision, project, runner string, lease time.Duratio
 	if err := checkInTime(cfg, &d.Change); err != nil {
 		return nil, err
 	}
-	if name := d.Change.Writeback.Executor; name != executorSQL && cfg.Executors[name].Type != executorSQL {
+	if name := d.Change.Writeback.Executor; !cfg.writesBySQL(name) {
 		return nil, errState.saying("the handler %s applies this change, so it has no job", name).
 			advising("Run `countersign apply %s`.", d.ID)
 	}
