@@ -131,6 +131,10 @@ type target struct {
 	PrimaryKey      nameList `json:"primary_key,omitzero"`
 	TenantKey       string   `json:"tenant_key,omitzero"`
 	SingleTenantDev bool     `json:"single_tenant_dev,omitzero"`
+	// With TenantVia, TenantKey is a column of the path's last table.
+	TenantVia tenantPath `json:"tenant_via,omitzero"`
+	// Where has the fixed values, or null, without which a row does not exist for this tool.
+	Where cells `json:"where,omitzero"`
 	// Scope has further columns, each with the trusted value that it must hold.
 	Scope map[string]string `json:"scope,omitzero"`
 }
