@@ -25,6 +25,8 @@ const (
 	modeShadow   = "shadow"
 	modeReview   = "review"
 
+	toolListCompact = "compact"
+
 	enginePostgres = "postgres"
 	engineMySQL    = "mysql"
 	engineSQLite   = "sqlite"
@@ -35,8 +37,9 @@ const (
 )
 
 type config struct {
-	Mode    string `json:"mode,omitzero"`
-	Storage struct {
+	Mode     string `json:"mode,omitzero"`
+	ToolList string `json:"tool_list,omitzero"`
+	Storage  struct {
 		SQLitePath     string `json:"sqlite_path,omitzero"`
 		PostgresURLEnv string `json:"postgres_url_env,omitzero"`
 	} `json:"storage,omitzero"`
@@ -110,12 +113,13 @@ type capability struct {
 		Advance      *bool  `json:"advance,omitzero"`
 		WeakGuardAck bool   `json:"weak_guard_ack,omitzero"`
 	} `json:"conflict_guard,omitzero"`
-	Steps         []capability   `json:"steps,omitzero"`
-	Approval      approvalConfig `json:"approval,omitzero"`
-	AcceptsObject bool           `json:"accepts_object,omitzero"`
-	Validator     jsonValue      `json:"validation_engine,omitzero"` // a JSON Schema, or a locator
-	MaxRows       int            `json:"max_rows,omitzero"`
-	Translation   translation    `json:"translation,omitzero"`
+	Steps         []capability         `json:"steps,omitzero"`
+	Approval      approvalConfig       `json:"approval,omitzero"`
+	AcceptsObject bool                 `json:"accepts_object,omitzero"`
+	Validator     jsonValue            `json:"validation_engine,omitzero"` // a JSON Schema, or a locator
+	MaxRows       int                  `json:"max_rows,omitzero"`
+	Translation   translation          `json:"translation,omitzero"`
+	Include       map[string]inclusion `json:"include,omitzero"`
 
 	// Checking the config fills in these.
 	stepName   string              // "" unless it is one of Steps
@@ -123,6 +127,14 @@ type capability struct {
 	hidden     blacklist           // the config's
 	neighbours []*capability       // all the tools and steps on its table, itself too
 	watched    []string            // the columns that it shows, and that a proposal on that table relies on
+}
+
+// inclusion gives each row a list of the rows that another search finds for it.
+type inclusion struct {
+	Search      string            `json:"search"`
+	On          map[string]string `json:"on"` // that search's properties, each with the column of this table that it equals
+	Sort        []sortTerm        `json:"sort,omitzero"`
+	Description string            `json:"description,omitzero"`
 }
 
 type target struct {
