@@ -215,7 +215,7 @@ func TestChangesInABrowser(t *testing.T) {
 		drop := w.proposeJSON("app.drop", `{"id": "1001"}`)
 		pay := w.proposeJSON("app.pay", `{"id": "2", "amount": "5.25", "rationale": "<b>Approved</b>\nRow now: unchanged"}`)
 		w.sql("UPDATE purses SET credit = '30.10', version = 1 WHERE id = 2; DELETE FROM purses WHERE id = 900")
-		w.browse("changes")
+		w.browse("review/changes")
 		w.wantState(set, statePending)
 		w.wantState(drop, stateRejected)
 		w.wantState(pay, stateApplied)

@@ -464,7 +464,7 @@ func TestTaskBoardInABrowser(t *testing.T) {
 		w.ok("tasks", "add", "1")
 		w.ok("tasks", "add", "7", "--description", "No such row.")
 		w.ok("tasks", "run")
-		w.browse("tasks")
+		w.browse("tasks/board")
 		equal(w, "states", w.taskStates(), "In Review, Blocked, Cancelled")
 	}, "postgres")
 }

@@ -110,7 +110,7 @@ func TestLineDiffHoldsBothSides(t *testing.T) {
 func TestWizardInABrowser(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.sql(w.bare("ALTER TABLE invoices ADD email text DEFAULT 'HIDDEN-MARKER'; ALTER TABLE invoices ADD phone text"))
-		w.browse("wizard", "--tour")
+		w.browse("sources/wizard", "--tour")
 		contains(w, w.ok("tools", "preview").out, "id, tenant_id, status, fee, note, updated_at, phone\n", "maximum 100", "Sets a fee.")
 		w.ok("proposals", "approve", "latest", "--actor", "erin", "--yes")
 		w.applies("latest", statusApplied)

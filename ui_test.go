@@ -5,9 +5,6 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -15,6 +12,8 @@ import (
 // webApp is a running `ui`, and a client of its API.
 type webApp struct {
 	*workspace
+	args        []string
+	server      *session
 	url         *url.URL
 	token, csrf string
 }
@@ -30,7 +29,7 @@ func (w *workspace) web(args ...string) *webApp {
 		s.close()
 		w.Fatalf("ui printed no URL: %s", s.stderr.String())
 	}
-	app := &webApp{workspace: w, url: address, token: address.Query().Get("token")}
+	app := &webApp{workspace: w, args: args, server: s, url: address, token: address.Query().Get("token")}
 	app.csrf = app.api(200, "summary", nil).get("csrf_token").text
 	return app
 }
@@ -162,42 +161,5 @@ func TestUISignsWithTheReviewersKey(t *testing.T) {
 		w.ui("--key", "dana.key").api(200, "proposals/"+id+"/approve", approve)
 		lacks(w, w.ok("proposals", "show", id).out, "mallory")
 		w.applies(id, statusApplied)
-	}, "sqlite")
-}
-
-func (w *workspace) browse(flow string, args ...string) {
-	chromium, err := exec.LookPath("chromium")
-	if err != nil || os.Getenv("COUNTERSIGN_TEST_CLIENTS") == "" {
-		skipOutsideCI(w, "Chromium or its driver is not installed; docs/testing.md says how to add them")
-	}
-	script, _ := filepath.Abs("testdata/clients/browser.mjs")
-	like := w.command("help")
-	driver := exec.Command("node", script, flow, w.ui(args...).url.String(), like.Path)
-	driver.Dir, driver.Env = like.Dir, append(like.Env, "CHROMIUM="+chromium)
-	for _, name := range list("COUNTERSIGN_TEST_CLIENTS", "COUNTERSIGN_TEST_SCREENSHOTS") {
-		driver.Env = append(driver.Env, name+"="+os.Getenv(name))
-	}
-	output, _ := driver.CombinedOutput()
-	equal(w, "the browser", string(output), "passed\n")
-}
-
-func TestReviewInABrowser(t *testing.T) {
-	onEngines(t, func(w *workspace) {
-		fee, stale := w.propose("app.fee", "A", 0), w.propose("app.note", "B", "late")
-		w.sql("UPDATE invoices SET updated_at = now() WHERE id = 'B'")
-		markup := w.propose("app.note", "A", "<img src=x onerror=alert(1)>\u202e")
-		w.browse("review")
-		w.wantFees("55; 42; 99")
-		w.wantState(stale, stateRejected)
-		contains(w, w.ok("proposals", "show", markup).out, "no markup")
-		w.applies(fee, statusApplied)
-		w.applies("latest", statusApplied)
-		w.wantFees("0; 7; 99")
-	}, "postgres")
-}
-
-func TestCorePagesAloneInABrowser(t *testing.T) {
-	onEngines(t, func(w *workspace) {
-		w.browse("core", "--tour")
 	}, "sqlite")
 }

@@ -15,9 +15,11 @@ const notAnswering = {
   next: "Run `countersign ui` again, and open the URL that it prints.",
 };
 
-// api sends a POST when there is a body. It throws the server's error, which has a message and a next step.
-export async function api(path, body) {
+const tooSlow = { message: "there was no answer in time", next: "Check that the database is up, and try again." };
+
+async function send(path, body, signal) {
   const request = {
+    signal,
     headers: {
       "x-synapsor-ui-token": localStorage.getItem("token") ?? "",
       "x-synapsor-csrf": session.csrf_token ?? "",
@@ -27,15 +29,25 @@ export async function api(path, body) {
     request.method = "POST";
     request.body = JSON.stringify(body);
   }
-  let response;
   try {
-    response = await fetch(`/api/${path}`, request);
-  } catch {
-    throw notAnswering;
+    const response = await fetch(`/api/${path}`, request);
+    return { status: response.status, ok: response.ok, result: await response.json() };
+  } catch (error) {
+    throw error.name === "TimeoutError" ? tooSlow : notAnswering;
   }
-  const result = await response.json();
-  if (!response.ok) throw result.error;
-  return result;
+}
+
+// api sends a POST when there is a body. It throws the server's error, which has a message and a next step.
+// A signal, such as AbortSignal.timeout's, ends the wait.
+export async function api(path, body, signal) {
+  let answer = await send(path, body, signal);
+  // A server that was started again has another CSRF value, and has refused the request before reading it.
+  if (body && answer.status === 403) {
+    await refreshSession();
+    answer = await send(path, body, signal);
+  }
+  if (!answer.ok) throw answer.result.error;
+  return answer.result;
 }
 
 export async function refreshSession() {
@@ -62,10 +74,20 @@ export function newest() {
 }
 
 // poll calls the function again and again while the tab is visible, until the signal aborts.
+// It also calls it when the tab comes back into view, and never while its last call is under way.
 export function poll(signal, refresh) {
   if (signal.aborted) return;
-  const timer = setInterval(() => {
-    if (!document.hidden) refresh();
-  }, 1500);
+  let isRunning = false;
+  async function tick() {
+    if (document.hidden || isRunning) return;
+    isRunning = true;
+    try {
+      await refresh();
+    } finally {
+      isRunning = false;
+    }
+  }
+  const timer = setInterval(tick, 1500);
   signal.addEventListener("abort", () => clearInterval(timer));
+  document.addEventListener("visibilitychange", tick, { signal });
 }

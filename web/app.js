@@ -18,8 +18,18 @@ let current = {};
 const navigationLinks = () => document.querySelectorAll("nav a");
 const pageOf = (link) => link.hash.slice("#/".length);
 
+function decoded(argument) {
+  try {
+    return argument && decodeURIComponent(argument);
+  } catch {
+    return argument; // It was typed by hand, with a bare %.
+  }
+}
+
 async function route() {
-  const [, wanted, argument] = location.hash.split("/");
+  for (const dialog of document.querySelectorAll("dialog:not(.tour)")) dialog.close();
+  const [, wanted, encoded] = location.hash.split("/");
+  const argument = decoded(encoded);
   const name = Object.hasOwn(pages, wanted) ? wanted : "review";
   if (name === current.name && current.follow) {
     await current.follow(argument);

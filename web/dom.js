@@ -17,20 +17,29 @@ function asNode(child) {
 // A false or empty child is left out, so `condition && child` shows it only under that condition.
 const isShown = (child) => Boolean(child) || child === 0;
 
+// What each element was made with. Its handlers are looked up here, so that `redraw` can replace them.
+const settings = new WeakMap();
+
+const dispatch = (event) => settings.get(event.currentTarget)[`on${event.type}`]?.(event);
+
 function setAttribute(element, name, value) {
   if (name.startsWith("on")) {
-    element.addEventListener(name.slice("on".length), value);
+    element.addEventListener(name.slice("on".length), dispatch);
     return;
   }
   if (value === false || value == null) return;
   element.setAttribute(name, value === true ? "" : value);
 }
 
-function add(element, { value, ...attributes }, children) {
+const asNodes = (children) => children.flat(Infinity).filter(isShown).map(asNode);
+
+function build(element, given, children) {
+  const { value, ...attributes } = given;
+  settings.set(element, given);
   for (const [name, setting] of Object.entries(attributes)) {
     setAttribute(element, name, setting);
   }
-  element.append(...children.flat(Infinity).filter(isShown).map(asNode));
+  element.append(...asNodes(children));
   if (value != null) element.value = value; // after a select's options
   return element;
 }
@@ -39,20 +48,67 @@ function add(element, { value, ...attributes }, children) {
 export function h(selector, attributes = {}, ...children) {
   const [tag, ...classes] = selector.split(".");
   const className = classes.filter(Boolean).join(" ") || null;
-  return add(document.createElement(tag), { class: className, ...attributes }, children);
+  return build(document.createElement(tag), { class: className, ...attributes }, children);
 }
 
 export function svg(tag, attributes = {}, ...children) {
-  return add(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+  return build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }
 
 // fill replaces an element's content, and keeps the focus on the control that has the same id.
 export function fill(element, ...children) {
   const focusedID = element.contains(document.activeElement) && document.activeElement.id;
-  element.replaceChildren();
-  add(element, {}, children);
+  element.replaceChildren(...asNodes(children));
   if (focusedID) document.getElementById(focusedID)?.focus({ preventScroll: true });
   return element;
+}
+
+// redraw makes an element's content like the children, and touches only what differs. So the focus, a selection,
+// a scrolled box, an open fold and a click that is under way all last. The children are only a pattern: make them
+// afresh each time, keep no reference to them, and give an id to any that could be taken for its neighbour.
+export function redraw(element, ...children) {
+  const kindOf = (node) => `${node.nodeName} ${node.id || node.classList?.[0]}`;
+  const spare = Map.groupBy([...element.childNodes].reverse(), kindOf);
+  const wanted = asNodes(children).map((pattern) => {
+    const old = spare.get(kindOf(pattern))?.pop();
+    return old ? madeLike(old, pattern) : pattern;
+  });
+  for (const node of [...spare.values()].flat()) node.remove();
+  let next = element.firstChild;
+  for (const node of wanted) {
+    if (node === next) next = next.nextSibling;
+    else element.insertBefore(node, next);
+  }
+  return element;
+}
+
+// A fold is opened by its reader, and a button is marked as busy by its handler.
+const isOwnAttribute = (name) => name === "open" || name === "aria-busy";
+
+function copyAttributes(element, pattern) {
+  for (const name of element.getAttributeNames()) {
+    if (!pattern.hasAttribute(name) && !isOwnAttribute(name)) element.removeAttribute(name);
+  }
+  for (const { name, value } of pattern.attributes) {
+    if (element.getAttribute(name) !== value && !isOwnAttribute(name)) element.setAttribute(name, value);
+  }
+}
+
+function madeLike(node, pattern) {
+  if (node instanceof Text) {
+    if (node.data !== pattern.data) node.data = pattern.data;
+    return node;
+  }
+  const given = settings.get(pattern);
+  settings.set(node, given);
+  for (const name of Object.keys(given)) {
+    if (name.startsWith("on")) setAttribute(node, name);
+  }
+  copyAttributes(node, pattern);
+  redraw(node, [...pattern.childNodes]);
+  if (given.value != null && node.value !== String(given.value)) node.value = given.value;
+  if ("checked" in given) node.checked = Boolean(given.checked);
+  return node;
 }
 
 // Words
@@ -160,8 +216,8 @@ export const select = (choices, attributes) => h("select", attributes, choices.m
 
 export function copyable(name, text) {
   const block = h("pre", { tabindex: 0, "aria-label": name, role: "region" }, text);
-  async function copy() {
-    getSelection().selectAllChildren(block);
+  async function copy(event) {
+    getSelection().selectAllChildren(event.currentTarget.nextSibling);
     try {
       await navigator.clipboard.writeText(text);
       toast(`Copied ${name}.`);
@@ -183,7 +239,8 @@ export function toast(text) {
   toastTimer = setTimeout(() => fill(element), 5000);
 }
 
-// modal shows a dialog until it is closed. The browser traps the focus, and gives it back.
+// modal shows a dialog until it is closed or the address changes.
+// The browser traps the focus, and gives it back.
 export function modal(title, ...children) {
   const dialog = h("dialog", { "aria-label": title, onclose: () => dialog.remove() }, h("h2", {}, title), children);
   document.body.append(dialog);

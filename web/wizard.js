@@ -4,15 +4,7 @@ import { choiceFor, chosen, columnsOf, everyRow, firstFit, isFlagged, isSupporte
 import { nameOf, neededColumns, proposes, snakeCase, useTemplate } from "./choices.js";
 import { actions, badge, button, check, code, field, fieldset, fill, h } from "./dom.js";
 import { note, plural, select, table, warning, words } from "./dom.js";
-
-// bound gives the attributes of a control that keeps target[key] in step with itself.
-function bound(target, key, { after, ...attributes }) {
-  function oninput(event) {
-    target[key] = event.target.value;
-    after?.();
-  }
-  return { ...attributes, value: target[key], oninput };
-}
+import { bound } from "./form.js";
 
 const columnID = (choice, name) => `${nameOf(choice.table)}.${name}`;
 

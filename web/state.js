@@ -1,0 +1,46 @@
+// What a person has chosen or typed on a page. It lives here, and never only in the page's elements.
+import { session } from "./api.js";
+
+const states = new Map(); // by key, each with its storage
+
+// JSON has neither sets nor maps.
+function encode(_, value) {
+  if (value instanceof Set) return { $set: [...value] };
+  if (value instanceof Map) return { $map: [...value] };
+  return value;
+}
+
+function decode(_, value) {
+  if (Array.isArray(value?.$set)) return new Set(value.$set);
+  if (Array.isArray(value?.$map)) return new Map(value.$map);
+  return value;
+}
+
+function stored(storage, key) {
+  try {
+    return JSON.parse(storage.getItem(key), decode);
+  } catch {
+    return null;
+  }
+}
+
+// remembered gives a page the same object at every visit, and after a reload one that equals it. The page changes
+// it in place, and keeps only plain data, sets and maps in it. Each tab has its own, unless storage is localStorage.
+export function remembered(name, initial, storage = sessionStorage) {
+  const key = `${name} of ${session.config_path}`;
+  if (!states.has(key)) states.set(key, { storage, state: { ...initial, ...stored(storage, key) } });
+  return states.get(key).state;
+}
+
+function save() {
+  for (const [key, { storage, state }] of states) {
+    try {
+      storage.setItem(key, JSON.stringify(state, encode));
+    } catch {
+      storage.removeItem(key); // It is too large, and an older one must not come back in its place.
+    }
+  }
+}
+
+addEventListener("pagehide", save);
+document.addEventListener("visibilitychange", save);
