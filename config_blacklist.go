@@ -32,8 +32,18 @@ func namesTable(entry, schema, table string) bool {
 	if strings.EqualFold(entry, table) {
 		return true
 	}
-	itsSchema, itsTable, qualified := strings.Cut(entry, ".")
-	return qualified && strings.EqualFold(itsTable, table) && (schema == "" || strings.EqualFold(itsSchema, schema))
+	itsSchema, itsTable := splitTableName(entry)
+	inItsSchema := schema == "" || itsSchema == "" || strings.EqualFold(itsSchema, schema)
+	return inItsSchema && strings.EqualFold(itsTable, table)
+}
+
+// splitTableName reads TABLE or SCHEMA.TABLE.
+func splitTableName(written string) (schema, table string) {
+	names := splitPath(written)
+	if len(names) == 1 {
+		return "", names[0]
+	}
+	return names[0], strings.Join(names[1:], ".")
 }
 
 func (b blacklist) hidesTable(schema, table string) bool {
@@ -67,7 +77,8 @@ func (b blacklist) hiddenColumns(schema, table string) (columns []string) {
 // names lists every table and column that it mentions as hidden.
 func (b blacklist) names() (names []string) {
 	for _, entry := range b.Tables {
-		names = append(names, entry[strings.LastIndex(entry, ".")+1:])
+		_, table := splitTableName(entry)
+		names = append(names, table)
 	}
 	for _, columns := range b.Columns {
 		names = append(names, columns...)

@@ -122,11 +122,15 @@ func forbiddenKey(name string) (code, message string) {
 // freelyNamed are the parts whose keys are the user's own names, or a locator's url.
 var freelyNamed = []string{"translation", "validation_engine", "objects", "event_lists", "blacklist"}
 
+// keyedByData are the parts whose own keys are columns or their values. What lies below those is ours again.
+var keyedByData = []string{"patch", "numeric_bounds", "transition_guards", "allowed", "scope", "where"}
+
 func (c *configCheck) forbiddenKeys(v jsonValue, path string) {
 	for i, item := range v.items {
 		code, message := forbiddenKey(item.name)
+		isLinkArgument := (v.name == "args" || v.name == "fields") && plainName(item.name) == "url"
 		switch {
-		case code != "":
+		case code != "" && !slices.Contains(keyedByData, v.name) && !isLinkArgument:
 			c.fail(path+"."+item.name, code, "%s", message)
 			c.misshapen[path+"."+item.name] = true
 		case item.kind < jsonArray || slices.Contains(freelyNamed, item.name):

@@ -33,7 +33,7 @@ type pipelineStep struct {
 func (c *capability) searches() bool { return c.Kind == "search" }
 
 func (t *translation) column(name string) (column string, path []string) {
-	steps := strings.Split(cmp.Or(t.Properties[name].Internal, name), ".")
+	steps := splitPath(cmp.Or(t.Properties[name].Internal, name))
 	return steps[0], steps[1:]
 }
 
@@ -75,8 +75,10 @@ func (c *configCheck) search(path string, capability *capability, written jsonVa
 	}
 	for _, name := range t.order {
 		at := path + ".translation.properties." + name
-		if column, _ := t.column(name); !isIdentifier(column) {
-			c.fail(at+".internal", "INVALID_TRANSLATION", "must name a column")
+		column, keys := t.column(name)
+		isOddKey := func(key string) bool { return key == "" || !isPathStep(stringScalar(key)) }
+		if column == "" || slices.ContainsFunc(keys, isOddKey) {
+			c.fail(at+".internal", "INVALID_TRANSLATION", "must name a column, in double quotes if it holds a dot")
 		}
 		variables := map[string]bool{}
 		for i, step := range t.Properties[name].Transform.Pipeline {

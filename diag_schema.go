@@ -232,10 +232,7 @@ type schemaReport struct {
 
 // schema describes one table or, with no name, all.
 func (d *diagnosis) schema(name string, connect, refresh bool) (schemaReport, error) {
-	schema, table, isQualified := strings.Cut(name, ".")
-	if !isQualified {
-		schema, table = "", name
-	}
+	schema, table := splitTableName(name)
 	about := faultSubject{Table: name}
 	if d.cfg.Blacklist.hidesTable(schema, table) {
 		return schemaReport{}, errHiddenTable.concerning(about)

@@ -30,8 +30,8 @@ func (l *link) widen(b blacklist) (blacklist, error) {
 		for _, row := range rows { // a partition holds its table's rows, and the table gives the partition's
 			var childSchema, child, ancestorSchema, ancestor string
 			scanTexts(row, &childSchema, &child, &ancestorSchema, &ancestor)
-			inheritHiding(&wide, b, ancestorSchema, ancestor, childSchema+"."+child)
-			inheritHiding(&wide, b, childSchema, child, ancestorSchema+"."+ancestor)
+			inheritHiding(&wide, b, ancestorSchema, ancestor, joinPath(childSchema, child))
+			inheritHiding(&wide, b, childSchema, child, joinPath(ancestorSchema, ancestor))
 		}
 	}
 	definitions, err := l.definitions(ctx)
@@ -227,16 +227,33 @@ func followRoutine(b *blacklist, def definition) {
 	isSuspect := func(word string) bool {
 		return reachesHidden(*b, word) || b.hiddenColumns("", word) != nil || strings.EqualFold(word, "EXECUTE")
 	}
-	if def.sql == "" || slices.ContainsFunc(anyWord().FindAllString(def.sql, -1), isSuspect) {
+	words := anyWord().FindAllString(def.sql, -1)
+	if def.sql == "" || slices.ContainsFunc(words, isSuspect) || spellsOddName(*b, def.sql) {
 		b.routines = append(b.routines, def.name)
 	}
+}
+
+// spellsOddName looks for the hidden names that are more than one word, however their quotes are escaped.
+func spellsOddName(b blacklist, sql string) bool {
+	words := func(text string) string {
+		return strings.ToLower(strings.Join(anyWord().FindAllString(text, -1), " "))
+	}
+	names := slices.Clone(b.routines)
+	for _, entry := range slices.Concat(b.Tables, sortedKeys(b.Columns)) {
+		_, table := splitTableName(entry)
+		names = append(names, table)
+	}
+	body := words(sql)
+	return slices.ContainsFunc(names, func(name string) bool {
+		return anyWord().FindString(name) != name && strings.Contains(body, words(name))
+	})
 }
 
 func followView(b *blacklist, d *dialect, def definition) {
 	if b.hidesTable(def.schema, def.name) {
 		return
 	}
-	entry := def.schema + "." + def.name
+	entry := joinPath(def.schema, def.name)
 	columns, whyWhole := hiddenInDefinition(*b, d, def)
 	if whyWhole != "" {
 		b.Tables = append(b.Tables, entry)
@@ -256,7 +273,7 @@ func hiddenInDefinition(b blacklist, d *dialect, view definition) (columns []str
 	}
 	nameOf := func(token sqlToken) string {
 		if d.engine == engineSQLite && token.kind == tokenLiteral { // which takes a string for a name
-			return strings.Trim(token.text, "'")
+			return token.unquoted()
 		}
 		return token.name()
 	}

@@ -111,13 +111,16 @@ func (l *link) describeTable(ctx context.Context, schema, name string) (*table, 
 }
 
 // column returns nil when there is none. Only PostgreSQL minds the case of a column's name.
-func (t *table) column(name string) *column {
+func (t *table) column(name string) (alike *column) {
 	for _, c := range t.columns {
-		if c.name == name || c.engine != enginePostgres && strings.EqualFold(c.name, name) {
+		if c.name == name { // SQLite folds only ASCII, so a table may have both Ä and ä
 			return c
 		}
+		if alike == nil && c.engine != enginePostgres && strings.EqualFold(c.name, name) {
+			alike = c
+		}
 	}
-	return nil
+	return alike
 }
 
 func (t *table) columnNames() (names []string) {
@@ -129,7 +132,10 @@ func (t *table) columnNames() (names []string) {
 
 // isUniqueBy reports whether an index sees to it that at most one row has given values in these columns.
 func (t *table) isUniqueBy(columns ...string) bool {
-	isOther := func(name string) bool { return name == "" || !containsFold(columns, name) }
+	isOther := func(name string) bool {
+		isIt := func(given string) bool { return t.column(given) == t.column(name) }
+		return t.column(name) == nil || !slices.ContainsFunc(columns, isIt)
+	}
 	return slices.ContainsFunc(t.indexes, func(i index) bool {
 		return i.unique && !slices.ContainsFunc(i.columns, isOther)
 	})

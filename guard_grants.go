@@ -320,7 +320,8 @@ func (p *grantPlan) addDelete(list *grantList, c *capability) {
 	}
 	users := p.checkers(c)
 	if p.engine == engineMySQL { // whose catalog leaves out the tables that a user has no grant on
-		list.add("REFERENCES", p.name(c.Target.Schema)+".*", nil, users...)
+		database := strings.NewReplacer(`\`, `\\`, "%", `\%`).Replace(c.Target.Schema) // here it is a pattern
+		list.add("REFERENCES", p.name(database)+".*", nil, users...)
 	}
 	p.ask(c, func(l *link, t *table) error {
 		if t.isView { // no grant would help, as doctor says

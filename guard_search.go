@@ -6,7 +6,6 @@ import (
 	"database/sql/driver"
 	"errors"
 	"slices"
-	"strings"
 	"time"
 )
 
@@ -197,7 +196,7 @@ func (s *compiledSearch) addStatement(statement sqlPart, now time.Time) {
 	}
 	// SQLite compares each bare parameter with all before it, in time that grows as their square.
 	if s.engine == engineSQLite {
-		statement.text = strings.ReplaceAll(statement.text, "?", "ifnull(?, NULL)")
+		statement.text = replaceParameters(statement.text, "ifnull(?, NULL)")
 	}
 	statement.text = s.number(statement.text + " LIMIT ?")
 	s.statements = append(s.statements, statement)

@@ -22,14 +22,57 @@ func parameter(value driver.Value) sqlPart { return sqlPart{"?", []driver.Value{
 
 // eachTaking is text in which every ? takes the one value.
 func eachTaking(text string, value driver.Value) sqlPart {
-	args := make([]driver.Value, strings.Count(text, "?"))
+	args := make([]driver.Value, countParameters(text))
 	for i := range args {
 		args[i] = value
 	}
 	return sqlPart{text, args}
 }
 
+// cutAtParameter is strings.Cut at the first ? that stands for a value. One in a quoted name or string does not.
+// No string of ours escapes its quote with a backslash, and a doubled quote reads as two strings in a row.
+func cutAtParameter(sql string) (before, after string, found bool) {
+	var openQuote byte
+	for i := range len(sql) {
+		switch c := sql[i]; {
+		case openQuote == 0 && c == '?':
+			return sql[:i], sql[i+1:], true
+		case openQuote == 0 && (c == '"' || c == '`' || c == '\''):
+			openQuote = c
+		case c == openQuote:
+			openQuote = 0
+		}
+	}
+	return sql, "", false
+}
+
+func countParameters(sql string) (count int) {
+	for {
+		_, after, found := cutAtParameter(sql)
+		if !found {
+			return count
+		}
+		count++
+		sql = after
+	}
+}
+
+// replaceParameters puts an expression in place of each ? that stands for a value.
+func replaceParameters(sql, expression string) string {
+	var text strings.Builder
+	for {
+		before, after, found := cutAtParameter(sql)
+		text.WriteString(before)
+		if !found {
+			return text.String()
+		}
+		text.WriteString(expression)
+		sql = after
+	}
+}
+
 // fillSQL puts the parts in place of {0} to {9}, which may come in any order and more than once.
+// A name may hold a brace, so it goes in a part and never in the template.
 func fillSQL(template string, parts ...sqlPart) sqlPart {
 	pieces := make([]sqlPart, 0, 16) // few enough to stay on the stack
 	for {
@@ -67,21 +110,22 @@ func concatSQL(parts ...sqlPart) sqlPart { return joinSQL(parts, "") }
 
 // number gives a statement the dialect's placeholders.
 func (d *dialect) number(sql string) string {
-	count := strings.Count(sql, "?")
+	count := strings.Count(sql, "?") // at most
 	if !d.numbered || count == 0 {
 		return sql
 	}
 	var text strings.Builder
 	text.Grow(len(sql) + count*len(strconv.Itoa(count)))
-	for ordinal := 1; ordinal <= count; ordinal++ {
-		before, after, _ := strings.Cut(sql, "?")
+	for ordinal := 1; ; ordinal++ {
+		before, after, found := cutAtParameter(sql)
 		text.WriteString(before)
+		if !found {
+			return text.String()
+		}
 		text.WriteByte('$')
 		text.WriteString(strconv.Itoa(ordinal))
 		sql = after
 	}
-	text.WriteString(sql)
-	return text.String()
 }
 
 type tokenKind uint8
@@ -109,7 +153,18 @@ func (t sqlToken) name() string {
 	if t.kind != tokenName {
 		return ""
 	}
-	return strings.Trim(t.text, "\"`[]")
+	return t.unquoted()
+}
+
+func (t sqlToken) unquoted() string {
+	if len(t.text) < 2 || !strings.ContainsAny(t.text[:1], "\"`['") {
+		return t.text
+	}
+	quote, inner := t.text[:1], t.text[1:len(t.text)-1]
+	if quote == "[" {
+		return inner
+	}
+	return strings.ReplaceAll(inner, quote+quote, quote)
 }
 
 func (t sqlToken) is(word string) bool { return strings.EqualFold(t.text, word) }

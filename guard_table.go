@@ -92,7 +92,7 @@ func (p *rowPlan) readFault(err error) error {
 // exactly is the condition that a column holds exactly the value that each ? takes.
 func (p *rowPlan) exactly(place int) string {
 	c := p.columns[place]
-	return strings.ReplaceAll(p.exact(c, p.name(p.names[place])), "?", c.placeholder())
+	return replaceParameters(p.exact(c, p.name(p.names[place])), c.placeholder())
 }
 
 // matchPart is the condition on the column at one place of the scope.
@@ -281,7 +281,7 @@ func (p *rowPlan) matchParts(scope []scalar, parts []int) sqlPart {
 func (p *rowPlan) rowsPerStatement(times int) int {
 	parameters := 1
 	for _, place := range p.scope {
-		parameters += strings.Count(p.exactly(place), "?")
+		parameters += countParameters(p.exactly(place))
 	}
 	return max(maxParameters/(parameters*times), 1)
 }

@@ -182,7 +182,7 @@ func (inv *invocation) applyColumnRules(s *spec) error {
 	patchedBy := map[string]string{}
 	for _, name := range slices.Concat(patchFlagNames, limitFlagNames, toolFlagNames) {
 		for _, given := range inv.values[name] {
-			column, _, _ := strings.Cut(given, "=")
+			column, _, _ := cutName(given, "=")
 			if other := patchedBy[column]; other != "" && slices.Contains(patchFlagNames, name) {
 				return errUsage.saying("%s gets a value twice, from --%s and --%s", quoteName(column), other, name)
 			}
@@ -196,8 +196,10 @@ func (inv *invocation) applyColumnRules(s *spec) error {
 }
 
 func applyColumnRule(s *spec, name, given string) (err error) {
-	column, text, ok := strings.Cut(given, "=")
-	column = strings.TrimSpace(column)
+	column, text, ok := cutName(given, "=")
+	if !strings.HasPrefix(given, `"`) {
+		column = strings.TrimSpace(column)
+	}
 	part := s
 	if ok && !slices.Contains(toolFlagNames, name) {
 		part, column, err = s.partOf(column)

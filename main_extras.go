@@ -93,5 +93,5 @@ func runCheckpointsImport(inv *invocation) error {
 
 // list joins a flag's comma-separated values.
 func (inv *invocation) list(name string) []string {
-	return splitList(strings.Join(inv.values[name], ","), ",")
+	return splitNames(strings.Join(inv.values[name], ","))
 }

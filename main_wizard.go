@@ -60,7 +60,7 @@ func (w *wizard) some(prompt string, suggested, options []string, least, most in
 		if answer == "none" {
 			return nil
 		}
-		return uniqueNames(splitList(answer, ","))
+		return uniqueNames(splitNames(answer))
 	}
 	check := func(answer string) string {
 		chosen := parse(answer)
@@ -316,7 +316,7 @@ func (w *wizard) askBinding(c *inspectedColumn) {
 		w.takeChoice("patch-generate", c.Name, origin)
 		return
 	case "add", "subtract":
-		w.takeChoice("patch-"+origin, c.Name, plainName(c.Name)+"_to_"+origin)
+		w.takeChoice("patch-"+origin, c.Name, portableName(c.Name)+"_to_"+origin)
 	default:
 		put(&w.Patch, c.Name, w.chosenValue(c.Name))
 	}

@@ -82,6 +82,22 @@ func splitList(text, separator string) (items []string) {
 	return items
 }
 
+// splitNames reads a list with commas. A name that holds one, or space at either end, is written in double quotes.
+func splitNames(text string) (names []string) {
+	for more := true; more; {
+		written := strings.TrimSpace(text)
+		var name string
+		name, text, more = cutName(written, ",")
+		if !strings.HasPrefix(written, `"`) {
+			name = strings.TrimSpace(name)
+		}
+		if name != "" {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
 // difference is the delta that overlay needs to turn one object into another.
 func difference(from, to jsonValue) jsonValue {
 	delta, was, is := jsonRecord(), from.byName(), to.byName()

@@ -113,7 +113,41 @@ func plural(count int, noun string) string {
 	return fmt.Sprintf("%d %ss", count, noun)
 }
 
-// isIdentifier is the schemas' rule for the name of a table, column or variable.
+// cutName is strings.Cut for text that starts with a database's name. A name that holds the separator is written in
+// double quotes, with any of its own doubled, as in SQL.
+func cutName(text, separator string) (name, rest string, found bool) {
+	quoted := quotedName().FindString(text)
+	rest, found = strings.CutPrefix(text[len(quoted):], separator)
+	if quoted == "" || !found && rest != "" {
+		return strings.Cut(text, separator)
+	}
+	return strings.ReplaceAll(quoted[1:len(quoted)-1], `""`, `"`), rest, found
+}
+
+var quotedName = lazyPattern(`^"(?:[^"]|"")+"`)
+
+// splitPath reads SCHEMA.TABLE or COLUMN.KEY, by cutName's rule.
+func splitPath(path string) (names []string) {
+	for more := true; more; {
+		var name string
+		name, path, more = cutName(path, ".")
+		names = append(names, name)
+	}
+	return names
+}
+
+// joinPath is the reverse of splitPath.
+func joinPath(names ...string) string {
+	written := slices.Clone(names)
+	for i, name := range names {
+		if strings.ContainsAny(name, `."`) {
+			written[i] = `"` + strings.ReplaceAll(name, `"`, `""`) + `"`
+		}
+	}
+	return strings.Join(written, ".")
+}
+
+// isIdentifier is the schemas' rule for the names that a config gives, such as a source's or a variable's.
 func isIdentifier(name string) bool {
 	const word = "_abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 	return name != "" && !allDigits(name[:1]) && strings.Trim(name, word) == ""

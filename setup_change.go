@@ -278,7 +278,7 @@ func (t *inspectedTable) routineValue(c *inspectedColumn) (binding patchBinding,
 
 // chosenValue lets the model give a column's value: one for each row, in a set of new rows.
 func (s *spec) chosenValue(column string) patchBinding {
-	name := plainName(column)
+	name := portableName(column)
 	if s.StepName != "" { // the steps share their arguments
 		name = s.StepName + "_" + name
 	}

@@ -267,7 +267,7 @@ func sortByPreference(names, preferred []string) {
 func isUnsupportedColumn(c *column) bool {
 	typeName := strings.ToLower(c.typeName)
 	isSpatial := strings.HasPrefix(typeName, "geo") || strings.HasPrefix(typeName, "vector")
-	return c.opaque || !isIdentifier(c.name) || isSpatial
+	return c.opaque || isSpatial
 }
 
 func isLargeOrBinary(c *column) bool {
@@ -308,8 +308,11 @@ func argumentFor(c *column) *argument {
 
 // table finds name or schema.name. It forgives case, when that leaves one table.
 func (i *inspection) table(schema, name string) (*inspectedTable, error) {
-	if before, after, qualified := strings.Cut(name, "."); qualified {
-		schema, name = before, after
+	isCalledSo := func(t inspectedTable) bool { return t.Name == name && (schema == "" || t.Schema == schema) }
+	if !slices.ContainsFunc(i.Tables, isCalledSo) { // a dot may be part of the name
+		var itsSchema string
+		itsSchema, name = splitTableName(name)
+		schema = cmp.Or(itsSchema, schema)
 	}
 	var names []string
 	var exact, loose []*inspectedTable
@@ -397,7 +400,8 @@ func (t *inspectedTable) pathOf(column string) columnPath {
 // The rest of this file judges by names which columns a person must review before a model sees them.
 
 // A marker matches at the start of a word, so that phone finds phone_number and phoneNumber, and not microphone.
-// One that ends in _ matches only the whole word, and one that starts with * matches anywhere.
+// One that ends in _ matches only the whole word, and one that starts with * matches anywhere,
+// as does one with letters outside ASCII.
 var (
 	// secretMarkers name what lets its holder in.
 	secretMarkers = strings.Fields(`*passw *pwd pw_ psw pass_ passphrase passcode passkey passhash pwhash *secret
@@ -405,16 +409,18 @@ var (
 		sess_ sid_ salt digest hash_ hashed hmac crypt_ crypted bcrypt encrypted cipher signature jwt bearer oauth
 		auth_ authorization csrf xsrf nonce otp totp hotp mfa 2fa two_factor mnemonic seed_phrase recovery_code
 		backup_code verification_code confirmation_code activation_code access_code invite_code invitation_code
-		reset_code security_ pin_ dsn_ connection_string conn_str database_url webhook_url`)
+		reset_code security_ pin_ dsn_ connection_string conn_str database_url webhook_url
+		kennwort mot_de_passe contraseña senha_ hasło пароль 密码 密碼 密钥 令牌 パスワード 비밀번호`)
 	// identityMarkers name a number that is private even where it serves as a key.
 	identityMarkers = strings.Fields(`ssn social_security tax_id taxid tax_number tin_ nino passport national_id
-		license_number licence_number license_no licence_no driver_licen driving_licen`)
+		license_number licence_number license_no licence_no driver_licen driving_licen 身份证`)
 	personalMarkers = strings.Fields(`*creditcard card cc_ ccn ccnum pan_ cvv cvc iban sort_code routing_number
 		routing_no account_number account_no_ account_num_ acct_no_ acct_num bank payment_method payment_detail
 		salary wage_
 		*email mail_ mailing phone telephone *cellphone *homephone *workphone tel_ telno fax cell_ mob_ mobile msisdn
 		*address addr_ street postal postcode post_code zip ip_ ipaddr ipv latitude longitude lat_ lng_ lon_
-		*birth dob_ bday diagnos medical internal_note internal_memo`)
+		*birth dob_ bday diagnos medical internal_note internal_memo
+		e_mail straße téléphone teléfono dirección телефон адрес 电话 電話 手机 邮箱 地址 住所 メール`)
 	defaultMarkers = slices.Concat(secretMarkers, identityMarkers, personalMarkers)
 
 	// In a table that is named for something sensitive, a payload column holds that thing whatever its type,
@@ -436,7 +442,8 @@ func isMarked(name string, markers []string) bool {
 	stemmed := "_" + strings.Join(words, "_") + "_"
 	return slices.ContainsFunc(markers, func(marker string) bool {
 		sought := strings.TrimPrefix("_"+marker, "_*")
-		return strings.Contains(written, sought) || strings.Contains(stemmed, sought)
+		return strings.Contains(written, sought) || strings.Contains(stemmed, sought) ||
+			!isIdentifier("_"+marker) && strings.Contains(strings.ToLower(name), strings.ToLower(marker))
 	})
 }
 

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode"
 )
 
 const (
@@ -314,7 +315,7 @@ func (s *spec) keyArgument(open []string, place int) string {
 	if len(s.followedLookup) == len(open) {
 		return s.followedLookup[place]
 	}
-	name := plainName(open[place])
+	name := portableName(open[place])
 	fallback := name + "_key"
 	if len(open) == 1 {
 		_, object := s.names()
@@ -328,7 +329,31 @@ func (s *spec) keyArgument(open []string, place int) string {
 }
 
 func (s *spec) names() (namespace, object string) {
-	return cmp.Or(s.Namespace, "source"), cmp.Or(s.ObjectName, plainName(singular(s.Table)))
+	return cmp.Or(s.Namespace, "source"), cmp.Or(s.ObjectName, portableName(singular(s.Table)))
+}
+
+var withoutAccents = strings.NewReplacer(strings.Fields(`ä ae ö oe ü ue ß ss æ ae œ oe ø o å a à a á a â a ã a ç c
+	è e é e ê e ë e ì i í i î i ï i ñ n ò o ó o ô o õ o ù u ú u û u ý y`)...)
+
+// portableName makes of a database's name one that every client takes for a tool or an argument.
+// Where letters are lost, as in 订单, a hash keeps it apart from others.
+func portableName(name string) string {
+	var latin strings.Builder
+	for _, r := range name {
+		if r > unicode.MaxASCII {
+			r = unicode.ToLower(r)
+		}
+		latin.WriteString(withoutAccents.Replace(string(r)))
+	}
+	portable := plainName(latin.String())
+	isLost := func(r rune) bool { return r > unicode.MaxASCII }
+	if portable == "" || strings.ContainsFunc(latin.String(), isLost) {
+		portable = strings.TrimPrefix(portable+"_"+shortHash(hashFields(name), 6), "_")
+	}
+	if !isIdentifier(portable) { // it starts with a digit
+		return "n" + portable
+	}
+	return portable
 }
 
 // parseFixed types a value from the command line: null, true, false and plain numbers are what they say.

@@ -6,7 +6,13 @@ export const everyRow = "(none)"; // in place of a tenant column
 export const nameOf = (table) => `${table.schema}.${table.name}`;
 export const columnsOf = (table) => table.columns.map((column) => column.name);
 export const isSupported = (table, name) => !table.suggestions.unsupported_columns.includes(name);
-export const snakeCase = (name) => name.replace(/([a-z0-9])([A-Z])/g, "$1_$2").toLowerCase();
+
+// snakeCase gives a name that suits an argument or a variable. A letter outside ASCII becomes its code.
+export function snakeCase(name) {
+  const words = name.replace(/([a-z0-9])([A-Z])/g, "$1_$2").toLowerCase();
+  const code = (letter) => `u${letter.codePointAt(0).toString(16)}`;
+  return words.replace(/[^ -~]/gu, code).replace(/\W/g, "_");
+}
 
 export function isFlagged(table, name) {
   return isSupported(table, name) && !table.suggestions.default_visible_columns.includes(name);
