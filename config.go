@@ -380,11 +380,11 @@ func (c *capability) guardsOf(op *operation) []string {
 func (c *capability) columnsRead() []string {
 	switch {
 	case c.searches():
-		return c.Translation.columns()
+		return uniqueNames(c.Translation.columns(), c.linkColumns(sortedKeys(c.Include)))
 	case c.proposes():
 		return uniqueNames(c.VisibleColumns, c.guardedColumns(sortedKeys(c.Patch)), c.neighbourKeys())
 	}
-	return c.VisibleColumns
+	return uniqueNames(c.VisibleColumns, c.linkColumns(sortedKeys(c.Include)))
 }
 
 // proposing names the chosen proposal capabilities.

@@ -22,6 +22,8 @@ type argument struct {
 	Fields   map[string]argument `json:"fields,omitzero"` // of an object_array's items; nil takes any
 
 	isKey bool
+	// isBuiltIn marks an argument that holds no column's value. There "" means absent, and an item a list of one.
+	isBuiltIn bool
 }
 
 const (
@@ -98,7 +100,11 @@ func (c *capability) acceptedArguments() map[string]argument {
 			Required:    new(false),
 			Enum:        clearable,
 			Description: "Arguments whose columns become null.",
+			isBuiltIn:   true,
 		}
+	}
+	if len(c.Include) > 0 {
+		accepted[includeArgument] = c.includeRules()
 	}
 	return accepted
 }
@@ -141,6 +147,7 @@ func (c *capability) checkArguments(given jsonValue) (jsonValue, error) {
 func checkArguments(
 	declared map[string]argument, given jsonValue, within string, trusted func() []string,
 ) (jsonValue, error) {
+	given = unquoted(given)
 	if given.kind != jsonObject && !given.isNull() {
 		return given, errArgType.saying("the arguments must be an object")
 	}
@@ -154,7 +161,7 @@ func checkArguments(
 		if !isDeclared {
 			return given, unknownArgument(member.name, sortedKeys(declared), trusted()...)
 		}
-		if member.isNull() {
+		if member.isNull() || rules.isBuiltIn && !rules.isRequired() && isBlank(member) {
 			continue
 		}
 		value, err := rules.checkValue(within+member.name, member)
@@ -174,6 +181,24 @@ func checkArguments(
 	return checked, nil
 }
 
+// unquoted reads a list or an object that was sent as its JSON text, as some clients and models do.
+// It is only for where text would have no meaning, and returns any other value as it is.
+func unquoted(given jsonValue) jsonValue {
+	if given.kind != jsonString {
+		return given
+	}
+	meant, err := parseJSON([]byte(given.text))
+	if err != nil || meant.kind < jsonArray {
+		return given
+	}
+	return meant.named(given.name)
+}
+
+// isBlank is true of what a client sends for a field that it must fill, and has no value for.
+func isBlank(v jsonValue) bool {
+	return v.isNull() || v.scalar == stringScalar("") || v.kind == jsonArray && len(v.items) == 0
+}
+
 func noTrustedNames() []string { return nil }
 
 func unknownArgument(name string, known []string, trusted ...string) error {
@@ -186,6 +211,9 @@ func unknownArgument(name string, known []string, trusted ...string) error {
 
 // checkValue keeps the value's name.
 func (a argument) checkValue(name string, given jsonValue) (value jsonValue, err error) {
+	if a.isList() || a.Type == "object" {
+		given = unquoted(given)
+	}
 	switch {
 	case a.isList():
 		return a.checkList(name, given)
@@ -207,6 +235,12 @@ func (a argument) checkValue(name string, given jsonValue) (value jsonValue, err
 func (a argument) checkList(name string, given jsonValue) (jsonValue, error) {
 	each := a
 	each.Type = strings.TrimSuffix(a.Type, "_array")
+	if a.isBuiltIn && given.kind != jsonArray {
+		given = jsonList(given.named("")).named(given.name)
+	}
+	if each.Type == "object" {
+		given = given.mapItems(unquoted)
+	}
 	isMisfit := func(item jsonValue) bool { return (item.kind == jsonObject) != (each.Type == "object") }
 	if given.kind != jsonArray || slices.ContainsFunc(given.items, isMisfit) {
 		return given, errArgType.saying("%s must be a list of %ss", name, each.Type)

@@ -96,7 +96,8 @@ func (b blacklist) violations(path string, capability *capability) (found []viol
 		fail(path+".target.table", planBlacklistTable, b.whyHidden(target.Schema, target.Table))
 	}
 	written := slices.Concat(capability.AllowedColumns, []string{capability.ConflictGuard.Column})
-	exposed := slices.Concat(capability.VisibleColumns, capability.Translation.columns(), capability.openKey())
+	exposed := slices.Concat(capability.VisibleColumns, capability.Translation.columns(), capability.openKey(),
+		capability.linkColumns(sortedKeys(capability.Include)))
 	for _, column := range b.hiddenColumns(target.Schema, target.Table) {
 		hidden := target.Table + "." + column + ", which is on the blacklist"
 		switch {

@@ -87,11 +87,24 @@ func (c *configCheck) capabilities(written jsonValue) {
 		taken[name] = true
 		c.capability(path, capability, written.items[i])
 	}
+	c.includes()
 	c.linkToolsOnOneTable()
 }
 
-// underscoreName is a tool's name for clients that reject dots.
-func underscoreName(name string) string { return strings.ReplaceAll(name, ".", "_") }
+// longestToolName leaves room for what clients put before a name, such as mcp__synapsor__, within 60 characters.
+const longestToolName = 45
+
+// underscoreName is a tool's name for clients that reject dots or long names. A long one keeps both of
+// its ends, which say where it belongs and what it acts on, with a hash of the whole between them.
+func underscoreName(name string) string {
+	name = strings.ReplaceAll(name, ".", "_")
+	if len(name) <= longestToolName {
+		return name
+	}
+	middle := "_" + shortHash(hashFields(name), 6) + "_"
+	tail := (longestToolName - len(middle)) / 2
+	return name[:longestToolName-len(middle)-tail] + middle + name[len(name)-tail:]
+}
 
 // fail records an error, unless it only follows from one of shape at or above its path.
 func (c *configCheck) fail(path, code, format string, args ...any) {

@@ -17,6 +17,7 @@ type translation struct {
 
 type property struct {
 	Internal    string   `json:"internal,omitzero"` // a column, and after each dot a step into its JSON
+	Type        string   `json:"type,omitzero"`     // only for the model, since listing the tools touches no source
 	Description string   `json:"description,omitzero"`
 	Operators   []string `json:"allowed_operators,omitzero"`
 	Transform   struct {
@@ -42,6 +43,27 @@ func (t *translation) columns() (columns []string) {
 		columns = append(columns, valueOf(t.column(name)))
 	}
 	return uniqueNames(columns)
+}
+
+// typeOf is what the config says of a property's values, or else what its pipeline shows. It may be "".
+func (t *translation) typeOf(name string) string {
+	p := t.Properties[name]
+	steps := p.Transform.Pipeline
+	if _, path := t.column(name); p.Type != "" || len(steps) == 0 && len(path) == 0 {
+		return p.Type
+	}
+	switch {
+	case len(steps) == 0 || steps[len(steps)-1].Op == "get" || steps[len(steps)-1].Op == "json_parse":
+		return "json"
+	case comparisons[steps[len(steps)-1].Op] != "":
+		return "boolean"
+	}
+	return "number"
+}
+
+func (t *translation) holdsJSON(name string) bool {
+	_, path := t.column(name)
+	return len(path) > 0 || strings.HasPrefix(strings.ToLower(t.typeOf(name)), "json")
 }
 
 func (p property) allows(operator string) bool {
@@ -229,6 +251,10 @@ func (t *translation) parseGroup(combine string, list jsonValue) (*rule, error) 
 }
 
 func (t *translation) parseRule(given jsonValue) (*rule, error) {
+	given, err := ruleAsMeant(given)
+	if err != nil {
+		return nil, err
+	}
 	inner, combine := given.get("rules"), given.get("combine")
 	hasRules := inner.kind == jsonArray && len(inner.items) > 0
 	if hasRules && combine.kind < jsonArray && hasOnlyKeys(given, "combine", "rules") {
@@ -247,6 +273,43 @@ func (t *translation) parseRule(given jsonValue) (*rule, error) {
 		r.Operator = "eq"
 	}
 	return r, t.checkCondition(r)
+}
+
+// valueAsJSON is the key of a rule's value as JSON text. The schema can give value only one type, and inside
+// a JSON column no column's type says whether "5" is meant as a number.
+const valueAsJSON = "value_json"
+
+// ruleAsMeant drops the fields that a client has filled only because they are there, and reads what it has quoted.
+func ruleAsMeant(given jsonValue) (jsonValue, error) {
+	given = unquoted(given).mapItems(func(field jsonValue) jsonValue {
+		if field.name == "rules" {
+			return unquoted(field)
+		}
+		return field
+	})
+	operator, written := given.get("operator").text, given.get(valueAsJSON)
+	takesValue := operator != "" && !testsNull(operator) && isBlank(written)
+	given.items = slices.DeleteFunc(given.items, func(field jsonValue) bool {
+		joinsAsUsual := field.name == "combine" && strings.EqualFold(field.text, combineAnd)
+		return joinsAsUsual || isBlank(field) && !(field.name == "value" && takesValue)
+	})
+	if written.kind == jsonString && written.text != "" {
+		var err error
+		written, err = parseJSON([]byte(written.text))
+		if err != nil {
+			return given, errRule.saying("%s must be JSON, such as 5 or true", valueAsJSON)
+		}
+	}
+	switch {
+	case given.member(valueAsJSON) != nil && given.member("value") != nil:
+		return given, errRule.saying("a rule takes value or %s, not both", valueAsJSON)
+	case given.member(valueAsJSON) != nil:
+		given = given.without(valueAsJSON)
+		given.set("value", written)
+	case operator == "in" || operator == "between":
+		given.set("value", unquoted(given.get("value")))
+	}
+	return given, nil
 }
 
 func hasOnlyKeys(object jsonValue, names ...string) bool {

@@ -94,12 +94,17 @@ type searchQuery struct {
 	limit  int
 	now    time.Time
 	after  []string // the cursor of the last row that was shown
+
+	links   []string      // columns whose values each row must bring, since its related rows are found by them
+	related *relatedQuery // in place of rules and a cursor
 }
 
 type foundRow struct {
 	shown  jsonValue
 	cursor []string
 	seen   searchSighting
+	links  []scalar // as the query lists them
+	parent int      // its place in the relatedQuery
 }
 
 // compiledSearch is the statements that give one page, to be sent in order until it is full.
@@ -112,6 +117,8 @@ type compiledSearch struct {
 	trials     []valueTrial
 	limit      int
 	sightedAt  map[string]int // where each sighted column is in a row
+	links      []string
+	related    *relatedSearch
 }
 
 // compile puts the trusted scope outside whatever the model built.
@@ -132,10 +139,15 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 		conditions: compiler.flat,
 		trials:     compiler.trials,
 		limit:      q.limit,
+		links:      q.links,
 	}
 	search.bound, err = p.fitScope(nil, q.within.values())
 	if err != nil { // the columns cannot hold those values, and null matches no row
 		search.bound = make([]scalar, len(p.scope))
+	}
+	if q.related != nil {
+		search.relateTo(q.related, q.now)
+		return search, nil
 	}
 	var cursor []driver.Value
 	for _, cell := range q.after {
@@ -223,10 +235,7 @@ func (s *compiledSearch) run(ctx context.Context, l *link, inTurn bool) (found [
 	var unreadable error
 	bytes := 0
 	needsTurn := false
-	wantsMore := func() bool {
-		hasRoom := len(found) <= s.limit && (bytes <= maxResultBytes || len(found) < 2)
-		return hasRoom && unreadable == nil && !needsTurn
-	}
+	wantsMore := func() bool { return s.hasRoomAfter(len(found), bytes) && unreadable == nil && !needsTurn }
 	take := func(raw []driver.Value) bool {
 		var row foundRow
 		row, unreadable = s.decodeFound(raw)
@@ -255,6 +264,11 @@ func (s *compiledSearch) run(ctx context.Context, l *link, inTurn bool) (found [
 	return found, unreadable
 }
 
+// hasRoomAfter reports whether a search reads on, once it has found so much.
+func (s *compiledSearch) hasRoomAfter(rows, bytes int) bool {
+	return rows <= s.limit && (bytes <= maxResultBytes || rows < 2)
+}
+
 // maxSortBytes is below the length at which MySQL stops sorting.
 const maxSortBytes = 1000
 
@@ -267,6 +281,7 @@ func (s *compiledSearch) decodeFound(raw []driver.Value) (row foundRow, err erro
 	for i, name := range s.translation.order {
 		row.shown.items[i] = s.show(s.properties[name], raw[i]).named(name)
 	}
+	s.addRelations(&row, raw)
 	sortValues := raw[len(s.translation.order):]
 	for i, term := range s.terms {
 		row.cursor[i] = term.cursorCell(sortValues[i])
@@ -345,10 +360,10 @@ func (lookup *rowLookup) sighted(column string) scalar { return sightedForm(look
 
 func (lookup *rowLookup) seen() seenRow { return seenRow{key: lookup.value, watched: lookup.sighted} }
 
-// selectSighted adds those of the sighted columns that are not selected already.
+// selectSighted adds those of the sighted and the link columns that are not selected already.
 func (s *compiledSearch) selectSighted(selections []sqlPart) []sqlPart {
 	s.sightedAt = map[string]int{}
-	for _, name := range uniqueNames(s.sightedKey, s.watched) {
+	for _, name := range uniqueNames(s.sightedKey, s.watched, s.links) {
 		sql := s.selected(s.column(name), sqlOf(s.name(name)))
 		at := slices.IndexFunc(selections, func(other sqlPart) bool { return other.text == sql.text })
 		if at < 0 {

@@ -121,9 +121,7 @@ func listOf(item argumentSchema) argumentSchema { return argumentSchema{Type: "a
 
 func builtinDefinition(cfg *config, t builtinTool, underscores bool) toolDefinition {
 	tool := newToolDefinition(t.name, t.description)
-	tool.Annotations.ReadOnly = t.effect == onlyReads
-	tool.Annotations.Idempotent = t.effect != onlyAdds
-	tool.Annotations.Destructive = t.effect == mayRemove
+	tool.annotate(t.effect)
 	for _, word := range strings.Fields(t.takes) {
 		name, optional := strings.CutSuffix(word, "?")
 		schema, example := builtinArgument(name)
@@ -148,12 +146,12 @@ func builtinArgument(name string) (schema argumentSchema, example jsonValue) {
 	schema = argumentSchema{Type: "string"}
 	example = textMember(name, "main")
 	switch name {
-	case "rules", "remove", "events":
+	case "rules", "remove":
+		schema = rulesSchema()
+		schema.Description = "As the search tool takes them."
+	case "events":
 		schema = listOf(argumentSchema{Type: "object"})
 		example = jsonList(jsonRecord())
-		if name == "rules" {
-			schema.Description = "As the search tool takes them."
-		}
 	case "keep", "accepted", "rejected":
 		schema = listOf(schema)
 	case "data", "patch":

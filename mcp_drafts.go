@@ -266,10 +266,10 @@ func (c *checkpointCall) eventGet() (jsonValue, error) {
 	for _, event := range all[offset:min(offset+mostEvents, len(all))] {
 		events = append(events, jsonRecord(textMember("event_id", event.name), event.named("data")))
 	}
-	events, _ = fillPage(events)
+	events = fillPage(events, usualPage)
 	next := jsonValue{name: "next_offset"}
 	if end := offset + len(events); end < len(all) {
 		next.scalar = numberScalar(strconv.Itoa(end))
 	}
-	return c.answer(textMember("type", c.from.subject), jsonList(events...).named("events"), next), nil
+	return c.answer(textMember("type", c.from.subject), next, jsonList(events...).named("events")), nil
 }

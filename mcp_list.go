@@ -47,6 +47,12 @@ func newToolDefinition(name, description string) toolDefinition {
 	return tool
 }
 
+func (tool *toolDefinition) annotate(effect toolEffect) {
+	tool.Annotations.ReadOnly = effect == onlyReads
+	tool.Annotations.Idempotent = effect != onlyAdds
+	tool.Annotations.Destructive = effect == mayRemove
+}
+
 // toolDefinitions is the tool list. It comes from the config alone.
 func toolDefinitions(cfg *config, underscores bool) []toolDefinition {
 	tools := []toolDefinition{}
@@ -161,14 +167,17 @@ func schemaOf(a argument) argumentSchema {
 // describeSearch gives a search's arguments, in public names only.
 func describeSearch(c *capability, tool *toolDefinition) {
 	property := oneOf(c.Translation.order...)
-	rules := listOf(argumentSchema{Type: "object", Properties: map[string]argumentSchema{
-		"property": {Type: "string", Enum: property.Enum, Description: describeProperties(c)},
-		"operator": oneOf(ruleOperators...),
-		"value": {Description: "A list for in and between; for like, a pattern with % and _; " +
-			"for contains, text in any case, or an array element."},
-		"combine": oneOf(combineAnd, combineOr),
-		"rules":   listOf(argumentSchema{Type: "object"}),
-	}})
+	rules := rulesSchema()
+	fields := rules.Items.Properties
+	fields["property"] = argumentSchema{Type: "string", Enum: property.Enum, Description: describeProperties(c)}
+	fields["operator"] = oneOf(ruleOperators...)
+	fields["value"] = argumentSchema{Type: "string", Description: "For in and between, a JSON list; " +
+		"for like, a pattern with % and _; for contains, text in any case, or an array element."}
+	if slices.ContainsFunc(c.Translation.order, c.Translation.holdsJSON) {
+		const use = "In place of value, a number or a boolean to compare with what is inside JSON."
+		fields[valueAsJSON] = argumentSchema{Type: "string", Description: use}
+		fields["rules"].Items.Properties[valueAsJSON] = argumentSchema{Type: "string"}
+	}
 	rules.Description = "All must hold. Each is a property, operator and value, or a group with combine and rules."
 	sort := listOf(argumentSchema{Type: "object", Properties: map[string]argumentSchema{
 		"property":  property,
@@ -182,7 +191,24 @@ func describeSearch(c *capability, tool *toolDefinition) {
 		"filter_id":  {Type: "string"},
 		"page_token": {Type: "string"},
 	}
+	if len(c.Include) > 0 {
+		tool.InputSchema.Properties[includeArgument] = schemaOf(c.includeRules())
+	}
 	tool.Example = jsonRecord(jsonValue{scalar: numberScalar("1"), name: "limit"})
+}
+
+// rulesSchema gives every part one type and every object its fields, or some clients would drop it.
+// A value is therefore text, which is read in its property's type. Deeper groups and typed values are taken too.
+func rulesSchema() argumentSchema {
+	condition := func() argumentSchema {
+		text := argumentSchema{Type: "string"}
+		fields := map[string]argumentSchema{"property": text, "operator": text, "value": text}
+		return argumentSchema{Type: "object", Properties: fields}
+	}
+	rule := condition()
+	rule.Properties["combine"] = oneOf(combineAnd, combineOr)
+	rule.Properties["rules"] = listOf(condition())
+	return listOf(rule)
 }
 
 func describeProperties(c *capability) string {
@@ -190,6 +216,9 @@ func describeProperties(c *capability) string {
 	for _, name := range c.Translation.order {
 		property := c.Translation.Properties[name]
 		note := property.Description
+		if kind := c.Translation.typeOf(name); kind != "" {
+			note = strings.TrimSuffix(kind+", "+note, ", ")
+		}
 		if property.Operators != nil {
 			note += " (only " + cmp.Or(joinNames(property.Operators), "shown") + ")"
 		}
@@ -205,7 +234,7 @@ func describeProperties(c *capability) string {
 func (tool *toolDefinition) check(given jsonValue) (jsonValue, error) {
 	declared := map[string]argument{}
 	for name, schema := range tool.InputSchema.Properties {
-		rules := argument{Type: schema.Type, bounds: bounds{Minimum: schema.Minimum}}
+		rules := argument{Type: schema.Type, bounds: bounds{Minimum: schema.Minimum}, isBuiltIn: true}
 		rules.Required = new(slices.Contains(tool.InputSchema.Required, name))
 		if schema.Items != nil {
 			rules.Type = schema.Items.Type + "_array"
@@ -245,23 +274,33 @@ func describeStep(c *capability) string {
 	}
 	switch c.operationKind() {
 	case opInsert:
-		return "adding " + rows
+		return strings.TrimSuffix("adding "+rows+" with "+joinNames(fixedValues(c)), " with ")
 	case opDelete:
 		return "deleting " + rows
 	}
 	return describePatch(c) + " for " + rows
 }
 
+func fixedValues(c *capability) (values []string) {
+	for _, column := range sortedKeys(c.Patch) {
+		if binding := c.Patch[column]; binding.isFixed() {
+			values = append(values, column+" "+string(marshal(binding.Fixed)))
+		}
+	}
+	return values
+}
+
 // describePatch says which way a difference goes, so that it is not taken for the new value.
 func describePatch(c *capability) string {
-	var replaced, parts []string
+	var replaced []string
+	parts := fixedValues(c)
 	for _, column := range sortedKeys(c.Patch) {
 		switch binding := c.Patch[column]; {
 		case binding.AddFromArg != "":
 			parts = append(parts, "raising "+column+" by "+binding.AddFromArg)
 		case binding.SubtractFromArg != "":
 			parts = append(parts, "lowering "+column+" by "+binding.SubtractFromArg)
-		default:
+		case !binding.isFixed():
 			replaced = append(replaced, column)
 		}
 	}

@@ -102,6 +102,9 @@ func (b *toolbox) callRead(ctx context.Context, call *toolCall, given jsonValue)
 		return nil, err
 	}
 	lookup, read := call.lookUp(ctx, call.keyFrom(call.lookupValues(arguments, jsonValue{}), call.who))
+	if lookup.err == nil && arguments.member(includeArgument) != nil {
+		return resultWithin(b.readWithLists(ctx, call, lookup, read, arguments))
+	}
 	if lookup.err == nil {
 		call.noteSighting(read, call.capability, lookup.seen())
 	}

@@ -60,8 +60,11 @@ type recordedQuery struct {
 	FilterID string     `json:"filter_id,omitzero"`
 	Rules    []*rule    `json:"rules,omitempty"`
 	Sort     []sortTerm `json:"sort,omitempty"`
+	Include  []string   `json:"include,omitempty"`
 	Limit    int        `json:"limit"`
-	AsOf     string     `json:"as_of"`
+	// IsBrief means that the model gave no limit, so that a page is kept to what a context can hold.
+	IsBrief bool   `json:"brief,omitzero"`
+	AsOf    string `json:"as_of"`
 	// Origins says where the properties came from, so that old evidence can be held to today's config.
 	Origins map[string]string `json:"origins"`
 }
@@ -89,30 +92,68 @@ func (b *searchService) search(ctx context.Context, t *toolCall, args jsonValue)
 		return jsonValue{},
 			errTooComplex.saying("the database cannot page past a value in that order; sort by another property")
 	}
-	var rows []jsonValue
-	for _, row := range found[:min(len(found), q.limit)] {
-		rows = append(rows, row.shown)
-	}
-	rows, text := fillPage(rows)
+	return at.answerPage(ctx, t, asked, q, search, found)
+}
 
-	read := t.newEvidence(search.fingerprint())
+// answerPage takes as many of the rows as have room, with their lists of related rows.
+func (at checkpointScope) answerPage(
+	ctx context.Context, t *toolCall, asked recordedQuery, q searchQuery, search *compiledSearch, found []foundRow,
+) (jsonValue, error) {
+	room := largestPage
+	if asked.IsBrief {
+		room = usualPage
+	}
+	rows := fillPage(shownOf(found[:min(len(found), q.limit)]), room)
+	var lists inclusions
+	var refusal error
+	if asked.Include != nil {
+		lists, refusal = at.readLists(ctx, t, asked.Include, linksOf(found[:len(rows)]), q.now)
+		rows = lists.addTo(rows, room)
+	}
+
+	read := evidenceOfSearch(t, search, asked, found[:len(rows)])
+	if refusal != nil { // which may tell something of the rows, and does not show them
+		return jsonValue{}, cmp.Or(at.recordSearch(read, asked.FilterID), refusal)
+	}
 	t.noteSighting(read, t.capability, search.sightedIn(found[:len(rows)])...)
-	asked.Origins = t.Translation.origins()
-	read.RowCount = len(rows)
-	read.Data = jsonText(queryOfSearch + string(marshal(asked)) + rowsOfSearch + string(text) + "]}")
 	if err := at.recordSearch(read, asked.FilterID); err != nil {
 		return jsonValue{}, err
 	}
-
+	included, err := lists.record(at.store, len(rows))
+	if err != nil {
+		return jsonValue{}, err
+	}
 	token, err := at.tokenAfter(t, read, found)
 	if err != nil {
 		return jsonValue{}, err
 	}
-	page := endPage(jsonRecord(textMember("status", "ok"), jsonList(rows...).named("rows")), token)
-	page.items = append(page.items,
+	return readResult(read, append(pagingKeys(token), included...), jsonList(rows...).named("rows")), nil
+}
+
+func shownOf(found []foundRow) (rows []jsonValue) {
+	for _, row := range found {
+		rows = append(rows, row.shown)
+	}
+	return rows
+}
+
+// readResult puts the content last, since a client may show the model only the start of a long result.
+func readResult(read *evidence, keys []jsonValue, content jsonValue) jsonValue {
+	members := append([]jsonValue{textMember("status", "ok")}, keys...)
+	return jsonRecord(append(members,
 		textMember("evidence_resource", evidenceURI+read.ID),
-		jsonValue{scalar: boolScalar(false), name: "source_database_changed"})
-	return page, nil
+		jsonValue{scalar: boolScalar(false), name: "source_database_changed"},
+		content)...)
+}
+
+// evidenceOfSearch has the rows as the model gets them, without their lists, which have evidence of their own.
+func evidenceOfSearch(t *toolCall, search *compiledSearch, asked recordedQuery, found []foundRow) *evidence {
+	asked.Origins = t.Translation.origins()
+	rows := jsonList(shownOf(found)...).appendTo(nil, false)
+	read := t.newEvidence(search.fingerprint())
+	read.RowCount = len(found)
+	read.Data = jsonText(queryOfSearch + string(marshal(asked)) + rowsOfSearch + string(rows[len("["):]) + "}")
+	return read
 }
 
 // recordSearch commits a search's evidence, and keeps the filter that it names, if any.
@@ -144,7 +185,11 @@ func (at checkpointScope) tokenAfter(t *toolCall, read *evidence, found []foundR
 
 // tokenPurpose ties a token to the tool as it is defined now.
 func tokenPurpose(t *toolCall) string {
-	return string(marshal([]any{t.Name, t.Source, t.Target, t.Translation}))
+	definition := []any{t.Name, t.Source, t.Target, t.Translation}
+	if t.Include != nil {
+		definition = append(definition, t.Include)
+	}
+	return string(marshal(definition))
 }
 
 // queryFor reads a call's arguments. A page token stands for all that it leaves out.
@@ -159,6 +204,10 @@ func (at checkpointScope) queryFor(t *toolCall, args jsonValue) (asked recordedQ
 		return asked, q, err
 	}
 	asked = recordedQuery{FilterID: args.get("filter_id").text, Rules: q.rules.Rules, Sort: sort, AsOf: nowInstant()}
+	asked.Include, err = askedLists(t.capability, args)
+	if err != nil {
+		return asked, q, err
+	}
 	if token := args.member("page_token"); token != nil {
 		asked, q.after, err = at.resume(t, token.text, asked)
 		if err != nil {
@@ -169,9 +218,11 @@ func (at checkpointScope) queryFor(t *toolCall, args jsonValue) (asked recordedQ
 	if !isTime { // the evidence behind the token was edited
 		return asked, q, errPageToken
 	}
+	asked.IsBrief = args.member("limit") == nil && (asked.IsBrief || asked.Limit == 0)
 	asked.Limit = min(cmp.Or(args.get("limit").count(), asked.Limit, t.MaxRows), t.MaxRows)
 	q.rules.Rules = asked.Rules
 	q.sort = asked.Sort
+	q.links = t.linkColumns(asked.Include)
 	q.limit = asked.Limit
 	q.now = asOf.Time
 	if asked.FilterID == "" && args.member("filter_id") == nil {
@@ -240,25 +291,30 @@ func (at checkpointScope) checkedSearch(ctx context.Context, t *toolCall, q sear
 	return search, err
 }
 
-// fillPage takes as many items as fit in a result, and at least one. It also returns them as text, between commas.
-func fillPage(items []jsonValue) (page []jsonValue, text []byte) {
-	const room = maxResultBytes - 12<<10 // leaves some for the token
+const (
+	largestPage = maxResultBytes - 12<<10 // leaves some room for the token
+	usualPage   = 40_000                  // Claude Code puts a result of over 50,000 characters in a file
+)
+
+// fillPage takes as many items as fit in so many bytes, and at least one.
+func fillPage(items []jsonValue, room int) []jsonValue {
+	var text []byte
 	for i, item := range items {
-		before := len(text)
-		text = append(item.appendTo(text, false), ',')
-		if i > 0 && len(text) > room {
-			return items[:i], text[:before-1]
+		text = item.appendTo(text[:0], false)
+		room -= len(text) + len(",")
+		if i > 0 && room < 0 {
+			return items[:i]
 		}
 	}
-	return items, text[:max(len(text)-1, 0)]
+	return items
 }
 
-// endPage takes "" as the token of the last page.
-func endPage(page jsonValue, token string) jsonValue {
-	page.items = append(page.items,
-		jsonValue{scalar: textOrNull(token), name: "next_page_token"},
-		jsonValue{scalar: boolScalar(token != ""), name: "has_more"})
-	return page
+// pagingKeys takes "" as the token of the last page.
+func pagingKeys(token string) []jsonValue {
+	return []jsonValue{
+		{scalar: boolScalar(token != ""), name: "has_more"},
+		{scalar: textOrNull(token), name: "next_page_token"},
+	}
 }
 
 // A page token is an HMAC of its fields, its scope and its purpose, followed by those fields. They may hold

@@ -308,8 +308,9 @@ func (at checkpointScope) finalize(ctx context.Context, v *loadedCheckpoint) (*l
 // objectInPlaceOf gives the data of the object that a call names, and the item that cites it.
 // A call that names none keeps its own arguments.
 func (at checkpointScope) objectInPlaceOf(t *toolCall, given jsonValue) (jsonValue, []evidenceItem, error) {
+	given = unquoted(given)
 	name := given.get("object_id")
-	if name.isNull() {
+	if isBlank(name) {
 		return given.without("object_id"), nil, nil
 	}
 	rationale, others := t.withoutRationale(given)

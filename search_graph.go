@@ -444,14 +444,14 @@ func (at checkpointScope) history(id string, limit int) (jsonValue, error) {
 		}
 		entries = append(entries, jsonRecord(append(checkpointHeading(&c, "id").items, delta.items...)...))
 	}
-	entries, _ = fillPage(entries)
-	page := jsonRecord(jsonList(entries...).named("entries"))
+	entries = fillPage(entries, usualPage)
+	page := jsonList(entries...).named("entries")
 	next := rows[len(entries)-1].parent
 	if next == "" {
-		return endPage(page, ""), nil
+		return jsonRecord(append(pagingKeys(""), page)...), nil
 	}
 	token, err := at.sealToken(historyPurpose, []string{next, strconv.Itoa(limit)})
-	return endPage(page, token), err
+	return jsonRecord(append(pagingKeys(token), page)...), err
 }
 
 // continueHistory tries the token in each of the caller's scopes.

@@ -55,27 +55,25 @@ var taskPrompts = []promptDefinition{
 
 func taskTools() []toolDefinition {
 	type arguments = map[string]argumentSchema
-	const reads, changes = true, false
-	define := func(name string, readOnly bool, description string, takes arguments, required ...string) toolDefinition {
-		tool := newToolDefinition("symphifo."+name, description)
+	define := func(name string, effect toolEffect, purpose string, takes arguments, required ...string) toolDefinition {
+		tool := newToolDefinition("symphifo."+name, purpose)
 		tool.InputSchema.Properties = takes
 		tool.InputSchema.Required = required
 		tool.Example = jsonValue{}
-		tool.Annotations.ReadOnly = readOnly
-		tool.Annotations.Idempotent = readOnly
+		tool.annotate(effect)
 		return tool
 	}
 	text := argumentSchema{Type: "string"}
 	state := oneOf(taskStates...)
 	return []toolDefinition{
-		define("status", reads, "Count the tasks by state and category.", arguments{}),
-		define("list_issues", reads, "List tasks, oldest first.", arguments{
+		define("status", onlyReads, "Count the tasks by state and category.", arguments{}),
+		define("list_issues", onlyReads, "List tasks, oldest first.", arguments{
 			"state":              state,
 			"capabilityCategory": text,
 			"category":           text,
 			"after":              {Type: "string", Description: "The last id of the page before."},
 		}),
-		define("create_issue", changes, "Add a task. It runs once an operator hands it to the scheduler.", arguments{
+		define("create_issue", onlyAdds, "Add a task. It runs once an operator hands it to the scheduler.", arguments{
 			"title":       text,
 			"id":          text,
 			"description": text,
@@ -84,9 +82,9 @@ func taskTools() []toolDefinition {
 			"labels":      listOf(text),
 			"paths":       listOf(text),
 		}, "title"),
-		define("update_issue_state", changes, "Move a task to a state. Cancelling is final.",
+		define("update_issue_state", mayRemove, "Move a task to a state. Cancelling is final.",
 			arguments{"issueId": text, "state": state, "note": text}, "issueId", "state"),
-		define("integration_config", reads, "Give an MCP client's entry for this server.", arguments{"client": text}),
+		define("integration_config", onlyReads, "Give an MCP client's entry for this server.", arguments{"client": text}),
 	}
 }
 
@@ -146,8 +144,8 @@ func (s taskService) page(args jsonValue) (jsonValue, error) {
 	for _, t := range tasks[:min(len(tasks), most)] {
 		briefs = append(briefs, toJSON(s.forModel(t)).without("history", "pipeline", "commandOutputTail"))
 	}
-	shown, _ := fillPage(briefs)
-	return jsonRecord(jsonList(shown...).named("issues"), member("has_more", len(shown) < len(tasks))), nil
+	shown := fillPage(briefs, usualPage)
+	return jsonRecord(member("has_more", len(shown) < len(tasks)), jsonList(shown...).named("issues")), nil
 }
 
 func (s taskService) clientEntry(client string) jsonValue {

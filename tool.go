@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"math"
+	"strings"
 	"time"
 )
 
@@ -16,7 +17,7 @@ const evidenceURI = "synapsor://evidence/"
 type toolset struct {
 	cfg   *config
 	store *ledger
-	tools map[string]*tool // under both spellings of each name
+	tools map[string]*tool // under every spelling of each name
 	pools map[string]*readPool
 }
 
@@ -60,6 +61,7 @@ func newToolset(cfg *config, store *ledger) *toolset {
 		t := newTool(c, set.pools[c.Source])
 		set.tools[c.Name] = t
 		set.tools[underscoreName(c.Name)] = t
+		set.tools[strings.ReplaceAll(c.Name, ".", "_")] = t // a long name, in full
 	}
 	return set
 }

@@ -1,0 +1,224 @@
+package main
+
+import (
+	"context"
+	"database/sql/driver"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+)
+
+// This file finds the related rows of many parents with one statement. It gives them parent by parent, each
+// list in its own order and with its own limit, so that the reading can stop wherever the result is full.
+
+const (
+	mostRelatedRows = 5000 // in one reply; a page ends at the last parent whose list is whole
+	mostBranches    = 250  // SQLite allows 500 in a UNION, and PostgreSQL plans each of them
+)
+
+// relatedQuery asks for the rows whose properties equal a parent's values.
+type relatedQuery struct {
+	on      []string   // the properties
+	parents [][]scalar // each has a value for every property, and no null
+	most    int        // rows for one parent
+}
+
+// relatedSearch is what compiling adds to a relatedQuery.
+type relatedSearch struct {
+	*relatedQuery
+	matches []parentMatch // of the first parents: as many as one statement can take
+}
+
+// parentMatch finds one parent's rows.
+type parentMatch struct {
+	condition  sqlPart
+	values     []driver.Value // as the columns bind them
+	rules      []rule         // as a validator gets them
+	isPossible bool           // false if a column cannot hold the parent's value
+}
+
+// matchParent goes by the rule for keys: byte for byte or by typed value, whatever the collation.
+func (s *compiledSearch) matchParent(on []string, values []scalar) (match parentMatch) {
+	var conditions []sqlPart
+	for i, property := range on {
+		o := s.properties[property]
+		typed := []jsonValue{{scalar: values[i]}}
+		condition, flaw := s.condition(o, "eq", typed)
+		if o.column != nil {
+			place := s.place[valueOf(s.translation.column(property))]
+			var fitted scalar
+			fitted, flaw = s.columns[place].fitKey(values[i])
+			if flaw == "" {
+				match.values = append(match.values, s.columns[place].bind(fitted))
+				condition = eachTaking(s.exactly(place), match.values[len(match.values)-1])
+			}
+		}
+		if flaw != "" {
+			return parentMatch{}
+		}
+		conditions = append(conditions, condition)
+		match.rules = append(match.rules, rule{Property: property, Operator: "eq", Value: typed[0]})
+	}
+	match.condition = joinSQL(conditions, " AND ")
+	match.isPossible = true
+	return match
+}
+
+// relateTo gives the search its one statement, in whose rows the last cell is the parent's place.
+func (s *compiledSearch) relateTo(q *relatedQuery, now time.Time) {
+	s.related = &relatedSearch{relatedQuery: q}
+	selections := s.selections()
+	if s.engine != enginePostgres { // a subquery's columns must have different names
+		for i := range selections {
+			selections[i].text += fmt.Sprint(" AS countersign_", i)
+		}
+	}
+	var order []sqlPart
+	for _, term := range s.terms {
+		order = append(order, concatSQL(term.sql, sqlOf(term.direction(term.nullable && s.engine == enginePostgres))))
+	}
+	orderBy := sqlPart{}
+	if order != nil {
+		orderBy = fillSQL("ORDER BY {0}", joinSQL(order, ", "))
+	}
+	build := s.branchForEach
+	if s.takesOnePass() {
+		build = s.rankInOnePass
+	}
+	statement := build(fillSQL("SELECT {0} {1}", sqlOf(s.typeMark), joinSQL(selections, ", ")), orderBy)
+	if slices.ContainsFunc(s.related.matches, func(match parentMatch) bool { return match.isPossible }) {
+		s.addStatement(statement, now)
+	}
+}
+
+// takesOnePass is true where a lookup for each parent would gain nothing: each would read the whole
+// table for want of an index, or could find only one row anyway.
+func (s *compiledSearch) takesOnePass() bool {
+	var linked []string
+	for _, property := range s.related.on {
+		c := s.properties[property].column
+		if c == nil || !c.canBeListed() {
+			return false
+		}
+		linked = append(linked, c.name)
+	}
+	fixed := s.scopeNames()
+	leadsToLink := func(i index) bool {
+		at := slices.IndexFunc(i.columns, func(name string) bool { return !containsFold(fixed, name) })
+		return !i.partial && at >= 0 && containsFold(linked, i.columns[at])
+	}
+	isUnique := s.table.isUniqueBy(slices.Concat(linked, fixed)...)
+	return len(s.related.parents) > 1 && (isUnique || !slices.ContainsFunc(s.table.indexes, leadsToLink))
+}
+
+// matchParents takes parents while the statement has room. Each adds its own condition, and the repeated part.
+func (s *compiledSearch) matchParents(most int, repeated sqlPart) []parentMatch {
+	text, args := 0, 0
+	for i, values := range s.related.parents {
+		match := s.matchParent(s.related.on, values)
+		text += len(match.condition.text) + len(repeated.text)
+		args += len(match.condition.args) + len(match.values) + len(repeated.args)
+		if i > 0 && (i == most || text > maxSearchSQL || args > maxSearchArgs) {
+			break
+		}
+		s.related.matches = append(s.related.matches, match)
+	}
+	return s.related.matches
+}
+
+// branchForEach lets an index stop at each parent's limit, however many rows that parent has.
+func (s *compiledSearch) branchForEach(selection, orderBy sqlPart) sqlPart {
+	template := "({0}, {1} FROM {2} WHERE {3} AND {4} {5} LIMIT {6})"
+	if s.engine == engineSQLite {
+		template = "SELECT * FROM " + template
+	}
+	var branches []sqlPart
+	for place, match := range s.matchParents(mostBranches, concatSQL(selection, s.inScope, orderBy)) {
+		if match.isPossible {
+			branches = append(branches, fillSQL(template, selection, sqlNumeral(place), sqlOf(s.tableName(s.table)),
+				match.condition, s.inScope, orderBy, sqlNumeral(s.related.most+1)))
+		}
+	}
+	if len(branches) == 1 && s.engine != engineSQLite { // which could not take a second LIMIT
+		return fillSQL("SELECT * FROM {0} related", branches[0])
+	}
+	return joinSQL(branches, " UNION ALL ")
+}
+
+// rankInOnePass reads loosely with IN, and then matches each row exactly. One that matches no parent comes last.
+func (s *compiledSearch) rankInOnePass(selection, orderBy sqlPart) sqlPart {
+	matches := s.matchParents(mostRows, sqlPart{})
+	var cases, columns, partition, listed []sqlPart
+	values := make([][]driver.Value, len(s.related.on))
+	for place, match := range matches {
+		if match.isPossible {
+			cases = append(cases, fillSQL("WHEN {0} THEN {1}", match.condition, sqlNumeral(place)))
+		}
+		for i, value := range match.values {
+			values[i] = append(values[i], value)
+		}
+	}
+	for i, property := range s.related.on {
+		column := sqlOf(s.name(valueOf(s.translation.column(property))))
+		if !slices.ContainsFunc(columns, func(other sqlPart) bool { return other.text == column.text }) {
+			columns = append(columns, column)
+		}
+		partition = append(partition, s.comparable(s.properties[property]))
+		listed = append(listed, fillSQL("{0} IN ({1})", column, parameters(values[i])))
+	}
+	ranked := fillSQL("{0}, {1}, ROW_NUMBER() OVER (PARTITION BY {2} {3}) AS countersign_rank "+
+		"FROM {4} WHERE {5} AND {6}", selection, joinSQL(columns, ", "), joinSQL(partition, ", "), orderBy,
+		sqlOf(s.tableName(s.table)), joinSQL(listed, " AND "), s.inScope)
+	return fillSQL("SELECT related.*, CASE {0} ELSE {1} END AS countersign_parent FROM ({2}) related "+
+		"WHERE countersign_rank <= {3} ORDER BY countersign_parent, countersign_rank",
+		joinSQL(cases, " "), sqlNumeral(len(matches)), ranked, sqlNumeral(s.related.most+1))
+}
+
+func sqlNumeral(number int) sqlPart { return sqlOf(strconv.Itoa(number)) }
+
+// addRelations gives a row what ties it to others: its own link columns, or its parent's place.
+func (s *compiledSearch) addRelations(row *foundRow, raw []driver.Value) {
+	for _, name := range s.links {
+		row.links = append(row.links, s.column(name).decode(raw[s.sightedAt[name]]))
+	}
+	if s.related != nil {
+		row.parent, _ = strconv.Atoi(textOf(raw[len(raw)-1]))
+	}
+}
+
+// relatedList is one parent's rows.
+type relatedList struct {
+	rows  []foundRow
+	isCut bool
+}
+
+// runRelated gives the lists of the first parents: at least one, and as many as a result could hold.
+func (r *rowReader) runRelated(ctx context.Context, q searchQuery, search *compiledSearch) ([]relatedList, error) {
+	found, err := r.runSearch(ctx, q, search)
+	if err != nil {
+		return nil, err
+	}
+	lists := make([]relatedList, len(search.related.matches))
+	last, bytes := 0, 0
+	for _, row := range found {
+		if row.parent < last { // no engine does this, and none promises not to
+			return nil, errDatabase.because("the database gave the related rows out of order")
+		}
+		last = row.parent
+		bytes += row.shown.leastBytes()
+		switch {
+		case last == len(lists):
+			return lists, nil
+		case len(lists[last].rows) == q.related.most:
+			lists[last].isCut = true
+		default:
+			lists[last].rows = append(lists[last].rows, row)
+		}
+	}
+	if search.hasRoomAfter(len(found), bytes) {
+		return lists, nil
+	}
+	lists[last].isCut = true
+	return lists[:max(last, 1)], nil
+}
