@@ -86,7 +86,7 @@ func (b blacklist) names() (names []string) {
 	return names
 }
 
-// violations lets a hidden column only narrow a capability, as its tenant or scope.
+// violations lets what is hidden only narrow a capability: as its tenant, its scope, its path or its fixed values.
 func (b blacklist) violations(path string, capability *capability) (found []violation) {
 	target := capability.Target
 	fail := func(path, code, message string) {
@@ -98,6 +98,9 @@ func (b blacklist) violations(path string, capability *capability) (found []viol
 	written := slices.Concat(capability.AllowedColumns, []string{capability.ConflictGuard.Column})
 	exposed := slices.Concat(capability.VisibleColumns, capability.Translation.columns(), capability.openKey(),
 		capability.linkColumns(sortedKeys(capability.Include)))
+	if capability.proposes() { // whose record and whose reviewer get the parent's key
+		exposed = append(exposed, target.reach().parentColumns()...)
+	}
 	for _, column := range b.hiddenColumns(target.Schema, target.Table) {
 		hidden := target.Table + "." + column + ", which is on the blacklist"
 		switch {

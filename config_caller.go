@@ -37,6 +37,10 @@ func (cfg *config) resolveCaller(find valueSource) *caller {
 		values, origins := cells{}, map[string]string{}
 		for _, name := range context.names() {
 			value, origin := find(context, name)
+			isFromOperator := context.Provider == "environment" || context.Provider == "static_dev"
+			if name == tenantValue && isFromOperator && !usableBinding(value) && !cfg.needsTenant() {
+				value = soleTenant
+			}
 			values[name] = stringScalar(value)
 			origins[name] = origin
 		}

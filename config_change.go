@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"crypto/rand"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -103,12 +104,13 @@ func (c *capability) newOperation(kind string, key rowKey, who identity) operati
 		Step:           c.stepName,
 		rowTarget:      rowTarget{c.Target.Schema, c.Target.Table, key},
 		Tenant:         columnValue{c.tenantColumn(), stringScalar(who.tenant)},
+		reach:          c.Target.reach(),
 		AllowedColumns: c.AllowedColumns,
 		AnyVersion:     kind == opUpdate && c.isOnlyRelative(),
 	}
 	switch kind {
 	case opInsert:
-		op.AllowedColumns = uniqueNames(c.AllowedColumns, sortedKeys(c.Target.Scope))
+		op.AllowedColumns = uniqueNames(c.AllowedColumns, sortedKeys(c.Target.Scope), sortedKeys(c.Target.Where))
 	case opDelete:
 		op.AllowedColumns = nil
 	}
@@ -145,6 +147,7 @@ func (c *capability) askedOperation(arguments, item jsonValue, who identity) (op
 		for column, name := range c.Target.Scope {
 			op.Patch[column] = who.value(name)
 		}
+		maps.Copy(op.Patch, c.Target.Where)
 	}
 	return op, nil
 }
@@ -293,18 +296,26 @@ func singular(table string) string {
 	return table
 }
 
-func (c *capability) tenantColumn() string { return cmp.Or(c.Target.TenantKey, noTenantColumn) }
+func (c *capability) tenantColumn() string {
+	if c.Target.TenantVia != nil {
+		return tenantViaColumn
+	}
+	return cmp.Or(c.Target.TenantKey, noTenantColumn)
+}
 
 // deletes reports whether any step does, so that the change cannot be reverted.
 func (c *capability) deletes() bool {
 	return slices.ContainsFunc(c.steps(), func(step *capability) bool { return step.operationKind() == opDelete })
 }
 
-// blankPatch has a null for each column that a call could assign.
+// blankPatch has each column that a call could assign.
 func (c *capability) blankPatch() cells {
 	patch := cells{}
 	for column := range c.Patch {
 		patch[column] = scalar{}
+	}
+	if c.operationKind() == opInsert {
+		maps.Copy(patch, c.Target.Where)
 	}
 	return patch
 }
@@ -324,7 +335,8 @@ func (c *capability) alwaysGives(column string) bool {
 	if binding.isChosen() {
 		return c.argumentFor(column).isRequired()
 	}
-	return isPatched || c.isScope(column)
+	_, isFixed := c.Target.Where[column]
+	return isPatched || isFixed || c.isScope(column)
 }
 
 // What follows holds the limits on what a change may assign. They are checked when it is proposed,

@@ -106,6 +106,7 @@ func (s stepCheck) forbid(code, reason string, keys ...string) {
 func (s stepCheck) check() {
 	s.checkTarget()
 	s.trustedValues(s.path, s.capability)
+	s.checkReach()
 	if s.searches() {
 		s.search(s.path, s.capability, s.written)
 	} else {
@@ -326,7 +327,7 @@ func (s stepCheck) checkWritable(key, column string) {
 	switch {
 	case containsFold(s.Target.PrimaryKey, column) && s.operationKind() != opInsert:
 		s.failAt(key, "PRIMARY_KEY_WRITABLE", "%s is part of the key, which is never writable", column)
-	case strings.EqualFold(s.Target.TenantKey, column):
+	case strings.EqualFold(s.Target.ownTenantKey(), column):
 		s.failAt(key, "TENANT_KEY_WRITABLE", "%s is the tenant column, which is never writable", column)
 	case containsFold(sortedKeys(s.Target.Scope), column):
 		s.failAt(key, "SCOPE_COLUMN_WRITABLE", "%s is in target.scope, so it is never writable", column)
@@ -398,10 +399,11 @@ func (s stepCheck) checkEarlierSteps() {
 			strings.EqualFold(other.Target.Table, s.Target.Table)
 		sameSpelling := other.Target.Schema == s.Target.Schema && other.Target.Table == s.Target.Table
 		sameKey := slices.Equal(other.Target.PrimaryKey, s.Target.PrimaryKey) &&
-			other.Target.TenantKey == s.Target.TenantKey
+			other.Target.TenantKey == s.Target.TenantKey &&
+			reach{TenantVia: other.Target.reach().TenantVia}.equals(reach{TenantVia: s.Target.reach().TenantVia})
 		if sameTable && !(sameSpelling && sameKey) {
 			s.failAt("target", "INVALID_STEP",
-				"must give its table, primary_key and tenant_key as the step %s does", other.stepName)
+				"must give its table, primary_key, tenant_via and tenant_key as the step %s does", other.stepName)
 		}
 	}
 }

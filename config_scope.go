@@ -1,8 +1,11 @@
 package main
 
 import (
+	"cmp"
+	"fmt"
 	"maps"
 	"slices"
+	"strings"
 )
 
 // This file says which rows of its table a capability can reach for a caller.
@@ -18,13 +21,49 @@ func (c *capability) bindings(who identity) (values cells) {
 	return values
 }
 
-// scopeFor gives the scope's columns with their values.
+// ownTenantKey is "" unless the table itself has the tenant column.
+func (t *target) ownTenantKey() string {
+	if t.TenantVia != nil {
+		return ""
+	}
+	return t.TenantKey
+}
+
+// tenantTable is the one that has the tenant column.
+func (t *target) tenantTable() (schema, table string) {
+	if t.TenantVia == nil {
+		return t.Schema, t.Table
+	}
+	last := t.TenantVia[len(t.TenantVia)-1]
+	return cmp.Or(last.Schema, t.Schema), last.Table
+}
+
+// reach names the schema of every hop.
+func (t *target) reach() reach {
+	r := reach{Where: t.Where}
+	for _, hop := range t.TenantVia {
+		hop.Schema = cmp.Or(hop.Schema, t.Schema)
+		r.TenantVia = append(r.TenantVia, hop)
+		r.TenantKey = t.TenantKey
+	}
+	return r
+}
+
+// reachColumns are those of the table that its path and its fixed values go by.
+func (t *target) reachColumns() []string {
+	return slices.Concat(t.reach().parentColumns(), sortedKeys(t.Where))
+}
+
+// scopeFor gives the scope's columns with their values. A tenant that lies in a parent comes last.
 func (c *capability) scopeFor(who identity) (scope rowKey) {
-	if c.Target.TenantKey != "" {
-		scope = append(scope, columnValue{c.Target.TenantKey, stringScalar(who.tenant)})
+	if column := c.Target.ownTenantKey(); column != "" {
+		scope = append(scope, columnValue{column, stringScalar(who.tenant)})
 	}
 	for _, column := range sortedKeys(c.Target.Scope) {
 		scope = append(scope, columnValue{column, who.value(c.Target.Scope[column])})
+	}
+	if c.Target.TenantVia != nil {
+		scope = append(scope, columnValue{tenantViaColumn, stringScalar(who.tenant)})
 	}
 	return scope
 }
@@ -50,9 +89,9 @@ func (c *capability) trustedNames() []string {
 	return uniqueNames([]string{tenantValue, principalValue}, c.boundNames())
 }
 
-// scopeColumns are those that every read must match besides the key.
+// scopeColumns are those of its own table that must hold the caller's values.
 func (c *capability) scopeColumns() []string {
-	if c.Target.TenantKey == "" {
+	if c.Target.ownTenantKey() == "" {
 		return sortedKeys(c.Target.Scope)
 	}
 	return append([]string{c.Target.TenantKey}, sortedKeys(c.Target.Scope)...)
@@ -60,7 +99,7 @@ func (c *capability) scopeColumns() []string {
 
 // isScope reports whether the trusted context gives a column's value.
 func (c *capability) isScope(column string) bool {
-	return column == c.Target.TenantKey || c.Target.Scope[column] != ""
+	return column == c.Target.ownTenantKey() || c.Target.Scope[column] != ""
 }
 
 // openKey is the key's columns that the trusted context does not give.
@@ -102,5 +141,80 @@ func (c *configCheck) trustedValues(path string, capability *capability) {
 	case len(open) == 1:
 		target.Scope = maps.Collect(maps.All(target.Scope))
 		target.Scope[open[0]] = name
+	}
+}
+
+// afterItsChanges is a copy that also finds the rows which its own updates have taken out of target.where.
+func (c *capability) afterItsChanges() *capability {
+	wider := *c
+	wider.Steps = slices.Clone(c.Steps)
+	for _, step := range wider.steps() {
+		step.Target.Where = step.Target.reach().apartFrom(sortedKeys(step.Patch)).Where
+	}
+	return &wider
+}
+
+// soleTenant names the tenant in the records of a config that needs none.
+const soleTenant = "single_tenant_dev"
+
+// needsTenant is false of a config in which no tool finds or writes anything by the tenant.
+func (cfg *config) needsTenant() bool {
+	usesTenant := func(step *capability) bool {
+		return step.Target.TenantKey != "" || slices.Contains(step.boundNames(), tenantValue)
+	}
+	return len(cfg.Capabilities) == 0 || slices.ContainsFunc(cfg.allSteps(), usesTenant)
+}
+
+// checkReach checks tenant_via and where.
+func (s stepCheck) checkReach() {
+	target := &s.Target
+	if target.TenantVia != nil && target.TenantKey == "" && target.SingleTenantDev {
+		s.failAt("target.tenant_via", "INVALID_TENANT_PATH", "needs tenant_key, a column of its last table")
+	}
+	for i, hop := range target.TenantVia {
+		at := fmt.Sprintf("target.tenant_via[%d]", i)
+		if len(hop.Column) != len(hop.Key) && hop.Column != nil && hop.Key != nil {
+			s.failAt(at+".key", "INVALID_TENANT_PATH", "must name as many columns as column does, in the same order")
+		}
+		if s.cfg.Sources[s.Source].Engine == engineSQLite && cmp.Or(hop.Schema, "main") != "main" {
+			s.failAt(at+".schema", "INVALID_TARGET_IDENTIFIER", `must be "main" for SQLite`)
+		}
+	}
+	for _, column := range sortedKeys(target.Where) {
+		at := "target.where." + column
+		switch {
+		case containsFold(s.scopeColumns(), column):
+			s.failAt(at, "INVALID_WHERE", "is the tenant or a scope column, whose value comes from the trusted context")
+		case mayBeRounded(target.Where[column]):
+			s.failAt(at, "INVALID_WHERE", "is a number that a reader of JSON may round; write it as a string")
+		case s.operationKind() == opInsert && containsFold(s.AllowedColumns, column):
+			s.failAt(at, "INVALID_WHERE", "gives a new row its value, so remove it from patch and allowed_columns")
+		}
+	}
+	if s.proposes() {
+		s.checkParentColumns()
+	}
+}
+
+// checkParentColumns sees to it that a change can tell which parent its row will have.
+func (s stepCheck) checkParentColumns() {
+	for _, column := range s.Target.reach().parentColumns() {
+		binding, isPatched := s.Patch[column]
+		_, isFixed := s.Target.Where[column]
+		isSpeltOtherwise := func(name string) bool { return name != column && strings.EqualFold(name, column) }
+		minds := s.cfg.Sources[s.Source].Engine == enginePostgres
+		namesNoRow := binding.isFixed() && binding.Fixed.isNull() || binding.Clearable ||
+			binding.Generate != "" || binding.differenceArg() != ""
+		switch {
+		case !minds && slices.ContainsFunc(sortedKeys(s.Patch), isSpeltOtherwise):
+			s.failAt("patch", "INVALID_TENANT_PATH", "must spell %s as tenant_via does", column)
+		case isPatched && namesNoRow:
+			s.failAt("patch."+column, "INVALID_TENANT_PATH",
+				"must name the row's parent, so it cannot be null, cleared, generated or relative")
+		case s.operationKind() == opInsert && !isPatched && !isFixed && !s.isScope(column):
+			s.failAt("patch", "INVALID_TENANT_PATH", "must set %s, by which a new row has its tenant", column)
+		case strings.EqualFold(s.ConflictGuard.Column, column):
+			s.failAt("conflict_guard.column", "INVALID_CONFLICT_COLUMN", "cannot be the column that names the parent")
+		}
 	}
 }

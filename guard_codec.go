@@ -56,9 +56,10 @@ type column struct {
 	maxBytes         int
 	padded           bool // fills up to its length
 	zoned            bool
-	loose            bool // PostgreSQL text whose = is not byte for byte
-	compound         bool // a PostgreSQL type with other values inside it
-	mayBeJSON        bool // MariaDB's longtext, until markMariaDBJSON has looked
+	loose            bool   // PostgreSQL text whose = is not byte for byte
+	compound         bool   // a PostgreSQL type with other values inside it
+	mayBeJSON        bool   // MariaDB's longtext, until markMariaDBJSON has looked
+	collation        string // MySQL's
 	labels           []string
 	// money is PostgreSQL's, as a kindDecimal, or an array of it, as a kindOther. Select it through
 	// the dialect's selection and bind it through placeholder, or compare CAST(column AS numeric).

@@ -80,6 +80,7 @@ type rowFinding struct {
 	// Apply would refuse for any of these.
 	gone      bool
 	taken     bool     // a row has the key that an insert gives
+	orphaned  bool     // the parent that it chooses is not the tenant's
 	guarded   []string // the columns that differ, of those that apply compares
 	pastLimit error    // by today's result of a difference
 
@@ -88,7 +89,7 @@ type rowFinding struct {
 }
 
 func (f rowFinding) refuses() bool {
-	return f.gone || f.taken || f.guarded != nil || f.pastLimit != nil
+	return f.gone || f.taken || f.orphaned || f.guarded != nil || f.pastLimit != nil
 }
 
 // rowComparison has a finding for each of a change's operations.
@@ -127,6 +128,9 @@ func (l *link) compareRows(ctx context.Context, c *change, read []cells, rules w
 		limits := rules[operations[0].Step]
 		findings, err := l.compareStep(ctx, operations, read[first:], limits)
 		if err != nil {
+			return rowComparison{}, err
+		}
+		if err := l.lookForNewParents(ctx, operations, c.Operations[:first], findings); err != nil {
 			return rowComparison{}, err
 		}
 		found.findings = append(found.findings, findings...)
@@ -191,15 +195,40 @@ func (l *link) lookForNewRows(ctx context.Context, inserts []operation) ([]rowFi
 	return findings, nil
 }
 
+// lookForNewParents notes one operation whose chosen parent has gone, or gone to another tenant.
+func (l *link) lookForNewParents(ctx context.Context, step, earlier []operation, findings []rowFinding) error {
+	if !slices.ContainsFunc(step, func(op operation) bool { return op.choosesParent() }) {
+		return nil
+	}
+	t, err := l.describeTable(ctx, step[0].Schema, step[0].Table)
+	if err != nil {
+		return err
+	}
+	path, err := l.planPath(ctx, t, step[0].reach)
+	if err != nil {
+		return err
+	}
+	stray, err := l.strayParent(ctx, path, step, earlier)
+	if stray != noRow {
+		findings[stray].orphaned = true
+	}
+	return err
+}
+
 func (l *link) findOperations(ctx context.Context, step []operation, read []cells) (*rowPlan, []storedRow, error) {
 	compared := cells{}
 	keys := make([]rowKey, len(step))
 	for i := range step {
-		keys[i] = step[i].keyWithTenant()
+		keys[i] = step[i].PrimaryKey.within(step[i].Tenant)
+		if step[i].TenantVia != nil {
+			keys[i] = append(slices.Clip(keys[i]), step[i].Tenant)
+		}
 		maps.Copy(compared, step[i].after())
 		maps.Copy(compared, read[i])
 	}
-	plan, err := l.planRow(ctx, step[0].Schema, step[0].Table, keys[0].columns(), sortedKeys(compared))
+	first := &step[0]
+	within := first.apartFrom(first.assigned()) // a row that has been written must still be found
+	plan, err := l.planWithin(ctx, first.Schema, first.Table, keys[0].columns(), sortedKeys(compared), within)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -210,6 +210,7 @@ func readMySQLCatalog(ctx context.Context, l *link, schema, name string) (*catal
 			generated: strings.Contains(r.extra, " GENERATED"),
 			unsigned:  strings.Contains(r.fullType, " unsigned"),
 			mayBeJSON: l.mariadb && r.fullType == "longtext" && r.collation == "utf8mb4_bin",
+			collation: r.collation,
 			precision: -1,
 			scale:     -1,
 		}

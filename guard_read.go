@@ -81,7 +81,9 @@ func (r *rowReader) read(ctx context.Context, key []scalar, within rowKey) *rowL
 // currentPlan asks the catalog unless it has a plan.
 func (r *rowReader) currentPlan(ctx context.Context) (*readPlan, error) {
 	// A reply does not show all that a proposal or a search goes by, such as NOT NULL or a collation.
-	if plan := r.plan.Load(); plan != nil && (r.capability.Kind == "read" || time.Since(plan.loaded) < 10*time.Second) {
+	// Nor does it show whether a parent's key is still unique.
+	lasts := r.capability.Kind == "read" && r.capability.Target.TenantVia == nil
+	if plan := r.plan.Load(); plan != nil && (lasts || time.Since(plan.loaded) < 10*time.Second) {
 		return plan, nil
 	}
 	c, plan := r.capability, &readPlan{loaded: time.Now()}
@@ -89,6 +91,9 @@ func (r *rowReader) currentPlan(ctx context.Context) (*readPlan, error) {
 		plan.rowPlan, err = l.planFor(ctx, c, c.scopeColumns())
 		return err
 	})
+	if err == nil && c.searches() && !c.Target.reach().isEmpty() {
+		return nil, errConfigInvalid.because("a search takes no tenant_via or where")
+	}
 	if err == nil && c.searches() {
 		plan.search, err = newSearchPlan(plan.rowPlan, c)
 	}
@@ -98,7 +103,7 @@ func (r *rowReader) currentPlan(ctx context.Context) (*readPlan, error) {
 	key := plan.columns[plan.scope[0]]
 	isUnique := plan.table.isUniqueBy(append([]string{key.name}, c.scopeColumns()...)...)
 	plan.shareable = len(c.Target.PrimaryKey) == 1 && isUnique && key.canBeListed()
-	plan.fingerprint = hashBytes([]byte(plan.selectRow(make([]scalar, len(plan.scope))).text))
+	plan.fingerprint = hashBytes([]byte(plan.selectRow(make([]scalar, plan.scopeWidth())).text))
 	plan.long = plan.longPlaces()
 	plan.ordinary = plan.withholding(max(ordinaryRowBytes/max(len(plan.long), 1), ordinaryCellBytes))
 	for name := range c.Patch {
@@ -299,6 +304,14 @@ func (p *rowPlan) checkCatalog(ctx context.Context, l *link) error {
 			return errTypeChanged
 		}
 	}
+	if p.path == nil {
+		return nil
+	}
+	for _, hop := range p.path.hops {
+		if err := hop.checkCatalog(ctx, l); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 
@@ -317,6 +330,9 @@ func (p *rowPlan) witnesses(selections []string) (more []string) {
 		default:
 			more = append(more, quoted)
 		}
+	}
+	if p.path != nil {
+		more = append(more, p.path.witness())
 	}
 	return more
 }

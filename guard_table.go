@@ -19,6 +19,8 @@ type rowPlan struct {
 	place   map[string]int
 	scope   []int // the places of the key's columns, then of the tenant's and any others that must match
 	prefix  string
+	path    *pathPlan // nil unless the tenant lies in a parent
+	fixed   []sqlPart // the conditions of target.where
 	// A prepared statement keeps its old types, so new types must make a new statement.
 	typeMark string
 }
@@ -67,8 +69,8 @@ func (p *rowPlan) column(name string) *column { return p.columns[p.place[name]] 
 // cannot hold matches no row, so the database never gets the chance to coerce it.
 func (p *rowPlan) fitScope(key, bound []scalar) ([]scalar, error) {
 	scope := slices.Concat(key, bound)
-	for i, place := range p.scope {
-		value, flaw := p.columns[place].fitKey(scope[i])
+	for i := range p.scopeWidth() {
+		value, flaw := p.scopeColumn(i).fitKey(scope[i])
 		if flaw != "" || value.isNull() {
 			return nil, errRowNotFound
 		}
@@ -83,31 +85,27 @@ func (p *rowPlan) readFault(err error) error {
 	if !errors.Is(err, errRefusedValue) {
 		return err
 	}
-	if slices.ContainsFunc(p.scope, func(place int) bool { return p.columns[place].probe != "" }) {
-		return errRowNotFound
+	for part := range p.scopeWidth() {
+		if p.scopeColumn(part).probe != "" {
+			return errRowNotFound
+		}
 	}
 	return errDatabase.because("%s", asFault(err).detail)
 }
 
 // exactly is the condition that a column holds exactly the value that each ? takes.
 func (p *rowPlan) exactly(place int) string {
-	c := p.columns[place]
-	return replaceParameters(p.exact(c, p.name(p.names[place])), c.placeholder())
+	return p.holdsExactly(p.columns[place], p.name(p.names[place]))
 }
 
-// matchPart is the condition on the column at one place of the scope.
+// matchPart is the condition on one part of the scope.
 func (p *rowPlan) matchPart(scope []scalar, part int) sqlPart {
-	place := p.scope[part]
-	return eachTaking(p.exactly(place), p.columns[place].bind(scope[part]))
+	return eachTaking(p.scopePart(part), p.scopeColumn(part).bind(scope[part]))
 }
 
 // match is the condition for one row.
 func (p *rowPlan) match(scope []scalar) sqlPart {
-	conditions := make([]sqlPart, len(p.scope))
-	for part := range p.scope {
-		conditions[part] = p.matchPart(scope, part)
-	}
-	return joinSQL(conditions, " AND ")
+	return p.wholeScope(func(part int) driver.Value { return p.scopeColumn(part).bind(scope[part]) })
 }
 
 // selectRow asks for two rows, so that a key that is not unique shows itself.
@@ -124,7 +122,8 @@ func (p *rowPlan) decode(raw []driver.Value) []scalar {
 }
 
 // holds compares a row with a scope again, so that no collation or coercion has the last word.
-// A type that only the database knows is left to it: every query has that condition, for one caller.
+// A type that only the database knows is left to it, and so is a tenant that lies in a parent: every query has
+// those conditions, for one caller.
 func (p *rowPlan) holds(row, scope []scalar) bool {
 	for i, place := range p.scope {
 		c := p.columns[place]
@@ -189,7 +188,7 @@ func (l *link) planFor(ctx context.Context, c *capability, scope []string) (*row
 		return nil, errConfigInvalid.because("%s", found[0].Message)
 	}
 	scope = slices.Concat(c.Target.PrimaryKey, scope)
-	return l.planRow(ctx, c.Target.Schema, c.Target.Table, scope, c.columnsRead())
+	return l.planWithin(ctx, c.Target.Schema, c.Target.Table, scope, c.columnsRead(), c.Target.reach())
 }
 
 // What follows finds many rows of one table in one statement, each by its own key.
@@ -234,6 +233,7 @@ func (p *rowPlan) scopeNames() []string {
 
 // matchAny is the condition for all of the rows. Whoever uses it matches each row exactly afterwards,
 // or counts them. What the rows share, such as the tenant, is always matched exactly here.
+// They must share a tenant that lies in a parent, since no row shows it.
 func (p *rowPlan) matchAny(scopes [][]scalar) sqlPart {
 	varying := varyingParts(scopes)
 	var conditions []sqlPart
@@ -243,12 +243,12 @@ func (p *rowPlan) matchAny(scopes [][]scalar) sqlPart {
 	case len(varying) > 0:
 		conditions = append(conditions, p.anyOf(scopes, varying))
 	}
-	for part := range p.scope {
+	for part := range p.scopeWidth() {
 		if !slices.Contains(varying, part) {
 			conditions = append(conditions, p.matchPart(scopes[0], part))
 		}
 	}
-	return joinSQL(conditions, " AND ")
+	return joinSQL(append(conditions, p.fixed...), " AND ")
 }
 
 func (p *rowPlan) listed(scopes [][]scalar, part int) sqlPart {

@@ -16,6 +16,8 @@ type writeDialect struct {
 	// limits follows begin in a session that may be shared, and so has no timeouts of its own. {ms} is the timeout.
 	limits string
 	lock   string
+	// shareLock keeps a parent as it is, and lets others do the same.
+	shareLock string
 	// checkDeferred runs deferred constraints and triggers now, where the read-back and a dry run see them.
 	checkDeferred string
 	// ignoreDuplicate makes an INSERT wait for a rival's receipt and then add no row. MySQL gives errDuplicate.
@@ -31,12 +33,13 @@ var writeDialects = map[string]writeDialect{
 			"WHERE pg_catalog.current_setting('synchronous_commit') = 'off'",
 		limits:        "; SET LOCAL statement_timeout = {ms}; SET LOCAL idle_in_transaction_session_timeout = 60000",
 		checkDeferred: "SET CONSTRAINTS ALL IMMEDIATE",
+		shareLock:     " FOR SHARE",
 		lock:          " FOR UPDATE", ignoreDuplicate: " ON CONFLICT DO NOTHING",
 		receiptColumns: "(idempotency_key text PRIMARY KEY, job_id text NOT NULL UNIQUE, proposal_id text NOT NULL, " +
 			"status text NOT NULL, result_hash text, created_at timestamptz NOT NULL, completed_at timestamptz)",
 	},
 	engineMySQL: {
-		begin: "START TRANSACTION", lock: " FOR UPDATE",
+		begin: "START TRANSACTION", lock: " FOR UPDATE", shareLock: " LOCK IN SHARE MODE",
 		receiptColumns: "(idempotency_key varbinary(255) PRIMARY KEY, job_id varbinary(255) NOT NULL UNIQUE, " +
 			"proposal_id varbinary(512) NOT NULL, status varchar(32) NOT NULL, result_hash varchar(128), " +
 			"created_at datetime(6) NOT NULL, completed_at datetime(6)) ENGINE=InnoDB",
@@ -109,8 +112,16 @@ type transaction struct {
 
 // tableWrite is the rows of all the steps on one table, which are locked and read back together.
 type tableWrite struct {
-	plan *rowPlan
+	plan *rowPlan // finds a row by its key, and by its tenant or the columns that name its parent
 	rows []*rowWrite
+	// afterwards is the plan for the rows once they are written, which may have taken them out of target.where.
+	afterwards  *rowPlan
+	parents     *pathPlan // nil unless the tenant lies in one
+	parentLocks []string
+}
+
+func (t *tableWrite) existing() []*rowWrite {
+	return slices.DeleteFunc(slices.Clone(t.rows), func(row *rowWrite) bool { return row.Kind == opInsert })
 }
 
 func newTransaction(l *writeLink, write guardedWrite) *transaction {
@@ -222,11 +233,14 @@ func (tx *transaction) planTable(ctx context.Context, table *tableWrite) (err er
 	}
 	first := table.rows[0]
 	key := first.keyWithTenant().columns()
-	table.plan, err = tx.planRow(ctx, first.Schema, first.Table, key, sortedKeys(needed))
-	if err == nil && !table.plan.table.canRollBack {
+	table.plan, err = tx.planWithin(ctx, first.Schema, first.Table, key, sortedKeys(needed), reach{Where: first.Where})
+	if err != nil {
+		return err
+	}
+	if !table.plan.table.canRollBack {
 		return errNoRollback.because("%s", first.tableName())
 	}
-	return err
+	return tx.planReach(ctx, table)
 }
 
 // describedBefore reports whether the plan rests on a description of a table from before a moment.
@@ -294,6 +308,11 @@ func (tx *transaction) makeChange(ctx context.Context) error {
 		if _, err := tx.exec(ctx, "ROLLBACK TO SAVEPOINT versioned"); err != nil {
 			return err
 		}
+		for _, table := range tx.tables {
+			if err := findAsReviewed(table.existing()); err != nil { // an update may have given them other parents
+				return err
+			}
+		}
 	}
 }
 
@@ -301,12 +320,9 @@ func (tx *transaction) makeChange(ctx context.Context) error {
 // two changes cannot wait for each other. It refuses a row that is no longer the one that was reviewed.
 func (tx *transaction) lockReviewedRows(ctx context.Context) error {
 	for _, table := range tx.tables {
-		isNew := func(row *rowWrite) bool { return row.Kind == opInsert }
-		existing := slices.DeleteFunc(slices.Clone(table.rows), isNew)
-		for _, row := range existing {
-			if err := row.findBy(row.PrimaryKey); err != nil {
-				return err
-			}
+		existing := table.existing()
+		if err := findAsReviewed(existing); err != nil {
+			return err
 		}
 		locked, err := tx.selectRows(ctx, table.plan, existing, tx.lock)
 		if err != nil {
@@ -317,6 +333,11 @@ func (tx *transaction) lockReviewedRows(ctx context.Context) error {
 				return tx.missingRowFault(ctx, table.plan.table, errHiddenByPolicy)
 			}
 			row.old = locked[i]
+		}
+		if err := tx.checkParents(ctx, table, existing, (*rowWrite).oldValues, nil); err != nil {
+			return err
+		}
+		for _, row := range existing {
 			if err := row.compare(); err != nil {
 				return err
 			}
@@ -339,6 +360,9 @@ func (tx *transaction) makeSteps(ctx context.Context) error {
 		if err := step.make(ctx); err != nil {
 			return err
 		}
+		if err := step.holdFormerParents(ctx); err != nil {
+			return err
+		}
 	}
 	if tx.checkDeferred != "" {
 		if _, err := tx.exec(ctx, tx.checkDeferred); err != nil {
@@ -347,6 +371,9 @@ func (tx *transaction) makeSteps(ctx context.Context) error {
 	}
 	for _, table := range tx.tables {
 		if err := tx.readBack(ctx, table); err != nil {
+			return err
+		}
+		if err := tx.holdParents(ctx, table); err != nil {
 			return err
 		}
 	}
@@ -359,7 +386,7 @@ func (tx *transaction) makeSteps(ctx context.Context) error {
 }
 
 func (tx *transaction) readBack(ctx context.Context, table *tableWrite) error {
-	stored, err := tx.selectRows(ctx, table.plan, table.rows, "")
+	stored, err := tx.selectRows(ctx, table.afterwards, table.rows, "")
 	if err != nil {
 		return err
 	}

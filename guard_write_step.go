@@ -49,9 +49,19 @@ func scopesOf(rows []*rowWrite) [][]scalar {
 	return scopes
 }
 
-func (r *rowWrite) findBy(key rowKey) (err error) {
-	r.scope, err = r.step.table.plan.fitScope(key.within(r.Tenant).values(), nil)
+// findBy takes the row's key, and its values, of which those that name its parent matter.
+func (r *rowWrite) findBy(key rowKey, values cells) (err error) {
+	r.scope, err = r.step.table.plan.fitScope(r.placedBy(key, values).values(), nil)
 	return err
+}
+
+func findAsReviewed(rows []*rowWrite) error {
+	for _, row := range rows {
+		if err := row.findBy(row.PrimaryKey, row.Before); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // key is the row's own, once it has been found or inserted.
@@ -163,6 +173,9 @@ func (s *stepWrite) make(ctx context.Context) error {
 	if s.kind == opDelete {
 		return s.deleteRows(ctx)
 	}
+	if err := s.checkNewParents(ctx); err != nil {
+		return err
+	}
 	references := referenceCheck{link: s.link, t: s.table.plan.table, rules: s.References}
 	if _, err := references.check(ctx, s.workedOut()); err != nil {
 		return err
@@ -214,7 +227,7 @@ func (s *stepWrite) workOutValues(ctx context.Context, row *rowWrite) error {
 		given[column] = s.newKeyOf(step)
 	}
 	columns := row.assigned()
-	if row.Kind == opInsert && row.Tenant.Column != noTenantColumn {
+	if row.Kind == opInsert && row.Tenant.isOwnTenant() {
 		given[row.Tenant.Column] = row.Tenant.Value
 		columns = append(columns, row.Tenant.Column)
 	}
@@ -475,7 +488,7 @@ func (s *stepWrite) insert(ctx context.Context, rows []*rowWrite) error {
 		return errRowSkipped
 	}
 	for i, row := range rows {
-		if row.findBy(keys[i]) != nil {
+		if row.findBy(keys[i], row.values) != nil {
 			return errReadBack.because("the new row has no key")
 		}
 	}

@@ -25,7 +25,8 @@ const (
 	receiptVersion        = "synapsor.execution-receipt.v1"
 	registrationVersion   = "synapsor.runner-registration.v1"
 	handlerRequestVersion = "synapsor.handler-writeback.v1"
-	// These carry any change but an update of one row to given values. A program that knows only v1 refuses them.
+	// These carry any change but an update of one row to given values, with no path to its tenant and no `where`.
+	// A program that knows only v1 refuses them.
 	changeSetVersion2      = "synapsor.change-set.v2"
 	jobVersion2            = "synapsor.writeback-job.v2"
 	receiptVersion2        = "synapsor.execution-receipt.v2"
@@ -91,9 +92,14 @@ func (k rowKey) values() []scalar {
 	return values
 }
 
+// isOwnTenant is false of a tenant that no column of the row holds.
+func (tenant columnValue) isOwnTenant() bool {
+	return tenant.Column != noTenantColumn && tenant.Column != tenantViaColumn
+}
+
 // within adds the tenant to a key, where the table has one.
 func (k rowKey) within(tenant columnValue) rowKey {
-	if tenant.Column == noTenantColumn {
+	if !tenant.isOwnTenant() {
 		return k
 	}
 	return append(slices.Clip(k), tenant)

@@ -41,8 +41,9 @@ type operation struct {
 	Step string `json:"step,omitempty"`
 	// An insert's key is null where only the apply can know it.
 	rowTarget
-	Tenant         columnValue `json:"tenant"`
-	AllowedColumns []string    `json:"allowed_columns,omitempty"`
+	Tenant columnValue `json:"tenant"`
+	reach
+	AllowedColumns []string `json:"allowed_columns,omitempty"`
 
 	// What the row must still hold. Version is one of Before, or a hash of them all.
 	Before  cells       `json:"before,omitempty"`
@@ -77,8 +78,13 @@ func (op *operation) isOn(schema, table string) bool {
 	return strings.EqualFold(op.Schema, schema) && strings.EqualFold(op.Table, table)
 }
 
-// keyWithTenant is the row's key and tenant.
-func (op *operation) keyWithTenant() rowKey { return op.PrimaryKey.within(op.Tenant) }
+// keyWithTenant is the row's key, and its tenant or its parent.
+func (op *operation) keyWithTenant() rowKey {
+	if op.Kind == opInsert {
+		return op.placedBy(op.PrimaryKey, op.Patch)
+	}
+	return op.placedBy(op.PrimaryKey, op.Before)
+}
 
 // assigned lists every column that the operation gives a value.
 func (op *operation) assigned() []string {
@@ -196,7 +202,7 @@ func (op *operation) valuesOn(row cells) rowValuesPair {
 // isPlainUpdate reports whether the v1 documents can say all of the operation.
 func (op *operation) isPlainUpdate() bool {
 	computes := op.Add != nil || op.SetToNow != nil || op.FromStep != nil
-	return op.Kind == opUpdate && op.Step == "" && !computes && !op.AnyVersion
+	return op.Kind == opUpdate && op.Step == "" && !computes && !op.AnyVersion && op.reach.isEmpty()
 }
 
 // plainUpdate returns the change's only operation if the v1 documents can carry it, and otherwise nil.
@@ -232,7 +238,7 @@ func (op *operation) sharesStepWith(other *operation) bool {
 func (op *operation) sharesTableWith(other *operation) bool {
 	sameColumn := func(a, b columnValue) bool { return a.Column == b.Column }
 	return op.Schema == other.Schema && op.Table == other.Table && op.Tenant.Column == other.Tenant.Column &&
-		slices.EqualFunc(op.PrimaryKey, other.PrimaryKey, sameColumn)
+		slices.EqualFunc(op.PrimaryKey, other.PrimaryKey, sameColumn) && op.reach.equals(other.reach)
 }
 
 func (c *change) count(kind string) (operations int) {
@@ -283,7 +289,7 @@ func (c *change) isWellFormed() bool {
 		assigns := len(assigned) > 0
 		assignsTwice := len(slices.Compact(assigned)) < len(assigned)
 		fitsKind := op.Kind == opUpdate && assigns || op.Kind == opInsert || op.Kind == opDelete && !assigns
-		if len(op.PrimaryKey) == 0 || !fitsKind || assignsTwice {
+		if len(op.PrimaryKey) == 0 || !fitsKind || assignsTwice || !op.hasSoundPath() {
 			return false
 		}
 	}
@@ -298,6 +304,9 @@ func (c *change) effectHash(proposalID string) string {
 		parts = append(parts, op.rowTarget, op.Tenant, op.Patch)
 		if !op.isPlainUpdate() {
 			parts = append(parts, op.Kind, op.Add, op.SetToNow, op.FromStep)
+		}
+		if !op.reach.isEmpty() {
+			parts = append(parts, op.reach)
 		}
 	}
 	return toJSON(parts).canonicalHash()

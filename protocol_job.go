@@ -296,6 +296,9 @@ func (op *operation) checkInJob() error {
 	if op.Tenant.Value.isNull() || !usableBinding(op.Tenant.Value.text) {
 		return errJobInvalid.because("the tenant is empty or a placeholder")
 	}
+	if !op.hasSoundPath() {
+		return errJobInvalid.because("tenant_via, tenant_key and the tenant column %s go together", tenantViaColumn)
+	}
 	for _, column := range op.AllowedColumns {
 		movesRow := op.Kind != opInsert && containsFold(op.PrimaryKey.columns(), column)
 		if movesRow || strings.EqualFold(column, op.Tenant.Column) {

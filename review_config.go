@@ -92,6 +92,9 @@ func hasTarget(step *capability, op *operation, who identity, isRevert bool) err
 	if kind == opInsert {
 		today.PrimaryKey = op.keyFromPatch()
 	}
+	if isRevert { // whose row holds what the original assigned
+		today.reach = today.apartFrom(op.assigned())
+	}
 	differs := ""
 	switch {
 	case today.Kind != op.Kind:
@@ -101,6 +104,8 @@ func hasTarget(step *capability, op *operation, who identity, isRevert bool) err
 		differs = "source, table or key"
 	case today.Tenant != op.Tenant:
 		differs = "tenant column"
+	case !today.reach.equals(op.reach):
+		differs = "tenant_via or where"
 	case today.AnyVersion != op.AnyVersion, step.expectedVersion(op.Before) != op.Version:
 		differs = "conflict guard"
 	default:
@@ -172,7 +177,7 @@ func couldAsk(c *capability, operations []operation, who identity) error {
 			continue
 		}
 		assigned := op.assigned()
-		for _, column := range uniqueNames(assigned, op.Generated, sortedKeys(step.Patch)) {
+		for _, column := range uniqueNames(assigned, op.Generated, sortedKeys(step.blankPatch())) {
 			if !call.couldAssign(step, op, column, slices.Contains(assigned, column)) {
 				return errConfigChanged.because("%s could no longer propose that for %s", step.label(), column)
 			}
@@ -185,6 +190,9 @@ func (call possibleCall) couldAssign(step *capability, op *operation, column str
 	binding, isBound := step.Patch[column]
 	if name, isScope := step.Target.Scope[column]; isScope && op.Kind == opInsert {
 		binding, isBound = patchBinding{FromContext: name}, true
+	}
+	if fixed, isFixed := step.Target.Where[column]; isFixed && op.Kind == opInsert {
+		binding, isBound = patchBinding{Fixed: fixed}, true
 	}
 	value, isPatched := op.Patch[column]
 	if asked, respelt := op.Requested[column]; respelt && isPatched {

@@ -101,8 +101,12 @@ func rulesInJob(c *change) writeRules {
 		first := &operations[0]
 		step := stepRules{Advance: true}
 		// In the tenants' own table the tenant column is the key, whose name means something else in other tables.
-		if !slices.Equal(first.PrimaryKey.columns(), []string{first.Tenant.Column}) {
-			step.References = referenceRules{Chosen: first.References, Tenant: first.Tenant}
+		key, tenant := first.PrimaryKey.columns(), first.Tenant
+		if first.TenantVia != nil {
+			key, tenant.Column = first.TenantVia[len(first.TenantVia)-1].Key, first.TenantKey
+		}
+		if !slices.Equal(key, []string{tenant.Column}) {
+			step.References = referenceRules{Chosen: first.References, Tenant: tenant}
 		}
 		rules[first.Step] = step
 	}
@@ -201,6 +205,9 @@ func asRequested(c *capability, op *operation, all []operation) cells {
 	requested := cells{}
 	for column, value := range op.Patch {
 		binding := c.step(op.Step).Patch[column]
+		if fixed, isFixed := c.step(op.Step).Target.Where[column]; isFixed && op.Kind == opInsert {
+			binding = patchBinding{Fixed: fixed}
+		}
 		switch {
 		case binding.FromContext != "":
 			requested[column] = identity{}.value(binding.FromContext)

@@ -33,7 +33,8 @@ func proposeRevert(
 	who.values[principalValue] = who.value(principalValue) // which scopes go by
 	who.principal = actor
 	who.provider = "environment"
-	made, err := tools.propose(ctx, &toolCall{tool: tools.tools[c.Name], caller: new(caller), who: who}, undo)
+	reverting := newTool(c.afterItsChanges(), tools.pools[c.Source])
+	made, err := tools.propose(ctx, &toolCall{tool: reverting, caller: new(caller), who: who}, undo)
 	if err != nil {
 		return nil, err
 	}
@@ -117,6 +118,7 @@ func opposite(step *capability, op *operation, who identity) operation {
 		return step.newOperation(opDelete, op.PrimaryKey, who)
 	}
 	undo := step.newOperation(opUpdate, op.PrimaryKey, who)
+	undo.reach = undo.apartFrom(op.assigned())
 	undo.Patch = cells{}
 	undo.RestoredForms = op.StoredForms
 	replaced := op.replaced()

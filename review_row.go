@@ -40,6 +40,7 @@ func (s rowStatus) merged() rowFinding {
 	for _, found := range s.findings {
 		all.gone = all.gone || found.gone
 		all.taken = all.taken || found.taken
+		all.orphaned = all.orphaned || found.orphaned
 		all.pastLimit = cmp.Or(all.pastLimit, found.pastLimit)
 		all.guarded = uniqueNames(all.guarded, found.guarded)
 		all.unguarded = uniqueNames(all.unguarded, found.unguarded)
@@ -110,6 +111,9 @@ func describeFinding(f rowFinding) string {
 	}
 	if f.taken {
 		parts = append(parts, "a row with its key exists already")
+	}
+	if f.orphaned {
+		parts = append(parts, "its parent is gone, or is no longer this tenant's")
 	}
 	if changed := uniqueNames(f.guarded, f.unguarded); changed != nil {
 		parts = append(parts, "changed: "+joinNames(changed))
@@ -213,6 +217,8 @@ func (s *rowStatus) settle(err error) {
 		s.fault = errVersionConflict.because("changed: %s", joinNames(all.guarded))
 	case all.gone:
 		s.fault = errRowNotFound
+	case all.orphaned:
+		s.fault = errParentMoved
 	case all.taken:
 		s.fault = errVersionConflict.saying("a row with the new row's key exists already")
 	case all.pastLimit != nil:

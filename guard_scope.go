@@ -1,0 +1,412 @@
+package main
+
+import (
+	"context"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// This file confines a plan to its reach: the rows that hold some fixed values, and whose parents lead to the
+// caller's tenant. Where a plan has a path, each of its scopes ends in one more value, which is that tenant.
+
+// pathPlan is a path of parents, checked against the catalog.
+type pathPlan struct {
+	hops   []plannedHop
+	tenant *column // of the last table
+	// leadsToTenant is the condition on a row of the first table. Each ? takes the tenant.
+	leadsToTenant string
+}
+
+type plannedHop struct {
+	*rowPlan           // finds the parent by its key alone, and selects its onward columns
+	from     []*column // the child's columns, one for each of the key's
+	onward   []string
+	alias    string
+}
+
+// planWithin is planRow for the rows of a reach.
+func (l *link) planWithin(
+	ctx context.Context, schema, name string, scope, columns []string, within reach,
+) (*rowPlan, error) {
+	if within.TenantVia != nil {
+		scope = slices.DeleteFunc(slices.Clone(scope), func(name string) bool { return name == tenantViaColumn })
+	}
+	p, err := l.planRow(ctx, schema, name, scope, columns)
+	if err != nil {
+		return nil, err
+	}
+	p.fixed, err = l.fixedConditions(ctx, p.table, within.Where)
+	if err != nil || within.TenantVia == nil {
+		return p, err
+	}
+	p.path, err = l.planPath(ctx, p.table, within)
+	if err != nil {
+		return nil, err
+	}
+	p.path.leadsToTenant, err = l.pathCondition(ctx, p.path, 0)
+	return p, err
+}
+
+// fixedConditions refuses a value that its column cannot hold, which would otherwise look like an empty table.
+func (l *link) fixedConditions(ctx context.Context, t *table, where cells) (conditions []sqlPart, err error) {
+	for _, name := range sortedKeys(where) {
+		c, err := l.plannedColumn(ctx, t, name)
+		if err != nil {
+			return nil, err
+		}
+		if where[name].isNull() {
+			conditions = append(conditions, sqlOf(l.name(name)+" IS NULL"))
+			continue
+		}
+		value, flaw := c.fitKey(where[name])
+		if flaw != "" {
+			return nil, errConfigInvalid.because("target.where.%s of %s must be %s", name, t.name, flaw)
+		}
+		conditions = append(conditions, eachTaking(l.holdsExactly(c, l.name(name)), c.bind(value)))
+	}
+	return conditions, nil
+}
+
+// holdsExactly is the condition that a column holds exactly the value that each ? takes.
+func (d *dialect) holdsExactly(c *column, quoted string) string {
+	return replaceParameters(d.exact(c, quoted), c.placeholder())
+}
+
+func (l *link) planPath(ctx context.Context, child *table, within reach) (*pathPlan, error) {
+	path := new(pathPlan)
+	for i, reference := range within.TenantVia {
+		hop := plannedHop{onward: within.onwardColumns(i), alias: fmt.Sprint("countersign_parent_", i)}
+		for _, name := range reference.Column {
+			c, err := l.plannedColumn(ctx, child, name)
+			if err != nil {
+				return nil, err
+			}
+			hop.from = append(hop.from, c)
+		}
+		parent, err := l.planRow(ctx, reference.Schema, reference.Table, reference.Key, hop.onward)
+		if err != nil {
+			return nil, err
+		}
+		hop.rowPlan = parent
+		path.hops = append(path.hops, hop)
+		child = parent.table
+	}
+	path.tenant = path.hops[len(path.hops)-1].column(within.TenantKey)
+	return path, nil
+}
+
+// scopeWidth is the number of values in one of the plan's scopes.
+func (p *rowPlan) scopeWidth() int {
+	if p.path == nil {
+		return len(p.scope)
+	}
+	return len(p.scope) + 1
+}
+
+// scopeColumn is the column that holds one part of a scope, in whichever table.
+func (p *rowPlan) scopeColumn(part int) *column {
+	if part == len(p.scope) {
+		return p.path.tenant
+	}
+	return p.columns[p.scope[part]]
+}
+
+// scopePart is the condition on one part of a scope. Each ? takes that part's value.
+func (p *rowPlan) scopePart(part int) string {
+	if part == len(p.scope) {
+		return p.path.leadsToTenant
+	}
+	return p.exactly(p.scope[part])
+}
+
+// wholeScope is all that a row must meet to be within one scope. It names the table's columns without a qualifier.
+func (p *rowPlan) wholeScope(valueOf func(part int) driver.Value) sqlPart {
+	conditions := make([]sqlPart, 0, p.scopeWidth()+len(p.fixed))
+	for part := range p.scopeWidth() {
+		conditions = append(conditions, eachTaking(p.scopePart(part), valueOf(part)))
+	}
+	conditions = append(conditions, p.fixed...)
+	if len(conditions) == 0 {
+		return sqlOf("1 = 1")
+	}
+	return joinSQL(conditions, " AND ")
+}
+
+// equality is two expressions, on a child's row and on its parent's, that must be equal.
+type equality struct{ child, parent string }
+
+// pathCondition says that the parent which a row names at one hop leads to the tenant.
+func (l *link) pathCondition(ctx context.Context, path *pathPlan, at int) (string, error) {
+	hop, qualifier := path.hops[at], ""
+	if at > 0 {
+		qualifier = path.hops[at-1].alias + "."
+	}
+	var equalities []equality
+	for part, from := range hop.from {
+		key := hop.scopeColumn(part)
+		spelt := equality{qualifier + l.name(from.name), hop.alias + "." + l.name(key.name)}
+		equalities = append(equalities, exactJoin(from, key, spelt)...)
+	}
+	onward, err := l.onwardCondition(ctx, path, at)
+	if err != nil {
+		return "", err
+	}
+	isUnique, err := l.hasUniqueKey(ctx, hop)
+	if !isUnique {
+		onward += " AND " + hop.aloneHasItsKey()
+	}
+	return l.someParent(equalities, l.tableName(hop.table)+" "+hop.alias+" WHERE "+onward), err
+}
+
+func (l *link) onwardCondition(ctx context.Context, path *pathPlan, at int) (string, error) {
+	if at+1 < len(path.hops) {
+		return l.pathCondition(ctx, path, at+1)
+	}
+	quoted := path.hops[at].alias + "." + l.name(path.tenant.name)
+	condition := l.holdsExactly(path.tenant, quoted)
+	// A parent's tenant is not compared again in Go, so this must outlive a change of collation. CASE keeps the
+	// planner from counting the same condition twice.
+	if l.engine == enginePostgres && path.tenant.kind == kindText && !path.tenant.loose {
+		condition += " AND CASE WHEN " + quoted + `::text COLLATE "C" = ? THEN true END`
+	}
+	return condition, nil
+}
+
+// someParent is a semi-join, which the servers may make from either end. SQLite would make a whole list for IN.
+// Its derived table hides the parent's columns, so that the child's need no qualifier.
+func (d *dialect) someParent(equalities []equality, parents string) string {
+	var children, keys, tests []string
+	for i, equal := range equalities {
+		name := fmt.Sprint("countersign_key_", i)
+		children = append(children, equal.child)
+		keys = append(keys, equal.parent+" AS "+name)
+		tests = append(tests, name+" = "+equal.child)
+	}
+	selection := "SELECT " + joinNames(keys) + " FROM " + parents
+	if d.engine == engineSQLite {
+		return "EXISTS (SELECT 1 FROM (" + selection + ") WHERE " + strings.Join(tests, " AND ") + ")"
+	}
+	return "(" + joinNames(children) + ") IN (" + selection + ")"
+}
+
+func (c *column) isExactNumber() bool { return c.kind == kindInteger || c.kind == kindDecimal }
+
+// comparesByValue reports whether two columns' values are of one kind. Any others must be spelt alike.
+func comparesByValue(from, key *column) bool {
+	return from.kind == key.kind || from.isExactNumber() && key.isExactNumber()
+}
+
+// exactJoin gives the plain equality, which an index serves, and whatever else keeps a collation or a coercion
+// from making a child belong to a parent that it does not name.
+func exactJoin(from, key *column, plain equality) []equality {
+	around := func(before, after string) equality {
+		return equality{before + plain.child + after, before + plain.parent + after}
+	}
+	byValue := comparesByValue(from, key)
+	switch key.engine {
+	case enginePostgres:
+		bytes := around("", `::text COLLATE "C"`)
+		switch {
+		case !byValue || key.kind == kindEnum:
+			return []equality{bytes}
+		case from.loose || key.loose || from.padded != key.padded:
+			return []equality{plain, bytes}
+		}
+	case engineMySQL:
+		bytes := equality{mysqlBytes(from, plain.child), mysqlBytes(key, plain.parent)}
+		if from.collation != key.collation && from.collation != "" && key.collation != "" { // which may not mix
+			charset, _, _ := strings.Cut(key.collation, "_")
+			plain.child = "CONVERT(" + plain.child + " USING " + charset + ") COLLATE " + key.collation
+		}
+		if key.collation != "" || !byValue {
+			return []equality{plain, bytes}
+		}
+	default:
+		if from.kind == kindInteger && key.kind == kindInteger {
+			return []equality{{plain.child + " COLLATE BINARY", plain.parent}}
+		}
+		unconverted := equality{"+" + plain.child, plain.parent} // an untyped key may hold both 7 and '7'
+		return []equality{plain, unconverted, around("CAST(", " AS BLOB)")}
+	}
+	return []equality{plain}
+}
+
+func mysqlBytes(c *column, quoted string) string {
+	if c.kind == kindBinary {
+		return quoted
+	}
+	return "CAST(CONVERT(" + quoted + " USING utf8mb4) AS BINARY)"
+}
+
+// postgresHasHeirs finds a table that is read together with others, whose rows its indexes do not cover.
+const postgresHasHeirs = `SELECT 1 FROM pg_catalog.pg_class
+	WHERE oid = pg_catalog.to_regclass($1) AND relkind = 'r' AND relhassubclass`
+
+func (l *link) hasUniqueKey(ctx context.Context, hop plannedHop) (bool, error) {
+	isUnique := hop.table.isUniqueBy(hop.scopeNames()...)
+	if !isUnique || l.engine != enginePostgres {
+		return isUnique, nil
+	}
+	heirs, err := l.query(ctx, postgresHasHeirs, l.tableName(hop.table))
+	return len(heirs.rows) == 0, err
+}
+
+// aloneHasItsKey is for a key that no index keeps unique. A row that names two parents belongs to nobody.
+func (hop plannedHop) aloneHasItsKey() string {
+	const twin = "countersign_twin"
+	var tests []string
+	for part := range hop.scope {
+		key := hop.scopeColumn(part)
+		quoted := "." + hop.name(key.name)
+		for _, equal := range exactJoin(key, key, equality{hop.alias + quoted, twin + quoted}) {
+			tests = append(tests, equal.parent+" = "+equal.child)
+		}
+	}
+	if hop.dialect == &mariadbDialect { // which would otherwise reuse the count for 'a' as that for 'A'
+		tests = append(tests, "RAND() >= 0")
+	}
+	twins := hop.tableName(hop.table) + " " + twin + " WHERE " + strings.Join(tests, " AND ")
+	return "(SELECT count(*) FROM " + twins + ") = 1"
+}
+
+// witness is a selection that costs nothing, and shows in a reply's shape the type of the tenant column.
+func (path *pathPlan) witness() string {
+	last := path.hops[len(path.hops)-1]
+	return "(SELECT " + last.name(path.tenant.name) + " FROM " + last.tableName(last.table) + " WHERE 1 = 0)"
+}
+
+// What follows goes up a path by value, one table at a time. A write needs that: it can lock what it finds, and
+// MySQL forbids a trigger to change a table that its statement reads.
+
+// strayRow is the first row whose parents do not lead to the tenant.
+type strayRow struct {
+	place   int    // among the rows that were followed, or noRow
+	lacking *table // in which its parent was not found, if that is why
+}
+
+// followPath takes rows of the path's first table. locks has an ending for each hop's SELECT, or is nil.
+func (l *link) followPath(
+	ctx context.Context, path *pathPlan, rows []cells, columns []string, tenant scalar, locks []string,
+) (strayRow, error) {
+	rows = slices.Clone(rows)
+	for i, hop := range path.hops {
+		keys := make([][]scalar, len(rows))
+		for place, row := range rows {
+			keys[place] = hop.keyIn(row, columns)
+			if keys[place] == nil {
+				return strayRow{place: place}, nil
+			}
+		}
+		lock := ""
+		if locks != nil {
+			lock = locks[i]
+		}
+		parents, err := l.selectEach(ctx, hop.rowPlan, keys, lock)
+		if isAny(err, errKeyAmbiguous, errRowNotFound) {
+			return strayRow{}, nil
+		}
+		if err != nil {
+			return strayRow{}, err
+		}
+		if place := slices.IndexFunc(parents, storedRow.isMissing); place >= 0 {
+			return strayRow{place, hop.table}, nil
+		}
+		for place, parent := range parents {
+			rows[place] = parent.values
+		}
+		columns = hop.onward
+	}
+	tenant, flaw := path.tenant.fitKey(tenant)
+	isAnothers := func(row cells) bool { return flaw != "" || !path.tenant.same(row[columns[0]], tenant) }
+	return strayRow{place: slices.IndexFunc(rows, isAnothers)}, nil
+}
+
+// keyIn gives the parent's key as a child's columns hold it, or nil if they can name no parent.
+func (hop plannedHop) keyIn(child cells, columns []string) (key []scalar) {
+	for part, name := range columns {
+		held, c := child[name], hop.scopeColumn(part)
+		value, flaw := c.fitKey(held)
+		isCoerced := value.text != held.text && !comparesByValue(hop.from[part], c)
+		if held.isNull() || flaw != "" || isCoerced {
+			return nil
+		}
+		key = append(key, value)
+	}
+	return key
+}
+
+// strayParent gives the place of an operation that would put its row under no parent of the tenant's, or noRow.
+// It passes over a parent that one of the earlier operations has yet to insert, which only the apply can check.
+func (l *link) strayParent(ctx context.Context, path *pathPlan, step, earlier []operation) (int, error) {
+	var rows []cells
+	var places []int
+	for i := range step {
+		op := &step[i]
+		if op.choosesParent() && !awaitsParent(op, earlier, l.engine) {
+			rows = append(rows, op.after())
+			places = append(places, i)
+		}
+	}
+	if rows == nil {
+		return noRow, nil
+	}
+	stray, err := l.followPath(ctx, path, rows, step[0].parentColumns(), step[0].Tenant.Value, nil)
+	if err != nil || stray.place == noRow {
+		return noRow, err
+	}
+	return places[stray.place], nil
+}
+
+func awaitsParent(op *operation, earlier []operation, engine string) bool {
+	hop, row := op.TenantVia[0], op.after()
+	if slices.ContainsFunc(hop.Column, func(name string) bool { return op.FromStep[name] != "" }) {
+		return true
+	}
+	return slices.ContainsFunc(earlier, func(other operation) bool {
+		if other.Kind != opInsert || !other.isOn(hop.Schema, hop.Table) {
+			return false
+		}
+		inserted := other.after()
+		inserted[other.Tenant.Column] = other.Tenant.Value
+		for part, name := range hop.Key {
+			value, isGiven := valueFor(inserted, name, engine)
+			if !isGiven || value.text != row[hop.Column[part]].text {
+				return false
+			}
+		}
+		return true
+	})
+}
+
+// checkNewParents refuses another tenant's parent exactly as it does a missing one. It says which operation it means.
+func (p *readPool) checkNewParents(ctx context.Context, path *pathPlan, step, earlier []operation) (int, error) {
+	if path == nil {
+		return noRow, nil
+	}
+	stray := noRow
+	err := p.with(ctx, func(l *link) (err error) {
+		stray, err = l.strayParent(ctx, path, step, earlier)
+		return err
+	})
+	if err != nil || stray == noRow {
+		return noRow, err
+	}
+	return stray, errNoReference.saying("%s must name an existing row", joinNames(step[0].parentColumns()))
+}
+
+// tryPath reads, on no row, all that following a path does.
+func (l *link) tryPath(ctx context.Context, path *pathPlan) error {
+	for _, hop := range path.hops {
+		err := l.tryRead(ctx, hop.rowPlan)
+		if errors.Is(err, errDenied) {
+			return asFault(err).because("SELECT of %s on %s", joinNames(hop.names), l.tableName(hop.table))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
