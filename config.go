@@ -127,6 +127,8 @@ type capability struct {
 	hidden     blacklist           // the config's
 	neighbours []*capability       // all the tools and steps on its table, itself too
 	watched    []string            // the columns that it shows, and that a proposal on that table relies on
+
+	labels map[string]valueLabels // by column; a search has them on its properties
 }
 
 // inclusion gives each row a list of the rows that another search finds for it.
@@ -202,6 +204,8 @@ func (b patchBinding) MarshalJSON() ([]byte, error) {
 type transitionGuard struct {
 	FromColumn string              `json:"from_column,omitzero"`
 	Allowed    map[string][]string `json:"allowed,omitzero"`
+
+	fromLabels, toLabels valueLabels // by which a refusal names the states
 }
 
 func readConfigDocument(path string) (jsonValue, error) {

@@ -12,11 +12,12 @@ import (
 
 // argument is the rules for one of a tool's arguments, or for a field of an item.
 type argument struct {
-	Type        string   `json:"type,omitzero"`
-	Description string   `json:"description,omitzero"`
-	Required    *bool    `json:"required,omitzero"`
-	MaxLength   int      `json:"max_length,omitzero"`
-	Enum        []scalar `json:"enum,omitzero"`
+	Type        string      `json:"type,omitzero"`
+	Description string      `json:"description,omitzero"`
+	Required    *bool       `json:"required,omitzero"`
+	MaxLength   int         `json:"max_length,omitzero"`
+	Enum        []scalar    `json:"enum,omitzero"`
+	Labels      valueLabels `json:"labels,omitzero"`
 	bounds
 	MaxItems int                 `json:"max_items,omitzero"`
 	Fields   map[string]argument `json:"fields,omitzero"` // of an object_array's items; nil takes any
@@ -52,6 +53,12 @@ func (a argument) isRequired() bool { return a.Required == nil || *a.Required ||
 
 func (a argument) isList() bool { return a.Type == typeTexts || a.Type == typeObjects }
 
+// item is the rules for each of a list's values.
+func (a argument) item() argument {
+	a.Type = strings.TrimSuffix(a.Type, "_array")
+	return a
+}
+
 // argumentOf gives the rules for the argument or the field that is a column's value, if there is one.
 func (c *capability) argumentOf(column string) argument {
 	binding := c.Patch[column]
@@ -78,7 +85,7 @@ func (c *capability) acceptedArguments() map[string]argument {
 	accepted := map[string]argument{}
 	var clearable []scalar
 	for _, name := range sortedKeys(c.Args) {
-		rules := c.Args[name]
+		rules := c.Args[name].asSent()
 		for _, step := range c.steps() {
 			rules.isKey = rules.isKey || slices.Contains(step.Lookup.IDFromArg, name)
 			if step.Operation.Batch.ItemsFromArg == name {
@@ -233,8 +240,7 @@ func (a argument) checkValue(name string, given jsonValue) (value jsonValue, err
 }
 
 func (a argument) checkList(name string, given jsonValue) (jsonValue, error) {
-	each := a
-	each.Type = strings.TrimSuffix(a.Type, "_array")
+	each := a.item()
 	if a.isBuiltIn && given.kind != jsonArray {
 		given = jsonList(given.named("")).named(given.name)
 	}

@@ -85,10 +85,12 @@ func (c *configCheck) capabilities(written jsonValue) {
 				"is the name of an earlier capability, counting . and _ as the same")
 		}
 		taken[name] = true
+		c.labelledArguments(path+".args", capability.Args)
 		c.capability(path, capability, written.items[i])
 	}
 	c.includes()
 	c.linkToolsOnOneTable()
+	c.linkLabels()
 }
 
 // longestToolName leaves room for what clients put before a name, such as mcp__synapsor__, within 60 characters.
@@ -136,7 +138,7 @@ func forbiddenKey(name string) (code, message string) {
 var freelyNamed = []string{"translation", "validation_engine", "objects", "event_lists", "blacklist"}
 
 // keyedByData are the parts whose own keys are columns or their values. What lies below those is ours again.
-var keyedByData = []string{"patch", "numeric_bounds", "transition_guards", "allowed", "scope", "where"}
+var keyedByData = []string{"patch", "numeric_bounds", "transition_guards", "allowed", "scope", "where", "labels"}
 
 func (c *configCheck) forbiddenKeys(v jsonValue, path string) {
 	for i, item := range v.items {

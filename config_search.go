@@ -16,10 +16,11 @@ type translation struct {
 }
 
 type property struct {
-	Internal    string   `json:"internal,omitzero"` // a column, and after each dot a step into its JSON
-	Type        string   `json:"type,omitzero"`     // only for the model, since listing the tools touches no source
-	Description string   `json:"description,omitzero"`
-	Operators   []string `json:"allowed_operators,omitzero"`
+	Internal    string      `json:"internal,omitzero"` // a column, and after each dot a step into its JSON
+	Type        string      `json:"type,omitzero"`     // only for the model, since listing the tools touches no source
+	Description string      `json:"description,omitzero"`
+	Operators   []string    `json:"allowed_operators,omitzero"`
+	Labels      valueLabels `json:"labels,omitzero"`
 	Transform   struct {
 		Pipeline []pipelineStep `json:"pipeline,omitzero"`
 	} `json:"transform,omitzero"`
@@ -102,6 +103,7 @@ func (c *configCheck) search(path string, capability *capability, written jsonVa
 		if column == "" || slices.ContainsFunc(keys, isOddKey) {
 			c.fail(at+".internal", "INVALID_TRANSLATION", "must name a column, in double quotes if it holds a dot")
 		}
+		c.labels(at, t.Properties[name].Labels)
 		variables := map[string]bool{}
 		for i, step := range t.Properties[name].Transform.Pipeline {
 			c.pipelineStep(fmt.Sprintf("%s.transform.pipeline[%d]", at, i), step, variables)
@@ -372,7 +374,8 @@ type sortTerm struct {
 	Direction string `json:"direction"`
 }
 
-func (t *translation) parseSort(list jsonValue) (terms []sortTerm, err error) {
+// parseSort leaves the names to the search, since a summary has its own.
+func parseSort(list jsonValue) (terms []sortTerm, err error) {
 	if len(list.items) > maxSortTerms {
 		return nil, errTooComplex.saying("sort takes at most %d properties", maxSortTerms)
 	}
@@ -383,9 +386,6 @@ func (t *translation) parseSort(list jsonValue) (terms []sortTerm, err error) {
 		hasDirection := term.Direction == "asc" || term.Direction == "desc"
 		if err != nil || !hasOnlyKeys(item, "property", "direction") || !hasDirection {
 			return nil, errRule.saying(`sort is a list of {"property", "direction": "asc" or "desc"}`)
-		}
-		if err := t.checkProperty(term.Property); err != nil {
-			return nil, err
 		}
 		terms = append(terms, term)
 	}

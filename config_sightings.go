@@ -108,8 +108,12 @@ func (c *capability) neighbourKeys() (columns []string) {
 func (t *translation) origins() map[string]string {
 	origins := map[string]string{}
 	for name, p := range t.Properties {
-		if from := cmp.Or(p.Internal, name); from != name || p.Transform.Pipeline != nil {
-			origins[name] = shortHash(hashFields(from, string(marshal(p.Transform))), 16)
+		made := []string{cmp.Or(p.Internal, name), string(marshal(p.Transform))}
+		if p.Labels != nil {
+			made = append(made, string(marshal(p.Labels)))
+		}
+		if made[0] != name || p.Transform.Pipeline != nil || p.Labels != nil {
+			origins[name] = shortHash(hashFields(made...), 16)
 		}
 	}
 	return origins

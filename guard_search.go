@@ -22,10 +22,10 @@ type searchPlan struct {
 	// A sighting needs these columns, whatever the properties make of them. With none watched, it needs no key.
 	sightedKey, watched []string
 
-	// PostgreSQL fails a statement that parses broken JSON. The wary plan checks each text first, which is
-	// slow, and so is used only after such a failure.
-	checksJSON bool
-	wary       *searchPlan
+	// PostgreSQL fails a statement that parses broken JSON, and SQLite one whose sum it cannot make exactly. The wary
+	// plan looks at each value first, which is slow, and so is used only after such a failure.
+	checksJSON, addsSlowly bool
+	wary                   *searchPlan
 }
 
 // newSearchPlan takes a row plan whose scope is the key, and then the columns that the trusted values fix.
@@ -45,11 +45,12 @@ func newSearchPlan(row *rowPlan, c *capability) (p *searchPlan, err error) {
 		p.watched = c.watched
 	}
 	err = p.compileProperties()
-	if err != nil || p.engine != enginePostgres {
+	if err != nil || p.engine == engineMySQL {
 		return p, err
 	}
 	wary := *p
-	wary.checksJSON = true
+	wary.checksJSON = p.engine == enginePostgres
+	wary.addsSlowly = p.engine == engineSQLite
 	if wary.compileProperties() == nil { // its longer SQL can be over the limit
 		p.wary = &wary
 	}
@@ -95,6 +96,8 @@ type searchQuery struct {
 	now    time.Time
 	after  []string // the cursor of the last row that was shown
 
+	summary *summary // nil for plain rows
+
 	links   []string      // columns whose values each row must bring, since its related rows are found by them
 	related *relatedQuery // in place of rules and a cursor
 }
@@ -117,6 +120,7 @@ type compiledSearch struct {
 	trials     []valueTrial
 	limit      int
 	sightedAt  map[string]int // where each sighted column is in a row
+	summary    *summaryLayout
 	links      []string
 	related    *relatedSearch
 }
@@ -128,14 +132,8 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, by := range q.sort {
-		if p.properties[by.Property].isUnordered() || p.properties[by.Property].hasNoKnownOrder() {
-			return nil, errRule.saying("%s has no order to sort by", by.Property)
-		}
-	}
 	search := &compiledSearch{
 		searchPlan: p,
-		terms:      p.orderFor(q.sort),
 		conditions: compiler.flat,
 		trials:     compiler.trials,
 		limit:      q.limit,
@@ -149,16 +147,16 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 		search.relateTo(q.related, q.now)
 		return search, nil
 	}
-	var cursor []driver.Value
-	for _, cell := range q.after {
-		value, err := cursorValue(cell)
-		if err != nil {
-			return nil, errPageToken
-		}
-		cursor = append(cursor, value)
+	if q.summary != nil {
+		return search, search.compileSummary(q, joinSQL([]sqlPart{p.inScope, condition}, " AND "))
 	}
-	if cursor != nil && len(cursor) != len(search.terms) {
-		return nil, errPageToken
+	if err := p.checkSort(q.sort); err != nil {
+		return nil, err
+	}
+	search.terms = p.orderFor(q.sort)
+	cursor, err := search.parseCursor(q.after)
+	if err != nil {
+		return nil, err
 	}
 	selections := joinSQL(search.selections(), ", ")
 	from := fillSQL("SELECT {0} {1} FROM {2}", sqlOf(p.typeMark), selections, sqlOf(p.tableName(p.table)))
@@ -269,26 +267,22 @@ func (s *compiledSearch) hasRoomAfter(rows, bytes int) bool {
 	return rows <= s.limit && (bytes <= maxResultBytes || rows < 2)
 }
 
-// maxSortBytes is below the length at which MySQL stops sorting.
-const maxSortBytes = 1000
-
 func (s *compiledSearch) decodeFound(raw []driver.Value) (row foundRow, err error) {
+	if s.summary != nil {
+		return s.decodeSummary(raw)
+	}
 	row = foundRow{
-		shown:  jsonRecord(make([]jsonValue, len(s.translation.order))...),
-		cursor: make([]string, len(s.terms)),
-		seen:   s.sightingOf(raw),
+		shown: jsonRecord(make([]jsonValue, len(s.translation.order))...),
+		seen:  s.sightingOf(raw),
 	}
 	for i, name := range s.translation.order {
 		row.shown.items[i] = s.show(s.properties[name], raw[i]).named(name)
 	}
 	s.addRelations(&row, raw)
 	sortValues := raw[len(s.translation.order):]
-	for i, term := range s.terms {
-		row.cursor[i] = term.cursorCell(sortValues[i])
-		if len(row.cursor[i]) > maxSortBytes+1 { // after the letter of its type
-			const tooLong = "a value to sort by is over the limit of %d bytes; sort by another property"
-			return row, errTooComplex.saying(tooLong, maxSortBytes)
-		}
+	row.cursor, err = s.cursorOf(sortValues)
+	if err != nil {
+		return row, err
 	}
 	scopeValues := sortValues[len(s.terms):]
 	for i, place := range s.scope { // as in a read, no collation or coercion has the last word
@@ -321,16 +315,20 @@ func (r *rowReader) runSearch(ctx context.Context, q searchQuery, search *compil
 		found, err = r.runWithinMemory(ctx, search)
 		return err
 	}
-	err := run(search, nil)
-	if errors.Is(err, errRefusedValue) && search.wary != nil {
-		err = run(search.wary.compile(q))
+	runOrBeWary := func(next *compiledSearch, err error) error {
+		err = run(next, err)
+		if errors.Is(err, errRefusedValue) && search.wary != nil {
+			return run(search.wary.compile(q))
+		}
+		return err
 	}
+	err := runOrBeWary(search, nil)
 	if isAny(err, errSchema, errRefusedValue, errDatabase) {
 		r.startAfresh(r.plan.Load(), err)
-		err = run(r.prepareSearch(ctx, q))
+		err = runOrBeWary(r.prepareSearch(ctx, q))
 	}
 	if errors.Is(err, errRefusedValue) {
-		return nil, errDatabase.saying("a row holds a value that a property cannot be computed from").
+		return nil, errDatabase.saying("a row holds a value that a property or a measure cannot be computed from").
 			because("%s", asFault(err).detail)
 	}
 	return found, err
@@ -404,6 +402,9 @@ func (s *searchSighting) sighted(column string) scalar {
 }
 
 func (s *compiledSearch) sightedIn(found []foundRow) []seenRow {
+	if s.summary != nil { // which shows no row
+		return nil
+	}
 	rows := make([]seenRow, len(found))
 	for i := range found {
 		rows[i] = seenRow{key: found[i].seen.value, watched: found[i].seen.sighted}

@@ -16,6 +16,18 @@ type orderTerm struct {
 	descending, nullable bool
 }
 
+func (p *searchPlan) checkSort(sort []sortTerm) error {
+	for _, by := range sort {
+		if err := p.translation.checkProperty(by.Property); err != nil {
+			return err
+		}
+		if o := p.properties[by.Property]; o.isUnordered() || o.hasNoKnownOrder() {
+			return errRule.saying("%s has no order to sort by", by.Property)
+		}
+	}
+	return nil
+}
+
 // orderFor ends in the key, so that no two rows are level. The key goes in the direction of the last term.
 func (p *searchPlan) orderFor(sort []sortTerm) (terms []orderTerm) {
 	descending := false
@@ -33,7 +45,7 @@ func (p *searchPlan) orderFor(sort []sortTerm) (terms []orderTerm) {
 			add(o)
 			continue
 		}
-		for _, class := range []valueClass{classText, classNumber, classFlag} {
+		for _, class := range jsonClasses {
 			add(p.jsonAs(class, o))
 		}
 	}
@@ -197,6 +209,36 @@ func (t orderTerm) direction(placesNulls bool) string {
 		return " NULLS FIRST"
 	}
 	return ""
+}
+
+// maxSortBytes is below the length at which MySQL stops sorting.
+const maxSortBytes = 1000
+
+// cursorOf takes a row's values of the terms.
+func (s *compiledSearch) cursorOf(raw []driver.Value) ([]string, error) {
+	cursor := make([]string, len(s.terms))
+	for i, term := range s.terms {
+		cursor[i] = term.cursorCell(raw[i])
+		if len(cursor[i]) > maxSortBytes+1 { // after the letter of its type
+			const tooLong = "a value to sort or group by is over the limit of %d bytes; use another property"
+			return nil, errTooComplex.saying(tooLong, maxSortBytes)
+		}
+	}
+	return cursor, nil
+}
+
+func (s *compiledSearch) parseCursor(cells []string) (cursor []driver.Value, err error) {
+	if cells != nil && len(cells) != len(s.terms) {
+		return nil, errPageToken
+	}
+	for _, cell := range cells {
+		value, err := cursorValue(cell)
+		if err != nil {
+			return nil, errPageToken
+		}
+		cursor = append(cursor, value)
+	}
+	return cursor, nil
 }
 
 // cursorCell keeps a sort value as text, led by a letter for the type in which it is bound again.

@@ -31,6 +31,9 @@ type operand struct {
 	kept     habits  // that column's, on SQLite
 	constant scalar
 	clock    bool
+	labels   valueLabels // a property's
+	// inMicroseconds marks a SQLite column's times once a summary has made numbers of them.
+	inMicroseconds bool
 }
 
 // clockArgument stands for the time of a search's first page until the statement is sent.
@@ -106,6 +109,10 @@ func (p *searchPlan) compileProperty(t *translation, name string) (operand, erro
 			return operand{}, uncomputable("it is over the limit of 64 KiB of SQL")
 		}
 		variables[step.ReturnVar] = result
+	}
+	result.labels = t.Properties[name].Labels
+	if result.labels != nil && (result.isDocument() || result.isArray() || result.is(kindSet)) {
+		return operand{}, uncomputable("labels are for single values, and this is a collection")
 	}
 	return result, nil
 }
@@ -385,8 +392,21 @@ func (p *searchPlan) clockValue(class valueClass, moment time.Time) any {
 	return moment.Format("2006-01-02 15:04:05.000000") // every session is in UTC
 }
 
-// show decodes a property for the model. What a pipeline computes is a JSON number unless a float would round it.
+// show decodes a property for the model.
 func (p *searchPlan) show(o operand, raw any) jsonValue {
+	shown := p.decodeOperand(o, raw)
+	if o.labels == nil || shown.kind >= jsonArray {
+		return shown
+	}
+	label, isLabelled := o.labels.labelOf(typedValue(shown.text))
+	if isLabelled && o.class == classNumber { // a decimal is shown as text, with all its places
+		return jsonValue{scalar: stringScalar(label)}
+	}
+	return jsonValue{scalar: o.labels.shown(shown.scalar)}
+}
+
+// decodeOperand gives what the database computes as a JSON number, unless a float would round it.
+func (p *searchPlan) decodeOperand(o operand, raw any) jsonValue {
 	if o.column != nil {
 		return jsonValue{scalar: o.column.decode(raw)}
 	}
@@ -524,11 +544,11 @@ func (p *searchPlan) jsonCondition(o operand, operator string, values []jsonValu
 	case operator == "contains":
 		return p.jsonContains(o.sql, values[0])
 	case operator == "neq":
-		equal, flaw := p.condition(typed(values[0]), "eq", values)
+		equal, flaw := p.jsonCondition(o, "eq", values)
 		return fillSQL("({0} IS NOT NULL AND {1} IS NOT TRUE)", kind, equal), flaw
 	case operator == "between" && values[0].kind != values[1].kind:
 		return sqlPart{}, "two values of one type"
-	case operator != "in":
+	case !testsEquality(operator) || len(values) == 1:
 		return p.condition(typed(values[0]), operator, values)
 	}
 	var parts []sqlPart
@@ -537,7 +557,7 @@ func (p *searchPlan) jsonCondition(o operand, operator string, values []jsonValu
 		if len(alike) == 0 {
 			continue
 		}
-		part, flaw := p.condition(typed(alike[0]), operator, alike)
+		part, flaw := p.condition(typed(alike[0]), "in", alike)
 		if flaw != "" {
 			return sqlPart{}, flaw
 		}

@@ -29,7 +29,7 @@ func (c *ruleCompiler) compile(r *rule, withinOr bool) (sqlPart, error) {
 		return sqlPart{}, err
 	}
 	values := slices.Clone(r.values())
-	sql, flaw := c.condition(c.properties[r.Property], r.Operator, values)
+	sql, flaw := c.ruleCondition(c.properties[r.Property], r.Operator, values)
 	if flaw != "" {
 		return sql, errRule.saying("%s %s takes %s", r.Property, r.Operator, flaw)
 	}
@@ -93,6 +93,37 @@ func combinePieces(parts []sqlPart, combine string) sqlPart {
 		parts = []sqlPart{combinePieces(parts[:half], combine), combinePieces(parts[half:], combine)}
 	}
 	return fillSQL("({0})", joinSQL(parts, " "+combine+" "))
+}
+
+// ruleCondition takes the values as the model sent them. Labels stay in place, since a validator gets those.
+func (p *searchPlan) ruleCondition(o operand, operator string, values []jsonValue) (sql sqlPart, flaw string) {
+	if o.labels == nil {
+		return p.condition(o, operator, values)
+	}
+	if operator == "like" || operator == "contains" {
+		return sql, "a property with no labels; use eq or in, with " + string(marshal(o.labels.inOrder()))
+	}
+	var stored []jsonValue
+	for i, value := range values {
+		meant, flaw := o.labels.meant(value.scalar)
+		if flaw != "" {
+			return sql, flaw
+		}
+		values[i].scalar = o.labels.shown(typedValue(meant.text)) // one spelling for each
+		if o.class == classJSON && testsEquality(operator) {      // where 2 and "2" have the same label
+			stored = append(stored, jsonValue{scalar: meant})
+		}
+		if o.class == classJSON || o.class == classFlag {
+			meant = typedValue(meant.text)
+		}
+		stored = append(stored, jsonValue{scalar: meant})
+	}
+	return p.condition(o, operator, stored)
+}
+
+// matchesExactly is true of text that no collation may take for another, since it names a row or has a label.
+func (p *searchPlan) matchesExactly(o operand) bool {
+	return o.labels != nil || o.column != nil && p.identifiesRow(o.column.name)
 }
 
 // condition gives the values their property's type as it goes. A null meets no condition but is_null.
@@ -247,7 +278,7 @@ func (p *searchPlan) equalText(o operand, values []jsonValue) sqlPart {
 		}
 		collated = fillSQL("({0})", combinePieces(each, combineOr))
 	}
-	if !p.identifiesRow(c.name) || p.engine == enginePostgres && !c.loose {
+	if !p.matchesExactly(o) || p.engine == enginePostgres && !c.loose {
 		return collated
 	}
 	return fillSQL("({0} AND {1})", collated, among(p.comparable(o), p.exactTexts(values)))
@@ -518,6 +549,9 @@ func (p *searchPlan) trialsFor(r *rule, condition sqlPart) (trials []valueTrial)
 	}
 	var texts []string
 	for _, value := range r.values() {
+		if o.labels != nil {
+			value.scalar, _ = o.labels.meant(value.scalar)
+		}
 		texts = append(texts, value.text)
 	}
 	all := strings.Join(texts, "")

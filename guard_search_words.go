@@ -109,6 +109,32 @@ var searchWords = map[string]searchWord{
 		mysql:    `QUARTER({0})`,
 		sqlite:   `((substr({0}, 6, 2) + 2) / 3)`,
 	},
+	// These give the first day of a period, at midnight on PostgreSQL. A week starts on Monday.
+	"start of day": {
+		postgres: `date_trunc('day', {0})`,
+		mysql:    `(DATE({0}) - INTERVAL 0 DAY)`, // which makes a zero date null, as below
+		sqlite:   `date({0})`,
+	},
+	"start of week": {
+		postgres: `date_trunc('week', {0})`,
+		mysql:    `(DATE({0}) - INTERVAL WEEKDAY({0}) DAY)`,
+		sqlite:   `date({0}, '-6 days', 'weekday 1')`,
+	},
+	"start of month": {
+		postgres: `date_trunc('month', {0})`,
+		mysql:    `(DATE({0}) - INTERVAL (DAYOFMONTH({0}) - 1) DAY)`,
+		sqlite:   `date({0}, 'start of month')`,
+	},
+	"start of quarter": {
+		postgres: `date_trunc('quarter', {0})`,
+		mysql:    `(DATE({0}) - INTERVAL (DAYOFMONTH({0}) - 1) DAY - INTERVAL ((MONTH({0}) - 1) % 3) MONTH)`,
+		sqlite:   `date({0}, 'start of year', ((strftime('%m', {0}) - 1) / 3 * 3) || ' months')`,
+	},
+	"start of year": {
+		postgres: `date_trunc('year', {0})`,
+		mysql:    `(DATE({0}) - INTERVAL (DAYOFYEAR({0}) - 1) DAY)`,
+		sqlite:   `date({0}, 'start of year')`,
+	},
 	"date_diff": {
 		postgres: `({1} - {0})`,
 		mysql:    `DATEDIFF({1}, {0})`,
@@ -482,7 +508,7 @@ func sqliteClockCondition(o operand, operator string, values []jsonValue) (sqlPa
 
 // sqliteOpenEquality is for a column whose type says nothing. There 7 is also found as '7', and true as 't'.
 func (p *searchPlan) sqliteOpenEquality(o operand, operator string, values []jsonValue) (sqlPart, string) {
-	exact := p.identifiesRow(o.column.name)
+	exact := p.matchesExactly(o)
 	var stored []sqlPart
 	for _, value := range values {
 		if value.kind == jsonBool {

@@ -63,7 +63,8 @@ func connectSQLite(_ context.Context, l *link, at *address) error {
 	return errors.Join(own.RegisterFunc("countersign_twin", sqliteTwin, true),
 		own.RegisterFunc("countersign_flag", sqliteFlag, true),
 		own.RegisterFunc("countersign_math", sqliteMath, true),
-		own.RegisterFunc("countersign_moment", sqliteMoment, true))
+		own.RegisterFunc("countersign_moment", sqliteMoment, true),
+		registerTotals(own))
 }
 
 const (

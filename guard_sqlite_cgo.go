@@ -31,6 +31,9 @@ func classifySQLite(err error) *fault {
 			return errDatabase.because("this build's SQLite lacks the module %s", module).
 				advising("For fts5, build with -tags sqlite_fts5.")
 		}
+		if cause.Error() == errNoExactSum.Error() {
+			return errRefusedValue.because("a sum is too great, or takes in a value that is no number")
+		}
 		kind = errSchema
 	}
 	return kind.because("SQLite error %d, %s", cause.ExtendedCode, cause.Code.Error())

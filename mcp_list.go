@@ -180,14 +180,19 @@ func describeSearch(c *capability, tool *toolDefinition) {
 	}
 	rules.Description = "All must hold. Each is a property, operator and value, or a group with combine and rules."
 	sort := listOf(argumentSchema{Type: "object", Properties: map[string]argumentSchema{
-		"property":  property,
+		"property":  {Type: "string", Description: "In a summary, an item of group_by or measures."},
 		"direction": oneOf("asc", "desc"),
 	}})
+	groupBy, measures := listOf(argumentSchema{Type: "string"}), listOf(argumentSchema{Type: "string"})
+	groupBy.Description = "For one row per group: properties, or day|week|month|quarter|year(property)."
+	measures.Description = "For totals in place of rows: count, or sum|avg|min|max|count_distinct(property)."
 	pageSize := "A page has at most " + plural(c.MaxRows, "row") + "."
 	tool.InputSchema.Properties = map[string]argumentSchema{
 		"rules":      rules,
 		"sort":       sort,
 		"limit":      {Type: "integer", Minimum: numberScalar("1"), Description: pageSize},
+		"group_by":   groupBy,
+		"measures":   measures,
 		"filter_id":  {Type: "string"},
 		"page_token": {Type: "string"},
 	}
@@ -216,7 +221,11 @@ func describeProperties(c *capability) string {
 	for _, name := range c.Translation.order {
 		property := c.Translation.Properties[name]
 		note := property.Description
-		if kind := c.Translation.typeOf(name); kind != "" {
+		kind := c.Translation.typeOf(name)
+		if property.Labels != nil {
+			kind = "one of " + string(marshal(property.Labels.inOrder()))
+		}
+		if kind != "" {
 			note = strings.TrimSuffix(kind+", "+note, ", ")
 		}
 		if property.Operators != nil {

@@ -56,7 +56,7 @@ func (b *toolbox) callProposal(ctx context.Context, call *toolCall, given jsonVa
 	if err != nil {
 		return nil, err
 	}
-	operations, err := call.askedOperations(arguments, call.who)
+	operations, err := call.askedOperations(asStored(call.Args, arguments), call.who)
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +101,8 @@ func (b *toolbox) callRead(ctx context.Context, call *toolCall, given jsonValue)
 	if err != nil {
 		return nil, err
 	}
-	lookup, read := call.lookUp(ctx, call.keyFrom(call.lookupValues(arguments, jsonValue{}), call.who))
+	key := call.lookupValues(asStored(call.Args, arguments), jsonValue{})
+	lookup, read := call.lookUp(ctx, call.keyFrom(key, call.who))
 	if lookup.err == nil && arguments.member(includeArgument) != nil {
 		return resultWithin(b.readWithLists(ctx, call, lookup, read, arguments))
 	}
@@ -113,10 +114,10 @@ func (b *toolbox) callRead(ctx context.Context, call *toolCall, given jsonValue)
 	}
 	return fitResult(func(limit int) []byte {
 		out := append(make([]byte, 0, min(len(read.Data), maxResultBytes)+160), `{"status":"ok","data":`...)
-		if len(read.Data) <= limit {
+		if len(read.Data) <= limit && call.labels == nil {
 			out = append(out, read.Data...)
 		} else {
-			out = appendVisible(out, call.capability, lookup.row, limit)
+			out = appendVisible(out, call.capability, call.labelledRow(lookup.row), limit)
 		}
 		out = append(append(out, `,"evidence_resource":"`+evidenceURI...), read.ID...)
 		return append(out, `","source_database_changed":false}`...)
@@ -169,10 +170,10 @@ func modelDiff(c *capability, op *operation, made *changeEvidence, limit int) ma
 			entry.Add = &difference
 		}
 		if c.shows(name) || !isRelative && modelKnows(c, name, proposed, made) {
-			entry.Proposed = new(proposed.cut(limit))
+			entry.Proposed = new(c.labels[name].shown(proposed).cut(limit))
 		}
 		if c.shows(name) && op.Kind == opUpdate {
-			entry.Before = new(op.Before[name].cut(limit))
+			entry.Before = new(c.labels[name].shown(op.Before[name]).cut(limit))
 		}
 		if entry != (columnDiff{}) {
 			diff[name] = entry
@@ -315,7 +316,7 @@ func visibleCells(c *capability, row cells, limit int) cells {
 	shown := cells{}
 	for _, name := range c.VisibleColumns {
 		if value, ok := row[name]; ok {
-			shown[name] = value.cut(limit)
+			shown[name] = c.labels[name].shown(value).cut(limit)
 		}
 	}
 	return shown
@@ -332,7 +333,11 @@ func visibleRows(c *capability, e *evidence) (jsonValue, error) {
 		return jsonValue{}, errTampered.because("the evidence %s cannot be read", e.ID)
 	}
 	then, now := recorded.Query.Origins, c.Translation.origins()
+	sources := c.Translation.sourcesOf(recorded.Query.GroupBy, recorded.Query.Measures)
 	withheld := func(name string) bool {
+		if property, isSummed := sources[name]; isSummed {
+			return then[property] != now[property]
+		}
 		_, public := c.Translation.Properties[name]
 		return !public || then == nil || then[name] != now[name]
 	}

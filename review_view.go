@@ -156,6 +156,15 @@ func (v *viewer) configOf(op *operation) *capability {
 	return c.step(op.Step)
 }
 
+// labelsOf is nil for a column that today's config gives none.
+func (v *viewer) labelsOf(op *operation, column string) valueLabels {
+	step := v.configOf(op)
+	if step == nil {
+		return nil
+	}
+	return step.labels[column]
+}
+
 func (v *viewer) hides(op *operation, column string) bool {
 	return v.forModel && !v.configOf(op).shows(column)
 }
@@ -188,7 +197,8 @@ func (v *viewer) step(first int, operations []operation) stepView {
 	}
 	step.Headings = tableHeadings(step.Rows[0])
 	for _, column := range columns {
-		if total, isNumeric := totalOf(column, operations, values); isNumeric && !v.hides(op, column) {
+		total, isNumeric := totalOf(column, operations, values)
+		if isNumeric && !v.hides(op, column) && v.labelsOf(op, column) == nil {
 			step.Totals = append(step.Totals, total)
 		}
 	}
@@ -304,7 +314,7 @@ func (v *viewer) row(place int, values rowValuesPair, columns, guarded []string)
 		row.Key = keyValues(op.PrimaryKey)
 	}
 	for _, name := range columns {
-		column := columnOf(op, name, values)
+		column := columnOf(op, name, values, v.labelsOf(op, name))
 		if _, hasOld := values.before[name]; hasOld && v.hides(op, name) {
 			column = column.withOldValueHidden(op)
 		}
@@ -313,7 +323,7 @@ func (v *viewer) row(place int, values rowValuesPair, columns, guarded []string)
 	for _, name := range guarded {
 		guard := namedValue{name, "(any)"}
 		if value, isGuarded := op.Before[name]; isGuarded {
-			guard.Value = value.String()
+			guard.Value = v.labelsOf(op, name).beside(value)
 		}
 		row.Guards = append(row.Guards, guard)
 	}
@@ -327,24 +337,24 @@ func keyValues(key rowKey) (values []namedValue) {
 	return values
 }
 
-func columnOf(op *operation, name string, values rowValuesPair) valueView {
+func columnOf(op *operation, name string, values rowValuesPair, labels valueLabels) valueView {
 	column := valueView{Name: name}
 	if op.Kind == opDelete {
-		column.Before = values.before[name].String()
+		column.Before = labels.beside(values.before[name])
 		return column
 	}
 	after, isKnown := values.after[name]
-	column.After = after.String()
+	column.After = labels.beside(after)
 	if !isKnown {
 		column.After = awaitedValue(op, name)
 	}
 	old, isGuarded := values.before[name]
 	if isGuarded && column.After == "" { // only other rows of the set write it
-		column.Note = "only if still " + old.String()
+		column.Note = "only if still " + labels.beside(old)
 		return column
 	}
 	if isGuarded {
-		column.Before = old.String()
+		column.Before = labels.beside(old)
 	}
 	difference, isRelative := op.Add[name].decimal()
 	switch {

@@ -43,7 +43,7 @@ func labelOf(c *changeSet) changeLabel {
 	const longest = 80
 	var parts []string
 	for _, name := range op.assigned() {
-		column := columnOf(op, name, rowValuesPair{after: op.Patch})
+		column := columnOf(op, name, rowValuesPair{after: op.Patch}, nil)
 		if _, isRelative := op.Add[name]; isRelative {
 			parts = append(parts, name+": "+column.Note)
 		} else {

@@ -59,6 +59,8 @@ func (b *searchService) scopeOf(by *caller, who identity) checkpointScope {
 type recordedQuery struct {
 	FilterID string     `json:"filter_id,omitzero"`
 	Rules    []*rule    `json:"rules,omitempty"`
+	GroupBy  []string   `json:"group_by,omitempty"`
+	Measures []string   `json:"measures,omitempty"`
 	Sort     []sortTerm `json:"sort,omitempty"`
 	Include  []string   `json:"include,omitempty"`
 	Limit    int        `json:"limit"`
@@ -199,11 +201,12 @@ func (at checkpointScope) queryFor(t *toolCall, args jsonValue) (asked recordedQ
 	if err != nil {
 		return asked, q, err
 	}
-	sort, err := t.Translation.parseSort(args.get("sort"))
+	sort, err := parseSort(args.get("sort"))
 	if err != nil {
 		return asked, q, err
 	}
 	asked = recordedQuery{FilterID: args.get("filter_id").text, Rules: q.rules.Rules, Sort: sort, AsOf: nowInstant()}
+	asked.GroupBy, asked.Measures = args.get("group_by").texts(), args.get("measures").texts()
 	asked.Include, err = askedLists(t.capability, args)
 	if err != nil {
 		return asked, q, err
@@ -213,6 +216,13 @@ func (at checkpointScope) queryFor(t *toolCall, args jsonValue) (asked recordedQ
 		if err != nil {
 			return asked, q, err
 		}
+	}
+	q.summary, err = t.Translation.parseSummary(asked.GroupBy, asked.Measures)
+	if err != nil {
+		return asked, q, err
+	}
+	if q.summary != nil && asked.Include != nil {
+		return asked, q, errRule.saying("include is for rows, and cannot go with group_by or measures")
 	}
 	asOf, isTime := parseTimestamp(asked.AsOf)
 	if !isTime { // the evidence behind the token was edited

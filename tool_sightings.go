@@ -108,7 +108,7 @@ func (r *refusalWithRows) visibleData(limit int) jsonText {
 	}
 	shown := make([]shownRow, len(r.rows))
 	for i, row := range r.rows {
-		visible := appendVisible(nil, row.step.capability, row.lookup().row, limit)
+		visible := appendVisible(nil, row.step.capability, row.step.labelledRow(row.lookup().row), limit)
 		shown[i] = shownRow{row.step.stepName, row.item, jsonText(visible)}
 	}
 	if r.rows[0].step.findsOneRow() {
