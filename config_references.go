@@ -9,7 +9,7 @@ import (
 type referenceRules struct {
 	Chosen []string    `json:"chosen_columns"` // those whose values the model gives
 	Tenant columnValue `json:"tenant"`         // scopes any other table that has a column of this name
-	// Tables are those that the config scopes otherwise. A row must be within one of its table's entries.
+	// Tables are the tables and views that the config scopes. A row must be within one of its table's entries.
 	Tables []scopedTable `json:"scoped_tables,omitempty"`
 }
 
@@ -17,6 +17,7 @@ type scopedTable struct {
 	Schema string        `json:"schema"`
 	Table  string        `json:"table"`
 	Scope  []columnValue `json:"scope"`
+	Key    []string      `json:"key"`
 }
 
 // chosenColumns are the patched columns whose values come from the model.
@@ -36,17 +37,21 @@ func (c *capability) commonTenantColumn() string {
 	return column
 }
 
-// otherScopes lists the tools that confine their table to this one's tenant by more than the same column.
+// otherScopes lists the tools that confine their table to this one's tenant. Where one does so by the same
+// column and no more, it stands for all on its table.
 func (cfg *config) otherScopes(c *capability) (tools []*capability) {
-	sameColumn := func(other *capability) bool {
-		return other.Target.TenantKey == c.commonTenantColumn() && other.Target.Scope == nil
-	}
+	common := c.commonTenantColumn()
+	sameColumn := func(other *capability) bool { return other.Target.TenantKey == common && other.Target.Scope == nil }
 	for _, other := range cfg.allSteps() {
 		scoped := other.Target.TenantKey != "" || other.Target.Scope != nil
-		if cfg.databaseOf(other) != cfg.databaseOf(c) || !scoped || slices.ContainsFunc(other.neighbours, sameColumn) {
+		if cfg.databaseOf(other) != cfg.databaseOf(c) || !scoped {
 			continue
 		}
-		if other.Target.TenantKey == "" || cfg.contextFor(c).sharesTenantWith(cfg.contextFor(other)) {
+		widest := slices.IndexFunc(other.neighbours, sameColumn)
+		if widest >= 0 && other.neighbours[widest] != other {
+			continue
+		}
+		if widest >= 0 || other.Target.TenantKey == "" || cfg.contextFor(c).sharesTenantWith(cfg.contextFor(other)) {
 			tools = append(tools, other)
 		}
 	}
@@ -82,7 +87,7 @@ func (cfg *config) referenceRules(c *capability, who identity) referenceRules {
 		return rules
 	}
 	for _, other := range cfg.otherScopes(c) {
-		table := scopedTable{other.Target.Schema, other.Target.Table, other.scopeFor(who)}
+		table := scopedTable{other.Target.Schema, other.Target.Table, other.scopeFor(who), other.Target.PrimaryKey}
 		if !slices.ContainsFunc(rules.Tables, table.equals) {
 			rules.Tables = append(rules.Tables, table)
 		}

@@ -10,10 +10,11 @@ import (
 
 // table is what the catalog says of a table or view.
 type table struct {
-	schema, name string
-	isView       bool
-	canRollBack  bool
-	rowSecurity  bool // PostgreSQL's policies apply to this credential
+	schema, name  string
+	isView        bool
+	isPartitioned bool
+	canRollBack   bool
+	rowSecurity   bool // PostgreSQL's policies apply to this credential
 	// SQLite tells these only in a table's CREATE statement.
 	resolvesConflicts, defersKeys bool
 	storedOrder                   string // what a SQLite table's rows can be walked by from either end, with no sorting

@@ -145,8 +145,8 @@ type grantPlan struct {
 	catalog        *readPool
 	reader, writer string // quoted
 
-	needed, forReverts grantList
-	incomplete         bool // the catalog did not show all that was asked of it
+	needed, forReverts, forOtherDatabases grantList
+	incomplete                            bool // the catalog did not show all that was asked of it
 }
 
 // grantsSQL gives a reader and a writer just what the source's capabilities use.
@@ -179,6 +179,11 @@ func grantsSQL(cfg *config, source, reader, writer string, createUsers bool) (st
 	if optional := p.withoutCovered(p.forReverts).beyond(p.needed); optional != nil {
 		statements = append(statements, "-- Optional: reverting an insert deletes its row, which takes these.")
 		statements = append(statements, optional.statements(d)...)
+	}
+	if p.forOtherDatabases != nil {
+		statements = append(statements, "-- A delete could cascade, unseen, to a table in another database. "+
+			"These show every table's keys, and no rows.")
+		statements = append(statements, p.forOtherDatabases.statements(d)...)
 	}
 	if p.incomplete {
 		statements = append(statements, "-- Not every foreign key or default could be seen. "+
@@ -327,6 +332,10 @@ func (p *grantPlan) addDelete(list *grantList, c *capability) {
 		if t.isView { // no grant would help, as doctor says
 			return nil
 		}
+		if !l.listsEveryKey(p.ctx) {
+			p.forOtherDatabases.add("REFERENCES", "*.*", nil, users...)
+			p.incomplete = p.incomplete || list == &p.needed && !l.seesOtherDatabases(p.ctx)
+		}
 		referrers, err := l.referrersOf(p.ctx, t)
 		for _, r := range referrers {
 			p.addSelect(list, columnsOfTarget(c, r.pointedAt), users...)
@@ -365,30 +374,38 @@ func (p *grantPlan) addReferences(c *capability) {
 	p.reveal(c.Target.Schema, c.Target.Table, users...)
 	p.ask(c, func(l *link, t *table) error {
 		keys, err := l.chosenKeys(p.ctx, t, rules)
-		if err != nil {
-			return err
-		}
 		for _, key := range keys {
 			p.reveal(key.ReferencedSchema, key.ReferencedTable, users...)
 		}
-		references, err := l.referencesFrom(p.ctx, t, rules)
+		var references []reference
+		if err == nil {
+			references, err = l.referencesFrom(p.ctx, t, rules)
+		}
 		for _, r := range references {
 			for _, read := range r.reads(t) {
 				p.addSelect(&p.needed, read, users...)
 			}
 		}
-		if err != nil || l.engine != engineMySQL || t.isView {
-			return err
+		for _, traced := range t.relations.traced {
+			p.revealTraced(l, traced, users)
 		}
-		return l.checkSeesWhole(p.ctx, t) // or there may be keys on columns that it does not see
+		return ignoring(err, errNoReference) // which no grant would help, as doctor says
 	})
 }
 
-func (l *link) checkSeesWhole(ctx context.Context, t *table) error {
-	t.relations.Lock()
-	defer t.relations.Unlock()
-	_, err := t.relations.wholeTable(ctx, l, t.schema, t.name)
-	return err
+// revealTraced lets users follow a MySQL view down to its tables. A view's definition is shown only to
+// those who may also select from it: on MySQL any column, and on MariaDB all.
+func (p *grantPlan) revealTraced(l *link, traced columnsOfTable, users []string) {
+	on := p.qualified(traced.schema, traced.table)
+	switch {
+	case traced.columns == nil:
+		p.reveal(traced.schema, traced.table, users...)
+	case l.mariadb:
+		p.needed.add("SELECT, SHOW VIEW", on, nil, users...)
+	default:
+		p.needed.add("SHOW VIEW", on, nil, users...)
+		p.needed.add("SELECT", on, traced.columns[:1], users...)
+	}
 }
 
 // defaultUse is a sequence or a function that a column's default uses, with the rights of whoever inserts.

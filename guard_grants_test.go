@@ -73,7 +73,7 @@ func (w *workspace) useNewUsers() {
 
 // applyPrintedGrants does as the output says, and returns the last of it.
 func (w *workspace) applyPrintedGrants() (grants string) {
-	for range 2 {
+	for range 6 { // each shows a level further under a view
 		grants = w.ok("writeback", "grants").out
 		w.sql(grants)
 		if !strings.Contains(grants, "print them again") {

@@ -1,8 +1,8 @@
 package main
 
 import (
-	"cmp"
 	"context"
+	"database/sql/driver"
 	"errors"
 	"fmt"
 	"slices"
@@ -136,12 +136,15 @@ func (c *column) timeOfApply(now time.Time) (scalar, string) {
 	return c.fit(stringScalar(text))
 }
 
-// Each of these takes a condition on the foreign key.
-const postgresReferrers = `WITH RECURSIVE family AS (
-		SELECT r.oid FROM pg_catalog.pg_class r JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
-		WHERE n.nspname = $1 AND r.relname = $2
-		UNION SELECT inhrelid FROM family JOIN pg_catalog.pg_inherits ON inhparent = family.oid)
-	SELECT k.oid::text, a.attname, n.nspname, r.relname, parent.attname
+// Each of these takes a condition on the foreign key, and ends each row with its deleteEffect.
+const postgresReferrers = postgresFamily + `
+	SELECT k.oid::text, a.attname, n.nspname, r.relname, parent.attname, CASE
+		WHEN k.confdeltype IN ('c', 'n', 'd') THEN 'may change'
+		WHEN NOT pg_catalog.has_schema_privilege(n.oid, 'USAGE') OR pg_catalog.row_security_active(r.oid)
+			OR EXISTS (SELECT FROM pg_catalog.generate_subscripts(k.conkey, 1) part
+				WHERE NOT pg_catalog.has_column_privilege(k.conrelid, k.conkey[part], 'SELECT')
+				OR NOT pg_catalog.has_column_privilege(k.confrelid, k.confkey[part], 'SELECT')) THEN 'refuses unseen'
+		WHEN k.condeferred AND k.confdeltype = 'a' THEN 'refuses last' ELSE 'refuses' END
 	FROM pg_catalog.pg_constraint k CROSS JOIN pg_catalog.generate_subscripts(k.conkey, 1) place
 	JOIN pg_catalog.pg_class r ON r.oid = k.conrelid JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
 	JOIN pg_catalog.pg_attribute a ON a.attrelid = r.oid AND a.attnum = k.conkey[place]
@@ -151,63 +154,149 @@ const postgresReferrers = `WITH RECURSIVE family AS (
 	ORDER BY k.oid, place`
 
 const mysqlReferrers = `SELECT CONCAT_WS('.', table_schema, table_name, constraint_name), column_name,
-		table_schema, table_name, referenced_column_name
+		table_schema, table_name, referenced_column_name, 'may change'
 	FROM information_schema.key_column_usage WHERE referenced_table_schema = ? AND referenced_table_name = ? AND %s
 	ORDER BY table_schema, table_name, constraint_name, ordinal_position`
 
-const sqliteReferrers = `SELECT t.name || '.' || k.id, k."from", ?1, t.name, k."to"
+const sqliteReferrers = `SELECT t.name || '.' || k.id, k."from", ?1, t.name, k."to", 'may change'
 	FROM sqlite_schema t, pragma_foreign_key_list(t.name) k
 	WHERE t.type = 'table' AND t.rootpage > 0 AND k."table" = ?2 COLLATE NOCASE AND %s ORDER BY t.name, k.id, k.seq`
 
 // referrerQueries give the foreign keys that point at a table, with the table that has the key in the place of the
-// referenced one. PostgreSQL's leaves out those that only refuse a delete, so that their tables need no grant.
+// referenced one.
 var referrerQueries = map[string]string{
-	enginePostgres: fmt.Sprintf(postgresReferrers, `k.confdeltype IN ('c', 'n', 'd')`),
+	enginePostgres: fmt.Sprintf(postgresReferrers, "TRUE"),
 	engineMySQL:    fmt.Sprintf(mysqlReferrers, "TRUE"),
 	engineSQLite:   fmt.Sprintf(sqliteReferrers, "TRUE"),
 }
+
+// deleteEffect is what a foreign key does about the delete of a row that it points at. Only on PostgreSQL
+// are the keys that refuse it told apart, so that their tables need no grant.
+type deleteEffect string
+
+const (
+	mayChangeRows deleteEffect = "may change"
+	refusesAtOnce deleteEffect = "refuses"
+	refusesLast   deleteEffect = "refuses last" // after the last step
+)
 
 // referrer is a foreign key, seen from the table that it points at.
 type referrer struct {
 	schema, table string
 	columns       []string
 	pointedAt     []string
+	onDelete      deleteEffect
+}
+
+func withEffect(referrers []referrer, effect deleteEffect) (kept []referrer) {
+	for _, r := range referrers {
+		if r.onDelete == effect {
+			kept = append(kept, r)
+		}
+	}
+	return kept
 }
 
 var errCannotTell = errReferenceGrant.
 	saying("the change could reach other rows, and the database credential cannot tell")
 
-// referrersOf is never cached, since a key that it missed could cost rows.
+// referrersOf gives the keys that may carry a delete to other rows.
 func (l *link) referrersOf(ctx context.Context, t *table) ([]referrer, error) {
+	all, err := l.allReferrersOf(ctx, t)
+	return withEffect(all, mayChangeRows), err
+}
+
+// allReferrersOf is never cached, since a key that it missed could cost rows.
+func (l *link) allReferrersOf(ctx context.Context, t *table) ([]referrer, error) {
 	if t.isView {
 		return nil, errCannotTell.because("%s is a view", t.name).advising("Target the table itself.")
 	}
 	if err := l.checkSeesAllTables(ctx, t.schema); err != nil {
 		return nil, err
 	}
-	return l.queryReferrers(ctx, t, referrerQueries[l.engine])
+	referrers, err := l.queryReferrers(ctx, t, referrerQueries[l.engine])
+	if err != nil {
+		return nil, err
+	}
+	unlisted, err := l.unlistedReferrers(ctx, t, innodbActsOnDelete, referrers)
+	return append(referrers, unlisted...), err
 }
 
-func (l *link) queryReferrers(ctx context.Context, t *table, query string) (referrers []referrer, err error) {
-	rows, err := l.queryTexts(ctx, query, t.schema, t.name)
+func (l *link) queryReferrers(ctx context.Context, t *table, query string, more ...driver.Value) ([]referrer, error) {
+	rows, err := l.queryTexts(ctx, query, append([]driver.Value{t.schema, t.name}, more...)...)
 	if err != nil {
 		return nil, err
 	}
 	var keys []foreignKey
+	effects := map[string]deleteEffect{}
 	for _, row := range rows {
 		keys = addKeyColumn(keys, row)
+		effects[row[0]] = deleteEffect(row[5])
 	}
-	for _, key := range distinctKeys(keys) {
-		r := referrer{key.ReferencedSchema, key.ReferencedTable, key.Columns, key.ReferencedColumns}
+	var referrers []referrer
+	for _, key := range keys {
+		r := referrer{key.ReferencedSchema, key.ReferencedTable, key.Columns, key.ReferencedColumns, effects[key.Name]}
 		if r.pointedAt[0] == "" { // SQLite's way to name the primary key
 			r.pointedAt = t.primaryKey()
 		}
 		if len(r.pointedAt) != len(r.columns) {
 			return nil, errDatabase.because("a foreign key of %s does not match a key of %s", r.table, t.name)
 		}
-		referrers = append(referrers, r)
+		if !slices.ContainsFunc(referrers, r.equals) { // each partition has a copy
+			referrers = append(referrers, r)
+		}
 	}
 	return referrers, nil
+}
+
+func (r referrer) equals(other referrer) bool {
+	return r.schema == other.schema && r.table == other.table && r.onDelete == other.onDelete &&
+		slices.Equal(r.columns, other.columns) && slices.Equal(r.pointedAt, other.pointedAt)
+}
+
+// InnoDB's own list has a key whatever the grants on its table. These bits of its type are CASCADE and SET NULL.
+const (
+	innodbActsOnDelete = 1 | 2
+	innodbActsOnUpdate = 4 | 8
+	innodbReferrers    = `SELECT k.id, c.for_col_name,
+			SUBSTRING_INDEX(k.for_name, '/', 1), SUBSTRING(k.for_name, LOCATE('/', k.for_name) + 1),
+			c.ref_col_name, 'may change'
+		FROM information_schema.innodb_foreign k JOIN information_schema.innodb_foreign_cols c ON c.id = k.id
+		WHERE k.ref_name = CONCAT(?, '/', ?) AND k.type & ? <> 0 ORDER BY k.id, c.pos`
+)
+
+// unlistedReferrers finds the keys that MySQL's catalog leaves out for want of a grant, such as those of another
+// database. MariaDB, and some versions of MySQL, do not show them.
+func (l *link) unlistedReferrers(ctx context.Context, t *table, acts int64, listed []referrer) ([]referrer, error) {
+	if l.engine != engineMySQL || l.mariadb {
+		return nil, nil
+	}
+	all, err := l.queryReferrers(ctx, t, innodbReferrers, acts)
+	if err != nil && asFault(err).detail == "MySQL error 1109" { // there is no such list
+		return nil, nil
+	}
+	isListed := func(r referrer) bool { return slices.ContainsFunc(listed, r.equals) }
+	return slices.DeleteFunc(all, isListed), ignoring(err, errDenied)
+}
+
+// listsEveryKey reports whether the server shows a foreign key to a user who has no grant on its table.
+func (l *link) listsEveryKey(ctx context.Context) bool {
+	if l.engine != engineMySQL {
+		return true
+	}
+	_, err := l.queryReferrers(ctx, &table{}, innodbReferrers, int64(0))
+	return err == nil
+}
+
+// seesOtherDatabases reports whether a foreign key from another database would be found.
+func (l *link) seesOtherDatabases(ctx context.Context) bool {
+	if l.listsEveryKey(ctx) {
+		return true
+	}
+	const query = `SELECT 1 FROM information_schema.user_privileges WHERE privilege_type IN ('REFERENCES', 'SELECT')
+		AND REPLACE(grantee, '''', '') = CURRENT_USER()`
+	rows, _ := l.queryTexts(ctx, query)
+	return len(rows) > 0
 }
 
 // checkSeesAllTables is for MySQL, whose catalog hides a table that the credential has no grant on. It admits
@@ -223,16 +312,26 @@ func (l *link) checkSeesAllTables(ctx context.Context, schema string) error {
 	return ignoring(err, errSchema)
 }
 
-// checkNothingRefersTo refuses deletes that a foreign key would carry to a row that nobody reviewed.
-// earlier are the operations that will have been made by then, and have not been yet.
-func (l *link) checkNothingRefersTo(ctx context.Context, t *table, deletes, earlier []operation) error {
-	referrers, err := l.referrersOf(ctx, t)
+// checkNothingRefersTo refuses deletes that a foreign key would carry to a row that nobody reviewed. It also
+// spares the reviewer one that PostgreSQL would refuse, where the reader can foresee that.
+func (l *link) checkNothingRefersTo(ctx context.Context, t *table, step stepInChange) error {
+	all, err := l.allReferrersOf(ctx, t)
 	if err != nil {
 		return err
 	}
-	return l.checkNoneRefers(ctx, referrers, t, deletes, earlier)
+	if err := l.checkNoneRefers(ctx, withEffect(all, mayChangeRows), t, step.operations, step.earlier); err != nil {
+		return err
+	}
+	err = l.checkNoneRefers(ctx, withEffect(all, refusesAtOnce), t, step.operations, step.earlier)
+	mayReplaceRow := func(op operation) bool { return op.Kind != opDelete && op.isOn(t.schema, t.name) }
+	if err == nil && !slices.ContainsFunc(step.later, mayReplaceRow) {
+		others := slices.Concat(step.earlier, step.later)
+		err = l.checkNoneRefers(ctx, withEffect(all, refusesLast), t, step.operations, others)
+	}
+	return ignoring(err, errCannotTell)
 }
 
+// checkNoneRefers takes as earlier the operations that will have been made by then, and have not been yet.
 func (l *link) checkNoneRefers(ctx context.Context, keys []referrer, t *table, deletes, earlier []operation) error {
 	if keys == nil {
 		return nil
@@ -265,11 +364,27 @@ var followerQueries = map[string]string{
 	engineSQLite: fmt.Sprintf(sqliteReferrers, `k.on_update NOT IN ('RESTRICT', 'NO ACTION')`),
 }
 
-// mayBeFollowed spares most updates a question to the catalog, since a foreign key points at a unique one.
+// mayBeFollowed spares most updates a question to the catalog, since a foreign key points at an index: on MySQL
+// any, and elsewhere a unique one. The indexes under a view, and those of partitions, are not known.
 func (t *table) mayBeFollowed(updates []operation) bool {
-	return slices.ContainsFunc(t.indexes, func(key index) bool {
-		return key.unique && slices.ContainsFunc(updates, func(op operation) bool { return op.alters(key.columns) })
+	if updates[0].Kind != opUpdate {
+		return false
+	}
+	isGenerated := func(name string) bool { return t.column(name) != nil && t.column(name).generated }
+	return t.isView || t.isPartitioned || slices.ContainsFunc(t.indexes, func(key index) bool {
+		mayMove := slices.ContainsFunc(key.columns, isGenerated) || moving(updates, key.columns) != nil
+		return mayMove && (key.unique || t.columns[0].engine == engineMySQL)
 	})
+}
+
+// moving keeps the updates that change one of the columns. Each moves its version.
+func moving(updates []operation, columns []string) (kept []operation) {
+	for _, op := range updates {
+		if op.alters(columns) || op.Version.Column != "" && containsFold(columns, op.Version.Column) {
+			kept = append(kept, op)
+		}
+	}
+	return kept
 }
 
 // checkNoRowFollows refuses updates that a foreign key would carry to a row that nobody reviewed.
@@ -277,69 +392,66 @@ func (l *link) checkNoRowFollows(ctx context.Context, t *table, updates, earlier
 	if !t.mayBeFollowed(updates) {
 		return nil
 	}
-	followers, err := l.queryReferrers(ctx, t, followerQueries[l.engine])
+	origins, err := tracer{l, ctx, new(relationCache)}.originsOf(t)
 	if err != nil {
 		return err
 	}
-	for _, r := range followers {
-		moving := slices.DeleteFunc(slices.Clone(updates), func(op operation) bool { return !op.alters(r.pointedAt) })
-		if len(moving) == 0 {
-			continue
-		}
-		switch err := l.checkNoneRefers(ctx, []referrer{r}, t, moving, earlier); {
-		case errors.Is(err, errWouldCascade):
-			return asFault(err).saying("other rows refer to a value that would change, and would change with it")
-		case errors.Is(err, errCannotTell):
-			return asFault(err).advising("Grant the reader and the writer SELECT on %s of %s.%s, and on %s.",
-				joinNames(r.columns), r.schema, r.table, joinNames(r.pointedAt))
-		case err != nil:
+	for _, below := range origins.tables() {
+		followers, err := l.followersOf(ctx, t, below)
+		if err != nil {
 			return err
+		}
+		for _, r := range followers {
+			own := origins.in(l.engine, below.schema, below.table)
+			if err := l.checkFollower(ctx, r, t, own, updates, earlier); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-// checkNoRowFollows is the reader's look ahead at what the writer will check under its locks.
-func (p *readPool) checkNoRowFollows(ctx context.Context, t *table, updates, earlier []operation) error {
-	if !t.mayBeFollowed(updates) {
-		return nil
+// followersOf gives the keys that act on an update of t, or of a table under it.
+func (l *link) followersOf(ctx context.Context, t *table, below origin) ([]referrer, error) {
+	if t.isView {
+		t = &table{schema: below.schema, name: below.table}
 	}
-	return p.with(ctx, func(l *link) error { return l.checkNoRowFollows(ctx, t, updates, earlier) })
+	followers, err := l.queryReferrers(ctx, t, followerQueries[l.engine])
+	if err != nil {
+		return nil, err
+	}
+	unlisted, err := l.unlistedReferrers(ctx, t, innodbActsOnUpdate, followers)
+	return append(followers, unlisted...), err
 }
 
-// These give the rest of PostgreSQL's keys, as far as the credential may read both of their ends.
-const (
-	isReadableRefusal = `k.confdeltype IN ('a', 'r') AND pg_catalog.has_schema_privilege(n.oid, 'USAGE')
-		AND NOT pg_catalog.row_security_active(r.oid)
-		AND NOT EXISTS (SELECT FROM pg_catalog.generate_subscripts(k.conkey, 1) part
-			WHERE NOT pg_catalog.has_column_privilege(k.conrelid, k.conkey[part], 'SELECT')
-			OR NOT pg_catalog.has_column_privilege(k.confrelid, k.confkey[part], 'SELECT'))`
-	isDeferredRefusal = `(k.condeferred AND k.confdeltype = 'a')`
-)
-
-// checkNoKeyRefuses spares the reviewer a delete that PostgreSQL would refuse, where the reader can foresee that.
-// A deferred key is judged after the last step, so the later operations may satisfy it too.
-func (p *readPool) checkNoKeyRefuses(ctx context.Context, t *table, deletes, earlier, later []operation) error {
-	if p.source.Engine != enginePostgres || deletes[0].Kind != opDelete {
+func (l *link) checkFollower(
+	ctx context.Context, r referrer, t *table, origins originList, updates, earlier []operation,
+) error {
+	var causes []string
+	for _, o := range origins {
+		if containsFold(r.pointedAt, o.column) {
+			causes = append(causes, o.shown)
+		}
+	}
+	updates = moving(updates, causes)
+	if updates == nil {
 		return nil
 	}
-	var refusal error
-	err := p.with(ctx, func(l *link) error {
-		check := func(timing string, others []operation) error {
-			keys, err := l.queryReferrers(ctx, t, fmt.Sprintf(postgresReferrers, isReadableRefusal+" AND "+timing))
-			if err != nil {
-				return err
-			}
-			return l.checkNoneRefers(ctx, keys, t, deletes, others)
-		}
-		refusal = check("NOT "+isDeferredRefusal, earlier)
-		mayReplaceRow := func(op operation) bool { return op.Kind != opDelete && op.isOn(t.schema, t.name) }
-		if refusal == nil && !slices.ContainsFunc(later, mayReplaceRow) {
-			refusal = check(isDeferredRefusal, slices.Concat(earlier, later))
-		}
-		return ignoring(refusal, errWouldCascade)
-	})
-	return ignoring(cmp.Or(err, refusal), errCannotTell)
+	shown := origins.shownNames(l.engine, r.pointedAt)
+	if slices.Contains(shown, "") {
+		return errCannotTell.because("%s.%s refers to a column that %s does not show", r.schema, r.table, t.name).
+			advising("Show all of %s there, or target the table itself.", joinNames(r.pointedAt))
+	}
+	r.pointedAt = shown
+	err := l.checkNoneRefers(ctx, []referrer{r}, t, updates, earlier)
+	switch {
+	case errors.Is(err, errWouldCascade):
+		return asFault(err).saying("other rows refer to a value that would change, and would change with it")
+	case errors.Is(err, errCannotTell):
+		return asFault(err).advising("Grant the reader and the writer SELECT on %s of %s.%s, and on %s.",
+			joinNames(r.columns), r.schema, r.table, joinNames(r.pointedAt))
+	}
+	return err
 }
 
 // blamingDelete gives a foreign key's refusal the words for a delete, unless the change wrote to that key's table.

@@ -64,3 +64,62 @@ func TestALimitNamesTheMemberOfASetThatBreaksIt(t *testing.T) {
 		contains(b, b.refuses(errPatchBelow, "charge", `{"ids": ["a", "b"], "cents": 6}`), "ids[1]: balance")
 	}, fileLedger)
 }
+
+func TestAnUpdateIsCarriedToNoRowByAnyRoute(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		lenient := choose(w.engine == "mysql", "SET restrict_fk_on_non_standard_key = OFF;", "")
+		w.sql(`CREATE TABLE codes (id integer PRIMARY KEY, tenant_id varchar(9), version integer, code varchar(9),
+				name varchar(9), slug varchar(9) GENERATED ALWAYS AS (lower(name)) STORED UNIQUE);
+			CREATE ` + w.pick("UNIQUE", "", "UNIQUE") + ` INDEX by_code ON codes (code);
+			` + lenient + `
+			CREATE TABLE uses (code varchar(9), slug varchar(9),
+				FOREIGN KEY (code) REFERENCES codes (code) ON UPDATE CASCADE,
+				FOREIGN KEY (slug) REFERENCES codes (slug) ON UPDATE SET NULL);
+			CREATE VIEW shown AS SELECT id, tenant_id, version, code AS label FROM codes;
+			INSERT INTO codes (id, tenant_id, version, code, name) VALUES (1, 'acme', 1, 'a', 'A'), (2, 'acme', 1, 'b', 'B');
+			INSERT INTO uses VALUES ('a', 'a')`)
+		w.add("app.code", "codes", "id", "code")
+		w.add("app.name", "codes", "id", "name")
+		tools := list("app.code", "app.name")
+		if w.engine == "postgres" {
+			w.add("app.label", "shown", "id", "label")
+			tools = append(tools, "app.label")
+		}
+		s := w.serve()
+		for i, tool := range tools {
+			value := string(rune('p' + i))
+			s.refuses(errWouldCascade, tool, object{"id": "1", "value": value})
+			w.applies(w.approved(tool, "2", value), statusApplied)
+			id := w.approved(tool, "2", value+"x")
+			w.sql("INSERT INTO uses SELECT code, slug FROM codes WHERE id = 2")
+			w.fails(errWouldCascade, "apply", id)
+			w.sql("DELETE FROM uses WHERE code <> 'a'")
+		}
+	}, fileLedger, "postgres", "mysql", "mariadb")
+}
+
+func TestADeleteDoesNotCascadeToAnotherDatabase(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		other := w.schema + "_other"
+		w.Cleanup(func() { w.db.Exec("DROP DATABASE " + other) })
+		w.sql("CREATE DATABASE " + other + "; CREATE TABLE " + other + `.notes (invoice varchar(64),
+				FOREIGN KEY (invoice) REFERENCES ` + w.schema + `.invoices (id) ON DELETE CASCADE);
+			INSERT INTO ` + other + ".notes VALUES ('A')")
+		w.config["capabilities"] = []object{}
+		drop := w.add("app.drop", "invoices", "id", "")
+		drop["kind"], drop["operation"] = "proposal", object{"kind": "delete"}
+		drop["conflict_guard"] = object{"column": "updated_at"}
+		if w.engine == "mysql" {
+			w.serve().refuses(errDenied, "app.drop", object{"id": "A"})
+		} else if fullBuild {
+			contains(w, w.run("doctor").out, "REFERENCES ON *.*")
+		}
+		w.useNewUsers()
+		w.applyPrintedGrants()
+		if fullBuild {
+			lacks(w, w.run("doctor").out, "REFERENCES ON *.*")
+		}
+		w.serve().refuses(errWouldCascade, "app.drop", object{"id": "A"})
+		w.applies(w.approvedCall("app.drop", object{"id": "B"}), statusApplied)
+	}, "mysql", "mariadb")
+}

@@ -320,6 +320,7 @@ func readPostgresCatalog(ctx context.Context, l *link, schema, name string) (*ca
 		r := scanPostgresColumn(row)
 		t := found.table(r.schema, r.table)
 		t.isView = r.tableKind == view || r.tableKind == materializedView
+		t.isPartitioned = r.tableKind == "p"
 		// A foreign table commits apart from the receipt.
 		t.canRollBack = r.tableKind != foreignTable && r.tableKind != materializedView
 		t.rowSecurity = r.rowSecurity

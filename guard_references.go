@@ -14,7 +14,13 @@ import (
 // reference is a foreign key whose table is scoped.
 type reference struct {
 	foreignKey
-	scopes []rowKey // the row must be within one
+	scopes []referenceScope // the row must be within one
+}
+
+// referenceScope is where a referenced row is looked for: in its table, or in a view of it.
+type referenceScope struct {
+	columnsOfTable // the referenced columns, by their names there
+	scope          rowKey
 }
 
 // relationCache lives as long as its table's description, and holds no caller's values.
@@ -24,6 +30,9 @@ type relationCache struct {
 	fillings map[string]filling
 	tables   map[[2]string]*table
 	plans    map[string]*rowPlan
+	origins  map[[2]string]originList
+	views    map[string][]string // by schema
+	traced   []columnsOfTable    // all that a tracer has asked about, for the grants. A view has its columns.
 }
 
 // referenceCheck is for one step's operations on the table t.
@@ -56,7 +65,22 @@ func (c referenceCheck) check(ctx context.Context, operations []operation) (chec
 		}
 		checked = uniqueNames(checked, r.Columns)
 	}
-	return checked, nil
+	return checked, c.checkNoScopeIsHidden(ctx, operations[0].References, checked)
+}
+
+// checkNoScopeIsHidden is for MySQL, which hides from the writer a view that only the reader has a grant on.
+func (c referenceCheck) checkNoScopeIsHidden(ctx context.Context, whenProposed, now []string) error {
+	if c.engine != engineMySQL || c.rules.Tables == nil {
+		return nil
+	}
+	keys, err := c.chosenKeys(ctx, c.t, c.rules)
+	for _, key := range keys {
+		isSkipped := func(name string) bool { return containsFold(whenProposed, name) && !containsFold(now, name) }
+		if slices.ContainsFunc(key.Columns, isSkipped) {
+			return key.explain(errDenied.because("the view that scoped it when this was proposed cannot be seen"))
+		}
+	}
+	return err
 }
 
 // referencedKeys gives what a foreign key will hold, under the referenced table's names. It leaves out
@@ -124,15 +148,15 @@ func (c referenceCheck) unassignedParts(ctx context.Context, r reference, operat
 func (c referenceCheck) findReferenced(ctx context.Context, r reference, keys []rowKey) (err error) {
 	keys = c.notInsertedEarlier(r, keys)
 	var target *table
-	for _, scope := range r.scopes {
+	for _, within := range r.scopes {
 		if len(keys) == 0 {
 			return nil
 		}
-		names := slices.Concat(r.ReferencedColumns, scope.columns())
-		plan, err := c.t.relations.plan(ctx, c.link, r.ReferencedSchema, r.ReferencedTable, names, nil)
+		names := slices.Concat(within.columns, within.scope.columns())
+		plan, err := c.t.relations.plan(ctx, c.link, within.schema, within.table, names, nil)
 		if err == nil {
 			target = plan.table
-			keys, err = c.notWithin(ctx, plan, keys, scope)
+			keys, err = c.notWithin(ctx, plan, keys, within.scope)
 		}
 		if err != nil {
 			return r.explain(err)
@@ -230,200 +254,36 @@ func (c *relationCache) plan(
 	return c.plans[id], nil
 }
 
-// explain turns a table that cannot be seen or read into the grant that is missing.
-func (k foreignKey) explain(err error) error {
-	if !isAny(err, errDenied, errSchema) {
-		return err
-	}
-	return errReferenceGrant.because("%s refers to %s.%s, so that table has to be checked: %v",
-		joinNames(k.Columns), k.ReferencedSchema, k.ReferencedTable, err)
-}
-
-var errReferenceGrant = errDenied.advising("Have an administrator run what `countersign writeback grants` prints.")
-
-// referencesFrom lists the foreign keys that a chosen column is part of, and whose tables are scoped.
-func (l *link) referencesFrom(ctx context.Context, t *table, rules referenceRules) (references []reference, err error) {
-	keys, err := l.chosenKeys(ctx, t, rules)
-	if err != nil {
-		return nil, err
-	}
-	for _, key := range keys {
-		r, err := l.scopeReference(ctx, t, key, rules)
-		if err != nil {
-			return nil, key.explain(err)
-		}
-		if r.scopes != nil {
-			references = append(references, r)
-		}
-	}
-	return references, nil
-}
-
-func (l *link) chosenKeys(ctx context.Context, t *table, rules referenceRules) ([]foreignKey, error) {
-	if !rules.mayMatter() {
-		return nil, nil
-	}
-	cache := &t.relations
-	cache.Lock()
-	defer cache.Unlock()
-	if cache.keys == nil {
-		keys, err := l.foreignKeysOf(ctx, t)
-		if err != nil {
-			return nil, err
-		}
-		cache.keys = append([]foreignKey{}, keys...)
-	}
-	isChosen := func(name string) bool { return containsFold(rules.Chosen, name) }
-	notChosen := func(key foreignKey) bool { return !slices.ContainsFunc(key.Columns, isChosen) }
-	keys := slices.DeleteFunc(slices.Clone(cache.keys), notChosen)
-	// With grants on columns alone, MariaDB lists no foreign key, and MySQL only parts of one.
-	if l.mariadb && !t.isView || len(keys) > 0 {
-		if _, err := cache.wholeTable(ctx, l, t.schema, t.name); err != nil {
-			return nil, errReferenceGrant.because("the foreign keys of %s.%s cannot be seen: %v", t.schema, t.name, err)
-		}
-	}
-	return keys, nil
-}
-
-// scopeReference gives no scopes to a table that every tenant shares.
-func (l *link) scopeReference(ctx context.Context, t *table, key foreignKey, rules referenceRules) (reference, error) {
-	r := reference{key, rules.scopesOf(key.ReferencedSchema, key.ReferencedTable)}
-	t.relations.Lock()
-	defer t.relations.Unlock()
-	target, err := t.relations.wholeTable(ctx, l, key.ReferencedSchema, key.ReferencedTable)
-	if err != nil {
-		return r, err
-	}
-	if r.scopes == nil && target.column(rules.Tenant.Column) != nil {
-		r.scopes = []rowKey{{rules.Tenant}}
-	}
-	if r.ReferencedColumns[0] == "" { // SQLite's way to name the primary key
-		r.ReferencedColumns = target.primaryKey()
-	}
-	if len(r.ReferencedColumns) != len(r.Columns) {
-		const cause = "the foreign key on %s does not match a key of %s"
-		return r, errDatabase.because(cause, joinNames(r.Columns), target.name)
-	}
-	return r, nil
-}
-
-// wholeTable describes a table, and fails if the catalog may have left out columns. The caller holds the lock.
-func (c *relationCache) wholeTable(ctx context.Context, l *link, schema, name string) (*table, error) {
-	if known := c.tables[[2]string{schema, name}]; known != nil {
-		return known, nil
-	}
-	t, err := l.describeTable(ctx, schema, name)
-	if err != nil {
-		return nil, err
-	}
-	if l.engine == engineMySQL { // which shows this only to those with some grant on the table as a whole
-		if _, err := l.query(ctx, "SHOW CREATE TABLE "+l.tableName(t)); err != nil {
-			return nil, err
-		}
-	}
-	if c.tables == nil {
-		c.tables = map[[2]string]*table{}
-	}
-	c.tables[[2]string{schema, name}] = t
-	return t, nil
-}
-
-// foreignKeyQueries give each key's name, column, and referenced schema, table and column, in the order of its columns.
-var foreignKeyQueries = map[string]string{
-	// A column of a view is traced to the one that it shows, and a partitioned table's to its partitions'.
-	// A key comes once for each name of each of its parts, since a view may show a column twice.
-	// Only the stored form of a view says where a renamed column comes from.
-	enginePostgres: `WITH RECURSIVE origin AS (
-		SELECT attname AS given, attrelid, attnum, attname FROM pg_catalog.pg_attribute
-		WHERE attrelid = pg_catalog.to_regclass($1) AND attnum > 0
-		UNION
-		SELECT o.given, a.attrelid, a.attnum, a.attname FROM origin o, LATERAL (
-			SELECT shown[3]::oid, shown[4]::int2
-			FROM pg_catalog.pg_rewrite w, pg_catalog.regexp_matches(w.ev_action::text,
-				$$:resno (\d+) :resname ((?:\\.|\S)+) :ressortgroupref \d+ :resorigtbl (\d+) :resorigcol (\d+)$$,
-				'g') shown
-			WHERE w.ev_class = o.attrelid AND w.rulename = '_RETURN' AND shown[1]::int = o.attnum
-				AND pg_catalog.regexp_replace(shown[2], $$\\(.)$$, $$\1$$, 'g') = o.attname
-			UNION ALL
-			SELECT attrelid, attnum FROM pg_catalog.pg_inherits JOIN pg_catalog.pg_attribute ON attrelid = inhrelid
-			WHERE inhparent = o.attrelid AND attname = o.attname
-		) below (relation, number)
-		JOIN pg_catalog.pg_attribute a ON a.attrelid = below.relation AND a.attnum = below.number)
-	SELECT pg_catalog.concat_ws(' ', k.oid, part.attnum, part.given),
-		CASE WHEN part.attnum = k.conkey[place] THEN part.given::text
-			ELSE (SELECT min(given::text) FROM origin WHERE attrelid = k.conrelid AND attnum = k.conkey[place]) END,
-		n.nspname, f.relname, a.attname
-	FROM pg_catalog.pg_constraint k CROSS JOIN pg_catalog.generate_subscripts(k.conkey, 1) place
-	JOIN origin part ON part.attrelid = k.conrelid AND part.attnum = ANY (k.conkey)
-	JOIN pg_catalog.pg_class f ON f.oid = k.confrelid JOIN pg_catalog.pg_namespace n ON n.oid = f.relnamespace
-	JOIN pg_catalog.pg_attribute a ON a.attrelid = f.oid AND a.attnum = k.confkey[place]
-	WHERE k.contype = 'f'
-		AND NOT EXISTS (SELECT FROM pg_catalog.pg_constraint p
-			WHERE p.oid = k.conparentid AND p.confrelid <> k.confrelid)
-	ORDER BY k.oid, part.attnum, part.given, place`,
-	engineMySQL: `SELECT constraint_name, column_name,
-			referenced_table_schema, referenced_table_name, referenced_column_name
-		FROM information_schema.key_column_usage
-		WHERE table_schema = ? AND table_name = ? AND referenced_table_name IS NOT NULL
-		ORDER BY constraint_name, ordinal_position`,
-	engineSQLite: `SELECT id, "from", 'main', "table", "to" FROM pragma_foreign_key_list(?) ORDER BY id, seq`,
-}
-
-func (l *link) foreignKeysOf(ctx context.Context, t *table) (keys []foreignKey, err error) {
-	var rows [][]string
-	switch query := foreignKeyQueries[l.engine]; l.engine {
-	case enginePostgres:
-		rows, err = l.queryTexts(ctx, query, l.tableName(t))
-	case engineMySQL:
-		rows, err = l.queryTexts(ctx, query, t.schema, t.name)
-	default:
-		rows, err = l.queryTexts(ctx, query, t.name)
-	}
-	for _, row := range rows {
-		keys = addKeyColumn(keys, row)
-	}
-	return distinctKeys(keys), err
-}
-
-// distinctKeys drops the copies that each partition has, and the columns that a view leaves out.
-func distinctKeys(all []foreignKey) (keys []foreignKey) {
-	seen := map[string]bool{}
-	for _, whole := range all {
-		key := foreignKey{ReferencedSchema: whole.ReferencedSchema, ReferencedTable: whole.ReferencedTable}
-		for i, column := range whole.Columns {
-			if column != "" {
-				key.Columns = append(key.Columns, column)
-				key.ReferencedColumns = append(key.ReferencedColumns, whole.ReferencedColumns[i])
-			}
-		}
-		if id := string(marshal(key)); !seen[id] {
-			keys = append(keys, key)
-			seen[id] = true
-		}
-	}
-	return keys
+// stepInChange is one step's operations, among those of the other steps.
+type stepInChange struct {
+	operations, earlier, later []operation
+	rules                      referenceRules
+	bySQL                      bool // a handler, unlike the guarded writer, may mean to rename a value that rows follow
 }
 
 // checkRelations is what the read credential can check of a step: where its references point, and
-// what its deletes would take along. With no table, it asks the catalog.
-func (p *readPool) checkRelations(
-	ctx context.Context, t *table, step, earlier []operation, rules referenceRules,
-) (checked []string, err error) {
-	if !rules.mayMatter() && step[0].Kind != opDelete {
+// what its deletes and updates would take along. With no table, it asks the catalog.
+func (p *readPool) checkRelations(ctx context.Context, t *table, step stepInChange) (checked []string, err error) {
+	first := step.operations[0]
+	mayBeFollowed := step.bySQL && t.mayBeFollowed(step.operations)
+	if !step.rules.mayMatter() && first.Kind != opDelete && !mayBeFollowed {
 		return nil, nil
 	}
 	var refusal error
 	err = p.with(ctx, func(l *link) (err error) {
 		if t == nil {
-			t, err = l.describeTable(ctx, step[0].Schema, step[0].Table)
+			t, err = l.describeTable(ctx, first.Schema, first.Table)
 		}
 		switch {
 		case err != nil:
 			return err
-		case step[0].Kind == opDelete:
-			refusal = l.checkNothingRefersTo(ctx, t, step, earlier)
+		case first.Kind == opDelete:
+			refusal = l.checkNothingRefersTo(ctx, t, step)
 		default:
-			checked, refusal = referenceCheck{l, t, rules, earlier}.check(ctx, withResults(step))
+			checked, refusal = referenceCheck{l, t, step.rules, step.earlier}.check(ctx, withResults(step.operations))
+		}
+		if refusal == nil && mayBeFollowed {
+			refusal = l.checkNoRowFollows(ctx, t, step.operations, step.earlier)
 		}
 		return ignoring(refusal, errNoReference, errWouldCascade) // which are no reason to close the connection
 	})
@@ -437,50 +297,4 @@ func withResults(operations []operation) []operation {
 		operations[i].Patch = operations[i].appliedTo(operations[i].Before)
 	}
 	return operations
-}
-
-// columnsOfTable is what a statement selects.
-type columnsOfTable struct {
-	schema, table string
-	columns       []string
-}
-
-// reads lists all that the check selects.
-func (r reference) reads(t *table) []columnsOfTable {
-	columns := r.ReferencedColumns
-	for _, scope := range r.scopes {
-		columns = uniqueNames(columns, scope.columns())
-	}
-	return []columnsOfTable{{t.schema, t.name, r.Columns}, {r.ReferencedSchema, r.ReferencedTable, columns}}
-}
-
-func (t *table) primaryKey() []string {
-	for _, index := range t.indexes {
-		if index.primary {
-			return index.columns
-		}
-	}
-	return nil
-}
-
-// foreignKey is what the catalog says of one, for the check of references and for inspect.
-type foreignKey struct {
-	Name              string   `json:"name"`
-	Columns           []string `json:"columns"`
-	ReferencedSchema  string   `json:"referenced_schema"`
-	ReferencedTable   string   `json:"referenced_table"`
-	ReferencedColumns []string `json:"referenced_columns"`
-}
-
-// addKeyColumn takes the catalog's rows one at a time, each key's together and in the order of its columns.
-func addKeyColumn(keys []foreignKey, row []string) []foreignKey {
-	name, column := row[0], row[1]
-	parentSchema, parentTable, parentColumn := row[2], row[3], row[4]
-	if len(keys) == 0 || keys[len(keys)-1].Name != name {
-		keys = append(keys, foreignKey{Name: name, ReferencedSchema: parentSchema, ReferencedTable: parentTable})
-	}
-	last := &keys[len(keys)-1]
-	last.Columns = append(last.Columns, column)
-	last.ReferencedColumns = append(last.ReferencedColumns, parentColumn)
-	return keys
 }

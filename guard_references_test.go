@@ -145,9 +145,7 @@ func TestPrintedGrantsCoverReferences(t *testing.T) {
 func TestAHandlerGetsNoReferenceThatHasLeftTheScope(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.addPayments()
-		w.add("pay.by_app", "payments", "id", "invoice")["executor"] = "app"
-		w.config["executors"] = object{"app": object{"type": "command_handler", "command_env": "HANDLER"}}
-		w.env["HANDLER"] = w.save("handler", "#!/bin/sh\necho '{\"status\": \"applied\"}'")
+		w.byHandler(w.add("pay.by_app", "payments", "id", "invoice"))
 		id := w.approved("pay.by_app", "1", "B")
 		w.fails(errNoCredential, "READ_URL=", "apply", id)
 		w.sql("UPDATE invoices SET tenant_id = 'other' WHERE id = 'B'")
@@ -168,4 +166,112 @@ func TestAConflictClauseDeletesNoRow(t *testing.T) {
 			w.wantRows("SELECT c FROM "+name+" ORDER BY id", "a; z")
 		}
 	}, fileLedger)
+}
+
+// byHandler gives tools to a handler that does nothing, since only PostgreSQL's views can be written by SQL.
+func (w *workspace) byHandler(tools ...object) {
+	w.config["executors"] = object{"app": object{"type": "command_handler", "command_env": "HANDLER"}}
+	w.env["HANDLER"] = w.save("handler", "#!/bin/sh\necho '{\"status\": \"applied\"}'")
+	for _, tool := range tools {
+		tool["executor"] = "app"
+	}
+}
+
+func TestReferencesAreFoundUnderViews(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addPayments()
+		w.sql(`CREATE VIEW plain AS SELECT * FROM payments;
+			CREATE VIEW joined (id, tenant_id, version, total, first, bill, hour, day) AS
+				SELECT p.id, p.tenant_id, p.version, coalesce(c.id, ', '), p.invoice, p.invoice, p.hour, p.day
+				FROM countries c JOIN payments p ON c.id = 'CH';
+			CREATE VIEW nested AS WITH w (v, b, id, tenant_id) AS (SELECT version, (invoice), id, tenant_id FROM plain)
+				SELECT d.* FROM (SELECT id, tenant_id, v AS version, b bill FROM w) d`)
+		w.config["capabilities"] = []object{}
+		w.byHandler(w.add("app.joined", "joined", "id", "bill"), w.add("app.nested", "nested", "id", "bill"),
+			w.add("app.hour", "joined", "id", "hour"))
+		if w.family() == "mysql" {
+			w.serve().refuses(errDenied, "app.nested", object{"id": "1", "value": "Z"})
+			w.useNewUsers()
+			w.applyPrintedGrants()
+		}
+		s := w.serve()
+		for _, c := range []struct{ tool, own, foreign string }{
+			{"app.joined", "A", "Z"}, {"app.nested", "B", "Z"}, {"app.hour", "9", "10"},
+		} {
+			s.refuses(errNoReference, c.tool, object{"id": "1", "value": c.foreign})
+			s.call(c.tool, object{"id": "1", "value": c.own})
+		}
+		moved := w.approved("app.nested", "2", "B")
+		w.sql("UPDATE invoices SET tenant_id = 'other' WHERE id = 'B'")
+		w.fails(errNoReference, "apply", moved)
+	}, fileLedger, "postgres", "mysql", "mariadb")
+}
+
+func TestAGeneratedForeignKeyCannotBeChosen(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(`CREATE TABLE lands (id varchar(9) PRIMARY KEY); INSERT INTO lands VALUES ('CH');
+			CREATE TABLE links (id integer PRIMARY KEY, tenant_id varchar(9), version integer, bill varchar(9), land varchar(9),
+				bill_id varchar(64) GENERATED ALWAYS AS (upper(coalesce(CASE WHEN version < 0 THEN 'x' END, bill))) STORED,
+				land_id varchar(9) GENERATED ALWAYS AS (upper(land)) STORED,
+				FOREIGN KEY (bill_id) REFERENCES invoices (id), FOREIGN KEY (land_id) REFERENCES lands (id));
+			INSERT INTO links (id, tenant_id, version) VALUES (1, 'acme', 1)`)
+		w.add("app.bill", "links", "id", "bill")
+		w.add("app.land", "links", "id", "land")
+		w.serve().refuses(errNoReference, "app.bill", object{"id": "1", "value": "z"})
+		w.applies(w.approved("app.land", "1", "ch"), statusApplied)
+	}, fileLedger, "postgres", "mysql", "mariadb")
+}
+
+func TestAViewScopesTheTableUnderIt(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(`CREATE TABLE lands (id varchar(9) PRIMARY KEY); INSERT INTO lands VALUES ('CH'), ('FR');
+			CREATE TABLE staff (id integer PRIMARY KEY, org varchar(9), land varchar(9));
+			CREATE TABLE parts (id integer PRIMARY KEY, invoice varchar(64));
+			CREATE TABLE jobs (id integer PRIMARY KEY, tenant_id varchar(9), version integer,
+				clerk integer, part integer, land varchar(9), FOREIGN KEY (clerk) REFERENCES staff (id),
+				FOREIGN KEY (part) REFERENCES parts (id), FOREIGN KEY (land) REFERENCES lands (id));
+			CREATE VIEW our_staff AS SELECT s.id, org AS tenant_id, l.id AS land FROM staff s JOIN lands l ON l.id = s.land;
+			CREATE VIEW our_parts AS SELECT p.id, i.tenant_id FROM parts p JOIN invoices i ON i.id = p.invoice;
+			INSERT INTO staff VALUES (1, 'acme', 'CH'), (2, 'other', 'CH'); INSERT INTO parts VALUES (1, 'A'), (2, 'Z');
+			INSERT INTO jobs (id, tenant_id, version) VALUES (1, 'acme', 1)`)
+		w.add("app.staff", "our_staff", "id", "")
+		w.add("app.parts", "our_parts", "id", "")
+		for _, column := range list("clerk", "part", "land") {
+			w.add("job."+column, "jobs", "id", column)
+		}
+		if w.server != nil {
+			w.useNewUsers()
+			w.applyPrintedGrants()
+		}
+		s := w.serve()
+		for _, tool := range list("job.clerk", "job.part") {
+			s.refuses(errNoReference, tool, object{"id": "1", "value": "2"})
+			w.applies(w.approved(tool, "1", "1"), statusApplied)
+		}
+		w.applies(w.approved("job.land", "1", "FR"), statusApplied)
+
+		w.sql("UPDATE jobs SET clerk = NULL")
+		moved := w.approved("job.clerk", "1", "1")
+		w.sql("UPDATE staff SET org = 'other'")
+		if w.family() == "mysql" { // where a writer may not even see that there is a view
+			blind := "b" + randomHex(5)
+			w.sql("CREATE USER " + blind + " IDENTIFIED BY 'pw'")
+			w.Cleanup(func() { w.db.Exec("DROP USER " + blind) })
+			for _, name := range list("jobs", "staff", receiptsTableName) {
+				w.sql("GRANT SELECT, INSERT, UPDATE ON " + name + " TO " + blind)
+			}
+			_, place, _ := strings.Cut(w.env["WRITE_URL"], "@")
+			w.fails(errDenied, "WRITE_URL=mysql://"+blind+":pw@"+place, "apply", moved)
+		}
+		w.fails(errNoReference, "apply", moved)
+	}, fileLedger, "postgres", "mysql", "mariadb")
+}
+
+func FuzzSelectReader(f *testing.F) {
+	f.Add("WITH w (a) AS (SELECT 1) SELECT w.*, (t.b) COLLATE x AS 'c' FROM (w JOIN main.t USING (a)) UNION VALUES (1, 2)")
+	f.Add("WITH , SELECT a. FROM ( . ) ) [")
+	f.Fuzz(func(t *testing.T, sql string) {
+		nodes, _ := nest(sqliteDialect.significantTokens(sql))
+		selectReader{find: func(_, _ string) []tracedColumn { return []tracedColumn{{name: "b"}} }}.query(nodes)
+	})
 }

@@ -134,8 +134,12 @@ func (a *applier) checkRelations(ctx context.Context, c *capability, change *cha
 	defer pool.close()
 	needsReader := func(op operation) bool { return op.References != nil || op.Kind == opDelete }
 	for first, operations := range change.steps() {
-		rules := a.cfg.referenceRules(c.step(operations[0].Step), proposerOf(change))
-		_, err := pool.checkRelations(ctx, nil, operations, change.Operations[:first], rules)
+		_, err := pool.checkRelations(ctx, nil, stepInChange{
+			operations: operations,
+			earlier:    change.Operations[:first],
+			later:      change.Operations[first+len(operations):],
+			rules:      a.cfg.referenceRules(c.step(operations[0].Step), proposerOf(change)),
+		})
 		if isAny(err, errNoReference, errWouldCascade) {
 			return asFault(err).advising(adviceOnLag)
 		}

@@ -378,6 +378,7 @@ func (d *doctor) proposable(reader *link, c *capability, plan *rowPlan) {
 	case opDelete:
 		err := reader.tryReferrers(d.ctx, plan.table)
 		d.expect(checkName(c, "referrers"), "the reader can check what refers to a row", err)
+		d.otherDatabases(reader, c, "reader")
 	}
 	if d.cfg.Mode == modeReview && isRevertedByDelete(d.cfg, c) {
 		d.revertible(c, "reader", reader.tryReferrers(d.ctx, plan.table))
@@ -446,6 +447,15 @@ func (d *doctor) revertible(c *capability, user string, err error) {
 	d.add(name, levelWarn, "an insert could not be reverted: "+f.Error(), f.next)
 }
 
+// otherDatabases only warns, since most servers have no foreign key between databases.
+func (d *doctor) otherDatabases(l *link, c *capability, user string) {
+	if !l.seesOtherDatabases(d.ctx) {
+		d.add(checkName(c, "other-databases:"+user), levelWarn,
+			"the "+user+" would not see a foreign key from another database, by which a delete could cascade",
+			"GRANT REFERENCES ON *.* to the "+user+", as `countersign writeback grants` prints. It shows no rows.")
+	}
+}
+
 var writerCan = map[string]string{
 	opUpdate: "the writer can lock the row, and update its patched and version columns",
 	opInsert: "the writer can insert the row, and read it back",
@@ -457,6 +467,13 @@ func (d *doctor) writable(w *writer, c *capability) {
 	err := w.tryStep(d.ctx, c, kind, d.cfg.unboundReferenceRules(c))
 	if !d.expect(checkName(c, "writable-target"), writerCan[kind], grantAdvice(err)) {
 		return
+	}
+	if kind == opDelete {
+		look := func(tx *transaction) error {
+			d.otherDatabases(tx.link, c, "writer")
+			return nil
+		}
+		w.rehearse(d.ctx, c.Target.Schema, look, func(*transaction) error { return nil })
 	}
 	if isRevertedByDelete(d.cfg, c) {
 		d.revertible(c, "writer", grantAdvice(w.tryStep(d.ctx, c, opDelete, referenceRules{})))

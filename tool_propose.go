@@ -300,17 +300,13 @@ func (p *proposer) checkSteps(ctx context.Context) error {
 		if item, err := step.checkStep(step.operations); err != nil {
 			return step.naming(item, err)
 		}
-		rules := p.set.cfg.referenceRules(step.capability, p.who)
-		earlier := p.operations[:step.first]
-		checked, err := step.reader.pool.checkRelations(ctx, step.plan.table, step.operations, earlier, rules)
-		if err != nil {
-			return step.naming(noRow, err)
-		}
-		later := p.operations[step.first+len(step.operations):]
-		err = step.reader.pool.checkNoKeyRefuses(ctx, step.plan.table, step.operations, earlier, later)
-		if err == nil && p.set.cfg.executorFor(p.capability).Type == executorSQL { // a handler may mean to rename
-			err = step.reader.pool.checkNoRowFollows(ctx, step.plan.table, step.operations, earlier)
-		}
+		checked, err := step.reader.pool.checkRelations(ctx, step.plan.table, stepInChange{
+			operations: step.operations,
+			earlier:    p.operations[:step.first],
+			later:      p.operations[step.first+len(step.operations):],
+			rules:      p.set.cfg.referenceRules(step.capability, p.who),
+			bySQL:      p.set.cfg.executorFor(p.capability).Type == executorSQL,
+		})
 		if err != nil {
 			return step.naming(noRow, err)
 		}
