@@ -80,7 +80,8 @@ func TestDoctorMissesEachPrintedGrant(t *testing.T) {
 		for _, grant := range singleGrants(optional) {
 			revoke(grant)
 			findings := check()
-			contains(w, grant+"\n"+findings, "\nwarn ", "could not be reverted", "writeback grants")
+			risk := choose(strings.Contains(grant, "*.*"), "from another database", "could not be reverted")
+			contains(w, grant+"\n"+findings, "\nwarn ", risk, "writeback grants")
 			lacks(w, findings, "fail ")
 			w.sql("GRANT " + grant)
 		}
