@@ -42,6 +42,9 @@ type config struct {
 	Storage  struct {
 		SQLitePath     string `json:"sqlite_path,omitzero"`
 		PostgresURLEnv string `json:"postgres_url_env,omitzero"`
+
+		PasswordCommandEnv string   `json:"postgres_password_command_env,omitzero"`
+		PasswordPassEnv    []string `json:"postgres_password_pass_env,omitzero"`
 	} `json:"storage,omitzero"`
 	Sources        map[string]sourceConfig   `json:"sources,omitzero"`
 	TrustedContext contextConfig             `json:"trusted_context,omitzero"`
@@ -70,6 +73,12 @@ type sourceConfig struct {
 	ReadURLEnv  string `json:"read_url_env,omitzero"`
 	WriteURLEnv string `json:"write_url_env,omitzero"`
 	TimeoutMS   int    `json:"statement_timeout_ms,omitzero"`
+
+	// Each command prints a password, and gets the variables of its list.
+	ReadPasswordCommandEnv  string   `json:"read_password_command_env,omitzero"`
+	ReadPasswordPassEnv     []string `json:"read_password_pass_env,omitzero"`
+	WritePasswordCommandEnv string   `json:"write_password_command_env,omitzero"`
+	WritePasswordPassEnv    []string `json:"write_password_pass_env,omitzero"`
 }
 
 type executorConfig struct {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"os"
+	"slices"
 	"strings"
 )
 
@@ -177,11 +178,19 @@ func (c contextConfig) sharesTenantWith(other contextConfig) bool {
 	return variable == otherVariable && literal == otherLiteral
 }
 
+// ledgerVariables are a shared ledger's URL, its password's command, and those that the command gets.
+func (cfg *config) ledgerVariables() []string {
+	storage := cfg.Storage
+	return append(strings.Fields(storage.PostgresURLEnv+" "+storage.PasswordCommandEnv), storage.PasswordPassEnv...)
+}
+
 // serverVariables are all that the MCP server reads from its environment.
 func (cfg *config) serverVariables() (variables []string) {
-	variables = strings.Fields(cfg.Storage.PostgresURLEnv)
+	variables = cfg.ledgerVariables()
 	for _, name := range sortedKeys(cfg.Sources) {
-		variables = append(variables, cfg.Sources[name].ReadURLEnv)
+		source := cfg.Sources[name]
+		variables = append(variables, source.ReadURLEnv)
+		variables = slices.Concat(variables, strings.Fields(source.ReadPasswordCommandEnv), source.ReadPasswordPassEnv)
 	}
 	bind := func(context contextConfig, names []string) {
 		for _, name := range names {

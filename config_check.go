@@ -164,12 +164,20 @@ func (c *configCheck) sources(written jsonValue) {
 	writeVariables := map[string]bool{fallbackWriteURLEnv: c.cfg.Mode == modeReview}
 	for _, source := range c.cfg.Sources {
 		writeVariables[source.WriteURLEnv] = true
+		writeVariables[source.WritePasswordCommandEnv] = true
 	}
+	storage := c.cfg.Storage
+	c.passwordCommand("$.storage.postgres", storage.PasswordCommandEnv, storage.PasswordPassEnv, writeVariables)
 	for _, member := range written.items {
 		path, source := "$.sources."+member.name, c.cfg.Sources[member.name]
 		// A SQLite URL is a path and no credential; the MCP server opens it read-only.
 		if writeVariables[source.ReadURLEnv] && source.Engine != engineSQLite && source.Engine != "" {
 			c.fail(path+".read_url_env", "SHARED_CREDENTIAL", alsoAWriteVariable)
+		}
+		c.passwordCommand(path+".read", source.ReadPasswordCommandEnv, source.ReadPasswordPassEnv, writeVariables)
+		c.passwordCommand(path+".write", source.WritePasswordCommandEnv, source.WritePasswordPassEnv, nil)
+		if source.Engine == engineSQLite && source.ReadPasswordCommandEnv+source.WritePasswordCommandEnv != "" {
+			c.fail(path, "INVALID_PASSWORD_COMMAND", "has a password's command, and SQLite takes no password")
 		}
 		if source.WriteURLEnv == "" && c.cfg.Mode == modeReview {
 			c.warn(path+".write_url_env", "WRITEBACK_DISABLED",
@@ -179,6 +187,18 @@ func (c *configCheck) sources(written jsonValue) {
 			c.warn(path+".ssl", "SSL_KEY_IGNORED",
 				"has no effect; a remote database gets verified TLS unless its URL says otherwise")
 		}
+	}
+}
+
+// passwordCommand takes the start that its two keys share, and the variables that the MCP server must not read.
+func (c *configCheck) passwordCommand(keyStart, variable string, passed []string, forbidden map[string]bool) {
+	switch {
+	case variable == "" && passed != nil:
+		c.fail(keyStart+"_password_pass_env", "INVALID_PASSWORD_COMMAND", "has no command to pass them to")
+	case variable != "" && forbidden[variable]:
+		c.fail(keyStart+"_password_command_env", "SHARED_CREDENTIAL", alsoAWriteVariable)
+	case slices.ContainsFunc(passed, func(name string) bool { return forbidden[name] }):
+		c.fail(keyStart+"_password_pass_env", "SHARED_CREDENTIAL", "names one that %s", alsoAWriteVariable)
 	}
 }
 
@@ -213,7 +233,9 @@ func (cfg *config) credentials() []string {
 	credentials := []string{defaultWriteURLEnv, fallbackWriteURLEnv, cfg.Storage.PostgresURLEnv, tokenSecretEnv}
 	for _, source := range cfg.Sources {
 		credentials = append(credentials, source.ReadURLEnv, source.WriteURLEnv)
+		credentials = append(credentials, source.ReadPasswordCommandEnv, source.WritePasswordCommandEnv)
 	}
+	credentials = append(credentials, cfg.Storage.PasswordCommandEnv)
 	for _, executor := range append(slices.Collect(maps.Values(cfg.Executors)), cfg.Notify) {
 		credentials = append(credentials, executor.URLEnv, executor.CommandEnv)
 		credentials = append(credentials, executor.Auth.TokenEnv, executor.SigningSecretEnv)
@@ -227,8 +249,12 @@ func (c *configCheck) isCredential(variable string) bool {
 
 func (c *configCheck) storage() {
 	ledger := c.cfg.Storage.PostgresURLEnv
-	writesWithIt := func(source sourceConfig) bool { return ledger == cmp.Or(source.WriteURLEnv, fallbackWriteURLEnv) }
+	writesWithIt := func(source sourceConfig) bool {
+		return ledger == cmp.Or(source.WriteURLEnv, fallbackWriteURLEnv) || ledger == source.WritePasswordCommandEnv
+	}
 	switch {
+	case ledger == "" && c.cfg.Storage.PasswordCommandEnv != "":
+		c.fail("$.storage.postgres_password_command_env", "INVALID_STORAGE", "goes with postgres_url_env")
 	case ledger == "":
 	case c.cfg.Storage.SQLitePath != "":
 		c.fail("$.storage", "INVALID_STORAGE", "takes sqlite_path or postgres_url_env, not both")

@@ -210,6 +210,15 @@ var (
 		"no verified TLS connection to the database could be made",
 		"Add sslrootcert=FILE to the URL, or choose a weaker sslmode on purpose.",
 		"CONN_UNKNOWN")
+	errPasswordCommand = define("PASSWORD_COMMAND_FAILED", exitFailed, transient,
+		"the command that gives the database's password failed",
+		"Run it yourself to see why, since its output is never shown. "+
+			"It gets only PATH, HOME and the like, and the variables that its pass_env lists.",
+		"CONN_AUTH_FAILED")
+	errReadOnly = define("DATABASE_READ_ONLY", exitFailed, transient,
+		"the database is read-only, as a standby or a replica is",
+		"Nothing was written. Point the write URL at the primary, or wait until a failover is over, and apply again.",
+		"CONN_UNKNOWN")
 	errTimeout = define("DATABASE_TIMEOUT", exitFailed, transient,
 		"the database did not answer in time",
 		"Try again; if it stays, look for locks or a missing index, or raise statement_timeout_ms.")
@@ -390,7 +399,9 @@ type fault struct {
 	detail    string // names of tables, variables and files: for the operator only
 	plan      string // the code of its recovery plan, where that is not its own
 	keyHolder string // the table whose foreign key refused a statement, where the server says
-	about     faultSubject
+	// domainCheck names the check of a PostgreSQL domain that refused a value.
+	domainCheck string
+	about       faultSubject
 }
 
 // faultSubject names what a fault is about, so that a plan's steps can.
