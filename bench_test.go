@@ -86,3 +86,12 @@ func TestSpeedBenchmarkNeedsNoServer(t *testing.T) {
 	equal(t, "files left behind", len(left), 0)
 	lacks(t, w.fails(errUsage, "benchmark", "speed", "--database-env", "postgres://u:Sup3r@h/d").err, "Sup3r")
 }
+
+func TestACompactListIsUnder600Tokens(t *testing.T) {
+	w := newWorkspace(t, "sqlite")
+	w.config["tool_list"] = "compact"
+	w.addManyTools(50)
+	tokens := countTokens(text(w.serve().request("tools/list", nil).get("result")))
+	t.Log(tokens)
+	equal(t, "under 600", tokens < 600, true)
+}

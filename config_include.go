@@ -117,7 +117,8 @@ func (c *configCheck) inclusion(path string, tool *capability, name string, sear
 		c.fail(path+".sort", invalidInclude, "takes at most %d properties", maxSortTerms)
 	}
 	for i, term := range list.Sort {
-		checkDeclared(c, fmt.Sprintf("%s.sort[%d].property", path, i), invalidInclude, term.Property, listed, properties)
+		at := fmt.Sprintf("%s.sort[%d].property", path, i)
+		checkDeclared(c, at, invalidInclude, term.Property, listed, properties)
 	}
 }
 

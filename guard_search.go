@@ -143,10 +143,6 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 	if err != nil { // the columns cannot hold those values, and null matches no row
 		search.bound = make([]scalar, len(p.scope))
 	}
-	if q.related != nil {
-		search.relateTo(q.related, q.now)
-		return search, nil
-	}
 	if q.summary != nil {
 		return search, search.compileSummary(q, joinSQL([]sqlPart{p.inScope, condition}, " AND "))
 	}
@@ -154,6 +150,10 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 		return nil, err
 	}
 	search.terms = p.orderFor(q.sort)
+	if q.related != nil {
+		search.relateTo(q.related, q.now)
+		return search, nil
+	}
 	cursor, err := search.parseCursor(q.after)
 	if err != nil {
 		return nil, err

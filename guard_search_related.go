@@ -57,6 +57,9 @@ func (s *compiledSearch) matchParent(on []string, values []scalar) (match parent
 		if flaw != "" {
 			return parentMatch{}
 		}
+		if o.labels != nil {
+			typed[0].scalar = o.labels.shown(values[i])
+		}
 		conditions = append(conditions, condition)
 		match.rules = append(match.rules, rule{Property: property, Operator: "eq", Value: typed[0]})
 	}

@@ -154,7 +154,7 @@ func runToolsPreview(inv *invocation) error {
 		Exposed:    []string{},
 		Withheld:   []string{"SQL", "approval", "apply", "database URLs", "write credentials", "the choice of tenant"},
 		Checks:     checkBoundary(cfg),
-		Tools:      toolDefinitions(cfg, underscores),
+		Tools:      listedTools(cfg, underscores),
 	}
 	preview.OK = allPassed(preview.Checks)
 	for _, tool := range preview.Tools {
@@ -164,6 +164,9 @@ func runToolsPreview(inv *invocation) error {
 		inv.printJSON(preview)
 	} else {
 		inv.printTools(cfg, preview.Exposed)
+		if cfg.ToolList == toolListCompact {
+			inv.say("Through these the model finds and calls %s.", plural(len(findableTools(cfg)), "tool"))
+		}
 		inv.say("Never offered: %s.\n", joinNames(preview.Withheld))
 		inv.printChecks(preview.Checks)
 	}

@@ -16,7 +16,7 @@ type toolDefinition struct {
 		Required   []string                  `json:"required,omitempty"`
 		Others     bool                      `json:"additionalProperties"`
 	} `json:"inputSchema"`
-	OutputSchema argumentSchema `json:"outputSchema"`
+	OutputSchema argumentSchema `json:"outputSchema,omitzero"`
 	Annotations  struct {
 		ReadOnly    bool `json:"readOnlyHint"`
 		Destructive bool `json:"destructiveHint"`
@@ -53,7 +53,7 @@ func (tool *toolDefinition) annotate(effect toolEffect) {
 	tool.Annotations.Destructive = effect == mayRemove
 }
 
-// toolDefinitions is the tool list. It comes from the config alone.
+// toolDefinitions is the full tool list. It comes from the config alone.
 func toolDefinitions(cfg *config, underscores bool) []toolDefinition {
 	tools := []toolDefinition{}
 	for i := range cfg.Capabilities {
@@ -71,7 +71,8 @@ func toolDefinitions(cfg *config, underscores bool) []toolDefinition {
 }
 
 // builtinDefinitions are the tools that no capability defines.
-func builtinDefinitions(cfg *config, underscores bool) (tools []toolDefinition) {
+func builtinDefinitions(cfg *config, underscores bool) []toolDefinition {
+	tools := compactDefinitions(cfg)
 	if offersStatus(cfg) {
 		tools = append(tools, statusDefinition())
 	}
@@ -83,7 +84,7 @@ func builtinDefinitions(cfg *config, underscores bool) (tools []toolDefinition) 
 
 // servedTools leaves out the examples. MCP has no such field, and they would only spend the model's context.
 func servedTools(cfg *config, underscores bool) []byte {
-	tools := toolDefinitions(cfg, underscores)
+	tools := listedTools(cfg, underscores)
 	for i := range tools {
 		tools[i].Example = jsonValue{}
 	}

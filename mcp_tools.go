@@ -5,13 +5,20 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 )
 
 // toolbox answers calls of the config's tools. The server, `propose` and the playground all call it.
-type toolbox struct{ *searchService }
+type toolbox struct {
+	*searchService
+	findable func() []foundTool // for a compact list; made on first use
+}
 
 func newToolbox(cfg *config, store *ledger) *toolbox {
-	return &toolbox{&searchService{toolset: newToolset(cfg, store)}}
+	return &toolbox{
+		searchService: &searchService{toolset: newToolset(cfg, store)},
+		findable:      sync.OnceValue(func() []foundTool { return findableTools(cfg) }),
+	}
 }
 
 // Call returns a tool's result as JSON.
@@ -20,6 +27,11 @@ func (b *toolbox) Call(ctx context.Context, by *caller, name string, given jsonV
 	if t == nil {
 		if name == statusTool && offersStatus(b.cfg) {
 			return b.callStatus(ctx, by, given)
+		}
+		for _, listed := range compactDefinitions(b.cfg) {
+			if listed.Name == name {
+				return b.callCompact(ctx, by, listed, given)
+			}
 		}
 		for _, builtin := range builtinTools(b.cfg) {
 			if builtin.name == name {

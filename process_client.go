@@ -104,10 +104,13 @@ func resultOf(method string, id int, message []byte) (jsonValue, error) {
 		return jsonValue{}, errServer.because("its answer to %s is unclear: %v", method, err)
 	}
 	if refusal := reply.member("error"); refusal != nil {
-		code := quoteName(refusal.get("code").text)
-		return jsonValue{}, errServer.because("it refused %s with error %s", method, code)
+		return jsonValue{}, refusalWith(method, refusal.get("code").text)
 	}
 	return reply.get("result"), nil
+}
+
+func refusalWith(method, code string) *fault {
+	return errServer.because("it refused %s with error %s", method, quoteName(code))
 }
 
 // callTool returns a tool's structured result, which says so if the call was refused.

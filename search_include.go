@@ -259,9 +259,9 @@ func (b *searchService) readWithLists(
 	if err != nil {
 		return jsonValue{}, b.recordRead(read, nil, err)
 	}
-	row := jsonRecord()
-	for _, column := range t.VisibleColumns {
-		row.items = append(row.items, jsonValue{scalar: lookup.value(column), name: column})
+	row, labelled := jsonRecord(), t.labelledRow(lookup.row)
+	for i, column := range t.VisibleColumns {
+		row.items = append(row.items, jsonValue{scalar: labelled[i], name: column})
 	}
 	row = lists.cutToFit(row)
 	t.noteSighting(read, t.capability, lookup.seen())

@@ -308,7 +308,7 @@ func TestOddColumnsCompareByValue(t *testing.T) {
 		for property, want := range map[string]string{"big": "1 3 2", "more": w.pick("1 3 2", "1 2 3", "1 3 2"), "b": "1 2 3", "day": "1 2 3"} {
 			equal(w, "by "+property, s.column("app.odd", "id", object{"sort": rules(object{"property": property}), "limit": 1}), want)
 		}
-		if s.refuses(errCheckpoint, "app.odd", object{"filter_id": ""}); w.family() == "postgres" {
+		if s.refuses(errCheckpoint, "app.odd", object{"filter_id": "none"}); w.family() == "postgres" {
 			s.refuses(errRule, "app.odd", object{"rules": rules(where("x", "gt", "10.0.0.1"))})
 		}
 	})

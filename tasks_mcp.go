@@ -73,7 +73,7 @@ func taskTools() []toolDefinition {
 			"category":           text,
 			"after":              {Type: "string", Description: "The last id of the page before."},
 		}),
-		define("create_issue", onlyAdds, "Add a task. It runs once an operator hands it to the scheduler.", arguments{
+		define("create_issue", onlyAdds, "Add a task, to run once an operator hands it to the scheduler.", arguments{
 			"title":       text,
 			"id":          text,
 			"description": text,

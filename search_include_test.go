@@ -1,0 +1,333 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// include declares a list. Each of on is PROPERTY=COLUMN.
+func include(tool object, name, search string, on ...string) object {
+	list := object{"search": search, "on": object{}}
+	for _, pair := range on {
+		property, column, _ := strings.Cut(pair, "=")
+		list["on"].(object)[property] = column
+	}
+	if tool["include"] == nil {
+		tool["include"] = object{}
+	}
+	tool["include"].(object)[name] = list
+	return list
+}
+
+// listIn gives the ids in a row's list, and a + if it is cut.
+func listIn(row jsonValue, name string) string {
+	var ids []string
+	for _, related := range row.get(name).items {
+		ids = append(ids, related.get("id").text)
+	}
+	return strings.Join(ids, ",") + choose(row.get(name+"_has_more").text == "true", "+", "")
+}
+
+// lists follows every page, and gives each row as ID:LIST:LIST.
+func (s *session) lists(tool string, arguments object, names ...string) (rows []string) {
+	s.Helper()
+	arguments["include"] = names
+	for page := s.call(tool, arguments); ; page = s.call(tool, object{"page_token": page.get("next_page_token").text}) {
+		for _, row := range page.get("rows").items {
+			shown := row.get("id").text
+			for _, name := range names {
+				shown += ":" + listIn(row, name)
+			}
+			rows = append(rows, shown)
+		}
+		if page.get("next_page_token").isNull() {
+			return rows
+		}
+	}
+}
+
+func (w *workspace) insertAll(table string, rows []string) {
+	w.Helper()
+	for some := range slices.Chunk(rows, 5000) {
+		w.sql("INSERT INTO " + table + " VALUES " + strings.Join(some, ", "))
+	}
+}
+
+func TestPromise2RandomIncludesAgreeWithAnEvaluatorAndStayInTheTenant(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		random := rand.New(rand.NewPCG(19, 4))
+		values := map[string][]any{"a": {1, 2, 3, 4, nil}, "b": {"x", "X", "x ", "é", nil}, "n": {1, 2, 2, 5, nil}}
+		caseless := w.pick("", " CHARACTER SET utf8mb4 COLLATE utf8mb4_general_ci", " COLLATE NOCASE")
+		tables, mine := list("plain", "keyed"), map[string][]object{}
+		for _, table := range tables {
+			w.sql("CREATE TABLE " + table + " (id integer PRIMARY KEY, tenant_id varchar(9), a " +
+				choose(table == "plain", "integer", "bigint") + ", b varchar(9)" + caseless + ", n integer)")
+			var rows []string
+			for id := range 60 {
+				row, tenant := object{"id": id}, list("acme", "acme", "acme", "ACME", "other")[random.IntN(5)]
+				written := fmt.Sprintf("(%d, '%s'", id, tenant)
+				for _, column := range sortedKeys(values) {
+					row[column] = values[column][random.IntN(5)]
+					written += ", " + strings.ReplaceAll(string(marshal(row[column])), `"`, "'")
+				}
+				if rows = append(rows, written+")"); tenant == "acme" {
+					mine[table] = append(mine[table], row)
+				}
+			}
+			w.insertAll(table, rows)
+		}
+		w.sql("CREATE INDEX by_a ON keyed (a); CREATE INDEX by_b ON keyed (tenant_id, b)")
+		parents := map[string]object{}
+		for _, table := range tables {
+			parents[table] = w.addSearch("app."+table, table, "id", "a", "b", "n")
+		}
+		wanted := map[string]func(parent object) string{}
+		for i := range 24 {
+			name, table, most := fmt.Sprint("list", i), tables[i%2], 1+random.IntN(9)
+			on := [][]string{{"a=a"}, {"b=b"}, {"a=n", "b=b"}, {"id=a"}, {"a=id"}, {"a=a", "n=n"}}[i/2%6]
+			by, direction := list("id", "n", "b")[random.IntN(3)], 1-2*random.IntN(2)
+			w.addSearch("app."+name, table, "id", "a", "b", "n")["max_rows"] = most
+			for _, table := range tables {
+				include(parents[table], name, "app."+name, on...)["sort"] =
+					rules(object{"property": by, "direction": choose(direction > 0, "asc", "desc")})
+			}
+			wanted[name] = func(parent object) string {
+				related := slices.DeleteFunc(slices.Clone(mine[table]), func(row object) bool {
+					return slices.ContainsFunc(on, func(pair string) bool {
+						property, column, _ := strings.Cut(pair, "=")
+						return row[property] == nil || row[property] != parent[column]
+					})
+				})
+				slices.SortFunc(related, func(x, y object) int {
+					byID := x["id"].(int) - y["id"].(int)
+					return direction * cmp.Or(choose(by == "id", 0, compareValues(x[by], y[by])), byID)
+				})
+				var ids []string
+				for _, row := range related[:min(len(related), most)] {
+					ids = append(ids, fmt.Sprint(row["id"]))
+				}
+				return strings.Join(ids, ",") + choose(len(related) > most, "+", "")
+			}
+		}
+		s, all := w.serve(), ""
+		for i, name := range sortedKeys(wanted) {
+			table, other, from := tables[random.IntN(2)], fmt.Sprint("list", random.IntN(24)), random.IntN(45)
+			var want []string
+			for _, row := range mine[table] {
+				if row["id"].(int) >= from {
+					want = append(want, fmt.Sprint(row["id"], ":", wanted[name](row), ":", wanted[other](row)))
+				}
+			}
+			arguments := object{"rules": rules(where("id", "geq", from)), "limit": []int{1, 7, 100, 100}[i%4]}
+			got := strings.Join(s.lists("app."+table, arguments, name, other), " ")
+			equal(w, table+" "+name+" "+other, got, strings.Join(want, " "))
+			all += got
+		}
+		equal(w, "many lists are long, and cut", strings.Count(all, ",") > 500 && strings.Count(all, "+") > 50, true)
+	})
+}
+
+// addLines makes lines of the invoices, a search of them, and a list of that name on the read and on a search.
+func (w *workspace) addLines() (invoices, lines object) {
+	w.sql(`CREATE TABLE items (id integer PRIMARY KEY, tenant_id varchar(9), invoice_id varchar(64), code varchar(64),
+			label varchar(900), version integer);
+		CREATE INDEX by_invoice ON items (invoice_id);
+		INSERT INTO items VALUES (1, 'acme', 'A', 'HIDDEN-MARKER', 'a', 0), (2, 'acme', 'A', NULL, 'b', 0),
+			(3, 'other', 'A', 'HIDDEN-MARKER', 'c', 0), (4, 'acme', 'Z', NULL, 'd', 0)`)
+	lines = w.addSearch("app.lines", "items", "id", "invoice=invoice_id", "label")
+	invoices = w.addSearch("app.find", "invoices", "id", "fee")
+	include(invoices, "lines", "app.lines", "invoice=id")
+	include(w.config["capabilities"].([]object)[0], "lines", "app.lines", "invoice=id")
+	return invoices, lines
+}
+
+func TestRelatedRowsAreAnotherSearchsCall(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		var judged []string
+		validator := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, in *http.Request) {
+			body := valueOf(io.ReadAll(in.Body))
+			judged = append(judged, text(mustParse(w, string(body)).get("rules")))
+			fmt.Fprintf(out, `{"valid": %t, "errors": [%q]}`, !strings.ContainsAny(string(body), "BH"), body)
+		}))
+		defer validator.Close()
+		invoices, lines := w.addLines()
+		include(lines, "parent", "app.find", "id=invoice_id")
+		w.add("app.label", "items", "id label", "label")
+		for _, name := range list("coded", "guarded", "checked", "theirs") {
+			search := w.addSearch("app."+name, "items", "id", "code", "again=code", "invoice=invoice_id")
+			include(invoices, name, "app."+name, choose(name == "coded" || name == "guarded", "code=memo", "invoice=id"))
+			switch name {
+			case "guarded", "checked":
+				search["validation_engine"] = object{"_type": "remote_url", "url": validator.URL}
+			case "theirs":
+				search["context"] = "other"
+			}
+		}
+		w.config["contexts"] = object{"other": object{"provider": "environment", "values": object{"tenant_id_env": "OTHER"}}}
+		s := w.serve("OTHER=other")
+		equal(w, "down", joinNames(s.lists("app.find", object{}, "lines")), "A:1,2, B:")
+		equal(w, "up", joinNames(s.lists("app.lines", object{}, "parent")), "1:A, 2:A, 4:")
+		equal(w, "hidden", text(s.call("app.find", object{"include": "coded", "limit": 1}).get("rows")),
+			`[{"id":"A","fee":55,"coded":[{"id":1,"invoice":"A"}]}]`)
+		s.refuses(errNotValid, "app.find", object{"include": list("guarded")})
+		contains(w, text(s.refuses(errNotValid, "app.find", object{"include": list("checked")})), "checked", "invoice")
+		equal(w, "each parent", joinNames(judged[1:]),
+			`[{"property":"invoice","operator":"eq","value":"A"}], [{"property":"invoice","operator":"eq","value":"B"}]`)
+		contains(w, text(s.refuses(errArgNotAllowed, "app.find", object{"include": list("line")})), "lines")
+		s.refuses(errArgNotAllowed, "app.read", object{"id": "A", "include": list("coded")})
+		s.refuses(errRowNotFound, "app.read", object{"id": "Z", "include": list("lines")})
+		equal(w, "unasked", s.call("app.read", object{"id": "A"}).get("data").member("lines") == nil, true)
+
+		read := s.call("app.read", object{"id": "A", "include": `["lines"]`})
+		equal(w, "a read", listIn(read.get("data"), "lines"), "1,2")
+		evidence := s.resource(read.get("included_evidence").get("lines").text)
+		equal(w, "evidence", text(evidence.get("data")), text(read.get("data").get("lines")))
+		s.resource(s.call("app.find", object{"include": "coded"}).get("included_evidence").get("coded").text)
+		lacks(w, s.transcript.String(), hiddenMarker)
+		equal(w, "its own context", joinNames(s.lists("app.find", object{}, "theirs")), "A:3, B:")
+		w.serve().refuses(errNoBinding, "app.find", object{"include": list("theirs")})
+
+		s = w.serve("SYNAPSOR_PRINCIPAL=another")
+		s.call("app.find", object{"include": list("lines")})
+		w.sql("UPDATE items SET label = 'changed'")
+		s.refuses(errRowChanged, "app.label", object{"id": 2, "value": "mine"})
+		s.call("app.label", object{"id": 4, "value": "never shown"})
+		w.ok("ledger", "verify")
+	})
+}
+
+func TestRelatedRowsStayWithinTheLimitsAndLoseNoParent(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addLines()
+		var invoices, lines, want []string
+		for id := range 600 {
+			invoices = append(invoices, fmt.Sprintf("('C%03d', 'acme', 'open', 1, NULL, NULL, '2026-01-01')", id))
+			lines = append(lines, fmt.Sprintf("(%d, 'acme', 'C%03d', NULL, '', 0)", 1000+id, id))
+			want = append(want, fmt.Sprintf("C%03d:%d", id, 1000+id))
+		}
+		for id := range 400 {
+			lines = append(lines, fmt.Sprintf("(%d, 'acme', 'B', NULL, '%s', 0)", 100+id, strings.Repeat("x", 900)))
+		}
+		w.insertAll("invoices", invoices)
+		w.insertAll("items", lines)
+		check := func() {
+			s := w.serve()
+			got := s.lists("app.find", object{"limit": 1000}, "lines")
+			equal(w, "after the busy one", joinNames(got[2:]), joinNames(want))
+			equal(w, "before it", got[0], "A:1,2")
+			busy := s.call("app.read", object{"id": "B", "include": list("lines")})
+			for _, shown := range list(got[1], "B:"+listIn(busy.get("data"), "lines")) {
+				isPrefix := strings.HasPrefix(shown, "B:100,101,") && strings.HasSuffix(shown, "+")
+				equal(w, shown, isPrefix && strings.Count(shown, ",") > 200, true)
+			}
+			equal(w, "within the limit", len(text(busy)) <= maxResultBytes, true)
+			lacks(w, s.transcript.String(), "truncated")
+		}
+		check()
+		w.sql("DROP INDEX by_invoice" + w.pick("", " ON items", ""))
+		check()
+
+		s := w.serve()
+		page := text(s.call("app.lines", nil))
+		equal(w, "a usual page fits a context", len(page) > 30_000 && len(page) < 42_000, true)
+		contains(w, page[:400], `"has_more":true,"next_page_token":"`, "evidence_resource")
+		equal(w, "so does the next", len(text(s.call("app.lines", object{
+			"page_token": mustParse(w, page).get("next_page_token").text}))) < 42_000, true)
+		equal(w, "a limit is kept to", len(s.call("app.lines", object{"limit": 200}).get("rows").items), 200)
+	}, "sqlite", "postgres", "mysql", "mariadb")
+}
+
+// A UNION or a subquery must not change how a value looks, and each type must serve as a link.
+func TestRelatedRowsHaveTheValuesOfTheirSearch(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		types := [][2]string{
+			{"bigint", "9007199254740993"}, {"decimal(30,2)", "12.50"}, {"float", "1.5"}, {"boolean", "true"},
+			{"date", "'2026-02-28'"}, {"char(5)", "'ab'"}, {"time", "'09:30:00'"}, {"json", `'{"a": 1}'`},
+			{w.pick("timestamptz", "datetime(6)", "DATETIME"), "'2026-01-01 10:00:00.000123'"},
+			{w.pick("bytea", "varbinary(4)", "blob"), w.pick(`'\x00ff'`, "x'00ff'", "x'00ff'")},
+			{w.pick("uuid", "enum('z', '123e4567-e89b-12d3-a456-426614174000')", "uuid"), "'123e4567-e89b-12d3-a456-426614174000'"},
+			{w.pick("money", "bit(9)", ""), "257"}, {w.pick("interval", "year", "text"), w.pick("'1 day'", "2020", "'7'")},
+			{w.pick("real", "float", "real"), "1.2345678"},
+		}
+		columns, values, names := "", "", list("id", "parent")
+		for i, c := range types {
+			names = append(names, fmt.Sprint("c", i))
+			columns, values = columns+fmt.Sprintf(", c%d %s", i, c[0]), values+", "+c[1]
+		}
+		w.sql("CREATE TABLE typed (id integer PRIMARY KEY, tenant_id varchar(9), parent integer" + columns + `);
+			CREATE INDEX by_parent ON typed (parent); INSERT INTO typed VALUES (1, 'acme', 1` + values + "), (2, 'acme', 2" + values + ")")
+		search := w.addSearch("app.typed", "typed", append(names, "next=id|add(IT, 1)", "inner=c7.a")...)
+		for _, name := range names {
+			include(search, "by_"+name, "app.typed", name+"="+name)
+		}
+		include(search, "before", "app.typed", "next=id")
+		s := w.serve()
+		direct := s.call("app.typed", nil).get("rows").items
+		for _, name := range list("by_id", "by_parent") {
+			for i, row := range s.call("app.typed", object{"include": name}).get("rows").items {
+				equal(w, name, text(row.get(name)), "["+text(direct[i])+"]")
+			}
+		}
+		equal(w, "a computed link", joinNames(s.lists("app.typed", object{}, "before")), "1:, 2:1")
+		for i, c := range types[:len(types)-1] {
+			if c[0] != "json" {
+				equal(w, c[0], joinNames(s.lists("app.typed", object{}, fmt.Sprint("by_c", i))), "1:1,2, 2:1,2")
+			}
+		}
+	})
+}
+
+func TestIncludeErrorsSayWhatToChange(t *testing.T) {
+	w := newWorkspace(t, "sqlite")
+	invoices, lines := w.addLines()
+	lines["translation"] = object{"properties": object{"invoice": object{}, "label": object{"allowed_operators": list("like")}}}
+	w.config["blacklist"] = object{"columns": object{"invoices": list("memo")}}
+	include(invoices, "fee", "app.line", "invoice=id")
+	include(invoices, "read", "app.read", "id=id")
+	include(invoices, "odd", "app.lines", "invoic=id", "label=memo")["sort"] = rules(object{"property": "when"})
+	include(w.fee, "lines", "app.lines", "invoice=id")
+	done := w.run("config", "validate")
+	contains(t, done.out+done.err, "include.fee.search", "did you mean", "needs the key fee", "include.read.search",
+		"on.invoic", "allowed_operators", "sort[0].property", "is for a read or a search", "on the blacklist")
+}
+
+// BenchmarkRelatedRows has a page of 100 parents, one of which has 200,000 rows, beside the same page without lists.
+func BenchmarkRelatedRows(b *testing.B) {
+	for _, engine := range list("sqlite", "postgres", "mysql", "mariadb") {
+		b.Run(engine, func(b *testing.B) {
+			w := newWorkspace(b, engine)
+			_, lines := w.addLines()
+			lines["max_rows"] = 5
+			var invoices, items []string
+			for id := range 98 {
+				invoices = append(invoices, fmt.Sprintf("('C%d', 'acme', 'open', 1, NULL, NULL, '2026-01-01')", id))
+			}
+			for id := range 201_000 {
+				parent := choose(id%200 == 0, fmt.Sprint("C", id/200%98), "B")
+				items = append(items, fmt.Sprintf("(%d, 'acme', '%s', NULL, 'label', 0)", 10+id, parent))
+			}
+			w.insertAll("invoices", invoices)
+			w.insertAll("items", items)
+			w.sql("CREATE INDEX by_tenant ON items (tenant_id);" + w.pick("ANALYZE items", "ANALYZE TABLE items", ""))
+			measure := func(name string, arguments object) {
+				s := w.serve()
+				b.Run(name, func(b *testing.B) {
+					for b.Loop() {
+						s.call("app.find", arguments)
+					}
+				})
+			}
+			measure("alone", nil)
+			measure("indexed", object{"include": "lines"})
+			w.sql("DROP INDEX by_invoice" + w.pick("", " ON items", ""))
+			measure("unindexed", object{"include": "lines"})
+		})
+	}
+}
