@@ -373,7 +373,8 @@ func (c *capability) guardedColumns(assigned []string) []string {
 
 // reliedOn are the columns that the rules look at, whatever guards the rest of the row.
 func (c *capability) reliedOn(assigned []string) []string {
-	return slices.Concat(c.testedColumns(assigned), sortedKeys(c.Target.Scope), c.Operation.AggregateBounds.columns())
+	confining := slices.Concat(sortedKeys(c.Target.Scope), c.Target.reachColumns())
+	return slices.Concat(c.testedColumns(assigned), confining, c.Operation.AggregateBounds.columns())
 }
 
 // guardsOf gives the columns whose old values an operation of this step keeps.

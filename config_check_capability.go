@@ -399,8 +399,7 @@ func (s stepCheck) checkEarlierSteps() {
 			strings.EqualFold(other.Target.Table, s.Target.Table)
 		sameSpelling := other.Target.Schema == s.Target.Schema && other.Target.Table == s.Target.Table
 		sameKey := slices.Equal(other.Target.PrimaryKey, s.Target.PrimaryKey) &&
-			other.Target.TenantKey == s.Target.TenantKey &&
-			reach{TenantVia: other.Target.reach().TenantVia}.equals(reach{TenantVia: s.Target.reach().TenantVia})
+			other.Target.TenantKey == s.Target.TenantKey && other.Target.reach().path().equals(s.Target.reach().path())
 		if sameTable && !(sameSpelling && sameKey) {
 			s.failAt("target", "INVALID_STEP",
 				"must give its table, primary_key, tenant_via and tenant_key as the step %s does", other.stepName)

@@ -204,7 +204,8 @@ func (d *diagnosis) unmet(c *capability, p *schemaPicture) (found []drift) {
 		return []drift{{Kind: "capability_table_missing", Table: name, Capability: c.Name, Message: message}}
 	}
 	hidden := d.cfg.Blacklist.hiddenColumns(c.Target.Schema, c.Target.Table)
-	for _, needed := range uniqueNames(c.Target.PrimaryKey, c.scopeColumns(), c.columnsRead(), c.AllowedColumns) {
+	finding := slices.Concat(c.Target.PrimaryKey, c.scopeColumns(), c.Target.reachColumns())
+	for _, needed := range uniqueNames(finding, c.columnsRead(), c.AllowedColumns) {
 		isIt := func(has columnView) bool {
 			return has.Name == needed || engine != enginePostgres && strings.EqualFold(has.Name, needed)
 		}

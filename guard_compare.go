@@ -200,11 +200,7 @@ func (l *link) lookForNewParents(ctx context.Context, step, earlier []operation,
 	if !slices.ContainsFunc(step, func(op operation) bool { return op.choosesParent() }) {
 		return nil
 	}
-	t, err := l.describeTable(ctx, step[0].Schema, step[0].Table)
-	if err != nil {
-		return err
-	}
-	path, err := l.planPath(ctx, t, step[0].reach)
+	path, err := l.pathOf(ctx, &step[0])
 	if err != nil {
 		return err
 	}

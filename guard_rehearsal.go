@@ -26,6 +26,16 @@ func (l *link) trySearch(ctx context.Context, row *rowPlan, c *capability) error
 	return err
 }
 
+// tryReach has the database check the conditions of a plan's path and fixed values, for no caller.
+func (l *link) tryReach(ctx context.Context, plan *rowPlan) error {
+	if plan.path == nil && plan.fixed == nil {
+		return nil
+	}
+	statement := plan.selectRow(make([]scalar, plan.scopeWidth()))
+	_, err := l.query(ctx, l.number(statement.text), statement.args...)
+	return err
+}
+
 // sharesDatabase asks the servers, since a pooler may give one database two names. In MySQL the config names it.
 func (l *link) sharesDatabase(ctx context.Context, other *link) bool {
 	if l.engine == engineSQLite {

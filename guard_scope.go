@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"database/sql/driver"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -397,12 +396,57 @@ func (p *readPool) checkNewParents(ctx context.Context, path *pathPlan, step, ea
 	return stray, errNoReference.saying("%s must name an existing row", joinNames(step[0].parentColumns()))
 }
 
-// tryPath reads, on no row, all that following a path does.
-func (l *link) tryPath(ctx context.Context, path *pathPlan) error {
-	for _, hop := range path.hops {
-		err := l.tryRead(ctx, hop.rowPlan)
-		if errors.Is(err, errDenied) {
-			return asFault(err).because("SELECT of %s on %s", joinNames(hop.names), l.tableName(hop.table))
+// pathOf plans the path of an operation's row.
+func (l *link) pathOf(ctx context.Context, op *operation) (*pathPlan, error) {
+	t, err := l.describeTable(ctx, op.Schema, op.Table)
+	if err != nil {
+		return nil, err
+	}
+	return l.planPath(ctx, t, op.reach)
+}
+
+// checkAllParents looks at the parents that a step's rows had when they were reviewed, and at those that it chooses.
+func (l *link) checkAllParents(ctx context.Context, step, earlier []operation) error {
+	first := &step[0]
+	path, err := l.pathOf(ctx, first)
+	if err != nil {
+		return err
+	}
+	stray := strayRow{}
+	stray.place, err = l.strayParent(ctx, path, step, earlier)
+	if err == nil && stray.place == noRow && first.Kind != opInsert {
+		reviewed := make([]cells, len(step))
+		for i := range step {
+			reviewed[i] = step[i].Before
+		}
+		stray, err = l.followPath(ctx, path, reviewed, first.parentColumns(), first.Tenant.Value, nil)
+	}
+	if err == nil && stray.place != noRow {
+		return errParentMoved
+	}
+	return err
+}
+
+var errParentMoved = errVersionConflict.saying("the row's parent is gone, or is no longer this tenant's")
+
+// parentsRead lists all that following a path selects from other tables.
+func parentsRead(within reach) (reads []columnsOfTable) {
+	for i, hop := range within.TenantVia {
+		reads = append(reads, columnsOfTable{hop.Schema, hop.Table, uniqueNames(hop.Key, within.onwardColumns(i))})
+	}
+	return reads
+}
+
+// tryParents makes those reads, on no row.
+func (l *link) tryParents(ctx context.Context, within reach) error {
+	for _, read := range parentsRead(within) {
+		plan, err := l.planRow(ctx, read.schema, read.table, nil, read.columns)
+		if err == nil {
+			err = l.tryRead(ctx, plan)
+		}
+		if isAny(err, errDenied, errSchema) {
+			const cause = "tenant_via takes SELECT of %s on %s.%s: %v"
+			return asFault(err).because(cause, joinNames(read.columns), read.schema, read.table, err)
 		}
 		if err != nil {
 			return err

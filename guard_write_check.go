@@ -99,6 +99,9 @@ func (t *stepTrial) run(ctx context.Context, rules referenceRules) error {
 	if err := t.tryRead(ctx, t.row); err != nil {
 		return asFault(err).because("SELECT of %s on %s", joinNames(t.row.names), t.target())
 	}
+	if err := t.tryParents(ctx, t.step.Target.reach()); err != nil {
+		return err
+	}
 	write := t.update
 	switch t.kind {
 	case opInsert:

@@ -11,8 +11,6 @@ import (
 // afterwards under a lock that lasts until COMMIT. Were they locked first, two changes under one parent would
 // deadlock whenever a trigger updates that parent.
 
-var errParentMoved = errVersionConflict.saying("the row's parent is gone, or is no longer this tenant's")
-
 // planReach completes the plan of a table's rows.
 func (tx *transaction) planReach(ctx context.Context, table *tableWrite) (err error) {
 	within := table.rows[0].reach

@@ -39,6 +39,9 @@ func (r reach) equals(other reach) bool {
 	return samePath && maps.Equal(r.Where, other.Where)
 }
 
+// path leaves out the fixed values.
+func (r reach) path() reach { return reach{TenantVia: r.TenantVia, TenantKey: r.TenantKey} }
+
 // parentColumns are the row's own columns that name its parent.
 func (r reach) parentColumns() []string {
 	if len(r.TenantVia) == 0 {

@@ -45,6 +45,9 @@ func (a *applier) dispatch(ctx context.Context, p *proposal, c *capability, appr
 }
 
 func (a *applier) checkSendable(ctx context.Context, p *proposal, c *capability) error {
+	if err := a.checkParents(ctx, c, p); err != nil {
+		return err
+	}
 	if err := a.checkRelations(ctx, c, &p.Change); err != nil {
 		return err
 	}
@@ -124,6 +127,26 @@ func (a *applier) refuseStale(p *proposal, now rowStatus) applyOutcome {
 	outcome := applyOutcome{status: statusConflict, proposalID: p.ID, fault: now.fault}
 	outcome.receipt = receipt.sealed(handlerJob(&p.Change), a.runner)
 	return a.finish(p, outcome, len(p.eventsOf(eventStarted)))
+}
+
+// checkParents sends no row whose parents lead elsewhere, since a handler may know nothing of them. After a call
+// that is in doubt, a deleted row's parent may have gone with it.
+func (a *applier) checkParents(ctx context.Context, c *capability, p *proposal) error {
+	pool := newReadPool(a.cfg.Sources[c.Source], a.cfg.dir)
+	defer pool.close()
+	for first, step := range p.Change.steps() {
+		if step[0].TenantVia == nil || step[0].Kind == opDelete && p.State == stateUnknown {
+			continue
+		}
+		err := pool.with(ctx, func(l *link) error { return l.checkAllParents(ctx, step, p.Change.Operations[:first]) })
+		if errors.Is(err, errParentMoved) {
+			return errParentMoved.advising(adviceOnLag)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // checkRelations looks with the read credential, which may lag, so its refusal leaves the approval standing.

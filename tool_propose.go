@@ -300,9 +300,13 @@ func (p *proposer) checkSteps(ctx context.Context) error {
 		if item, err := step.checkStep(step.operations); err != nil {
 			return step.naming(item, err)
 		}
+		earlier := p.operations[:step.first]
+		if item, err := step.reader.pool.checkNewParents(ctx, step.plan.path, step.operations, earlier); err != nil {
+			return step.naming(item, err)
+		}
 		checked, err := step.reader.pool.checkRelations(ctx, step.plan.table, stepInChange{
 			operations: step.operations,
-			earlier:    p.operations[:step.first],
+			earlier:    earlier,
 			later:      p.operations[step.first+len(step.operations):],
 			rules:      p.set.cfg.referenceRules(step.capability, p.who),
 			bySQL:      p.set.cfg.executorFor(p.capability).Type == executorSQL,

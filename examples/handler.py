@@ -15,7 +15,7 @@ from datetime import datetime, timedelta, timezone
 from decimal import Decimal
 
 VERSION_1, VERSION_2 = "synapsor.handler-writeback.v1", "synapsor.handler-writeback.v2"
-NO_TENANT, ROW_HASH = "__single_tenant_dev", "__row_hash"
+NO_TENANT, TENANT_VIA, ROW_HASH = "__single_tenant_dev", "__tenant_via", "__row_hash"
 NOW = datetime.now(timezone.utc).replace(microsecond=0)
 
 
@@ -43,14 +43,18 @@ def as_stored(time):
     return time.astimezone(timezone.utc).replace(tzinfo=None).isoformat(" ")
 
 
+def as_list(one_or_many):
+    return one_or_many if isinstance(one_or_many, list) else [one_or_many]
+
+
 class Row:
     """The row of one operation."""
 
     def __init__(self, db, operation):
         self.db, self.op, self.table = db, operation, quoted(operation["table"])
         key, tenant = operation["primary_key"], operation["tenant"]
-        self.key = {part["column"]: part["value"] for part in (key if isinstance(key, list) else [key])}
-        self.tenant = {} if tenant["column"] == NO_TENANT else {tenant["column"]: tenant["value"]}
+        self.key = {part["column"]: part["value"] for part in as_list(key)}
+        self.tenant = {} if tenant["column"] in (NO_TENANT, TENANT_VIA) else {tenant["column"]: tenant["value"]}
         self.where = " AND ".join(f"{quoted(column)} = ?" for column in [*self.key, *self.tenant])
         self.scope = [*self.key.values(), *self.tenant.values()]
         types = db.execute("SELECT name, upper(type) FROM pragma_table_info(?)", [operation["table"]])
@@ -70,8 +74,23 @@ class Row:
         if len(found) != 1:
             raise Conflict
         self.before = dict(found[0])
+        self.check_parents(self.before)
         for column, value in self.op["before"].items():
             if not self.may_have_moved(column) and not self.holds(column, value):
+                raise Conflict
+
+    def check_parents(self, row):
+        """Follows tenant_via. The columns of `where` are among those of `before`, or of a new row's patch."""
+        for hop in self.op.get("tenant_via", []):
+            match = " AND ".join(f"{quoted(column)} = ? COLLATE BINARY" for column in as_list(hop["key"]))
+            key = [row[column] for column in as_list(hop["column"])]
+            parents = self.db.execute(f"SELECT * FROM {quoted(hop['table'])} WHERE {match}", key).fetchall()
+            if len(parents) != 1:
+                raise Conflict
+            row = parents[0]
+        if "tenant_via" in self.op:
+            tenant = row[self.op["tenant_key"]]
+            if tenant is None or str(tenant) != self.op["tenant"]["value"]:
                 raise Conflict
 
     def may_have_moved(self, column):
@@ -113,6 +132,7 @@ class Row:
         assignments = ", ".join(f"{quoted(column)} = ?" for column in values)
         self.db.execute(f"UPDATE {self.table} SET {assignments} WHERE {self.where}", [*values.values(), *self.scope])
         self.after = {**self.before, **values}
+        self.check_parents(self.after)
 
     def delete(self):
         self.db.execute(f"DELETE FROM {self.table} WHERE {self.where}", self.scope)
@@ -120,6 +140,7 @@ class Row:
     def insert(self, values):
         """Returns the new row's key, by column."""
         values.update(self.tenant)
+        self.check_parents(values)
         columns, marks = ", ".join(map(quoted, values)), ", ".join("?" * len(values))
         returning = ", ".join(map(quoted, self.key))
         statement = f"INSERT INTO {self.table} ({columns}) VALUES ({marks}) RETURNING {returning}"
