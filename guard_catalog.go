@@ -34,9 +34,19 @@ type index struct {
 
 // catalog collects tables from rows that name them.
 type catalog struct {
-	tables []*table
-	byName map[[2]string]*table
+	tables  []*table
+	skipped []skippedTable
+	byName  map[[2]string]*table
 }
+
+// skippedTable is one that cannot be read, and must not keep the others from being listed.
+type skippedTable struct {
+	Schema string `json:"schema"`
+	Name   string `json:"name"`
+	Reason string `json:"reason"`
+}
+
+func (t skippedTable) String() string { return t.Schema + "." + t.Name + " is skipped: " + t.Reason }
 
 func (c *catalog) table(schema, name string) *table {
 	key := [2]string{schema, name}

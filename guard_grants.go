@@ -15,14 +15,15 @@ func columnsLocked(c *capability, kind string) []string {
 	op := c.newOperation(kind, nil, identity{})
 	op.Patch = c.blankPatch()
 	patched := op.assigned()
-	return uniqueNames(c.Target.PrimaryKey, c.scopeColumns(), c.guardsOf(&op), c.reliedOn(patched), patched)
+	return uniqueNames(c.Target.PrimaryKey, c.scopeColumns(), c.Target.reachColumns(), c.guardsOf(&op),
+		c.reliedOn(patched), patched)
 }
 
 // columnsWritten are those that a step's UPDATE or INSERT may name.
 func columnsWritten(c *capability) []string {
 	patched := sortedKeys(c.Patch)
 	if c.operationKind() == opInsert {
-		return uniqueNames(patched, c.scopeColumns())
+		return uniqueNames(patched, c.scopeColumns(), sortedKeys(c.Target.Where))
 	}
 	if c.ConflictGuard.Column == "" || !c.advancesVersion() {
 		return patched
@@ -144,22 +145,30 @@ type grantPlan struct {
 	cfg            *config
 	catalog        *readPool
 	reader, writer string // quoted
+	receiptSchemas []string
 
 	needed, forReverts, forOtherDatabases grantList
 	incomplete                            bool // the catalog did not show all that was asked of it
 }
 
 // grantsSQL gives a reader and a writer just what the source's capabilities use.
-func grantsSQL(cfg *config, source, reader, writer string, createUsers bool) (statements []string) {
-	engine := cfg.Sources[source].Engine
-	if engine == engineSQLite {
+func grantsSQL(cfg *config, source, reader, writer string, createUsers bool) []string {
+	if cfg.Sources[source].Engine == engineSQLite {
 		return []string{"-- SQLite has no users. Let the MCP server's account read the file, " +
 			"and only the account that runs apply write it and its folder."}
 	}
-	d := dialectFor(engine)
-	p := &grantPlan{dialect: d, ctx: context.Background(), cfg: cfg, reader: d.name(reader), writer: d.name(writer)}
-	p.catalog = newReadPool(cfg.Sources[source], cfg.dir)
+	p := planGrants(cfg, source, grantees{reader, writer}, cfg.Sources[source])
+	return slices.Concat(p.userStatements(createUsers, createUsers && p.receiptSchemas != nil), p.statements())
+}
+
+type grantees struct{ reader, writer string }
+
+// planGrants reads the catalog through the given source, which may be an administrator's.
+func planGrants(cfg *config, source string, users grantees, catalog sourceConfig) *grantPlan {
+	d := dialectFor(catalog.Engine)
+	p := &grantPlan{dialect: d, ctx: context.Background(), cfg: cfg, catalog: newReadPool(catalog, cfg.dir)}
 	defer p.catalog.close()
+	p.reader, p.writer = d.name(users.reader), d.name(users.writer)
 	steps := cfg.stepsOn(source)
 	for _, step := range steps {
 		p.addStep(step)
@@ -167,14 +176,16 @@ func grantsSQL(cfg *config, source, reader, writer string, createUsers bool) (st
 	for _, step := range steps {
 		p.addLock(step)
 	}
-	schemas := writtenSchemas(cfg, source)
-	if createUsers {
-		statements = p.userStatements(len(schemas) > 0)
-	}
-	statements = append(statements, p.withoutCovered(p.needed).statements(d)...)
-	for _, schema := range schemas {
+	p.receiptSchemas = writtenSchemas(cfg, source)
+	return p
+}
+
+func (p *grantPlan) statements() []string {
+	d := p.dialect
+	statements := p.withoutCovered(p.needed).statements(d)
+	for _, schema := range p.receiptSchemas {
 		receipts := fmt.Sprintf("GRANT SELECT, INSERT ON %s.%s TO %s;", d.name(schema), receiptsTableName, p.writer)
-		statements = append(statements, receiptsDDL(engine, schema), receipts)
+		statements = append(statements, receiptsDDL(p.engine, schema), receipts)
 	}
 	if optional := p.withoutCovered(p.forReverts).beyond(p.needed); optional != nil {
 		statements = append(statements, "-- Optional: reverting an insert deletes its row, which takes these.")
@@ -192,12 +203,19 @@ func grantsSQL(cfg *config, source, reader, writer string, createUsers bool) (st
 	return statements
 }
 
-func (p *grantPlan) userStatements(withWriter bool) []string {
-	create := "CREATE ROLE %s LOGIN PASSWORD 'CHANGE_ME';"
+// userStatements leave a user who exists as they are, since all the databases of a server share its users.
+func (p *grantPlan) userStatements(withReader, withWriter bool) (statements []string) {
+	create := "DO $$ BEGIN CREATE ROLE %s LOGIN PASSWORD 'CHANGE_ME'; " +
+		"EXCEPTION WHEN duplicate_object THEN RAISE NOTICE '%%, and keeps its password', SQLERRM; END $$;"
 	if p.engine == engineMySQL {
-		create = "CREATE USER %s IDENTIFIED BY 'CHANGE_ME';"
+		create = "CREATE USER IF NOT EXISTS %s IDENTIFIED BY 'CHANGE_ME';"
 	}
-	statements := []string{"-- Replace each CHANGE_ME with a password of its own.", fmt.Sprintf(create, p.reader)}
+	if withReader || withWriter {
+		statements = []string{"-- Give each new user a password of its own. One who exists keeps theirs."}
+	}
+	if withReader {
+		statements = append(statements, fmt.Sprintf(create, p.reader))
+	}
 	if withWriter {
 		statements = append(statements, fmt.Sprintf(create, p.writer))
 	}
@@ -270,8 +288,9 @@ func columnsOfTarget(c *capability, columns []string) columnsOfTable {
 }
 
 func (p *grantPlan) addStep(c *capability) {
-	read := uniqueNames(c.columnsRead(), c.Target.PrimaryKey, c.scopeColumns())
+	read := uniqueNames(c.columnsRead(), c.Target.PrimaryKey, c.scopeColumns(), c.Target.reachColumns())
 	p.addSelect(&p.needed, columnsOfTarget(c, read), p.reader)
+	p.addParents(c)
 	if !c.proposes() {
 		return
 	}
@@ -286,6 +305,15 @@ func (p *grantPlan) addStep(c *capability) {
 	p.addReferences(c)
 	if isRevertedByDelete(p.cfg, c) {
 		p.addDelete(&p.forReverts, c)
+	}
+}
+
+// addParents lets the users follow a step's path to its tenant, and see nothing else of the tables along it.
+func (p *grantPlan) addParents(c *capability) {
+	path := c.Target.reach()
+	for at, hop := range path.TenantVia {
+		followed := uniqueNames(hop.Key, path.onwardColumns(at))
+		p.addSelect(&p.needed, columnsOfTable{hop.Schema, hop.Table, followed}, p.checkers(c)...)
 	}
 }
 

@@ -3,7 +3,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"database/sql/driver"
 	"slices"
 	"strings"
 )
@@ -113,9 +115,11 @@ func withoutHidden(views []tableView, b blacklist) []tableView {
 type survey struct {
 	version, user string
 	tables        []*table
+	skipped       []skippedTable
 	defaults      map[columnPath]string
+	comments      map[columnPath]string // a table's own is under the column ""
 	foreignKeys   map[tablePath][]foreignKey
-	writeAccess   string // how the credential could write, or ""
+	writeAccess   writeAccess
 }
 
 type tablePath struct{ schema, table string }
@@ -126,7 +130,7 @@ type columnPath struct{ schema, table, column string }
 const numberedDefault = "(the next number)"
 
 // surveyQueries are by engine. All but identity take the schema, or "" for all.
-var surveyQueries = map[string]struct{ identity, defaults, foreignKeys string }{
+var surveyQueries = map[string]struct{ identity, defaults, comments, foreignKeys string }{
 	enginePostgres: {
 		identity: `SELECT pg_catalog.current_setting('server_version'), current_user`,
 		defaults: `SELECT n.nspname, r.relname, a.attname, pg_catalog.pg_get_expr(d.adbin, d.adrelid)
@@ -142,6 +146,12 @@ var surveyQueries = map[string]struct{ identity, defaults, foreignKeys string }{
 			JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
 			WHERE $1::text IN ('', n.nspname) AND NOT a.atthasdef
 				AND (a.attidentity <> '' OR t.typdefault IS NOT NULL)`,
+		comments: `SELECT n.nspname, r.relname, a.attname, d.description
+			FROM pg_catalog.pg_description d
+			JOIN pg_catalog.pg_class r ON r.tableoid = d.classoid AND r.oid = d.objoid
+			JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
+			LEFT JOIN pg_catalog.pg_attribute a ON a.attrelid = r.oid AND a.attnum = d.objsubid
+			WHERE $1::text IN ('', n.nspname)`,
 		foreignKeys: `SELECT n.nspname, r.relname, k.conname, a.attname, fn.nspname, f.relname, fa.attname
 			FROM pg_catalog.pg_constraint k
 			JOIN pg_catalog.pg_class r ON r.oid = k.conrelid
@@ -151,7 +161,7 @@ var surveyQueries = map[string]struct{ identity, defaults, foreignKeys string }{
 			CROSS JOIN pg_catalog.generate_subscripts(k.conkey, 1) place
 			JOIN pg_catalog.pg_attribute a ON a.attrelid = r.oid AND a.attnum = k.conkey[place]
 			JOIN pg_catalog.pg_attribute fa ON fa.attrelid = f.oid AND fa.attnum = k.confkey[place]
-			WHERE k.contype = 'f' AND $1::text IN ('', n.nspname)
+			WHERE k.contype = 'f' AND NOT (k.conparentid <> 0 AND f.relispartition) AND $1::text IN ('', n.nspname)
 			ORDER BY k.oid, place`,
 	},
 	engineMySQL: {
@@ -161,11 +171,15 @@ var surveyQueries = map[string]struct{ identity, defaults, foreignKeys string }{
 			FROM information_schema.columns
 			WHERE table_schema = COALESCE(NULLIF(?, ''), DATABASE())
 				AND (column_default <> 'NULL' OR extra LIKE '%auto_increment%')`,
+		comments: `SELECT table_schema, table_name, '', table_comment FROM information_schema.tables
+			WHERE table_schema = COALESCE(NULLIF(?, ''), DATABASE()) AND table_comment <> '' AND table_type <> 'VIEW'
+			UNION ALL SELECT table_schema, table_name, column_name, column_comment FROM information_schema.columns
+			WHERE table_schema = COALESCE(NULLIF(?, ''), DATABASE()) AND column_comment <> ''`,
 		foreignKeys: `SELECT table_schema, table_name, constraint_name, column_name,
 				referenced_table_schema, referenced_table_name, referenced_column_name
 			FROM information_schema.key_column_usage
 			WHERE table_schema = COALESCE(NULLIF(?, ''), DATABASE()) AND referenced_table_name IS NOT NULL
-			ORDER BY constraint_name, ordinal_position`,
+			ORDER BY table_name, constraint_name, ordinal_position`,
 	},
 	engineSQLite: {
 		identity: `SELECT sqlite_version(), ''`,
@@ -185,12 +199,19 @@ func (l *link) survey(ctx context.Context, schema string) (*survey, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &survey{tables: found.tables}
+	s := &survey{tables: found.tables, skipped: found.skipped}
+	if err := l.setAsideUnreadable(ctx, s); err != nil {
+		return nil, err
+	}
 	s.version, s.user, err = l.whoami(ctx)
 	if err != nil {
 		return nil, err
 	}
-	s.defaults, err = l.surveyDefaults(ctx, schema)
+	s.defaults, err = l.surveyColumns(ctx, surveyQueries[l.engine].defaults, schema)
+	if err != nil {
+		return nil, err
+	}
+	s.comments, err = l.surveyColumns(ctx, surveyQueries[l.engine].comments, schema)
 	if err != nil {
 		return nil, err
 	}
@@ -210,16 +231,45 @@ func (l *link) whoami(ctx context.Context) (version, user string, err error) {
 	return rows[0][0], rows[0][1], nil
 }
 
-func (l *link) surveyDefaults(ctx context.Context, schema string) (map[columnPath]string, error) {
-	rows, err := l.queryTexts(ctx, surveyQueries[l.engine].defaults, schema)
+const postgresEmptyViews = `SELECT schemaname, matviewname FROM pg_catalog.pg_matviews WHERE NOT ispopulated`
+
+// setAsideUnreadable moves to skipped the views that the catalog lists, and that every query would fail on.
+func (l *link) setAsideUnreadable(ctx context.Context, s *survey) (err error) {
+	var unpopulated [][]string
+	if l.engine == enginePostgres {
+		unpopulated, err = l.queryTexts(ctx, postgresEmptyViews)
+	}
+	s.tables = slices.DeleteFunc(s.tables, func(t *table) bool {
+		var reason string
+		switch {
+		case len(t.columns) == 0:
+			reason = "it shows no column; a view may refer to something that is gone"
+		case slices.ContainsFunc(unpopulated, func(row []string) bool { return row[0] == t.schema && row[1] == t.name }):
+			reason = "this materialized view has never been refreshed"
+		default:
+			return false
+		}
+		s.skipped = append(s.skipped, skippedTable{Schema: t.schema, Name: t.name, Reason: reason})
+		return true
+	})
+	return err
+}
+
+// surveyColumns runs a query that gives a text for some columns. An engine may have no such query.
+func (l *link) surveyColumns(ctx context.Context, query, schema string) (map[columnPath]string, error) {
+	if query == "" {
+		return nil, nil
+	}
+	args := slices.Repeat([]driver.Value{schema}, max(strings.Count(query, "?"), 1))
+	rows, err := l.queryTexts(ctx, query, args...)
 	if err != nil {
 		return nil, err
 	}
-	defaults := map[columnPath]string{}
+	texts := map[columnPath]string{}
 	for _, row := range rows {
-		defaults[columnPath{schema: row[0], table: row[1], column: row[2]}] = row[3]
+		texts[columnPath{schema: row[0], table: row[1], column: row[2]}] = row[3]
 	}
-	return defaults, nil
+	return texts, nil
 }
 
 func (l *link) surveyForeignKeys(ctx context.Context, schema string) (map[tablePath][]foreignKey, error) {
@@ -235,33 +285,92 @@ func (l *link) surveyForeignKeys(ctx context.Context, schema string) (map[tableP
 	return keys, nil
 }
 
-// writeAccess says how this credential could change data, or returns "". SQLite has no credentials.
-func (l *link) writeAccess(ctx context.Context) (string, error) {
-	switch l.engine {
-	case enginePostgres:
-		rows, err := l.queryTexts(ctx, postgresWriteAccess)
-		if len(rows) == 0 {
-			return "", err
-		}
-		return rows[0][0], nil
-	case engineMySQL:
-		return l.mysqlWriteAccess(ctx)
-	}
-	return "", nil
+// writeAccess says how a credential could change data.
+type writeAccess struct {
+	own string // by a right that another user need not have, or ""
+	// Everyone may change these tables, which are named as in SQL, so a new reader would do no better.
+	// An extension's are told apart: they hold none of the application's rows, and on a hosted
+	// database no customer can revoke their grants.
+	public, ofExtensions []string
 }
 
-// postgresWriteAccess also sees column grants, roles that are not inherited, and an owner who could grant again.
-const postgresWriteAccess = `
+// blocking says why the credential will not do for an agent, or is "".
+func (a writeAccess) blocking() string {
+	if a.own != "" || a.public == nil {
+		return a.own
+	}
+	return openToEveryone(a.public)
+}
+
+// notice names what is open to everyone and is tolerated, or is "".
+func (a writeAccess) notice() string {
+	if a.ofExtensions == nil {
+		return ""
+	}
+	return "an extension's grants are accepted, though " + openToEveryone(a.ofExtensions)
+}
+
+func openToEveryone(tables []string) string {
+	return "every user can change " + joinNames(tables) + " through PUBLIC, until the owner runs `" +
+		revokeFromPublic(tables) + "`"
+}
+
+func revokeFromPublic(tables []string) string {
+	return "REVOKE INSERT, UPDATE, DELETE, TRUNCATE ON " + joinNames(tables) + " FROM PUBLIC;"
+}
+
+// writeAccess finds none on SQLite, which has no credentials.
+func (l *link) writeAccess(ctx context.Context) (access writeAccess, err error) {
+	switch l.engine {
+	case enginePostgres:
+		return l.postgresWriteAccess(ctx)
+	case engineMySQL:
+		access.own, err = l.mysqlWriteAccess(ctx)
+	}
+	return access, err
+}
+
+func (l *link) postgresWriteAccess(ctx context.Context) (access writeAccess, err error) {
+	rows, err := l.queryTexts(ctx, postgresWriteRights)
+	for _, row := range rows {
+		kind, text := row[0], row[1]
+		switch kind {
+		case "public":
+			access.public = append(access.public, text)
+		case "extension":
+			access.ofExtensions = append(access.ofExtensions, text)
+		default:
+			access.own = cmp.Or(access.own, text)
+		}
+	}
+	return access, err
+}
+
+// postgresWriteRights also sees column grants, roles that are not inherited, and an owner who could grant again.
+// A grant is of no use in a schema that cannot be entered, or on a view that takes no write.
+const postgresWriteRights = `
 WITH mine AS (SELECT oid, rolname, rolsuper, rolcreaterole FROM pg_catalog.pg_roles
-	WHERE pg_catalog.pg_has_role(oid, 'MEMBER'))
-(SELECT 'it is, or can become, the administrator ' || rolname FROM mine WHERE rolsuper OR rolcreaterole LIMIT 1)
+	WHERE pg_catalog.pg_has_role(oid, 'MEMBER')),
+reached AS (SELECT r.oid, r.tableoid AS class, r.relowner, pg_catalog.format('%I.%I', n.nspname, r.relname) AS name
+	FROM pg_catalog.pg_class r JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
+	WHERE r.relkind IN ('r', 'p', 'v', 'f') AND n.nspname !~ '^(pg_|information_schema$)'
+		AND CASE WHEN r.relkind = 'v' THEN pg_catalog.pg_relation_is_updatable(r.oid, true) <> 0 ELSE true END
+		AND EXISTS (SELECT FROM mine WHERE mine.oid = n.nspowner
+			OR pg_catalog.has_schema_privilege(mine.oid, n.oid, 'USAGE'))),
+rights AS (SELECT reached.*, who.name = 'public' AS everyone, kind, who.oid = relowner AS owns
+	FROM reached, (SELECT oid, rolname FROM mine UNION ALL SELECT 0, 'public') who (oid, name),
+		pg_catalog.unnest(ARRAY['INSERT', 'UPDATE', 'DELETE', 'TRUNCATE']) kind
+	WHERE who.oid = relowner OR CASE WHEN kind IN ('INSERT', 'UPDATE')
+		THEN pg_catalog.has_any_column_privilege(who.name, reached.oid, kind)
+		ELSE pg_catalog.has_table_privilege(who.name, reached.oid, kind) END)
+(SELECT 'own', 'it is, or can become, the administrator ' || rolname FROM mine WHERE rolsuper OR rolcreaterole LIMIT 1)
 UNION ALL
-(SELECT 'it can change ' || n.nspname || '.' || r.relname
-FROM mine, pg_catalog.pg_class r JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
-WHERE r.relkind IN ('r', 'p', 'v', 'f') AND n.nspname !~ '^(pg_|information_schema$)' AND (mine.oid = r.relowner
-	OR pg_catalog.has_any_column_privilege(mine.oid, r.oid, 'INSERT, UPDATE')
-	OR pg_catalog.has_table_privilege(mine.oid, r.oid, 'DELETE, TRUNCATE'))
-LIMIT 1)`
+(SELECT 'own', 'it can change ' || name FROM rights GROUP BY name, kind
+	HAVING pg_catalog.bool_or(owns) OR NOT pg_catalog.bool_or(everyone) ORDER BY name LIMIT 1)
+UNION ALL
+(SELECT DISTINCT CASE WHEN d.objid IS NULL THEN 'public' ELSE 'extension' END, name FROM rights
+	LEFT JOIN pg_catalog.pg_depend d ON d.classid = rights.class AND d.objid = rights.oid AND d.deptype = 'e'
+	WHERE everyone ORDER BY name)`
 
 // SHOW GRANTS lists the rights of active roles too, but not those of a role that is granted and switched off.
 const mysqlInactiveRoles = `SELECT role_name FROM information_schema.applicable_roles
@@ -308,6 +417,36 @@ func writeAccessIn(grant string) string {
 		}
 	}
 	return ""
+}
+
+// selectableColumns are by engine. Each gives the schema, table and name of every column that this user may select.
+var selectableColumns = map[string]string{
+	enginePostgres: `SELECT n.nspname, r.relname, a.attname FROM pg_catalog.pg_namespace n
+		LEFT JOIN (pg_catalog.pg_class r JOIN pg_catalog.pg_attribute a ON a.attrelid = r.oid AND a.attnum > 0
+			AND r.relkind IN ('r', 'p', 'v', 'm', 'f') AND pg_catalog.has_column_privilege(r.oid, a.attnum, 'SELECT'))
+		ON r.relnamespace = n.oid
+		WHERE n.nspname !~ '^(pg_|information_schema$)' AND pg_catalog.has_schema_privilege(n.oid, 'USAGE')`,
+	engineMySQL: `SELECT table_schema, table_name, column_name FROM information_schema.columns
+		WHERE privileges LIKE '%select%' AND table_schema NOT IN ('information_schema', 'performance_schema')`,
+}
+
+// heldReadGrants gives the SELECT and USAGE that this link's user has, as a grantPlan would write them for grantee.
+func (l *link) heldReadGrants(ctx context.Context, grantee string) (held grantList, err error) {
+	rows, err := l.queryTexts(ctx, selectableColumns[l.engine])
+	var schemas []string
+	columns := map[string][]string{}
+	for _, row := range rows {
+		schemas = append(schemas, row[0])
+		on := l.name(row[0]) + "." + l.name(row[1])
+		columns[on] = append(columns[on], row[2])
+	}
+	for _, schema := range uniqueNames(schemas) {
+		held = append(held, grant{privilege: "USAGE", on: "SCHEMA " + l.name(schema), to: grantee})
+	}
+	for _, on := range sortedKeys(columns) {
+		held = append(held, grant{privilege: "SELECT", on: on, to: grantee, columns: columns[on]})
+	}
+	return held, err
 }
 
 func usualSchema(engine, database string) string {

@@ -26,7 +26,10 @@ var specFlags = append([]flag{
 	{"max-rows", "N", "a proposal takes a set of up to this many rows"},
 	{"primary-key", "COLUMNS", "the key"},
 	{"tenant-key", "COLUMN", "the tenant column"},
+	{"tenant-table", "TABLE", "the table whose rows are the tenants"},
+	{"tenant-via", "[TABLE=]COLUMN[:PARENT]...", "the foreign key by which a table belongs to its tenant"},
 	{"single-tenant-dev", "", "accept a table with no tenant column"},
+	{"where", "COLUMN=VALUE...", "a value, or null, that a row must have"},
 	{"scope", "COLUMN=NAME...", "a column that must hold a trusted value"},
 	{"conflict-column", "COLUMN", "the version column, or none"},
 	{"visible-columns", "COLUMNS", "all that the model sees (default: those not flagged)"},
@@ -51,6 +54,7 @@ var specFlags = append([]flag{
 	{"rename", "OLD=NEW...", "your name, or none, for a TABLE, COLUMN or TABLE.COLUMN of a recipe or spec"},
 	{"lookup-arg", "NAMES", "the key's argument"},
 	{"source-name", "NAME", "the source's name in the config"},
+	{"read-url-env", "NAME", "the reader's variable, where --from-env is an administrator's"},
 	{"write-url-env", "NAME", "the writer's variable (default " + defaultWriteURLEnv + ")"},
 	{"tenant-env", "NAME", "the tenant's variable"},
 	{"principal-env", "NAME", "the principal's variable"},
@@ -61,20 +65,29 @@ var specFlags = append([]flag{
 	storeFlag,
 }, databaseFlags...)
 
-var initFlags = append([]flag{
+var initFlags = slices.Concat(wholeDatabaseFlags, []flag{
+	{"no-search", "", "make no search beside the read tool"},
 	{"wizard", "", "ask questions (the default on a terminal, without --table)"},
 	{"spec", "FILE", "take the choices from a file"},
 	{"non-interactive", "", "never ask"},
 	{"yes", "", "save the wizard's answers without confirming"},
 	{"inspection-json", "FILE", "use saved `inspect --json` output in place of the database"},
 	{"starter", "", "write an example to edit"},
-}, specFlags...)
+}, specFlags)
 
 // applyFlags lays the command line's choices over a spec.
 func (inv *invocation) applyFlags(s *spec) error {
 	if inv.has("tenant-key") || inv.has("single-tenant-dev") {
 		s.releaseStepTenants()
+		s.TenantVia = nil
 	}
+	s.Search = s.Search && !inv.has("no-search")
+	s.tenantTable = inv.value("tenant-table")
+	via, err := inv.references("tenant-via")
+	if err != nil {
+		return err
+	}
+	s.via = via
 	inv.applyNames(s)
 	inv.applyToolNames(s)
 	if inv.value("conflict-column") == "none" {
@@ -173,7 +186,7 @@ var (
 	patchFlagNames = strings.Fields(`patch-fixed patch-from-arg patch-from-context patch-from-item patch-add
 		patch-subtract patch-generate`)
 	limitFlagNames  = strings.Fields("numeric-bound transition-guard max-total")
-	toolFlagNames   = strings.Fields("scope arg-bound") // which belong to no one step
+	toolFlagNames   = strings.Fields("scope where arg-bound") // which belong to no one step
 	changeFlagNames = strings.Fields("operation max-rows max-total arg-bound tool-name")
 )
 

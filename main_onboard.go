@@ -14,14 +14,14 @@ func onboardCommands() []command {
 		{
 			name:    "onboard db",
 			summary: "Go from a database to checked tools: inspect, init, doctor and preview",
-			example: "onboard db --from-env DATABASE_URL",
+			example: "onboard db --from-env DATABASE_URL --all --tenant-table organizations",
 			risk:    writesLocally,
 			flags:   initFlags,
 			run:     runOnboard,
 		},
 		{
 			name:    "init",
-			summary: "Make the tools for a table, or add them to a config",
+			summary: "Make the tools for a table or a whole database, or add them to a config",
 			example: "init --from-env DATABASE_URL --table invoices --mode review --patch-fixed late_fee_cents=0",
 			risk:    writesLocally,
 			flags:   initFlags,
@@ -66,24 +66,68 @@ type initResult struct {
 	Written  []string    `json:"written"`
 	Warnings []violation `json:"warnings"`
 	tableChoices
+	Tables   []tableOutcome `json:"tables,omitempty"` // with --all
+	ToolList string         `json:"tool_list,omitempty"`
+	Grants   *missingGrants `json:"grants,omitempty"` // after an administrator's inspection
 
-	variables []string
+	variables, notices []string
+	inspector          string // the administrator's variable
+	source             sourceConfig
+}
+
+func newInitResult(draft *configDraft, found *inspection) *initResult {
+	result := &initResult{
+		OK:        true,
+		Config:    draft.path,
+		Mode:      draft.cfg.Mode,
+		Tools:     append([]string{}, draft.tools...),
+		Withheld:  []string{},
+		Warnings:  draft.warnings,
+		ToolList:  draft.cfg.ToolList,
+		variables: draft.cfg.serverVariables(),
+	}
+	if found != nil && found.access.notice() != "" {
+		result.notices = append(result.notices, found.access.notice())
+	}
+	return result
+}
+
+// awaitsGrants reports whether an administrator must act before the tools work.
+func (r *initResult) awaitsGrants() bool { return r.Grants != nil && r.Grants.SQL != nil }
+
+func (inv *invocation) saveInit(result *initResult, draft *configDraft) (err error) {
+	var further []plannedFile
+	if result.awaitsGrants() {
+		further = append(further, result.Grants.file(draft.path))
+	}
+	result.Written, err = draft.save(inv.storePath(draft.cfg), further...)
+	return err
 }
 
 // initialize gathers the choices, from a recipe if one is given, and saves the config.
 func (inv *invocation) initialize(from *recipe, showInspection bool) (*initResult, error) {
+	if err := inv.checkFlagsForAll(); err != nil {
+		return nil, err
+	}
+	if inv.has("all") {
+		return inv.initializeAll()
+	}
 	asks := from == nil && inv.wantsWizard()
 	s, found, err := inv.startingPoint(from, asks)
 	if err != nil {
 		return nil, err
 	}
-	if found != nil && (showInspection || asks) && !inv.has("json") {
+	printsInspection := found != nil && (showInspection || asks) && !inv.has("json")
+	if printsInspection {
 		inv.printInspection(found)
 	}
 	draft, err := openDraft(inv.value("output", defaultConfigPath))
 	if err != nil {
 		return nil, err
 	}
+	before := draft.cfg
+	inspector := inv.chooseReader(s, before, found)
+	s.readsElsewhere = inspector != s.source().ReadURLEnv
 	t, err := inv.completeSpec(s, draft.cfg, found, asks)
 	if err != nil {
 		return nil, err
@@ -91,23 +135,16 @@ func (inv *invocation) initialize(from *recipe, showInspection bool) (*initResul
 	if err := draft.add(s, found, inv.has("force")); err != nil {
 		return nil, err
 	}
-	if found != nil && found.WriteAccess != "" && !inv.has("allow-write-credential") {
-		inv.note("An administrator can make the two credentials with this:\n")
-		for _, statement := range grantsSQL(draft.cfg, draft.source, defaultReader, defaultWriter, true) {
-			inv.note("%s", statement)
+	result := newInitResult(draft, found)
+	result.Withheld = withheldColumns(draft.cfg, draft.source, t)
+	result.tableChoices = s.choices(found)
+	if found != nil && !printsInspection {
+		for _, odd := range found.Skipped {
+			result.notices = append(result.notices, odd.String())
 		}
-		inv.note("")
-		return nil, errCanWrite.because("%s", found.WriteAccess)
 	}
-	result := &initResult{
-		OK:           true,
-		Config:       draft.path,
-		Mode:         draft.cfg.Mode,
-		Tools:        draft.tools,
-		Withheld:     withheldColumns(draft.cfg, draft.source, t),
-		Warnings:     draft.warnings,
-		tableChoices: s.choices(found),
-		variables:    draft.cfg.serverVariables(),
+	if err := inv.settleGrants(result, draft, before, found, inspector); err != nil {
+		return nil, err
 	}
 	if asks {
 		inv.printTools(draft.cfg, draft.tools)
@@ -116,8 +153,7 @@ func (inv *invocation) initialize(from *recipe, showInspection bool) (*initResul
 			return nil, err
 		}
 	}
-	result.Written, err = draft.save(inv.storePath(draft.cfg))
-	return result, err
+	return result, inv.saveInit(result, draft)
 }
 
 // withheldColumns are those of the table, if there is one, that no tool shows.
@@ -161,6 +197,8 @@ func (inv *invocation) completeSpec(s *spec, cfg *config, found *inspection, ask
 		return nil, err
 	}
 	switch {
+	case found == nil && (s.via != nil || s.tenantTable != ""):
+		return nil, errUsage.saying("--tenant-via and --tenant-table need a database, so add --from-env NAME")
 	case found == nil:
 		s.VisibleColumns = uniqueNames(s.VisibleColumns, s.allowedFields)
 		return nil, s.completeSteps(cfg, nil)
@@ -172,8 +210,10 @@ func (inv *invocation) completeSpec(s *spec, cfg *config, found *inspection, ask
 	if err != nil {
 		return nil, err
 	}
-	if s.followsOthers && !asks { // the wizard has done so before its questions
-		s.follow(cfg, t)
+	if !asks { // the wizard has done this before its questions
+		if err := s.takeAfterOthers(cfg, found, t); err != nil {
+			return nil, err
+		}
 	}
 	s.suggestFrom(cfg, found, t)
 	if err := s.fitTo(t); err != nil {
@@ -188,6 +228,7 @@ func (inv *invocation) startingPoint(from *recipe, asks bool) (s *spec, found *i
 	if err != nil {
 		return nil, nil, err
 	}
+	s.displacedURL = os.Getenv(s.source().ReadURLEnv)
 	s.ReadURLEnv, err = inv.readVariable(s.ReadURLEnv)
 	if err != nil {
 		return nil, nil, err
@@ -238,12 +279,12 @@ func (inv *invocation) firstSpec(from *recipe, asks bool) (s *spec, live bool, e
 			return nil, false, err
 		}
 		return s, live || os.Getenv(cmp.Or(s.ReadURLEnv, defaultReadURLEnv)) != "", nil
-	case asks || inv.has("table"):
-		return new(spec), !inv.has("inspection-json"), nil
+	case asks || inv.has("table") || inv.has("all"):
+		return &spec{Search: true}, !inv.has("inspection-json"), nil
 	case live || inv.has("inspection-json"):
-		return nil, false, errUsage.saying("name a table with --table, or add --wizard")
+		return nil, false, errUsage.saying("name a table with --table, or add --all or --wizard")
 	case inv.command.name != "init":
-		return nil, false, errUsage.saying("name the database with --from-env NAME, and a table with --table")
+		return nil, false, errUsage.saying("name the database with --from-env NAME, and a table with --table, or add --all")
 	}
 	inv.note("No table is named, so this is an example to edit. " +
 		"To start from your own, add --from-env NAME --table TABLE.")
@@ -276,15 +317,42 @@ func (inv *invocation) printInit(result *initResult) {
 	for _, path := range result.Written {
 		inv.say("wrote %s", path)
 	}
-	inv.say("\n%s, in %s mode: %s", result.Config, result.Mode, joinNames(result.Tools))
+	if result.Tables != nil {
+		inv.say("")
+		inv.printDatabase(result)
+	} else {
+		inv.say("\n%s, in %s mode: %s", result.Config, result.Mode, joinNames(result.Tools))
+	}
 	inv.printChoices(result.tableChoices)
 	if len(result.Withheld) > 0 {
 		inv.say("Kept from the model: %s. To show one, repeat the command with --allow-field NAME --force.",
 			joinNames(result.Withheld))
 	}
-	for _, v := range result.Warnings {
-		inv.warn(v)
+	for _, warning := range slices.Concat(summarizeWarnings(result.Warnings), result.notices) {
+		inv.warn(warning)
 	}
+	if result.awaitsGrants() {
+		inv.printGrants(result)
+		inv.noteStepsToReader(result)
+	}
+}
+
+// summarizeWarnings gives only the first few of a warning that many tools have.
+func summarizeWarnings(warnings []violation) (lines []string) {
+	const mostAlike = 3
+	counts := map[string]int{}
+	for _, v := range warnings {
+		counts[v.Message]++
+		if counts[v.Message] <= mostAlike {
+			lines = append(lines, v.String())
+		}
+	}
+	for _, message := range sortedKeys(counts) {
+		if counts[message] > mostAlike {
+			lines = append(lines, "and "+plural(counts[message]-mostAlike, "more tool")+": "+message)
+		}
+	}
+	return lines
 }
 
 // initFrom takes a recipe, or nil.
@@ -298,10 +366,10 @@ func (inv *invocation) initFrom(from *recipe) error {
 		return nil
 	}
 	inv.printInit(result)
-	config := ""
-	if inv.has("output") {
-		config = " --config " + shellWord(result.Config)
+	if result.awaitsGrants() {
+		return nil
 	}
+	config := inv.configOption()
 	inv.note("\nNext: put the values of %s in .env, as in .env.example, and run", joinNames(result.variables))
 	inv.note("  %s doctor%s --env-file .env", productName, config)
 	inv.note("  %s mcp config claude-desktop%s", productName, config)
@@ -315,6 +383,14 @@ func runOnboard(inv *invocation) error {
 	if err != nil {
 		return err
 	}
+	if result.awaitsGrants() { // until then doctor could only fail
+		if inv.has("json") {
+			inv.printJSON(map[string]any{"ok": true, "init": result})
+		} else {
+			inv.printInit(result)
+		}
+		return nil
+	}
 	report := inv.examine(result.Config)
 	if inv.has("json") {
 		inv.printJSON(map[string]any{
@@ -326,7 +402,9 @@ func runOnboard(inv *invocation) error {
 	} else {
 		inv.printInit(result)
 		inv.say("")
-		inv.printTools(report.cfg, result.Tools)
+		if result.Tables == nil {
+			inv.printTools(report.cfg, result.Tools)
+		}
 		inv.printDoctor(report)
 	}
 	if !report.OK {

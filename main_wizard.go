@@ -102,7 +102,7 @@ func (w *wizard) run() (*inspectedTable, error) {
 	if len(w.found.Tables) == 0 {
 		return nil, errSetup.saying("the credential can read no table")
 	}
-	if w.found.WriteAccess != "" && !w.has("allow-write-credential") {
+	if w.found.WriteAccess != "" && !w.has("allow-write-credential") && !w.readsElsewhere {
 		w.note("So nothing will be saved. Answer anyway, and you get the SQL for a reader and a writer " +
 			"with just the rights that your tools need.\n")
 	}
@@ -114,8 +114,8 @@ func (w *wizard) run() (*inspectedTable, error) {
 	if hasTools { // the answer decides whether their choices are the suggestions
 		w.askOperation()
 	}
-	if w.followsOthers {
-		w.follow(w.cfg, t)
+	if err := w.takeAfterOthers(w.cfg, w.found, t); err != nil {
+		return nil, err
 	}
 	w.suggestFrom(w.cfg, w.found, t)
 	w.askScope(t)
@@ -202,6 +202,16 @@ func (w *wizard) askScope(t *inspectedTable) {
 	columns := t.columnNames()
 	w.note("Its columns: %s", joinNames(columns))
 	w.PrimaryKey = w.some("Key", w.PrimaryKey, columns, 1, len(columns))
+	if w.TenantVia != nil {
+		path := tableScope{TenantKey: w.TenantKey, TenantVia: w.TenantVia}.String()
+		if strings.HasPrefix(w.one("Its tenant is "+path+". Is that right?", "yes", "yes", "no", "y", "n"), "y") {
+			return
+		}
+		w.TenantKey, w.TenantVia = "", nil
+	}
+	if w.openScope.Flags != nil && !w.openScope.mayOnlyBeShared() {
+		w.note("To scope it through a parent, run this again with %s.", strings.Join(w.openScope.Flags, " or "))
+	}
 	if w.whyNoTenant != "" {
 		w.note("Take care: %s.", w.whyNoTenant)
 	}
@@ -249,7 +259,7 @@ func (w *wizard) askVisible(t *inspectedTable) {
 func (w *wizard) askPatch(t *inspectedTable) {
 	open := slices.DeleteFunc(t.columnNames(), func(name string) bool {
 		isFixedKey := slices.Contains(w.PrimaryKey, name) && w.operationKind() != opInsert
-		return name == w.TenantKey || isFixedKey || slices.Contains(t.Suggestions.Unsupported, name)
+		return name == w.ownTenantKey() || isFixedKey || slices.Contains(t.Suggestions.Unsupported, name)
 	})
 	prompt := "Columns that a proposal changes"
 	suggested := sortedKeys(w.Patch)

@@ -74,6 +74,7 @@ func (s *spec) follow(cfg *config, t *inspectedTable) {
 			continue
 		}
 		s.hasReadTool = true
+		s.Search = s.Search && s.Mode == modeReadOnly // a further change brings no search
 		if object, isGenerated := strings.CutPrefix(c.Name, s.Namespace+".inspect_"); isGenerated {
 			s.ObjectName = cmp.Or(s.ObjectName, object)
 		}
@@ -90,12 +91,21 @@ func (s *spec) follow(cfg *config, t *inspectedTable) {
 	}
 }
 
-// toolsToFollow are the table's tools and steps in the spec's source and namespace. The best model comes first.
+// presentTools are the table's tools and steps in the spec's source and namespace.
+func (s *spec) presentTools(cfg *config, t *inspectedTable) []*capability {
+	var present []*capability
+	for _, c := range toolsOn(cfg, t.Schema, t.Name) {
+		inNamespace := s.Namespace == "" || strings.HasPrefix(c.Name, s.Namespace+".")
+		if inNamespace && cfg.Sources[c.Source].ReadURLEnv == s.source().ReadURLEnv {
+			present = append(present, c)
+		}
+	}
+	return present
+}
+
+// toolsToFollow are the present tools but for searches. The best model comes first.
 func (s *spec) toolsToFollow(cfg *config, t *inspectedTable) []*capability {
-	tools := slices.DeleteFunc(toolsOn(cfg, t.Schema, t.Name), func(c *capability) bool {
-		isElsewhere := cfg.Sources[c.Source].ReadURLEnv != s.source().ReadURLEnv
-		return c.searches() || isElsewhere || s.Namespace != "" && !strings.HasPrefix(c.Name, s.Namespace+".")
-	})
+	tools := slices.DeleteFunc(s.presentTools(cfg, t), (*capability).searches)
 	rank := func(c *capability) int {
 		if !c.proposes() {
 			return 3
@@ -112,7 +122,13 @@ func (s *spec) followTarget(model *capability) {
 	}
 	if s.TenantKey == "" && !s.SingleTenantDev {
 		s.TenantKey = model.Target.TenantKey
+		s.TenantVia = model.Target.TenantVia
 		s.SingleTenantDev = s.TenantKey == ""
+	}
+	for column, value := range model.Target.Where {
+		if _, isChosen := s.Where[column]; !isChosen {
+			s.filterBy(column, value)
+		}
 	}
 	for column, name := range model.Target.Scope {
 		put(&s.Scope, column, cmp.Or(s.Scope[column], name))
@@ -192,7 +208,12 @@ func (s *spec) completeStep(step *spec, cfg *config, found *inspection) error {
 // The table is nil when there is no database at hand.
 func (s *spec) confineStep(step *spec, t *inspectedTable) {
 	has := func(column string) bool { return t == nil || t.column(column) != nil }
-	if step.TenantKey == "" && !step.SingleTenantDev && has(s.TenantKey) {
+	isOwnTable := step.Table == s.Table && step.Schema == s.Schema
+	switch {
+	case step.TenantKey != "" || step.SingleTenantDev:
+	case isOwnTable:
+		step.TenantKey, step.TenantVia = s.TenantKey, s.TenantVia
+	case has(s.TenantKey) && s.TenantVia == nil:
 		step.TenantKey = s.TenantKey
 	}
 	step.SingleTenantDev = step.SingleTenantDev || s.TenantKey == ""
@@ -202,9 +223,10 @@ func (s *spec) confineStep(step *spec, t *inspectedTable) {
 			put(&step.Scope, column, cmp.Or(step.Scope[column], name))
 		}
 	}
-	if step.Table != s.Table || step.Schema != s.Schema {
+	if !isOwnTable {
 		return
 	}
+	step.Where = s.Where
 	step.ObjectName = s.ObjectName
 	step.PrimaryKey = s.PrimaryKey
 	step.ConflictColumn = cmp.Or(step.ConflictColumn, s.ConflictColumn)
@@ -221,7 +243,8 @@ func (s *spec) completeInsert(t *inspectedTable) error {
 		return errSetup.saying("only on PostgreSQL can an insert leave a required column to a trigger").
 			advising("Give %s a value, which the trigger may replace.", joinNames(s.FilledByTrigger))
 	}
-	given := slices.Concat(sortedKeys(s.Patch), sortedKeys(s.Scope), s.FilledByTrigger, []string{s.TenantKey})
+	given := slices.Concat(sortedKeys(s.Patch), sortedKeys(s.Scope), sortedKeys(s.Where), s.FilledByTrigger,
+		[]string{s.ownTenantKey()})
 	var undecided []string
 	for i := range t.Columns {
 		c := &t.Columns[i]

@@ -95,13 +95,19 @@ func (d *doctor) transport(name string, at *address) {
 func (d *doctor) readOnlyCredential(prefix string, reader *link) {
 	name := prefix + "read-only-credential"
 	access, err := reader.writeAccess(d.ctx)
-	if access == "" {
+	if notice := access.notice(); notice != "" {
+		d.add(prefix+"extension-grants", levelWarn, notice, "If you cannot revoke them, keep the reader's URL private.")
+	}
+	if access.blocking() == "" {
 		d.expect(name, "the reader cannot write", err)
 		return
 	}
-	d.failOrWarn(d.allowWrite || d.allowShared, name, "the read credential is not read-only: "+access,
-		"Use a reader made with `countersign writeback grants --create-users`, "+
-			"or add --allow-write-credential for a disposable database.")
+	fix := "Use a reader made with `countersign writeback grants --create-users`, " +
+		"or add --allow-write-credential for a disposable database."
+	if access.own == "" {
+		fix = "Have that run, or accept it with --allow-write-credential."
+	}
+	d.failOrWarn(d.allowWrite || d.allowShared, name, "the read credential is not read-only: "+access.blocking(), fix)
 }
 
 // inspectSource keeps a source's catalog for tenantMeanings.
@@ -138,17 +144,20 @@ func (d *doctor) mapping(reader *link, c *capability) error {
 		}
 		d.expect(check, column.typeName, d.columnFits(reader, c, name, column, who, unbound == nil))
 	}
-	d.uniqueKey(prefix+"key-unique", t, uniqueNames(c.Target.PrimaryKey, scope))
+	d.uniqueKey(prefix+"key-unique", c, t, uniqueNames(c.Target.PrimaryKey, scope))
 	if !hasEveryColumn {
 		return nil
 	}
 	return d.reading(prefix, reader, c, t, scope)
 }
 
-func (d *doctor) uniqueKey(name string, t *table, key []string) {
+func (d *doctor) uniqueKey(name string, c *capability, t *table, key []string) {
 	switch {
 	case t.isUniqueBy(key...):
 		d.add(name, levelPass, "a unique index covers the key", "")
+	case c.searches():
+		d.add(name, levelWarn, "no unique index covers the key",
+			"A page that would end between two rows with the same key is refused.")
 	case t.isView:
 		d.add(name, levelWarn, "a view has no index, so the key is not known to be unique",
 			"A key that matches two rows is refused when it is used.")

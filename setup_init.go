@@ -19,14 +19,15 @@ import (
 
 // configDraft is a config with changes that have been checked and not yet saved.
 type configDraft struct {
-	path     string
-	opened   []byte // the file as it was
-	document jsonValue
-	cfg      *config
-	source   string
-	tools    []string
-	choices  []string // in words, for each table that was added
-	warnings []violation
+	path        string
+	opened      []byte // the file as it was
+	document    jsonValue
+	cfg         *config
+	source      string
+	tools       []string
+	newSearches []string // those among the tools that the config lacked
+	choices     []string // in words, for each table that was added
+	warnings    []violation
 }
 
 // openDraft starts from the config at path, or from nothing.
@@ -48,42 +49,82 @@ func openDraft(path string) (d *configDraft, err error) {
 // add puts a spec's tools into the draft. All that is there stays as it is, but for a capability of the same name
 // when replace is set. The inspection is nil when there is no database at hand.
 func (d *configDraft) add(s *spec, found *inspection, replace bool) error {
+	if _, err := d.put(s, replace); err != nil {
+		return err
+	}
+	d.choices = append(d.choices, s.choices(found).Explained...)
+	var relations map[*inspectedTable][]relation
+	if found != nil {
+		relations = found.relations()
+	}
+	return d.finish(found, s.source().ReadURLEnv, relations)
+}
+
+// put writes a spec's tools into the document, which is not checked until finish.
+func (d *configDraft) put(s *spec, replace bool) (added []*capability, err error) {
+	d.nameApart(s)
 	tools, trusted, err := s.capabilities()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if err := d.setMode(s, tools, replace); err != nil {
-		return err
+		return nil, err
 	}
-	if other := d.proposalFor(s); replace && s.Mode == modeReadOnly && other != nil {
-		return errSetup.saying("%s would stay as it is, and go on showing its own columns", other.Name).
-			advising("Repeat its mode and patch to replace both tools, or remove it from %s first.", d.path)
+	if err := d.checkNoneStays(s, replace); err != nil {
+		return nil, err
 	}
 	d.source, err = d.addSource(s)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	contextName, isFollowed := d.followedContext(s, trusted)
 	if !isFollowed {
 		contextName = d.addContext(trusted)
 	}
-	var added []string
 	for _, tool := range tools {
-		added = append(added, tool.Name)
 		tool.Source = d.source
 		tool.Context = contextName
 		if d.cfg.Reviewers != nil && s.Approval.RequiredRole == "" {
 			tool.Approval.RequiredRole = ""
 		}
 		if err := d.addTool(s, tool, replace); err != nil {
-			return err
+			return nil, err
 		}
+		added = append(added, &tool)
 	}
+	return added, nil
+}
+
+// finish links the new searches, and checks the whole. found is the database that variable leads to, or nil.
+func (d *configDraft) finish(found *inspection, variable string, relations map[*inspectedTable][]relation) error {
 	if err := d.check(); err != nil {
 		return err
 	}
-	d.choices = append(d.choices, s.choices(found).Explained...)
-	return checkTenants(tenantUsesOf(d.cfg, map[string]*inspection{s.source().ReadURLEnv: found}), added)
+	if found != nil && d.newSearches != nil {
+		d.link(found, relations)
+		d.newSearches = nil
+		if err := d.check(); err != nil {
+			return err
+		}
+	}
+	return checkTenants(tenantUsesOf(d.cfg, map[string]*inspection{variable: found}), d.tools)
+}
+
+// checkNoneStays refuses to replace a read tool while one that goes with it would go on showing its own columns.
+func (d *configDraft) checkNoneStays(s *spec, replace bool) error {
+	if !replace || s.hasReadTool {
+		return nil
+	}
+	if other := d.proposalFor(s); s.Mode == modeReadOnly && other != nil {
+		return errSetup.saying("%s would stay as it is, and go on showing its own columns", other.Name).
+			advising("Repeat its mode and patch to replace both tools, or remove it from %s first.", d.path)
+	}
+	search := d.cfg.capability(s.searchName())
+	if search != nil && !s.Search && len(withoutNames(search.columnsRead(), s.VisibleColumns)) > 0 {
+		return errSetup.saying("%s would stay as it is, and go on showing its own columns", search.Name).
+			advising("Replace the search too, or remove it from %s first.", d.path)
+	}
+	return nil
 }
 
 // proposalFor finds a proposal tool that goes with the read tool which the spec would replace.
@@ -135,16 +176,22 @@ func (d *configDraft) setMode(s *spec, tools []capability, replace bool) error {
 
 func (d *configDraft) addTool(s *spec, tool capability, replace bool) error {
 	d.tools = append(d.tools, tool.Name)
-	written := toJSON(tool)
+	written := writtenForm(tool)
 	list := d.document.ensure("capabilities", jsonArray)
 	at := slices.IndexFunc(list.items, func(c jsonValue) bool { return c.get("name").text == tool.Name })
 	if at < 0 {
 		list.items = append(list.items, written)
+		if tool.searches() {
+			d.newSearches = append(d.newSearches, tool.Name)
+		}
 		return nil
 	}
 	existing := list.items[at]
+	if includes := existing.member("include"); includes != nil {
+		written.set("include", *includes)
+	}
 	if !replace {
-		if sameJSON(existing, written) {
+		if sameJSON(existing.without("description"), written.without("description")) {
 			return nil
 		}
 		return errSetup.saying("%s has a different %s already", d.path, tool.Name).
@@ -159,124 +206,8 @@ func (d *configDraft) addTool(s *spec, tool capability, replace bool) error {
 			advising("Name the columns with --visible-columns.")
 	}
 	list.items[at] = written
+	d.dropBrokenIncludes(tool)
 	return nil
-}
-
-// newlyShown gives the columns that nobody has named, and that a tool would show and the one it replaces does not.
-func (s *spec) newlyShown(old jsonValue, tool capability) (columns []string) {
-	parts := []*spec{s}
-	if tool.proposes() {
-		parts = s.parts()
-	}
-	for _, part := range parts {
-		allowed := s.allowedFields
-		for _, step := range writtenSteps(old) {
-			if tableOf(step) == part.Table {
-				allowed = slices.Concat(allowed, step.get("visible_columns").texts())
-			}
-		}
-		columns = uniqueNames(columns, withoutNames(part.guessedColumns, allowed))
-	}
-	return columns
-}
-
-// writtenSteps is capability.steps for a tool as the file has it.
-func writtenSteps(tool jsonValue) []jsonValue {
-	if steps := tool.member("steps"); steps != nil {
-		return steps.items
-	}
-	return []jsonValue{tool}
-}
-
-func tableOf(step jsonValue) string { return step.get("target").get("table").text }
-
-// These keys limit what a tool can do: in each of its steps, and as a whole.
-var (
-	confiningStepKeys = strings.Fields(`target.tenant_key target.scope lookup.id_from_context conflict_guard.column
-		conflict_guard.advance numeric_bounds transition_guards`)
-	confiningToolKeys = strings.Fields(`approval.quorum approval.required_role approval.expires_after executor
-		validation_engine`)
-)
-
-// limitsLost names what confines the old tool and is absent from its replacement.
-func limitsLost(old, replacement jsonValue) (lost []string) {
-	for _, step := range writtenSteps(old) {
-		prefix := ""
-		isSuccessor := func(next jsonValue) bool {
-			return replacement.member("steps") == nil || tableOf(next) == tableOf(step)
-		}
-		if old.member("steps") != nil {
-			prefix = "steps." + step.get("name").text + "."
-			isSuccessor = func(next jsonValue) bool { return next.get("name").text == step.get("name").text }
-		}
-		hasSuccessor := false
-		for _, next := range writtenSteps(replacement) {
-			if !isSuccessor(next) {
-				continue
-			}
-			hasSuccessor = true
-			for _, limit := range stepLimitsLost(step, next) {
-				lost = append(lost, prefix+limit)
-			}
-		}
-		if !hasSuccessor {
-			lost = append(lost, cmp.Or(strings.TrimSuffix(prefix, "."), "target"))
-		}
-	}
-	return uniqueNames(lost, keysLost(old, replacement, confiningToolKeys),
-		boundsLost("args", old.get("args"), replacement.get("args")))
-}
-
-func stepLimitsLost(old, replacement jsonValue) []string {
-	lost := slices.Concat(keysLost(old, replacement, confiningStepKeys),
-		boundsLost("numeric_bounds", old.get("numeric_bounds"), replacement.get("numeric_bounds")))
-	var was, is operationConfig
-	old.get("operation").decodeInto(&was) // a tool that is not valid is refused whatever it loses
-	replacement.get("operation").decodeInto(&is)
-	for _, limit := range was.AggregateBounds {
-		capsTheSame := func(other totalLimit) bool {
-			return other.Column == limit.Column && other.Measure == limit.Measure
-		}
-		if !slices.ContainsFunc(is.AggregateBounds, capsTheSame) {
-			lost = append(lost, "operation.aggregate_bounds."+limit.Column)
-		}
-	}
-	return lost
-}
-
-func keysLost(old, replacement jsonValue, paths []string) (lost []string) {
-	for _, path := range paths {
-		was, is := old, replacement
-		for key := range strings.SplitSeq(path, ".") {
-			was, is = was.get(key), is.get(key)
-		}
-		if was.text != "" && is.text == "" {
-			lost = append(lost, path)
-		}
-		for _, limit := range was.items {
-			if is.member(limit.name) == nil {
-				lost = append(lost, path+"."+limit.name)
-			}
-		}
-	}
-	return lost
-}
-
-// boundsLost compares the columns, arguments or fields that both sides have. Those of an argument
-// are all that limits the amount of a relative change.
-func boundsLost(path string, old, replacement jsonValue) (lost []string) {
-	for _, was := range old.items {
-		is := replacement.member(was.name)
-		if is == nil {
-			continue
-		}
-		at := path + "." + was.name + "."
-		for _, end := range keysLost(was, *is, []string{"minimum", "maximum"}) {
-			lost = append(lost, at+end)
-		}
-		lost = append(lost, boundsLost(at+"fields", was.get("fields"), is.get("fields"))...)
-	}
-	return lost
 }
 
 // check brings cfg up to date with the document.
@@ -410,8 +341,8 @@ func contextsAgree(existing, wanted contextConfig) bool {
 	return existing.Provider == wanted.Provider
 }
 
-// save writes the config, the names of its variables, and a snippet for each client.
-func (d *configDraft) save(storePath string) (written []string, err error) {
+// save writes the config, the names of its variables, and a snippet for each client, and any further files.
+func (d *configDraft) save(storePath string, further ...plannedFile) (written []string, err error) {
 	dir := filepath.Dir(d.path)
 	folder, err := lockFolder(dir)
 	if err != nil {
@@ -427,8 +358,13 @@ func (d *configDraft) save(storePath string) (written []string, err error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fileFault(err)
 	}
+	text := readableJSON(d.document)
+	if len(text) > maxMessageBytes {
+		return nil, errSetup.saying("the config would be over its limit of 4 MiB, so nothing was written").
+			advising("Take one --schema at a time with its own --output, or --exclude some tables.")
+	}
 	files := []plannedFile{
-		{path: d.path, data: readableJSON(d.document), backUp: true},
+		{path: d.path, data: text, backUp: true},
 		{path: examplePath, data: extendEnvExample(d.cfg, string(example))},
 	}
 	for _, client := range mcpClients {
@@ -442,7 +378,7 @@ func (d *configDraft) save(storePath string) (written []string, err error) {
 		path := filepath.Join(dir, ".synapsor", "mcp", client.snippetFile)
 		files = append(files, plannedFile{path: path, data: snippet})
 	}
-	return saveFiles(files)
+	return saveFiles(append(files, further...))
 }
 
 // extendEnvExample appends the variables that the text does not set yet, with no values.

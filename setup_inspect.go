@@ -18,14 +18,18 @@ type inspection struct {
 	WriteAccess   string           `json:"credential_can_write,omitempty"`
 	Schemas       []string         `json:"schemas"`
 	Tables        []inspectedTable `json:"tables"`
+	Skipped       []skippedTable   `json:"skipped,omitempty"`
 	Warnings      []string         `json:"warnings"`
 
+	at                 *address // nil in an inspection that was read from a file
+	access             writeAccess
 	mayLackForeignKeys bool
 }
 
 // inspectedTable is a tableView, with what a person needs to choose its tools.
 type inspectedTable struct {
 	tableHeading
+	Comment     string            `json:"comment,omitempty"`
 	Writable    bool              `json:"writable"` // whether a guarded write is possible, given the grants
 	Columns     []inspectedColumn `json:"columns"`
 	PrimaryKey  []string          `json:"primary_key"`
@@ -46,6 +50,7 @@ type tableSuggestions struct {
 type inspectedColumn struct {
 	Name        string    `json:"name"`
 	DataType    string    `json:"data_type"`
+	Comment     string    `json:"comment,omitempty"`
 	Nullable    bool      `json:"nullable"`
 	Default     string    `json:"default,omitempty"`
 	Generated   bool      `json:"generated"`
@@ -99,7 +104,9 @@ func inspectThrough(ctx context.Context, l *link, schema string, markers []strin
 		ServerVersion: found.version,
 		CurrentUser:   found.user,
 		InspectedAt:   nowInstant(),
-		WriteAccess:   found.writeAccess,
+		WriteAccess:   found.writeAccess.blocking(),
+		at:            l.at,
+		access:        found.writeAccess,
 		Schemas:       []string{},
 		Tables:        []inspectedTable{},
 		Warnings:      []string{},
@@ -118,8 +125,17 @@ func inspectThrough(ctx context.Context, l *link, schema string, markers []strin
 		t.markRequired(found.defaults, l.returnsRows())
 		report.Tables = append(report.Tables, t)
 	}
-	if found.writeAccess != "" {
-		report.Warnings = append(report.Warnings, "This credential is not read-only: "+found.writeAccess+".")
+	for _, odd := range found.skipped {
+		if !hidden.hidesTable(odd.Schema, odd.Name) {
+			report.Skipped = append(report.Skipped, odd)
+			report.Warnings = append(report.Warnings, odd.String()+".")
+		}
+	}
+	if report.WriteAccess != "" {
+		report.Warnings = append(report.Warnings, "This credential is not read-only: "+report.WriteAccess+".")
+	}
+	if notice := found.writeAccess.notice(); notice != "" {
+		report.Warnings = append(report.Warnings, notice)
 	}
 	if len(report.Tables) == 0 {
 		report.Warnings = append(report.Warnings,
@@ -156,6 +172,7 @@ func (i *inspection) adviseOnKeys(refusal *fault) *fault {
 func inspectTable(view tableView, found *survey, hidden blacklist, ownMarkers []string) inspectedTable {
 	t := inspectedTable{
 		tableHeading: view.tableHeading,
+		Comment:      found.comments[columnPath{schema: view.Schema, table: view.Name}],
 		Writable:     view.described.canRollBack,
 		PrimaryKey:   []string{},
 		Uniques:      []inspectedIndex{},
@@ -173,6 +190,7 @@ func inspectTable(view tableView, found *survey, hidden blacklist, ownMarkers []
 	for place, shown := range view.Columns {
 		c := t.inspectColumn(shown.described, ownMarkers)
 		c.Position = place + 1
+		c.Comment = found.comments[t.pathOf(c.Name)]
 		if !c.Suggestions.Sensitive { // or its default may be a secret itself
 			c.Default = found.defaults[t.pathOf(c.Name)]
 		}
@@ -333,6 +351,10 @@ func (i *inspection) table(schema, name string) (*inspectedTable, error) {
 	if matches == nil {
 		matches = loose
 	}
+	isIt := func(odd skippedTable) bool { return odd.Name == name && (schema == "" || odd.Schema == schema) }
+	if at := slices.IndexFunc(i.Skipped, isIt); at >= 0 && len(exact) == 0 {
+		return nil, errSetup.saying("%s", i.Skipped[at]).advising("Mend it in the database, or choose another table.")
+	}
 	if len(matches) == 0 {
 		return nil, errSetup.saying("the credential can read no table %s%s", quoteName(name), suggestion(name, names)).
 			advising("List them with `countersign inspect`. %s", lacksGrant)
@@ -352,8 +374,10 @@ func (t *inspectedTable) columnNames() (names []string) {
 }
 
 func (t *inspectedTable) column(name string) *inspectedColumn {
-	if at := slices.Index(t.columnNames(), name); at >= 0 {
-		return &t.Columns[at]
+	for n := range t.Columns {
+		if t.Columns[n].Name == name {
+			return &t.Columns[n]
+		}
 	}
 	return nil
 }

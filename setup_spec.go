@@ -6,17 +6,16 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
-	"unicode"
 )
 
 const (
 	defaultReadURLEnv = "SYNAPSOR_DATABASE_READ_URL"
 	generatedContext  = "local_operator"
 
-	lacksGrant = "If it only lacks the grant, run this with an administrator's URL and --allow-write-credential, " +
-		"then `countersign writeback grants`."
+	lacksGrant = "If it only lacks the grant, run this with an administrator's URL, which only inspects."
 )
 
 // spec is the choices for one table. Flags, the wizard, a file and a recipe all give one, and it becomes a config
@@ -33,6 +32,9 @@ type spec struct {
 	Table           string                  `json:"table"`
 	PrimaryKey      nameList                `json:"primary_key"`
 	TenantKey       string                  `json:"tenant_key"`
+	TenantVia       tenantPath              `json:"tenant_via"`
+	Where           cells                   `json:"where"`
+	Search          bool                    `json:"search"` // whether to make one beside the read tool
 	SingleTenantDev bool                    `json:"single_tenant_dev"`
 	Scope           map[string]string       `json:"scope"`
 	ConflictColumn  string                  `json:"conflict_column"`
@@ -53,18 +55,24 @@ type spec struct {
 	StepName        string                  `json:"name"`
 	valueLimits
 
+	inspected      *inspectedTable // nil when there is no database at hand
+	tenantTable    string          // these two are for a tenant that is reached through parents
+	via            []referenceChoice
+	displacedURL   string // what the read variable held before --from took its place
+	readsElsewhere bool   // the tools read through another variable than the one that has inspected
 	argumentBounds map[string]bounds
 	followsOthers  bool        // the flags ask for a further tool, which takes after the table's present ones
 	followed       *capability // the one that it takes after
 	followedLookup []string    // that one's arguments for the key
 	hasReadTool    bool        // the config has one for the table, which stays as it is
 
-	allowedFields  []string // flagged columns that a person has named
-	guessedColumns []string // which are visible though nobody has named them
-	modeGuessed    bool     // nobody has named the mode
-	noVersion      bool     // a person has declined every suggested version column
-	isTemplate     bool     // a recipe chose the columns, and not a person who knows this config
-	whyNoTenant    string   // why none was suggested, where a column looked like one
+	allowedFields  []string   // flagged columns that a person has named
+	guessedColumns []string   // which are visible though nobody has named them
+	modeGuessed    bool       // nobody has named the mode
+	noVersion      bool       // a person has declined every suggested version column
+	isTemplate     bool       // a recipe chose the columns, and not a person who knows this config
+	openScope      tableScope // why no path to the tenant was taken, where there are several
+	whyNoTenant    string     // why none was suggested, where a column looked like one
 }
 
 func parseSpec(document jsonValue) (*spec, error) {
@@ -100,6 +108,9 @@ func (s *spec) fitTo(t *inspectedTable) error {
 	if err := s.checkNames(t); err != nil {
 		return err
 	}
+	if err := s.fitFilter(t); err != nil {
+		return err
+	}
 	if s.Mode != modeReadOnly && s.operationKind() == opDelete && t.Type != "table" {
 		return errSetup.saying("%s is a %s, so nothing shows what a delete would take along", t.Name, t.Type).
 			advising("Delete from the table itself.")
@@ -122,8 +133,12 @@ func (s *spec) fitTo(t *inspectedTable) error {
 }
 
 func (s *spec) checkNames(t *inspectedTable) error {
-	named := slices.Concat(s.PrimaryKey, []string{s.TenantKey, s.ConflictColumn}, s.VisibleColumns, s.AllowedColumns,
-		sortedKeys(s.Patch), sortedKeys(s.Scope), s.FilledByTrigger, s.Operation.AggregateBounds.columns())
+	named := slices.Concat(s.PrimaryKey, []string{s.ownTenantKey(), s.ConflictColumn}, s.VisibleColumns,
+		s.AllowedColumns, sortedKeys(s.Patch), sortedKeys(s.Scope), sortedKeys(s.Where), s.FilledByTrigger,
+		s.Operation.AggregateBounds.columns())
+	if s.TenantVia != nil {
+		named = append(named, s.TenantVia[0].Column...)
+	}
 	for _, name := range named {
 		if name == "" || t.column(name) != nil {
 			continue
@@ -135,6 +150,36 @@ func (s *spec) checkNames(t *inspectedTable) error {
 		hint := suggestion(name, t.columnNames())
 		return errSetup.saying("the credential sees no column %s in %s%s", quoteName(name), t.Name, hint).
 			advising("It sees %s. %s", joinNames(t.columnNames()), advice)
+	}
+	return nil
+}
+
+// ownTenantKey is "" where the tenant column is a parent's.
+func (s *spec) ownTenantKey() string {
+	if s.TenantVia != nil {
+		return ""
+	}
+	return s.TenantKey
+}
+
+func (s *spec) filterBy(column string, value scalar) {
+	if s.Where == nil {
+		s.Where = cells{}
+	}
+	s.Where[column] = value
+}
+
+// fitFilter refuses a value that no row could have, which would leave the tools with nothing to find.
+func (s *spec) fitFilter(t *inspectedTable) error {
+	for _, name := range sortedKeys(s.Where) {
+		c := t.column(name).described
+		if c == nil {
+			continue
+		}
+		if _, flaw := c.fit(s.Where[name]); flaw != "" {
+			return errSetup.saying("%s.%s is never %s; it must be %s", t.Name, name, s.Where[name], flaw).
+				advising("Correct that value.")
+		}
 	}
 	return nil
 }
@@ -226,7 +271,8 @@ func (s *spec) source() sourceConfig {
 	return source
 }
 
-// capabilities returns a read tool and, unless the mode is read_only, a proposal tool, with the context that they need.
+// capabilities returns a read tool, a search if one is wanted and, unless the mode is read_only, a proposal tool,
+// with the context that they need.
 func (s *spec) capabilities() ([]capability, contextConfig, error) {
 	if err := s.checkComplete(); err != nil {
 		return nil, contextConfig{}, err
@@ -234,6 +280,9 @@ func (s *spec) capabilities() ([]capability, contextConfig, error) {
 	var tools []capability
 	if !s.hasReadTool {
 		tools = append(tools, s.readTool())
+	}
+	if s.Search {
+		tools = append(tools, s.searchTool())
 	}
 	if s.Mode != modeReadOnly {
 		proposal, err := s.proposalTool()
@@ -257,13 +306,16 @@ func (s *spec) checkComplete() error {
 	switch {
 	case len(s.PrimaryKey) == 0:
 		return errSetup.saying("%s has no primary key", s.Table).advising("Name its unique columns with --primary-key.")
+	case lacksTenant && s.openScope.Flags != nil && !s.openScope.mayOnlyBeShared():
+		return s.openScope.refusal(s.Table)
 	case lacksTenant && s.whyNoTenant != "":
 		return errSetup.saying("%s", s.whyNoTenant).
-			advising("Name the tenant column with --tenant-key, or use a view that joins it in. " +
+			advising("Name the tenant column with --tenant-key, or the way to it with --tenant-via COLUMN:PARENT. " +
 				"If every tenant may reach every row, add --single-tenant-dev.")
 	case lacksTenant:
 		return errSetup.saying("no column of %s looks like a tenant", s.Table).
-			advising("Name one with --tenant-key, or add --single-tenant-dev to let the agent reach every row.")
+			advising("Name one with --tenant-key, or a parent that has one with --tenant-via COLUMN:PARENT, " +
+				"or add --single-tenant-dev to let the agent reach every row.")
 	}
 	return nil
 }
@@ -273,6 +325,7 @@ func (s *spec) readTool() capability {
 	read := capability{
 		Name:           cmp.Or(s.ReadTool, namespace+".inspect_"+object),
 		Kind:           "read",
+		Description:    s.describe("Read one row of"),
 		VisibleColumns: s.VisibleColumns,
 		Args:           map[string]argument{},
 	}
@@ -284,12 +337,17 @@ func (s *spec) readTool() capability {
 	target.Table = s.Table
 	target.PrimaryKey = s.PrimaryKey
 	target.TenantKey = s.TenantKey
+	target.TenantVia = s.TenantVia
+	target.Where = s.Where
 	target.Scope = s.Scope
 	target.SingleTenantDev = s.TenantKey == ""
 
 	open := read.openKey()
 	for place := range open {
 		name := s.keyArgument(open, place)
+		if _, isTaken := read.Args[name]; isTaken && s.LookupArg == nil { // as with "Line No" and line_no
+			name += "_" + strconv.Itoa(place+1)
+		}
 		read.Lookup.IDFromArg = append(read.Lookup.IDFromArg, name)
 		read.Args[name] = argument{Type: "string", MaxLength: 128}
 	}
@@ -322,7 +380,9 @@ func (s *spec) keyArgument(open []string, place int) string {
 		name = object + "_id"
 		fallback = "id"
 	}
-	if reservedArgument(name) || name == "user_id" { // it would read as if the model chose whom it acts for
+	code, _ := forbiddenKey(name)
+	choosesCaller := name == "user_id" // or so it would read
+	if reservedArgument(name) || choosesCaller || code != "" || name == "include" {
 		return fallback
 	}
 	return name
@@ -330,30 +390,6 @@ func (s *spec) keyArgument(open []string, place int) string {
 
 func (s *spec) names() (namespace, object string) {
 	return cmp.Or(s.Namespace, "source"), cmp.Or(s.ObjectName, portableName(singular(s.Table)))
-}
-
-var withoutAccents = strings.NewReplacer(strings.Fields(`ä ae ö oe ü ue ß ss æ ae œ oe ø o å a à a á a â a ã a ç c
-	è e é e ê e ë e ì i í i î i ï i ñ n ò o ó o ô o õ o ù u ú u û u ý y`)...)
-
-// portableName makes of a database's name one that every client takes for a tool or an argument.
-// Where letters are lost, as in 订单, a hash keeps it apart from others.
-func portableName(name string) string {
-	var latin strings.Builder
-	for _, r := range name {
-		if r > unicode.MaxASCII {
-			r = unicode.ToLower(r)
-		}
-		latin.WriteString(withoutAccents.Replace(string(r)))
-	}
-	portable := plainName(latin.String())
-	isLost := func(r rune) bool { return r > unicode.MaxASCII }
-	if portable == "" || strings.ContainsFunc(latin.String(), isLost) {
-		portable = strings.TrimPrefix(portable+"_"+shortHash(hashFields(name), 6), "_")
-	}
-	if !isIdentifier(portable) { // it starts with a digit
-		return "n" + portable
-	}
-	return portable
 }
 
 // parseFixed types a value from the command line: null, true, false and plain numbers are what they say.
@@ -437,6 +473,9 @@ func parseBinding(kind, text string) (binding patchBinding, ok bool) {
 // takeChoice records one COLUMN=TEXT choice, of a flag or of the wizard.
 func (s *spec) takeChoice(kind, column, text string) (ok bool) {
 	switch kind {
+	case "where":
+		s.filterBy(column, parseFixed(text))
+		return true
 	case "scope":
 		put(&s.Scope, column, text)
 		return text != ""
