@@ -91,9 +91,6 @@ func (r *rowReader) currentPlan(ctx context.Context) (*readPlan, error) {
 		plan.rowPlan, err = l.planFor(ctx, c, c.scopeColumns())
 		return err
 	})
-	if err == nil && c.searches() && !c.Target.reach().isEmpty() {
-		return nil, errConfigInvalid.because("a search takes no tenant_via or where")
-	}
 	if err == nil && c.searches() {
 		plan.search, err = newSearchPlan(plan.rowPlan, c)
 	}

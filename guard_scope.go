@@ -62,7 +62,8 @@ func (l *link) fixedConditions(ctx context.Context, t *table, where cells) (cond
 		}
 		value, flaw := c.fitKey(where[name])
 		if flaw != "" {
-			return nil, errConfigInvalid.because("target.where.%s of %s must be %s", name, t.name, flaw)
+			return nil, errConfigInvalid.because("target.where.%s of %s must be %s", name, t.name, flaw).
+				advising("Correct that value in the config.")
 		}
 		conditions = append(conditions, eachTaking(l.holdsExactly(c, l.name(name)), c.bind(value)))
 	}

@@ -61,14 +61,7 @@ func newSearchPlan(row *rowPlan, c *capability) (p *searchPlan, err error) {
 type scopeArgument int
 
 func (p *searchPlan) scopeCondition() sqlPart {
-	if len(p.scope) == 0 {
-		return sqlOf("(1 = 1)")
-	}
-	var conditions []sqlPart
-	for i, place := range p.scope {
-		conditions = append(conditions, eachTaking(p.exactly(place), scopeArgument(i)))
-	}
-	return fillSQL("({0})", joinSQL(conditions, " AND "))
+	return fillSQL("({0})", p.wholeScope(func(part int) driver.Value { return scopeArgument(part) }))
 }
 
 func (p *searchPlan) compileProperties() (err error) {
@@ -141,7 +134,7 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 	}
 	search.bound, err = p.fitScope(nil, q.within.values())
 	if err != nil { // the columns cannot hold those values, and null matches no row
-		search.bound = make([]scalar, len(p.scope))
+		search.bound = make([]scalar, p.scopeWidth())
 	}
 	if q.summary != nil {
 		return search, search.compileSummary(q, joinSQL([]sqlPart{p.inScope, condition}, " AND "))
@@ -201,7 +194,7 @@ func (s *compiledSearch) addStatement(statement sqlPart, now time.Time) {
 		case clockArgument:
 			statement.args[i] = s.clockValue(valueClass(arg), now)
 		case scopeArgument:
-			statement.args[i] = s.columns[s.scope[arg]].bind(s.bound[arg])
+			statement.args[i] = s.scopeColumn(int(arg)).bind(s.bound[arg])
 		}
 	}
 	// SQLite compares each bare parameter with all before it, in time that grows as their square.
