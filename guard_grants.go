@@ -310,10 +310,8 @@ func (p *grantPlan) addStep(c *capability) {
 
 // addParents lets the users follow a step's path to its tenant, and see nothing else of the tables along it.
 func (p *grantPlan) addParents(c *capability) {
-	path := c.Target.reach()
-	for at, hop := range path.TenantVia {
-		followed := uniqueNames(hop.Key, path.onwardColumns(at))
-		p.addSelect(&p.needed, columnsOfTable{hop.Schema, hop.Table, followed}, p.checkers(c)...)
+	for _, followed := range parentsRead(c.Target.reach()) {
+		p.addSelect(&p.needed, followed, p.checkers(c)...)
 	}
 }
 

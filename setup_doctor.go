@@ -155,7 +155,7 @@ func (d *doctor) trustedValues() {
 		}
 		for _, name := range c.trustedNames() {
 			value, label := d.cfg.contextFor(c).find(name)
-			if seen[label] {
+			if seen[label] || name == tenantValue && !d.cfg.needsTenant() {
 				continue
 			}
 			seen[label] = true

@@ -132,7 +132,7 @@ func (d *doctor) mapping(reader *link, c *capability) error {
 		return err
 	}
 	who, unbound := d.cfg.environmentCaller().identityFor(c)
-	scope := c.scopeFor(who).columns()
+	scope := c.scopeColumns()
 	hasEveryColumn := true
 	for _, name := range uniqueNames(c.Target.PrimaryKey, scope, c.columnsRead(), c.AllowedColumns) {
 		check := prefix + "column:" + name
@@ -148,7 +148,36 @@ func (d *doctor) mapping(reader *link, c *capability) error {
 	if !hasEveryColumn {
 		return nil
 	}
+	if err := d.parents(prefix, reader, c, t, who); err != nil {
+		return err
+	}
 	return d.reading(prefix, reader, c, t, scope)
+}
+
+// parents checks each table of a capability's path, and that the last can hold the tenant, if there is one yet.
+func (d *doctor) parents(prefix string, reader *link, c *capability, t *table, who identity) error {
+	within := c.Target.reach()
+	if within.TenantVia == nil {
+		return nil
+	}
+	path, err := reader.planPath(d.ctx, t, within)
+	if err == nil {
+		err = grantAdvice(reader.tryParents(d.ctx, within))
+	}
+	if err == nil && who.tenant != "" {
+		err = d.valueFits(reader, path.tenant, stringScalar(who.tenant))
+	}
+	if !d.expect(prefix+"tenant-via", within.describePath(), err) {
+		return err
+	}
+	for _, hop := range path.hops {
+		if !hop.table.isUniqueBy(hop.scopeNames()...) {
+			d.add(prefix+"parent-key:"+hop.table.name, levelWarn,
+				"no unique index covers the parent's key, so a row that names two parents belongs to nobody",
+				fmt.Sprintf("Correct tenant_via, or add a unique index on (%s).", joinNames(hop.scopeNames())))
+		}
+	}
+	return nil
 }
 
 func (d *doctor) uniqueKey(name string, c *capability, t *table, key []string) {
@@ -171,7 +200,7 @@ func (d *doctor) uniqueKey(name string, c *capability, t *table, key []string) {
 func (d *doctor) reading(prefix string, reader *link, c *capability, t *table, scope []string) error {
 	plan, err := reader.planFor(d.ctx, c, scope)
 	if err == nil {
-		err = reader.tryRead(d.ctx, plan)
+		err = cmp.Or(reader.tryRead(d.ctx, plan), reader.tryReach(d.ctx, plan))
 	}
 	if err != nil {
 		d.fail(prefix+"read-grants", grantAdvice(err))
