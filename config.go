@@ -141,9 +141,10 @@ type capability struct {
 }
 
 // inclusion gives each row a list of the rows that another search finds for it.
+// On has that search's properties, each with the column of this table that it must equal.
 type inclusion struct {
 	Search      string            `json:"search"`
-	On          map[string]string `json:"on"` // that search's properties, each with the column of this table that it equals
+	On          map[string]string `json:"on"`
 	Sort        []sortTerm        `json:"sort,omitzero"`
 	Description string            `json:"description,omitzero"`
 }

@@ -106,13 +106,36 @@ func (s *compiledSearch) takesOnePass() bool {
 		}
 		linked = append(linked, c.name)
 	}
-	fixed := s.scopeNames()
-	leadsToLink := func(i index) bool {
-		at := slices.IndexFunc(i.columns, func(name string) bool { return !containsFold(fixed, name) })
-		return !i.partial && at >= 0 && containsFold(linked, i.columns[at])
+	isUnique := s.table.isUniqueBy(slices.Concat(linked, s.scopeNames())...)
+	return len(s.related.parents) > 1 && (isUnique || s.linkPlaces() == nil)
+}
+
+// linkPlaces has an entry for each index that can find a parent's rows: how many of the scope's columns it starts with.
+func (s *compiledSearch) linkPlaces() (places []int) {
+	var linked []string
+	for _, property := range s.related.on {
+		if c := s.properties[property].column; c != nil {
+			linked = append(linked, c.name)
+		}
 	}
-	isUnique := s.table.isUniqueBy(slices.Concat(linked, fixed)...)
-	return len(s.related.parents) > 1 && (isUnique || !slices.ContainsFunc(s.table.indexes, leadsToLink))
+	fixed := s.scopeNames()
+	for _, i := range s.table.indexes {
+		at := slices.IndexFunc(i.columns, func(name string) bool { return !containsFold(fixed, name) })
+		if !i.partial && at >= 0 && containsFold(linked, i.columns[at]) {
+			places = append(places, at)
+		}
+	}
+	return places
+}
+
+// scopeBesideLink is inScope, which a + hides from SQLite's planner where the link's index has no need of it.
+// SQLite seldom has statistics, and would as soon walk all of the tenant's rows for each parent.
+func (s *compiledSearch) scopeBesideLink() sqlPart {
+	places := s.linkPlaces()
+	if s.engine == engineSQLite && places != nil && slices.Max(places) == 0 {
+		return fillSQL("+{0}", s.inScope)
+	}
+	return s.inScope
 }
 
 // matchParents takes parents while the statement has room. Each adds its own condition, and the repeated part.
@@ -137,10 +160,11 @@ func (s *compiledSearch) branchForEach(selection, orderBy sqlPart) sqlPart {
 		template = "SELECT * FROM " + template
 	}
 	var branches []sqlPart
+	inScope := s.scopeBesideLink()
 	for place, match := range s.matchParents(mostBranches, concatSQL(selection, s.inScope, orderBy)) {
 		if match.isPossible {
 			branches = append(branches, fillSQL(template, selection, sqlNumeral(place), sqlOf(s.tableName(s.table)),
-				match.condition, s.inScope, orderBy, sqlNumeral(s.related.most+1)))
+				match.condition, inScope, orderBy, sqlNumeral(s.related.most+1)))
 		}
 	}
 	if len(branches) == 1 && s.engine != engineSQLite { // which could not take a second LIMIT
@@ -172,7 +196,7 @@ func (s *compiledSearch) rankInOnePass(selection, orderBy sqlPart) sqlPart {
 	}
 	ranked := fillSQL("{0}, {1}, ROW_NUMBER() OVER (PARTITION BY {2} {3}) AS countersign_rank "+
 		"FROM {4} WHERE {5} AND {6}", selection, joinSQL(columns, ", "), joinSQL(partition, ", "), orderBy,
-		sqlOf(s.tableName(s.table)), joinSQL(listed, " AND "), s.inScope)
+		sqlOf(s.tableName(s.table)), joinSQL(listed, " AND "), s.scopeBesideLink())
 	return fillSQL("SELECT related.*, CASE {0} ELSE {1} END AS countersign_parent FROM ({2}) related "+
 		"WHERE countersign_rank <= {3} ORDER BY countersign_parent, countersign_rank",
 		joinSQL(cases, " "), sqlNumeral(len(matches)), ranked, sqlNumeral(s.related.most+1))

@@ -451,9 +451,9 @@ func (inv *invocation) auditURL(target string, timeout time.Duration) (label str
 var severityColors = map[string]string{severityHigh: red, severityMedium: yellow, severityLow: bold}
 
 func runAudit(inv *invocation) error {
-	label, tools, err := inv.auditTarget()
-	if err != nil {
-		return err
+	label, tools, unlisted := inv.auditTarget()
+	if unlisted != nil && tools == nil {
+		return unlisted
 	}
 	report := auditTools(label, tools)
 	s := report.Summary
@@ -467,6 +467,9 @@ func runAudit(inv *invocation) error {
 		}
 		inv.say("%s in %s: %d high, %d medium, %d low", plural(s.Tools, "tool"), label, s.High, s.Medium, s.Low)
 		inv.note("%s", report.Disclaimer)
+	}
+	if unlisted != nil { // a server of several, so the report is not whole
+		return reported{asFault(unlisted)}
 	}
 	if s.High > 0 {
 		return reported{errCheckFailed.saying("the audit has %s", plural(s.High, "high finding")).

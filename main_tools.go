@@ -179,7 +179,8 @@ func runToolsPreview(inv *invocation) error {
 // printTools shows the tools that have these names, in either spelling.
 func (c *console) printTools(cfg *config, names []string) {
 	for _, tool := range toolDefinitions(cfg, false) {
-		namesIt := func(name string) bool { return name == tool.Name || name == underscoreName(tool.Name) }
+		otherSpelling := underscoreName(tool.Name)
+		namesIt := func(name string) bool { return name == tool.Name || name == otherSpelling }
 		if at := slices.IndexFunc(names, namesIt); at >= 0 {
 			c.printTool(names[at], tool, cfg.capability(tool.Name))
 		}

@@ -55,7 +55,7 @@ func TestACompactListLeadsToEveryTool(t *testing.T) {
 			all[tool.get("name").text] = true
 			described := s.call("describe_tool", object{"name": tool.get("name").text})
 			equal(t, "call_with", described.get("call_with").text, tool.get("call_with").text)
-			lacks(t, text(described), "secret", "thing_59\",\"")
+			lacks(t, text(described), "secret", `"enum":["app.`)
 		}
 		page = result.get("next_page").scalar
 	}

@@ -70,11 +70,29 @@ func (s *spec) searchTool() capability {
 			p.Internal = written
 		}
 		if c := s.inspected.columnLike(name); c != nil {
+			p.Type = typeForModel(c.described)
 			p.Description = asDescription(c.Comment)
 		}
 		put(&search.Translation.Properties, name, p)
 	}
 	return search
+}
+
+// typeForModel says what a column's values are, in the same words on every engine.
+func typeForModel(c *column) string {
+	const mostLabels = 20
+	switch {
+	case c.flag:
+		return "boolean"
+	case c.kind == kindEnum && len(c.labels) <= mostLabels:
+		return "one of " + strings.Join(c.labels, "|")
+	}
+	words := map[columnKind]string{
+		kindText: "text", kindInteger: "integer", kindDecimal: "decimal", kindFloat: "number", kindBool: "boolean",
+		kindTimestamp: "timestamp", kindDate: "date", kindTime: "time", kindUUID: "uuid", kindEnum: "enum",
+		kindSet: "set", kindBinary: "bytes",
+	}
+	return cmp.Or(words[c.kind], strings.ToLower(c.typeName))
 }
 
 // writtenForm keeps a search's properties in their columns' order, which is that of its rows.

@@ -84,7 +84,8 @@ func taskTools() []toolDefinition {
 		}, "title"),
 		define("update_issue_state", mayRemove, "Move a task to a state. Cancelling is final.",
 			arguments{"issueId": text, "state": state, "note": text}, "issueId", "state"),
-		define("integration_config", onlyReads, "Give an MCP client's entry for this server.", arguments{"client": text}),
+		define("integration_config", onlyReads, "Give an MCP client's entry for this server.",
+			arguments{"client": text}),
 	}
 }
 
