@@ -388,12 +388,12 @@ func (l valueLimits) checkPatch(patch, before cells) error {
 func (g transitionGuard) check(column string, from, to scalar) error {
 	allowed := g.Allowed[from.text]
 	if from.isNull() || allowed == nil {
-		states := marshal(sortedKeys(g.Allowed))
+		states := marshal(g.fromLabels.allShown(sortedKeys(g.Allowed)))
 		return errTransition.saying("%s cannot change from the row's present state, only from %s", column, states)
 	}
 	if to.isNull() || !slices.Contains(allowed, to.text) {
 		return errTransition.saying("from the row's present state, %s can only become one of %s",
-			column, marshal(allowed))
+			column, marshal(g.toLabels.allShown(allowed)))
 	}
 	return nil
 }
