@@ -235,6 +235,9 @@ func (a argument) checkValue(name string, given jsonValue) (value jsonValue, err
 	if number, isNumber := given.decimal(); a.isKey && given.kind == jsonNumber && isNumber && !number.exactInFloat() {
 		return given, errArgType.saying("%s is 2^53 or more and may have been rounded; send it as a string", name)
 	}
+	if a.isKey && a.Type == "string" && given.kind == jsonBool { // as a search shows a key of that type
+		given.kind = jsonString
+	}
 	given.scalar, err = a.check(name, given.scalar)
 	return given, err
 }

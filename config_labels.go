@@ -76,7 +76,8 @@ func (l valueLabels) meant(sent scalar) (stored scalar, flaw string) {
 	text, isMarked := strings.CutPrefix(sent.text, storedMark)
 	_, isLabelled := l.labelOf(typedValue(text))
 	if isLabelled || !isMarked && typedValue(text).kind != jsonNumber {
-		return sent, "one of " + string(marshal(l.inOrder())) + `, or "` + storedMark + `VALUE" for a value with no label`
+		const unlabelled = `, or "` + storedMark + `VALUE" for a value with no label`
+		return sent, "one of " + string(marshal(l.inOrder())) + unlabelled
 	}
 	return stringScalar(text), ""
 }
@@ -156,7 +157,7 @@ func (c *configCheck) labelledArguments(path string, declared map[string]argumen
 		c.labels(at, rules.Labels)
 		for _, option := range rules.Enum {
 			if _, isLabelled := rules.Labels.labelOf(option); !isLabelled {
-				c.fail(at+".enum", codeInvalidLabels, "must list stored values that have labels, and %s has none", option)
+				c.fail(at+".enum", codeInvalidLabels, "must list stored values with labels; %s has none", option)
 			}
 		}
 		rules.Enum = c.labelledValues(at, rules)
@@ -169,7 +170,7 @@ func (c *configCheck) labelledValues(path string, rules argument) (values []scal
 	for _, stored := range rules.Labels.storedInOrder() {
 		value, hasType := rules.item().convert(stringScalar(stored))
 		if !hasType || rules.Type == typeObjects {
-			c.fail(path+".labels", codeInvalidLabels, "has %s as a stored value, which is no %s", quoteName(stored), rules.Type)
+			c.fail(path+".labels", codeInvalidLabels, "has the key %s, which is no %s", quoteName(stored), rules.Type)
 			return rules.Enum
 		}
 		if _, err := rules.item().check("", value); err == nil {
@@ -203,10 +204,10 @@ func (a argument) asSent() argument {
 
 // asStored puts the stored values in place of the labels in checked arguments, or in an item's fields.
 func asStored(declared map[string]argument, checked jsonValue) jsonValue {
-	isPlain := func(given jsonValue) bool {
-		return declared[given.name].Labels == nil && declared[given.name].Fields == nil
+	mayBeLabelled := func(given jsonValue) bool {
+		return declared[given.name].Labels != nil || declared[given.name].Fields != nil
 	}
-	if !slices.ContainsFunc(checked.items, func(given jsonValue) bool { return !isPlain(given) }) {
+	if !slices.ContainsFunc(checked.items, mayBeLabelled) { // as in most reads, which are spared the copy
 		return checked
 	}
 	return checked.mapItems(func(given jsonValue) jsonValue { return declared[given.name].stored(given) })

@@ -201,7 +201,7 @@ func (p *searchPlan) allAs(class valueClass, op string, args ...operand) (parts 
 			return nil, errSchema.because("%s cannot take a %s as a %s", op, o.class, class)
 		}
 		if class == classNumber && o.is(kindFloat) {
-			part = p.sqlFor("stored float", part)
+			part = p.floatAsShown(o.column, part)
 		}
 		if class == classNumber {
 			part = p.sqlFor("operand", part)
@@ -209,6 +209,14 @@ func (p *searchPlan) allAs(class valueClass, op string, args ...operand) (parts 
 		parts = append(parts, part)
 	}
 	return parts, nil
+}
+
+// floatAsShown prepares a float for a cast to a decimal. MySQL's DOUBLE needs no help, and may be too great for it.
+func (p *searchPlan) floatAsShown(c *column, sql sqlPart) sqlPart {
+	if p.engine == engineMySQL && c.wide {
+		return sql
+	}
+	return p.sqlFor("stored float", sql)
 }
 
 // jsonAs is a value inside JSON if it is a text, a number or a flag as asked, and otherwise null.

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"database/sql/driver"
-	"encoding/hex"
 	"fmt"
 	"regexp"
 	"slices"
@@ -423,6 +422,11 @@ func (c *column) bindSQLite(value scalar) (bound driver.Value, settled bool) {
 		return kept.flags[0].spell(value.text == "true"), true
 	case c.kind == kindTimestamp && isTime && given.separator != "":
 		return c.styleFor(moment, given).spell(moment), true
+	case c.kind == kindInteger && value.kind == jsonString && isNotNumeral(jsonValue{scalar: value}): // a key
+		if spellsBytes {
+			return twin, true
+		}
+		return value.text, true
 	case c.kind != kindAny && c.kind != kindBinary || value.kind == jsonBool:
 		return nil, false
 	case spellsBytes && (kept.blob || c.kind == kindBinary && !kept.word):
@@ -436,54 +440,4 @@ func (c *column) bindSQLite(value scalar) (bound driver.Value, settled bool) {
 		return twin, true
 	}
 	return value.text, true
-}
-
-// sqliteTwin returns the value of another storage class that reads as the very same characters, or nil:
-// '7' for 7 and 7 for '7', but nothing for '07' or '7.0'. A key or tenant is found in either class.
-func sqliteTwin(stored any) any {
-	text, isText := stored.(string)
-	if !isText {
-		return (&column{engine: engineSQLite}).decode(stored).text
-	}
-	twin, err := numberOrBytes(text)
-	if err != nil || sqliteTwin(twin) != text {
-		return nil
-	}
-	return twin
-}
-
-func numberOrBytes(text string) (any, error) {
-	if digits, isHex := strings.CutPrefix(text, `\x`); isHex {
-		return hex.AppendDecode([]byte{}, []byte(digits))
-	}
-	if strings.Contains(text, ".") {
-		return strconv.ParseFloat(text, 64)
-	}
-	return strconv.ParseInt(text, 10, 64)
-}
-
-// fitKey is fit for a key or tenant. It ignores habits, since sqliteExact finds a row however it is kept.
-func (c *column) fitKey(value scalar) (scalar, string) {
-	if !c.followsHabits() || value.isNull() {
-		return c.fit(value)
-	}
-	plain := *c
-	plain.kept = habits{}
-	fitted, flaw := plain.fit(value)
-	switch {
-	case c.kind == kindAny:
-		return plain.fitAny(value)
-	case flaw != "" && !c.flag: // such a column may hold anything
-		return value, ""
-	}
-	return fitted, flaw
-}
-
-// sqliteFlag gives 1 or 0 for a boolean in any of flagSpellings, and any other value as it is.
-func sqliteFlag(stored any) any {
-	truth, _, isFlag := parseFlag(stored)
-	if isFlag {
-		return truth
-	}
-	return stored
 }

@@ -426,7 +426,7 @@ func (c *summaryCompiler) total(term summaryTerm, o operand) (summaryCell, strin
 	number, scale := o.sql, computedScale
 	switch {
 	case o.is(kindFloat):
-		number = c.sqlFor("number", c.sqlFor("stored float", o.sql))
+		number = c.sqlFor("number", c.floatAsShown(o.column, o.sql))
 	case o.column != nil:
 		scale = max(o.column.scale, 0)
 	}

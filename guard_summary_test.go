@@ -231,6 +231,18 @@ func TestPromise2RandomSummariesAgreeWithAnEvaluatorAndStayInTheTenant(t *testin
 		}
 		w.sql("INSERT INTO sales VALUES " + joinNames(inserted))
 		w.addSearch("app.sales", "sales", properties...)
+
+		// The same rows again, whose tenant is their parent's, among others that a fixed filter leaves out.
+		w.sql(`CREATE TABLE parts AS SELECT id, id AS sale_id, 0 AS removed, ` + joinNames(properties) + ` FROM sales;
+			INSERT INTO parts SELECT id + 1000, id, 1, ` + joinNames(properties) + ` FROM sales`)
+		target := w.addSearch("app.parts", "parts", properties...)["target"].(object)
+		target["tenant_via"] = rules(object{"column": "sale_id", "table": "sales", "key": "id"})
+		target["where"] = object{"removed": 0}
+		if w.engine == "sqlite" { // whose copy has neither the types nor the collation
+			w.sql(`ALTER TABLE parts RENAME TO copied; CREATE TABLE parts (id integer, sale_id integer, removed integer,
+				at DATETIME, day date, n integer, name text COLLATE NOCASE, ok boolean, price numeric, ratio real);
+				INSERT INTO parts SELECT * FROM copied`)
+		}
 		s, evaluator, compared := w.serve(), summaryEvaluator{w.itemCollation()}, 0
 		for range 70 {
 			groupBy, measures, sort := []string{}, list("count"), rules()
@@ -258,10 +270,11 @@ func TestPromise2RandomSummariesAgreeWithAnEvaluatorAndStayInTheTenant(t *testin
 
 			arguments := object{"rules": rules(tree), "group_by": groupBy, "measures": measures, "sort": sort,
 				"limit": 2 + random.IntN(12)}
-			page := s.call("app.sales", arguments)
+			tool := anyOf("app.sales", "app.parts")
+			page := s.call(tool, arguments)
 			got := page.get("rows").items
 			for !page.get("next_page_token").isNull() {
-				page = s.call("app.sales", object{"page_token": page.get("next_page_token").text})
+				page = s.call(tool, object{"page_token": page.get("next_page_token").text})
 				got = append(got, page.get("rows").items...)
 			}
 			equal(w, string(marshal(arguments)), len(got), len(want))
@@ -284,7 +297,7 @@ func TestSumsAreExactOrRefused(t *testing.T) {
 		w.searchColumn("floats", w.pick("real", "float", "real"), list("0.1", "0.2", "1e-7"))
 		w.searchColumn("wide", "bigint", list(greatest, greatest, greatest, "9223372036854775806"), "odd=id|mod(IT, 2)")
 		w.searchColumn("lopsided", "double precision", list("1e20", "0.01", "-1e20"))
-		w.searchColumn("vast", "double precision", list("1e40", "1"))
+		w.searchColumn("vast", "double precision", list("1e40", "1"), "half=c|div(IT, 2)")
 		w.searchColumn("bare", "integer", nil)
 		if w.engine == "sqlite" {
 			w.searchColumn("finer", "decimal(12,2)", list("0.105", "0.2", "12345678901234.56"))
@@ -302,6 +315,7 @@ func TestSumsAreExactOrRefused(t *testing.T) {
 		bySum := object{"group_by": list("odd"), "measures": list("sum(c)"), "sort": sortedBy("SUM(c)", "desc"), "limit": 1}
 		equal(w, "sums that one float would hold", s.summed("app.wide", bySum),
 			"1 18446744073709551614; 0 18446744073709551613")
+		equal(w, "a float that no FLOAT holds", strings.Fields(s.column("app.vast", "half", nil))[1], "0.5")
 		if w.family() == "mysql" {
 			contains(w, text(s.refuses(errRule, "app.vast", object{"measures": list("sum(c)")})), "exactly")
 		} else {

@@ -294,7 +294,7 @@ func describeStep(c *capability) string {
 func fixedValues(c *capability) (values []string) {
 	for _, column := range sortedKeys(c.Patch) {
 		if binding := c.Patch[column]; binding.isFixed() {
-			values = append(values, column+" "+string(marshal(binding.Fixed)))
+			values = append(values, column+" "+string(marshal(c.labels[column].shown(binding.Fixed))))
 		}
 	}
 	return values

@@ -237,6 +237,9 @@ func visibleKey(step *capability, op *operation, key rowKey) jsonValue {
 		return !wasChosen && !step.shows(part.Column)
 	}
 	visible := slices.DeleteFunc(slices.Clone(key), isHidden)
+	for i, part := range visible {
+		visible[i].Value = step.labels[part.Column].shown(part.Value)
+	}
 	switch {
 	case len(visible) == 0:
 		return jsonValue{}

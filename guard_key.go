@@ -1,0 +1,106 @@
+package main
+
+import (
+	"encoding/hex"
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// A key is only looked for, so it may be any value that a row can be shown with, even one that no proposal could write.
+
+// fitKey is fit for a key or a tenant.
+func (c *column) fitKey(value scalar) (scalar, string) {
+	if c.engine == engineSQLite && !value.isNull() {
+		return c.fitSQLiteKey(value)
+	}
+	fitted, flaw := c.fit(value)
+	switch {
+	case flaw == "" || value.isNull():
+	case c.engine == enginePostgres && c.holdsTimes() && c.isFarTime(value.text),
+		c.engine == engineMySQL && c.holdsTimes() && isZeroDate(value.text):
+		return stringScalar(value.text), ""
+	case c.engine == engineMySQL && strings.HasPrefix(c.typeName, "year") && value.text == "0":
+		return numberScalar("0"), ""
+	}
+	return fitted, flaw
+}
+
+var (
+	farTime  = lazyPattern(`^(\d{4,7})(-\d\d-\d\d(?:T[\d:.]+Z?)?)( BC)?$`)
+	zeroDate = lazyPattern(`^\d{4}-(?:00-(?:[0-2]\d|3[01])|(?:0\d|1[0-2])-00)` +
+		`(?: (?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:\.\d{1,6})?)?$`)
+)
+
+// isFarTime knows PostgreSQL's days before the year 1 and after 9999. The calendar repeats every 400 years.
+func (c *column) isFarTime(text string) bool {
+	const earliest, latest, cycle = -4712, 294276, 400
+	part := farTime().FindStringSubmatch(text)
+	if part == nil {
+		return false
+	}
+	year, _ := strconv.Atoi(part[1])
+	if year == 0 {
+		return false
+	}
+	if part[3] != "" {
+		year = 1 - year
+	}
+	_, flaw := c.fit(stringScalar(fmt.Sprint(2000+year%cycle) + part[2]))
+	return flaw == "" && year >= earliest && year <= latest
+}
+
+// isZeroDate is true of MySQL's dates that lack a month or a day.
+func isZeroDate(text string) bool { return zeroDate().MatchString(text) }
+
+// fitSQLiteKey ignores habits, since sqliteExact finds a row however it is kept.
+func (c *column) fitSQLiteKey(value scalar) (scalar, string) {
+	plain := *c
+	plain.kept = habits{}
+	fitted, flaw := plain.fit(value)
+	switch {
+	case c.kind == kindAny:
+		return plain.fitAny(value)
+	case flaw == "" || c.flag:
+		return fitted, flaw
+	case c.kind == kindBinary: // such a column may hold anything
+		return value, ""
+	case value.kind == jsonBool || strings.Contains(value.text, "\x00"):
+		return fitted, flaw
+	}
+	// A column of numbers or times also keeps what it cannot convert. fitAny refuses text that it would convert.
+	return plain.fitAny(value)
+}
+
+// sqliteTwin returns the value of another storage class that reads as the very same characters, or nil:
+// '7' for 7 and 7 for '7', but nothing for '07' or '7.0'. A key or tenant is found in either class.
+func sqliteTwin(stored any) any {
+	text, isText := stored.(string)
+	if !isText {
+		return (&column{engine: engineSQLite}).decode(stored).text
+	}
+	twin, err := numberOrBytes(text)
+	if err != nil || sqliteTwin(twin) != text {
+		return nil
+	}
+	return twin
+}
+
+func numberOrBytes(text string) (any, error) {
+	if digits, isHex := strings.CutPrefix(text, `\x`); isHex {
+		return hex.AppendDecode([]byte{}, []byte(digits))
+	}
+	if strings.ContainsAny(text, ".e") {
+		return strconv.ParseFloat(text, 64)
+	}
+	return strconv.ParseInt(text, 10, 64)
+}
+
+// sqliteFlag gives 1 or 0 for a boolean in any of flagSpellings, and any other value as it is.
+func sqliteFlag(stored any) any {
+	truth, _, isFlag := parseFlag(stored)
+	if isFlag {
+		return truth
+	}
+	return stored
+}
