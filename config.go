@@ -131,11 +131,10 @@ type capability struct {
 	Include       map[string]inclusion `json:"include,omitzero"`
 
 	// Checking the config fills in these.
-	stepName   string              // "" unless it is one of Steps
-	accepted   map[string]argument // Args, and those that every proposal takes
-	hidden     blacklist           // the config's
-	neighbours []*capability       // all the tools and steps on its table, itself too
-	watched    []string            // the columns that it shows, and that a proposal on that table relies on
+	stepName string              // "" unless it is one of Steps
+	accepted map[string]argument // Args, and those that every proposal takes
+	hidden   blacklist           // the config's
+	toolLinks
 
 	labels map[string]valueLabels // by column; a search has them on its properties
 }
@@ -397,7 +396,7 @@ func (c *capability) columnsRead() []string {
 	case c.searches():
 		return uniqueNames(c.Translation.columns(), c.linkColumns(sortedKeys(c.Include)))
 	case c.proposes():
-		return uniqueNames(c.VisibleColumns, c.guardedColumns(sortedKeys(c.Patch)), c.neighbourKeys())
+		return uniqueNames(c.VisibleColumns, c.guardedColumns(sortedKeys(c.Patch)), c.neighbourKeys)
 	}
 	return uniqueNames(c.VisibleColumns, c.linkColumns(sortedKeys(c.Include)))
 }

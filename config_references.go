@@ -44,7 +44,7 @@ func (cfg *config) otherScopes(c *capability) (tools []*capability) {
 	sameColumn := func(other *capability) bool { return other.Target.TenantKey == common && other.Target.Scope == nil }
 	for _, other := range cfg.allSteps() {
 		scoped := other.Target.TenantKey != "" || other.Target.Scope != nil
-		if cfg.databaseOf(other) != cfg.databaseOf(c) || !scoped {
+		if other.database != c.database || !scoped {
 			continue
 		}
 		widest := slices.IndexFunc(other.neighbours, sameColumn)

@@ -74,6 +74,41 @@ const postgresOrigins = `WITH RECURSIVE origin AS (
 	JOIN pg_catalog.pg_class r ON r.oid = attrelid JOIN pg_catalog.pg_namespace n ON n.oid = r.relnamespace
 	WHERE r.relkind NOT IN ('v', 'm') ORDER BY 2, 3, 1, 4`
 
+// followViews tells a database's tools, once, which of them show the same rows through a view.
+func (l *link) followViews(ctx context.Context, d *sharedDatabase) error {
+	if d == nil || len(d.tables) < 2 {
+		return nil
+	}
+	d.Lock()
+	defer d.Unlock()
+	if d.knowsViews {
+		return nil
+	}
+	tr := tracer{l, ctx, new(relationCache)}
+	for i := range d.tables {
+		t := &d.tables[i]
+		target := t.tools[0].Target
+		origins, err := tr.originsOfView(target.Schema, target.Table)
+		_, isListed := tr.cache.views[target.Schema]
+		if !isListed || isAny(err, errUnavailable, errTimeout, errInterrupted) {
+			return err
+		}
+		t.isView = containsFold(tr.cache.views[target.Schema], target.Table)
+		t.stored = nil
+		if err == nil {
+			t.stored = map[string][]storedColumn{}
+		}
+		for _, o := range origins {
+			if shown := d.spelling(o.shown); err == nil && !o.isGenerated {
+				t.stored[shown] = append(t.stored[shown], d.stored(o.schema, o.table, o.column))
+			}
+		}
+	}
+	d.linkThroughViews()
+	d.knowsViews = true
+	return nil
+}
+
 // tables gives each table once.
 func (list originList) tables() (tables []origin) {
 	for _, o := range list {

@@ -68,16 +68,18 @@ func (c referenceCheck) check(ctx context.Context, operations []operation) (chec
 	return checked, c.checkNoScopeIsHidden(ctx, operations[0].References, checked)
 }
 
-// checkNoScopeIsHidden is for MySQL, which hides from the writer a view that only the reader has a grant on.
+// checkNoScopeIsHidden refuses where a table was scoped when the change was proposed, and now seems to be shared.
+// MySQL hides a view that only the reader has a grant on, and only their read URLs say that two sources are one.
 func (c referenceCheck) checkNoScopeIsHidden(ctx context.Context, whenProposed, now []string) error {
-	if c.engine != engineMySQL || c.rules.Tables == nil {
+	if c.rules.Tables == nil {
 		return nil
 	}
 	keys, err := c.chosenKeys(ctx, c.t, c.rules)
 	for _, key := range keys {
 		isSkipped := func(name string) bool { return containsFold(whenProposed, name) && !containsFold(now, name) }
 		if slices.ContainsFunc(key.Columns, isSkipped) {
-			return key.explain(errDenied.because("the view that scoped it when this was proposed cannot be seen"))
+			return errDenied.because("what scoped %s when this was proposed cannot be seen", key.ReferencedTable).
+				advising("Set every source's read URL, and have `countersign writeback grants` run.")
 		}
 	}
 	return err

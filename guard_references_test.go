@@ -59,9 +59,13 @@ func TestAnotherSourcesToolScopesAReferencedTable(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.addPayments()
 		tools := w.config["capabilities"].([]object)
-		w.moveToTwinSource(tools[len(tools)-1])
+		tools[len(tools)-1]["source"] = "twin"
+		w.config["sources"].(object)["twin"] = object{"engine": w.family(), "read_url_env": "TWIN_URL"}
+		w.env["TWIN_URL"] = strings.Replace(w.env["READ_URL"], "127.0.0.1", "localhost", 1)
 		w.serve().refuses(errNoReference, "pay.clerk", object{"id": "1", "value": "3"})
-		w.applies(w.approved("pay.clerk", "1", "1"), statusApplied)
+		id := w.approved("pay.clerk", "1", "1")
+		w.fails(errDenied, "TWIN_URL=", "apply", id)
+		w.applies(id, statusApplied)
 	})
 }
 

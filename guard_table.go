@@ -187,6 +187,9 @@ func (l *link) planFor(ctx context.Context, c *capability, scope []string) (*row
 	if found := hidden.violations("", c); found != nil {
 		return nil, errConfigInvalid.because("%s", found[0].Message)
 	}
+	if err := l.followViews(ctx, c.database); err != nil {
+		return nil, err
+	}
 	scope = slices.Concat(c.Target.PrimaryKey, scope)
 	return l.planWithin(ctx, c.Target.Schema, c.Target.Table, scope, c.columnsRead(), c.Target.reach())
 }

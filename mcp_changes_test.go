@@ -181,11 +181,11 @@ func TestRowChangedForAThousandRowsAfterASearch(t *testing.T) {
 		}
 		all := object{"ids": ids, "value": 5000}
 		search()
-		w.sql("UPDATE counters SET n = -1 WHERE id >= 940")
+		w.sql("UPDATE counters SET n = -1 WHERE id >= 40")
 		refusal := s.refuses(errRowChanged, "app.count", all)
-		contains(w, refusal.get("message").text, "60 rows", "the first 50")
-		equal(w, "the first", refusal.get("data").items[0].get("item").text, "940")
-		equal(w, "the rest", len(s.refuses(errRowChanged, "app.count", all).get("data").items), 10)
+		contains(w, refusal.get("message").text, "960 rows")
+		equal(w, "the first", refusal.get("data").items[0].get("item").text, "40")
+		equal(w, "the last", text(refusal.get("data").items[959]), `{"item":999,"row":{"id":999,"n":-1}}`)
 
 		began := time.Now()
 		made := s.call("app.count", all)

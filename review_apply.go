@@ -153,10 +153,6 @@ func (a *applier) applyBySQL(ctx context.Context, p *proposal, rules writeRules)
 	write.inDoubt = p.State == stateUnknown || p.State == stateIssued && p.eventsOf(eventPrepared) != nil
 	write.beforeCreate = func() error { return a.checkNoReceiptIsMissed(p) }
 	write.beforeCommit = func(results writeResults) error {
-		// A rival revert holds the same rows until it has recorded its start, so this cannot miss it.
-		if err := checkNotRevertedMeanwhile(a.store, p); err != nil {
-			return err
-		}
 		// A rejection that came in meanwhile fails this, and so rolls the change back. So does a lost lease.
 		now, err := a.store.decideFrom(p, a.fence, func(d *decision) error {
 			if err := checkInTime(a.cfg, &d.Change); err != nil {

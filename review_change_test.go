@@ -347,6 +347,27 @@ func TestRevertOfADifferenceHappensOnce(t *testing.T) {
 	})
 }
 
+// Both have passed every check that comes before the ledger's decision.
+func TestOnlyOneOfTwoRevertsBeginsAtOneInstant(t *testing.T) {
+	onBanks(t, func(b *bank) {
+		b.tool("pay", payTool)
+		revert, err := b.tryRevert(b.does("pay", `{"giver": "a", "taker": "b", "cents": 1}`))
+		equal(b, "proposing a revert", err, nil)
+		rival := b.sign(b.forgeProposal(revert.ID, func(*changeSet) {}))
+		store, outcomes := b.workspace.store(), make(chan error)
+		for id, kind := range map[string]string{b.sign(revert.ID): eventStarted, rival: eventJobIssued} {
+			known := valueOf(store.proposal(id))
+			go func() {
+				_, err := store.decideFrom(known, 0, func(d *decision) error { return d.add(kind, "me", eventPayload{}) })
+				outcomes <- err
+			}()
+		}
+		first, second := <-outcomes, <-outcomes
+		equal(b, "only one began", (first == nil) != (second == nil), true)
+		contains(b, fmt.Sprint(first, second), "has a revert already")
+	}, "sqlite")
+}
+
 func TestPromise4TodaysConfigMustAllowEveryStep(t *testing.T) {
 	onBanks(t, func(b *bank) {
 		move, closing := b.ready("move", transfer("a", "b", 30)), b.ready("close", `{"ids": ["a", "b"]}`)

@@ -41,12 +41,10 @@ func proposeRevert(
 	return store.proposal(made.id)
 }
 
-// checkFirstRevert keeps a difference from being taken back twice, which no old value in its row would prevent.
-// Nor may an insert be, since a row that has its key by then is someone else's.
+// checkFirstRevert looks ahead at what checkNoRivalRevert will decide, and also refuses a second one that waits.
 // undo are the operations of a revert of the proposal named original, and self is that revert if it exists.
 func checkFirstRevert(store *ledger, like *changeSet, original string, undo []operation, self string) error {
-	isUnsafeTwice := func(op operation) bool { return op.Add != nil || op.Kind == opDelete }
-	if original == "" || !slices.ContainsFunc(undo, isUnsafeTwice) {
+	if original == "" || !slices.ContainsFunc(undo, isUnsafeToUndoTwice) {
 		return nil
 	}
 	onSameRows := proposalFilter{
@@ -62,8 +60,7 @@ func checkFirstRevert(store *ledger, like *changeSet, original string, undo []op
 		isWaiting := other.State == statePending || other.State == stateApproved
 		standsInTheWay := written == nil || *written || isWaiting && self == ""
 		if other.Change.Evidence.Reverts == original && other.ID != self && standsInTheWay {
-			return errState.saying("%s has a revert already: %s is %s", original, other.ID, other.State).
-				advising("See it with `countersign proposals show %s`.", other.ID)
+			return other.refusalOfAnotherRevert()
 		}
 	}
 	return nil

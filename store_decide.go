@@ -140,6 +140,11 @@ func (d *decision) add(kind, actor string, payload eventPayload) error {
 	if err := d.allows(kind); err != nil {
 		return err
 	}
+	if (event{Kind: kind}).beginsAttempt() {
+		if err := d.checkNoRivalRevert(); err != nil {
+			return err
+		}
+	}
 	if d.State == stateExpired { // which is never stored
 		d.State = stateApproved
 	}
@@ -157,6 +162,45 @@ func (d *decision) add(kind, actor string, payload eventPayload) error {
 	d.UpdatedAt = e.CreatedAt
 	d.Events = append(d.Events, e)
 	return nil
+}
+
+// isUnsafeToUndoTwice holds for a revert's difference, which no old value in its row would stop, and for its
+// delete, since a row that has the key by then is someone else's.
+func isUnsafeToUndoTwice(op operation) bool { return op.Add != nil || op.Kind == opDelete }
+
+const sqlRivalReverts = `SELECT id, state, change_set FROM proposals
+	WHERE seq > (SELECT seq FROM proposals WHERE id = ?) AND object_id = ? AND id <> ?
+	AND state || '' IN ('applied', 'outcome_unknown', 'pending_worker')`
+
+// checkNoRivalRevert lets only one revert of a change begin, whichever writer it goes to. No rival can begin
+// before this decision ends.
+func (d *decision) checkNoRivalRevert() error {
+	c := &d.Change
+	if c.Evidence.Reverts == "" || !slices.ContainsFunc(c.Operations, isUnsafeToUndoTwice) {
+		return nil
+	}
+	if d.tx == nil { // decideFrom then comes again, with the proposal locked
+		return errState
+	}
+	if err := d.store.lockName(d.tx, "reverts of "+c.Evidence.Reverts); err != nil {
+		return err
+	}
+	fields := func(p *proposal) []any { return []any{&p.ID, &p.State, &p.changeText} }
+	rivals, err := selectRows(d.tx, fields, sqlRivalReverts, c.Evidence.Reverts, c.Scope.ObjectID, d.ID)
+	for _, rival := range rivals {
+		if decodeJSON(rival.changeText, &rival.Change) != nil {
+			return errTampered.because("%s cannot be read", rival.ID)
+		}
+		if rival.Change.Evidence.Reverts == c.Evidence.Reverts {
+			return rival.refusalOfAnotherRevert()
+		}
+	}
+	return err
+}
+
+func (p *proposal) refusalOfAnotherRevert() error {
+	return errState.saying("%s has a revert already: %s is %s", p.Change.Evidence.Reverts, p.ID, p.State).
+		advising("See it with `countersign proposals show %s`.", p.ID)
 }
 
 // addWrite records that the change took effect, whatever has been decided meanwhile. The payload has its receipt.

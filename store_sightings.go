@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"encoding/binary"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -14,7 +15,7 @@ import (
 // sightingLife is how long an agent is taken to remember a row.
 const sightingLife = 24 * time.Hour
 
-// sightingSubject is the hash by which evidence is looked up. It covers the caller and the tool and, where
+// sightingSubject is the hash by which evidence is looked up. It covers the caller and the tool or, where
 // the tool finds one row, that row. A search has one subject for all its pages, since an index entry
 // for each row would cost more than the search.
 type sightingSubject int64
@@ -34,9 +35,19 @@ func (s sightingSubject) rowName() string { return strconv.FormatInt(int64(s), 3
 // sightedRow says where one tool's sightings of one row would be.
 type sightedRow struct{ subject, row sightingSubject }
 
-type sighting struct {
-	at     string
-	values cells
+type soughtRow struct {
+	sightedRow
+	columns []string
+}
+
+type sightedCell struct {
+	row    sightingSubject
+	column string
+}
+
+type seenValue struct {
+	value scalar
+	at    string
 }
 
 // SQLite writes a whole page for each entry that a commit adds at a random place of an index, which would cost
@@ -65,11 +76,11 @@ func (l *ledger) fileSightings(since string) error {
 	return nil
 }
 
-// lastSightings gives each row's latest within sightingLife.
-func (l *ledger) lastSightings(rows []sightedRow) (map[sightingSubject]sighting, error) {
+// lastSightings gives each cell's latest within sightingLife.
+func (l *ledger) lastSightings(rows []soughtRow) (map[sightedCell]seenValue, error) {
 	const mostSought = 8 // for more rows than this, one pass over a subject's evidence is quicker than one for each
-	bySubject := map[sightingSubject][]sightedRow{}
-	latest := latestSightings{map[string]sightingSubject{}, map[sightingSubject]sighting{}}
+	bySubject := map[sightingSubject][]soughtRow{}
+	latest := latestSightings{map[string]sightingSubject{}, map[sightedCell]seenValue{}}
 	for _, row := range rows {
 		bySubject[row.subject] = append(bySubject[row.subject], row)
 		latest.wanted[row.row.rowName()] = row.row
@@ -86,8 +97,11 @@ func (l *ledger) lastSightings(rows []sightedRow) (map[sightingSubject]sighting,
 			continue
 		}
 		for _, row := range rows {
-			// No value can pass for this, since the quotes inside a value are escaped.
-			sought = append(sought, []any{subject, `%"` + row.row.rowName() + `":{%`})
+			for _, column := range row.columns { // since tools that share a subject may show different ones
+				// No value can pass for this, since the quotes inside a value are escaped.
+				name := escapeLike.Replace(string(appendJSONString(nil, column)))
+				sought = append(sought, []any{subject, `%"` + row.row.rowName() + `":{%` + name + `:%`})
+			}
 		}
 	}
 	if sought != nil {
@@ -101,9 +115,11 @@ func (l *ledger) lastSightings(rows []sightedRow) (map[sightingSubject]sighting,
 	return latest.found, latest.addFrom(l.db, l.sql(sqlAllSightings), jsonColumn(passedOver), since)
 }
 
+var escapeLike = strings.NewReplacer("!", "!!", "%", "!%", "_", "!_")
+
 type latestSightings struct {
 	wanted map[string]sightingSubject // by rowName
-	found  map[sightingSubject]sighting
+	found  map[sightedCell]seenValue
 }
 
 // addFrom holds one call's sightings at a time.
@@ -116,12 +132,16 @@ func (s latestSightings) addFrom(q querier, query string, args ...any) error {
 		rows, err := parseStored(text)
 		for _, row := range rows.items {
 			subject, isWanted := s.wanted[row.name]
-			if err != nil || !isWanted || s.found[subject].at > at {
+			if err != nil || !isWanted {
 				continue
 			}
-			seen := sighting{at: at}
-			err = row.decodeInto(&seen.values)
-			s.found[subject] = seen
+			var values cells
+			err = row.decodeInto(&values)
+			for column, value := range values {
+				if cell := (sightedCell{subject, column}); s.found[cell].at <= at {
+					s.found[cell] = seenValue{value, at}
+				}
+			}
 		}
 		if err != nil {
 			return errTampered.because("the evidence made at %s cannot be read", at)
@@ -148,7 +168,7 @@ const (
 		WHERE rowid IN (SELECT rowid FROM evidence WHERE unfiled = 1 AND created_at >= ? LIMIT 8192)`
 	sqlLastSightings = `SELECT created_at, sighted FROM evidence WHERE id {in}(SELECT (SELECT e.id FROM evidence e
 		WHERE e.subject = CAST(value ->> 0 AS BIGINT) AND e.subject <> 0 AND e.unfiled = 0 AND e.created_at >= ?
-		AND e.sighted LIKE (value ->> 1) ORDER BY e.created_at DESC LIMIT 1) FROM {rows}){end}`
+		AND e.sighted LIKE (value ->> 1) ESCAPE '!' ORDER BY e.created_at DESC LIMIT 1) FROM {rows}){end}`
 	sqlAllSightings = `SELECT created_at, sighted FROM evidence
 		WHERE subject` + amongNumbers + ` AND subject <> 0 AND unfiled = 0 AND created_at >= ? AND sighted <> ''`
 	sqlWrittenSince = `SELECT p.state, p.updated_at, p.change_set FROM evidence e CROSS JOIN proposals p

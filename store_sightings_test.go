@@ -20,9 +20,10 @@ func TestSightingsAreFoundBehindAnyBacklog(t *testing.T) {
 		records = append(records, &callRecord{evidence: read})
 	}
 	store.commitRecords(records)
-	found, err := store.lastSightings([]sightedRow{{1, 1}, {reads, reads}, {reads + 1, reads + 1}})
+	nOf := func(row sightingSubject) soughtRow { return soughtRow{sightedRow{row, row}, list("n")} }
+	found, err := store.lastSightings([]soughtRow{nOf(1), nOf(reads), nOf(reads + 1)})
 	equal(t, "error", err, nil)
-	equal(t, "first and last", found[1].values["n"].text+" "+found[reads].values["n"].text, "1 9000")
+	equal(t, "first and last", found[sightedCell{1, "n"}].value.text+" "+found[sightedCell{reads, "n"}].value.text, "1 9000")
 	equal(t, "rows that were seen", len(found), 2)
 
 	for _, query := range []string{sqlLastSightings, sqlAllSightings} {

@@ -8,10 +8,13 @@ import (
 
 // This file keeps an agent from overwriting a change that was made after it read the row.
 
-// toolSubject covers the caller and a tool.
-func (t *toolCall) toolSubject(c *capability) sightingSubject {
-	return subjectOf(0, stringScalar(t.who.tenant), stringScalar(t.who.principal), stringScalar(t.caller.task),
-		stringScalar(c.Name), stringScalar(c.Source))
+// subjectFor covers the caller and some names.
+func (t *toolCall) subjectFor(names ...string) sightingSubject {
+	parts := make([]scalar, 0, 8)
+	for _, name := range append([]string{t.who.tenant, t.who.principal, t.caller.task}, names...) {
+		parts = append(parts, stringScalar(name))
+	}
+	return subjectOf(0, parts...)
 }
 
 // tableSubject is the same for all that name one table, however they spell it.
@@ -20,20 +23,26 @@ func tableSubject(c *capability, parent sightingSubject) sightingSubject {
 	return subjectOf(parent, stringScalar(table.Schema), stringScalar(table.Table))
 }
 
-// sightingPlace is where one caller's sightings through one tool or step are kept.
+// sightingPlace is where one caller's sightings through one witness are kept.
 type sightingPlace struct {
 	*capability
 	ofTool, ofTable sightingSubject
 }
 
+// placeOf is one for all the tools that find a row of a table by one key, so that a proposal asks once for them all.
 func (t *toolCall) placeOf(c *capability) sightingPlace {
-	ofTool := t.toolSubject(c)
+	if c.findsOneRow() {
+		ofKey := t.subjectFor(append([]string{"", c.neighbours[0].Source}, c.Target.PrimaryKey...)...)
+		return sightingPlace{capability: c, ofTable: tableSubject(c, ofKey)}
+	}
+	ofTool := t.subjectFor(c.Name, c.Source)
 	return sightingPlace{c, ofTool, tableSubject(c, ofTool)}
 }
 
-func (at sightingPlace) of(row rowValues) sightedRow {
+// of takes the names by which the row knows the key.
+func (at sightingPlace) of(row rowValues, keyNames []string) sightedRow {
 	key := make([]scalar, 0, 4)
-	for _, column := range at.Target.PrimaryKey {
+	for _, column := range keyNames {
 		key = append(key, row(column))
 	}
 	ofRow := subjectOf(at.ofTable, key...)
@@ -51,12 +60,12 @@ func (t *toolCall) noteSighting(read *evidence, through *capability, rows ...see
 	place := t.placeOf(through)
 	text := append(make([]byte, 0, 128*len(rows)), strings.TrimSuffix(read.sighted, "}")...)
 	for _, row := range rows {
-		at := place.of(row.key)
+		at := place.of(row.key, through.Target.PrimaryKey)
 		read.subject = at.subject
 		text = append(appendJSONString(append(text, ','), at.row.rowName()), ':')
 		separator := byte('{')
 		for _, column := range through.watched {
-			text = append(appendJSONString(append(text, separator), column), ':')
+			text = append(appendJSONString(append(text, separator), through.database.spelling(column)), ':')
 			text = row.watched(column).appendTo(text)
 			separator = ','
 		}
@@ -68,9 +77,9 @@ func (t *toolCall) noteSighting(read *evidence, through *capability, rows ...see
 
 // noteProposal lets the caller's own proposals be found again.
 func (p *proposer) noteProposal() {
-	p.read.subject = p.toolSubject(p.capability)
+	p.read.subject = p.subjectFor(p.Name, p.Source)
 	if p.findsOneRow() {
-		p.read.subject = p.placeOf(p.capability).of(p.steps[0].lookups[0].value).subject
+		p.read.subject = p.placeOf(p.capability).of(p.steps[0].lookups[0].value, p.Target.PrimaryKey).subject
 	}
 }
 
@@ -78,13 +87,8 @@ func (p *proposer) noteProposal() {
 type changedRow struct {
 	step    *stepRead
 	item    int
-	places  []sightedRow // of each tool on its table
+	places  []sightedRow // of each of the step's witnesses
 	columns map[string]seenValue
-}
-
-type seenValue struct {
-	value scalar
-	at    string
 }
 
 func (r changedRow) lookup() *rowLookup { return r.step.lookups[r.item] }
@@ -108,8 +112,7 @@ func (r *refusalWithRows) visibleData(limit int) jsonText {
 	}
 	shown := make([]shownRow, len(r.rows))
 	for i, row := range r.rows {
-		visible := appendVisible(nil, row.step.capability, row.step.labelledRow(row.lookup().row), limit)
-		shown[i] = shownRow{row.step.stepName, row.item, jsonText(visible)}
+		shown[i] = shownRow{row.step.stepName, row.item, row.visible(limit, i < mostShownWhole)}
 	}
 	if r.rows[0].step.findsOneRow() {
 		return shown[0].Row
@@ -117,10 +120,38 @@ func (r *refusalWithRows) visibleData(limit int) jsonText {
 	return jsonText(marshal(shown))
 }
 
+const mostShownWhole = 50
+
+// visible gives the whole row, or else its key and the columns that a proposal may rely on.
+func (r changedRow) visible(limit int, isWhole bool) jsonText {
+	c := r.step.capability
+	whole := appendVisible(nil, c, r.lookup().row, limit)
+	if isWhole {
+		return jsonText(whole)
+	}
+	row, _ := parseStored(string(whole))
+	row.items = slices.DeleteFunc(row.items, func(column jsonValue) bool {
+		return !slices.Contains(c.watched, column.name) && !slices.Contains(c.Target.PrimaryKey, column.name)
+	})
+	return jsonText(row.appendTo(nil, false))
+}
+
+// thatFit gives as many rows as a result has room for, once their long cells are cut.
+func thatFit(rows []changedRow) []changedRow {
+	const shortCell, aroundRow = 64, 32
+	room := maxResultBytes - 16<<10 // the rest is for the message
+	for i, row := range rows {
+		room -= len(row.visible(shortCell, i < mostShownWhole)) + len(row.step.stepName) + aroundRow
+		if room < 0 && i > 0 {
+			return rows[:i]
+		}
+	}
+	return rows
+}
+
 // checkUnchanged refuses values that were worked out from what the rows no longer hold. The refusal
 // shows those rows, and so counts as a read of them.
 func (p *proposer) checkUnchanged(context.Context) error {
-	const mostShown = 50
 	if p.reverts != "" {
 		return nil
 	}
@@ -138,7 +169,7 @@ func (p *proposer) checkUnchanged(context.Context) error {
 	if changed == nil {
 		return nil
 	}
-	shown := changed[:min(len(changed), mostShown)]
+	shown := thatFit(changed)
 	var columns []string
 	for _, row := range shown {
 		columns = uniqueNames(columns, sortedKeys(row.columns))
@@ -152,37 +183,49 @@ func (p *proposer) checkUnchanged(context.Context) error {
 			joinNames(columns), plural(len(changed), "row"), advice)
 	}
 	if len(shown) < len(changed) {
-		refusal = refusal.saying("%s. Here are the first %d; read the others again", refusal.message, len(shown))
+		refusal = refusal.saying("%s. Here are the first %d; the next try shows the others", refusal.message, len(shown))
 	}
 	return &refusalWithRows{refusal, shown, p.read.ID}
 }
 
 func (p *proposer) changedSinceSeen(step *stepRead) (changed []changedRow, err error) {
-	if len(step.overwritten(sortedKeys(step.Patch))) == 0 {
+	overwritten := step.overwritten(sortedKeys(step.Patch))
+	if len(overwritten) == 0 {
 		return nil, nil
 	}
 	rows := make([]changedRow, len(step.operations))
-	var wanted []sightedRow
-	for _, other := range step.neighbours {
-		if len(other.watched) == 0 {
-			continue
+	var wanted []soughtRow
+	for _, w := range step.witnesses {
+		var columns []string
+		for _, name := range overwritten {
+			if slices.Contains(w.watched, w.nameFor(name)) {
+				columns = append(columns, w.nameFor(name))
+			}
 		}
-		place := p.placeOf(other)
+		place := p.placeOf(w.tools[0])
 		for i, lookup := range step.lookups {
-			at := place.of(lookup.value)
+			at := place.of(lookup.value, w.key)
 			rows[i].places = append(rows[i].places, at)
-			wanted = append(wanted, at)
+			if columns != nil {
+				wanted = append(wanted, soughtRow{at, columns})
+			}
 		}
 	}
 	sightings, err := p.set.store.lastSightings(wanted)
-	if err != nil {
+	if len(sightings) == 0 || err != nil {
 		return nil, err
 	}
+	var assigned []string
 	for i, row := range rows {
 		row.step, row.item = step, i
-		for _, name := range step.overwritten(step.operations[i].assigned()) {
+		own := step.operations[i].assigned() // an item may leave some out
+		if i == 0 || !slices.Equal(own, assigned) {
+			assigned = own
+			overwritten = step.overwritten(own)
+		}
+		for _, name := range overwritten {
 			column, now := row.lookup().plan.column(name), row.lookup().value(name)
-			seen := lastSeen(sightings, row.places, column)
+			seen := row.lastSeen(sightings, name)
 			if seen.at != "" && seen.value != sightedForm(now) && !column.same(seen.value, now) {
 				put(&row.columns, name, seen)
 			}
@@ -194,13 +237,12 @@ func (p *proposer) changedSinceSeen(step *stepRead) (changed []changedRow, err e
 	return changed, nil
 }
 
-// lastSeen has no time if none of a row's sightings has the column.
-func lastSeen(sightings map[sightingSubject]sighting, places []sightedRow, c *column) (last seenValue) {
-	for _, place := range places {
-		sighting := sightings[place.row]
-		value, shown := valueFor(sighting.values, c.name, c.engine)
-		if shown && sighting.at >= last.at {
-			last = seenValue{value, sighting.at}
+// lastSeen has no time if none of the row's sightings has the column.
+func (r changedRow) lastSeen(sightings map[sightedCell]seenValue, column string) (last seenValue) {
+	for i, place := range r.places {
+		seen := sightings[sightedCell{place.row, r.step.witnesses[i].nameFor(column)}]
+		if seen.at >= last.at {
+			last = seen
 		}
 	}
 	return last
@@ -234,6 +276,7 @@ func (p *proposer) withoutOwnWork(rows []changedRow) ([]changedRow, error) {
 // writtenOperation is one that may have been made, at the latest by that time.
 type writtenOperation struct {
 	operation
+	through   witness
 	at        string
 	isCertain bool // that it was made
 }
@@ -254,15 +297,16 @@ func (p *proposer) ownOperations(rows []changedRow) (map[sightingSubject][]writt
 	written, err := p.set.store.writtenSince(slices.Compact(subjects), since)
 	own := map[sightingSubject][]writtenOperation{}
 	for _, made := range written {
-		for _, other := range rows[0].step.neighbours {
-			place := p.placeOf(other)
+		for _, w := range rows[0].step.witnesses {
 			for _, op := range made.Change.Operations {
-				if other.Name != made.Change.Action || other.stepName != op.Step || op.Kind != opUpdate {
+				isMaker := func(c *capability) bool { return c.Name == made.Change.Action && c.stepName == op.Step }
+				if op.Kind != opUpdate || !slices.ContainsFunc(w.tools, isMaker) {
 					continue
 				}
 				key := op.PrimaryKey.cells()
-				row := place.of(func(column string) scalar { return key[column] }).row
-				own[row] = append(own[row], writtenOperation{op, made.UpdatedAt, made.State == stateApplied})
+				valueIn := func(column string) scalar { return key[column] }
+				row := p.placeOf(w.tools[0]).of(valueIn, w.tools[0].Target.PrimaryKey).row
+				own[row] = append(own[row], writtenOperation{op, w, made.UpdatedAt, made.State == stateApplied})
 			}
 		}
 	}
@@ -274,9 +318,10 @@ func (p *proposer) ownOperations(rows []changedRow) (map[sightingSubject][]writt
 func accountsFor(operations []writtenOperation, c *column, seen seenValue, now scalar) (isAccounted bool) {
 	value := seen.value
 	for _, op := range operations {
-		patched, isPatched := valueFor(op.Patch, c.name, c.engine)
-		difference, isRelative := valueFor(op.Add, c.name, c.engine)
-		isTimed := containsFold(op.SetToNow, c.name)
+		name := op.through.nameFor(c.name)
+		patched, isPatched := valueFor(op.Patch, name, c.engine)
+		difference, isRelative := valueFor(op.Add, name, c.engine)
+		isTimed := containsFold(op.SetToNow, name)
 		if op.at < seen.at || !isPatched && !isRelative && !isTimed {
 			continue
 		}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 )
@@ -141,4 +142,55 @@ func TestDeepJSONIsWholeInItsEvidence(t *testing.T) {
 			contains(w, text(recorded), strings.Repeat("[", depth)+"7")
 		}
 	}, "sqlite", "postgres", "mysql")
+}
+
+func TestARowIsOneThroughViewsAndURLs(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(`CREATE VIEW bills AS SELECT id AS code, tenant_id, fee AS price, updated_at FROM invoices;
+			CREATE TABLE others (id varchar(9) PRIMARY KEY, tenant_id varchar(9), fee integer);
+			INSERT INTO others VALUES ('A', 'acme', 1)`)
+		if w.family() == "mysql" {
+			w.sql("GRANT SHOW VIEW ON bills TO " + readerName)
+		}
+		bill, price := w.add("app.bill", "bills", "code price", ""), w.add("app.price", "bills", "code price", "price")
+		bill["target"].(object)["primary_key"], price["target"].(object)["primary_key"] = "code", "code"
+		price["conflict_guard"] = object{"column": "updated_at"}
+		w.byHandler(price)
+		w.add("app.other", "others", "id fee", "")
+		w.add("app.status", "invoices", "id note", "")
+		w.add("app.twin", "invoices", "id fee", "")["source"] = "twin"
+		w.config["sources"].(object)["twin"] = object{"engine": w.family(), "read_url_env": "TWIN_URL"}
+		w.env["TWIN_URL"] = strings.Replace(w.env["READ_URL"], "127.0.0.1", "localhost", 1)
+		s := w.serve()
+		for i, c := range []struct{ read, write string }{
+			{"app.bill", "app.fee"}, {"app.read", "app.price"}, {"app.twin", "app.fee"}, {"app.twin", "app.price"},
+		} {
+			w.sql(fmt.Sprint("UPDATE invoices SET fee = ", 100+i))
+			s.call(c.read, object{"id": "A"})
+			s.call("app.other", object{"id": "A"})
+			s.call(c.write, object{"id": "A", "value": 1})
+			w.sql(fmt.Sprint("UPDATE invoices SET fee = ", 200+i))
+			s.call("app.status", object{"id": "A"}) // which is later, and does not show the fee
+			s.refuses(errRowChanged, c.write, object{"id": "A", "value": 2})
+			s.call(c.write, object{"id": "A", "value": 2})
+		}
+		w.applies(w.approve(s.proposeID("app.fee", object{"id": "A", "value": 3})), statusApplied)
+		s.call("app.price", object{"id": "A", "value": 4}) // the caller's own work
+	})
+}
+
+func BenchmarkProposalAmongManyTools(b *testing.B) {
+	for _, count := range []int{1, 200} {
+		b.Run(fmt.Sprint(count), func(b *testing.B) {
+			w := newWorkspace(b, fileLedger)
+			for i := range count {
+				w.add(fmt.Sprint("app.more", i), "invoices", "id fee note", "note")
+			}
+			s := w.serve()
+			s.call("app.read", object{"id": "A"})
+			for i := 0; b.Loop(); i++ {
+				s.call("app.fee", object{"id": "A", "value": i})
+			}
+		})
+	}
 }
