@@ -1,11 +1,14 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"database/sql/driver"
 	"fmt"
+	"hash/maphash"
 	"slices"
 	"strings"
+	"sync/atomic"
 )
 
 // This file confines a plan to its reach: the rows that hold some fixed values, and whose parents lead to the
@@ -17,6 +20,10 @@ type pathPlan struct {
 	tenant *column // of the last table
 	// leadsToTenant is the condition on a row of the first table. Each ? takes the tenant.
 	leadsToTenant string
+
+	// These are for fromCheaperEnd. The first two say the same as leadsToTenant.
+	fromRows, fromParents string
+	sizes                 *tenantSizes
 }
 
 type plannedHop struct {
@@ -24,6 +31,8 @@ type plannedHop struct {
 	from     []*column // the child's columns, one for each of the key's
 	onward   []string
 	alias    string
+	child    string // qualifies the child's columns, unless they are the target's
+	isUnique bool
 }
 
 // planWithin is planRow for the rows of a reach.
@@ -45,8 +54,7 @@ func (l *link) planWithin(
 	if err != nil {
 		return nil, err
 	}
-	p.path.leadsToTenant, err = l.pathCondition(ctx, p.path, 0)
-	return p, err
+	return p, l.writeConditions(ctx, p.path)
 }
 
 // fixedConditions refuses a value that its column cannot hold, which would otherwise look like an empty table.
@@ -79,6 +87,9 @@ func (l *link) planPath(ctx context.Context, child *table, within reach) (*pathP
 	path := new(pathPlan)
 	for i, reference := range within.TenantVia {
 		hop := plannedHop{onward: within.onwardColumns(i), alias: fmt.Sprint("countersign_parent_", i)}
+		if i > 0 {
+			hop.child = path.hops[i-1].alias + "."
+		}
 		for _, name := range reference.Column {
 			c, err := l.plannedColumn(ctx, child, name)
 			if err != nil {
@@ -138,58 +149,86 @@ func (p *rowPlan) wholeScope(valueOf func(part int) driver.Value) sqlPart {
 // equality is two expressions, on a child's row and on its parent's, that must be equal.
 type equality struct{ child, parent string }
 
-// pathCondition says that the parent which a row names at one hop leads to the tenant.
-func (l *link) pathCondition(ctx context.Context, path *pathPlan, at int) (string, error) {
-	hop, qualifier := path.hops[at], ""
-	if at > 0 {
-		qualifier = path.hops[at-1].alias + "."
+func (l *link) writeConditions(ctx context.Context, path *pathPlan) (err error) {
+	for i := range path.hops {
+		path.hops[i].isUnique, err = l.hasUniqueKey(ctx, path.hops[i])
+		if err != nil {
+			return err
+		}
 	}
-	var equalities []equality
-	for part, from := range hop.from {
-		key := hop.scopeColumn(part)
-		spelt := equality{qualifier + l.name(from.name), hop.alias + "." + l.name(key.name)}
-		equalities = append(equalities, exactJoin(from, key, spelt)...)
+	path.fromRows = path.condition(0, plannedHop.lookUp)
+	path.fromParents = path.condition(0, plannedHop.amongAll)
+	path.sizes = new(tenantSizes)
+	path.leadsToTenant = path.fromParents
+	if l.engine == engineSQLite { // which would list all of the tenant's parents to find one row
+		path.leadsToTenant = path.fromRows
 	}
-	onward, err := l.onwardCondition(ctx, path, at)
-	if err != nil {
-		return "", err
+	return nil
+}
+
+// condition says that the parent which a row names at one hop leads to the tenant.
+func (path *pathPlan) condition(at int, someParent func(hop plannedHop, parents string) string) string {
+	hop, onward := path.hops[at], path.tenantCondition()
+	if at+1 < len(path.hops) {
+		onward = path.condition(at+1, someParent)
 	}
-	isUnique, err := l.hasUniqueKey(ctx, hop)
-	if !isUnique {
+	if !hop.isUnique {
 		onward += " AND " + hop.aloneHasItsKey()
 	}
-	return l.someParent(equalities, l.tableName(hop.table)+" "+hop.alias+" WHERE "+onward), err
+	return someParent(hop, hop.tableName(hop.table)+" "+hop.alias+" WHERE "+onward)
 }
 
-func (l *link) onwardCondition(ctx context.Context, path *pathPlan, at int) (string, error) {
-	if at+1 < len(path.hops) {
-		return l.pathCondition(ctx, path, at+1)
-	}
-	quoted := path.hops[at].alias + "." + l.name(path.tenant.name)
-	condition := l.holdsExactly(path.tenant, quoted)
+func (path *pathPlan) tenantCondition() string {
+	last := path.hops[len(path.hops)-1]
+	quoted := last.alias + "." + last.name(path.tenant.name)
+	condition := last.holdsExactly(path.tenant, quoted)
 	// A parent's tenant is not compared again in Go, so this must outlive a change of collation. CASE keeps the
 	// planner from counting the same condition twice.
-	if l.engine == enginePostgres && path.tenant.kind == kindText && !path.tenant.loose {
+	if last.engine == enginePostgres && path.tenant.kind == kindText && !path.tenant.loose {
 		condition += " AND CASE WHEN " + quoted + `::text COLLATE "C" = ? THEN true END`
 	}
-	return condition, nil
+	return condition
 }
 
-// someParent is a semi-join, which the servers may make from either end. SQLite would make a whole list for IN.
-// Its derived table hides the parent's columns, so that the child's need no qualifier.
-func (d *dialect) someParent(equalities []equality, parents string) string {
-	var children, keys, tests []string
-	for i, equal := range equalities {
-		name := fmt.Sprint("countersign_key_", i)
+// equalities tie a child to its parent.
+func (hop plannedHop) equalities() (all []equality) {
+	for part, from := range hop.from {
+		key := hop.scopeColumn(part)
+		plain := equality{hop.child + hop.name(from.name), hop.alias + "." + hop.name(key.name)}
+		all = append(all, exactJoin(from, key, plain)...)
+	}
+	return all
+}
+
+// amongAll is a semi-join, which a server may make from either end. SQLite starts from the parents.
+func (hop plannedHop) amongAll(parents string) string {
+	var children, keys []string
+	for _, equal := range hop.equalities() {
 		children = append(children, equal.child)
+		keys = append(keys, equal.parent)
+	}
+	return "(" + joinNames(children) + ") IN (SELECT " + joinNames(keys) + " FROM " + parents + ")"
+}
+
+// lookUp finds the parent of each row. Its derived table hides the parent's columns, so that the target's need
+// no qualifier. An engine would make a semi-join of EXISTS.
+func (hop plannedHop) lookUp(parents string) string {
+	var keys, tests []string
+	for i, equal := range hop.equalities() {
+		name := fmt.Sprint("countersign_key_", i)
 		keys = append(keys, equal.parent+" AS "+name)
 		tests = append(tests, name+" = "+equal.child)
 	}
-	selection := "SELECT " + joinNames(keys) + " FROM " + parents
-	if d.engine == engineSQLite {
-		return "EXISTS (SELECT 1 FROM (" + selection + ") WHERE " + strings.Join(tests, " AND ") + ")"
+	return "(SELECT 1 FROM (SELECT " + joinNames(keys) + " FROM " + parents + ") found" +
+		" WHERE " + hop.askedAfresh(tests) + " LIMIT 1) = 1"
+}
+
+// askedAfresh joins the conditions of a correlated subquery. MariaDB would reuse its answer for 'a' as that for 'A'.
+func (d *dialect) askedAfresh(tests []string) string {
+	if d == &mariadbDialect {
+		tests = append(tests, "RAND() >= 0")
 	}
-	return "(" + joinNames(children) + ") IN (" + selection + ")"
+	return strings.Join(tests, " AND ")
 }
 
 func (c *column) isExactNumber() bool { return c.kind == kindInteger || c.kind == kindDecimal }
@@ -265,10 +304,7 @@ func (hop plannedHop) aloneHasItsKey() string {
 			tests = append(tests, equal.parent+" = "+equal.child)
 		}
 	}
-	if hop.dialect == &mariadbDialect { // which would otherwise reuse the count for 'a' as that for 'A'
-		tests = append(tests, "RAND() >= 0")
-	}
-	twins := hop.tableName(hop.table) + " " + twin + " WHERE " + strings.Join(tests, " AND ")
+	twins := hop.tableName(hop.table) + " " + twin + " WHERE " + hop.askedAfresh(tests)
 	return "(SELECT count(*) FROM " + twins + ") = 1"
 }
 
@@ -276,6 +312,107 @@ func (hop plannedHop) aloneHasItsKey() string {
 func (path *pathPlan) witness() string {
 	last := path.hops[len(path.hops)-1]
 	return "(SELECT " + last.name(path.tenant.name) + " FROM " + last.tableName(last.table) + " WHERE 1 = 0)"
+}
+
+// What follows chooses the end of a path from which a search starts. A small tenant's rows are best listed and
+// sorted. A large tenant's page fills sooner by going through an index and looking up each row's parent.
+// Only PostgreSQL's planner weighs that.
+
+// largeTenantRows is about where the two cost the same, in a table of a million.
+const largeTenantRows = 5000
+
+// tenantSizes remembers, for as long as its plan lasts, whether some tenants are large. Each slot has a tenant's
+// hash, with the answer in its lowest bit. A wrong answer costs only time.
+type tenantSizes [64]atomic.Uint64
+
+var tenantSizeSeed = maphash.MakeSeed()
+
+func (r *rowReader) isLargeTenant(ctx context.Context, p *rowPlan, tenant scalar) (bool, error) {
+	hash := maphash.String(tenantSizeSeed, tenant.text) >> 1
+	slot := &p.path.sizes[hash%uint64(len(p.path.sizes))]
+	if known := slot.Load(); known>>1 == hash {
+		return known&1 == 1, nil
+	}
+	var beyond resultSet
+	statement := eachTaking(p.rowBeyond(largeTenantRows), p.path.tenant.bind(tenant))
+	err := r.pool.with(ctx, func(l *link) (err error) {
+		beyond, err = l.query(ctx, l.number(statement.text), statement.args...)
+		return err
+	})
+	if err != nil {
+		return false, err
+	}
+	slot.Store(hash<<1 | uint64(len(beyond.rows)))
+	return len(beyond.rows) == 1, nil
+}
+
+// rowBeyond gives one row if the tenant has more than so many, and stops there.
+func (p *rowPlan) rowBeyond(count int) string {
+	const target = "countersign_target"
+	tables, tests := []string{p.tableName(p.table) + " " + target}, []string{p.path.tenantCondition()}
+	for _, hop := range p.path.hops {
+		hop.child = cmp.Or(hop.child, target+".")
+		tables = append(tables, hop.tableName(hop.table)+" "+hop.alias)
+		for _, equal := range hop.equalities() {
+			tests = append(tests, equal.parent+" = "+equal.child)
+		}
+	}
+	const query = "SELECT 1 FROM %s WHERE %s LIMIT 1 OFFSET %d"
+	return fmt.Sprintf(query, joinNames(tables), strings.Join(tests, " AND "), count)
+}
+
+// fromCheaperEnd compiles a search again, if its path is better followed from the other end.
+func (r *rowReader) fromCheaperEnd(ctx context.Context, q searchQuery, s *compiledSearch) (*compiledSearch, error) {
+	if s.path == nil || s.engine == enginePostgres || q.related != nil {
+		return s, nil
+	}
+	condition := s.path.fromParents
+	if s.hasIndexFor(q) {
+		isLarge, err := r.isLargeTenant(ctx, s.rowPlan, s.bound[len(s.scope)])
+		if err != nil { // the search itself finds out what is wrong, and whether to plan again
+			return s, ignoring(err, errSchema, errRefusedValue, errDatabase)
+		}
+		if isLarge {
+			condition = s.path.fromRows
+		}
+	}
+	if condition == s.path.leadsToTenant {
+		return s, nil
+	}
+	return s.searchPlan.followingPathBy(condition).compile(q)
+}
+
+// hasIndexFor reports whether an index may give a page's rows in order or, on SQLite, find the few that a rule
+// asks for. The servers see that for themselves.
+func (s *compiledSearch) hasIndexFor(q searchQuery) bool {
+	leadsAnIndex := func(c *column) bool {
+		return c != nil && slices.ContainsFunc(s.table.indexes, func(i index) bool { return i.columns[0] == c.name })
+	}
+	isSelective := func(condition rule) bool {
+		return (condition.Operator == "eq" || condition.Operator == "in") &&
+			leadsAnIndex(s.properties[condition.Property].column)
+	}
+	switch {
+	case slices.ContainsFunc(s.conditions, isSelective):
+		return s.engine == engineSQLite
+	case q.summary != nil:
+		return false
+	case len(q.sort) > 0:
+		return leadsAnIndex(s.properties[q.sort[0].Property].column)
+	}
+	return len(s.key) > 0 && leadsAnIndex(s.column(s.key[0]))
+}
+
+func (p searchPlan) followingPathBy(condition string) *searchPlan {
+	row, path := *p.rowPlan, *p.path
+	path.leadsToTenant = condition
+	row.path = &path
+	p.rowPlan = &row
+	p.inScope = p.scopeCondition()
+	if p.wary != nil {
+		p.wary = p.wary.followingPathBy(condition)
+	}
+	return &p
 }
 
 // What follows goes up a path by value, one table at a time. A write needs that: it can lock what it finds, and

@@ -290,6 +290,9 @@ func (s *compiledSearch) decodeFound(raw []driver.Value) (row foundRow, err erro
 // prepareSearch compiles a query, and reads no row.
 func (r *rowReader) prepareSearch(ctx context.Context, q searchQuery) (*compiledSearch, error) {
 	search, err := r.compileCurrent(ctx, q)
+	if err == nil {
+		search, err = r.fromCheaperEnd(ctx, q, search)
+	}
 	if err != nil || len(search.trials) == 0 {
 		return search, err
 	}
