@@ -43,7 +43,7 @@ func (d *diagnosis) address() (*address, error) {
 	if d.configErr != nil {
 		return nil, d.configErr
 	}
-	return addressFromEnv(d.cfg.Sources[d.source].ReadURLEnv, d.cfg.Sources[d.source].Engine, d.cfg.dir)
+	return readAddress(d.cfg.Sources[d.source], d.cfg.dir)
 }
 
 // connect takes the source's own timeout where none is given.
@@ -283,6 +283,9 @@ func configVariables(cfg *config) []string {
 	variables := append(cfg.serverVariables(), cfg.credentials()...)
 	for _, executor := range cfg.Executors {
 		variables = append(variables, executor.PassEnv...)
+	}
+	for _, source := range cfg.Sources {
+		variables = append(variables, source.WritePasswordPassEnv...)
 	}
 	return variables
 }

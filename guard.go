@@ -82,43 +82,6 @@ const (
 	stallGrace = 500 * time.Millisecond
 )
 
-func openLink(ctx context.Context, at *address, timeout time.Duration) (*link, error) {
-	return dialectFor(at.engine).open(ctx, at, timeout, false)
-}
-
-func (d *dialect) open(ctx context.Context, at *address, timeout time.Duration, writable bool) (*link, error) {
-	l := &link{dialect: d, at: at, timeout: timeout, writable: writable}
-	limited, cancel := context.WithTimeout(ctx, max(timeout, time.Second))
-	defer cancel()
-	if err := l.connect(limited, l, at); err != nil {
-		l.close()
-		err = l.fault(ctx, err)
-		if errors.Is(err, errTimeout) && l.engine != engineSQLite {
-			return nil, errConnTimeout
-		}
-		return nil, err
-	}
-	if l.engine == engineSQLite && !writable {
-		l.schema = watchSchema(l.conn)
-	}
-	return l, nil
-}
-
-// dial keeps the socket, and bounds the handshake.
-func (l *link) dial(ctx context.Context, network, address string) (net.Conn, error) {
-	socket, err := new(net.Dialer).DialContext(ctx, network, address)
-	if err != nil {
-		return nil, err
-	}
-	l.deadline, _ = ctx.Deadline()
-	socket.SetDeadline(l.deadline)
-	if l.socket != nil { // the driver is trying again without TLS
-		l.socket.Close()
-	}
-	l.socket = socket
-	return socket, nil
-}
-
 // close also rolls back whatever is open.
 func (l *link) close() {
 	l.cancelling.Lock()
@@ -325,7 +288,11 @@ func (l *link) fault(ctx context.Context, err error) error {
 	if ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) || socketTimedOut || pastDeadline {
 		return errTimeout
 	}
-	if known := l.classify(err); known != nil {
+	known := l.classify(err)
+	if known != nil && !l.writable && known.Is(errReadOnly) { // as we have made its session
+		return errDenied.because("a reader's session cannot write")
+	}
+	if known != nil {
 		return known
 	}
 	if text := err.Error(); strings.Contains(text, "tls: ") || strings.Contains(text, "x509: ") {
@@ -429,7 +396,7 @@ func (p *readPool) with(ctx context.Context, work func(*link) error) error {
 }
 
 func (p *readPool) connect(ctx context.Context) (*link, error) {
-	at, err := addressFromEnv(p.source.ReadURLEnv, p.source.Engine, p.dir)
+	at, err := readAddress(p.source, p.dir)
 	if err != nil {
 		return nil, err
 	}

@@ -61,6 +61,8 @@ type column struct {
 	mayBeJSON        bool   // MariaDB's longtext, until markMariaDBJSON has looked
 	collation        string // MySQL's
 	labels           []string
+	exactLabels      bool   // see readExactLabels
+	undefinedBytes   string // those that have no character in a PostgreSQL text's encoding, in hex
 	// money is PostgreSQL's, as a kindDecimal, or an array of it, as a kindOther. Select it through
 	// the dialect's selection and bind it through placeholder, or compare CAST(column AS numeric).
 	money bool

@@ -181,7 +181,7 @@ func (c *column) fitEnum(value scalar) (scalar, string) {
 
 // listedLabel is a label as the catalog would list it. MySQL's has a ? for each character that takes four bytes.
 func (c *column) listedLabel(label string) string {
-	if c.engine == engineMySQL && !slices.Contains(c.labels, label) {
+	if c.engine == engineMySQL && !c.exactLabels && !slices.Contains(c.labels, label) {
 		return fourByteCharacter.ReplaceAllString(label, "?")
 	}
 	return label

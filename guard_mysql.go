@@ -1,14 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"crypto/tls"
-	"crypto/x509"
 	"database/sql/driver"
 	"errors"
 	"fmt"
 	"net"
-	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -48,7 +46,7 @@ func connectMySQL(ctx context.Context, l *link, at *address) (err error) {
 	settings.Passwd = at.password
 	settings.DBName = at.database
 	settings.Net = "tcp"
-	settings.Addr = net.JoinHostPort(at.host, strconv.Itoa(int(at.port)))
+	settings.Addr = net.JoinHostPort(at.dialed(), strconv.Itoa(int(at.port)))
 	if at.isSocket() {
 		settings.Net = "unix"
 		settings.Addr = at.host
@@ -57,9 +55,10 @@ func connectMySQL(ctx context.Context, l *link, at *address) (err error) {
 	settings.Logger = &mysql.NopLogger{}
 	settings.ClientFoundRows = true
 	settings.AllowFallbackToPlaintext = at.tlsMode == "prefer"
+	settings.AllowCleartextPasswords = at.hidesPassword() // as IAM, LDAP and PAM accounts need
 	settings.TLS, err = at.tlsConfig()
 	if err != nil {
-		return errTLS.because("%v", err)
+		return err
 	}
 	connector, err := mysql.NewConnector(settings)
 	if err != nil {
@@ -107,39 +106,6 @@ func (l *link) setUpMySQLSession(ctx context.Context) error {
 	_, err = l.query(ctx, "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED, "+access)
 	l.kill = "KILL QUERY " + connectionID
 	return err
-}
-
-// tlsConfig gives each mode the meaning that it has for PostgreSQL.
-func (at *address) tlsConfig() (*tls.Config, error) {
-	if at.tlsMode == "disable" {
-		return nil, nil
-	}
-	settings := &tls.Config{ServerName: at.host, InsecureSkipVerify: at.tlsMode != "verify-full"}
-	if at.rootCert != "" {
-		settings.RootCAs = x509.NewCertPool()
-		pem, err := os.ReadFile(at.rootCert)
-		if err != nil || !settings.RootCAs.AppendCertsFromPEM(pem) {
-			return nil, errors.New("the root certificate file holds no PEM certificate")
-		}
-	}
-	if at.cert != "" {
-		pair, err := tls.LoadX509KeyPair(at.cert, at.key)
-		if err != nil {
-			return nil, err
-		}
-		settings.Certificates = []tls.Certificate{pair}
-	}
-	if at.tlsMode == "verify-ca" {
-		settings.VerifyConnection = func(state tls.ConnectionState) error {
-			options := x509.VerifyOptions{Roots: settings.RootCAs, Intermediates: x509.NewCertPool()}
-			for _, certificate := range state.PeerCertificates[1:] {
-				options.Intermediates.AddCert(certificate)
-			}
-			_, err := state.PeerCertificates[0].Verify(options)
-			return err
-		}
-	}
-	return settings, nil
 }
 
 const (
@@ -220,10 +186,47 @@ func readMySQLCatalog(ctx context.Context, l *link, schema, name string) (*catal
 	}
 	rows, err = queryMySQLTables(ctx, l, mysqlIndexes, schema, name)
 	found.addIndexes(rows)
+	for _, t := range found.tables {
+		err = cmp.Or(err, readExactLabels(ctx, l, t))
+	}
 	if err != nil || name == "" {
 		return found, err
 	}
 	return found, markMariaDBJSON(ctx, l, found.tables[0])
+}
+
+// mysqlLabelsByPlace reads no row. A recursive query keeps its first column's type, in which a number names a label.
+const mysqlLabelsByPlace = `WITH RECURSIVE listed (place, label) AS (
+	SELECT 0, t.%s FROM (SELECT 1 AS place) one LEFT JOIN %s t ON FALSE
+	UNION ALL SELECT listed.place + 1, %s FROM listed WHERE listed.place < %d
+) SELECT label FROM listed WHERE place > 0 ORDER BY place`
+
+// readExactLabels mends the catalog's labels, which have a ? for each character that takes four bytes.
+// Where it cannot, listedLabel makes do with those.
+func readExactLabels(ctx context.Context, l *link, t *table) error {
+	const mostRecursions = 999
+	for _, c := range t.columns {
+		if !strings.Contains(strings.Join(c.labels, ""), "?") || len(c.labels) > mostRecursions {
+			continue
+		}
+		number := "listed.place + 1"
+		if c.kind == kindSet {
+			number = "1 << listed.place"
+		}
+		rows, err := l.queryTexts(ctx,
+			fmt.Sprintf(mysqlLabelsByPlace, l.name(c.name), l.tableName(t), number, len(c.labels)))
+		if isAny(err, errUnavailable, errTimeout, errInterrupted) {
+			return err
+		}
+		labels := slices.Concat(rows...)
+		isListedSo := func(label, listed string) bool {
+			return fourByteCharacter.ReplaceAllString(label, "?") == listed
+		}
+		if slices.EqualFunc(labels, c.labels, isListedSo) {
+			c.labels, c.exactLabels = labels, true
+		}
+	}
+	return nil
 }
 
 // markMariaDBJSON finds the JSON columns, which MariaDB lists as longtext with a check that only SHOW reveals.
@@ -320,42 +323,4 @@ func mysqlLabels(typeName string) (labels []string) {
 		labels = append(labels, mysqlUnescape.Replace(match[1]))
 	}
 	return labels
-}
-
-var errDuplicate = errRefusedValue.because("MySQL error 1062, a duplicate key")
-
-func classifyMySQL(err error) *fault {
-	if errors.Is(err, mysql.ErrNoTLS) {
-		return errTLS.because("the server offers no TLS")
-	}
-	server, ok := errors.AsType[*mysql.MySQLError](err)
-	if !ok {
-		return nil
-	}
-	kind := errDatabase
-	switch server.Number {
-	case 1062:
-		return errDuplicate
-	case 1205, 1317, 1969, 3024:
-		kind = errTimeout
-	case 1213:
-		kind = errDeadlock
-	case 1142, 1143, 1227, 1290, 1792:
-		kind = errDenied
-	case 1044, 1045, 1049, 1130, 1698:
-		kind = errLogin
-	case 3159:
-		kind = errTLS
-	case 1040, 1053, 1203, 1226, 1927, 4031:
-		kind = errUnavailable
-	case 1054, 1146, 1356:
-		kind = errSchema
-	case 1265, 1267, 1270, 1271, 1364, 1366, 1369, 1644, 3819, 3854, 3988:
-		kind = errRefusedValue
-	default:
-		if class := string(server.SQLState[:2]); class == "22" || class == "23" {
-			kind = errRefusedValue
-		}
-	}
-	return kind.because("MySQL error %d", server.Number)
 }

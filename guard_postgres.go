@@ -1,10 +1,8 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"database/sql/driver"
-	"errors"
 	"net"
 	"os"
 	"os/user"
@@ -53,7 +51,7 @@ type pqDialer struct {
 func (d pqDialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	l := d.link
 	if l.conn == nil {
-		return l.dial(ctx, network, address)
+		return l.dialPostgres(ctx, network, address)
 	}
 	l.cancelling.Lock()
 	if l.closed {
@@ -66,7 +64,13 @@ func (d pqDialer) DialContext(ctx context.Context, network, address string) (net
 		return nil, err
 	}
 	socket.SetDeadline(time.Now().Add(cancelWait))
-	return cancelSocket{socket, sync.OnceFunc(l.cancelling.Unlock)}, nil
+	held := cancelSocket{socket, sync.OnceFunc(l.cancelling.Unlock)}
+	secured, err := l.at.startPostgresTLS(held)
+	if err != nil {
+		held.Close()
+		return nil, err
+	}
+	return secured, nil
 }
 
 const cancelWait = 2 * time.Second
@@ -94,8 +98,10 @@ func connectPostgres(ctx context.Context, l *link, at *address) error {
 		}
 	}
 	connector, err := pq.NewConnectorConfig(pq.Config{
-		Host: at.host, Port: at.port, User: name, Password: at.password, Database: at.database, Options: at.options,
-		SSLMode: pq.SSLMode(at.tlsMode), SSLRootCert: at.rootCert, SSLCert: at.cert, SSLKey: at.key, SSLSNI: true,
+		Host: at.dialed(), Port: at.port, Database: at.database, Options: at.options,
+		User: name, Password: at.password, Passfile: at.passwordFile,
+		TargetSessionAttrs: pq.TargetSessionAttrs(at.sessionKind),
+		SSLMode:            pq.SSLModeDisable, // our dialer has seen to it
 		MinProtocolVersion: pq.ProtocolVersion30, MaxProtocolVersion: pq.ProtocolVersion30,
 		// Poolers pass these four on, and refuse most other settings.
 		ApplicationName: productName, ClientEncoding: "UTF8", Datestyle: "ISO, MDY",
@@ -112,8 +118,16 @@ func connectPostgres(ctx context.Context, l *link, at *address) error {
 		return err
 	}
 	l.conn = conn
+	if _, err := l.query(ctx, sqlTakeAnyBytes); err != nil {
+		return err
+	}
 	return l.claimSession(ctx)
 }
+
+// sqlTakeAnyBytes is for a database with no encoding, which would refuse to send a row that is not UTF-8.
+// It converts nothing either way, and a pooler keeps this setting for each client.
+const sqlTakeAnyBytes = `SELECT pg_catalog.set_config('client_encoding', 'SQL_ASCII', false)
+	WHERE pg_catalog.getdatabaseencoding() = 'SQL_ASCII'`
 
 // sqlClaimSession gives a row, and makes its settings, only in the session that the parameters describe.
 const sqlClaimSession = `SELECT pg_catalog.pg_backend_pid(), pg_catalog.set_config('statement_timeout', $1, false),
@@ -147,46 +161,12 @@ func (l *link) claimSession(ctx context.Context) error {
 	return err
 }
 
-func classifyPostgres(err error) *fault {
-	if errors.Is(err, pq.ErrSSLNotSupported) {
-		return errTLS.because("the server offers no TLS")
-	}
-	server, ok := errors.AsType[*pq.Error](err)
-	if !ok {
-		return nil
-	}
-	code := string(server.Code)
-	kind := errDatabase
-	switch class := code[:min(2, len(code))]; {
-	case code == "57014" || code == "55P03":
-		kind = errTimeout
-	case code == "42501" || code == "25006":
-		kind = errDenied
-	case class == "28" || code == "3D000":
-		kind = errLogin
-	case class == "08" || class == "53" || class == "57":
-		kind = errUnavailable
-	case code == "40000" || code == "40001" || code == "40002" || code == "40P01": // each says that it rolled back
-		kind = errDeadlock
-	case class == "40": // such as 40003, by which the server does not know whether the statement took effect
-		kind = errUnavailable
-	case class == "22" || class == "23" || class == "44" || code == "P0001":
-		kind = errRefusedValue
-	case class == "42" || class == "3F" || code == "0A000":
-		kind = errSchema
-	}
-	detail := "PostgreSQL error " + code + " " + server.Code.Name() + " " + cmp.Or(server.Constraint, server.Column)
-	classified := kind.because("%s", strings.TrimSpace(detail))
-	if code == "23503" || code == "23001" { // foreign_key_violation, restrict_violation
-		classified.keyHolder = server.Schema + "." + server.Table
-	}
-	return classified
-}
-
 // postgresSelection avoids the two conversions that lose something: the server
 // prints floats as extra_float_digits says, and the driver has no 24:00.
 func postgresSelection(c *column, quoted string) string {
 	switch {
+	case c.undefinedBytes != "":
+		return textOrHex(quoted+"::text", c.undefinedBytes)
 	case c.money && c.kind == kindOther:
 		return quoted + "::numeric[]"
 	case c.money:
@@ -199,6 +179,31 @@ func postgresSelection(c *column, quoted string) string {
 		return quoted + "::text"
 	}
 	return quoted
+}
+
+// undefinedBytes can be stored in these encodings, and the server then refuses to send their row as UTF-8.
+var undefinedBytes = map[string]string{
+	"WIN1250":    "81 83 88 90 98",
+	"WIN1251":    "98",
+	"WIN1252":    "81 8d 8f 90 9d",
+	"WIN1253":    "81 88 8a 8c-90 98 9a 9c-9f aa d2 ff",
+	"WIN1254":    "81 8d-90 9d 9e",
+	"WIN1255":    "81 8a 8c-90 9a 9c-9f ca d9-df fb fc ff",
+	"WIN1257":    "81 83 88 8a 8c 90 98 9a 9c 9f a1 a5",
+	"WIN1258":    "81 8a 8d-90 9a 9d 9e",
+	"WIN874":     "81-84 86-90 98-9f db-de fc-ff",
+	"LATIN3":     "a5 ae be c3 d0 e3 f0",
+	"ISO_8859_6": "a1-a3 a5-ab ae-ba bc-be c0 db-df f3-ff",
+	"ISO_8859_7": "ae d2 ff",
+	"ISO_8859_8": "a1 bf-de fb fc ff",
+}
+
+// textOrHex spells text that holds one of the bytes as decodeText does text that is not UTF-8.
+func textOrHex(text, bytes string) string {
+	class := strings.NewReplacer(" ", `\\x`, "-", `-\\x`).Replace(" " + bytes)
+	raw := "pg_catalog.convert_to(" + text + ", pg_catalog.getdatabaseencoding())"
+	return "CASE WHEN " + text + ` COLLATE "C" ~ E'[` + class + `]' THEN E'\\x' || pg_catalog.encode(` + raw +
+		", 'hex') ELSE " + text + " END"
 }
 
 // postgresColumns follows a domain down to its base type.
@@ -220,7 +225,8 @@ SELECT n.nspname, r.relname, r.relkind, pg_catalog.row_security_active(r.oid),
 	(SELECT NOT c.collisdeterministic FROM pg_catalog.pg_collation c WHERE c.oid = a.attcollation),
 	(SELECT pg_catalog.json_agg(e.enumlabel ORDER BY e.enumsortorder)
 		FROM pg_catalog.pg_enum e WHERE e.enumtypid = t.oid),
-	` + moneyPlaces + `, t.typcategory, t.typnamespace = 'pg_catalog'::pg_catalog.regnamespace, t.oid
+	` + moneyPlaces + `, t.typcategory, t.typnamespace = 'pg_catalog'::pg_catalog.regnamespace, t.oid,
+	pg_catalog.getdatabaseencoding()
 FROM typed
 JOIN pg_catalog.pg_type t ON t.oid = typed.oid AND t.typtype <> 'd'
 JOIN pg_catalog.pg_attribute a ON a.attrelid = typed.attrelid AND a.attnum = typed.attnum
@@ -243,14 +249,14 @@ type postgresColumn struct {
 	moneyPlaces                   int
 	category                      string
 	builtIn                       bool
-	typeID                        string
+	typeID, encoding              string
 }
 
 func scanPostgresColumn(row []string) (r postgresColumn) {
 	scanTexts(row, &r.schema, &r.table, &r.tableKind, &r.rowSecurity,
 		&r.name, &r.shortType, &r.modifier, &r.required, &r.generated, &r.isDomain,
 		&r.fullType, &r.declaredType, &r.unlimitedType, &r.loose, &r.labels,
-		&r.moneyPlaces, &r.category, &r.builtIn, &r.typeID)
+		&r.moneyPlaces, &r.category, &r.builtIn, &r.typeID, &r.encoding)
 	return r
 }
 
@@ -276,8 +282,16 @@ func (r postgresColumn) column() *column {
 	case "money[]":
 		c.money = true
 	}
-	if r.isDomain || c.kind == kindOther {
+	const noEncoding = "SQL_ASCII"
+	mayLackCharacters := c.kind == kindText && r.encoding != "UTF8" && r.encoding != noEncoding
+	if r.isDomain || c.kind == kindOther || mayLackCharacters {
 		c.probe = postgresProbe(c, r.declaredType, r.unlimitedType)
+	}
+	if mayLackCharacters {
+		c.undefinedBytes = undefinedBytes[r.encoding]
+	}
+	if r.encoding == noEncoding && c.maxChars > 0 { // where each byte counts as a character
+		c.maxBytes = c.maxChars
 	}
 	return c
 }
@@ -339,7 +353,7 @@ func readPostgresCatalog(ctx context.Context, l *link, schema, name string) (*ca
 }
 
 func postgresProbe(c *column, declaredType, unlimitedType string) string {
-	given := strings.Replace(c.placeholder(), "?", "$1::text", 1)
+	given := replaceParameters(c.placeholder(), "?::text")
 	as := func(typeName string) string { return postgresSelection(c, "CAST("+given+" AS "+typeName+")") }
 	return "SELECT " + as(declaredType) + ", " + as(unlimitedType)
 }

@@ -170,7 +170,7 @@ func (f *valueFitter) storedValue(ctx context.Context, lookup *rowLookup, name s
 func (l *link) probeValue(ctx context.Context, c *column, value scalar) (stored scalar, flaw string, err error) {
 	answers, err := l.probeValues(ctx, c, []scalar{value})
 	if isAny(err, errRefusedValue, errSchema, errDatabase) { // some types report bad input as bad syntax
-		return value, c.probeFlaw(), nil
+		return value, c.refusedFor(asFault(err)), nil
 	}
 	if err != nil {
 		return value, "", err
@@ -182,17 +182,11 @@ func (l *link) probeValue(ctx context.Context, c *column, value scalar) (stored 
 func (l *link) probeValues(ctx context.Context, c *column, values []scalar) ([]probeAnswer, error) {
 	var selections []string
 	var args []driver.Value
-	for i, value := range values {
-		selection := strings.TrimPrefix(c.probe, "SELECT ")
-		args = append(args, value.text)
-		if l.numbered {
-			selection = strings.ReplaceAll(selection, "$1", fmt.Sprint("$", i+1))
-		} else {
-			args = append(args, value.text)
-		}
-		selections = append(selections, selection)
+	for _, value := range values {
+		selections = append(selections, strings.TrimPrefix(c.probe, "SELECT "))
+		args = append(args, value.text, value.text)
 	}
-	query := "SELECT " + joinNames(selections)
+	query := l.number("SELECT " + joinNames(selections))
 	if len(values) > 1 {
 		defer l.keepFew(query)
 	}
@@ -209,6 +203,16 @@ func (l *link) probeValues(ctx context.Context, c *column, values []scalar) ([]p
 		}
 	}
 	return answers, nil
+}
+
+func (c *column) refusedFor(refusal *fault) (flaw string) {
+	switch {
+	case refusal.domainCheck != "":
+		return "a value that passes " + refusal.domainCheck
+	case strings.Contains(refusal.detail, "untranslatable_character"):
+		return "text within the database's character set"
+	}
+	return c.probeFlaw()
 }
 
 func (c *column) probeFlaw() string {

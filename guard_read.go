@@ -322,7 +322,7 @@ func (p *rowPlan) witnesses(selections []string) (more []string) {
 		quoted := p.name(name)
 		switch {
 		case slices.Contains(selections, quoted):
-		case p.columns[i].mayBeLarge():
+		case p.columns[i].mayBeLarge() || p.columns[i].undefinedBytes != "":
 			more = append(more, "CASE WHEN 1 = 0 THEN "+quoted+" END")
 		default:
 			more = append(more, quoted)

@@ -565,6 +565,8 @@ func (p *searchPlan) trialsFor(r *rule, condition sqlPart) (trials []valueTrial)
 		}
 	case p.engine == engineMySQL && r.Operator != "contains" && utf8.RuneCountInString(all) < len(all):
 		trials = append(trials, valueTrial{rule: r, operand: o, text: all}) // its character set may lack a character
+	case p.engine == enginePostgres && o.is(kindText) && utf8.RuneCountInString(all) < len(all):
+		trials = append(trials, valueTrial{rule: r, operand: o, condition: condition}) // and so may the database's
 	}
 	return trials
 }
@@ -593,6 +595,9 @@ func (p *searchPlan) tryValue(ctx context.Context, l *link, trial valueTrial) (f
 	l.keepFew(statement)
 	if !isAny(err, errRefusedValue, errSchema, errDatabase) { // some types report bad input as bad syntax
 		return "", err
+	}
+	if trial.operand.is(kindText) {
+		return trial.operand.column.refusedFor(asFault(err)), nil
 	}
 	if !trial.operand.isArray() {
 		return "a value written as the property's are shown, of a type that can be compared; like matches its text", nil

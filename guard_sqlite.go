@@ -45,7 +45,8 @@ func sqliteExact(c *column, quoted string) string {
 func connectSQLite(_ context.Context, l *link, at *address) error {
 	file, err := watchFile(at.path)
 	if err != nil {
-		return errUnavailable.because("%v", err)
+		return errUnavailable.because("%v", err).
+			advising("Check the path in the URL, and that this account may enter its folders.")
 	}
 	l.file = file
 	options := "mode=ro"

@@ -11,6 +11,10 @@ import (
 
 const hasSQLite = true
 
+var errFileIsShut = errDenied.saying("the database file, or one that SQLite keeps beside it, cannot be opened").
+	advising("Let this account read the file and write its folder. " +
+		"In WAL mode even a reader must make the -wal and -shm files there, unless another program has them open.")
+
 func classifySQLite(err error) *fault {
 	cause, ok := errors.AsType[sqlite3.Error](err)
 	if !ok {
@@ -22,10 +26,19 @@ func classifySQLite(err error) *fault {
 		kind = errTimeout
 	case sqlite3.ErrConstraint, sqlite3.ErrMismatch, sqlite3.ErrTooBig:
 		kind = errRefusedValue
-	case sqlite3.ErrReadonly, sqlite3.ErrPerm:
-		kind = errDenied
-	case sqlite3.ErrCantOpen, sqlite3.ErrNotADB, sqlite3.ErrIoErr, sqlite3.ErrFull:
-		kind = errUnavailable
+	case sqlite3.ErrReadonly:
+		kind = errFileIsShut
+		if cause.ExtendedCode == sqlite3.ErrNoExtended(sqlite3.ErrReadonly) {
+			kind = errDenied.saying("the database file cannot be written").
+				advising("Let the account that runs apply write the file and its folder.")
+		}
+	case sqlite3.ErrCantOpen, sqlite3.ErrPerm:
+		kind = errFileIsShut
+	case sqlite3.ErrNotADB:
+		kind = errSourceURL.saying("the file is not a SQLite database, or is encrypted").
+			advising("Correct the path in the URL.")
+	case sqlite3.ErrIoErr, sqlite3.ErrFull:
+		kind = errUnavailable.advising("Check the disk that holds the database, and its free space.")
 	case sqlite3.ErrError:
 		if module, missing := strings.CutPrefix(cause.Error(), "no such module: "); missing {
 			return errDatabase.because("this build's SQLite lacks the module %s", module).

@@ -59,7 +59,12 @@ func writeAddress(c *config, sourceID, engine string) (*address, error) {
 	if variable == "" || mayStandIn {
 		variable = fallbackWriteURLEnv
 	}
-	return addressFromEnv(variable, engine, c.dir)
+	at, err := addressFromEnv(variable, engine, c.dir)
+	if err != nil {
+		return nil, err
+	}
+	source := c.Sources[sourceID]
+	return at, at.takePasswordFrom(source.WritePasswordCommandEnv, source.WritePasswordPassEnv, c.dir)
 }
 
 // stepRules are what the config adds to a step's operations when they are applied.

@@ -230,7 +230,11 @@ func (inv *invocation) storePath(cfg *config) string {
 	if cfg.Storage.PostgresURLEnv != "" {
 		configured = sharedStorePrefix + cfg.Storage.PostgresURLEnv
 	}
-	return inv.value("store", os.Getenv("SYNAPSOR_LOCAL_STORE"), configured)
+	path := inv.value("store", os.Getenv("SYNAPSOR_LOCAL_STORE"), configured)
+	if cfg.Storage.PasswordCommandEnv != "" && path == configured {
+		return sharedStorePrefix + strings.Join(cfg.ledgerVariables(), ",")
+	}
+	return path
 }
 
 // openStore opens an existing ledger until the command ends.

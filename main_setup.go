@@ -165,12 +165,12 @@ func (inv *invocation) inspect(variable string) (*inspection, error) {
 	if inv.command.name == "inspect" {
 		path = inv.configPath()
 	}
-	at, err := addressFromEnv(variable, engine, filepath.Dir(path))
-	if err != nil {
-		return nil, err
-	}
 	cfg, _, err := readLeniently(path)
 	if err != nil && !errors.Is(err, errConfigMissing) { // since its blacklist cannot be known
+		return nil, err
+	}
+	at, err := readAddress(readerThrough(cfg, variable, engine), filepath.Dir(path))
+	if err != nil {
 		return nil, err
 	}
 	return inspectDatabase(inv.ctx, at, inv.value("schema"), inv.list("marker"), cfg.Blacklist)

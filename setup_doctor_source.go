@@ -20,12 +20,15 @@ func (d *doctor) source(name string) (state string) {
 	capabilities := d.cfg.stepsOn(name)
 	schemas := schemasOf(capabilities)
 
-	at, err := addressFromEnv(source.ReadURLEnv, source.Engine, d.cfg.dir)
+	at, err := readAddress(source, d.cfg.dir)
 	d.expect("env:"+source.ReadURLEnv, "it holds a "+source.Engine+" URL", err)
 	if errors.Is(err, errNoCredential) {
 		return setupNoCredentials
 	}
 	if err != nil {
+		return setupNoConnection
+	}
+	if !d.passwordCommand(at) {
 		return setupNoConnection
 	}
 	reader, err := openLink(d.ctx, at, timeoutOf(source.TimeoutMS))
@@ -53,6 +56,15 @@ func (d *doctor) source(name string) (state string) {
 		return setupUnmapped
 	}
 	return state
+}
+
+// passwordCommand reports whether an address that takes its password from a command gets one.
+func (d *doctor) passwordCommand(at *address) bool {
+	if at.passwordFrom == nil {
+		return true
+	}
+	_, err := at.passwordFrom.password(d.ctx, nil)
+	return d.expect("env:"+at.passwordFrom.variable, "its command prints a password", err)
 }
 
 // failsIn runs some checks, and reports whether any of them failed.
@@ -83,7 +95,7 @@ func (d *doctor) transport(name string, at *address) {
 	switch {
 	case at.tlsMode == "verify-full":
 		d.add(name, levelPass, "TLS is verified", "")
-	case at.engine == engineSQLite || isLocalHost(at.host):
+	case at.engine == engineSQLite || !slices.ContainsFunc(at.endpoints(), endpoint.isRemote):
 		d.add(name, levelPass, "the connection stays on this machine", "")
 	default:
 		d.add(name, levelWarn,
@@ -310,7 +322,9 @@ func (d *doctor) writeback(source string, reader *link, capabilities []*capabili
 	if !d.expect("source:"+source+":write-url-env", "the write URL is set", err) {
 		return false
 	}
-	d.sqlWriter(source, reader, at, bySQL)
+	if d.passwordCommand(at) {
+		d.sqlWriter(source, reader, at, bySQL)
+	}
 	return configured
 }
 

@@ -268,7 +268,7 @@ func (d *configDraft) inspectSharers(ctx context.Context, origin string, uses []
 // inspectTablesOf takes tools that read through the same variable.
 func (d *configDraft) inspectTablesOf(ctx context.Context, tools []*capability) (*inspection, error) {
 	source := d.cfg.Sources[tools[0].Source]
-	at, err := addressFromEnv(source.ReadURLEnv, source.Engine, d.cfg.dir)
+	at, err := readAddress(source, d.cfg.dir)
 	if err != nil {
 		return nil, err
 	}

@@ -97,7 +97,8 @@ func (d *configDraft) findMissingGrants(ctx context.Context, before *config, ins
 		return missingGrants{ReaderConnects: true}
 	}
 	users := grantees{reader: missing.Reader, writer: userIn(source.WriteURLEnv, defaultWriter)}
-	catalog := sourceConfig{Engine: source.Engine, ReadURLEnv: inspector, TimeoutMS: int(time.Minute.Milliseconds())}
+	catalog := readerThrough(d.cfg, inspector, source.Engine)
+	catalog.TimeoutMS = int(time.Minute.Milliseconds())
 	plan := planGrants(d.cfg, d.source, users, catalog)
 	d.revealTenantKeys(plan)
 	var held grantList

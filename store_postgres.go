@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"database/sql/driver"
 	"errors"
@@ -11,7 +12,8 @@ import (
 	"time"
 )
 
-// sharedStorePrefix, and then the name of a variable, stands where a store's path would.
+// sharedStorePrefix, and then the name of a variable, stands where a store's path would. After commas may
+// follow the variable of its password's command, and those that the command gets.
 const sharedStorePrefix = "env:"
 
 var postgresLedger = ledgerDialect{
@@ -58,19 +60,27 @@ const (
 		DELETE FROM countersign_format; INSERT INTO countersign_format VALUES (%d)`
 )
 
-func sharedVariable(path string) string {
-	if variable, shared := strings.CutPrefix(path, sharedStorePrefix); shared {
-		return variable
+func sharedVariables(path string) []string {
+	variables, shared := strings.CutPrefix(path, sharedStorePrefix)
+	if !shared {
+		return nil
 	}
-	return ""
+	return strings.Split(variables, ",")
 }
+
+// sharedVariable is the one that holds the URL.
+func sharedVariable(path string) string { return cmp.Or(sharedVariables(path)...) }
 
 // openSharedLedger takes a path of the form env:NAME.
 func openSharedLedger(path string, create bool) (*ledger, error) {
-	if !isIdentifier(sharedVariable(path)) {
+	variables := sharedVariables(path)
+	if slices.ContainsFunc(variables, func(name string) bool { return !isIdentifier(name) }) {
 		return nil, errUsage.saying("env: takes the name of a variable, not its value")
 	}
-	at, err := addressFromEnv(sharedVariable(path), enginePostgres, ".")
+	at, err := addressFromEnv(variables[0], enginePostgres, ".")
+	if err == nil && len(variables) > 1 {
+		err = at.takePasswordFrom(variables[1], variables[2:], ".")
+	}
 	if err != nil {
 		return nil, sharedFault(err)
 	}
@@ -172,6 +182,9 @@ func sharedFault(err error) error {
 	if errors.Is(err, errDenied) {
 		return errStore.because("this credential lacks a grant on it").
 			advising("docs/teams.md lists the grants for each role.")
+	}
+	if isAny(err, errLogin, errTLS, errPasswordCommand, errNoCredential) {
+		return errStore.because("%v", err).advising("%s", asFault(err).next)
 	}
 	return errStore.because("%v", err).advising("Check the ledger's URL and its server.")
 }

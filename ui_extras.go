@@ -269,7 +269,7 @@ func (r *uiRequest) testSource() (any, error) {
 }
 
 func (r *uiRequest) inspectSource(variable string) (*inspection, error) {
-	at, err := addressFromEnv(variable, "", r.cfg.dir)
+	at, err := readAddress(readerThrough(r.cfg, variable, ""), r.cfg.dir)
 	if err != nil {
 		return nil, err
 	}
