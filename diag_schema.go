@@ -69,7 +69,7 @@ func (d *diagnosis) liveSchema(ctx context.Context, timeout time.Duration) (*sch
 		}
 	}
 	for _, schema := range uniqueNames(schemas) {
-		found, err := l.catalog(ctx, l, schema, "")
+		found, err := l.wholeCatalog(ctx, schema)
 		if err != nil {
 			return nil, err
 		}

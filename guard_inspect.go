@@ -195,7 +195,7 @@ var surveyQueries = map[string]struct{ identity, defaults, comments, foreignKeys
 }
 
 func (l *link) survey(ctx context.Context, schema string) (*survey, error) {
-	found, err := l.catalog(ctx, l, schema, "")
+	found, err := l.wholeCatalog(ctx, schema)
 	if err != nil {
 		return nil, err
 	}
@@ -229,6 +229,36 @@ func (l *link) whoami(ctx context.Context) (version, user string, err error) {
 		return "", "", err
 	}
 	return rows[0][0], rows[0][1], nil
+}
+
+const sqliteObjects = `SELECT name FROM pragma_table_list WHERE schema = 'main' AND type IN ('table', 'view')
+	AND name NOT LIKE 'sqlite\_%' ESCAPE '\' ORDER BY name`
+
+// wholeCatalog takes a schema, or "" for all. SQLite fails the whole query over one view that it cannot make sense of,
+// so then each object is asked about alone.
+func (l *link) wholeCatalog(ctx context.Context, schema string) (*catalog, error) {
+	found, err := l.catalog(ctx, l, schema, "")
+	if l.engine != engineSQLite || !isAny(err, errSchema, errDatabase) {
+		return found, err
+	}
+	names, err := l.queryTexts(ctx, sqliteObjects)
+	if err != nil {
+		return nil, err
+	}
+	found = new(catalog)
+	for _, row := range names {
+		one, err := l.catalog(ctx, l, schema, row[0])
+		switch {
+		case err == nil:
+			found.tables = append(found.tables, one.tables...)
+		case isAny(err, errSchema, errDatabase):
+			const reason = "it uses a table, column, function or collation that is missing"
+			found.skipped = append(found.skipped, skippedTable{Schema: "main", Name: row[0], Reason: reason})
+		default:
+			return nil, err
+		}
+	}
+	return found, nil
 }
 
 const postgresEmptyViews = `SELECT schemaname, matviewname FROM pg_catalog.pg_matviews WHERE NOT ispopulated`

@@ -223,8 +223,8 @@ func (inv *invocation) checkReader(draft *configDraft, before *config, found *in
 func (inv *invocation) printGrants(result *initResult) {
 	const mostPrinted = 20
 	grants := result.Grants
-	inv.say("\nThat URL has only inspected. The tools read through %s, as %s, who needs the SQL in %s",
-		result.source.ReadURLEnv, grants.Reader, grants.file(result.Config).path)
+	inv.say("\nThat URL has only inspected. The tools read through %s, as %s.", result.source.ReadURLEnv, grants.Reader)
+	inv.say("The SQL for what is still needed is in %s.", grants.file(result.Config).path)
 	if len(grants.SQL) <= mostPrinted {
 		inv.say("")
 		for _, statement := range grants.SQL {
@@ -256,7 +256,7 @@ func (inv *invocation) noteStepsToReader(result *initResult) {
 		usual := strings.TrimSuffix(strings.TrimPrefix(variable, "SYNAPSOR_"), "_ID")
 		lines = append(lines, shellWord(variable+"="+cmp.Or(values[variable], usual)))
 	}
-	inv.note("\nNext, with your own values for the words in capitals after = and in the URL:")
+	inv.note("\nNext, with a PASSWORD of your choice, your HOST and DATABASE, and whom the agent acts for:")
 	inv.note("  sed s/CHANGE_ME/PASSWORD/ %s | %s", file, client)
 	inv.note(`  printf '%%s\n' %s >> .env`, strings.Join(lines, " "))
 	inv.note("  %s mcp config claude-code --write --destination .mcp.json%s", productName, inv.configOption())
@@ -273,19 +273,15 @@ func (inv *invocation) configOption() string {
 
 // printOutcomes lists each table's scope, and then those that a person could still decide on.
 func (c *console) printOutcomes(outcomes []tableOutcome) {
-	severalSchemas := slices.ContainsFunc(outcomes, func(o tableOutcome) bool { return o.Schema != outcomes[0].Schema })
 	scoped := [][]string{{"TABLE", "SCOPE", "KEPT FROM THE MODEL"}}
-	var open [][]string
+	open := [][]string{{"LEFT OUT", "WHY", "TO DECIDE, REPEAT THE COMMAND WITH"}}
 	for _, o := range outcomes {
 		name := o.Table
-		if severalSchemas {
+		if o.Schema != outcomes[0].Schema {
 			name = o.Schema + "." + name
 		}
-		if o.Reason != "" {
-			open = append(open, []string{"", name, o.Reason})
-		}
-		for _, flag := range o.Flags {
-			open = append(open, []string{"", "", "  " + flag})
+		if o.Status == tableLeftOut {
+			open = append(open, []string{name, o.Reason, cmp.Or(strings.Join(o.Flags, " or "), "-")})
 		}
 		if o.Status == tableKept {
 			name += " (as it was)"
@@ -297,9 +293,12 @@ func (c *console) printOutcomes(outcomes []tableOutcome) {
 	if len(scoped) > 1 {
 		c.table(scoped)
 	}
-	if open != nil {
-		c.say("\nLeft out, or without a read. To decide one, repeat the command with one of its flags:")
+	if len(open) > 1 {
+		c.say("")
 		c.table(open)
+	}
+	if slices.ContainsFunc(outcomes, tableOutcome.mayOnlyBeShared) {
+		c.say("Every tenant reads all of a table that you --share.")
 	}
 	c.out.Flush()
 }
@@ -314,6 +313,9 @@ func (inv *invocation) printDatabase(result *initResult) {
 		plural(counts[tableAdded], "table"), counts[tableKept], counts[tableLeftOut])
 	if slices.ContainsFunc(result.Tables, func(o tableOutcome) bool { return o.TenantKey != "" }) {
 		inv.say("Each scope ends in the column that must equal %s.", result.TenantVariable)
+	}
+	if slices.ContainsFunc(result.Tables, func(o tableOutcome) bool { return o.LacksKey }) {
+		inv.say("A table with no key has a search only. For a read too, add --table-key TABLE=COLUMNS --force.")
 	}
 	inv.say("To show a column, repeat the command with --allow-field TABLE.COLUMN --force.")
 	if result.ToolList == toolListCompact {

@@ -46,6 +46,7 @@ type tableOutcome struct {
 	Status string `json:"status"`
 	tableScope
 	Where    cells    `json:"where,omitempty"`
+	LacksKey bool     `json:"lacks_key,omitempty"` // so it has a search, and no read
 	Tools    []string `json:"tools,omitempty"`
 	Withheld []string `json:"withheld_columns,omitempty"`
 }
@@ -242,13 +243,14 @@ func (run *databaseImport) addTable(t *inspectedTable) (tableOutcome, error) {
 		outcome.tableScope = tableScope{Reason: "every column is one to review", Flags: []string{flag}}
 		return outcome, nil
 	}
-	if run.keys[t] == nil && s.followed == nil && t.Type == "table" && !t.isUniqueBy(s.PrimaryKey) || s.PrimaryKey == nil {
+	isKeyGuessed := run.keys[t] == nil && s.followed == nil
+	if s.PrimaryKey == nil || isKeyGuessed && t.Type == "table" && !t.isUniqueBy(s.PrimaryKey) {
 		s.searchWithoutKey(t)
-		outcome.Reason = "it has no key, so it gets only a search"
-		outcome.Flags = []string{"--table-key " + shellWord(run.found.label(t)+"=COLUMNS")}
+		outcome.LacksKey = true
 	}
 	if s.PrimaryKey == nil {
 		outcome.Reason = "it has no key, and no column that rows can be ordered by"
+		outcome.Flags = []string{"--table-key " + shellWord(run.found.label(t)+"=COLUMNS")}
 		return outcome, nil
 	}
 	if err := s.fitTo(t); err != nil {
@@ -266,9 +268,7 @@ func (run *databaseImport) addTable(t *inspectedTable) (tableOutcome, error) {
 
 func (o *tableOutcome) note(reach target, tools []*capability) {
 	o.TenantKey, o.TenantVia, o.Where = reach.TenantKey, reach.TenantVia, reach.Where
-	if o.Status == tableKept || len(tools) > 1 {
-		o.Reason, o.Flags = "", nil
-	}
+	o.Reason, o.Flags = "", nil
 	for _, tool := range tools {
 		o.Tools = uniqueNames(o.Tools, []string{tool.Name})
 	}
@@ -309,7 +309,10 @@ func (o tableOutcome) summarizeScope() string {
 	if o.Where != nil {
 		parts = append(parts, summarizeFilter(o.Where))
 	}
-	return strings.Join(parts, ", ")
+	if o.LacksKey {
+		parts = append(parts, "search only")
+	}
+	return joinNames(parts)
 }
 
 func summarizeFilter(where cells) string {

@@ -492,8 +492,9 @@ func (t *inspectedTable) isSensitive(c *column, ownMarkers []string) bool {
 	isDeclaredKey := parentTable != "" || slices.Contains(t.PrimaryKey, c.name)
 	switch {
 	case isMarked(c.name, identityMarkers):
-		refersToSerial := c.kind == kindInteger && isSurrogateName && parentTable != "" && nounOf(parentColumn) == ""
-		return !refersToSerial
+		isMadeUp := c.kind == kindInteger || c.kind == kindUUID
+		refersToRow := isMadeUp && isSurrogateName && parentTable != "" && nounOf(parentColumn) == ""
+		return !refersToRow
 	case c.kind == kindInteger && (isSurrogateName || isDeclaredKey && lastWord(c.name) == "key"):
 		return false // a serial number tells nothing of the row that it stands for
 	case parentTable != "" && isMarked(parentColumn, defaultMarkers) && lastWord(parentColumn) != "id":

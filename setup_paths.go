@@ -389,11 +389,13 @@ func (p *scopePlan) through(r relation) tableScope {
 // explain says why no path leads from t to the tenant.
 func (p *scopePlan) explain(t *inspectedTable) {
 	var optional []relation
+	isTooFar := false
 	scope := tableScope{Reason: "no column or foreign key leads to a tenant"}
 	for _, r := range p.relations[t] {
 		switch {
 		case !p.leadsToTenant(r.parent):
 		case p.distance[r.parent] == mostParents:
+			isTooFar = true
 			scope.Reason = fmt.Sprintf("the tenant is more than %d tables away, which takes a view", mostParents)
 		default:
 			optional = append(optional, r)
@@ -411,7 +413,7 @@ func (p *scopePlan) explain(t *inspectedTable) {
 	}
 	scope.Reason = cmp.Or(p.scopes[t].Reason, scope.Reason)
 	scope.Flags = p.viaFlags(slices.Concat(optional, undeclared))
-	if scope.Flags == nil {
+	if scope.Flags == nil && !isTooFar {
 		scope.Flags = []string{"--share " + shellWord(p.found.label(t))}
 	}
 	p.scopes[t] = scope
@@ -455,7 +457,7 @@ func (s tableScope) mayOnlyBeShared() bool { return strings.HasPrefix(cmp.Or(s.F
 // refusal is the error for a single table whose scope is open.
 func (s tableScope) refusal(table string) error {
 	advice := "Add " + strings.Join(s.Flags, " or ") + "."
-	if s.mayOnlyBeShared() {
+	if s.mayOnlyBeShared() || s.Flags == nil {
 		advice = "Name its parent with --tenant-via COLUMN:PARENT. " +
 			"If every tenant may reach every row, add --single-tenant-dev."
 	}

@@ -230,7 +230,7 @@ func (r relation) role() string {
 // parentNames are in the order of preference. A column that has its key's name, such as code, names no role.
 func (r relation) parentNames() []string {
 	parent := portableName(singular(r.parent.Name))
-	names := []string{r.role(), r.role() + "_" + parent, parent + "_row"}
+	names := []string{r.role(), parent, r.role() + "_row"}
 	if len(r.columns) > 1 || strings.EqualFold(r.columns[0], r.key[0]) {
 		return append([]string{parent}, names...)
 	}

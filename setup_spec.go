@@ -307,7 +307,9 @@ func (s *spec) checkComplete() error {
 	case len(s.PrimaryKey) == 0:
 		return errSetup.saying("%s has no primary key", s.Table).advising("Name its unique columns with --primary-key.")
 	case lacksTenant && s.openScope.Flags != nil && !s.openScope.mayOnlyBeShared():
-		return s.openScope.refusal(s.Table)
+		open := s.openScope
+		open.Reason = strings.TrimPrefix(s.whyNoTenant+"; "+open.Reason, "; ")
+		return open.refusal(s.Table)
 	case lacksTenant && s.whyNoTenant != "":
 		return errSetup.saying("%s", s.whyNoTenant).
 			advising("Name the tenant column with --tenant-key, or the way to it with --tenant-via COLUMN:PARENT. " +

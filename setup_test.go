@@ -57,7 +57,7 @@ func TestFromURLToAppliedChange(t *testing.T) {
 			w.applies(w.approved("source.propose_"+tool+"_update", 1, 5), statusApplied)
 			w.wantRows(w.bare(fmt.Sprintf(`SELECT count(*) FROM "%s" WHERE "%s" = 5`, style.table, style.patched)), "1")
 		}
-		contains(w, w.ok("audit", defaultConfigPath).out, "7 tools", "0 high, 0 medium, 0 low")
+		contains(w, w.ok("audit", defaultConfigPath).out, "19 tools", "0 high, 0 medium, 0 low")
 		filepath.WalkDir(w.dir, func(path string, entry os.DirEntry, _ error) error {
 			if data, _ := os.ReadFile(path); !strings.Contains(path, ".db") {
 				lacks(w, string(data), readerPassword, writerPassword, hiddenMarker)
@@ -135,7 +135,7 @@ func TestInitAddsAndNeverGuesses(t *testing.T) {
 		w.ok(append(base, "invoices", "--allow-field", "email", "--marker", "memo", "--force")...)
 		w.ok(append(base, "users", "--single-tenant-dev")...)
 		contains(w, w.ok("tools", "preview").out, "app.fee", "email", "source.inspect_user")
-		contains(w, w.ok("audit", defaultConfigPath).out, "6 tools", "0 high")
+		contains(w, w.ok("audit", defaultConfigPath).out, "17 tools", "0 high")
 		example := w.load(".env.example")
 		contains(w, example, "MINE=1\r\nexport READ_URL=\r\nLAST=2\r\n#", "\r\nSYNAPSOR_TENANT_ID=\r\n")
 		equal(w, "READ_URL entries", strings.Count(example, "READ_URL"), 1)
