@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -51,8 +52,21 @@ func checkConfig(document jsonValue) (*config, configReport) {
 	c.capabilities(document.get("capabilities"))
 	c.draftTypes("$.objects", c.cfg.Objects)
 	c.draftTypes("$.event_lists", c.cfg.EventLists)
+	c.nameToolsInWarnings()
 	c.OK = len(c.Errors) == 0
 	return c.cfg, c.configReport
+}
+
+// nameToolsInWarnings spares a person from counting capabilities.
+func (c *configCheck) nameToolsInWarnings() {
+	for i, warning := range c.Warnings {
+		rest, isOfTool := strings.CutPrefix(warning.Path, "$.capabilities[")
+		digits, _, _ := strings.Cut(rest, "]")
+		place, err := strconv.Atoi(digits)
+		if isOfTool && err == nil && place < len(c.cfg.Capabilities) {
+			c.Warnings[i].Tool = c.cfg.Capabilities[place].Name
+		}
+	}
 }
 
 // shape holds the document to the published schema, and leaves of it only what decodes cleanly.

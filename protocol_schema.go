@@ -27,11 +27,18 @@ type violation struct {
 	Path    string `json:"path"`
 	Code    string `json:"code"`
 	Message string `json:"message"`
+	Tool    string `json:"tool,omitempty"` // the capability that a config's warning is about
 
 	node *jsonValue // the offending value, if it is there
 }
 
-func (v violation) String() string { return v.Path + ": " + v.Message }
+func (v violation) String() string {
+	if v.Tool == "" {
+		return v.Path + ": " + v.Message
+	}
+	_, key, _ := strings.Cut(v.Path, "].")
+	return strings.TrimSpace(v.Tool+" "+key) + ": " + v.Message
+}
 
 const codeUnknownField = "UNKNOWN_FIELD"
 

@@ -5,6 +5,7 @@ package main
 import (
 	"fmt"
 	"math/rand/v2"
+	"net/url"
 	"slices"
 	"strings"
 	"testing"
@@ -175,8 +176,9 @@ func TestInitScopesAChildAndFiltersItsRows(t *testing.T) {
 }
 
 func (w *workspace) administratorURL() string {
-	_, place, _ := strings.Cut(w.env["READ_URL"], "@")
-	return w.family() + "://" + w.pick("postgres", "root", "") + "@" + place
+	at := valueOf(url.Parse(w.env["READ_URL"]))
+	at.User = w.server.admin.User
+	return at.String()
 }
 
 func TestAnAdministratorOnlyInspects(t *testing.T) {
@@ -271,7 +273,7 @@ func TestManyTablesGetTheCompactListAndProgress(t *testing.T) {
 		}
 		w.sql(w.bare(tables.String()))
 		done := w.ok("onboard", "db", "--from-env", "READ_URL", "--all", "--single-tenant-dev")
-		contains(w, done.err, "100 of 121 tables", "and 239 more tools")
+		contains(w, done.err, "100 of 121 tables", "source.find_invoices target.single_tenant_dev", "and 239 more tools")
 		contains(w, w.load(defaultConfigPath), `"tool_list": "compact"`)
 		if lines := strings.Count(done.out+done.err, "\n"); lines > 121+60 {
 			w.Errorf("%d lines for 121 tables", lines)
