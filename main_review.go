@@ -452,6 +452,7 @@ func (inv *invocation) openUI(host string, port int) (*uiServer, net.Listener, e
 	server := newUIServer(uiOptions{
 		configPath:       inv.configPath(),
 		storeFor:         inv.storePath,
+		namesStore:       inv.value("store", os.Getenv("SYNAPSOR_LOCAL_STORE")) != "",
 		host:             host,
 		actor:            inv.actor(),
 		key:              key,

@@ -25,6 +25,17 @@ type verdict struct {
 	id, hash      string
 	actor, reason string
 	key           *reviewerKey // set when the config lists reviewers
+	lastEvent     string       // if set, the hash of the last event that they knew of
+}
+
+// checkIsCurrent refuses a verdict that was given in ignorance of someone else's.
+func (v verdict) checkIsCurrent(p *proposal) error {
+	if v.lastEvent == "" || v.lastEvent == p.head {
+		return nil
+	}
+	last := p.Events[len(p.Events)-1]
+	return errState.saying("since you looked, %s %s", last.Actor, describeDeed(last)).
+		advising("Look at it again, and decide anew.")
 }
 
 func (v verdict) payload() eventPayload {
@@ -199,6 +210,9 @@ func nextApproval(cfg *config, p *proposal, v verdict, usage *policyUsage) (even
 
 func approveProposal(cfg *config, store *ledger, v verdict) (*proposal, error) {
 	return store.decide(v.id, func(d *decision) error {
+		if err := v.checkIsCurrent(d.proposal); err != nil {
+			return err
+		}
 		e, err := nextApproval(cfg, d.proposal, v, nil)
 		if err != nil {
 			return err
@@ -209,7 +223,12 @@ func approveProposal(cfg *config, store *ledger, v verdict) (*proposal, error) {
 
 // declineProposal rejects or cancels. Saying no needs no signature.
 func declineProposal(store *ledger, v verdict, kind string) (*proposal, error) {
-	return store.decide(v.id, func(d *decision) error { return d.add(kind, v.actor, v.payload()) })
+	return store.decide(v.id, func(d *decision) error {
+		if err := v.checkIsCurrent(d.proposal); err != nil {
+			return err
+		}
+		return d.add(kind, v.actor, v.payload())
+	})
 }
 
 const (

@@ -88,11 +88,7 @@ var eventPhrases = map[string]string{
 
 // describeEvent says in one line who did what and why, and how far their name can be trusted.
 func describeEvent(cfg *config, p *proposal, e event) string {
-	line := e.Actor
-	if identity := describeIdentity(cfg, p, e); identity != "" {
-		line += " (" + identity + ")"
-	}
-	line += " " + describeDeed(e)
+	line := describeAct(cfg, p, e)
 	if e.Payload.Reason != "" {
 		line += ": " + stringScalar(e.Payload.Reason).String()
 	}
@@ -100,6 +96,14 @@ func describeEvent(cfg *config, p *proposal, e event) string {
 		line += " [" + code + "]"
 	}
 	return line
+}
+
+// describeAct is the start of that line: who, and what.
+func describeAct(cfg *config, p *proposal, e event) string {
+	if identity := describeIdentity(cfg, p, e); identity != "" {
+		return e.Actor + " (" + identity + ") " + describeDeed(e)
+	}
+	return e.Actor + " " + describeDeed(e)
 }
 
 func describeIdentity(cfg *config, p *proposal, e event) string {

@@ -157,32 +157,78 @@ func (s rowStatus) reports() (reports []rowReport) {
 
 // rowStatusOf compares every column that the agent read. It is only advice: apply checks again, under a lock.
 func rowStatusOf(ctx context.Context, cfg *config, p *proposal) rowStatus {
+	checker := newRowChecker(cfg)
+	defer checker.close()
+	return checker.statusOf(ctx, p)
+}
+
+// rowChecker looks at the rows of many proposals in turn. It connects to a source once, waits only briefly, and does
+// not wait again for one that has not answered.
+type rowChecker struct {
+	cfg    *config
+	pools  map[string]*readPool
+	silent map[string]error
+}
+
+func newRowChecker(cfg *config) *rowChecker {
+	return &rowChecker{cfg, map[string]*readPool{}, map[string]error{}}
+}
+
+func (r *rowChecker) close() {
+	for _, pool := range r.pools {
+		pool.close()
+	}
+}
+
+// hasGivenUp reports whether every source so far has failed to answer.
+func (r *rowChecker) hasGivenUp() bool { return len(r.silent) > 0 && len(r.silent) == len(r.pools) }
+
+func (r *rowChecker) with(ctx context.Context, name string, work func(*link) error) error {
+	if err := r.silent[name]; err != nil {
+		return err
+	}
+	if r.pools[name] == nil {
+		source := r.cfg.Sources[name]
+		source.TimeoutMS = int(min(timeoutOf(source.TimeoutMS), 2*time.Second).Milliseconds())
+		r.pools[name] = newReadPool(source, r.cfg.dir)
+	}
+	err := r.pools[name].with(ctx, work)
+	if isAny(err, errUnavailable, errTimeout) {
+		r.silent[name] = err
+	}
+	return err
+}
+
+func (r *rowChecker) statusOf(ctx context.Context, p *proposal) rowStatus {
 	status := rowStatus{operations: p.Change.Operations}
 	read, err := p.rowsRead()
 	if err == nil {
-		rules, _ := approvalRules(cfg, p) // without them, no approval by the policy counts
-		err = status.look(ctx, cfg, &p.Change, read, tallyApprovals(cfg, p, rules).approvers)
+		rules, _ := approvalRules(r.cfg, p) // without them, no approval by the policy counts
+		err = status.lookWith(ctx, r, &p.Change, read, tallyApprovals(r.cfg, p, rules).approvers)
 	}
 	status.settle(err)
 	return status
 }
 
-// look waits only briefly. The approvers decide whether the policy's bounds apply.
+// look takes the approvers, who decide whether the policy's bounds apply.
 func (s *rowStatus) look(ctx context.Context, cfg *config, change *changeSet, read []cells, by []approver) error {
-	source, known := cfg.Sources[change.Source.SourceID]
-	c := cfg.capability(change.Action)
+	checker := newRowChecker(cfg)
+	defer checker.close()
+	return s.lookWith(ctx, checker, change, read, by)
+}
+
+func (s *rowStatus) lookWith(ctx context.Context, r *rowChecker, change *changeSet, read []cells, by []approver) error {
+	_, known := r.cfg.Sources[change.Source.SourceID]
+	c := r.cfg.capability(change.Action)
 	if !known || c == nil {
 		return errConfigMissing.saying("no config with its capability was given")
 	}
-	s.byHandler = cfg.executorFor(c).Type != executorSQL
+	s.byHandler = r.cfg.executorFor(c).Type != executorSQL
 	if err := s.dropHidden(c, read); err != nil {
 		return err
 	}
-	rules := writeRulesFor(cfg, c, proposerOf(change), by)
-	source.TimeoutMS = int(min(timeoutOf(source.TimeoutMS), 2*time.Second).Milliseconds())
-	pool := newReadPool(source, cfg.dir)
-	defer pool.close()
-	return pool.with(ctx, func(l *link) (err error) {
+	rules := writeRulesFor(r.cfg, c, proposerOf(change), by)
+	return r.with(ctx, change.Source.SourceID, func(l *link) (err error) {
 		s.rowComparison, err = l.compareRows(ctx, &change.change, read, rules)
 		return err
 	})

@@ -20,6 +20,8 @@ type changeView struct {
 	// The agent's words, which nobody has checked.
 	Rationale string       `json:"rationale,omitempty"`
 	Arguments []namedValue `json:"arguments,omitempty"`
+
+	Net []string `json:"net,omitempty"` // see addGlance
 }
 
 type namedValue struct {
@@ -40,6 +42,10 @@ type stepView struct {
 	// Headings are set if the rows make a table. They name each row's Key, Columns and Guards, in that order.
 	Headings []string  `json:"headings,omitempty"`
 	Rows     []rowView `json:"rows"`
+
+	// See addGlance.
+	Context []string       `json:"context,omitempty"`
+	Digest  []columnDigest `json:"digest,omitempty"`
 }
 
 type rowView struct {
@@ -47,6 +53,7 @@ type rowView struct {
 	Columns []valueView  `json:"columns,omitempty"`
 	Guards  []namedValue `json:"guards,omitempty"` // what else the row must still hold
 	Stale   bool         `json:"stale,omitempty"`
+	Context []string     `json:"context,omitempty"` // a value for each of the step's
 }
 
 // valueView has no Before in an insert, no After in a delete, and neither where a set's row leaves the column out.

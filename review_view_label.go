@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"strings"
 )
 
 // This file names a change in a few words, and lays out its evidence.
@@ -13,32 +12,14 @@ type changeLabel struct {
 	Summary string `json:"summary"`
 }
 
-// rowsLabel is the key of the one row that a change updates, and otherwise says what it does.
-func rowsLabel(c *changeSet) string {
-	if len(c.Operations) != 1 || c.Operations[0].Kind == opInsert {
-		return describeChange(&c.change)
-	}
-	if c.Operations[0].Kind == opDelete {
-		return "delete " + businessName(c)
-	}
-	return c.Scope.ObjectID
-}
-
-func businessName(c *changeSet) string {
-	return strings.ReplaceAll(c.Scope.BusinessObject, "_", " ") + " " + c.Scope.ObjectID
-}
-
 func labelOf(c *changeSet) changeLabel {
 	if !c.isWellFormed() {
 		return changeLabel{Title: "Damaged record"}
 	}
-	label := changeLabel{Title: rowsLabel(c), Summary: c.Action}
+	label := changeLabel{Title: titleOf(c), Summary: c.Action}
 	op := &c.Operations[0]
 	if len(c.Operations) > 1 || op.Kind == opDelete {
 		return label
-	}
-	if op.Kind == opUpdate {
-		label.Title = businessName(c)
 	}
 	const longest = 80
 	var parts []string

@@ -199,7 +199,7 @@ func TestAPIGivesTheViewOfEveryKind(t *testing.T) {
 		id := w.proposeJSON("app.top_up", `{"ids": ["1", "2"], "amount": "0.45", "rationale": "goodwill"}`)
 		w.sql("UPDATE purses SET credit = '1.00', version = 1 WHERE id = 1")
 		app := w.ui()
-		contains(w, text(app.api(200, "proposals", nil).get("labels").get(id)), `"title":"update 2 rows of purses"`)
+		contains(w, text(app.api(200, "queue", nil).get("entries").items[0]), `"title":"update 2 rows of purses"`)
 		detail := app.api(200, "proposals/"+id, nil)
 		contains(w, text(detail.get("view")), `"before":"30.20","after":"31.10","change":"+0.90"`, "goodwill", "as of the proposal")
 		contains(w, text(detail.get("evidence_tables")), `"headings":["id","credit","label"]`)

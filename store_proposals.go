@@ -103,10 +103,13 @@ func (p *proposal) mutated() *bool {
 }
 
 // expire ends a proposal whose time is up, unless a write may have happened.
-func (p *proposal) expire() {
-	if (p.State == statePending || p.State == stateApproved) && p.Change.overdue() {
-		p.State = stateExpired
+func (p *proposal) expire() { p.State = p.State.unlessOverdue(p.Change.Approval.ExpiresAt) }
+
+func (s proposalState) unlessOverdue(expiresAt string) proposalState {
+	if (s == statePending || s == stateApproved) && expiresAt != "" && expiresAt <= nowInstant() {
+		return stateExpired
 	}
+	return s
 }
 
 // jobIsOut reports whether an exported job may still be applied elsewhere. Only an operator's word ends that.
@@ -330,6 +333,7 @@ func (l *ledger) findProposal(given string) (*proposal, error) {
 // proposalFilter selects proposals; an empty field selects all.
 type proposalFilter struct {
 	state, mode, tenant, action, object, since, search string
+	event                                              string // the kind of one that it has
 	after                                              string // the last id of the page before
 	limit                                              int
 	oldestFirst                                        bool
@@ -355,7 +359,7 @@ func (l *ledger) listCandidates(filter proposalFilter) (proposalPage, error) {
 	page := proposalPage{Proposals: []*proposal{}}
 	var found []proposal
 	err := l.read(func(tx querier) error {
-		query, args := filter.listQuery()
+		query, args := l.listQuery(filter)
 		sizes, err := selectRows(tx, (*sizedKey[int64]).fields, query, args...)
 		if len(sizes) == 0 {
 			return err

@@ -231,30 +231,39 @@ const (
 
 // listQuery builds the query for the numbers and sizes of one page of proposals, and of one more.
 func (f proposalFilter) listQuery() (query string, args []any) {
-	query = `SELECT seq, octet_length(change_set) FROM proposals WHERE 1 = 1`
+	conditions, args := f.conditions()
 	beyond, order := `<`, `DESC`
 	if f.oldestFirst {
 		beyond, order = `>`, `ASC`
 	}
-	if f.state == string(stateExpired) {
-		query, args, f.state = query+` AND `+isExpired, append(args, nowInstant()), ""
-	} else if f.state != "" {
-		query, args = query+` AND NOT `+isExpired, append(args, nowInstant())
+	if f.after != "" {
+		conditions += ` AND seq ` + beyond + ` (SELECT seq FROM proposals WHERE id = ?)`
+		args = append(args, f.after)
 	}
-	onRows, rowArgs := f.rowConditions()
-	query += onRows
-	args = append(args, rowArgs...)
-	for _, condition := range [][2]string{
-		{`state = ?`, f.state},
-		{`mode = ?`, f.mode},
-		{`tenant_id = ?`, f.tenant},
-		{`action = ?`, f.action},
-		{`created_at >= ?`, f.since},
-		{`seq ` + beyond + ` (SELECT seq FROM proposals WHERE id = ?)`, f.after},
-	} {
-		if condition[1] != "" {
-			query, args = query+` AND `+condition[0], append(args, condition[1])
+	query = `SELECT seq, octet_length(change_set) FROM proposals WHERE ` + conditions
+	return query + ` ORDER BY seq ` + order + ` LIMIT ?`, append(args, int64(f.limit+1))
+}
+
+// conditions select what the filter does, on whichever page.
+func (f proposalFilter) conditions() (conditions string, args []any) {
+	conditions = `1 = 1`
+	narrow := func(condition, value string) {
+		if value != "" {
+			conditions += ` AND ` + condition
+			args = append(args, value)
 		}
 	}
-	return query + ` ORDER BY seq ` + order + ` LIMIT ?`, append(args, int64(f.limit+1))
+	if f.state == string(stateExpired) {
+		narrow(isExpired, nowInstant())
+	} else if f.state != "" {
+		narrow(`state = ?`, f.state)
+		narrow(`NOT `+isExpired, nowInstant())
+	}
+	narrow(`mode = ?`, f.mode)
+	narrow(`tenant_id = ?`, f.tenant)
+	narrow(`action = ?`, f.action)
+	narrow(`created_at >= ?`, f.since)
+	narrow(sqlHasEvent, f.event)
+	onRows, rowArgs := f.rowConditions()
+	return conditions + onRows, append(args, rowArgs...)
 }

@@ -73,8 +73,10 @@ func (t taskTables) named(name string) (*taskRow, error) {
 // taskFilter selects tasks; an empty field selects all.
 type taskFilter struct {
 	state, category, tenant string
+	mayHold                 string // a text; tasks that lack it may be selected too
 	after                   int64
-	limit                   int
+	skip, limit             int
+	newestFirst             bool
 }
 
 func (t taskTables) list(f taskFilter) ([]taskRow, error) {
@@ -89,8 +91,15 @@ func (t taskTables) list(f taskFilter) ([]taskRow, error) {
 	narrow(`state = ?`, f.state)
 	narrow(`category = ?`, f.category)
 	narrow(`tenant_id IN ('', ?)`, f.tenant)
-	args = append(args, int64(f.limit))
-	return selectRows(t.q, (*taskRow).fields, query+` ORDER BY seq LIMIT ?`, args...)
+	if f.mayHold != "" {
+		narrow(`lower(document) LIKE ?`, patternInJSON(f.mayHold))
+	}
+	query += ` ORDER BY seq`
+	if f.newestFirst {
+		query += ` DESC`
+	}
+	args = append(args, int64(f.limit), int64(f.skip))
+	return selectRows(t.q, (*taskRow).fields, query+` LIMIT ? OFFSET ?`, args...)
 }
 
 // insert counts the blockers that are not done, and from then on update keeps that count.

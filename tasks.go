@@ -128,8 +128,9 @@ func (t *task) hasEnded() bool { return t.State == taskDone || t.State == taskCa
 type queue struct {
 	taskTables
 	*taskSettings
-	logEvent func(taskEvent) // optional
-	byModel  bool            // whose moves neither start work nor overrule a reviewer
+	logEvent  func(taskEvent) // optional
+	byModel   bool            // whose moves neither start work nor overrule a reviewer
+	seenState string          // if set, a task is edited only while it is in this state
 }
 
 func taskFrom(row taskRow) (*task, error) {
@@ -274,6 +275,9 @@ func (q queue) editInChange(name string, work func(queue, *task) error) (*task, 
 	t, err := q.find(name)
 	if err != nil {
 		return nil, err
+	}
+	if q.seenState != "" && t.State != q.seenState {
+		return t, errTaskState.saying("since you looked, %s has become %s", t.ID, t.State).advising("Look at it again.")
 	}
 	if err := work(q, t); err != nil {
 		return t, err

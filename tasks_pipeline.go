@@ -102,6 +102,7 @@ func (q queue) advance(t *task, done *turn) error {
 		p.finishStage(done)
 		if p.isFinished() {
 			t.Feedback = ""
+			t.LastError = ""
 			return q.conclude(t)
 		}
 	case done.Status != turnContinue:

@@ -54,9 +54,10 @@ func (q queue) findFor(tenant, name string) (*task, error) {
 }
 
 type linkedProposal struct {
-	ID     string        `json:"proposal_id"`
-	Action string        `json:"action"`
-	State  proposalState `json:"state"`
+	ID       string        `json:"proposal_id"`
+	Action   string        `json:"action"`
+	State    proposalState `json:"state"`
+	SentBack bool          `json:"changes_requested,omitzero"`
 }
 
 type taskDetail struct {
@@ -76,7 +77,8 @@ func (q queue) detail(name string) (taskDetail, error) {
 		return detail, err
 	}
 	for _, p := range proposals {
-		detail.Proposals = append(detail.Proposals, linkedProposal{p.id, p.action, p.state})
+		isSentBack := p.last.Kind == eventChangesAsked
+		detail.Proposals = append(detail.Proposals, linkedProposal{p.id, p.action, p.state, isSentBack})
 	}
 	detail.Sessions, err = q.sessions(t.ID)
 	return detail, err

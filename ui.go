@@ -1,6 +1,6 @@
 // The ui family is the local web app: a server for the files in web/, and a JSON API
 // that calls the same functions as the command line. It can approve, and never applies.
-// This file and ui_review.go are the core. The others are extras, which join it in ui_extras.go.
+// The core is this file, ui_queue.go, ui_review.go and ui_decide.go. The extras join it in ui_extras.go.
 
 package main
 
@@ -52,6 +52,7 @@ var uiStatuses = faultStatuses{
 type uiOptions struct {
 	configPath string
 	storeFor   func(*config) string
+	namesStore bool   // so that storeFor needs no config
 	host       string // as the user named it
 	actor      string
 	key        *reviewerKey
@@ -69,6 +70,7 @@ type uiServer struct {
 	csrf      string
 	startedAt string
 	config    configFile
+	briefs    briefCache
 
 	mu        sync.Mutex
 	store     *ledger
@@ -102,7 +104,11 @@ func (s *uiServer) routes() http.Handler {
 	routes := jsonRoutes[*uiRequest]{
 		"GET /api/summary":                 (*uiRequest).summary,
 		"GET /api/revision":                (*uiRequest).revision,
-		"GET /api/proposals":               (*uiRequest).queue,
+		"GET /api/queue":                   (*uiRequest).queue,
+		"GET /api/queue/total":             (*uiRequest).total,
+		"GET /api/queue/rivals":            (*uiRequest).rivals,
+		"GET /api/queue/standings":         (*uiRequest).standings,
+		"GET /api/proposals":               (*uiRequest).proposals,
 		"GET /api/proposals/{id}":          (*uiRequest).detail,
 		"GET /api/proposals/{id}/checks":   (*uiRequest).checks,
 		"POST /api/proposals/{id}/{which}": (*uiRequest).decide,
@@ -245,8 +251,20 @@ func (s *uiServer) newRequest(out http.ResponseWriter, in *http.Request) (*uiReq
 	return r, nil
 }
 
+// configFault is nil for a project that has no config yet.
+func (r *uiRequest) configFault() error {
+	isNew := errors.Is(r.configErr, errConfigMissing) && r.config.last.Load() == nil
+	if isNew {
+		return nil
+	}
+	return r.configErr
+}
+
 // ledger opens the store once it exists, and again if it is replaced or the config names another.
 func (r *uiRequest) ledger(open func(path string) (*ledger, error)) (*ledger, error) {
+	if err := r.configFault(); err != nil && !r.namesStore { // the default may be another ledger than the config's
+		return nil, err
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	path := r.storeFor(r.cfg)

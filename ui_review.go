@@ -2,15 +2,14 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"errors"
+	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 )
 
-// This file answers the core's pages: review, insights and the playground.
+// This file answers the core's pages: the proposal that is open for review, insights and the playground.
 
 // withLedger answers with the empty result until there is a store. Reading never creates one.
 func (r *uiRequest) withLedger(empty any, answer func(*ledger) (any, error)) (any, error) {
@@ -29,40 +28,6 @@ func (r *uiRequest) revision() (any, error) {
 	return r.withLedger(0, func(store *ledger) (any, error) { return store.revision() })
 }
 
-func (r *uiRequest) queue() (any, error) {
-	query := r.URL.Query()
-	limit, err := strconv.Atoi(cmp.Or(query.Get("limit"), "50"))
-	if err != nil || limit < 1 || limit > 200 {
-		return nil, errUsage.saying("limit takes a whole number from 1 to 200")
-	}
-	state := query.Get("state")
-	if state != "" && !slices.Contains(proposalStates, proposalState(state)) {
-		return nil, errUsage.saying("there is no state %s", quoteName(state))
-	}
-	filter := proposalFilter{
-		state:  state,
-		mode:   query.Get("mode"),
-		tenant: query.Get("tenant"),
-		action: query.Get("capability"),
-		search: strings.TrimSpace(query.Get("search")),
-		after:  query.Get("after"),
-		limit:  limit,
-	}
-	reply := queueReply{proposalPage{Proposals: []*proposal{}}, map[string]changeLabel{}}
-	return r.withLedger(reply, func(store *ledger) (any, error) {
-		reply.proposalPage, err = store.listProposals(filter)
-		for _, p := range reply.Proposals {
-			reply.Labels[p.ID] = labelOf(&p.Change)
-		}
-		return reply, err
-	})
-}
-
-type queueReply struct {
-	proposalPage
-	Labels map[string]changeLabel `json:"labels"` // by id
-}
-
 // proposal finds the one that the request's path names.
 func (r *uiRequest) proposal() (*ledger, *proposal, error) {
 	store, err := r.ledger(openLedger)
@@ -75,10 +40,13 @@ func (r *uiRequest) proposal() (*ledger, *proposal, error) {
 
 type detailReply struct {
 	proposalRecord
+	Status         string          `json:"status"`
+	LastEvent      string          `json:"last_event"`
+	ApplyCommand   string          `json:"apply_command"`
 	View           changeView      `json:"view"`
 	Evidence       *evidence       `json:"evidence"`
 	EvidenceTables []evidenceTable `json:"evidence_tables,omitempty"`
-	Timeline       []string        `json:"timeline"` // one line for each event
+	Timeline       []string        `json:"timeline"` // who did what, for each event
 	Approvals      string          `json:"approvals,omitempty"`
 	CannotDecline  error           `json:"cannot_reject"`
 	VersionMove    *versionMove    `json:"version_move,omitempty"`
@@ -91,11 +59,14 @@ func (r *uiRequest) detail() (any, error) {
 	}
 	var timeline []string
 	for _, e := range p.Events {
-		timeline = append(timeline, describeEvent(r.cfg, p, e))
+		timeline = append(timeline, describeAct(r.cfg, p, e))
 	}
 	return detailReply{
 		proposalRecord: recordOf(r.cfg, p),
-		View:           reviewersView(r.cfg, p, rowStatus{}),
+		Status:         statusOf(p),
+		ApplyCommand:   r.applyCommand(p),
+		LastEvent:      p.head,
+		View:           pageView(r.cfg, p, rowStatus{}),
 		Evidence:       p.Evidence,
 		EvidenceTables: evidenceTables(p.Evidence),
 		Timeline:       timeline,
@@ -105,6 +76,18 @@ func (r *uiRequest) detail() (any, error) {
 	}, nil
 }
 
+// applyCommand is for the folder in which the server was started.
+func (r *uiRequest) applyCommand(p *proposal) string {
+	command := productName + " apply " + p.ID
+	if filepath.Clean(r.configPath) != defaultConfigPath {
+		command += " --config " + shellWord(r.configPath)
+	}
+	if r.namesStore {
+		command += " --store " + shellWord(r.storeFor(r.cfg))
+	}
+	return command
+}
+
 // plainVersionMove is for a plain update. The view says the same of every step of any change.
 func plainVersionMove(cfg *config, change *changeSet) *versionMove {
 	op := change.plainUpdate()
@@ -112,148 +95,6 @@ func plainVersionMove(cfg *config, change *changeSet) *versionMove {
 		return nil
 	}
 	return versionMoveOf(cfg, change, op)
-}
-
-type checksReply struct {
-	Heading       string   `json:"heading,omitempty"` // of Row
-	Row           string   `json:"row,omitempty"`
-	Stale         bool     `json:"stale"`
-	Unchanged     bool     `json:"unchanged"`
-	CannotApprove error    `json:"cannot_approve"`
-	Rows          []string `json:"rows,omitempty"` // which are meant, where there are several
-	// View replaces the detail's, since it has today's results and marks the stale rows.
-	View *changeView `json:"view,omitempty"`
-}
-
-// checks are apart from detail because they go to the source, which may be slow.
-func (r *uiRequest) checks() (any, error) {
-	_, p, err := r.proposal()
-	if err != nil {
-		return nil, err
-	}
-	var reply checksReply
-	if p.allows(eventCosigned) == nil {
-		row := rowStatusOf(r.Context(), r.cfg, p)
-		reply = checksReply{
-			Heading:   row.heading(),
-			Row:       row.String(),
-			Stale:     row.changed(),
-			Unchanged: row.unchanged(),
-			View:      new(reviewersView(r.cfg, p, row)),
-		}
-		for _, report := range row.reports() {
-			reply.Rows = append(reply.Rows, report.String())
-		}
-	}
-	_, reply.CannotApprove = r.approval(p, p.hash())
-	return reply, nil
-}
-
-func (r *uiRequest) reason() string { return strings.TrimSpace(r.body.get("reason").text) }
-
-// approval returns the verdict that would approve, or why there can be none. The button and the request share it.
-func (r *uiRequest) approval(p *proposal, hash string) (verdict, error) {
-	if err := p.allows(eventCosigned); err != nil {
-		return verdict{}, err
-	}
-	if r.configErr != nil {
-		return verdict{}, r.configErr
-	}
-	v, err := r.reviewer()
-	if err != nil {
-		return verdict{}, err
-	}
-	v.id = p.ID
-	v.hash = hash
-	v.reason = r.reason()
-	if _, err := nextApproval(r.cfg, p, v, nil); err != nil {
-		return verdict{}, err
-	}
-	c, err := stillAllows(r.cfg, &p.Change)
-	if err != nil {
-		return verdict{}, err
-	}
-	if r.appliedElsewhere {
-		return v, nil
-	}
-	return v, r.ready(c, p.Change.Evidence.Reverts != "")
-}
-
-// readiness is what a check of a capability's writer found.
-type readiness struct {
-	err     error
-	checked time.Time
-}
-
-// ready remembers its answer briefly, so that walking through a queue does not hammer the source.
-func (r *uiRequest) ready(c *capability, isRevert bool) error {
-	key := toJSON([]any{c, isRevert, r.cfg.Sources[c.Source], r.cfg.executorFor(c)}).canonicalHash()
-	r.mu.Lock()
-	known := r.readiness[key]
-	r.mu.Unlock()
-	if time.Since(known.checked) > 10*time.Second {
-		known.err = writebackReady(context.WithoutCancel(r.Context()), r.cfg, c, isRevert)
-		known.checked = time.Now()
-		r.mu.Lock()
-		r.readiness[key] = known
-		r.mu.Unlock()
-	}
-	if known.err != nil {
-		return errNotReady.because("%v", known.err)
-	}
-	return nil
-}
-
-// decisionEvents gives the event of each decision, by its name in the path.
-var decisionEvents = map[string]string{
-	"approve":         eventApproved,
-	"reject":          eventRejected,
-	"request-changes": eventChangesAsked,
-}
-
-func (r *uiRequest) decide() (any, error) {
-	which := r.PathValue("which")
-	kind, known := decisionEvents[which]
-	if !known || r.body.get("confirm").text != which {
-		return nil, errUsage.saying("confirm must repeat the decision: approve, reject or request-changes")
-	}
-	store, p, err := r.proposal()
-	if err != nil {
-		return nil, err
-	}
-	// What "latest" or a prefix stands for can change between looking and deciding.
-	if r.PathValue("id") != p.ID {
-		return nil, errUsage.saying("a decision needs the proposal's full id")
-	}
-	hash := r.body.get("proposal_hash").text
-	if kind == eventApproved {
-		return r.approve(store, p, hash)
-	}
-	return r.decline(store, p, hash, kind)
-}
-
-func (r *uiRequest) approve(store *ledger, p *proposal, hash string) (any, error) {
-	if hash == "" {
-		return nil, errUsage.saying("an approval needs the proposal_hash of the change that was reviewed").
-			advising("Send the one that GET /api/proposals/ID gave with that change.")
-	}
-	v, err := r.approval(p, hash)
-	if err != nil {
-		return nil, err
-	}
-	return approveProposal(r.cfg, store, v)
-}
-
-func (r *uiRequest) decline(store *ledger, p *proposal, hash, kind string) (any, error) {
-	v, _ := r.reviewer() // saying no needs no key
-	v.id = p.ID
-	v.hash = cmp.Or(hash, p.hash())
-	v.actor = cmp.Or(v.actor, r.actor)
-	v.reason = r.reason()
-	if v.reason == "" {
-		return nil, errUsage.saying("give a reason, which the agent can read")
-	}
-	return declineProposal(store, v, kind)
 }
 
 func (r *uiRequest) replay() (any, error) {
@@ -284,10 +125,15 @@ func (r *uiRequest) outcomes() (any, error) {
 	})
 }
 
+type shadowReply struct {
+	shadowReport
+	Titles map[string]string `json:"titles"` // by id
+}
+
 // shadow counts every comparison, and lists the newest.
 func (r *uiRequest) shadow() (any, error) {
 	const listed = 200
-	report := shadowReport{Comparisons: []shadowComparison{}}
+	report := shadowReply{shadowReport{Comparisons: []shadowComparison{}}, map[string]string{}}
 	return r.withLedger(report, func(store *ledger) (any, error) {
 		if err := report.fill(store); err != nil {
 			return nil, err
@@ -295,6 +141,13 @@ func (r *uiRequest) shadow() (any, error) {
 		older := max(len(report.Comparisons)-listed, 0)
 		report.Comparisons = report.Comparisons[older:]
 		slices.Reverse(report.Comparisons)
+		for _, c := range report.Comparisons {
+			brief, err := r.briefs.get(store, c.ProposalID)
+			if err != nil {
+				return nil, err
+			}
+			report.Titles[c.ProposalID] = brief.Title
+		}
 		return report, nil
 	})
 }
@@ -418,7 +271,7 @@ func (r *uiRequest) withRecords(store *ledger, envelope jsonValue) (reply playgr
 		if err != nil {
 			return reply, err
 		}
-		reply.View = new(reviewersView(r.cfg, reply.Proposal, rowStatus{}))
+		reply.View = new(pageView(r.cfg, reply.Proposal, rowStatus{}))
 		reply.EvidenceTables = evidenceTables(reply.Proposal.Evidence)
 		reply.VersionMove = plainVersionMove(r.cfg, &reply.Proposal.Change)
 	}

@@ -5,6 +5,8 @@ package main
 import (
 	"cmp"
 	"net/http"
+	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -21,6 +23,7 @@ type taskRoute struct {
 func taskRoutes() []taskRoute {
 	ofTasks := []string{"state", "capabilityCategory", "after"}
 	ofEvents := []string{"issueId", "kind", "since"}
+	ofBoard := append([]string{"search"}, taskStates...) // each state takes the number of its page, from 0
 	return []taskRoute{
 		{"GET /api/health", (*uiRequest).taskHealth, nil, "Whether the ledger answers"},
 		{"GET /api/state", (*uiRequest).taskState, nil, "Settings, counts, the first 500 tasks and the latest events"},
@@ -34,7 +37,7 @@ func taskRoutes() []taskRoute {
 		{"POST /api/issue/{id}/cancel", (*uiRequest).taskCancel, nil, "Cancel it for good"},
 		{"POST /api/issue/{id}/retry", (*uiRequest).taskRetry, nil, "Run it again"},
 		{"GET /api/events", (*uiRequest).taskEvents, ofEvents, "Up to 200 events, newest first"},
-		{"GET /api/board", (*uiRequest).taskBoard, nil, "The counts, and the first 50 tasks in each state"},
+		{"GET /api/board", (*uiRequest).taskBoard, ofBoard, "The count of each state, and a page of its tasks"},
 		{"GET /symphifo_runtime_state", (*uiRequest).taskState, nil, "As /api/state"},
 		{"GET /symphifo_issues", (*uiRequest).taskList, ofTasks, "As /api/issues"},
 		{"POST /symphifo_issues", (*uiRequest).taskAdd, nil, "As /api/issues"},
@@ -45,6 +48,9 @@ func taskRoutes() []taskRoute {
 }
 
 func (route taskRoute) serve(r *uiRequest) (any, error) {
+	if err := r.configFault(); err != nil { // a task's tenant comes from the config too
+		return nil, err
+	}
 	settings, err := r.taskSettings(r.cfg)
 	if err != nil {
 		return nil, err
@@ -57,7 +63,8 @@ func (route taskRoute) serve(r *uiRequest) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return route.answer(r, queue{taskTables: store.tasks(), taskSettings: settings})
+	q := queue{taskTables: store.tasks(), taskSettings: settings, seenState: r.body.get("seenState").text}
+	return route.answer(r, q)
 }
 
 func (r *uiRequest) openAPI() (any, error) {
@@ -212,23 +219,82 @@ func (r *uiRequest) taskSessions(q queue) (any, error) {
 	return map[string]any{"sessions": sessions}, err
 }
 
+// boardPage is how many tasks a column shows at a time.
+const boardPage = 20
+
+type boardColumn struct {
+	State string      `json:"state"`
+	Count int         `json:"count"`
+	Page  int         `json:"page"` // from 0
+	Pages int         `json:"pages"`
+	Tasks []jsonValue `json:"issues"`
+}
+
 func (r *uiRequest) taskBoard(q queue) (any, error) {
+	asked := r.URL.Query()
+	search := strings.TrimSpace(asked.Get("search"))
 	counts, _, err := q.counts("")
 	if err != nil {
 		return nil, err
 	}
-	columns := []any{}
+	var columns []boardColumn
 	for _, state := range taskStates {
-		tasks, err := q.all(taskFilter{state: state, limit: 50})
-		if err != nil {
+		page, _ := strconv.Atoi(asked.Get(state)) // anything else is the first
+		column := boardColumn{State: state, Count: counts[state], Page: page, Tasks: []jsonValue{}}
+		if err := column.fill(q, search); err != nil {
 			return nil, err
 		}
-		cards := toJSON(tasks).mapItems(func(t jsonValue) jsonValue {
-			return t.without("history", "pipeline", "commandOutputTail", "description")
-		})
-		columns = append(columns, map[string]any{"state": state, "count": counts[state], "issues": cards})
+		columns = append(columns, column)
 	}
 	return map[string]any{"columns": columns, "scheduled": r.wake != nil}, nil
+}
+
+// fill lists the oldest first while they wait, and the newest first once they have ended.
+func (c *boardColumn) fill(q queue, search string) (err error) {
+	filter := taskFilter{state: c.State, newestFirst: c.State == taskDone || c.State == taskCancelled}
+	var tasks []*task
+	if search == "" {
+		filter.skip, filter.limit = c.firstShown(), boardPage
+		tasks, err = q.all(filter)
+	} else {
+		tasks, err = searchTasks(q, c.State, search)
+		if filter.newestFirst {
+			slices.Reverse(tasks)
+		}
+		c.Count = len(tasks)
+		tasks = tasks[c.firstShown():]
+	}
+	for _, t := range tasks[:min(len(tasks), boardPage)] {
+		c.Tasks = append(c.Tasks, toJSON(t).without("history", "pipeline", "commandOutputTail", "description"))
+	}
+	return err
+}
+
+// firstShown turns to the last page if the one that was asked for is gone.
+func (c *boardColumn) firstShown() int {
+	c.Pages = max((c.Count+boardPage-1)/boardPage, 1)
+	c.Page = min(max(c.Page, 0), c.Pages-1)
+	return c.Page * boardPage
+}
+
+// searchTasks gives those that have every word, oldest first, and only as much of each as a board shows.
+func searchTasks(q queue, state, search string) (found []*task, err error) {
+	filter := taskFilter{state: state, mayHold: search, limit: pageRecords}
+	for {
+		candidates, err := q.all(filter)
+		if len(candidates) == 0 {
+			return found, err
+		}
+		for _, t := range candidates {
+			filter.after = t.row.seq
+			parts := append([]string{t.ID, t.Identifier, t.Title, t.Description, t.Tenant}, t.Labels...)
+			if !holdsEveryWord(parts, search) {
+				continue
+			}
+			t.row, t.History, t.Pipeline, t.OutputTail, t.Description = taskRow{}, nil, nil, "", ""
+			found = append(found, t)
+		}
+	}
 }
 
 func (r *uiRequest) taskDetail(q queue) (any, error) { return q.detail(r.PathValue("id")) }

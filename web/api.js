@@ -73,21 +73,40 @@ export function newest() {
   };
 }
 
-// poll calls the function again and again while the tab is visible, until the signal aborts.
-// It also calls it when the tab comes back into view, and never while its last call is under way.
-export function poll(signal, refresh) {
+// poll calls the function again and again while the tab is visible, and when it comes back into view, until the
+// signal aborts. After a slow call it rests for longer, so that a page never keeps the server or a source busy.
+export function poll(signal, refresh, milliseconds = 1500) {
   if (signal.aborted) return;
-  let isRunning = false;
+  let ticksToSkip = 0;
   async function tick() {
-    if (document.hidden || isRunning) return;
-    isRunning = true;
+    ticksToSkip -= 1;
+    if (document.hidden || ticksToSkip >= 0) return;
+    ticksToSkip = Infinity;
+    const started = performance.now();
     try {
       await refresh();
     } finally {
-      isRunning = false;
+      ticksToSkip = Math.floor((4 * (performance.now() - started)) / milliseconds);
     }
   }
-  const timer = setInterval(tick, 1500);
+  const timer = setInterval(tick, milliseconds);
   signal.addEventListener("abort", () => clearInterval(timer));
   document.addEventListener("visibilitychange", tick, { signal });
+}
+
+// watchLedger calls the function now, and after every event. Expiry is no event, so now and then it calls it anyway.
+export async function watchLedger(signal, load) {
+  const quietPollsToALoad = 20;
+  let known;
+  let quietPolls = 0;
+  async function look() {
+    const revision = await api("revision").catch(() => -1);
+    quietPolls += 1;
+    if (revision === known && quietPolls < quietPollsToALoad) return;
+    known = revision;
+    quietPolls = 0;
+    await load();
+  }
+  await look();
+  poll(signal, look);
 }

@@ -84,6 +84,9 @@ const tourTexts = {
   review:
     "What agents propose waits here, with its diff, its evidence, and whether the row has changed since. " +
     "Approving never applies anything. Press ? for the keys.",
+  tasks:
+    "A task is a piece of work for an agent. Add one here, and follow it from the queue, " +
+    "through what it proposes, to its end.",
   insights: "See how proposals ended, and in shadow mode how often the agent agreed with your people.",
   sources:
     "Connect a database by the name of its environment variable, and choose the tables and columns " +

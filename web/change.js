@@ -1,15 +1,7 @@
 // Lays out the server's view of a change. Every value, total and sentence in it is worked out there.
-import { broken, code, facts, h, note, table } from "./dom.js";
-
-// marked picks out the part of a long text that lies between the ends that it shares with the other.
-function marked(text, shared) {
-  if (!shared) return broken(text);
-  const characters = [...text];
-  const part = (from, to) => broken(characters.slice(from, to).join(""));
-  const start = shared[0];
-  const end = characters.length - shared[1];
-  return [part(0, start), h("mark", {}, part(start, end)), part(end)];
-}
+import { broken, code, facts, folded, h, note, plural } from "./dom.js";
+import { manyRows } from "./set.js";
+import { inlineChange, marked, remark } from "./values.js";
 
 function diffLine(kind, sign, label, content) {
   const forEyes = h("span.sign", { "aria-hidden": "true" }, sign);
@@ -25,64 +17,66 @@ function sides({ before, after, shared }) {
   ];
 }
 
-const remark = (text) => text && [" ", h("span.badge.remark", {}, text)];
-
 function columnChange(column) {
   const name = h("div.column", {}, column.name, remark(column.note));
   return h("div.change", {}, name, h("div.sides", {}, sides(column)));
 }
 
-function oneRow({ columns = [], guards = [] }) {
-  const guard = ({ name, value }) => note("Only if ", code(name), " is still ", code(broken(value)), ".");
-  return [h("div.diff", {}, columns.map(columnChange)), guards.map(guard)];
+const smallNote = (...children) => h("p.muted.small", {}, children);
+
+// restOfRow is what else the agent read of a step's only row.
+function restOfRow({ context: names, rows: [row] }) {
+  if (!names) return null;
+  const values = names.map((name, i) => h("span", {}, h("span.muted", {}, name), " ", code(row.context[i])));
+  return h("p.rest", {}, h("span.muted", {}, "Also in this row:"), values);
 }
 
-function tableCell({ before, after, note: said, shared }) {
-  if (!before && !after) return [h("span.muted", {}, "not set"), remark(said)];
-  if (before === after) return [code(broken(before)), remark("unchanged")];
-  return [
-    before && h("code.removed", {}, marked(before, shared)),
-    before && after && " → ",
-    after && h("code.added", {}, marked(after, shared)),
-    remark(said),
-  ];
+// A change with several steps must fit on a screen, so a step gives each column one line.
+function oneRow(step) {
+  const { columns = [], guards = [] } = step.rows[0];
+  const guard = ({ name, value }) => smallNote("Only if ", code(name), " is still ", code(broken(value)), ".");
+  return [facts(columns.map((column) => [column.name, inlineChange(column)])), restOfRow(step), guards.map(guard)];
 }
 
-function tableRow({ key = [], columns = [], guards = [], stale }) {
-  const plain = ({ value }) => code(broken(value));
-  const cells = [...key.map(plain), ...columns.map(tableCell), ...guards.map(plain)];
-  if (stale) cells[0] = [cells[0], " ", h("span.badge.conflict", {}, "stale")];
-  return cells;
+function stepSection(step, id, beside) {
+  const body = step.headings ? manyRows(step, id, beside) : oneRow(step);
+  const notes = step.notes?.map((text) => smallNote(text));
+  return h("section.step", {}, h("h3", {}, step.heading), body, notes);
 }
 
-function totalsTable(totals) {
-  const lines = totals.map(({ column, before, after, change }) => [column, code(before), code(after), code(change)]);
-  return h("div.totals", {}, table(["Total of", "Before", "After", "Change"], lines));
+function givenArguments(given) {
+  const longestUnfolded = 200;
+  const list = facts(given.map(({ name, value }) => [name, code(broken(value))]));
+  const isLong = given.some(({ value }) => value.length > longestUnfolded);
+  return isLong ? folded(plural(given.length, "argument"), list) : list;
 }
 
-// What holds for all of a set comes first, since its table may be a thousand rows long.
-function step({ heading, notes = [], totals, headings, rows }) {
-  const said = notes.map((text) => note(text));
-  const title = heading && h("h3", {}, heading);
-  if (!headings) return h("section.step", {}, title, oneRow(rows[0]), said);
-  const members = h("div.members", {}, table(headings, rows.map(tableRow)));
-  return h("section.step", {}, title, said, totals && totalsTable(totals), members);
-}
-
-// agentsWords is framed and labelled, and the text inside is quoted, so that none of it can pass for the page's own.
-function agentsWords(values) {
-  if (values.length === 0) return null;
-  const quoted = facts(values.map(({ name, value }) => [name, code(broken(value))]));
+// agentsWords is framed and labelled, so that none of it can pass for the page's own.
+function agentsWords({ rationale, arguments: given = [] }) {
+  if (!rationale && given.length === 0) return null;
   const caption = "The agent's words, which nobody has checked";
-  return h("figure.words", { "aria-label": caption }, h("figcaption", {}, caption), h("blockquote", {}, quoted));
+  return h(
+    "figure.words",
+    { "aria-label": caption },
+    h("figcaption", {}, caption),
+    rationale ? h("blockquote", {}, JSON.parse(rationale)) : note("It gave no rationale."),
+    given.length > 0 && givenArguments(given),
+  );
 }
 
-// The rationale comes before a change that may be long. The arguments, which may be as long, come after it.
-export function wholeChange({ warning, one_row, steps, rationale, arguments: given = [] }) {
-  const reason = rationale ? [{ name: "rationale", value: rationale }] : [];
-  if (one_row) return [steps.map(step), agentsWords([...reason, ...given])];
-  const warned = warning && h("div.notice.bad", {}, h("strong", {}, warning));
-  return [warned, agentsWords(reason), steps.map(step), agentsWords(given)];
+function stepsOf({ one_row, steps, net = [] }, id) {
+  if (one_row) return [h("div.diff", {}, steps[0].rows[0].columns.map(columnChange)), restOfRow(steps[0])];
+  const sums = net.map((line) => h("p.total", {}, line));
+  return [sums, steps.map((step, i) => stepSection(step, `${id} ${i}`))];
+}
+
+// wholeChange sets the agent's words beside the change. The id is the proposal's.
+export function wholeChange(view, id = "") {
+  const warning = view.warning && h("div.notice.bad", {}, h("strong", {}, view.warning));
+  const words = () => agentsWords(view);
+  const isOneSet = view.steps.length === 1 && view.steps[0].headings;
+  if (isOneSet) return h("div.whole", {}, warning, stepSection(view.steps[0], `${id} 0`, words));
+  return h("div.whole", {}, warning, h("div.beside", {}, h("div.parts", {}, stepsOf(view, id)), words()));
 }
 
 // freshness takes the server's checks.

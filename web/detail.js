@@ -1,63 +1,31 @@
 // The review page's other half: the one proposal that is open.
-import { api, newest } from "./api.js";
+import { api } from "./api.js";
 import { freshness, wholeChange } from "./change.js";
 import { decisions } from "./decide.js";
-import { actions, button, card, code, fill, h, note, problem, prose, sentence, time } from "./dom.js";
-import { evidenceCard, isShadow, stateBadge, target, timeline } from "./proposal.js";
+import { actions, button, card, code, h, note, plural, problem, prose, redraw, sentence, time } from "./dom.js";
+import { evidenceCard, reviewURL, target, timeline } from "./proposal.js";
+import { aboutIDs, statusBadge, statusNotice } from "./standing.js";
 
-const backLink = () => h("a.back", { href: "#/review" }, "← Queue");
-
-function header({ proposal, view }) {
+function header({ proposal, view, status }) {
   const proposer = proposal.change_set.principal.id;
   return h(
     "header",
     {},
-    h("h1", {}, view.title, " ", stateBadge(proposal)),
+    h("h1", {}, view.title, " ", statusBadge(status)),
     note(`${proposer} proposed this `, time(proposal.created_at), " with ", code(proposal.action)),
   );
 }
 
-// nextStep says what to do with a proposal that waits for the command line.
-function nextStep({ state, proposal_id: id }) {
-  const apply = `\`countersign apply ${id}\``;
-  switch (state) {
-    case "approved":
-      return `Approved, and not yet written. Run ${apply}.`;
-    case "outcome_unknown":
-      return `This may have been written. Settle it with ${apply}, or \`countersign proposals resolve\`.`;
-    default:
-      return "";
-  }
-}
-
-function isBlocked(which, record, checks) {
-  if (which === "approve") return !checks || Boolean(checks.cannot_approve);
-  return Boolean(record.cannot_reject);
-}
-
-function approvalStatus(record, checks) {
+function approvalStatus(checks) {
   if (!checks) return "Checking the row and the writer…";
   const obstacle = checks.cannot_approve;
   if (!obstacle) return "Approving writes nothing. It lets apply write exactly this, once.";
-  const isUndecided = !record.cannot_reject && !nextStep(record.proposal);
-  return ["Approval is off. ", sentence(obstacle.message), " ", isUndecided && prose(obstacle.next)];
+  return ["Approval is off. ", sentence(obstacle.message), " ", prose(obstacle.next)];
 }
 
-// A change to many rows may be long, so how they stand comes before it.
-function changeCard(record, checks) {
-  const view = checks?.view ?? record.view;
-  const now = checks?.row && !isShadow(record.proposal) && freshness(checks);
-  if (view.one_row) return card("Change", wholeChange(view), now);
-  return card("Change", now, wholeChange(view));
-}
-
-// keepingPlace redraws, and leaves open and scrolled what the reader had opened and scrolled.
-function keepingPlace(element, redraw) {
-  const parts = () => [...element.querySelectorAll("details, .scroll, .freshness ul")];
-  const places = parts().map(({ open, scrollLeft, scrollTop }) => ({ open, scrollLeft, scrollTop }));
-  redraw();
-  const redrawn = parts();
-  if (redrawn.length === places.length) redrawn.forEach((part, i) => Object.assign(part, places[i]));
+function rivalsNotice(rivals) {
+  const links = rivals.map(({ id, title, summary }) => h("a", { href: reviewURL(id) }, `${title}: ${summary}`));
+  return h("div.notice.warn.rivals", {}, h("strong", {}, "Another open proposal is for the same row."), links);
 }
 
 async function downloadReplay(id) {
@@ -71,62 +39,123 @@ async function downloadReplay(id) {
 function replayCard(record) {
   const id = record.proposal.proposal_id;
   const download = button("Download as JSON", () => downloadReplay(id), { id: "download" });
-  return card("Replay", timeline(record.events, record.timeline), actions(download, h("code.small.muted", {}, id)));
+  return card("Replay", timeline(record), actions(download, h("code.small.muted", {}, id)));
 }
 
 export class Detail {
-  element = h("div.detail");
-  newest = newest();
+  id;
+  record;
+  checks;
+  error;
+  loading = new AbortController();
 
-  // act is called with a decision and a list of ids.
-  constructor(act) {
-    this.act = act;
+  // The top follows the selection, and so is drawn apart from the rest, which may be a thousand rows long.
+  top = h("div.stack");
+  rest = h("div.stack");
+  element = h("div.detail", {}, this.top, this.rest);
+
+  constructor(page) {
+    this.page = page;
   }
 
-  clear() {
-    fill(this.element);
+  async open(id) {
+    this.id = id;
+    this.record = null;
+    this.checks = null;
+    this.error = null;
+    this.draw();
+    await this.load();
   }
 
-  // The checks go to the source, so an empty pane is drawn once without them.
-  async load(id) {
-    const path = `proposals/${encodeURIComponent(id)}`;
-    const fail = (error) => fill(this.element, backLink(), problem(error));
-    const show = async (record) => {
-      if (!this.element.firstChild) this.draw(record);
-      await this.newest(
-        api(`${path}/checks`),
-        (checks) => keepingPlace(this.element, () => this.draw(record, checks)),
-        fail,
-      );
-    };
-    await this.newest(api(path), show, fail);
+  // The checks go to the source, so the record is drawn without waiting for them.
+  async load() {
+    this.loading.abort();
+    this.loading = new AbortController();
+    const { signal } = this.loading;
+    const path = `proposals/${encodeURIComponent(this.id)}`;
+    try {
+      this.record = await api(path, null, signal);
+      this.error = null;
+      if (this.record.last_event !== this.checks?.last_event) this.checks = null;
+      this.draw();
+      this.checks = await api(`${path}/checks`, null, signal);
+      this.page.queue.noteStandings([this.checks]);
+    } catch (error) {
+      if (signal.aborted) return;
+      this.error = error;
+    }
+    this.draw();
   }
 
-  draw(record, checks) {
-    const { proposal } = record;
-    const next = nextStep(proposal);
-    fill(
-      this.element,
-      backLink(),
-      header(record),
-      actions(Object.keys(decisions).map((which) => this.decisionButton(which, record, checks))),
-      h("p.muted.small", { id: "why-not" }, approvalStatus(record, checks)),
-      next && h("div.notice.info", {}, h("span", {}, prose(next))),
-      changeCard(record, checks),
-      h("div.columns", {}, card("Target", target(record)), evidenceCard(record.evidence, record.evidence_tables)),
+  // refresh loads the proposal again only if it has changed. What kept it from approval may have been mended.
+  async refresh() {
+    const { record, checks, error } = this;
+    if (error) await this.load();
+    if (error || !checks) return;
+    const { signal } = this.loading;
+    const [now] = await api(`queue/standings?${aboutIDs([checks.id])}`, null, signal).catch(() => [{}]);
+    if (signal.aborted) return;
+    const hasChanged = now.last_event !== record.last_event || now.look !== checks.look;
+    const isBlocked = record.status === "pending_review" && checks.cannot_approve;
+    if (hasChanged || isBlocked) await this.load();
+  }
+
+  draw() {
+    this.drawTop();
+    const { record, checks } = this;
+    if (!record) {
+      redraw(this.rest);
+      return;
+    }
+    const change = wholeChange(checks?.view ?? record.view, record.proposal.proposal_id);
+    const read = evidenceCard(record.evidence, record.evidence_tables);
+    redraw(
+      this.rest,
+      card("Change", checks?.row && freshness(checks), change),
+      h("div.columns", {}, card("Target", target(record)), read),
       replayCard(record),
     );
   }
 
-  decisionButton(which, record, checks) {
+  drawTop() {
+    const { record, error } = this;
+    const rivals = record && !record.cannot_reject && this.page.queue.rivals[record.proposal.proposal_id];
+    redraw(
+      this.top,
+      h("a.back", { href: "#/review" }, "← Queue"),
+      error && problem(error),
+      record && [header(record), this.decisionBar(), statusNotice(record, { withNextStep: true })],
+      rivals && rivalsNotice(rivals),
+    );
+  }
+
+  decisionBar() {
+    const { record, checks } = this;
+    const { size } = this.page.state.selected;
+    const button = (which, disabled) => this.decisionButton(which, disabled);
+    const bar = (buttons, text) => h("div.decisions", {}, actions(buttons), h("p.muted.small", { id: "why" }, text));
+    if (size > 0) {
+      const text = `These act on the ${plural(size, "selected proposal")}. Clear the selection to decide this one alone.`;
+      const buttons = Object.keys(decisions).map((which) => button(which));
+      return bar(buttons, text);
+    }
+    const isPending = record.status === "pending_review";
+    const canApprove = Boolean(checks) && !checks.cannot_approve;
+    const approve = (isPending || canApprove) && button("approve", Boolean(checks?.cannot_approve));
+    const decline = !record.cannot_reject && [button("request-changes"), button("reject")];
+    return (approve || decline) && bar([approve, decline], isPending && approvalStatus(checks));
+  }
+
+  decisionButton(which, disabled) {
     const { label, key } = decisions[which];
+    const { size } = this.page.state.selected;
     const shortcut = h("kbd.keys", { "aria-hidden": "true" }, key);
-    return button([label, shortcut], () => this.act(which, [record.proposal.proposal_id]), {
+    return button([label, size > 0 && ` ${size} selected`, shortcut], () => this.page.act(which), {
       id: which,
       class: which === "approve" ? "primary" : null,
-      disabled: isBlocked(which, record, checks),
+      disabled,
       "aria-keyshortcuts": key,
-      "aria-describedby": "why-not",
+      "aria-describedby": "why",
     });
   }
 }

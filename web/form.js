@@ -6,7 +6,7 @@ export function bound(target, key, { after, ...attributes } = {}) {
   const property = attributes.type === "checkbox" ? "checked" : "value";
   function oninput(event) {
     target[key] = event.target[property];
-    after?.();
+    after?.(event);
   }
   return { ...attributes, [property]: target[key], oninput };
 }

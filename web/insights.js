@@ -1,7 +1,8 @@
 // The insights page: how proposals ended, and how the agent compares with people in shadow mode.
-import { api } from "./api.js";
-import { badge, card, code, empty, fill, folded, h, note, pageLink, plural, svg, table, words } from "./dom.js";
-import { equalities, reviewURL } from "./proposal.js";
+import { api, watchLedger } from "./api.js";
+import { badge, card, cell, code, empty, fill, folded, h, note, pageLink, plural, problem } from "./dom.js";
+import { redraw, svg, table, words } from "./dom.js";
+import { reviewURL } from "./proposal.js";
 
 const statesByOutcome = {
   applied: ["applied"],
@@ -69,8 +70,8 @@ function outcomeReport({ days: dates, counts }) {
   const days = dates.map((date) => tally(date, counts));
   const busyDays = days.filter((day) => day.total > 0);
   if (busyDays.length === 0) {
-    const text = "Make one as the agent would, and its outcome will be counted here.";
-    return empty("No proposals in the last 14 days", text, pageLink("Open the playground", "playground"));
+    const text = "Shadow proposals have no outcome, and are counted in the report below.";
+    return empty("No proposals for review in the last 14 days", text, pageLink("Open the playground", "playground"));
   }
   const rows = busyDays.map((day) => [day.date, ...Object.values(day.byOutcome)]);
   return [chart(days), legend(days), folded("As a table", table(["Day (UTC)", ...outcomes.map(words)], rows))];
@@ -90,15 +91,36 @@ function agreementTiles(report) {
   );
 }
 
-function patch(values = {}) {
-  const mostUnfolded = 6;
-  const pairs = Object.entries(values);
-  if (pairs.length > mostUnfolded) return folded(plural(pairs.length, "value"), equalities(pairs));
-  return equalities(pairs);
+// A long value is folded, so that the columns stay side by side.
+function value(patch = {}, name) {
+  const longestUnfolded = 120;
+  if (!Object.hasOwn(patch, name)) return h("span.muted", {}, "–");
+  const text = cell(patch[name]);
+  if (text.length <= longestUnfolded) return code(text);
+  return folded(
+    [code(`${text.slice(0, 40)}…`), ` ${plural(text.length, "character")}`],
+    h("pre", { tabindex: 0 }, text),
+  );
 }
 
-function comparisonRow({ proposal_id: id, status, agent_patch, human_patch }) {
-  return [h("a", { href: reviewURL(id) }, id.slice(0, 12)), badge(status), patch(agent_patch), patch(human_patch)];
+// The values on which the two disagree come first.
+function comparisonTable({ agent_patch: agent, human_patch: person, matching_columns: matching }) {
+  const mostListed = 8;
+  const agreed = new Set(matching);
+  const names = Object.keys({ ...agent, ...person }).sort((a, b) => agreed.has(a) - agreed.has(b));
+  const rows = names.slice(0, mostListed).map((name) => {
+    const differs = person && !agreed.has(name) && badge("partial_match", "differs");
+    return [[code(name), " ", differs], value(agent, name), value(person, name)];
+  });
+  const unlisted = names.length - mostListed;
+  const rest = unlisted > 0 && note(`${plural(unlisted, "more value")}: see `, code("countersign shadow compare"), ".");
+  return [table(["Column", "Agent", "Person"], rows), rest];
+}
+
+function comparison(compared, title) {
+  const { proposal_id: id, status } = compared;
+  const heading = h("h3", {}, h("a", { href: reviewURL(id) }, title), " ", badge(status));
+  return h("section.comparison", { id: `shadow-${id}` }, heading, comparisonTable(compared));
 }
 
 function shadowReport(report) {
@@ -113,17 +135,23 @@ function shadowReport(report) {
   return [
     agreementTiles(report),
     report.no_human_action > 0 && note("Record what a person did with ", command, "."),
-    table(["Proposal", "Result", "Agent", "Person"], report.comparisons.map(comparisonRow)),
+    report.comparisons.map((compared) => comparison(compared, report.titles[compared.proposal_id])),
     listed < report.total_shadow_proposals && note(`These are the newest ${plural(listed, "proposal")}.`),
   ];
 }
 
-export async function insights(page) {
-  const [byDay, shadow] = await Promise.all([api("outcomes"), api("shadow")]);
+// liveCard keeps up with the ledger by itself, so that a slow report does not hold up the other.
+function liveCard(title, path, report, signal) {
+  const content = h("div.stack", {}, note("Loading…"));
+  watchLedger(signal, async () => redraw(content, await api(path, null, signal).then(report, problem)));
+  return card(title, content);
+}
+
+export function insights(page, signal) {
   fill(
     page,
     h("h1", {}, "Insights"),
-    card("Proposals by outcome, last 14 days", outcomeReport(byDay)),
-    card("Shadow report", shadowReport(shadow)),
+    liveCard("Proposals by outcome, last 14 days", "outcomes", outcomeReport, signal),
+    liveCard("Shadow report", "shadow", shadowReport, signal),
   );
 }

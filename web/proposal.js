@@ -1,19 +1,11 @@
 // How one proposal is shown, on every page. change.js shows its change.
-import { badge, broken, card, cell, code, facts, folded, h, table, time } from "./dom.js";
+import { broken, card, cell, code, facts, folded, h, table, time } from "./dom.js";
+import { deed, statusBadge } from "./standing.js";
 
-export const isShadow = (proposal) => proposal.change_set.mode === "shadow";
 export const reviewURL = (id) => `#/review/${encodeURIComponent(id)}`;
 
-export function stateBadge(proposal) {
-  if (isShadow(proposal) && proposal.state === "pending_review") return badge("shadow");
-  return badge(proposal.state);
-}
-
-// equalities takes pairs of a column and its value.
-export function equalities(pairs) {
-  if (pairs.length === 0) return null;
-  return pairs.map(([column, value]) => h("code.block", {}, `${column} = ${cell(value)}`));
-}
+// stateBadge is for a proposal that has just been made.
+export const stateBadge = ({ state, change_set }) => statusBadge(change_set.mode === "shadow" ? "shadow" : state);
 
 function namedValues(values) {
   return values?.map(({ name, value }) => h("code.block", {}, `${name} = ${broken(value)}`));
@@ -47,9 +39,11 @@ export function rowTable(row) {
 
 function stepEvidence({ caption, headings, rows }) {
   if (!rows) return h("p.muted", {}, caption);
-  const lines = rows.map((values) => values.map((value) => code(broken(value))));
   const mostUnfolded = 10;
-  if (rows.length > mostUnfolded) return folded(caption, table(headings, lines));
+  // A thousand rows cost the page little as one text.
+  const asText = () => [headings, ...rows].map((values) => values.join(", ")).join("\n");
+  if (rows.length > mostUnfolded) return folded(caption, h("pre", { tabindex: 0 }, asText()));
+  const lines = rows.map((values) => values.map((value) => code(broken(value))));
   return [h("p.muted", {}, caption), table(headings, lines)];
 }
 
@@ -64,19 +58,19 @@ export function evidenceCard(evidence, tables) {
   return card("Evidence: what the agent read", read, origin);
 }
 
-function timelineEntry(event, line) {
+function timelineEntry(record, index) {
+  const event = record.events[index];
   const { receipt, details } = event.payload;
   return h(
     "li",
     {},
-    h("div", {}, line, " ", h("span.muted", {}, time(event.created_at))),
+    h("div", {}, h("span.muted.when", {}, time(event.created_at)), deed(record, index)),
     receipt && h("code.small.block", {}, `${receipt.rows_affected} written, receipt ${receipt.receipt_hash}`),
     details && h("code.small.block", {}, JSON.stringify(details)),
   );
 }
 
-// timeline takes the server's line of words for each event.
-export function timeline(events, lines) {
-  const entries = events.map((event, i) => timelineEntry(event, lines[i]));
+export function timeline(record) {
+  const entries = record.events.map((_, index) => timelineEntry(record, index));
   return h("ol.timeline", {}, entries);
 }

@@ -1,46 +1,49 @@
-// The tasks page: a board of the queue, and the dialogs that add a task and show one.
+// The tasks page: a board of the queue, and the dialog that adds a task. task.js shows one.
 import { api, newest, poll } from "./api.js";
-import { actions, badge, button, card, code, facts, field, fill, folded, h } from "./dom.js";
-import { modal, note, problem, time, toast } from "./dom.js";
-import { reviewURL } from "./proposal.js";
+import {
+  actions,
+  badge,
+  button,
+  card,
+  code,
+  empty,
+  field,
+  fill,
+  h,
+  modal,
+  note,
+  problem,
+  redraw,
+  toast,
+} from "./dom.js";
+import { bound, oneAtATime } from "./form.js";
+import { remembered } from "./state.js";
+import { presentFailure, showTask, taskURL, tones } from "./task.js";
 
-// A task's state takes the colour of a proposal's.
-const tones = {
-  Todo: "todo",
-  "In Progress": "approved",
-  "In Review": "pending_review",
-  Blocked: "failed",
-  Done: "applied",
-  Cancelled: "canceled",
-};
+const blankTask = { title: "", description: "", tenantId: "", priority: "1" };
 
-const pathOf = (id) => `issue/${encodeURIComponent(id)}`;
-const textBlock = (text) => h("pre", { tabindex: 0 }, text);
-
-function newTaskFields() {
-  const tenant = h("input", { name: "tenantId" });
-  const priority = h("input", { name: "priority", type: "number", min: 0, max: 9999, value: 1, required: true });
+function newTaskFields(draft) {
+  const priority = h("input", bound(draft, "priority", { type: "number", min: 0, max: 9999, required: true }));
   return [
-    field("Title", h("input", { name: "title", required: true, autofocus: true })),
-    field("Description", h("textarea", { name: "description", rows: 5 })),
+    field("Title", h("input", bound(draft, "title", { required: true, autofocus: true }))),
+    field("Description", h("textarea", bound(draft, "description", { rows: 5 })), "The agent is told both."),
     h(
       "div.fields",
       {},
-      field("Tenant", tenant, "Whose rows the agent gets. By default, this process's."),
+      field("Tenant", h("input", bound(draft, "tenantId")), "Whose rows the agent gets. By default, this process's."),
       field("Priority", priority, "Lower runs first."),
     ),
   ];
 }
 
-function showAddForm(reload) {
+// The draft is kept until it has been added.
+function showAddForm(draft, reload) {
   const notice = h("div");
-  async function add(event) {
-    event.preventDefault();
-    const filled = [...new FormData(event.target)].filter(([, value]) => value !== "");
-    const task = Object.fromEntries(filled);
-    task.priority = Number(task.priority);
+  async function add() {
+    const filled = Object.entries(draft).filter(([, value]) => value !== "");
     try {
-      const { issue } = await api("issues", task);
+      const { issue } = await api("issues", { ...Object.fromEntries(filled), priority: Number(draft.priority) });
+      Object.assign(draft, blankTask);
       dialog.close();
       toast(`Added ${issue.id}.`);
       reload();
@@ -50,122 +53,100 @@ function showAddForm(reload) {
   }
   const submit = h("button.primary", { type: "submit" }, "Add");
   const close = button("Close", () => dialog.close());
-  const dialog = modal("Add a task", h("form", { onsubmit: add }, newTaskFields(), notice, actions(submit, close)));
+  const form = h("form", { onsubmit: oneAtATime(add) }, newTaskFields(draft), notice, actions(submit, close));
+  const dialog = modal("Add a task", form);
 }
 
-function taskFacts(task, proposals, onLeave) {
-  const links = proposals.map(({ proposal_id: id, state }) => {
-    const link = h("a", { href: reviewURL(id), onclick: onLeave }, id);
-    return h("div", {}, link, " ", badge(state));
-  });
-  return facts([
-    ["State", badge(tones[task.state], task.state)],
-    ["Acts for", task.tenantId && `${task.tenantId}, as ${task.principal ?? "nobody"}`],
-    ["Labels", task.labels.join(", ")],
-    ["After", task.blockedBy.join(", ")],
-    ["Next try", task.nextRetryAt && time(task.nextRetryAt)],
-    ["Last error", task.lastError],
-    ["Proposals", links.length > 0 && links],
-  ]);
-}
-
-function turnOutput({ attempt, role, turn, directiveStatus, output }) {
-  return folded(`Run ${attempt}, ${role}, turn ${turn}: ${directiveStatus}`, textBlock(output || "No output."));
-}
-
-function canRetry(task) {
-  const isQueued = task.state === "Todo" && task.assignedToWorker;
-  return !task.withdrawn && !task.runningOn && !isQueued;
-}
-
-const canCancel = (task) => !task.withdrawn && task.state !== "Done";
-
-async function showTask(id, reload) {
-  const { issue: task, proposals, sessions } = await api(pathOf(id));
-  const notice = h("div");
-  const close = () => dialog.close();
-  async function send(action) {
-    try {
-      await api(`${pathOf(task.id)}/${action}`, {});
-      close();
-      reload();
-    } catch (error) {
-      fill(notice, problem(error));
-    }
-  }
-  function askToCancel() {
-    const caution = h("strong", {}, "Cancelling is final. Its proposals stay in the review queue.");
-    const confirm = button("Cancel it for good", () => send("cancel"), { class: "danger" });
-    fill(notice, h("div.notice.warn", {}, caution, actions(confirm)));
-  }
-  const retryLabel = task.assignedToWorker ? "Run again" : "Hand to the scheduler";
-  const dialog = modal(
-    `${task.identifier}: ${task.title}`,
-    taskFacts(task, proposals, close),
-    task.description && textBlock(task.description),
-    sessions.flatMap(({ session }) => session.turns).map(turnOutput),
-    folded("History", textBlock(task.history.join("\n"))),
-    notice,
-    actions(
-      button("Close", close, { autofocus: true }),
-      canRetry(task) && button(retryLabel, () => send("retry")),
-      canCancel(task) && button("Cancel task", askToCancel),
-    ),
-  );
-}
-
-function tile(task, reload) {
-  const onclick = () => showTask(task.id, reload).catch((error) => toast(error.message));
+function tile(task) {
   const about = [task.identifier, `priority ${task.priority}`, task.capabilityCategory];
-  const cause = task.lastError?.replace(/^the \w+'s turn \d+ ended as \w+: /, "");
+  const cause = presentFailure(task)?.replace(/^the \w+'s turn \d+ ended as \w+: /, "");
   return h(
-    "button.task",
-    { type: "button", id: `task-${task.id}`, onclick },
+    "a.task",
+    { id: `task-${task.id}`, href: taskURL(task.id) },
     h("span.muted.small", {}, about.filter((part) => part !== "default").join(" · ")),
     h("strong", {}, task.title),
-    task.state !== "Done" && task.lastError && h("span.small.summary", {}, cause),
+    cause && h("span.small.summary", {}, cause),
   );
 }
 
-function boardColumn({ state, count, issues }, reload) {
-  const unlisted = count - issues.length;
+function columnPager({ state, page, pages }, turnTo) {
+  const turn = (sign, name, to) => {
+    const attributes = { "aria-label": `${name} page of ${state}`, disabled: to < 0 || to >= pages };
+    return button(sign, () => turnTo(state, to), attributes);
+  };
+  const place = h("span.muted.small", {}, `${page + 1} of ${pages}`);
+  return h("div.actions.spread", {}, turn("‹", "Previous", page - 1), place, turn("›", "Next", page + 1));
+}
+
+function boardColumn(column, turnTo) {
+  const { state, count, pages, issues } = column;
   return card(
-    [state, " ", badge(tones[state], count)],
-    issues.map((task) => tile(task, reload)),
-    unlisted > 0 && h("p.muted.small", {}, `and ${unlisted} more`),
+    [state, " ", badge(tones[state], count.toLocaleString("en"))],
+    pages > 1 && columnPager(column, turnTo),
+    issues.map(tile),
     count === 0 && h("p.muted.small", {}, "None."),
   );
 }
 
-const emptyBoard = { columns: Object.keys(tones).map((state) => ({ state, count: 0, issues: [] })) };
+function noTasks() {
+  const text =
+    "A task is a piece of work for an agent, such as “waive the late fee on INV-3001”. " +
+    "`countersign tasks run` gives each one to an agent, which has only your tools. " +
+    "What it proposes waits in Review, and the task ends once that is settled.";
+  return card("", empty("No tasks yet", text));
+}
 
-export async function tasks(page, signal) {
-  const board = h("div.board");
-  const notice = h("div");
-  const latest = newest();
-  let drawn; // the columns on screen, as JSON
+class Board {
+  state = remembered("tasks", { search: "", pages: {}, draft: { ...blankTask } });
+  shown; // the server's latest answer
+  newest = newest();
+  content = h("div.stack");
 
-  function draw({ columns, scheduled }) {
-    const wanted = JSON.stringify(columns);
-    if (wanted === drawn) return;
-    drawn = wanted;
-    fill(notice, !scheduled && note("This process runs no agents. ", code("countersign tasks run"), " does."));
-    const cards = columns.map((column) => boardColumn(column, load));
-    fill(board, cards);
+  constructor(element) {
+    const add = button("Add a task", () => showAddForm(this.state.draft, () => this.load()), { class: "primary" });
+    const after = () => {
+      this.state.pages = {};
+      this.load();
+    };
+    const attributes = { type: "search", placeholder: "Search tasks", "aria-label": "Search tasks", after };
+    const search = h("input", bound(this.state, "search", attributes));
+    fill(element, h("div.actions.toolbar", {}, h("h1", {}, "Tasks"), search, add), this.content);
   }
 
-  function fail(error) {
-    if (error.code === "STORE_NOT_FOUND") {
-      draw(emptyBoard);
-      return;
+  async load() {
+    const { search, pages } = this.state;
+    const show = (shown) => {
+      this.shown = { ...shown, search };
+      this.draw();
+    };
+    const fail = (error) => (error.code === "STORE_NOT_FOUND" ? show({ columns: [] }) : this.draw(error));
+    await this.newest(api(`board?${new URLSearchParams({ ...pages, search })}`), show, fail);
+  }
+
+  // After an error the board stays as it last was.
+  draw(error) {
+    redraw(this.content, error && problem(error), this.shown && this.columns(this.shown));
+  }
+
+  columns({ columns, scheduled, search }) {
+    if (columns.every(({ count }) => count === 0)) {
+      return search ? card("", empty("Nothing matches", "Change the search above.")) : noTasks();
     }
-    drawn = null;
-    fill(notice, problem(error));
+    const turnTo = (state, page) => {
+      this.state.pages[state] = page;
+      this.load();
+    };
+    const cards = columns.map((column) => boardColumn(column, turnTo));
+    const idle = !scheduled && note("This process runs no agents. ", code("countersign tasks run"), " does.");
+    return [idle, h("div.board", {}, cards)];
   }
+}
 
-  const load = () => latest(api("board"), draw, fail);
-  const add = button("Add a task", () => showAddForm(load), { class: "primary" });
-  fill(page, h("div.actions.spread", {}, h("h1", {}, "Tasks"), add), notice, board);
-  await load();
-  poll(signal, load);
+export async function tasks(element, signal, firstID) {
+  const board = new Board(element);
+  const follow = (id) => id && !signal.aborted && showTask(id, () => board.load());
+  await board.load();
+  poll(signal, () => board.load());
+  follow(firstID);
+  return follow;
 }

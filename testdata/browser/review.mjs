@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 async function decideByKeys({ page, role, press, inspect }, key, confirmation, reason) {
   await press(key);
   await page.keyboard.type(reason); // without waiting for the checks
-  await role("button", confirmation).waitFor();
+  await role("button", confirmation).click({ trial: true });
   await inspect(`dialog-${key}`);
   await press("Control+Enter");
   await page.getByRole("dialog").waitFor({ state: "detached" });
@@ -34,14 +34,14 @@ export async function review(tab) {
   await decideByKeys(tab, "a", "Approve 2 as dana", "fine");
   await sees("Nothing is waiting");
   await sees("Approved, and not yet written");
-  assert.ok(await role("button", "Approve").isDisabled());
+  assert.equal(await role("button", "Approve").count(), 0);
 
   await page.reload();
   await role("combobox", "State").selectOption("Rejected");
   await role("link", /Rejected/i)
     .first()
     .click();
-  await sees("Approval is off");
+  await sees("It will never be written");
   await role("link", "Insights").click();
   await sees("by outcome");
   await inspect("insights");
@@ -68,12 +68,14 @@ export async function changes(tab) {
   await sees("STALE in 2 of 1000 rows");
   await page.reload();
   await sees("id = 900: the row is gone");
-  assert.equal(await page.locator(".members tbody tr").count(), 1000);
+  await role("button", "Show all").click();
+  await page.locator(".members tbody tr").nth(999).waitFor();
+  await role("button", "Show fewer").click();
   assert.equal(await page.locator(".members .badge.conflict").count(), 2);
   await sees("-5005100.00");
   await inspect("set", { fullPage: false });
   await press("r");
-  await page.locator("dialog .members tbody tr").nth(999).waitFor();
+  await page.locator("dialog .members tbody tr").nth(9).waitFor();
   await inspect("set-dialog", { fullPage: false });
   await press("Escape");
   await page.goBack();
@@ -89,15 +91,16 @@ export async function changes(tab) {
   await other.getByRole("button", { name: "Reject as dana" }).click();
   await other.getByRole("dialog").waitFor({ state: "detached" });
   await other.close();
-  await role("button", "Approve as dana").click();
-  await page.getByRole("dialog").getByText("is rejected").waitFor();
+  await page.getByRole("dialog").getByText("dana (unverified) rejected it").waitFor();
+  assert.ok(await role("button", "Approve as dana").isDisabled());
   await role("button", "Cancel").click();
 
   await role("link", /insert 2 rows into slips/).click();
   await sees("Step 3 of 3");
   await decideByKeys(tab, "a", "Approve as dana", "fine");
   await sees("STALE in 2 of 1000 rows"); // the next in the queue
-  await page.goBack();
+  await role("combobox", "State").selectOption("Approved");
+  await role("link", /insert 2 rows into slips/).click();
   await run("apply", "latest");
   await sees("from the receipt");
   await inspect("steps-applied");

@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 export async function wizard(tab) {
   const { page, role, sees, press, inspect } = tab;
   await inspect("tour");
-  for (const label of ["Next", "Next", "Next", "Next", "Done"]) await role("button", label).click();
+  for (const label of ["Next", "Next", "Next", "Next", "Next", "Done"]) await role("button", label).click();
   await sees("No tools yet");
   await inspect("empty");
   await role("link", "Connect a source").click();
