@@ -331,3 +331,22 @@ func BenchmarkRelatedRows(b *testing.B) {
 		})
 	}
 }
+
+func TestSQLiteFindsAllListsInOneStatementByTheLinksIndex(t *testing.T) {
+	w := newWorkspace(t, "sqlite")
+	w.addLines()
+	w.sql("CREATE INDEX by_tenant ON items (tenant_id)")
+	w.config["sources"].(object)["app"].(object)["read_url_env"] = w.export("READ_URL")
+	cfg, _ := checkConfig(toJSON(w.config))
+	tools := newToolset(cfg, nil)
+	defer tools.close()
+	lines := tools.tools["app.lines"]
+	related := &relatedQuery{on: list("invoice"), parents: [][]scalar{{stringScalar("A")}, {stringScalar("B")}}, most: 5}
+	search, err := lines.reader.prepareSearch(t.Context(), searchQuery{
+		within: lines.scopeFor(identity{tenant: "acme"}), rules: &rule{Combine: combineAnd}, related: related})
+	equal(t, "compiling", err, nil)
+	equal(t, "statements", len(search.statements), 1)
+	steps := w.rows("EXPLAIN QUERY PLAN " + strings.ReplaceAll(search.statements[0].text, "?", "'A'"))
+	equal(t, steps, strings.Count(steps, "by_invoice"), 2)
+	lacks(t, steps, "by_tenant", "TEMP B-TREE")
+}

@@ -319,3 +319,14 @@ func FuzzAudit(f *testing.F) {
 		}
 	})
 }
+
+func TestGeneratedAndTaskToolsDescribeThemselves(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.config = nil
+		w.ok("init", "--from-env", "READ_URL", "--table", "invoices", "--yes")
+		contains(w, w.ok("tools", "preview", "--json").out, "status: text; fee: integer", "updated_at: timestamp")
+	}, fileLedger, "postgres", "mysql")
+	for _, tool := range taskTools() {
+		equal(t, tool.Name, tool.Annotations.Destructive, tool.Name == "symphifo.update_issue_state")
+	}
+}
