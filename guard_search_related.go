@@ -20,6 +20,7 @@ const (
 // relatedQuery asks for the rows whose properties equal a parent's values.
 type relatedQuery struct {
 	on      []string   // the properties
+	from    []*column  // the parents' columns, one for each property
 	parents [][]scalar // each has a value for every property, and no null
 	most    int        // rows for one parent
 }
@@ -36,6 +37,30 @@ type parentMatch struct {
 	values     []driver.Value // as the columns bind them
 	rules      []rule         // as a validator gets them
 	isPossible bool           // false if a column cannot hold the parent's value
+}
+
+// checkLinkTypes refuses a link that no two rows could ever have, which would otherwise look like empty lists.
+func (s *compiledSearch) checkLinkTypes() error {
+	for i, from := range s.related.from {
+		to := s.properties[s.related.on[i]].column
+		if to != nil && !from.mayEqual(to) {
+			const mismatch = "an include joins %s (%s) to %s.%s (%s), which can never be equal"
+			return errSchema.because(mismatch, from.name, from.typeName, s.table.name, to.name, to.typeName)
+		}
+	}
+	return nil
+}
+
+// mayEqual reports whether another column could hold a value of this one's. Text can spell anything.
+func (c *column) mayEqual(other *column) bool {
+	isLoose := func(c *column) bool {
+		return c.engine == engineSQLite || c.kind == kindText || c.kind == kindEnum || c.kind == kindOther
+	}
+	isNumeric := func(c *column) bool {
+		return c.kind == kindInteger || c.kind == kindDecimal || c.kind == kindFloat || c.kind == kindBool
+	}
+	isSame := c.kind == other.kind && c.zoned == other.zoned || c.kind == kindUUID && other.kind == kindBinary
+	return isSame || isLoose(c) || isLoose(other) || isNumeric(c) && isNumeric(other)
 }
 
 // matchParent goes by the rule for keys: byte for byte or by typed value, whatever the collation.

@@ -109,7 +109,7 @@ func (at checkpointScope) answerPage(
 	var lists inclusions
 	var refusal error
 	if asked.Include != nil {
-		lists, refusal = at.readLists(ctx, t, asked.Include, linksOf(found[:len(rows)]), q.now)
+		lists, refusal = at.readLists(ctx, t, asked.Include, search.rowPlan, linksOf(found[:len(rows)]), q.now)
 		rows = lists.addTo(rows, room)
 	}
 

@@ -44,7 +44,7 @@ func linksOf(found []foundRow) (links [][]scalar) {
 
 // readLists takes each parent row's values of the capability's linkColumns.
 func (b *searchService) readLists(
-	ctx context.Context, t *toolCall, names []string, links [][]scalar, now time.Time,
+	ctx context.Context, t *toolCall, names []string, parent *rowPlan, links [][]scalar, now time.Time,
 ) (all inclusions, err error) {
 	columns := t.linkColumns(names)
 	for _, name := range names {
@@ -61,6 +61,9 @@ func (b *searchService) readLists(
 			limit:   mostRelatedRows,
 			now:     now,
 			related: &relatedQuery{on: sortedKeys(list.On), most: read.call.MaxRows},
+		}
+		for _, property := range read.query.related.on {
+			read.query.related.from = append(read.query.related.from, parent.column(list.On[property]))
 		}
 		read.findParents(list, columns, links)
 		if err := read.run(ctx, b, t.withheldFrom(list, &read.call.Translation)); err != nil {
@@ -100,6 +103,9 @@ func (r *inclusionRead) findParents(list inclusion, columns []string, links [][]
 func (r *inclusionRead) run(ctx context.Context, b *searchService, withheld []string) (err error) {
 	r.search, err = r.call.reader.prepareSearch(ctx, r.query)
 	if err != nil {
+		return err
+	}
+	if err := r.search.checkLinkTypes(); err != nil {
 		return err
 	}
 	if err := r.validate(ctx, b, withheld != nil); err != nil {
@@ -255,7 +261,7 @@ func (b *searchService) readWithLists(
 	for _, column := range t.linkColumns(names) {
 		links = append(links, lookup.value(column))
 	}
-	lists, err := b.readLists(ctx, t, names, [][]scalar{links}, time.Now())
+	lists, err := b.readLists(ctx, t, names, lookup.plan.rowPlan, [][]scalar{links}, time.Now())
 	if err != nil {
 		return jsonValue{}, b.recordRead(read, nil, err)
 	}

@@ -65,41 +65,56 @@ func TestPromise2RandomIncludesAgreeWithAnEvaluatorAndStayInTheTenant(t *testing
 		random := rand.New(rand.NewPCG(19, 4))
 		values := map[string][]any{"a": {1, 2, 3, 4, nil}, "b": {"x", "X", "x ", "é", nil}, "n": {1, 2, 2, 5, nil}}
 		caseless := w.pick("", " CHARACTER SET utf8mb4 COLLATE utf8mb4_general_ci", " COLLATE NOCASE")
-		tables, mine := list("plain", "keyed"), map[string][]object{}
+		tables, mine, every := list("plain", "keyed"), map[string][]object{}, map[string][]object{}
 		for _, table := range tables {
 			w.sql("CREATE TABLE " + table + " (id integer PRIMARY KEY, tenant_id varchar(9), a " +
 				choose(table == "plain", "integer", "bigint") + ", b varchar(9)" + caseless + ", n integer)")
 			var rows []string
 			for id := range 60 {
 				row, tenant := object{"id": id}, list("acme", "acme", "acme", "ACME", "other")[random.IntN(5)]
+				tenant = cmp.Or(map[int]string{2: "acme", 5: "ACME"}[id], tenant) // the parents that n names
 				written := fmt.Sprintf("(%d, '%s'", id, tenant)
 				for _, column := range sortedKeys(values) {
 					row[column] = values[column][random.IntN(5)]
 					written += ", " + strings.ReplaceAll(string(marshal(row[column])), `"`, "'")
 				}
-				if rows = append(rows, written+")"); tenant == "acme" {
+				rows, every[table] = append(rows, written+")"), append(every[table], row)
+				if tenant == "acme" {
 					mine[table] = append(mine[table], row)
 				}
 			}
 			w.insertAll(table, rows)
 		}
 		w.sql("CREATE INDEX by_a ON keyed (a); CREATE INDEX by_b ON keyed (tenant_id, b)")
+		// Seen through a parent, a row is the tenant's if the plain row that its n names is.
+		throughParent := func(table string) []object {
+			return slices.DeleteFunc(slices.Clone(every[table]), func(row object) bool {
+				isParent := func(parent object) bool { return parent["id"] == row["n"] }
+				return row["a"] != 2 || !slices.ContainsFunc(mine["plain"], isParent)
+			})
+		}
 		parents := map[string]object{}
 		for _, table := range tables {
 			parents[table] = w.addSearch("app."+table, table, "id", "a", "b", "n")
 		}
 		wanted := map[string]func(parent object) string{}
-		for i := range 24 {
+		for i := range 36 {
 			name, table, most := fmt.Sprint("list", i), tables[i%2], 1+random.IntN(9)
 			on := [][]string{{"a=a"}, {"b=b"}, {"a=n", "b=b"}, {"id=a"}, {"a=id"}, {"a=a", "n=n"}}[i/2%6]
 			by, direction := list("id", "n", "b")[random.IntN(3)], 1-2*random.IntN(2)
-			w.addSearch("app."+name, table, "id", "a", "b", "n")["max_rows"] = most
+			search, inScope := w.addSearch("app."+name, table, "id", "a", "b", "n"), mine[table]
+			search["max_rows"] = most
+			if i >= 24 {
+				search["target"].(object)["tenant_via"] = rules(object{"column": "n", "table": "plain", "key": "id"})
+				search["target"].(object)["where"] = object{"a": 2}
+				inScope = throughParent(table)
+			}
 			for _, table := range tables {
 				include(parents[table], name, "app."+name, on...)["sort"] =
 					rules(object{"property": by, "direction": choose(direction > 0, "asc", "desc")})
 			}
 			wanted[name] = func(parent object) string {
-				related := slices.DeleteFunc(slices.Clone(mine[table]), func(row object) bool {
+				related := slices.DeleteFunc(slices.Clone(inScope), func(row object) bool {
 					return slices.ContainsFunc(on, func(pair string) bool {
 						property, column, _ := strings.Cut(pair, "=")
 						return row[property] == nil || row[property] != parent[column]
@@ -118,7 +133,7 @@ func TestPromise2RandomIncludesAgreeWithAnEvaluatorAndStayInTheTenant(t *testing
 		}
 		s, all := w.serve(), ""
 		for i, name := range sortedKeys(wanted) {
-			table, other, from := tables[random.IntN(2)], fmt.Sprint("list", random.IntN(24)), random.IntN(45)
+			table, other, from := tables[random.IntN(2)], fmt.Sprint("list", random.IntN(36)), random.IntN(45)
 			var want []string
 			for _, row := range mine[table] {
 				if row["id"].(int) >= from {
@@ -268,7 +283,11 @@ func TestRelatedRowsHaveTheValuesOfTheirSearch(t *testing.T) {
 			include(search, "by_"+name, "app.typed", name+"="+name)
 		}
 		include(search, "before", "app.typed", "next=id")
+		include(search, "never", "app.typed", "c4=id")
 		s := w.serve()
+		if w.engine != "sqlite" { // where any column can hold anything
+			s.refuses(errSchema, "app.typed", object{"include": "never"})
+		}
 		direct := s.call("app.typed", nil).get("rows").items
 		for _, name := range list("by_id", "by_parent") {
 			for i, row := range s.call("app.typed", object{"include": name}).get("rows").items {
