@@ -244,6 +244,13 @@ func TestPromise1ServerCannotReachAuthority(t *testing.T) {
 			return d.uses[graph[runner]] && d.file != "search_validate.go" || d.name != runner && slices.ContainsFunc(primitives, func(name string) bool { return d.uses[graph[name]] })
 		}
 	}
+	// Its one other way out is the fetch of an identity provider's keys, which is given nothing of a request.
+	callsOut := func(d *declaration) bool {
+		return d.name != "keySource.load" && outsideValidators("callEndpoint", "net/http.Client")(d)
+	}
+	for _, part := range list("httpServer.ServeHTTP", "tokenGate.verify", "keySource.load", "configServer.reloadIfChanged") {
+		equal(t, "the search from runServe covers "+part, route(graph["runServe"], named(part)) != "", true)
+	}
 	allowed := namesInManual(t, "### What an MCP server reaches", "### What decides")
 	notAllowed := func(d *declaration) bool { return d.file != "" && !slices.Contains(allowed, d.file) }
 	equal(t, "a route to a file that docs/architecture.md does not allow", route(graph["runServe"], notAllowed), "")
@@ -259,7 +266,7 @@ func TestPromise1ServerCannotReachAuthority(t *testing.T) {
 		"the guarded write":              func(d *declaration) bool { return inFiles("guard_write*.go")(d) && d.file != "guard_writelink.go" },
 		"an executor":                    inFiles("handlers*.go"),
 		"saved SQL":                      inFiles("guard_saved.go"),
-		"an HTTP call":                   outsideValidators("callEndpoint", "net/http.Client"),
+		"an HTTP call":                   callsOut,
 		"a handler's runner":             outsideValidators("runCommand", "child.run"),
 		"a child process": func(d *declaration) bool {
 			return d.name != "child.run" && slices.ContainsFunc(list("os/exec.Command", "os/exec.CommandContext", "os.StartProcess"), func(name string) bool { return d.uses[graph[name]] })

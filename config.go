@@ -57,6 +57,8 @@ type config struct {
 	Blacklist      blacklist                 `json:"blacklist,omitzero"`
 	Objects        map[string]draftType      `json:"objects,omitzero"`
 	EventLists     map[string]draftType      `json:"event_lists,omitzero"`
+	SessionAuth    sessionAuth               `json:"session_auth,omitzero"`
+	Limits         callerLimits              `json:"limits,omitzero"`
 
 	dir string // relative paths resolve against it
 }

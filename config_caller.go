@@ -8,16 +8,21 @@ import (
 	"strings"
 )
 
-// caller is who a call is for. It comes from the operator, never from the model, and it is passed to
-// every call: no plan, pool or cache holds one.
+// caller is who a call is for. It comes from the operator or a verified token, never from the model, and it is
+// passed to every call: no plan or pool holds one. It is not changed once it is made.
 type caller struct {
 	task     string                     // of the queue, if it works for one
 	contexts map[string]resolvedContext // by name, with "" for trusted_context
+	claims   jsonText                   // of the token that it was made from, if any
+	key      string                     // the same for all callers with its tenants and principals, who share their limits
 }
+
+func (by *caller) signedIn() bool { return by.claims != "" }
 
 type resolvedContext struct {
 	identity
 	origins map[string]string // where each value was looked for
+	refusal *fault            // why this caller cannot use the context at all
 }
 
 // identity is a caller as one of the config's contexts sees it.
@@ -46,13 +51,33 @@ func (cfg *config) resolveCaller(find valueSource) *caller {
 			origins[name] = origin
 		}
 		who := identity{values[tenantValue].text, values[principalValue].text, context.Provider, values}
-		by.contexts[name] = resolvedContext{who, origins}
+		if context.takesClaims() {
+			who.provider = claimsSource
+		}
+		by.contexts[name] = resolvedContext{identity: who, origins: origins}
+		by.key += who.tenant + "\x00" + who.principal + "\x00"
+	}
+	return by
+}
+
+func (by *caller) refuseIn(context string, refusal *fault) {
+	by.contexts[context] = resolvedContext{refusal: refusal}
+}
+
+// withoutToken refuses a caller who has not signed in every context that takes claims.
+func (by *caller) withoutToken() *caller {
+	for name, context := range by.contexts {
+		if context.provider == claimsSource {
+			by.refuseIn(name, errNoProvider.because(providerClaims))
+		}
 	}
 	return by
 }
 
 // environmentCaller is the caller of a process on stdio or the command line.
-func (cfg *config) environmentCaller() *caller { return cfg.resolveCaller(contextConfig.find) }
+func (cfg *config) environmentCaller() *caller {
+	return cfg.resolveCaller(contextConfig.find).withoutToken()
+}
 
 // A server that works for a task takes its tenant and principal from these.
 const taskTenantEnv, taskPrincipalEnv = "COUNTERSIGN_TASK_TENANT", "COUNTERSIGN_TASK_PRINCIPAL"
@@ -74,20 +99,27 @@ func (cfg *config) taskCaller(task string) *caller {
 		return context.find(name)
 	})
 	by.task = task
-	return by
+	return by.withoutToken()
 }
 
 // identityIn refuses a caller that has no tenant, no principal, or not all of the further values.
 func (by *caller) identityIn(context string, further ...string) (identity, error) {
 	resolved := by.contexts[context]
-	if resolved.provider != "environment" && resolved.provider != "static_dev" {
+	if resolved.refusal != nil {
+		return identity{}, resolved.refusal
+	}
+	if !slices.Contains([]string{"environment", "static_dev", claimsSource}, resolved.provider) {
 		return identity{}, errNoProvider.because("%s", resolved.provider)
 	}
 	for _, name := range append([]string{tenantValue, principalValue}, further...) {
-		if !usableBinding(resolved.values[name].text) {
-			origin := resolved.origins[name]
-			return identity{}, errNoBinding.because("%s is unset, blank or an unexpanded placeholder", origin)
+		if usableBinding(resolved.values[name].text) {
+			continue
 		}
+		origin := resolved.origins[name]
+		if by.signedIn() {
+			return identity{}, errNoBinding.saying("the token lacks %s, as one text or whole number", origin)
+		}
+		return identity{}, errNoBinding.because("%s is unset, blank or an unexpanded placeholder", origin)
 	}
 	return resolved.identity, nil
 }
@@ -124,8 +156,8 @@ func proposerOf(change *changeSet) identity {
 
 const tenantValue, principalValue = "tenant_id", "principal"
 
-// contextConfig binds named values. The key NAME_env names the variable that holds NAME, and under static_dev
-// the key NAME holds it outright.
+// contextConfig binds named values. The key NAME_env names the variable that holds NAME. Under static_dev
+// the key NAME holds it outright, and under http_claims the key NAME_key names its claim.
 type contextConfig struct {
 	Provider string `json:"provider"`
 	Values   cells  `json:"values"`
@@ -143,8 +175,9 @@ func (cfg *config) contextNamed(name string) contextConfig {
 // names lists every value that the context binds.
 func (c contextConfig) names() []string {
 	names := []string{tenantValue, principalValue}
+	suffix := c.bindingKey("")
 	for _, key := range sortedKeys(c.Values) {
-		if name, isVariable := strings.CutSuffix(key, "_env"); isVariable || c.Provider == "static_dev" {
+		if name, isBinding := strings.CutSuffix(key, suffix); isBinding || c.Provider == "static_dev" {
 			names = append(names, name)
 		}
 	}
@@ -161,6 +194,8 @@ func (c contextConfig) find(name string) (value, origin string) {
 func (c contextConfig) source(name string) (variable, literal string) {
 	variable = c.Values[name+"_env"].text
 	switch {
+	case c.takesClaims():
+		return "", ""
 	case c.Provider == "static_dev":
 		return variable, c.Values[name].text
 	case name == tenantValue:
@@ -175,7 +210,7 @@ func (c contextConfig) source(name string) (variable, literal string) {
 func (c contextConfig) sharesTenantWith(other contextConfig) bool {
 	variable, literal := c.source(tenantValue)
 	otherVariable, otherLiteral := other.source(tenantValue)
-	return variable == otherVariable && literal == otherLiteral
+	return variable == otherVariable && literal == otherLiteral && c.claim(tenantValue) == other.claim(tenantValue)
 }
 
 // ledgerVariables are a shared ledger's URL, its password's command, and those that the command gets.

@@ -45,6 +45,7 @@ func checkConfig(document jsonValue) (*config, configReport) {
 	for _, name := range sortedKeys(c.cfg.Contexts) {
 		c.context("$.contexts."+name, c.cfg.Contexts[name])
 	}
+	c.sessionAuth()
 	c.executors()
 	c.reviewers()
 	c.storage()
@@ -222,9 +223,11 @@ func (c *configCheck) context(path string, context contextConfig) {
 	case "static_dev":
 		c.warn(path+".provider", "STATIC_DEV_CONTEXT",
 			"static_dev fixes the tenant in this file; use environment in production")
-	case "http_claims", "cloud_session":
+	case providerClaims:
+		c.claimsContext(path, context)
+	case "cloud_session":
 		c.warn(path+".provider", "TRUSTED_CONTEXT_UNSUPPORTED",
-			"does not work over stdio, so every call will be refused")
+			"is not supported, so every call will be refused")
 	}
 }
 
@@ -254,7 +257,7 @@ func (cfg *config) credentials() []string {
 		credentials = append(credentials, executor.URLEnv, executor.CommandEnv)
 		credentials = append(credentials, executor.Auth.TokenEnv, executor.SigningSecretEnv)
 	}
-	return credentials
+	return append(credentials, cfg.SessionAuth.variables()...)
 }
 
 func (c *configCheck) isCredential(variable string) bool {

@@ -111,12 +111,11 @@ func (c *capability) openKey() []string {
 func (c *configCheck) trustedValues(path string, capability *capability) {
 	target, context := &capability.Target, c.cfg.contextFor(capability)
 	bound := func(at, name string) {
-		variable, literal := context.source(name)
 		_, isArgument := capability.Args[name]
 		switch {
-		case variable == "" && literal == "" && context.Provider != "":
+		case !context.binds(name) && context.Provider != "":
 			c.fail(at, "TRUSTED_VALUE_NOT_BOUND",
-				"%s is not bound by the context; add %s_env to its values", quoteName(name), name)
+				"%s is not bound by the context; add %s to its values", quoteName(name), context.bindingKey(name))
 		case isArgument:
 			c.fail(path+".args."+name, "MODEL_CONTROLLED_RESERVED_ARG",
 				"is the name of a trusted value, which the model never sends")

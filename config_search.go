@@ -487,9 +487,9 @@ func (c *configCheck) locator(path string, written jsonValue, context contextCon
 	}
 	for _, mention := range placeholder().FindAllString(at.URL+" "+at.Path, -1) {
 		name := strings.Trim(mention, "{}")
-		if variable, literal := context.source(name); variable == "" && literal == "" {
+		if !context.binds(name) {
 			c.fail(path, "TRUSTED_VALUE_NOT_BOUND",
-				"%s is not bound by the context; add %s_env to its values", mention, name)
+				"%s is not bound by the context; add %s to its values", mention, context.bindingKey(name))
 		}
 	}
 	for _, variable := range at.variables() {

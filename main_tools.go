@@ -3,10 +3,13 @@ package main
 import (
 	"cmp"
 	"errors"
+	"net"
 	"os"
 	"os/signal"
 	"runtime"
 	"slices"
+	"strconv"
+	"strings"
 	"syscall"
 )
 
@@ -38,17 +41,18 @@ func toolCommands() []command {
 		},
 		{
 			name:    "mcp serve",
-			summary: "Serve the reviewed tools to an MCP client on stdio",
+			summary: "Serve the reviewed tools to MCP clients, on stdio or over HTTP",
 			example: "mcp serve --config synapsor.runner.json",
 			risk:    writesLocally,
-			flags: []flag{
+			flags: append([]flag{
 				{"read-only", "", "hide the proposal tools"},
 				namesFlag,
 				{"ticket", "FILE", "within a task's turn: relay to the server that its scheduler starts"},
 				{"task", "ID", "set by a scheduler: the task that proposals belong to"},
 				{"env-file", "FILE", "take the variables that the server needs, and no write URL, from this file"},
 				configFlag, storeFlag,
-			},
+				{"transport", "NAME", "stdio (the default) or streamable-http"},
+			}, httpServeFlags...),
 			neverLoadsWholeEnvFile: true,
 			run:                    runServe,
 		},
@@ -102,31 +106,92 @@ func runServe(inv *invocation) error {
 	if err != nil {
 		return err
 	}
-	cfg, err := loadConfig(inv.configPath())
+	web, err := inv.httpOptions()
 	if err != nil {
 		return err
 	}
-	// The file may be shared with apply, so only the server's own variables are taken from it.
-	if inv.has("env-file") {
-		wanted := append(cfg.serverVariables(), sharedVariable(inv.storePath(cfg)))
-		if err := loadEnvFile(inv.value("env-file"), wanted); err != nil {
-			return err
-		}
+	server, err := openConfigServer(serveOptions{
+		configPath:     inv.configPath(),
+		envFile:        inv.value("env-file"),
+		storePath:      inv.value("store", os.Getenv("SYNAPSOR_LOCAL_STORE")),
+		task:           inv.value("task"),
+		readOnly:       inv.has("read-only"),
+		underscores:    underscores,
+		overHTTP:       web != nil,
+		sharedTokenEnv: inv.value("auth-token-env"),
+		isExposed:      web != nil && web.tls.scheme() == "https",
+	})
+	if err != nil {
+		return err
 	}
-	by := cfg.environmentCaller()
-	if inv.has("task") {
-		by = cfg.taskCaller(inv.value("task"))
-	}
-	if inv.has("read-only") {
-		cfg.Mode = modeReadOnly
-	}
+	closeAll := server.watch()
 	// A server's heap is mostly garbage. These pages are never touched, and make collections a third as frequent.
 	// Unlike a higher GOGC, they do not multiply what large rows take.
 	ballast := make([]byte, 4<<20)
 	defer runtime.KeepAlive(ballast)
 	// If the client goes away, the ledger is still closed properly.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	return serveMCP(inv.ctx, cfg, serveOptions{inv.storePath(cfg), by, underscores}, os.Stdin, os.Stdout)
+	if web != nil {
+		err = server.serveOverHTTP(inv.ctx, *web)
+	} else {
+		err = server.serveOnStdio(inv.ctx, os.Stdin, os.Stdout)
+	}
+	return errors.Join(err, closeAll())
+}
+
+// tlsFlags are those of a server that other machines may reach.
+var tlsFlags = []flag{
+	{"tls-cert", "FILE", "a PEM certificate; off loopback, this or --trusted-tls-proxy is required"},
+	{"tls-key", "FILE", "its key"},
+	{"trusted-tls-proxy", "", "speak plain HTTP, since only a proxy that ends TLS can reach this address"},
+}
+
+func (inv *invocation) tlsChoice() tlsChoice {
+	return tlsChoice{inv.value("tls-cert"), inv.value("tls-key"), inv.has("trusted-tls-proxy")}
+}
+
+var httpServeFlags = append([]flag{
+	{"host", "HOST", "over HTTP: the address to listen on (default 127.0.0.1)"},
+	{"port", "N", "default 8766; 0 takes a free one"},
+	{"auth-token-env", "NAME", "the variable with one token that all callers share, in place of session_auth"},
+	{"allow-origin", "ORIGIN...", "let the pages of this site call the server"},
+	{"metrics", "HOST:PORT", "serve /metrics and /healthz there, to anyone who can reach it"},
+}, tlsFlags...)
+
+// httpOptions returns nil for a server on stdio.
+func (inv *invocation) httpOptions() (*httpOptions, error) {
+	transport, err := inv.choice("transport", "stdio", "streamable-http")
+	if err != nil {
+		return nil, err
+	}
+	if transport == "stdio" {
+		for _, f := range httpServeFlags {
+			if inv.has(f.name) {
+				return nil, errUsage.saying("--%s needs --transport streamable-http", f.name)
+			}
+		}
+		return nil, nil
+	}
+	if inv.has("task") {
+		return nil, errUsage.saying("a task's server is on stdio")
+	}
+	port, err := inv.number("port", 8766, 0, 65535)
+	if err != nil {
+		return nil, err
+	}
+	options := &httpOptions{
+		address:        net.JoinHostPort(strings.Trim(inv.value("host", "127.0.0.1"), "[]"), strconv.Itoa(port)),
+		metricsAddress: inv.value("metrics"),
+		tls:            inv.tlsChoice(),
+	}
+	for _, written := range inv.values["allow-origin"] {
+		site, ok := parseWebURL(written)
+		if !ok || strings.Trim(site.Path, "/") != "" || strings.Contains(site.Host, "*") {
+			return nil, errUsage.saying("--allow-origin takes one site, such as https://app.example.com")
+		}
+		options.origins = append(options.origins, originOf(site))
+	}
+	return options, nil
 }
 
 type toolsPreview struct {

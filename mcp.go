@@ -1,16 +1,16 @@
-// The mcp family is what a model can reach: JSON-RPC on stdio, the reviewed tools
-// and the resources. It reads sources with the read credential, adds evidence,
-// proposals and checkpoints to the ledger, consults validators, and can relay to a task's
-// scheduler. architecture_test.go proves that it cannot decide or write a change.
+// The mcp family is what a model can reach: JSON-RPC on stdio or over HTTP, the reviewed tools
+// and the resources. It reads sources with the read credential, adds evidence, proposals and
+// checkpoints to the ledger, consults validators, fetches an identity provider's keys, and can relay
+// to a task's scheduler. architecture_test.go proves that it cannot decide or write a change.
 
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"slices"
 	"strings"
-	"sync/atomic"
 )
 
 const (
@@ -18,6 +18,9 @@ const (
 	statelessEra    = "2026-07-28"
 	batchingEra     = "2025-03-26" // the only revision with JSON-RPC batches
 	metaPrefix      = "io.modelcontextprotocol/"
+
+	versionKey, capabilitiesKey = metaPrefix + "protocolVersion", metaPrefix + "clientCapabilities"
+	listenMethod, cancelNotice  = "subscriptions/listen", "notifications/cancelled"
 )
 
 var protocolRevisions = []string{statelessEra, latestHandshake, "2025-06-18", batchingEra, "2024-11-05"}
@@ -29,6 +32,7 @@ const (
 	rpcInvalidParams      = -32602
 	rpcInternalError      = -32603
 	rpcResourceNotFound   = -32002
+	rpcHeaderMismatch     = -32020
 	rpcUnsupportedVersion = -32022
 )
 
@@ -43,7 +47,7 @@ type mcpServer struct {
 	service                              mcpService
 	tools, resources, templates, prompts []byte // the lists; with no prompts, they are not offered
 	offersStatus                         bool
-	batching                             atomic.Bool
+	toolsChange                          bool // when the config does
 }
 
 // mcpService is the database's tools, or the task queue's.
@@ -56,11 +60,30 @@ type promptService interface {
 	Prompt(name string, arguments jsonValue) (string, error)
 }
 
-func (s *mcpServer) capabilities() string {
-	if s.prompts != nil {
-		return `"capabilities":{"tools":{},"resources":{},"prompts":{}}`
+// refusingService gives every call the same refusal.
+type refusingService struct{ refusal *fault }
+
+func (s refusingService) Call(context.Context, *caller, string, jsonValue) ([]byte, error) {
+	return nil, s.refusal
+}
+
+func (s refusingService) Read(*caller, string) ([]byte, string, error) { return nil, "", s.refusal }
+
+// refusing returns a server with the same lists, which reads nothing.
+func (s mcpServer) refusing(refusal *fault) *mcpServer {
+	s.service = refusingService{refusal}
+	return &s
+}
+
+func (s *mcpServer) capabilities(request *rpcRequest) string {
+	offered := `"tools":{},"resources":{}`
+	if s.toolsChange && !request.cannotBeNotified {
+		offered = `"tools":{"listChanged":true},"resources":{}`
 	}
-	return `"capabilities":{"tools":{},"resources":{}}`
+	if s.prompts != nil {
+		offered += `,"prompts":{}`
+	}
+	return `"capabilities":{` + offered + `}`
 }
 
 // rpcRequest is a request, or a notification when its id is null.
@@ -68,6 +91,11 @@ type rpcRequest struct {
 	id     scalar
 	method string
 	params jsonValue
+
+	cannotBeNotified bool // it has no way to tell this client of a change
+	// Answering sets these.
+	failure int    // the code of the error that was its response
+	refused *fault // what the service said
 }
 
 // Replies belong to one tenant, and a proposal's state changes.
@@ -108,38 +136,81 @@ func parseRequest(message jsonValue) (request rpcRequest, refusal *rpcError) {
 // waits reports whether a request may have to wait for a database.
 func (r *rpcRequest) waits() bool { return r.method == "tools/call" || r.method == "resources/read" }
 
+// subject is the tool, prompt or resource that a request is about, if its method has one.
+func (r *rpcRequest) subject() (name string, isNamed bool) {
+	if r.method == "resources/read" {
+		return r.params.get("uri").text, true
+	}
+	return r.params.get("name").text, r.method == "tools/call" || r.method == "prompts/get"
+}
+
+// agreedVersion is the answer to initialize.
+func (r *rpcRequest) agreedVersion() string {
+	version := r.params.get("protocolVersion").text
+	if version == statelessEra || !slices.Contains(protocolRevisions, version) {
+		return latestHandshake
+	}
+	return version
+}
+
 // asksToWait reports whether a request may stay open for as long as a review takes.
 func (s *mcpServer) asksToWait(r *rpcRequest) bool {
 	return s.offersStatus && r.method == "tools/call" && r.params.get("name").text == statusTool &&
 		!r.params.get("arguments").get(waitArgument).isNull()
 }
 
+// answerInTurn keeps calls that run side by side from each holding a large row.
+func (s *mcpServer) answerInTurn(ctx context.Context, by *caller, request *rpcRequest) []byte {
+	if request.method == "resources/read" { // a record's size is not known until it is loaded
+		recordTurns <- struct{}{}
+		defer func() { <-recordTurns }()
+	}
+	if s.asksToWait(request) { // which it may not do in a slot that other calls need
+		var endWait context.CancelFunc
+		ctx, endWait = context.WithCancel(ctx)
+		endWait()
+	}
+	ctx, turn := withRowTurn(ctx)
+	defer turn.end()
+	return s.answer(ctx, by, request)
+}
+
+var recordTurns = make(chan struct{}, 2)
+
 // answer returns the whole response to a request.
 func (s *mcpServer) answer(ctx context.Context, by *caller, request *rpcRequest) []byte {
+	response, refusal := s.result(ctx, by, request)
+	if refusal != nil {
+		request.failure = refusal.Code
+		return errorResponse(request.id, refusal)
+	}
+	return append(response, "}}"...)
+}
+
+// result leaves the result and the response open.
+func (s *mcpServer) result(ctx context.Context, by *caller, request *rpcRequest) ([]byte, *rpcError) {
 	stateless, refusal := request.era()
 	if refusal != nil {
-		return errorResponse(request.id, refusal)
+		return nil, refusal
+	}
+	if stateless && (request.method == "initialize" || request.method == "ping") {
+		return nil, noSuchMethod(request.method)
 	}
 	out := request.id.appendTo(append(make([]byte, 0, 1024), `{"jsonrpc":"2.0","id":`...))
 	out = append(out, `,"result":{`...)
 	if stateless {
 		out = append(out, `"resultType":"complete","_meta":{"`+metaPrefix+`serverInfo":`+productInfo+`},`...)
-		if request.method != "tools/call" && request.method != "ping" && request.method != "prompts/get" {
+		if request.method != "tools/call" && request.method != "prompts/get" {
 			out = append(out, notCacheable...)
 		}
 	}
 	switch request.method {
 	case "initialize":
-		version := request.params.get("protocolVersion").text
-		if version == statelessEra || !slices.Contains(protocolRevisions, version) {
-			version = latestHandshake
-		}
-		s.batching.Store(version == batchingEra)
-		out = append(out, `"protocolVersion":"`+version+`",`+s.capabilities()+`,"serverInfo":`+productInfo...)
+		out = append(out, `"protocolVersion":"`+request.agreedVersion()+`",`...)
+		out = append(out, s.capabilities(request)+`,"serverInfo":`+productInfo...)
 	case "server/discover":
-		out = append(out, `"supportedVersions":`+string(marshal(protocolRevisions))+`,`+s.capabilities()...)
+		out = append(out, `"supportedVersions":`+string(marshal(protocolRevisions))+`,`+s.capabilities(request)...)
 	case "ping":
-		out = []byte(strings.TrimSuffix(string(out), ","))
 	case "tools/list":
 		out = append(append(out, `"tools":`...), s.tools...)
 	case "tools/call":
@@ -149,32 +220,41 @@ func (s *mcpServer) answer(ctx context.Context, by *caller, request *rpcRequest)
 	case "resources/templates/list":
 		out = append(append(out, `"resourceTemplates":`...), s.templates...)
 	case "resources/read":
-		out, refusal = s.appendResource(by, out, request.params.get("uri").text, stateless)
+		out, refusal = s.appendResource(by, out, request, stateless)
 	default:
 		out, refusal = s.appendPrompts(out, request)
 	}
-	if refusal != nil {
-		return errorResponse(request.id, refusal)
-	}
-	return append(out, "}}"...)
+	return out, refusal
 }
 
 // era tells a stateless request, which carries its own revision, from one that follows initialize.
 func (r *rpcRequest) era() (stateless bool, refusal *rpcError) {
 	meta := r.params.get("_meta")
-	version := meta.member(metaPrefix + "protocolVersion")
+	version := meta.get(versionKey)
+	isDiscovery := r.method == "server/discover"
+	looksStateless := isDiscovery || r.method == listenMethod ||
+		meta.member(versionKey) != nil || meta.member(capabilitiesKey) != nil || meta.member(metaPrefix+"clientInfo") != nil
 	switch {
 	case r.params.kind != jsonObject && !r.params.isNull():
 		return false, invalidParams("params must be an object")
-	case version == nil || r.method == "initialize":
-		return r.method == "server/discover", nil
+	case !looksStateless || r.method == "initialize" && version.text != statelessEra:
+		return false, nil
+	case version.kind != jsonString:
+		return true, incompleteMeta(versionKey)
 	case !slices.Contains(protocolRevisions, version.text):
 		return false, unsupportedVersion(version.text)
-	case version.text == statelessEra && meta.get(metaPrefix+"clientCapabilities").kind != jsonObject:
-		return true, invalidParams("_meta must hold " + metaPrefix + "clientCapabilities")
+	case version.text == statelessEra && meta.get(capabilitiesKey).kind != jsonObject:
+		return true, incompleteMeta(capabilitiesKey)
 	}
-	return version.text == statelessEra || r.method == "server/discover", nil
+	return version.text == statelessEra || isDiscovery, nil
 }
+
+func (r *rpcRequest) isSoundAndStateless() bool {
+	stateless, refusal := r.era()
+	return stateless && refusal == nil
+}
+
+func incompleteMeta(key string) *rpcError { return invalidParams("_meta must hold " + key) }
 
 func unsupportedVersion(requested string) *rpcError {
 	versions := struct {
@@ -194,17 +274,23 @@ func errorResponse(id scalar, refusal *rpcError) []byte {
 
 // toolRefusal is the model's view of a fault: no detail, and no advice meant for an operator.
 type toolRefusal struct {
-	OK        bool   `json:"ok"`
-	Code      string `json:"code"`
-	Message   string `json:"message"`
-	Retryable bool   `json:"retryable"`
+	OK         bool   `json:"ok"`
+	Code       string `json:"code"`
+	Message    string `json:"message"`
+	Retryable  bool   `json:"retryable"`
+	RetryAfter int    `json:"retry_after_seconds,omitempty"`
 	// These come with ROW_CHANGED.
 	Data     jsonText `json:"data,omitempty"`
 	Evidence string   `json:"evidence_resource,omitempty"`
 }
 
 func refusalOf(f *fault) toolRefusal {
-	return toolRefusal{Code: f.code, Message: f.message, Retryable: f.retryable}
+	return toolRefusal{Code: f.code, Message: f.message, Retryable: f.retryable, RetryAfter: f.retryAfter}
+}
+
+// rpcErrorOf is for a refusal that has no tool result to go in.
+func rpcErrorOf(f *fault) *rpcError {
+	return &rpcError{Code: rpcInternalError, Message: f.message, Data: refusalOf(f)}
 }
 
 func refusalPayload(err error) []byte {
@@ -231,6 +317,7 @@ func (s *mcpServer) appendToolResult(
 	payload, err := s.service.Call(ctx, by, name, request.params.get("arguments"))
 	if err != nil {
 		refused := asFault(err)
+		request.refused = refused
 		if refused.Is(errToolNotFound) {
 			return nil, &rpcError{Code: rpcInvalidParams, Message: refused.message, Data: refusalOf(refused)}
 		}
@@ -245,7 +332,8 @@ func (s *mcpServer) appendToolResult(
 	return append(out, payload...), nil
 }
 
-func (s *mcpServer) appendResource(by *caller, out []byte, uri string, stateless bool) ([]byte, *rpcError) {
+func (s *mcpServer) appendResource(by *caller, out []byte, request *rpcRequest, stateless bool) ([]byte, *rpcError) {
+	uri := request.params.get("uri").text
 	payload, mimeType, err := s.service.Read(by, uri)
 	missing := isAny(err, errRecordNotFound, errProposalNotFound)
 	switch {
@@ -254,8 +342,9 @@ func (s *mcpServer) appendResource(by *caller, out []byte, uri string, stateless
 	case missing:
 		return nil, &rpcError{Code: rpcResourceNotFound, Message: "Resource not found"}
 	case err != nil:
-		s.report("resources/read", asFault(err))
-		return nil, &rpcError{Code: rpcInternalError, Message: asFault(err).message}
+		request.refused = asFault(err)
+		s.report("resources/read", request.refused)
+		return nil, rpcErrorOf(request.refused)
 	}
 	out = append(out, `"contents":[{"uri":`...)
 	out = appendJSONString(out, uri)
@@ -278,5 +367,77 @@ func (s *mcpServer) appendPrompts(out []byte, request *rpcRequest) ([]byte, *rpc
 		out = appendJSONString(out, text)
 		return append(out, "}}]"...), nil
 	}
-	return nil, &rpcError{Code: rpcMethodNotFound, Message: "there is no method " + quoteName(request.method)}
+	return nil, noSuchMethod(request.method)
+}
+
+func noSuchMethod(name string) *rpcError {
+	return &rpcError{Code: rpcMethodNotFound, Message: "there is no method " + quoteName(name)}
+}
+
+// rpcBatch collects the replies to a list of messages.
+type rpcBatch struct {
+	messages []jsonValue // those that are still to be read
+	replies  [][]byte
+}
+
+// checkBatch returns nil unless the batch is too long.
+func checkBatch(messages []jsonValue) *rpcError {
+	if len(messages) > maxInFlight {
+		return invalidRequest("the batch is over the limit of 64 messages")
+	}
+	return nil
+}
+
+// next returns the next request or notification, or nil. It answers the messages that are neither.
+func (b *rpcBatch) next() *rpcRequest {
+	for len(b.messages) > 0 {
+		request, refusal := parseRequest(b.messages[0])
+		b.messages = b.messages[1:]
+		if refusal == nil {
+			return &request
+		}
+		b.add(errorResponse(request.id, refusal))
+	}
+	return nil
+}
+
+func (b *rpcBatch) add(reply []byte) { b.replies = append(b.replies, reply) }
+
+func (b *rpcBatch) response() []byte {
+	return slices.Concat([]byte("["), bytes.Join(b.replies, []byte(",")), []byte("]"))
+}
+
+const toolsChangedNotice = `{"jsonrpc":"2.0","method":"notifications/tools/list_changed"`
+
+// listener words the messages of one subscriptions/listen. The tools are the only thing that it can hear of.
+type listener struct {
+	id         scalar
+	wantsTools bool
+}
+
+func (s *mcpServer) subscribe(request *rpcRequest) listener {
+	asked := request.params.get("notifications").get("toolsListChanged").scalar
+	return listener{request.id, s.toolsChange && asked == boolScalar(true)}
+}
+
+func (l listener) meta() string {
+	return `"_meta":{"` + metaPrefix + `subscriptionId":` + string(l.id.appendTo(nil)) + `}`
+}
+
+func (l listener) acknowledgement() []byte {
+	granted := `{}`
+	if l.wantsTools {
+		granted = `{"toolsListChanged":true}`
+	}
+	return []byte(`{"jsonrpc":"2.0","method":"notifications/subscriptions/acknowledged",` +
+		`"params":{` + l.meta() + `,"notifications":` + granted + `}}`)
+}
+
+func (l listener) toolsChanged() []byte {
+	return []byte(toolsChangedNotice + `,"params":{` + l.meta() + `}}`)
+}
+
+func (l listener) completion() []byte {
+	id := string(l.id.appendTo(nil))
+	return []byte(`{"jsonrpc":"2.0","id":` + id + `,"result":{"resultType":"complete",` + l.meta() + `}}`)
 }

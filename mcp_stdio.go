@@ -11,7 +11,6 @@ import (
 	"math"
 	"os"
 	"regexp"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -28,14 +27,15 @@ const maxReaderAbsence = 2 * time.Millisecond
 
 // mcpSession moves newline-delimited messages between a server and one client.
 type mcpSession struct {
-	*mcpServer
-	caller  *caller // on stdio, of every request
+	*liveServer
 	in      *bufio.Reader
 	out     io.Writer
 	replies batcher[[]byte]
 	joined  []byte
 	stop    context.CancelCauseFunc
 	serving context.Context // which stop ends
+
+	isGreeted, batching atomic.Bool // by initialize
 
 	// A lone call is answered by the goroutine that read it, which saves waking another
 	// thread. If it is still at it when relief fires, a new goroutine takes over the reading.
@@ -50,43 +50,17 @@ type mcpSession struct {
 	pending    map[scalar]context.CancelFunc
 }
 
-type serveOptions struct {
-	storePath   string
-	caller      *caller
-	underscores bool
-}
-
-// serveMCP serves a config's tools. It lists no resource: a record is reached through the link in a tool's result.
-func serveMCP(ctx context.Context, cfg *config, options serveOptions, in io.Reader, out io.Writer) error {
-	for _, builtin := range builtinDefinitions(cfg, false) {
-		clashes := func(c capability) bool { return underscoreName(c.Name) == builtin.Name }
-		if slices.ContainsFunc(cfg.Capabilities, clashes) {
-			return errConfigInvalid.because("a capability has the name of the built-in tool %s", builtin.Name).
-				advising("Rename it.")
-		}
-	}
-	store, err := createLedger(options.storePath)
-	if err != nil {
-		return err
-	}
-	box := newToolbox(cfg, store)
-	server := &mcpServer{
-		service:      box,
-		tools:        servedTools(cfg, options.underscores),
-		resources:    []byte("[]"),
-		templates:    marshal(resourceTemplates),
-		offersStatus: offersStatus(cfg),
-	}
-	err = server.serve(ctx, options.caller, in, out)
-	box.close()
-	return errors.Join(err, store.close())
-}
-
-// serve answers until the input ends or ctx does, and then finishes what it owes.
+// serve is for a server whose tools never change.
 func (server *mcpServer) serve(ctx context.Context, by *caller, in io.Reader, out io.Writer) error {
+	live := new(liveServer)
+	live.publish(&edition{mcpServer: server, caller: by})
+	return live.serveOnStdio(ctx, in, out)
+}
+
+// serveOnStdio answers until the input ends or ctx does, and then finishes what it owes.
+func (l *liveServer) serveOnStdio(ctx context.Context, in io.Reader, out io.Writer) error {
 	s := &mcpSession{
-		mcpServer:  server,
-		caller:     by,
+		liveServer: l,
 		in:         bufio.NewReaderSize(in, 64<<10),
 		out:        out,
 		slots:      make(chan struct{}, maxInFlight),
@@ -162,8 +136,12 @@ func (s *mcpSession) receive(line []byte) *rpcRequest {
 		s.notified(&request)
 	case request.waits():
 		return &request
+	case request.method == "initialize":
+		s.greet(&request)
+	case request.method == listenMethod && request.isSoundAndStateless():
+		s.listen(&request)
 	default:
-		s.send(s.answer(context.Background(), s.caller, &request))
+		s.send(s.answer(context.Background(), &request))
 	}
 	return nil
 }
@@ -189,7 +167,7 @@ func salvageID(line []byte) (id scalar) {
 }
 
 func (s *mcpSession) notified(request *rpcRequest) {
-	if request.method != "notifications/cancelled" {
+	if request.method != cancelNotice {
 		return
 	}
 	s.mu.Lock()
@@ -201,7 +179,7 @@ func (s *mcpSession) notified(request *rpcRequest) {
 
 // start answers a request beside the others, and says whether its caller is still the reader.
 func (s *mcpSession) start(request *rpcRequest) (stillReading bool) {
-	if s.asksToWait(request) {
+	if s.current.Load().asksToWait(request) {
 		select {
 		case s.waitSlots <- struct{}{}:
 			go s.wait(s.begin(request), request)
@@ -238,13 +216,77 @@ func (s *mcpSession) begin(request *rpcRequest) context.Context {
 	return ctx
 }
 
-// wait answers a call that waits. When the server stops, the wait ends, and the reply is still owed.
+// patience ends with a request, or when the server stops. A reply is then still owed.
+func (s *mcpSession) patience(ctx context.Context) (context.Context, context.CancelFunc) {
+	patience, end := context.WithCancel(s.serving)
+	context.AfterFunc(ctx, end)
+	return patience, end
+}
+
+// wait answers a call that waits, at the latest when the config changes.
 func (s *mcpSession) wait(ctx context.Context, request *rpcRequest) {
-	patience, endWait := context.WithCancel(s.serving)
-	defer endWait()
-	context.AfterFunc(ctx, endWait)
-	s.reply(ctx, request, s.answer(patience, s.caller, request))
-	<-s.waitSlots
+	defer func() { <-s.waitSlots }()
+	e := s.enter()
+	defer e.leave()
+	patience, end := s.patience(ctx)
+	defer end()
+	defer context.AfterFunc(e.life, end)()
+	server := e.mcpServer
+	if refused := s.overRate(e, e.caller, request); refused != nil {
+		server = e.refusing(refused)
+	}
+	s.reply(ctx, request, server.answer(patience, e.caller, request))
+}
+
+// greet answers initialize. From then on, the client is told of every new config.
+func (s *mcpSession) greet(request *rpcRequest) {
+	since := s.current.Load()
+	s.send(s.answer(context.Background(), request))
+	if request.failure != 0 {
+		return
+	}
+	s.batching.Store(request.agreedVersion() == batchingEra)
+	if since.toolsChange && !s.isGreeted.Swap(true) {
+		go s.announce(s.serving, since, []byte(toolsChangedNotice+"}"))
+	}
+}
+
+// listen opens a subscription, which counts among the calls that wait.
+func (s *mcpSession) listen(request *rpcRequest) {
+	select {
+	case s.waitSlots <- struct{}{}:
+	default:
+		s.send(errorResponse(request.id, invalidRequest("too many subscriptions and waits are open")))
+		return
+	}
+	ctx, since := s.begin(request), s.current.Load()
+	sub := since.subscribe(request)
+	s.send(sub.acknowledgement())
+	go func() {
+		defer func() { <-s.waitSlots }()
+		patience, end := s.patience(ctx)
+		defer end()
+		if sub.wantsTools {
+			s.announce(patience, since, sub.toolsChanged())
+		}
+		<-patience.Done()
+		s.reply(ctx, request, sub.completion())
+	}()
+}
+
+// announce sends the notice for each valid config that follows an edition, until ctx ends.
+func (s *mcpSession) announce(ctx context.Context, since *edition, notice []byte) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-since.life.Done():
+		}
+		since = s.current.Load()
+		if !since.isStopped {
+			s.send(notice)
+		}
+	}
 }
 
 type startedCall struct {
@@ -260,26 +302,18 @@ func (s *mcpSession) work(call startedCall) {
 	}
 }
 
-// answerInTurn keeps calls that run side by side from each holding a large row.
-func (s *mcpSession) answerInTurn(ctx context.Context, request *rpcRequest) []byte {
-	if request.method == "resources/read" { // a record's size is not known until it is loaded
-		recordTurns <- struct{}{}
-		defer func() { <-recordTurns }()
+// answer is for a request that does not stay open.
+func (s *mcpSession) answer(ctx context.Context, request *rpcRequest) []byte {
+	e := s.enter()
+	defer e.leave()
+	if refused := s.overRate(e, e.caller, request); refused != nil {
+		return e.refusing(refused).answer(ctx, e.caller, request)
 	}
-	if s.asksToWait(request) { // which it may not do in a slot that other calls need
-		var endWait context.CancelFunc
-		ctx, endWait = context.WithCancel(ctx)
-		endWait()
-	}
-	ctx, turn := withRowTurn(ctx)
-	defer turn.end()
-	return s.answer(ctx, s.caller, request)
+	return e.answerInTurn(ctx, e.caller, request)
 }
 
-var recordTurns = make(chan struct{}, 2)
-
 func (s *mcpSession) finish(ctx context.Context, request *rpcRequest) {
-	s.reply(ctx, request, s.answerInTurn(ctx, request))
+	s.reply(ctx, request, s.answer(ctx, request))
 	<-s.slots
 }
 
@@ -295,24 +329,20 @@ func (s *mcpSession) reply(ctx context.Context, request *rpcRequest, reply []byt
 
 func (s *mcpSession) answerBatch(messages []jsonValue) {
 	defer func() { <-s.slots }()
-	if len(messages) > maxInFlight {
-		s.send(errorResponse(scalar{}, invalidRequest("the batch is over the limit of 64 messages")))
+	if refusal := checkBatch(messages); refusal != nil {
+		s.send(errorResponse(scalar{}, refusal))
 		return
 	}
-	var replies [][]byte
-	for _, message := range messages {
-		request, refusal := parseRequest(message)
-		switch {
-		case refusal != nil:
-			replies = append(replies, errorResponse(request.id, refusal))
-		case request.id.isNull():
-			s.notified(&request)
-		default:
-			replies = append(replies, s.answerInTurn(context.Background(), &request))
+	batch := rpcBatch{messages: messages}
+	for request := batch.next(); request != nil; request = batch.next() {
+		if request.id.isNull() {
+			s.notified(request)
+		} else {
+			batch.add(s.answer(context.Background(), request))
 		}
 	}
-	if replies != nil {
-		s.send([]byte("[" + string(bytes.Join(replies, []byte(","))) + "]"))
+	if batch.replies != nil {
+		s.send(batch.response())
 	}
 }
 

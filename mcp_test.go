@@ -274,7 +274,7 @@ func FuzzServeMCP(f *testing.F) {
 	secret := randomHex(16)
 	w.sql("UPDATE invoices SET memo = '" + secret + "'")
 	w.add("app.memo", "invoices", "status", "memo")
-	cfg, _ := checkConfig(toJSON(w.config))
+	w.paths()
 	const readsHidden = `{"jsonrpc":"2.0","id":1,"method":"tools/call",` +
 		`"params":{"name":"app.memo","arguments":{"id":"A","value":"new"}}}`
 	f.Add(readsHidden)
@@ -283,8 +283,11 @@ func FuzzServeMCP(f *testing.F) {
 	f.Add(`{"jsonrpc":"2.0","id":1,"method":"resources/read","params":{"uri":"synapsor://evidence/x","_meta":{"io.modelcontextprotocol/protocolVersion":"2026-07-28"}}}`)
 	f.Fuzz(func(t *testing.T, input string) {
 		var out bytes.Buffer
-		options := serveOptions{storePath: w.path("fuzz.db"), caller: cfg.environmentCaller()}
-		equal(t, "error", serveMCP(context.Background(), cfg, options, strings.NewReader(input), &out), nil)
+		server, err := openConfigServer(serveOptions{configPath: w.path(defaultConfigPath), storePath: w.path("fuzz.db")})
+		equal(t, "opening", err, nil)
+		closeAll := server.watch()
+		equal(t, "error", server.serveOnStdio(context.Background(), strings.NewReader(input), &out), nil)
+		equal(t, "closing", closeAll(), nil)
 		for line := range strings.Lines(out.String()) {
 			contains(t, text(mustParse(t, line)), `"jsonrpc":"2.0"`)
 		}

@@ -78,6 +78,11 @@ func callEndpoint(ctx context.Context, over *http.Transport, method string, to *
 // serveHTTP returns when ctx ends, once the requests under way have been answered.
 func serveHTTP(ctx context.Context, listener net.Listener, handler http.Handler) error {
 	server := &http.Server{Handler: handler, ReadTimeout: 30 * time.Second, MaxHeaderBytes: 64 << 10}
+	return serveUntil(ctx, server, listener, 3*time.Second)
+}
+
+// serveUntil gives the requests that are under way when ctx ends that long to finish.
+func serveUntil(ctx context.Context, server *http.Server, listener net.Listener, patience time.Duration) error {
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
 	select {
@@ -85,7 +90,7 @@ func serveHTTP(ctx context.Context, listener net.Listener, handler http.Handler)
 		return err
 	case <-ctx.Done():
 	}
-	grace, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+	grace, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
 	server.Shutdown(grace)
 	return nil

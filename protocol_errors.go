@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"time"
 )
 
 const (
@@ -65,7 +66,16 @@ var (
 		"Set the variable to a real value in the server's environment.")
 	errNoProvider = define("TRUSTED_CONTEXT_UNSUPPORTED", exitFailed, permanent,
 		"this context provider does not work over stdio",
-		"Use the environment provider.")
+		"Use the environment provider, or serve over HTTP with session_auth.")
+	errServeAuth = define("HTTP_AUTH_REQUIRED", exitFailed, permanent,
+		"a server over HTTP must be able to tell who is calling",
+		"docs/http.md shows both ways: signed tokens, and one shared token.")
+	errServerStopped = define("SERVER_CONFIG_UNUSABLE", exitFailed, transient,
+		"the server's config has changed and cannot be used, so calls are stopped until it is corrected",
+		"The server's log has the reason.")
+	errTooManyPending = define("TOO_MANY_PENDING_PROPOSALS", exitFailed, transient,
+		"too many of your proposals await review",
+		"Have some of them decided, or raise limits.max_pending_proposals.")
 	errSetup = define("SETUP_INVALID", exitFailed, permanent,
 		"those choices do not make a config",
 		"Correct them; --help lists the flags, and docs/onboarding.md describes the files.")
@@ -77,7 +87,7 @@ var (
 		"writeback is not ready",
 		"Run `countersign doctor`. If another machine applies, start the UI with --applied-elsewhere.")
 	errRateLimited = define("RATE_LIMITED", exitFailed, transient,
-		"there have been too many connection tests",
+		"there have been too many calls",
 		"Wait a minute, and try again.")
 	errWorkflow = define("WORKFLOW_INVALID", exitFailed, permanent,
 		"the workflow is not valid",
@@ -402,6 +412,8 @@ type fault struct {
 	// domainCheck names the check of a PostgreSQL domain that refused a value.
 	domainCheck string
 	about       faultSubject
+
+	retryAfter int // seconds, where it is known when a retry may succeed
 }
 
 // faultSubject names what a fault is about, so that a plan's steps can.
@@ -463,6 +475,14 @@ func (f *fault) advising(format string, args ...any) *fault {
 	exact := *f
 	exact.next = fmt.Sprintf(format, args...)
 	return &exact
+}
+
+// retryingAfter returns the fault with a message that also says when to try again.
+func (f *fault) retryingAfter(wait time.Duration) *fault {
+	seconds := int((wait + time.Second - 1) / time.Second)
+	exact := f.saying("%s; try again in %s", f.message, plural(seconds, "second"))
+	exact.retryAfter = seconds
+	return exact
 }
 
 func (f *fault) recoveredBy(plan string) *fault {

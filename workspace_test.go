@@ -360,7 +360,12 @@ type session struct {
 	lastID     int
 }
 
+// serve keeps the config as it is now, whatever the test changes next. A server from session takes up changes.
 func (w *workspace) serve(variables ...string) *session {
+	if w.config != nil {
+		own := w.save("served-"+randomHex(4)+".json", string(marshal(w.config)))
+		variables = append([]string{"SYNAPSOR_MCP_CONFIG=" + own}, variables...)
+	}
 	return w.session(append(variables, "mcp", "serve")...)
 }
 
