@@ -7,7 +7,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -384,25 +383,11 @@ func listenForRunners(cfg *config, address, certFile, keyFile string) (listener 
 		return nil, "", errSetup.saying("the config lists no runner").
 			advising("Make an entry with `countersign control-plane token`.")
 	}
-	listener, err = listen(address)
-	if err != nil {
-		return nil, "", err
+	listener, url, err = listenSecurely(address, tlsChoice{certFile: certFile, keyFile: keyFile})
+	if err == errPlainOffLoopback { // whose advice names a flag that a control plane lacks
+		err = errPlainOffLoopback.advising("Give them, or listen on loopback.")
 	}
-	if certFile == "" && keyFile == "" {
-		if listener.Addr().(*net.TCPAddr).IP.IsLoopback() {
-			return listener, "http://" + listener.Addr().String(), nil
-		}
-		listener.Close()
-		return nil, "", errUsage.saying("other machines could reach that address, so it needs --tls-cert and --tls-key")
-	}
-	certificate, err := tls.LoadX509KeyPair(certFile, keyFile)
-	if err != nil {
-		listener.Close()
-		return nil, "", errFile.saying("--tls-cert and --tls-key must name a PEM certificate and its key").
-			because("%v", err)
-	}
-	listener = tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{certificate}})
-	return listener, "https://" + listener.Addr().String(), nil
+	return listener, url, err
 }
 
 func openControlPlane(w *worker, configPath, storePath string, signedOnly bool) (*controlPlane, error) {

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"net/netip"
 	"net/url"
 	"os"
 	"slices"
@@ -410,6 +409,5 @@ func (e endpoint) isRemote() bool { return !isLocalHost(e.dialed()) }
 func (e endpoint) dialed() string { return cmp.Or(e.ip, e.host) }
 
 func isLocalHost(host string) bool {
-	ip, err := netip.ParseAddr(host)
-	return strings.EqualFold(host, "localhost") || strings.HasPrefix(host, "/") || err == nil && ip.IsLoopback()
+	return isLoopbackName(host) || strings.HasPrefix(host, "/")
 }

@@ -225,17 +225,12 @@ func (inv *invocation) optionalConfig() (*config, error) {
 	return cfg, err
 }
 
-func (inv *invocation) storePath(cfg *config) string {
-	configured := resolvePath(cfg.dir, cmp.Or(cfg.Storage.SQLitePath, defaultStorePath))
-	if cfg.Storage.PostgresURLEnv != "" {
-		configured = sharedStorePrefix + cfg.Storage.PostgresURLEnv
-	}
-	path := inv.value("store", os.Getenv("SYNAPSOR_LOCAL_STORE"), configured)
-	if cfg.Storage.PasswordCommandEnv != "" && path == configured {
-		return sharedStorePrefix + strings.Join(cfg.ledgerVariables(), ",")
-	}
-	return path
+// chosenStore is "" unless the operator has named another store than the config's.
+func (inv *invocation) chosenStore() string {
+	return inv.value("store", os.Getenv("SYNAPSOR_LOCAL_STORE"))
 }
+
+func (inv *invocation) storePath(cfg *config) string { return storePathOf(cfg, inv.chosenStore()) }
 
 // openStore opens an existing ledger until the command ends.
 func (inv *invocation) openStore(cfg *config) (*ledger, error) {

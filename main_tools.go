@@ -113,7 +113,7 @@ func runServe(inv *invocation) error {
 	server, err := openConfigServer(serveOptions{
 		configPath:     inv.configPath(),
 		envFile:        inv.value("env-file"),
-		storePath:      inv.value("store", os.Getenv("SYNAPSOR_LOCAL_STORE")),
+		storePath:      inv.chosenStore(),
 		task:           inv.value("task"),
 		readOnly:       inv.has("read-only"),
 		underscores:    underscores,

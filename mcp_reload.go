@@ -2,7 +2,6 @@ package main
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -111,7 +110,7 @@ func (s *configServer) load() (*edition, error) {
 	if err != nil {
 		return nil, err
 	}
-	storePath := cmp.Or(s.storePath, configuredStorePath(cfg))
+	storePath := storePathOf(cfg, s.storePath)
 	if err := s.loadVariables(cfg, storePath); err != nil {
 		return nil, err
 	}
@@ -154,19 +153,12 @@ func (s *configServer) load() (*edition, error) {
 	return e, nil
 }
 
-func configuredStorePath(cfg *config) string {
-	if cfg.Storage.PostgresURLEnv != "" {
-		return sharedStorePrefix + cfg.Storage.PostgresURLEnv
-	}
-	return resolvePath(cfg.dir, cmp.Or(cfg.Storage.SQLitePath, defaultStorePath))
-}
-
 // loadVariables takes only the server's own from the file, which may be shared with apply.
 func (s *configServer) loadVariables(cfg *config, storePath string) error {
 	if s.envFile == "" {
 		return nil
 	}
-	wanted := append(cfg.serverVariables(), sharedVariable(storePath))
+	wanted := append(cfg.serverVariables(), sharedVariables(storePath)...)
 	if s.overHTTP {
 		wanted = slices.Concat(wanted, cfg.SessionAuth.variables(), []string{s.sharedTokenEnv})
 	}
@@ -208,6 +200,9 @@ func (s *configServer) gateFor(cfg *config, ofProcess *caller) (*tokenGate, erro
 	}
 	if !usesClaims || cfg.SessionAuth.Provider == "" {
 		return nil, errServeAuth.because("it needs session_auth with an http_claims context, or --auth-token-env")
+	}
+	for variable := range identityVariables { // which a validator's env:NAME would take for every caller's
+		os.Unsetenv(variable)
 	}
 	source, err := keySourceOf(cfg)
 	if err != nil {

@@ -228,6 +228,20 @@ func (at checkpointScope) call(ctx context.Context, where locator, address strin
 	return withoutBOM(answer.output), nil
 }
 
+// identityVariables are where a validator may look for whom a call is for, with the value that each holds.
+var identityVariables = map[string]string{"SYNAPSOR_TENANT_ID": tenantValue, "SYNAPSOR_PRINCIPAL": principalValue}
+
+// scriptEnvironment describes a caller who has signed in, and not the process that serves it.
+func (at checkpointScope) scriptEnvironment(pass []string) []string {
+	env := childEnvironment(pass...)
+	for _, name := range pass {
+		if value := identityVariables[name]; value != "" && at.caller.signedIn() {
+			env = append(env, name+"="+at.trusted[value].text) // of two with one name, the last holds
+		}
+	}
+	return env
+}
+
 func (at checkpointScope) runScript(ctx context.Context, where locator, subject jsonValue) (jsonValue, error) {
 	failed := func(cause any) (jsonValue, error) {
 		return jsonValue{}, errValidator.because("%s: %v", where.Options.Script, cause)
@@ -251,7 +265,7 @@ func (at checkpointScope) runScript(ctx context.Context, where locator, subject 
 
 	answer := runCommand(ctx, child{
 		argv:    []string{runtime, resolvePath(at.cfg.dir, script)},
-		env:     childEnvironment(where.Options.PassEnv...),
+		env:     at.scriptEnvironment(where.Options.PassEnv),
 		stdin:   bytes.NewReader(subject.appendTo(nil, false)),
 		timeout: timeoutOf(where.TimeoutMS),
 	})

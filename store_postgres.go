@@ -60,6 +60,19 @@ const (
 		DELETE FROM countersign_format; INSERT INTO countersign_format VALUES (%d)`
 )
 
+// storePathOf gives the chosen store, or else the config's.
+func storePathOf(cfg *config, chosen string) string {
+	configured := resolvePath(cfg.dir, cmp.Or(cfg.Storage.SQLitePath, defaultStorePath))
+	if cfg.Storage.PostgresURLEnv != "" {
+		configured = sharedStorePrefix + cfg.Storage.PostgresURLEnv
+	}
+	path := cmp.Or(chosen, configured)
+	if cfg.Storage.PasswordCommandEnv != "" && path == configured {
+		return sharedStorePrefix + strings.Join(cfg.ledgerVariables(), ",")
+	}
+	return path
+}
+
 func sharedVariables(path string) []string {
 	variables, shared := strings.CutPrefix(path, sharedStorePrefix)
 	if !shared {

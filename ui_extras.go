@@ -193,7 +193,7 @@ func (r *uiRequest) countTest() error {
 	defer r.mu.Unlock()
 	r.tests = slices.DeleteFunc(r.tests, func(at time.Time) bool { return time.Since(at) > time.Minute })
 	if len(r.tests) >= testsPerMinute {
-		return errRateLimited
+		return errRateLimited.saying("there have been too many connection tests")
 	}
 	r.tests = append(r.tests, time.Now())
 	return nil
