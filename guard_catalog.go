@@ -84,7 +84,8 @@ func isTrue(cell string) bool { return cell == "true" || cell == "1" }
 // While one writer asks, the others wait for its answer.
 type recentTables struct {
 	sync.Mutex
-	byName map[[2]string]*table
+	byName  map[[2]string]*table
+	lasting bool // for one pass of doctor, to which any moment of the catalog will do
 }
 
 func (r *recentTables) clear() {
@@ -98,7 +99,8 @@ func (l *link) findTable(ctx context.Context, schema, name string) (*table, erro
 	if l.recent != nil {
 		l.recent.Lock()
 		defer l.recent.Unlock()
-		if t := l.recent.byName[[2]string{schema, name}]; t != nil && time.Since(t.described) < time.Second {
+		t := l.recent.byName[[2]string{schema, name}]
+		if t != nil && (l.recent.lasting || time.Since(t.described) < time.Second) {
 			return t, nil
 		}
 	}

@@ -65,7 +65,7 @@ func connectSQLite(_ context.Context, l *link, at *address) error {
 		own.RegisterFunc("countersign_flag", sqliteFlag, true),
 		own.RegisterFunc("countersign_math", sqliteMath, true),
 		own.RegisterFunc("countersign_moment", sqliteMoment, true),
-		registerTotals(own))
+		registerTotals(own), registerSQLiteMaths(own))
 }
 
 const (

@@ -118,7 +118,7 @@ func (inv *invocation) initializeAll() (*initResult, error) {
 	before := draft.cfg
 	inspector := inv.chooseReader(s, before, found)
 	choices.ReadURLEnv = s.ReadURLEnv
-	outcomes, err := draft.addDatabase(choices, found, inv.progress("Making tools", "tables", len(found.Tables)))
+	outcomes, err := draft.addDatabase(choices, found, inv.progress("Making tools", "tables"))
 	if err != nil {
 		inv.asides().printOutcomes(outcomes)
 		return nil, err
@@ -132,12 +132,16 @@ func (inv *invocation) initializeAll() (*initResult, error) {
 	return result, inv.saveInit(result, draft)
 }
 
-// progress reports every hundredth step of a long job, and any step after a second of silence.
-func (c *console) progress(job, unit string, total int) func(done int) {
+// progress reports every hundredth step of a job that has many, and any step after a second of silence.
+func (c *console) progress(job, unit string) func(done, total int) {
 	const stride = 100
-	spoke := time.Now()
-	return func(done int) {
-		if done%stride == 0 || done == total && total > stride || time.Since(spoke) > time.Second {
+	var spoke time.Time
+	return func(done, total int) {
+		if done == 1 {
+			spoke = time.Now()
+		}
+		isDue := done%stride == 0 || done == total || time.Since(spoke) > time.Second
+		if isDue && total > mostListedTools {
 			c.note("%s: %d of %d %s", job, done, total, unit)
 			spoke = time.Now()
 		}

@@ -337,19 +337,20 @@ func (inv *invocation) printInit(result *initResult) {
 	}
 }
 
+const mostAlikeWarnings = 3
+
 // summarizeWarnings gives only the first few of a warning that many tools have.
 func summarizeWarnings(warnings []violation) (lines []string) {
-	const mostAlike = 3
 	counts := map[string]int{}
 	for _, v := range warnings {
 		counts[v.Message]++
-		if counts[v.Message] <= mostAlike {
+		if counts[v.Message] <= mostAlikeWarnings {
 			lines = append(lines, v.String())
 		}
 	}
 	for _, message := range sortedKeys(counts) {
-		if counts[message] > mostAlike {
-			lines = append(lines, "and "+plural(counts[message]-mostAlike, "more tool")+": "+message)
+		if counts[message] > mostAlikeWarnings {
+			lines = append(lines, "and "+plural(counts[message]-mostAlikeWarnings, "more tool")+": "+message)
 		}
 	}
 	return lines

@@ -55,7 +55,7 @@ func checkCommands() []command {
 			flags: ledgerFlags(
 				flag{"allow-write-credential", "", "accept a reader that can write"},
 				flag{"allow-shared-credential", "", "accept one user for reading and writing"},
-				flag{"verbose", "", "list every column"},
+				flag{"verbose", "", "list every check"},
 				flag{"format", "FORMAT", "text (default) or json"},
 			),
 			run: runDoctor,
@@ -245,6 +245,7 @@ func (inv *invocation) examine(configPath string) *doctor {
 	isDisposable := allowWrite && inv.command.name != "doctor" // as onboarding was told
 	d := &doctor{ctx: inv.ctx, allowShared: inv.has("allow-shared-credential") || isDisposable, allowWrite: allowWrite}
 	d.ConfigPath = configPath
+	d.progress = inv.progress("Checking", "tools")
 	d.examine(inv.storePath)
 	return d
 }
@@ -263,12 +264,26 @@ func (inv *invocation) examineMachine() (*doctor, error) {
 	return d, nil
 }
 
-// printDoctor sums up the columns that pass, unless asked for all.
+// printDoctor sums up the columns that pass, unless asked for all. Of many tools, it sums up every check that passes,
+// and a warning that they share.
 func (inv *invocation) printDoctor(d *doctor) {
-	columns := 0
+	columns, ofTools := 0, 0
+	isBrief := !inv.has("verbose")
+	hasManyTools := d.cfg != nil && len(d.cfg.Capabilities) > mostListedTools
+	warned := map[string]int{} // by the fix
 	for _, check := range d.Checks {
-		if check.Level == levelPass && strings.Contains(check.Name, ":column:") && !inv.has("verbose") {
+		if check.Level == levelWarn && isBrief && hasManyTools {
+			warned[check.Fix]++
+		}
+		switch {
+		case check.Level == levelWarn && warned[check.Fix] > mostAlikeWarnings:
+			continue
+		case check.Level != levelPass || !isBrief:
+		case strings.Contains(check.Name, ":column:"):
 			columns++
+			continue
+		case hasManyTools && strings.HasPrefix(check.Name, "capability:"):
+			ofTools++
 			continue
 		}
 		mark := inv.mark(check.OK)
@@ -279,6 +294,16 @@ func (inv *invocation) printDoctor(d *doctor) {
 		if check.Fix != "" {
 			inv.say("      %s", check.Fix)
 		}
+	}
+	unlisted := 0
+	for _, count := range warned {
+		unlisted += max(count-mostAlikeWarnings, 0)
+	}
+	if unlisted > 0 {
+		inv.say("%s  %d more like those above, which doctor --verbose lists", inv.paint(yellow, "warn"), unlisted)
+	}
+	if ofTools > 0 {
+		inv.say("%s  %s of tools", inv.mark(true), plural(ofTools, "check"))
 	}
 	if columns > 0 {
 		inv.say("%s  %s", inv.mark(true), plural(columns, "column check"))

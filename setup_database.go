@@ -63,7 +63,7 @@ type databaseImport struct {
 
 // addDatabase puts tools for every table that can be scoped into the draft, and says what became of each.
 // It calls progress with the number of tables that are done.
-func (d *configDraft) addDatabase(choices databaseChoices, found *inspection, progress func(done int)) (
+func (d *configDraft) addDatabase(choices databaseChoices, found *inspection, progress func(done, total int)) (
 	outcomes []tableOutcome, err error) {
 	run := &databaseImport{databaseChoices: choices, draft: d, found: found}
 	if err := cmp.Or(run.resolveTables(), run.checkColumns()); err != nil {
@@ -80,7 +80,7 @@ func (d *configDraft) addDatabase(choices databaseChoices, found *inspection, pr
 			return nil, err
 		}
 		outcomes = append(outcomes, outcome)
-		progress(len(outcomes))
+		progress(len(outcomes), len(tables))
 	}
 	for _, odd := range found.Skipped {
 		skipped := tableScope{Reason: odd.Reason}
@@ -211,16 +211,19 @@ func (run *databaseImport) planScopes() (err error) {
 	return nil
 }
 
-// addTable leaves a table's present tools as they are. If none is a search, it adds one that is confined as they are.
+// addTable leaves a table's present tools as they are, unless it may replace them and a choice is about that table.
 func (run *databaseImport) addTable(t *inspectedTable) (tableOutcome, error) {
 	cfg := run.draft.cfg
 	outcome := tableOutcome{Schema: t.Schema, Table: t.Name, Status: tableLeftOut, tableScope: run.plan.scopes[t]}
 	s := run.specFor(t)
 	present := s.presentTools(cfg, t)
-	hasSearch := slices.ContainsFunc(present, (*capability).searches)
+	_, hasChosenPath := run.plan.chosen[t]
+	replaces := run.Replace && (hasChosenPath || s.PrimaryKey != nil || s.Where != nil || s.allowedFields != nil)
+	isComplete := slices.ContainsFunc(present, (*capability).searches) && !replaces
 	isExcluded := slices.Contains(run.excluded, t)
+	isUndecided := outcome.TenantKey == "" && !slices.Contains(run.shared, t)
 	switch {
-	case present != nil && (isExcluded || hasSearch && !run.Replace):
+	case present != nil && (isExcluded || isComplete):
 		outcome.Status = tableKept
 		outcome.Withheld = hiddenEarlier(cfg, t.Schema, t.Name, t.columnNames())
 		outcome.note(present[0].Target, present)
@@ -228,35 +231,60 @@ func (run *databaseImport) addTable(t *inspectedTable) (tableOutcome, error) {
 	case isExcluded:
 		outcome.tableScope = tableScope{Reason: "it is excluded"}
 		return outcome, nil
-	case present != nil && !hasSearch:
-		s.follow(cfg, t)
-	case slices.Contains(run.shared, t):
-		s.SingleTenantDev = true
-	case outcome.TenantKey == "":
+	case present == nil && isUndecided:
 		return outcome, nil
-	default:
+	case present == nil:
+		s.TenantKey, s.TenantVia = outcome.TenantKey, outcome.TenantVia
+		s.SingleTenantDev = slices.Contains(run.shared, t)
+	case replaces && hasChosenPath && isUndecided:
+		return outcome, outcome.refusal(t.Name)
+	case replaces && hasChosenPath:
 		s.TenantKey, s.TenantVia = outcome.TenantKey, outcome.TenantVia
 	}
-	s.suggestFrom(cfg, run.found, t)
+	if present != nil {
+		s.confineAs(cfg, t, present)
+		s.hasReadTool = s.hasReadTool && (!replaces || cfg.capability(s.readTool().Name) == nil)
+	}
+	return run.makeTools(s, t, outcome, replaces)
+}
+
+// confineAs gives the spec the limits and columns of a table's present tools, so that --all never widens their reach.
+func (s *spec) confineAs(cfg *config, t *inspectedTable, present []*capability) {
+	s.follow(cfg, t)
+	if s.followed == nil { // they are all searches
+		s.followed = present[0]
+		s.Namespace, _, _ = strings.Cut(s.followed.Name, ".")
+		key := s.PrimaryKey
+		s.followTarget(s.followed)
+		s.followContext(cfg.contextFor(s.followed), s.followed.trustedNames())
+		s.PrimaryKey = key
+	}
+	isHidden := func(name string) bool { return !showsAsItIs(s.followed, name) }
+	s.VisibleColumns = slices.DeleteFunc(t.columnNames(), isHidden)
+}
+
+func (run *databaseImport) makeTools(s *spec, t *inspectedTable, outcome tableOutcome, replaces bool) (
+	tableOutcome, error) {
+	isKeyGuessed := s.PrimaryKey == nil
+	s.suggestFrom(run.draft.cfg, run.found, t)
 	if len(s.VisibleColumns) == 0 && s.allowedFields == nil {
 		flag := "--allow-field " + shellWord(joinPath(t.Name, t.Columns[0].Name))
 		outcome.tableScope = tableScope{Reason: "every column is one to review", Flags: []string{flag}}
 		return outcome, nil
 	}
-	isKeyGuessed := run.keys[t] == nil && s.followed == nil
 	if s.PrimaryKey == nil || isKeyGuessed && t.Type == "table" && !t.isUniqueBy(s.PrimaryKey) {
 		s.searchWithoutKey(t)
 		outcome.LacksKey = true
 	}
 	if s.PrimaryKey == nil {
-		outcome.Reason = "it has no key, and no column that rows can be ordered by"
-		outcome.Flags = []string{"--table-key " + shellWord(run.found.label(t)+"=COLUMNS")}
+		flag := "--table-key " + shellWord(run.found.label(t)+"=COLUMNS")
+		outcome.tableScope = tableScope{Reason: "it has no key, and no column to order by", Flags: []string{flag}}
 		return outcome, nil
 	}
 	if err := s.fitTo(t); err != nil {
 		return outcome, err
 	}
-	tools, err := run.draft.put(s, run.Replace)
+	tools, err := run.draft.put(s, replaces)
 	if err != nil {
 		return outcome, err
 	}

@@ -49,7 +49,7 @@ func allArgs(flags string) []string { return strings.Fields("init --from-env REA
 
 // outcomesOf gives each table's scope, or the flags that would decide it.
 func outcomesOf(t testing.TB, done finished) map[string]string {
-	var result struct{ Tables []tableOutcome }
+	var result initResult
 	equal(t, "decoding", decodeJSON(done.out, &result), nil)
 	outcomes := map[string]string{}
 	for _, o := range result.Tables {
@@ -143,11 +143,16 @@ func TestAllRefusesWhatItCannotMean(t *testing.T) {
 		w.ok(allArgs("--tenant-key org_id")...)
 		search := w.savedTool("hr.find_people")
 		equal(w, "its search", fmt.Sprint(search.shown(), search.Target.Scope), "[id boss_id] map[boss_id:boss]")
-		contains(w, w.fails(errSetup, allArgs("--force")...).err, "drop its target.scope.boss_id")
+		w.ok(allArgs("--allow-field people.country --force")...)
+		search = w.savedTool("hr.find_people")
+		equal(w, "with a further column", fmt.Sprint(search.shown(), search.Target.Scope), "[id boss_id country] map[boss_id:boss]")
+		equal(w, "a wider tool", w.savedTool("source.find_people"), nil)
 
 		w.forgetConfig()
 		w.ok(allArgs("--tenant-key org_id")...)
-		w.ok(allArgs("--allow-field people.password_hash --force")...)
+		w.ok(allArgs("--allow-field people.password_hash --table-key 订单=word --tenant-via orders=seller_id --force")...)
+		equal(w, "the new path", w.savedTool("source.find_orders").Target.TenantVia[0].Column[0], "seller_id")
+		equal(w, "the new key", w.savedTool("source.inspect_" + portableName("订单")).Target.PrimaryKey[0], "word")
 		contains(w, w.shownBy("source.inspect_people"), "password_hash")
 		w.ok(initArgs("orders --visible-columns status --force")...)
 		equal(w, "includes on hidden columns", len(w.savedTool("source.find_orders").Include), 0)
@@ -208,7 +213,7 @@ func TestAnAdministratorOnlyInspects(t *testing.T) {
 		}
 		lacks(w, w.load(defaultConfigPath)+w.load(".env.example"), "ADMIN_URL", inspectorURLEnv)
 		w.ok("doctor")
-		contains(w, w.fails(errCanWrite, "init", "--from-env", "ADMIN_URL", "--read-url-env", "WRITE_URL", "--table", "orgs",
+		contains(w, w.fails(errCanWrite, "init", "--from-env", "ADMIN_URL", "--read-url-env", "WRITE_URL", "--table", "people",
 			"--output", "b/c.json").err, "WRITE_URL is no reader's URL")
 	}, "postgres", "mysql", "mariadb")
 }

@@ -61,6 +61,7 @@ type doctor struct {
 	storePath string
 	// These turn two failures into warnings, for a disposable database.
 	allowShared, allowWrite bool
+	progress                func(done, total int) // of a source's tools; it may be nil
 
 	inspections map[string]*inspection // by the variable of the source's URL
 	failures    int

@@ -41,12 +41,16 @@ func (d *doctor) source(name string) (state string) {
 
 	denied := d.failsIn(func() { d.readOnlyCredential(prefix, reader) })
 	unmapped := d.failsIn(func() {
-		for _, c := range capabilities {
+		reader.recent = describedAlready(d.inspectSource(name, reader, schemas))
+		defer func() { reader.recent = nil }()
+		for i, c := range capabilities {
 			if err := d.mapping(reader, c); errors.Is(err, errDenied) {
 				denied = true
 			}
+			if d.progress != nil {
+				d.progress(i+1, len(capabilities))
+			}
 		}
-		d.inspectSource(name, reader, schemas)
 	})
 	state = d.writebackState(name, reader, capabilities)
 	switch {
@@ -123,17 +127,31 @@ func (d *doctor) readOnlyCredential(prefix string, reader *link) {
 }
 
 // inspectSource keeps a source's catalog for tenantMeanings.
-func (d *doctor) inspectSource(name string, reader *link, schemas []string) {
+func (d *doctor) inspectSource(name string, reader *link, schemas []string) (own []inspectedTable) {
 	all, err := inspectForTenants(d.ctx, reader, schemas)
 	if err != nil {
 		d.fail("source:"+name+":catalog", err)
-		return
+		return nil
 	}
+	own = all.Tables
 	variable := d.cfg.Sources[name].ReadURLEnv
 	if earlier := d.inspections[variable]; earlier != nil {
 		all.Tables = append(all.Tables, earlier.Tables...)
 	}
 	put(&d.inspections, variable, all)
+	return own
+}
+
+// describedAlready spares doctor from asking the catalog for each tool. It leaves out a table with a column
+// that is only known in full when that table is asked about alone.
+func describedAlready(tables []inspectedTable) *recentTables {
+	known := &recentTables{byName: map[[2]string]*table{}, lasting: true}
+	for _, t := range tables {
+		if !slices.ContainsFunc(t.described.columns, func(c *column) bool { return c.compound || c.mayBeJSON }) {
+			known.byName[[2]string{t.Schema, t.Name}] = t.described
+		}
+	}
+	return known
 }
 
 // mapping checks a capability against its table, as the reader sees it.

@@ -37,6 +37,8 @@ type inspectedTable struct {
 	ForeignKeys []foreignKey      `json:"foreign_keys"`
 	Indexes     []inspectedIndex  `json:"indexes"`
 	Suggestions tableSuggestions  `json:"suggestions"`
+
+	described *table // nil in an inspection that was read from a file
 }
 
 type tableSuggestions struct {
@@ -178,6 +180,7 @@ func inspectTable(view tableView, found *survey, hidden blacklist, ownMarkers []
 		Uniques:      []inspectedIndex{},
 		ForeignKeys:  shownForeignKeys(found, tablePath{view.Schema, view.Name}, hidden),
 		Indexes:      view.Indexes,
+		described:    view.described,
 	}
 	for _, i := range view.Indexes {
 		switch {

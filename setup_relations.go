@@ -36,11 +36,15 @@ func (i *inspection) relationsOf(t *inspectedTable) (relations []relation) {
 			referenced = parent.PrimaryKey
 		}
 		r := relation{child: t, parent: parent, columns: t.spell(key.Columns), key: parent.spell(referenced)}
-		isSound := len(r.columns) == len(r.key) && parent.isUniqueBy(r.key)
+		isSound := r.columns != nil && len(r.columns) == len(r.key) && parent.isUniqueBy(r.key)
 		if isSound && !slices.ContainsFunc(relations, r.repeats) {
 			relations = append(relations, r)
 		}
 	}
+	columns := t.columnNames() // each engine lists the keys in an order of its own
+	slices.SortStableFunc(relations, func(a, b relation) int {
+		return slices.Index(columns, a.columns[0]) - slices.Index(columns, b.columns[0])
+	})
 	return relations
 }
 
