@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -18,6 +19,7 @@ type scopedTable struct {
 	Table  string        `json:"table"`
 	Scope  []columnValue `json:"scope"`
 	Key    []string      `json:"key"`
+	reach                // its path. One tool's fixed values do not take a row out of the caller's scope.
 }
 
 // chosenColumns are the patched columns whose values come from the model.
@@ -30,8 +32,11 @@ func (c *capability) chosenColumns() []string {
 // commonTenantColumn is the name that marks another table as the tenant's. The key of the table of
 // tenants, such as id, means something else elsewhere.
 func (c *capability) commonTenantColumn() string {
-	column := c.tenantColumn()
-	if slices.Equal(c.Target.PrimaryKey, nameList{column}) && len(nameWords(column)) == 1 {
+	column, key := cmp.Or(c.Target.TenantKey, noTenantColumn), c.Target.PrimaryKey
+	if path := c.Target.TenantVia; path != nil {
+		key = path[len(path)-1].Key
+	}
+	if slices.Equal(key, nameList{column}) && len(nameWords(column)) == 1 {
 		return noTenantColumn
 	}
 	return column
@@ -41,7 +46,9 @@ func (c *capability) commonTenantColumn() string {
 // column and no more, it stands for all on its table.
 func (cfg *config) otherScopes(c *capability) (tools []*capability) {
 	common := c.commonTenantColumn()
-	sameColumn := func(other *capability) bool { return other.Target.TenantKey == common && other.Target.Scope == nil }
+	sameColumn := func(other *capability) bool {
+		return other.Target.ownTenantKey() == common && other.Target.Scope == nil
+	}
 	for _, other := range cfg.allSteps() {
 		scoped := other.Target.TenantKey != "" || other.Target.Scope != nil
 		if other.database != c.database || !scoped {
@@ -87,12 +94,42 @@ func (cfg *config) referenceRules(c *capability, who identity) referenceRules {
 		return rules
 	}
 	for _, other := range cfg.otherScopes(c) {
-		table := scopedTable{other.Target.Schema, other.Target.Table, other.scopeFor(who), other.Target.PrimaryKey}
-		if !slices.ContainsFunc(rules.Tables, table.equals) {
-			rules.Tables = append(rules.Tables, table)
+		target := &other.Target
+		scope, path := other.scopeFor(who), target.reach().path()
+		rules.add(scopedTable{target.Schema, target.Table, scope, target.PrimaryKey, path})
+	}
+	byTools := rules
+	for _, parent := range cfg.scopedParents(c, tenant.Value) {
+		if byTools.scopesOf(parent.Schema, parent.Table) == nil {
+			rules.add(parent)
 		}
 	}
 	return rules
+}
+
+func (r *referenceRules) add(table scopedTable) {
+	if !slices.ContainsFunc(r.Tables, table.equals) {
+		r.Tables = append(r.Tables, table)
+	}
+}
+
+// scopedParents are the tables on any path to this tool's tenant. The rest of that path scopes each of them.
+func (cfg *config) scopedParents(c *capability, tenant scalar) (parents []scopedTable) {
+	for _, other := range cfg.allSteps() {
+		if other.database != c.database || !cfg.contextFor(c).sharesTenantWith(cfg.contextFor(other)) {
+			continue
+		}
+		whole := other.Target.reach()
+		for i, hop := range whole.TenantVia {
+			parent := scopedTable{hop.Schema, hop.Table, rowKey{{whole.TenantKey, tenant}}, hop.Key, reach{}}
+			if rest := whole.TenantVia[i+1:]; len(rest) > 0 {
+				parent.Scope[0].Column = tenantViaColumn
+				parent.reach = reach{TenantVia: rest, TenantKey: whole.TenantKey}
+			}
+			parents = append(parents, parent)
+		}
+	}
+	return parents
 }
 
 // unboundReferenceRules are for asking what the checks need, with no caller.
@@ -101,14 +138,15 @@ func (cfg *config) unboundReferenceRules(c *capability) referenceRules {
 }
 
 func (t scopedTable) equals(other scopedTable) bool {
-	return t.Schema == other.Schema && t.Table == other.Table && slices.Equal(t.Scope, other.Scope)
+	return t.Schema == other.Schema && t.Table == other.Table && slices.Equal(t.Scope, other.Scope) &&
+		t.reach.equals(other.reach)
 }
 
 // scopesOf ignores case, so that it errs towards checking.
-func (r referenceRules) scopesOf(schema, table string) (scopes []rowKey) {
+func (r referenceRules) scopesOf(schema, table string) (scopes []scopedTable) {
 	for _, t := range r.Tables {
 		if strings.EqualFold(t.Schema, schema) && strings.EqualFold(t.Table, table) {
-			scopes = append(scopes, t.Scope)
+			scopes = append(scopes, t)
 		}
 	}
 	return scopes

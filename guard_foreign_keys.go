@@ -120,10 +120,10 @@ func (l *link) scopeReference(ctx context.Context, t *table, key foreignKey, rul
 	referenced := columnsOfTable{key.ReferencedSchema, key.ReferencedTable, r.ReferencedColumns}
 	scopes := rules.scopesOf(key.ReferencedSchema, key.ReferencedTable)
 	if scopes == nil && target.column(rules.Tenant.Column) != nil {
-		scopes = []rowKey{{rules.Tenant}}
+		scopes = []scopedTable{{Scope: rowKey{rules.Tenant}}}
 	}
-	for _, scope := range scopes {
-		r.scopes = append(r.scopes, referenceScope{referenced, scope})
+	for _, scoped := range scopes {
+		r.scopes = append(r.scopes, referenceScope{referenced, scoped.Scope, scoped.reach})
 	}
 	if scopes == nil {
 		r.scopes, err = tracer{l, ctx, &t.relations}.scopesThroughViews(referenced, rules.Tables)
@@ -149,9 +149,9 @@ func (tr tracer) scopesThroughViews(referenced columnsOfTable, all []scopedTable
 			for i := range scope {
 				scope[i].Column = stored[i]
 			}
-			scopes = append(scopes, referenceScope{referenced, scope})
+			scopes = append(scopes, referenceScope{referenced, scope, reach{}})
 		case !slices.Contains(shown, ""):
-			scopes = append(scopes, referenceScope{columnsOfTable{view.Schema, view.Table, shown}, scope})
+			scopes = append(scopes, referenceScope{columnsOfTable{view.Schema, view.Table, shown}, scope, view.reach})
 		default:
 			return nil, errNoReference.saying("the row that a value refers to cannot be checked").
 				because("%s is scoped only by the view %s", referenced.table, view.Table).
@@ -278,8 +278,10 @@ type columnsOfTable struct {
 func (r reference) reads(t *table) []columnsOfTable {
 	reads := []columnsOfTable{{t.schema, t.name, r.Columns}}
 	for _, within := range r.scopes {
-		columns := uniqueNames(within.columns, within.scope.columns())
+		columns := uniqueNames(within.columns, within.scope.columns(), within.parentColumns())
+		columns = slices.DeleteFunc(columns, func(name string) bool { return name == tenantViaColumn })
 		reads = append(reads, columnsOfTable{within.schema, within.table, columns})
+		reads = append(reads, parentsRead(within.reach)...)
 	}
 	return reads
 }

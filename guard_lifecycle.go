@@ -509,7 +509,7 @@ func (l *link) matchOperations(ctx context.Context, t *table, operations []opera
 	for i := range operations {
 		keys[i] = operations[i].keyWithTenant()
 	}
-	plan, err := t.relations.plan(ctx, l, t.schema, t.name, keys[0].columns(), nil)
+	plan, err := t.relations.plan(ctx, l, t.schema, t.name, keys[0].columns(), nil, reach{})
 	if err != nil {
 		return sqlPart{}, err
 	}

@@ -21,6 +21,7 @@ type reference struct {
 type referenceScope struct {
 	columnsOfTable // the referenced columns, by their names there
 	scope          rowKey
+	reach
 }
 
 // relationCache lives as long as its table's description, and holds no caller's values.
@@ -140,7 +141,7 @@ func (c referenceCheck) unassignedParts(ctx context.Context, r reference, operat
 	case operations[0].Kind == opInsert:
 		return nothing, c.checkNoDefaults(ctx, c.t, missing)
 	}
-	plan, err := c.t.relations.plan(ctx, c.link, c.t.schema, c.t.name, rows[0].columns(), missing)
+	plan, err := c.t.relations.plan(ctx, c.link, c.t.schema, c.t.name, rows[0].columns(), missing, reach{Where: operations[0].Where})
 	if err != nil {
 		return nil, err
 	}
@@ -155,7 +156,7 @@ func (c referenceCheck) findReferenced(ctx context.Context, r reference, keys []
 			return nil
 		}
 		names := slices.Concat(within.columns, within.scope.columns())
-		plan, err := c.t.relations.plan(ctx, c.link, within.schema, within.table, names, nil)
+		plan, err := c.t.relations.plan(ctx, c.link, within.schema, within.table, names, nil, within.reach)
 		if err == nil {
 			target = plan.table
 			keys, err = c.notWithin(ctx, plan, keys, within.scope)
@@ -241,13 +242,13 @@ func (c referenceCheck) notWithin(
 }
 
 func (c *relationCache) plan(
-	ctx context.Context, l *link, schema, name string, scope, columns []string,
+	ctx context.Context, l *link, schema, name string, scope, columns []string, within reach,
 ) (*rowPlan, error) {
 	c.Lock()
 	defer c.Unlock()
-	id := string(marshal([]any{schema, name, scope, columns}))
+	id := string(marshal([]any{schema, name, scope, columns, within}))
 	if c.plans[id] == nil {
-		plan, err := l.planRow(ctx, schema, name, scope, columns)
+		plan, err := l.planWithin(ctx, schema, name, scope, columns, within)
 		if err != nil {
 			return nil, err
 		}

@@ -68,7 +68,10 @@ func (l *link) fixedConditions(ctx context.Context, t *table, where cells) (cond
 			conditions = append(conditions, sqlOf(l.name(name)+" IS NULL"))
 			continue
 		}
-		value, flaw := c.fitKey(where[name])
+		value, flaw := c.fit(where[name])
+		if c.followsHabits() { // and so is found however it is kept
+			value, flaw = c.fitKey(where[name])
+		}
 		if flaw != "" {
 			return nil, errConfigInvalid.because("target.where.%s of %s must be %s", name, t.name, flaw).
 				advising("Correct that value in the config.")

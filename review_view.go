@@ -188,6 +188,10 @@ func (v *viewer) step(first int, operations []operation) stepView {
 	}
 	step.Heading = stepHeading(operations, step.Rows[0].Key)
 	step.Notes = v.notes(first, operations)
+	if op.TenantVia != nil && !v.forModel {
+		step.Notes = append(step.Notes, fmt.Sprintf("Belongs to the tenant through %s = %s.",
+			op.describePath(), op.Tenant.Value))
+	}
 
 	var move *versionMove
 	if !v.forModel {
