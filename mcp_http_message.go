@@ -244,7 +244,7 @@ func (x *httpExchange) answer(request *rpcRequest, stateless bool) []byte {
 		x.callers.addCancelable(x.load, call)
 		defer x.callers.removeCancelable(x.load, call)
 	}
-	if x.edition.asksToWait(request) && x.mayStay(longWait) {
+	if x.edition.asksToWait(request) && valueOf(x.mayStay(longWait)) {
 		defer x.callers.release(x.load, longWait)
 		patience, end := x.whileWelcome(ctx)
 		defer end()
@@ -264,8 +264,12 @@ func (x *httpExchange) answer(request *rpcRequest, stateless bool) []byte {
 }
 
 // mayStay takes a place among the requests that stay open, which must then be released.
-func (x *httpExchange) mayStay(kind resource) bool {
-	return !x.isLarge && !x.isBatch && valueOf(x.callers.take(x.holder.caller, kind, x.began)) != nil
+func (x *httpExchange) mayStay(kind resource) (hasPlace, serverIsFull bool) {
+	if x.isLarge || x.isBatch {
+		return false, false
+	}
+	load, serverIsFull := x.callers.take(x.holder.caller, kind, x.began)
+	return load != nil, serverIsFull
 }
 
 // whileWelcome ends a request that stays open when its client has gone, its token expires or the server stops.
@@ -322,8 +326,12 @@ func (x *httpExchange) answerBatch(messages []jsonValue) {
 // listen streams a notice for each new config. It says nothing of any caller.
 func (x *httpExchange) listen(request *rpcRequest) {
 	const keepAlive = 25 * time.Second
-	if !x.mayStay(subscription) {
-		x.refuseForNow(x.out, request.id, false, "subscriptions")
+	if x.isLarge {
+		x.refuse(x.out, http.StatusRequestEntityTooLarge, "a subscription's request may have 16 KiB")
+		return
+	}
+	if hasPlace, serverIsFull := x.mayStay(subscription); !hasPlace {
+		x.refuseForNow(x.out, request.id, serverIsFull, "subscriptions")
 		return
 	}
 	defer x.callers.release(x.load, subscription)

@@ -2,14 +2,19 @@ package main
 
 import (
 	"bufio"
+	"bytes"
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"encoding/base64"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
+	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -135,7 +140,7 @@ func TestHTTPHeadersAndStatuses(t *testing.T) {
 
 func TestHTTPStartsOnlyIfItIsClosed(t *testing.T) {
 	onEngines(t, func(w *workspace) {
-		shared := append(overHTTP[:len(overHTTP):len(overHTTP)], "--auth-token-env", "TOKEN")
+		shared := append(overHTTP, "--auth-token-env", "TOKEN")
 		w.fails(errServeAuth, overHTTP...)
 		w.fails(errServeAuth, shared...)
 		w.fails(errUsage, "mcp", "serve", "--port", "1")
@@ -143,6 +148,8 @@ func TestHTTPStartsOnlyIfItIsClosed(t *testing.T) {
 		w.fails(errServeAuth, append(shared, "--trusted-tls-proxy")...)
 		w.env["TOKEN"] = randomHex(16)
 		contains(w, w.fails(errUsage, append(shared, "--host", "0.0.0.0")...).err, "--tls-cert", "--trusted-tls-proxy")
+
+		w.fails(errServeAuth, append(overHTTP, "--auth-token-env", "SYNAPSOR_PRINCIPAL")...)
 
 		server := w.serveOverHTTP("--auth-token-env", "TOKEN")
 		server.as(w.env["TOKEN"]).call("app.read", object{"id": "A"})
@@ -161,6 +168,90 @@ func TestHTTPStartsOnlyIfItIsClosed(t *testing.T) {
 			`resource_metadata="https://example.test`+metadataPath+`/agents/mcp", scope="db:read db:propose"]`)
 		contains(w, server.get(metadataPath+"/agents/mcp").body, `"resource":"https://example.test/agents/mcp"`, "db:propose")
 		server.as(provider.token("acme", object{"scp": auth["required_scopes"]})).refuses(errNoProvider, "app.note", object{"id": "A", "value": "x"})
+	}, fileLedger)
+}
+
+func TestHTTPSpeaksTLSWithARenewedCertificate(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		provider := w.trustIssuer()
+		renew := func() *http.Client {
+			certificate, key := selfSignedCertificate()
+			w.save("cert.pem", certificate)
+			w.save("key.pem", key)
+			roots := x509.NewCertPool()
+			roots.AppendCertsFromPEM([]byte(certificate))
+			return &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}}
+		}
+		first := renew()
+		server := w.serveOverHTTP("--tls-cert", "cert.pem", "--tls-key", "key.pem")
+		server.client = first
+		contains(w, server.get(metadataPath).body, `"resource":"https://127.0.0.1:`)
+		server.client = renew()
+		server.as(provider.token("acme")).call("app.read", object{"id": "A"})
+	}, fileLedger)
+}
+
+func TestPromise2ReplicasShareEachCallersState(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		provider := w.trustIssuer()
+		w.config["trusted_context"].(object)["values"].(object)["state_key"] = "app.state"
+		w.add("app.mine", "invoices", "id", "")["target"].(object)["scope"] = object{"status": "state"}
+		w.save("check.sh", `echo "{\"valid\": false, \"errors\": [\"for $SYNAPSOR_TENANT_ID $SYNAPSOR_PRINCIPAL\"]}"`)
+		w.note["validation_engine"] = object{"_type": "adapter", "name": "script_validator",
+			"options": object{"script_path": "check.sh", "runtime_path": "sh", "pass_env": list("SYNAPSOR_TENANT_ID", "SYNAPSOR_PRINCIPAL")}}
+		w.addInvoiceSearch()
+		one, two := w.serveOverHTTP(), w.serveOverHTTP()
+		owner := provider.token("acme")
+		strangers := []webSession{two.as(provider.token("other")), two.as(provider.token("acme", object{"sub": "colleague"}))}
+
+		one.as(owner).call("filter_init", object{"tool": "app.find", "alias": "mine"})
+		page := one.as(owner).call("app.find", object{"filter_id": "mine", "limit": 1})
+		next := object{"page_token": page.get("next_page_token").text}
+		contains(w, text(two.as(owner).call("app.find", next)), `"invoice":"B"`)
+		two.as(owner).call("filter_inspect", object{"filter_id": "mine"})
+		equal(w, "evidence", two.as(owner).sees(page.get("evidence_resource").text), true)
+		for _, stranger := range strangers {
+			stranger.refuses(errPageToken, "app.find", next)
+			stranger.refuses(errCheckpoint, "filter_inspect", object{"filter_id": "mine"})
+		}
+
+		// What one caller has read holds back its own proposal, on any replica, and nobody else's.
+		one.as(owner).call("app.read", object{"id": "A"})
+		w.sql("UPDATE invoices SET fee = 56 WHERE id = 'A'")
+		strangers[1].call("app.fee", object{"id": "A", "value": 1})
+		two.as(owner).refuses(errRowChanged, "app.fee", object{"id": "A", "value": 1})
+
+		contains(w, text(strangers[0].refuses(errNotValid, "app.note", object{"id": "Z", "value": "x"})), "for other agent")
+		contains(w, text(one.as(owner).refuses(errNoBinding, "app.mine", object{"id": "A"})), "the claim app.state")
+		inState := func(state string) webSession { return one.as(provider.token("acme", object{"app": object{"state": state}})) }
+		inState("open").call("app.mine", object{"id": "A"})
+		inState("paid").refuses(errRowNotFound, "app.mine", object{"id": "A"})
+	}, sharedLedger)
+}
+
+func TestSessionAuthIsChecked(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.trustIssuer()
+		good := string(marshal(w.config))
+		for _, c := range [][3]string{
+			{"", "", ""},
+			{`"audience":"countersign",`, ``, "$.session_auth.audience"},
+			{`"jwks_url_env":"JWKS_URL",`, ``, "$.session_auth"},
+			{`"JWKS_URL"`, `"JWKS_URL","public_key_path":"k.pem"`, "$.session_auth"},
+			{`"JWKS_URL"`, `"WRITE_URL"`, "$.session_auth"},
+			{`jwt_asymmetric`, `jwt_hs256`, "$.session_auth"},
+			{`"JWKS_URL"`, `"JWKS_URL","resource":"http://example.test/mcp"`, "$.session_auth.resource"},
+			{`"JWKS_URL"`, `"JWKS_URL","required_scopes":["a b"]`, "$.session_auth.required_scopes[0]"},
+			{`"tenant_id_key":"org"`, `"tenant_id_env":"TENANT"`, "$.trusted_context.values.tenant_id_env"},
+			{`"version":1`, `"version":1,"limits":{"max_pending_proposals":0}`, "$.limits.max_pending_proposals"},
+		} {
+			_, report := checkConfig(mustParse(w, strings.Replace(good, c[0], c[1], 1)))
+			var paths []string
+			for _, found := range append(report.Errors, report.Warnings...) {
+				paths = append(paths, found.Path)
+			}
+			equal(w, c[0]+" to "+c[1], joinNames(paths), c[2])
+		}
 	}, fileLedger)
 }
 
@@ -289,4 +380,42 @@ func TestIdleConnectionsMakeRoom(t *testing.T) {
 	equal(t, "connections", table.count(), 3)
 	close(finish)
 	contains(t, answer(busy), "200")
+}
+
+// BenchmarkHTTPRequest has 32 connections and 100 tenants. Its client shares the machine, so compare the lines.
+func BenchmarkHTTPRequest(b *testing.B) {
+	w := newWorkspace(b, "postgres")
+	w.sql("INSERT INTO invoices SELECT 'T' || n, n, 'open', 1, NULL, NULL, now() FROM generate_series(0, 99) n")
+	provider := w.trustIssuer()
+	w.config["limits"] = object{"calls_per_minute": 1_000_000_000}
+	server := w.serveOverHTTP()
+	for _, kind := range list("health", "ping", "read") {
+		var requests [100][]byte
+		for tenant := range requests {
+			s := server.as(provider.token(tenant))
+			var written bytes.Buffer
+			map[string]*http.Request{
+				"health": s.newRequest("GET", "/healthz", ""),
+				"ping":   s.newPost(rpcMessage("ping", nil)),
+				"read":   s.newPost(rpcMessage("tools/call", object{"name": "app.read", "arguments": object{"id": fmt.Sprint("T", tenant)}})),
+			}[kind].Write(&written)
+			requests[tenant] = written.Bytes()
+		}
+		b.Run(kind, func(b *testing.B) {
+			var sent atomic.Int64
+			b.SetParallelism(max(32/runtime.GOMAXPROCS(0), 1))
+			b.RunParallel(func(calls *testing.PB) {
+				conn, _ := net.Dial("tcp", strings.TrimPrefix(server.base, "http://"))
+				defer conn.Close()
+				for replies := bufio.NewReader(conn); calls.Next(); {
+					conn.Write(requests[sent.Add(1)%100])
+					reply, err := http.ReadResponse(replies, nil)
+					if err != nil || reply.StatusCode != 200 || bytes.Contains(valueOf(io.ReadAll(reply.Body)), []byte("isError")) {
+						b.Error("a request failed: ", err)
+						return
+					}
+				}
+			})
+		})
+	}
 }

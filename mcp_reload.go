@@ -195,6 +195,10 @@ func (s *configServer) gateFor(cfg *config, ofProcess *caller) (*tokenGate, erro
 			return nil, errServeAuth.because("a shared token has no claims, which the config's context takes").
 				advising("Drop --auth-token-env, and give the config session_auth.")
 		}
+		if slices.Contains(cfg.serverVariables(), s.sharedTokenEnv) { // so it could reach a child, or the ledger
+			return nil, errServeAuth.because("the config uses %s for something else", s.sharedTokenEnv).
+				advising("Give the token a variable of its own.")
+		}
 		token, err := sharedToken(s.sharedTokenEnv, s.isExposed)
 		return sharedTokenGate(cfg, token, ofProcess), err
 	}
