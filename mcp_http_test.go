@@ -223,7 +223,9 @@ func TestPromise2ReplicasShareEachCallersState(t *testing.T) {
 
 		contains(w, text(strangers[0].refuses(errNotValid, "app.note", object{"id": "Z", "value": "x"})), "for other agent")
 		contains(w, text(one.as(owner).refuses(errNoBinding, "app.mine", object{"id": "A"})), "the claim app.state")
-		inState := func(state string) webSession { return one.as(provider.token("acme", object{"app": object{"state": state}})) }
+		inState := func(state string) webSession {
+			return one.as(provider.token("acme", object{"app": object{"state": state}}))
+		}
 		inState("open").call("app.mine", object{"id": "A"})
 		inState("paid").refuses(errRowNotFound, "app.mine", object{"id": "A"})
 	}, sharedLedger)
