@@ -37,10 +37,10 @@ func compactDefinitions(cfg *config) (tools []toolDefinition) {
 	search := arguments{"query": text, "page": {Type: "integer"}}
 	first := textMember("name", cfg.Capabilities[0].Name)
 	define(findTool, onlyReads, "Find database tools by keywords", search, member("page", 1))
-	define(describeToolName, onlyReads, "Get the arguments of a found tool", arguments{"name": text}, first)
-	define(readThrough, onlyReads, "Call a found read or search", call, first)
+	define(describeToolName, onlyReads, "Describe a found tool", arguments{"name": text}, first)
+	define(readThrough, onlyReads, "Call a read or search", call, first)
 	if offersStatus(cfg) {
-		define(proposeThrough, onlyAdds, "Call a found tool that proposes a change", call, first)
+		define(proposeThrough, onlyAdds, "Call a proposal tool", call, first)
 	}
 	return tools
 }
@@ -53,9 +53,6 @@ func listedTools(cfg *config, underscores bool) []toolDefinition {
 	}
 	if offersStatus(cfg) {
 		tools = append(tools, statusDefinition())
-	}
-	for i := range tools { // which says only that a result is an object
-		tools[i].OutputSchema = argumentSchema{}
 	}
 	return tools
 }

@@ -16,7 +16,7 @@ type toolDefinition struct {
 		Required   []string                  `json:"required,omitempty"`
 		Others     bool                      `json:"additionalProperties"`
 	} `json:"inputSchema"`
-	OutputSchema argumentSchema `json:"outputSchema,omitzero"`
+	OutputSchema argumentSchema `json:"outputSchema"`
 	Annotations  struct {
 		ReadOnly    bool `json:"readOnlyHint"`
 		Destructive bool `json:"destructiveHint"`
