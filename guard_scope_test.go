@@ -438,6 +438,7 @@ func TestAConfigWithNoTenantNeedsNoTenantVariable(t *testing.T) {
 		w.applies(w.approved("app.fee", "Z", 1), statusApplied)
 		if fullBuild {
 			w.ok("doctor", "--allow-write-credential")
+			lacks(w, w.ok("mcp", "config").err, "SYNAPSOR_TENANT_ID")
 		}
 		w.note["patch"] = object{"note": object{"from_context": "tenant_id"}}
 		w.serve().refuses(errNoBinding, "app.read", object{"id": "Z"})

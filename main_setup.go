@@ -363,7 +363,7 @@ func runClientConfig(inv *invocation) error {
 	entry := client.entry(inv.configPath(), inv.storePath(cfg), inv.value("env-file"))
 	if !slices.Contains(entry.Args, "--env-file") {
 		inv.note("A desktop client passes on none of your shell's variables. Put %s in a .env beside the config, "+
-			"or name a file with --env-file, and run this again.", joinNames(cfg.serverVariables()))
+			"or name a file with --env-file, and run this again.", joinNames(variablesToSet(cfg)))
 	}
 	if !filepath.IsAbs(entry.Command) {
 		inv.note("This binary is a temporary one. " +

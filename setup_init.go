@@ -401,7 +401,7 @@ func extendEnvExample(cfg *config, text string) []byte {
 		writers = append(writers, cfg.Sources[name].WriteURLEnv)
 	}
 	added := section("For the MCP server: a read-only database URL, and whom the agent acts for.",
-		cfg.serverVariables())
+		variablesToSet(cfg))
 	added += section("For apply only. Keep it where the agent cannot read it.", writers)
 	if text == "" {
 		added = strings.TrimPrefix(added, "\n")
@@ -444,4 +444,17 @@ func layOutJSON(v jsonValue, indent string, room int) string {
 		return line
 	}
 	return opener + "\n" + inner + strings.Join(parts, ",\n"+inner) + "\n" + indent + closer
+}
+
+// variablesToSet are the server's, without the tenant's where the config needs none.
+func variablesToSet(cfg *config) []string {
+	if cfg.needsTenant() {
+		return cfg.serverVariables()
+	}
+	var unneeded []string
+	for i := range cfg.Capabilities {
+		variable, _ := cfg.contextFor(&cfg.Capabilities[i]).source(tenantValue)
+		unneeded = append(unneeded, variable)
+	}
+	return withoutNames(cfg.serverVariables(), unneeded)
 }
