@@ -14,7 +14,7 @@ type caller struct {
 	task     string                     // of the queue, if it works for one
 	contexts map[string]resolvedContext // by name, with "" for trusted_context
 	claims   jsonText                   // of the token that it was made from, if any
-	key      string                     // the same for all callers with its tenants and principals, who share their limits
+	key      string                     // of its tenants and principals, by which limits are kept
 }
 
 func (by *caller) signedIn() bool { return by.claims != "" }

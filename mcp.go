@@ -232,8 +232,8 @@ func (r *rpcRequest) era() (stateless bool, refusal *rpcError) {
 	meta := r.params.get("_meta")
 	version := meta.get(versionKey)
 	isDiscovery := r.method == "server/discover"
-	looksStateless := isDiscovery || r.method == listenMethod ||
-		meta.member(versionKey) != nil || meta.member(capabilitiesKey) != nil || meta.member(metaPrefix+"clientInfo") != nil
+	describesClient := meta.member(capabilitiesKey) != nil || meta.member(metaPrefix+"clientInfo") != nil
+	looksStateless := isDiscovery || r.method == listenMethod || meta.member(versionKey) != nil || describesClient
 	switch {
 	case r.params.kind != jsonObject && !r.params.isNull():
 		return false, invalidParams("params must be an object")

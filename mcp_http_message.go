@@ -209,7 +209,8 @@ func checkMirroredHeaders(header http.Header, request *rpcRequest, version strin
 }
 
 func headerMismatch(name string) *rpcError {
-	return &rpcError{Code: rpcHeaderMismatch, Message: "the header " + name + " is missing, or differs from the message"}
+	message := "the header " + name + " is missing, or differs from the message"
+	return &rpcError{Code: rpcHeaderMismatch, Message: message}
 }
 
 // decodeHeader undoes the wrapping of a value that is not plain ASCII.
