@@ -161,7 +161,7 @@ func netDifferences(c *change) (lines []string) {
 	}
 	for _, name := range sortedKeys(steps) {
 		if sum := sums[name]; steps[name] > 1 && !sum.spoilt {
-			lines = append(lines, fmt.Sprintf("The differences to %s add up to %s.", name, sum.sum.format(sum.places)))
+			lines = append(lines, fmt.Sprintf("The differences to %s add up to %s.", name, sum.sum.String()))
 		}
 	}
 	return lines

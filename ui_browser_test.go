@@ -2,10 +2,13 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
+	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 )
 
@@ -129,4 +132,111 @@ func TestCorePagesAloneInABrowser(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.browse("app/core", "--tour")
 	}, "sqlite")
+}
+
+// proposeCounts makes a proposal for each of so many counters.
+func (w *workspace) proposeCounts(count int) {
+	w.addCounters(count)
+	agent := w.serve()
+	for row := range count {
+		agent.call("app.count", object{"id": fmt.Sprint(row), "value": "1000"})
+	}
+}
+
+func (w *workspace) countIn(state proposalState) int {
+	return len(w.ok("proposals", "list", "--json", "--state", string(state)).json().get("proposals").items)
+}
+
+func TestSelectionAndPlaceInABrowser(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.proposeCounts(60)
+		w.browse("review/selection")
+		equal(w, "approved", w.countIn(stateApproved), 0)
+	}, fileLedger)
+}
+
+func TestDecidingSeveralInABrowser(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.proposeCounts(11)
+		w.browse("review/several")
+		equal(w, "approved", w.countIn(stateApproved), 3)
+	}, "mysql")
+}
+
+func TestOvertakenDecisionsInABrowser(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.propose("app.note", "B", "late")
+		w.propose("app.fee", "A", 0)
+		w.browse("review/overtaken")
+		equal(w, "declined", w.countIn(stateRejected), 2)
+	}, sharedLedger)
+}
+
+func TestEveryEndingInABrowser(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addReviewers("dana:ops", "erin:ops")
+		w.commandHandler("cat answer")
+		signed := func(id string) string {
+			w.ok(signAs("dana", id)...)
+			return id
+		}
+		w.ok("proposals", "writeback-job", signed(w.propose("app.note", "B", "late")))
+		answers := list(`{"status": "failed", "safe_error_code": "CARD_DECLINED"}`, `{"status": "conflict"}`, "")
+		for fee, answer := range answers {
+			w.save("answer", answer)
+			w.run("apply", signed(w.propose("app.fee", "B", fee)))
+		}
+		w.save("answer", `{"status": "applied"}`)
+		w.fee["approval"] = object{"quorum": 2}
+		id := w.propose("app.fee", "A", 3)
+		w.browse("review/endings", "--key", "dana.key")
+		w.wantState(id, stateApplied)
+	}, fileLedger)
+}
+
+func TestSourceThatHangsInABrowser(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.propose("app.fee", "A", 0)
+		w.sql("UPDATE invoices SET fee = 1")
+		var answers atomic.Bool
+		wire := newProxy(w, func(bool, []byte) proxyAction { return choose(answers.Load(), forward, swallow) })
+		w.env["READ_URL"] = wire.reroute(w.env["READ_URL"])
+		w.setTimeout(500)
+		w.ui("--applied-elsewhere").browse("review/hanging", browserSteps{"answer": func(string) string {
+			answers.Store(true)
+			return ""
+		}})
+	}, "postgres")
+}
+
+func TestGlanceInABrowser(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addPurses(32)
+		w.sql("UPDATE purses SET label = 'vip' WHERE id = 17")
+		side := func(name, sign string) object {
+			return object{
+				"name": name, "target": object{"schema": w.schema, "table": "purses", "primary_key": "id", "tenant_key": "tenant_id"},
+				"visible_columns": list("id", "credit", "label"), "conflict_guard": object{"column": "version"},
+				"lookup": object{"id_from_arg": name}, "allowed_columns": list("credit"), "patch": object{"credit": object{sign: "amount"}},
+			}
+		}
+		text := object{"type": "string"}
+		w.config["capabilities"] = append(w.config["capabilities"].([]object), object{
+			"name": "app.move", "kind": "proposal", "source": "app", "args": object{"giver": text, "taker": text, "amount": text},
+			"steps": []object{side("giver", "subtract_from_arg"), side("taker", "add_from_arg")},
+		})
+		w.proposeJSON("app.move", `{"giver": "31", "taker": "32", "amount": "2.50", "rationale": "It was paid into the wrong purse."}`)
+		w.proposeJSON("app.open", `{"id": "99", "label": "Holiday fund"}`)
+		w.proposeJSON("app.top_up", `{"ids": `+purseIDs(30)+`, "amount": "1", "rationale": "Goodwill for the outage."}`)
+		w.browse("review/glance")
+	}, fileLedger)
+}
+
+func TestShadowReportInABrowser(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.config["mode"] = "shadow"
+		w.note["args"].(object)["value"] = object{"type": "string", "max_length": 20000}
+		w.propose("app.note", "A", strings.Repeat("x", 20000))
+		w.browse("insights/shadow")
+	}, fileLedger)
 }

@@ -208,7 +208,7 @@ export class Queue {
     });
     const marks = awaitsWrite(entry) && [
       this.stale.has(id) && badge("conflict", "stale"),
-      this.rivals[id] && badge("flagged", "same row as another"),
+      this.rivals[id] && badge("flagged", "shared row"),
     ];
     const link = h(
       "a",
