@@ -116,8 +116,10 @@ func TestVersion2JobOnTrust(t *testing.T) {
 		receipt := w.ok(trusted(path)...).json()
 		fitsItsSchema(w, receipt, "execution-receipt.v2")
 		equal(w, "keys", text(receipt.get("keys")), "[1,1]")
-		contains(w, w.withoutConfig(trusted(path)...).succeeded().out, statusAlreadyApplied)
+		again := w.withoutConfig(trusted(path)...).succeeded().json()
+		equal(w, "again", again.get("status").text+text(again.get("keys")), statusAlreadyApplied+"[1,1]")
 		w.applies(buy, statusAlreadyApplied)
+		equal(w, "the ledger's keys", s.keys(buy), "[1,1]")
 
 		label := w.exportJob(s.agreed("label", `{"ids": ["1", "2"]}`))
 		w.fails(errConfigChanged, trusted(w.save("edited.json", strings.NewReplacer(`"gold"`, `"lead"`,
@@ -131,6 +133,33 @@ func TestVersion2JobOnTrust(t *testing.T) {
 		w.withoutConfig(trusted(drop)...).succeeded()
 		s.wantPurses("1 70 gold; 2 100 gold")
 	}, fileLedger, "postgres")
+}
+
+func TestManyKeysSurviveTrustAndAnOperatorsWord(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		memo := w.addMemoWriter("app.memo", "id")
+		memo["args"] = object{"items": object{"type": "object_array", "fields": object{"body": object{"type": "string"}}}}
+		memo["operation"] = object{"kind": "insert", "cardinality": "set", "max_rows": 99, "batch": object{"items_from_arg": "items"}}
+		memo["patch"] = object{"body": object{"from_item": "body"}}
+		var items []object
+		for i := range 99 {
+			items = append(items, object{"body": strings.Repeat("x", i+1)})
+		}
+		resolvedKeys := func(id string, variables ...string) []jsonValue {
+			w.ok(append(variables, "proposals", "resolve", id, "--outcome", "applied", "--reason", "it is there", "--yes")...)
+			return valueOf(w.store().proposal(id)).results().Keys
+		}
+		trusted := w.approvedCall("app.memo", object{"items": items})
+		printed := w.ok("apply", "--job", w.exportJob(trusted), "--store", "none.db", "--trust-job", "--json").json()
+		equal(w, "keys from the source", string(marshal(resolvedKeys(trusted))), text(printed.get("keys")))
+
+		// This is all that an apply leaves in the ledger when it is killed after COMMIT.
+		killed := w.approvedCall("app.memo", object{"items": items[:1]})
+		results := &writeResults{Attempt: "first", Keys: mustParse(w, "[100]").items}
+		_, err := w.store().decide(killed, func(d *decision) error { return d.add(eventStarted, "me", eventPayload{Results: results}) })
+		equal(w, "starting", err, nil)
+		equal(w, "keys from the ledger", string(marshal(resolvedKeys(killed, "WRITE_URL="))), "[100]")
+	}, fileLedger, "postgres", "mysql", "mariadb")
 }
 
 func TestKeysSurviveARunnerKilledAfterCommit(t *testing.T) {

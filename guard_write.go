@@ -91,6 +91,8 @@ type guardedWrite struct {
 	receipts string // the receipts table's name
 	// inDoubt says that an earlier apply got as far as COMMIT, so that only its receipt can tell what became of it.
 	inDoubt bool
+	// onTrust says that no ledger will keep its results.
+	onTrust bool
 	// onlyAsk looks for the receipt, waiting for any rival that holds it, and leaves the rows alone.
 	onlyAsk bool
 	// beforeCreate, if it is set, can keep a missing receipts table from being made anew.
@@ -170,6 +172,9 @@ func (tx *transaction) prepareCommit(ctx context.Context, receipts []string) (re
 		return false, tx.unsearchedFault()
 	}
 	if err != nil || tx.dryRun {
+		return false, err
+	}
+	if err := tx.keepKeys(ctx, receipts[0]); err != nil {
 		return false, err
 	}
 	tx.committing = true

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql/driver"
+	"encoding/hex"
 	"errors"
 	"slices"
 	"strconv"
@@ -179,12 +180,19 @@ func (tx *transaction) claimReceipts(ctx context.Context, tables []string) (clai
 	if len(tables) == 0 {
 		return true, nil
 	}
+	claimed = true
 	for _, second := range tables[1:] {
-		if claimed, err := tx.claimIfAllowed(ctx, second); !claimed {
-			return false, err
+		if claimed {
+			claimed, err = tx.claimIfAllowed(ctx, second)
 		}
 	}
-	return tx.claimReceipt(ctx, tables[0])
+	if claimed {
+		claimed, err = tx.claimReceipt(ctx, tables[0])
+	}
+	if claimed || err != nil {
+		return claimed, err
+	}
+	return false, tx.findKeys(ctx, tables[0])
 }
 
 // claimIfAllowed is claimReceipt for a second table, which may be retired or another writer's. Where the writer
@@ -210,14 +218,8 @@ func (tx *transaction) claimIfAllowed(ctx context.Context, receipts string) (cla
 // It must insert to find out: a SELECT would not see a rival that is about to commit.
 func (tx *transaction) claimReceipt(ctx context.Context, receipts string) (claimed bool, err error) {
 	job := tx.job
-	now := time.Now().UTC().Format("2006-01-02 15:04:05.000000")
 	jobID := strings.TrimSuffix(job.WritebackJobID+attemptMark+tx.attempt, attemptMark)
-	effect := tx.effectHash(job.ProposalID)
-	values := []driver.Value{job.IdempotencyKey, jobID, job.ProposalID, statusApplied, effect, now, now}
-	const columns = "idempotency_key, job_id, proposal_id, status, result_hash, created_at, completed_at"
-	template := "INSERT INTO {0} (" + columns + ") VALUES ({1})" + tx.ignoreDuplicate
-	insert := fillSQL(template, sqlOf(receipts), parameters(values))
-	added, err := tx.exec(ctx, tx.number(insert.text), insert.args...)
+	added, err := tx.insertReceipt(ctx, receipts, job.IdempotencyKey, jobID)
 	if added == 1 {
 		return true, nil
 	}
@@ -229,6 +231,65 @@ func (tx *transaction) claimReceipt(ctx context.Context, receipts string) (claim
 		return false, errKeyReused
 	}
 	return false, err
+}
+
+func (tx *transaction) insertReceipt(ctx context.Context, receipts, key, jobID string) (added int64, err error) {
+	now := time.Now().UTC().Format("2006-01-02 15:04:05.000000")
+	id := tx.job.ProposalID
+	values := []driver.Value{key, jobID, id, statusApplied, tx.effectHash(id), now, now}
+	const columns = "idempotency_key, job_id, proposal_id, status, result_hash, created_at, completed_at"
+	template := "INSERT INTO {0} (" + columns + ") VALUES ({1})" + tx.ignoreDuplicate
+	insert := fillSQL(template, sqlOf(receipts), parameters(values))
+	return tx.exec(ctx, tx.number(insert.text), insert.args...)
+}
+
+// A job on trust has no ledger to keep the keys that the database gave, so they commit beside its receipt. That
+// row was inserted before they were known, and the writer may not update it. So they go into further rows, in
+// parts that fit a job_id.
+
+func (tx *transaction) lacksKeys() bool { return tx.count(opInsert) > 0 && tx.knownKeys() == nil }
+
+func partOfKeys(attempt string, part int) string {
+	return "keys" + attemptMark + attempt + "." + strconv.Itoa(part)
+}
+
+func (tx *transaction) keepKeys(ctx context.Context, receipts string) error {
+	const partLength = 200
+	if !tx.onTrust || !tx.lacksKeys() {
+		return nil
+	}
+	rest := hex.EncodeToString(marshal(tx.receipt.Keys))
+	for part := 0; rest != ""; part++ {
+		name, text := partOfKeys(tx.attempt, part), rest[:min(len(rest), partLength)]
+		if _, err := tx.insertReceipt(ctx, receipts, name, name+":"+text); err != nil {
+			return receiptsFault(receipts, err)
+		}
+		rest = rest[len(text):]
+	}
+	return nil
+}
+
+// findKeys leaves the receipt without any if the change was not applied on trust.
+func (tx *transaction) findKeys(ctx context.Context, receipts string) error {
+	query := tx.number("SELECT job_id FROM " + receipts + " WHERE idempotency_key = ?")
+	var text string
+	for part := 0; tx.lacksKeys(); part++ {
+		rows, err := tx.queryTexts(ctx, query, partOfKeys(tx.receipt.Attempt, part))
+		if err != nil {
+			return receiptsFault(receipts, err)
+		}
+		if len(rows) == 0 {
+			break
+		}
+		_, more, _ := strings.Cut(rows[0][0], ":")
+		text += more
+	}
+	data, _ := hex.DecodeString(text)
+	keys, err := parseJSON(data)
+	if err == nil && tx.checkKeys(keys.items) == nil {
+		tx.receipt.Keys = keys.items
+	}
+	return nil
 }
 
 // lacksReceipt reads the change's receipt. If that is there, the outcome is already_applied.

@@ -228,6 +228,13 @@ func TestRetryAfterTheHandlersOwnWorkGivesItsKeys(t *testing.T) {
 		w.fails(errOutcomeUnknown, "apply", order)
 		w.ok("proposals", "resolve", order, "--outcome", "applied", "--reason", "it is there", "--yes")
 		contains(w, w.fails(errState, "revert", order).err, "does not have the key")
+
+		order = s.agreed("order", `{"purse": 2}`)
+		w.fails(errOutcomeUnknown, "apply", order)
+		resolve := list("proposals", "resolve", order, "--outcome", "applied", "--reason", "it is there", "--yes", "--keys")
+		w.fails(errUsage, append(resolve, "[7, 8]")...)
+		w.ok(append(resolve, "[7]")...)
+		equal(w, "the operator's keys", s.keys(order), "[7]")
 	}, fileLedger)
 }
 

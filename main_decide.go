@@ -299,10 +299,28 @@ func runResolve(inv *invocation) error {
 		if err := checkResolvable(p, status); err != nil {
 			return nil, err
 		}
+		keys, err := inv.keysOfNewRows(p)
+		if err != nil {
+			return nil, err
+		}
 		inv.present(cfg, p, true)
 		if err := inv.confirm("Record this change as " + status + "?"); err != nil {
 			return nil, err
 		}
-		return resolveProposal(inv.ctx, cfg, store, inv.unsignedVerdict(p, hash), status)
+		return resolveProposal(inv.ctx, cfg, store, inv.unsignedVerdict(p, hash), status, keys)
 	})
+}
+
+func (inv *invocation) keysOfNewRows(p *proposal) ([]jsonValue, error) {
+	if !inv.has("keys") {
+		return nil, nil
+	}
+	keys, err := parseJSON([]byte(inv.value("keys")))
+	if err != nil {
+		return nil, errUsage.saying("--keys takes a JSON list, such as [41]")
+	}
+	if err := p.Change.checkKeys(keys.items); err != nil {
+		return nil, errUsage.saying("--%v", err)
+	}
+	return keys.items, nil
 }

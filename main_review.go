@@ -99,6 +99,7 @@ func reviewCommands() []command {
 			flags: ledgerFlags(
 				flag{"outcome", "STATUS", "applied, not_applied (the approval stands), conflict or failed"},
 				flag{"reason", "TEXT", "how you know (required); the agent can read it"},
+				flag{"keys", "JSON", "the new rows' keys, such as [41], where only a handler knew them"},
 				actorFlag, yesFlag,
 			),
 			run: runResolve,

@@ -183,7 +183,7 @@ func TestACallersProposalsAreFoundByIndex(t *testing.T) {
 func TestAHostsGrantsOutlastTheMigration(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.ok("store", "init")
-		w.shared.sql(`ALTER TABLE evidence DROP subject, DROP sighted, DROP unfiled; ALTER TABLE proposals DROP proposer;
+		w.shared.sql(`ALTER TABLE evidence DROP subject, DROP sighted, DROP unfiled; ALTER TABLE proposals DROP proposer; ALTER TABLE task_proposals DROP turn;
 			DROP INDEX proposals_rejected; UPDATE countersign_format SET format = 2;
 			GRANT INSERT (change_set) ON proposals TO ` + readerName)
 		w.ok("store", "stats")

@@ -67,6 +67,7 @@ func (a *applier) applyUnknownJob(ctx context.Context, job *writebackJob, trust 
 	if err != nil {
 		return notApplied(job.ProposalID, err)
 	}
+	write.onTrust = true
 	write.beforeCommit = func(writeResults) error { return nil }
 	return a.writeSettled(ctx, write)
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"slices"
 )
 
 // This file settles writes whose outcome the ledger does not know, or has wrong.
@@ -10,8 +11,9 @@ import (
 // sourceAnswer is what the receipts in a source say of a change. With neither set, it cannot say.
 type sourceAnswer struct {
 	hasReceipt   bool
-	lacksReceipt bool   // and no write is in flight
-	attempt      string // the one that left the receipt
+	lacksReceipt bool // and no write is in flight
+	// results name the attempt that left the receipt, and have its keys if it was applied on trust.
+	results writeResults
 }
 
 // askSource waits for a write that is in flight. An error means that the source should know, and did not answer.
@@ -33,7 +35,7 @@ func (a *applier) askSource(ctx context.Context, p *proposal) (sourceAnswer, err
 	case err != nil:
 		return sourceAnswer{}, err
 	case receipt.tookEffect():
-		return sourceAnswer{hasReceipt: true, attempt: receipt.Attempt}, nil
+		return sourceAnswer{hasReceipt: true, results: receipt.writeResults}, nil
 	}
 	return sourceAnswer{lacksReceipt: true}, nil
 }
@@ -53,7 +55,7 @@ func (a *applier) mendLateWrite(ctx context.Context, p *proposal) (outcome apply
 		return outcome, false
 	}
 	found := executionReceipt{Status: statusAlreadyApplied}
-	found.Attempt = answer.attempt
+	found.writeResults = answer.results
 	receipt := found.sealed(receiptJob(p), a.runner)
 	return a.finish(p, applyOutcome{status: receipt.Status, proposalID: p.ID, receipt: receipt}, 0), true
 }
@@ -67,7 +69,10 @@ func checkResolvable(p *proposal, status string) error {
 }
 
 // resolveProposal records what an operator found out about a write. Where the source can be asked, it must agree.
-func resolveProposal(ctx context.Context, cfg *config, store *ledger, v verdict, status string) (*proposal, error) {
+// keys are the new rows', which count only where neither the source nor the ledger has them.
+func resolveProposal(
+	ctx context.Context, cfg *config, store *ledger, v verdict, status string, keys []jsonValue,
+) (*proposal, error) {
 	asked, err := store.proposal(v.id)
 	if err != nil {
 		return nil, err
@@ -96,9 +101,17 @@ func resolveProposal(ctx context.Context, cfg *config, store *ledger, v verdict,
 		case statusApplied:
 			receipt := executionReceipt{Status: status, SourceDatabaseMutated: true}
 			receipt.RowsAffected = len(d.Change.Operations)
-			receipt.Attempt = answer.attempt
-			receipt.Keys = d.Change.knownKeys()
-			payload.Receipt = d.withResults(receipt).sealed(receiptJob(d.proposal), v.actor)
+			receipt.writeResults = answer.results
+			if !answer.hasReceipt && keys == nil {
+				receipt.Attempt = onlyAttempt(d.proposal)
+			}
+			receipt = d.withResults(receipt)
+			for _, known := range [][]jsonValue{keys, d.Change.knownKeys()} {
+				if receipt.Keys == nil {
+					receipt.Keys = known
+				}
+			}
+			payload.Receipt = receipt.sealed(receiptJob(d.proposal), v.actor)
 			return d.addWrite(v.actor, payload)
 		case statusConflict, statusFailed:
 			receipt := executionReceipt{Status: status, SafeErrorCode: "RESOLVED_BY_OPERATOR"}
@@ -106,6 +119,15 @@ func resolveProposal(ctx context.Context, cfg *config, store *ledger, v verdict,
 		}
 		return d.add("writeback_"+status, v.actor, payload)
 	})
+}
+
+// onlyAttempt names the attempt that must be the one that wrote a change, if no other was ever begun.
+func onlyAttempt(p *proposal) string {
+	recorded := slices.DeleteFunc(slices.Clone(p.Events), func(e event) bool { return e.Payload.Results == nil })
+	if len(recorded) != 1 || len(p.eventsOf(eventStarted))+len(p.eventsOf(eventJobIssued)) != 1 {
+		return ""
+	}
+	return recorded[0].Payload.Results.Attempt
 }
 
 // checkWithSource refuses an outcome that the receipt contradicts, and any while a write may be in flight.

@@ -281,15 +281,16 @@ func (l *ledger) insertForTask(tx querier, p *newProposal) (refusal, err error) 
 		mayOverlap = "%"
 	}
 	earlier, err := selectRows(tx, (*earlierWork).fields, sqlEarlierWork,
-		c.Evidence.Task, c.Action, c.Scope.ObjectID, mayOverlap, nowInstant())
+		c.Evidence.Task, c.Action, nowInstant(), c.Scope.ObjectID, mayOverlap)
 	if err != nil {
 		return nil, err
 	}
 	for i := range earlier {
 		refusal = cmp.Or(refusal, earlier[i].checkNotRepeatedBy(c))
 	}
-	if refusal != nil {
-		return refusal, nil
+	reworded, err := checkNotReworded(tx, c, earlier)
+	if refusal != nil || reworded != nil || err != nil {
+		return cmp.Or(refusal, reworded), err
 	}
 	twin := slices.IndexFunc(earlier, func(w earlierWork) bool { return w.repeatKey == p.repeatKey })
 	if twin >= 0 { // an insert would find it only for as long as nobody approves it
@@ -299,6 +300,38 @@ func (l *ledger) insertForTask(tx querier, p *newProposal) (refusal, err error) 
 		return nil, err
 	}
 	return nil, execute(tx, sqlLinkProposal, c.Evidence.Task, p.id)
+}
+
+// A link between a task and a proposal says what became of the turn that made it: 'running', 'unfinished' once
+// another turn has begun without its ending well, or empty. The scheduler moves it on.
+const (
+	sqlOwnAgain   = `UPDATE task_proposals SET turn = 'running' WHERE task = ? AND proposal = ? AND turn <> ''`
+	sqlUnfinished = sqlWorkOfTask + ` AND link.turn = 'unfinished' ORDER BY link.seq`
+)
+
+// checkNotReworded is for a change that only inserts, since nothing tells a further row from an earlier one in other
+// words. So a turn that is run again must first repeat, exactly, each such call of the run that did not finish.
+func checkNotReworded(tx querier, c *changeSet, earlier []earlierWork) (refusal, err error) {
+	if c.count(opInsert) < len(c.Operations) {
+		return nil, nil
+	}
+	isRepeat := false
+	for _, w := range earlier {
+		if w.indexed.objectID == c.Scope.ObjectID {
+			isRepeat = true
+			err = cmp.Or(err, execute(tx, sqlOwnAgain, c.Evidence.Task, w.ID))
+		}
+	}
+	if isRepeat {
+		return nil, err
+	}
+	unfinished, err := selectRows(tx, (*earlierWork).fields, sqlUnfinished, c.Evidence.Task, c.Action, nowInstant())
+	if len(unfinished) == 0 {
+		return nil, err
+	}
+	const message = "an earlier run of this turn has already proposed a new row with this tool: %s is %s. " +
+		"If you mean a further row, first repeat that call exactly as your prompt lists it, which adds nothing"
+	return errTaskRepeat.saying(message, unfinished[0].ID, unfinished[0].State), nil
 }
 
 // checkNotRepeatedBy lets a change stand beside a pending one if only one of the two can be applied: because they
@@ -345,10 +378,11 @@ func overlaps(c, earlier *change) bool {
 }
 
 const (
-	sqlLinkProposal = `INSERT INTO task_proposals (task, proposal) VALUES (?, ?)`
-	sqlEarlierWork  = `SELECT p.id, p.state, p.object_id, p.evidence_id, coalesce(p.repeat_key, ''), p.change_set
+	sqlLinkProposal = `INSERT INTO task_proposals (task, proposal, turn) VALUES (?, ?, 'running')`
+	sqlEarlierWork  = sqlWorkOfTask + ` AND (p.object_id = ? OR p.object_id LIKE ?)`
+	sqlWorkOfTask   = `SELECT p.id, p.state, p.object_id, p.evidence_id, coalesce(p.repeat_key, ''), p.change_set
 		FROM task_proposals link CROSS JOIN proposals p
-		WHERE link.task = ? AND p.id = link.proposal AND p.action = ? AND (p.object_id = ? OR p.object_id LIKE ?)
+		WHERE link.task = ? AND p.id = link.proposal AND p.action = ?
 		AND p.state || '' IN ('pending_review', 'approved', 'pending_worker', 'outcome_unknown', 'applied')
 		AND NOT ` + isExpired
 )

@@ -310,6 +310,15 @@ func (l *ledger) walkProposalsOf(tx querier, task, pageQuery string) (proposals 
 // correction is a task's proposal to some rows, and its last one to those rows with that tool.
 type correction struct{ earlier, last string }
 
+// beginTurn marks what the turn before has proposed, unless that ended well. See checkNotReworded.
+func (t taskTables) beginTurn(task string) error {
+	return execute(t.q, `UPDATE task_proposals SET turn = 'unfinished' WHERE task = ? AND turn = 'running'`, task)
+}
+
+func (t taskTables) endTurnWell(task string) error {
+	return execute(t.q, `UPDATE task_proposals SET turn = '' WHERE task = ? AND turn <> ''`, task)
+}
+
 // corrections lists those in which both proposals could yet be written, and one is still pending.
 func (t taskTables) corrections(task string) (found []correction, err error) {
 	fields := func(p *taskProposal) []any { return []any{&p.id, &p.action, &p.object, &p.state} }

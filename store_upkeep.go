@@ -302,7 +302,7 @@ var copiedTables = []copiedTable{
 	{"pins", "key, target", "", nil},
 	{"tasks", "seq, blockers, " + taskColumns, int64(0), []string{"seq", "blockers"}},
 	{"task_blockers", "seq, task, blocker", int64(0), []string{"seq"}},
-	{"task_proposals", "seq, task, proposal", int64(0), []string{"seq"}},
+	{"task_proposals", "seq, task, proposal, turn", int64(0), []string{"seq"}},
 	{"task_turns", "seq, task, session, document", int64(0), []string{"seq"}},
 	{"task_events", "seq, task, kind, message, created_at", int64(0), []string{"seq"}},
 }

@@ -95,3 +95,30 @@ func TestATaskRepeatsNoKindOfChange(t *testing.T) {
 		equal(w, "its latest", len(second.call(statusTool, nil).get("proposals").items), 7)
 	}, "sqlite")
 }
+
+func TestARerunTurnCannotRewordAnInsert(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addMemoWriter("app.memo", "id")
+		turn := func() *session {
+			return w.session(taskTenantEnv+"=acme", taskPrincipalEnv+"=agent", "mcp", "serve", "--task", "T1")
+		}
+		run := func(command string) {
+			w.run("SYMPHIFO_AGENT_COMMAND="+command, `SYMPHIFO_ISSUES_JSON=[{"id":"T1","title":"note","max_attempts":1}]`, "tasks", "run")
+		}
+		killed := turn()
+		pending, approved := killed.proposeID("app.memo", object{"value": "x"}), killed.proposeID("app.memo", object{"value": "y"})
+		w.approve(approved)
+
+		run("echo SYMPHIFO_STATUS=blocked") // a turn begins, and does not finish either
+		rerun := turn()
+		contains(w, text(rerun.refuses(errTaskRepeat, "app.memo", object{"value": "x, reworded"})), pending)
+		equal(w, "the same call", rerun.proposeID("app.memo", object{"value": "x"}), pending)
+		contains(w, text(rerun.refuses(errTaskRepeat, "app.memo", object{"value": "y, reworded"})), approved)
+		rerun.refuses(errTaskRepeat, "app.memo", object{"value": "y"})
+		rerun.call("app.memo", object{"value": "a further row"})
+
+		w.ok("tasks", "retry", "T1")
+		run("true")
+		turn().call("app.memo", object{"value": "after a turn that ended well"})
+	}, "sqlite")
+}

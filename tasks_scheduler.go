@@ -350,6 +350,9 @@ func (q queue) take(row taskRow) (*slot, error) {
 		t.PreparedAt = ""
 	}
 	t.Holder = &holder{Host: valueOf(os.Hostname()), PID: os.Getpid(), Turn: randomHex(8)}
+	if err := q.beginTurn(t.ID); err != nil {
+		return nil, err
+	}
 	return &slot{task: t, lease: leases[0]}, q.save(t)
 }
 
@@ -397,6 +400,11 @@ func (s *scheduler) finish(held *slot, record *turn, cutShort bool) error {
 		}
 		if !isOurs || cutShort {
 			return nil
+		}
+		if record.Success {
+			if err := q.endTurnWell(t.ID); err != nil {
+				return err
+			}
 		}
 		t.ExitCode = &record.Code
 		t.OutputTail = record.Output

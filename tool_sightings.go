@@ -183,7 +183,7 @@ func (p *proposer) checkUnchanged(context.Context) error {
 			joinNames(columns), plural(len(changed), "row"), advice)
 	}
 	if len(shown) < len(changed) {
-		refusal = refusal.saying("%s. Here are the first %d; the next try shows the others", refusal.message, len(shown))
+		refusal = refusal.saying("%s. These are the first %d; the next try shows more", refusal.message, len(shown))
 	}
 	return &refusalWithRows{refusal, shown, p.read.ID}
 }
