@@ -271,10 +271,11 @@ func (l *link) setAsideUnreadable(ctx context.Context, s *survey) (err error) {
 	}
 	s.tables = slices.DeleteFunc(s.tables, func(t *table) bool {
 		var reason string
+		isIt := func(row []string) bool { return row[0] == t.schema && row[1] == t.name }
 		switch {
 		case len(t.columns) == 0:
 			reason = "it shows no column; a view may refer to something that is gone"
-		case slices.ContainsFunc(unpopulated, func(row []string) bool { return row[0] == t.schema && row[1] == t.name }):
+		case slices.ContainsFunc(unpopulated, isIt):
 			reason = "this materialized view has never been refreshed"
 		default:
 			return false

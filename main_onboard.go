@@ -284,7 +284,7 @@ func (inv *invocation) firstSpec(from *recipe, asks bool) (s *spec, live bool, e
 	case live || inv.has("inspection-json"):
 		return nil, false, errUsage.saying("name a table with --table, or add --all or --wizard")
 	case inv.command.name != "init":
-		return nil, false, errUsage.saying("name the database with --from-env NAME, and a table with --table, or add --all")
+		return nil, false, errUsage.saying("name the database with --from-env NAME, and add --table TABLE or --all")
 	}
 	inv.note("No table is named, so this is an example to edit. " +
 		"To start from your own, add --from-env NAME --table TABLE.")

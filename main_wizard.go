@@ -106,6 +106,9 @@ func (w *wizard) run() (*inspectedTable, error) {
 		w.note("So nothing will be saved. Answer anyway, and you get the SQL for a reader and a writer " +
 			"with just the rights that your tools need.\n")
 	}
+	if w.Table == "" && len(w.found.Tables) > 1 {
+		w.note("This sets up one table. For reads and searches on all of them at once, run it with --all.")
+	}
 	t, err := w.askTable()
 	if err != nil {
 		return nil, err
@@ -203,7 +206,7 @@ func (w *wizard) askScope(t *inspectedTable) {
 	w.note("Its columns: %s", joinNames(columns))
 	w.PrimaryKey = w.some("Key", w.PrimaryKey, columns, 1, len(columns))
 	if w.TenantVia != nil {
-		path := tableScope{TenantKey: w.TenantKey, TenantVia: w.TenantVia}.String()
+		path := pathText(w.TenantVia, w.TenantKey)
 		if strings.HasPrefix(w.one("Its tenant is "+path+". Is that right?", "yes", "yes", "no", "y", "n"), "y") {
 			return
 		}

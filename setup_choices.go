@@ -239,7 +239,7 @@ func (s *spec) explainTenant(found *inspection) string {
 	reach := target{Schema: s.Schema, Table: s.Table, TenantVia: s.TenantVia}
 	meaning := found.meaningOf(tenantPlace(reach, s.TenantKey)).String()
 	if s.TenantVia != nil {
-		meaning += ", reached by " + s.Table + "." + tableScope{TenantKey: s.TenantKey, TenantVia: s.TenantVia}.String() + ","
+		meaning += ", reached by " + s.Table + "." + pathText(s.TenantVia, s.TenantKey) + ","
 	}
 	if s.followed != nil && s.TrustedContext[tenantValue+"_env"] == "" { // its context has no variables
 		return fmt.Sprintf("Tenant: %s must equal the session's.", meaning)
@@ -269,7 +269,7 @@ func summarizeRows(c *capability) string {
 	}
 	scope := sortedKeys(c.Target.Scope)
 	if c.Target.TenantKey != "" {
-		scope = slices.Insert(scope, 0, tableScope{TenantKey: c.Target.TenantKey, TenantVia: c.Target.TenantVia}.String())
+		scope = slices.Insert(scope, 0, pathText(c.Target.TenantVia, c.Target.TenantKey))
 	}
 	if len(scope) > 0 {
 		return rows + " with the session's " + strings.Join(scope, " and ")

@@ -129,10 +129,6 @@ func (run *databaseImport) resolveTables() (err error) {
 	if err != nil {
 		return err
 	}
-	run.shared, err = run.found.matching(run.Share)
-	if err != nil {
-		return err
-	}
 	run.keys = map[*inspectedTable]nameList{}
 	for _, name := range sortedKeys(run.Keys) {
 		t, err := run.found.table("", name)
@@ -201,6 +197,17 @@ func (run *databaseImport) planScopes() (err error) {
 	if err := run.plan.follow(run.draft.cfg, run.template(), run.scopeChoices); err != nil {
 		return err
 	}
+	return run.decideAndShare()
+}
+
+// decideAndShare lets a wildcard share only tables that lead to no tenant, so that a slip opens no tenant's rows.
+func (run *databaseImport) decideAndShare() (err error) {
+	isPattern := func(name string) bool { return strings.ContainsAny(name, "*?[") }
+	names := slices.DeleteFunc(slices.Clone(run.Share), isPattern)
+	run.shared, err = run.found.matching(names)
+	if err != nil {
+		return err
+	}
 	for _, t := range run.shared {
 		if own, _ := run.plan.ownColumns(t); own != nil {
 			return errSetup.saying("%s cannot be shared, since %s gives each row a tenant", t.Name, own[0]).
@@ -208,7 +215,13 @@ func (run *databaseImport) planScopes() (err error) {
 		}
 	}
 	run.plan.decide(run.shared)
-	return nil
+	matched, err := run.found.matching(withoutNames(run.Share, names))
+	for _, t := range matched {
+		if run.plan.scopes[t].mayOnlyBeShared() {
+			run.shared = append(run.shared, t)
+		}
+	}
+	return err
 }
 
 // addTable leaves a table's present tools as they are, unless it may replace them and a choice is about that table.
@@ -235,7 +248,7 @@ func (run *databaseImport) addTable(t *inspectedTable) (tableOutcome, error) {
 		return outcome, nil
 	case present == nil:
 		s.TenantKey, s.TenantVia = outcome.TenantKey, outcome.TenantVia
-		s.SingleTenantDev = slices.Contains(run.shared, t)
+		s.SingleTenantDev = s.TenantKey == ""
 	case replaces && hasChosenPath && isUndecided:
 		return outcome, outcome.refusal(t.Name)
 	case replaces && hasChosenPath:
@@ -333,7 +346,7 @@ func (s *spec) searchWithoutKey(t *inspectedTable) {
 
 // summarizeScope says in a few words which rows a table's tools reach.
 func (o tableOutcome) summarizeScope() string {
-	parts := []string{cmp.Or(o.tableScope.String(), "shared: every row")}
+	parts := []string{cmp.Or(pathText(o.TenantVia, o.TenantKey), "shared: every row")}
 	if o.Where != nil {
 		parts = append(parts, summarizeFilter(o.Where))
 	}

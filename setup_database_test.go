@@ -30,6 +30,8 @@ const shopTables = `DROP TABLE invoices;
 		FOREIGN KEY (giver_id) REFERENCES people (id), FOREIGN KEY (taker_id) REFERENCES people (id));
 	CREATE TABLE gift_tags (id integer PRIMARY KEY, gift_id integer NOT NULL, FOREIGN KEY (gift_id) REFERENCES gifts (id));
 	CREATE TABLE drafts (id integer PRIMARY KEY, order_id integer, FOREIGN KEY (order_id) REFERENCES orders (id));
+	CREATE TABLE draft_tags (id integer PRIMARY KEY, draft_id integer NOT NULL, FOREIGN KEY (draft_id) REFERENCES drafts (id));
+	CREATE TABLE imports (id integer PRIMARY KEY, org_id varchar(9));
 	CREATE TABLE notes (id integer PRIMARY KEY, order_id integer NOT NULL);
 	CREATE TABLE "订单" (org_id integer, word varchar(9));
 	CREATE VIEW staff AS SELECT id, org_id FROM people;
@@ -96,9 +98,11 @@ func TestAWholeDatabaseIsScopedLinkedAndNeverGuessed(t *testing.T) {
 			"countries": "out --share countries", "too_deep": "out ",
 		})
 		equal(w, "a repeat writes", text(w.ok(allArgs("--json")...).json().get("written")), "[]")
-		again := allArgs("--tenant-via gifts=giver_id --tenant-via notes=order_id:orders --share countr* --exclude drafts")
+		again := allArgs("--tenant-via gifts=giver_id --tenant-via notes=order_id:orders --share * --exclude too_*")
 		wantOutcomes(w, w.ok(append(again, "--json")...), map[string]string{
-			"people": "kept org_id, where deleted_at is null", "countries": "added shared: every row", "drafts": "out ",
+			"people": "kept org_id, where deleted_at is null", "countries": "added shared: every row", "too_deep": "out ",
+			"drafts": "out --tenant-via drafts=order_id", "draft_tags": "out --tenant-via drafts=order_id",
+			"imports":   "out --tenant-via imports=org_id:orgs",
 			"gift_tags": "added gift_id > gifts.giver_id > people.org_id",
 		})
 		w.ok("doctor")
@@ -127,7 +131,7 @@ func TestAllRefusesWhatItCannotMean(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.sql(w.bare(shopTables))
 		for flags, want := range map[string]string{
-			"": "--tenant-key org_id, which is in 3 tables", "--tenant-key orgid": `did you mean "org_id"`,
+			"": "--tenant-key org_id, which is in 4 tables", "--tenant-key orgid": `did you mean "org_id"`,
 			"--tenant-key org_id --share people": "cannot be shared", "--tenant-key org_id --exclude gift": `did you mean "gifts"`,
 			"--tenant-key org_id --where gone=1": "no table has the column", "--tenant-key org_id --where deleted_at=soon": "is never",
 			"--tenant-key org_id --tenant-via notes=order_id": "Name the parent too", "--tenant-key org_id --exclude *": "no table is left",
@@ -149,7 +153,8 @@ func TestAllRefusesWhatItCannotMean(t *testing.T) {
 		equal(w, "a wider tool", w.savedTool("source.find_people"), nil)
 
 		w.forgetConfig()
-		w.ok(allArgs("--tenant-key org_id")...)
+		w.ok(allArgs("--tenant-key org_id --link notes=order_id:orders")...)
+		equal(w, "an undeclared key", w.savedTool("source.find_orders").Include["notes"].Search, "source.find_notes")
 		w.ok(allArgs("--allow-field people.password_hash --table-key 订单=word --tenant-via orders=seller_id --force")...)
 		equal(w, "the new path", w.savedTool("source.find_orders").Target.TenantVia[0].Column[0], "seller_id")
 		equal(w, "the new key", w.savedTool("source.inspect_" + portableName("订单")).Target.PrimaryKey[0], "word")
@@ -178,6 +183,18 @@ func TestInitScopesAChildAndFiltersItsRows(t *testing.T) {
 		w.carriesOut("source.propose_order_update", `{"order_id": 100}`)
 		equal(w, "open orders", valuesIn(s.call("source.find_orders", object{}).get("rows"), "id"), "")
 	}, fileLedger, "postgres")
+}
+
+func TestWizardOffersThePathThroughAParent(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(w.bare(shopTables))
+		command := w.command("init", "--from-env", "READ_URL", "--table", "orders", "--wizard", "--yes")
+		command.Stdin = strings.NewReader(strings.Repeat("\n", 12))
+		screen, err := command.CombinedOutput()
+		equal(w, string(screen), err, nil)
+		contains(w, string(screen), "Its tenant is buyer_id > people.org_id. Is that right?")
+		equal(w, "the parent", w.savedTool("source.find_orders").Target.TenantVia[0].Table, "people")
+	}, fileLedger)
 }
 
 func (w *workspace) administratorURL() string {
@@ -331,7 +348,7 @@ func TestScopesAgreeWithEveryPathListed(t *testing.T) {
 				shortest = list("")
 			}
 			scope := plan.scopes[table]
-			equal(t, fmt.Sprint("seed ", seed, ", ", table.Name), scope.String(), shortest[0])
+			equal(t, fmt.Sprint("seed ", seed, ", ", table.Name), pathText(scope.TenantVia, scope.TenantKey), shortest[0])
 			equal(t, "it has a reason or a scope", scope.Reason == "", shortest[0] != "")
 		}
 	}

@@ -31,13 +31,13 @@ type tableScope struct {
 	Flags     []string   `json:"flags,omitempty"` // any one of them would decide it
 }
 
-// String gives the columns from a row to its tenant, as in order_id > orders.tenant_id.
-func (s tableScope) String() string {
+// pathText gives the columns from a row to its tenant, as in order_id > orders.tenant_id.
+func pathText(via tenantPath, tenantKey string) string {
 	var text strings.Builder
-	for _, hop := range s.TenantVia {
+	for _, hop := range via {
 		text.WriteString(strings.Join(hop.Column, ",") + " > " + hop.Table + ".")
 	}
-	return text.String() + s.TenantKey
+	return text.String() + tenantKey
 }
 
 // scopePlan has the scope of every table in an inspection.
@@ -187,7 +187,7 @@ func (p *scopePlan) takeTenantTable(name, column string) error {
 		p.names = append(p.names, portableName(key[0]))
 	}
 	for _, other := range p.found.tables() {
-		if other.column(plainTenantName) != nil && p.found.meaningOf(other.pathOf(plainTenantName)).end == p.tenant.end {
+		if valueOf(p.found.followKeys(other.pathOf(plainTenantName))) == p.tenant.end {
 			p.names = uniqueNames(p.names, []string{plainTenantName})
 		}
 	}
@@ -264,9 +264,34 @@ func (p *scopePlan) decide(shared []*inspectedTable) {
 			p.tryParents(t, distance)
 		}
 	}
-	for _, t := range slices.DeleteFunc(open, p.leadsToTenant) {
+	open = slices.DeleteFunc(open, p.leadsToTenant)
+	for _, t := range open {
 		p.explain(t)
 	}
+	for changed := true; changed; {
+		changed = false
+		for _, t := range open {
+			changed = p.awaitParent(t) || changed
+		}
+	}
+}
+
+// awaitParent withdraws the offer to share a table whose parent may yet turn out to have a tenant.
+func (p *scopePlan) awaitParent(t *inspectedTable) (changed bool) {
+	if !p.scopes[t].mayOnlyBeShared() {
+		return false
+	}
+	for _, r := range p.relations[t] {
+		if above := p.scopes[r.parent]; above.Reason != "" && !above.mayOnlyBeShared() {
+			p.scopes[t] = undecidedBelow(r.parent, above)
+			return true
+		}
+	}
+	return false
+}
+
+func undecidedBelow(parent *inspectedTable, above tableScope) tableScope {
+	return tableScope{Reason: "its parent " + parent.Name + " is undecided", Flags: above.Flags}
 }
 
 func (p *scopePlan) leadsToTenant(t *inspectedTable) bool {
@@ -373,7 +398,7 @@ func (p *scopePlan) tryParents(t *inspectedTable, distance int) {
 func (p *scopePlan) through(r relation) tableScope {
 	above := p.scopes[r.parent]
 	if above.TenantKey == "" {
-		return tableScope{Reason: "its parent " + r.parent.Name + " is undecided", Flags: above.Flags}
+		return undecidedBelow(r.parent, above)
 	}
 	first := parentReference{Column: r.columns, Table: r.parent.Name, Key: r.key}
 	path := append(tenantPath{first}, above.TenantVia...)
@@ -411,9 +436,12 @@ func (p *scopePlan) explain(t *inspectedTable) {
 	case undeclared != nil:
 		scope.Reason = "it declares no foreign key that leads to a tenant"
 	}
-	scope.Reason = cmp.Or(p.scopes[t].Reason, scope.Reason)
+	misnamed := p.scopes[t].Reason
+	if misnamed != "" {
+		scope.Reason = misnamed + "; `init --table` can give it a --tenant-env of its own"
+	}
 	scope.Flags = p.viaFlags(slices.Concat(optional, undeclared))
-	if scope.Flags == nil && !isTooFar {
+	if scope.Flags == nil && !isTooFar && !isChosen && misnamed == "" {
 		scope.Flags = []string{"--share " + shellWord(p.found.label(t))}
 	}
 	p.scopes[t] = scope

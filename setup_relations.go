@@ -76,7 +76,8 @@ func (t *inspectedTable) neverNull(columns []string) bool {
 
 func (t *inspectedTable) isUniqueBy(columns []string) bool {
 	covers := func(key []string) bool { return len(key) > 0 && len(withoutNames(key, columns)) == 0 }
-	return covers(t.PrimaryKey) || slices.ContainsFunc(t.Uniques, func(i inspectedIndex) bool { return covers(i.Columns) })
+	isCovered := func(unique inspectedIndex) bool { return covers(unique.Columns) }
+	return covers(t.PrimaryKey) || slices.ContainsFunc(t.Uniques, isCovered)
 }
 
 // label is the shortest name by which a flag can mean a table.

@@ -140,27 +140,32 @@ func (d *configDraft) nameApart(s *spec) {
 		return
 	}
 	_, usual := s.names()
-	schema := portableName(s.Schema)
-	hashed := usual + "_" + shortHash(hashFields(s.Schema, s.Table), 6)
-	candidates := []string{usual, portableName(s.Table), hashed}
-	if s.Schema != usualSchema(s.Engine, s.Schema) {
-		candidates = []string{usual, schema + "_" + usual, schema + "_" + portableName(s.Table), hashed}
+	candidates := []string{usual, portableName(s.Table)}
+	if holder := d.otherHolderOfNames(s); holder.table != "" && holder.schema != s.Schema {
+		prefix := portableName(s.Schema) + "_"
+		candidates = []string{prefix + usual, prefix + portableName(s.Table)}
 	}
-	for _, object := range candidates {
+	for _, object := range append(candidates, usual+"_"+shortHash(hashFields(s.Schema, s.Table), 6)) {
 		s.ObjectName = object
-		if !d.isAnotherTables(s, s.readTool().Name) && !d.isAnotherTables(s, s.searchName()) {
+		if d.otherHolderOfNames(s).table == "" {
 			return
 		}
 	}
 }
 
-func (d *configDraft) isAnotherTables(s *spec, name string) bool {
-	return slices.ContainsFunc(d.document.get("capabilities").items, func(tool jsonValue) bool {
-		if other := tool.get("name").text; len(other) != len(name) || underscoreName(other) != underscoreName(name) {
-			return false
+// otherHolderOfNames gives the table, if there is one, whose tool has the name of the spec's read or search.
+func (d *configDraft) otherHolderOfNames(s *spec) tablePath {
+	names := []string{underscoreName(s.readTool().Name), underscoreName(s.searchName())}
+	for _, tool := range d.document.get("capabilities").items {
+		if !slices.Contains(names, underscoreName(tool.get("name").text)) {
+			continue
 		}
-		return tableOf(tool) != s.Table || tool.get("target").get("schema").text != s.Schema
-	})
+		holder := tablePath{tool.get("target").get("schema").text, tableOf(tool)}
+		if holder != (tablePath{s.Schema, s.Table}) {
+			return holder
+		}
+	}
+	return tablePath{}
 }
 
 // tableTools are the reads and searches of one table that a namespace has.

@@ -31,7 +31,7 @@ function summaryCard(preview) {
     "What the agent gets",
     h("ul.plain", {}, preview.summary.map(summaryLine)),
     note("It never gets SQL, a credential, the choice of tenant, or a way to approve."),
-    preview.warnings.map(({ path, message }) => warning(`${path}: ${message}`)),
+    preview.warnings.map(({ tool, path, message }) => warning(`${tool ?? path}: ${message}`)),
   );
 }
 
