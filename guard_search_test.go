@@ -385,8 +385,8 @@ func TestAnIndexServesTextInItsOwnCollation(t *testing.T) {
 		row := &rowPlan{dialect: dialectFor(w.family()), table: new(table), place: names,
 			columns: []*column{{kind: kindInteger}, {kind: kindText}, {kind: kindText}}}
 		plan := &searchPlan{rowPlan: row}
-		for operator, value := range map[string]string{"eq": "user77@example.com", "like": "user777%"} {
-			condition, _ := plan.condition(plan.columnOperand("c"), operator, []jsonValue{{scalar: stringScalar(value)}})
+		for operator, value := range map[string]string{"eq": "user77@example.com", "in": "a b", "like": "user777%"} {
+			condition, _ := plan.condition(plan.columnOperand("c"), operator, toJSON(strings.Fields(value)).items)
 			for _, arg := range condition.args {
 				condition.text = strings.Replace(condition.text, "?", w.literals(arg.(string))[0], 1)
 			}

@@ -379,11 +379,15 @@ func (o operand) onlyWhere(isAlike, operator string, condition sqlPart) sqlPart 
 }
 
 func (p *searchPlan) sqliteNumberCondition(o operand, operator string, values []jsonValue) (sqlPart, string) {
-	if o.kept.word && o.kept.notTimes && !o.kept.numbers() {
+	if o.hasUnreadableNumbers() {
 		return sqlPart{}, "another property, since this one's numbers are kept as text that cannot be read"
 	}
 	sql, flaw := p.valueCondition(o, operator, values)
 	return o.onlyWhere(sqliteIsNumber, operator, sql), flaw
+}
+
+func (o operand) hasUnreadableNumbers() bool {
+	return o.class == classNumber && o.kept.word && o.kept.notTimes && !o.kept.numbers()
 }
 
 // spellingsOf lists every way in which a boolean is known to be stored.

@@ -34,7 +34,8 @@ func sqliteExact(c *column, quoted string) string {
 	case c.kind == kindTimestamp: // one moment has many spellings
 		moment := searchWords["stored moment"].sqlite
 		sameMoment := strings.ReplaceAll(moment, "{0}", quoted) + " = " + strings.ReplaceAll(moment, "{0}", "?")
-		return "iif(typeof(" + quoted + ") = 'text' OR typeof(?) = 'text', " + sameMoment + ", " + quoted + " = ?)"
+		eitherIsText := "typeof(" + quoted + ") = 'text' OR typeof(?) = 'text'"
+		return "coalesce(iif(" + eitherIsText + ", " + sameMoment + ", NULL), " + quoted + " = ? COLLATE BINARY)"
 	case c.kind == kindAny || c.kind == kindBinary:
 		const either = " IN (?, countersign_twin(?))"
 		return quoted + either + " AND " + quoted + " COLLATE BINARY" + either

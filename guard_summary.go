@@ -385,7 +385,7 @@ func (c *summaryCompiler) distinctCount(o operand) summaryCell {
 
 // extreme is the first or the last value in the order of a sort.
 func (c *summaryCompiler) extreme(term summaryTerm, o operand) (summaryCell, string) {
-	if o.isUnordered() || o.hasNoKnownOrder() || o.is(kindBinary) {
+	if o.isUnordered() || o.hasNoKnownOrder() || o.hasUnreadableNumbers() || o.is(kindBinary) {
 		return summaryCell{}, "a property that has an order"
 	}
 	of := func(sql sqlPart) sqlPart { return fillSQL(strings.ToUpper(term.function)+"({0})", sql) }

@@ -26,7 +26,8 @@ func (p *searchPlan) sqliteTotal(function string, o operand) sqlPart {
 	units, places := o.sql, 0
 	if !o.is(kindInteger) {
 		places = likelyPlaces(o.column.typeName)
-		units = fillSQL(wholeUnits(places), o.sql)
+		units = fillSQL(tenthsOfUnits(places), o.sql)
+		places++
 	}
 	count := sqlOf("NULL")
 	if function == measureAverage {
@@ -46,14 +47,14 @@ func likelyPlaces(typeName string) int {
 	return min(places, most)
 }
 
-// wholeUnits is a template for a number as an integer count of units. Anything else gives a float, which makes the
-// sum one. Up to 15 digits, no other decimal has the same float. Adding 1.5 * 2^52 and taking it away rounds
-// to a whole number, at a fraction of the cost of round().
-func wholeUnits(places int) string {
-	const template = "CASE WHEN {0} BETWEEN -1e%[2]d AND 1e%[2]d AND %[3]s / 1e%[1]d = {0} " +
-		"THEN CAST(%[3]s AS INTEGER) ELSE {0} * 0.0 END"
-	rounded := fmt.Sprintf("({0} * 1e%d + 6755399441055744.0 - 6755399441055744.0)", places)
-	return fmt.Sprintf(template, places, 15-places, rounded)
+// tenthsOfUnits is a template for a number as an integer, counted in tenths of its last place. A number that is no
+// whole count of units gives a float, which makes the sum one. It runs for every row, and round() would cost more than
+// the rest of the statement, so it scales by a hair too much and cuts the fraction off. A count that divides back to
+// the number is right, since that hair spoils any of over 15 digits, which might share its float with another.
+// The tenths make a float of the greatest integer, which CAST gives for all that is greater.
+func tenthsOfUnits(places int) string {
+	units := fmt.Sprintf("CAST({0} * 1.000000000000002e%d AS INTEGER)", places)
+	return fmt.Sprintf("CASE WHEN %[1]s / 1e%[2]d <> {0} THEN 0.0 ELSE %[1]s * 10 END", units, places)
 }
 
 func registerTotals(conn *sqlite3.SQLiteConn) error {

@@ -3,9 +3,11 @@ package main
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"math/big"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -304,6 +306,7 @@ func TestSumsAreExactOrRefused(t *testing.T) {
 			w.searchColumn("mixed", "integer", list("5", "1.5", "'n/a'", "''"))
 			w.searchColumn("untyped", "", list("5", "'0.1'", "0.2"))
 			w.searchColumn("misspelt", "numeric", list("5", "'12,50'"))
+			w.searchColumn("priced", "numeric", list("'$5'", "'$12'"))
 		}
 		s := w.serve()
 		s.measures("cents", "sum(c) avg(c) count count(c) sum(third)", "0.3 0.15 3 2 0.1")
@@ -326,8 +329,38 @@ func TestSumsAreExactOrRefused(t *testing.T) {
 			s.measures("mixed", "sum(c) avg(c) max(c)", "6.5 3.25 5")
 			s.measures("untyped", "sum(c)", "5.3")
 			s.refuses(errDatabase, "app.misspelt", object{"measures": list("sum(c)")})
+			s.refuses(errRule, "app.priced", object{"measures": list("max(c)")})
 		}
 	})
+}
+
+// Whatever SQLite's quick way takes for a count of units must be just the number that a row is shown with.
+func TestSQLiteCountsUnitsExactlyOrNotAtAll(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		random, counted := rand.New(rand.NewPCG(19, 2)), 0
+		for _, places := range []int{0, 2, 4, 9} {
+			query := valueOf(w.db.Prepare(fillSQL("SELECT "+tenthsOfUnits(places), sqlOf("?1")).text))
+			defer query.Close()
+			for i := range 3000 {
+				units := random.Int64() >> random.IntN(63) * int64(1-i%2*2)
+				shift := choose(i%3 == 0, places+1, places)
+				if i < 2 {
+					units, shift = choose[int64](i == 0, math.MaxInt64, math.MinInt64), places
+				}
+				number := valueOf(strconv.ParseFloat(fmt.Sprintf("%de-%d", units, shift), 64))
+				var tenths any
+				equal(w, "reading", query.QueryRow(number).Scan(&tenths), nil)
+				count, isCounted := tenths.(int64)
+				isOrdinary := shift == places && math.Abs(float64(units)) < 1e14
+				isRight := isCounted && shiftedBy(big.NewInt(count), places+1).Cmp(sqliteRational(number)) == 0
+				if isRight {
+					counted++
+				}
+				equal(w, fmt.Sprint(number, " gives ", tenths), isRight || !isCounted && !isOrdinary, true)
+			}
+		}
+		equal(w, "many were counted", counted > 5000, true)
+	}, fileLedger)
 }
 
 func TestOddColumnsAreSummarisedRightlyOrRefused(t *testing.T) {
@@ -390,6 +423,25 @@ func TestOddColumnsAreSummarisedRightlyOrRefused(t *testing.T) {
 		}
 		s.refuses(errRule, "app.words", object{"group_by": list("month(c)"), "sort": sortedBy("month(c)", "desc"), "limit": 1})
 		s.refuses(errRule, "app.words", object{"measures": list("sum(c)")})
+	})
+}
+
+// MySQL sorts by only the start of a text, and counts that in bytes of its collation's weights.
+func TestLongTextsAreGroupedAndSortedByAllOfThem(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		start := strings.Repeat("x", maxSortBytes-1)
+		texts := w.literals(start+"b", start+"a", start+"b", start+"c", start+"a", start+"b")
+		w.searchColumn("texts", "text", texts)
+		w.searchColumn("chars", "varchar(2000)", texts)
+		w.searchColumn("longer", "text", w.literals(start+start+"a", start+start+"b"))
+		s := w.serve()
+		for _, name := range list("texts", "chars") {
+			counts := s.summed("app."+name, object{"group_by": list("c"), "measures": list("count"), "limit": 2})
+			equal(w, name, strings.ReplaceAll(counts, start, ""), "a 2; b 3; c 1")
+			s.measures(name, "count_distinct(c)", "3")
+		}
+		s.measures("longer", "count_distinct(c)", "2")
+		s.refuses(errTooComplex, "app.longer", object{"group_by": list("c")})
 	})
 }
 
