@@ -123,3 +123,51 @@ func TestCallsPerMinute(t *testing.T) {
 		server.as(provider.token("acme", object{"sub": "colleague"})).call("app.read", object{"id": "A"})
 	}, fileLedger)
 }
+
+func TestPendingProposalsAreLimitedAcrossServers(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.config["limits"] = object{"max_pending_proposals": 3}
+		w.note["target"].(object)["scope"] = object{"memo": "memo"} // so that the two tools know the caller by different values
+		w.env["MEMO"], w.config["trusted_context"].(object)["values"] = hiddenMarker, object{"memo_env": "MEMO"}
+		servers := []*session{w.serve(), w.serve()}
+		first := servers[0].call("app.note", object{"id": "B", "value": "x"}).get("proposal_id").text
+		for value := range 12 {
+			servers[value%2].sendCall("app.fee", object{"id": "A", "value": value})
+		}
+		var codes string
+		for value := range 12 {
+			codes += servers[value%2].receivePayload().get("code").text + " "
+		}
+		equal(w, "refusals", strings.Count(codes, errTooManyPending.code), 10)
+		equal(w, "proposals", queryText(w, w.ledgerDB(), "SELECT count(*) FROM proposals"), "3")
+
+		s := servers[1]
+		contains(w, text(s.refuses(errTooManyPending, "app.fee", object{"id": "B", "value": 0})), `"retryable":true,"retry_after_seconds":60`)
+		equal(w, "a repeat", s.proposeID("app.note", object{"id": "B", "value": "x"}), first)
+		w.serve("SYNAPSOR_PRINCIPAL=colleague").call("app.fee", object{"id": "B", "value": 0})
+		w.rejectFor(first, "no")
+		s.call("app.fee", object{"id": "B", "value": 0})
+		s.refuses(errTooManyPending, "app.fee", object{"id": "B", "value": 1})
+		w.editLedger("UPDATE proposals SET expires_at = '2020'")
+		s.call("app.fee", object{"id": "B", "value": 1})
+
+		w.config["mode"], w.config["limits"] = "shadow", object{"max_pending_proposals": 1}
+		w.serve().call("app.fee", object{"id": "B", "value": 2})
+	}, "sqlite")
+}
+
+// Far from the limit, proposals are not each counted. The limit is still exact.
+func TestLargePendingLimitIsExact(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		const most = exactWithin + 4*creditShare
+		w.config["limits"] = object{"max_pending_proposals": most}
+		s, made := w.serve(), 0
+		for value := range most + 20 {
+			s.sendCall("app.fee", object{"id": "A", "value": value})
+		}
+		for range most + 20 {
+			made += choose(s.receivePayload().member("code") == nil, 1, 0)
+		}
+		equal(w, "proposals", made, most)
+	}, fileLedger)
+}

@@ -169,6 +169,7 @@ func TestACallersProposalsAreFoundByIndex(t *testing.T) {
 			args  []string
 		}{
 			"proposals_by_proposer": {sqlLatestOfProposer, list("1", `'[["a"]]'`, "10")},
+			"proposals_awaiting":    {sqlCountPending, list("1", "'2026'")},
 			"proposals_rejected":    {sqlLatelyRejected, list("'A'", "'2026'", "'acme'", "'app.fee'")},
 		} {
 			query := store.sql(c.query)

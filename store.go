@@ -34,6 +34,7 @@ type ledger struct {
 
 	watch   headWatch
 	records batcher[*callRecord]
+	credit  pendingCredit
 	// The type and the code of a decision are named only where they are used, so that an MCP server reaches neither.
 	decisions     batcher[any]
 	makeCommitter sync.Once

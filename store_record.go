@@ -74,6 +74,7 @@ type newProposal struct {
 	text, repeatKey string
 	proposer        sightingSubject
 	created         event
+	limit           pendingLimit
 	// These name the pending proposal, which is an earlier one if this repeats it.
 	id, evidenceID string
 }
@@ -137,6 +138,9 @@ func (l *ledger) commitRecords(records []*callRecord) {
 		write = l.writeStatement
 	}
 	err := write(durable, func(tx querier) error {
+		if err := l.refuseOverPending(tx, records); err != nil {
+			return err
+		}
 		for some := range slices.Chunk(records, evidenceAtOnce) {
 			if err := l.insertEvidence(tx, some); err != nil {
 				return err

@@ -19,6 +19,8 @@ type toolset struct {
 	store *ledger
 	tools map[string]*tool // under every spelling of each name
 	pools map[string]*readPool
+	// proposing has one proposal tool for each set of trusted values that such tools use.
+	proposing map[string]*tool
 }
 
 type tool struct {
@@ -59,6 +61,9 @@ func newToolset(cfg *config, store *ledger) *toolset {
 	for i := range cfg.Capabilities {
 		c := &cfg.Capabilities[i]
 		t := newTool(c, set.pools[c.Source])
+		if c.proposes() {
+			put(&set.proposing, c.Context+" "+joinNames(c.boundNames()), t)
+		}
 		set.tools[c.Name] = t
 		set.tools[underscoreName(c.Name)] = t
 		set.tools[strings.ReplaceAll(c.Name, ".", "_")] = t // a long name, in full

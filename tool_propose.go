@@ -68,7 +68,21 @@ func (b *toolset) propose(ctx context.Context, t *toolCall, d draft) (*newPropos
 	}
 	p.noteProposal()
 	made := sealProposal(change, p.read, t.Approval.ExpiresAfter)
+	if d.reverts == "" && change.Mode == changeForReview { // a revert is a reviewer's, and nobody decides in shadow
+		made.limit = b.pendingLimitOf(t.caller)
+	}
 	return made, b.recordRead(p.read, made, nil)
+}
+
+func (b *toolset) pendingLimitOf(by *caller) pendingLimit {
+	var proposers []sightingSubject
+	for _, t := range b.proposing {
+		if call, err := t.calledBy(by); err == nil {
+			proposers = append(proposers, proposerSubject(call.newEvidence(""), by.task))
+		}
+	}
+	slices.Sort(proposers)
+	return pendingLimit{b.cfg.Limits.mostPending(), slices.Compact(proposers)}
 }
 
 // makeChangeSet builds all of it but its id, its hash and the evidence that it cites.
