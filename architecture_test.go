@@ -99,7 +99,7 @@ var useGraph = sync.OnceValues(func() (map[string]*declaration, error) {
 			}
 			if target := byObject[used]; target != nil {
 				d.uses[target] = true
-			} else if used != nil && used.Pkg() != nil && (used.Pkg() != own || used.Name() == "WriteURLEnv") {
+			} else if used != nil && used.Pkg() != nil && (used.Pkg() != own || slices.Contains(writeCredentialFields, used.Name())) {
 				outside := used.Pkg().Path() + "." + used.Name()
 				if byName[outside] == nil {
 					byName[outside] = &declaration{name: outside}
@@ -121,6 +121,8 @@ var useGraph = sync.OnceValues(func() (map[string]*declaration, error) {
 	}
 	return byName, err
 })
+
+var writeCredentialFields = list("WriteURLEnv", "WritePasswordCommandEnv", "WritePasswordPassEnv")
 
 func loadUseGraph(t *testing.T) map[string]*declaration {
 	t.Parallel()
@@ -244,11 +246,15 @@ func TestPromise1ServerCannotReachAuthority(t *testing.T) {
 			return d.uses[graph[runner]] && d.file != "search_validate.go" || d.name != runner && slices.ContainsFunc(primitives, func(name string) bool { return d.uses[graph[name]] })
 		}
 	}
-	// Its one other way out is the fetch of an identity provider's keys, which is given nothing of a request.
+	// Another way out is the fetch of an identity provider's keys, which is given nothing of a request.
 	callsOut := func(d *declaration) bool {
 		return d.name != "keySource.load" && outsideValidators("callEndpoint", "net/http.Client")(d)
 	}
-	for _, part := range list("httpServer.ServeHTTP", "tokenGate.verify", "keySource.load", "configServer.reloadIfChanged") {
+	// And it may run the command that prints a password of its own, which is given nothing of a request either.
+	runsCommand := func(d *declaration) bool {
+		return d.name != "passwordCommand.run" && outsideValidators("runCommand", "child.run")(d)
+	}
+	for _, part := range list("passwordCommand.run", "httpServer.ServeHTTP", "tokenGate.verify", "keySource.load", "configServer.reloadIfChanged") {
 		equal(t, "the search from runServe covers "+part, route(graph["runServe"], named(part)) != "", true)
 	}
 	allowed := namesInManual(t, "### What an MCP server reaches", "### What decides")
@@ -267,13 +273,17 @@ func TestPromise1ServerCannotReachAuthority(t *testing.T) {
 		"an executor":                    inFiles("handlers*.go"),
 		"saved SQL":                      inFiles("guard_saved.go"),
 		"an HTTP call":                   callsOut,
-		"a handler's runner":             outsideValidators("runCommand", "child.run"),
+		"a handler's runner":             runsCommand,
+		"a password's command, other than the reader's and the ledger's": func(d *declaration) bool {
+			return d.uses[graph["address.takePasswordFrom"]] && d.name != "readAddress" && d.name != "openSharedLedger"
+		},
 		"a child process": func(d *declaration) bool {
 			return d.name != "child.run" && slices.ContainsFunc(list("os/exec.Command", "os/exec.CommandContext", "os.StartProcess"), func(name string) bool { return d.uses[graph[name]] })
 		},
 		// Checking the config compares the variables' names. Nothing else may learn them.
 		"a write credential": func(d *declaration) bool {
-			return d.name == "os.Environ" || (d.uses[graph["main.WriteURLEnv"]] || d.uses[graph["fallbackWriteURLEnv"]]) && d.file != "config_check.go"
+			usesField := slices.ContainsFunc(writeCredentialFields, func(name string) bool { return d.uses[graph["main."+name]] })
+			return d.name == "os.Environ" || (usesField || d.uses[graph["fallbackWriteURLEnv"]]) && d.file != "config_check.go"
 		},
 	} {
 		if path := route(graph["runServe"], forbidden); path != "" {

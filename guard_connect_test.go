@@ -190,7 +190,9 @@ func TestPasswordsComeFromCommands(t *testing.T) {
 			w.usePasswordCommand("LEDGER_URL", "LEDGER_COMMAND", writerPassword)
 		}
 
-		s := w.serve()
+		// As in a client's entry, the command comes from a file that apply shares.
+		envFile := w.save(".env", "READ_COMMAND="+w.env["READ_COMMAND"]+"\nREGION=north\nWRITE_COMMAND="+w.env["WRITE_COMMAND"])
+		s := w.session("READ_COMMAND=", "REGION=", "mcp", "serve", "--env-file", envFile)
 		for i := range 20 {
 			s.sendCall("app.read", object{"id": choose(i%2 == 0, "A", "B")})
 		}

@@ -22,6 +22,10 @@ func (w *workspace) addEncoded(encoding string, values ...string) *session {
 		w.env[variable] = strings.Replace(w.env[variable], old, name, 1)
 	}
 	w.config["capabilities"] = []object{}
+	w.sql(`CREATE VIEW wrapped AS SELECT id, tenant_id, to_json(c) AS j, ARRAY[c] AS a, 1 / version AS broken FROM texts;
+		GRANT SELECT ON wrapped TO PUBLIC`)
+	w.add("app.wrapped", "wrapped", "j a", "")
+	w.add("app.broken", "wrapped", "broken", "")
 	w.add("app.read", "texts", "id c", "")
 	w.add("app.set", "texts", "id c", "c")
 	w.addSearch("app.find", "texts", "id", "c")
@@ -34,6 +38,7 @@ func TestTextOutsideTheEncodingIsRefusedWhenProposed(t *testing.T) {
 		equal(w, "a letter", s.call("app.read", object{"id": "a"}).get("data").get("c").text, "é")
 		contains(w, text(s.refuses(errValueMisfit, "app.set", object{"id": "a", "value": "5 €"})), "character set")
 		s.refuses(errRowNotFound, "app.read", object{"id": "€"})
+		s.refuses(errDatabase, "app.broken", object{"id": "a"})
 		s.refusesRule("find", where("c", "eq", "€"), "character set")
 		w.applies(w.approved("app.set", "a", "5 £"), statusApplied)
 		w.wantRows("SELECT c FROM texts", "5 £")
@@ -46,6 +51,7 @@ func TestBytesThatAreNotUTF8ReadAsHex(t *testing.T) {
 			onEngines(t, func(w *workspace) {
 				s := w.addEncoded(encoding, "6181", accented)
 				equal(w, "bytes", s.call("app.read", object{"id": "a"}).get("data").get("c").text, `\x6181`)
+				equal(w, "within others", text(s.call("app.wrapped", object{"id": "a"}).get("data")), `{"j":"\\x22618122","a":"\\x7b61817d"}`)
 				equal(w, "a search", s.column("app.find", "c", object{"limit": 1}), `\x6181 é`)
 				if encoding == "SQL_ASCII" {
 					s.refuses(errValueMisfit, "app.set", object{"id": "a", "value": "ééé"})

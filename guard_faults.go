@@ -49,6 +49,11 @@ func mayBeForLackOfTLS(refusal *fault) bool {
 	return refusal.message == errNotAdmitted.message || refusal.message == errBadPassword.message && isMySQLs
 }
 
+// isOutsideEncoding reports whether PostgreSQL refused text for a character that the database's encoding lacks.
+func isOutsideEncoding(refusal *fault) bool {
+	return strings.HasPrefix(refusal.detail, "PostgreSQL error 22P05")
+}
+
 // postgresRefusals tell apart by their words the refusals that share a code. PgBouncer gives all of its own 08P01.
 var postgresRefusals = []struct {
 	words string
@@ -136,6 +141,9 @@ func postgresKind(server *pq.Error) *fault {
 		return errDeadlock
 	case class == "40": // such as 40003, by which the server does not know whether the statement took effect
 		return errUnavailable
+	case code == "22P05" && strings.HasSuffix(server.Message, `"UTF8"`):
+		return errDatabase.saying("a row holds bytes that the database's encoding does not define").
+			advising("Correct that row. Read by its key, it shows them in hex.")
 	case class == "22" || class == "23" || class == "44" || code == "P0001":
 		return errRefusedValue
 	case server.Fatal() && class == "42": // which only a login's settings can cause

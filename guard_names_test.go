@@ -26,7 +26,7 @@ func TestAnyNameThatTheDatabaseAcceptsWorks(t *testing.T) {
 				w.env[variable] = strings.Replace(w.env[variable], w.schema, url.PathEscape(schema), 1)
 			}
 		}
-		table, key, tenant, size, version := "t"+oddName, "k"+oddName, "o"+oddName, "s"+oddName, "v"+oddName
+		table, key, tenant, size, version := "t"+oddName, "k"+oddName, "o\u00a0"+oddName, "s"+oddName, "v"+oddName
 		qualified := quote(schema) + "." + quote(table)
 		w.sql("CREATE TABLE " + qualified + " (" + quote(key) + " varchar(9) PRIMARY KEY, " + quote(tenant) + " varchar(9), " +
 			quote(size) + " integer, " + quote(version) + " integer, url text, " + quote("sql") + " text); " +

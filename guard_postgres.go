@@ -287,7 +287,7 @@ func (r postgresColumn) column() *column {
 	if r.isDomain || c.kind == kindOther || mayLackCharacters {
 		c.probe = postgresProbe(c, r.declaredType, r.unlimitedType)
 	}
-	if mayLackCharacters {
+	if c.kind == kindText || c.compound && !c.money || strings.HasPrefix(c.typeName, "json") || c.typeName == "xml" {
 		c.undefinedBytes = undefinedBytes[r.encoding]
 	}
 	if r.encoding == noEncoding && c.maxChars > 0 { // where each byte counts as a character

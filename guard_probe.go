@@ -209,7 +209,7 @@ func (c *column) refusedFor(refusal *fault) (flaw string) {
 	switch {
 	case refusal.domainCheck != "":
 		return "a value that passes " + refusal.domainCheck
-	case strings.Contains(refusal.detail, "untranslatable_character"):
+	case isOutsideEncoding(refusal):
 		return "text within the database's character set"
 	}
 	return c.probeFlaw()

@@ -86,7 +86,9 @@ func (p *rowPlan) readFault(err error) error {
 		return err
 	}
 	for part := range p.scopeWidth() {
-		if p.scopeColumn(part).probe != "" {
+		c := p.scopeColumn(part)
+		takesAnyText := c.engine == enginePostgres && c.kind == kindText // that its encoding has
+		if c.probe != "" && (!takesAnyText || isOutsideEncoding(asFault(err))) {
 			return errRowNotFound
 		}
 	}

@@ -339,10 +339,19 @@ func (inv *invocation) printSQL(statementsFor func(cfg *config, source string) [
 	for _, source := range sources {
 		inv.say("-- For the source %s", source)
 		for _, statement := range all[source] {
-			inv.say("%s", statement)
+			inv.sayExactly(statement)
 		}
 	}
 	return nil
+}
+
+// sayExactly escapes SQL only for a terminal. A database must get a name as it is, with any unusual space in it.
+func (inv *invocation) sayExactly(statement string) {
+	if isTerminal(os.Stdout) {
+		inv.say("%s", statement)
+		return
+	}
+	inv.out.WriteString(statement + "\n")
 }
 
 func runWritebackMigration(inv *invocation) error {
