@@ -69,7 +69,7 @@ func TestBackupWhileServing(t *testing.T) {
 func TestKeptStoresOpenWhole(t *testing.T) {
 	kept := valueOf(filepath.Glob("testdata/stores/format-*.db"))
 	contains(t, joinNames(kept), fmt.Sprintf("format-%d.db", len(migrations)))
-	for format, evidence := range map[int]int{2: 7, 3: 8} {
+	for format, evidence := range map[int]int{2: 7, 3: 8, 4: 8} {
 		t.Run(fmt.Sprint(format), func(t *testing.T) { testKeptStore(t, format, evidence) })
 	}
 }

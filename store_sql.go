@@ -104,13 +104,14 @@ ALTER TABLE evidence ADD COLUMN sighted TEXT NOT NULL DEFAULT '';
 ALTER TABLE evidence ADD COLUMN unfiled INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX evidence_by_subject ON evidence (subject, created_at) WHERE subject <> 0 AND unfiled = 0;
 CREATE INDEX evidence_unfiled ON evidence (created_at) WHERE unfiled = 1;
-ALTER TABLE task_proposals ADD COLUMN turn TEXT NOT NULL DEFAULT '';
 ALTER TABLE proposals ADD COLUMN proposer BIGINT NOT NULL DEFAULT 0;
 CREATE INDEX proposals_by_proposer ON proposals (proposer, seq) WHERE proposer <> 0;
-CREATE INDEX proposals_awaiting ON proposals (proposer, expires_at)
-	WHERE state = 'pending_review' AND mode = 'review_required';
 CREATE INDEX proposals_rejected ON proposals (substr(object_id, 1, 200), tenant_id, updated_at)
 	WHERE state = 'rejected';
+`, `
+ALTER TABLE task_proposals ADD COLUMN turn TEXT NOT NULL DEFAULT '';
+CREATE INDEX proposals_awaiting ON proposals (proposer, expires_at)
+	WHERE state = 'pending_review' AND mode = 'review_required';
 `}
 
 const (
