@@ -125,7 +125,7 @@ const mostShownWhole = 50
 // visible gives the whole row, or else its key and the columns that a proposal may rely on.
 func (r changedRow) visible(limit int, isWhole bool) jsonText {
 	c := r.step.capability
-	whole := appendVisible(nil, c, r.lookup().row, limit)
+	whole := appendVisible(nil, c, c.labelledRow(r.lookup().row), limit)
 	if isWhole {
 		return jsonText(whole)
 	}
