@@ -44,11 +44,10 @@ function stepSection(step, id, beside) {
   return h("section.step", {}, h("h3", {}, step.heading), body, notes);
 }
 
-function givenArguments(given) {
-  const longestUnfolded = 200;
-  const list = facts(given.map(({ name, value }) => [name, code(broken(value))]));
-  const isLong = given.some(({ value }) => value.length > longestUnfolded);
-  return isLong ? folded(plural(given.length, "argument"), list) : list;
+function givenArgument({ name, value }) {
+  const longestUnfolded = 80;
+  const whole = code(broken(value));
+  return [name, value.length > longestUnfolded ? folded(plural(value.length, "character"), whole) : whole];
 }
 
 // agentsWords is framed and labelled, so that none of it can pass for the page's own.
@@ -60,23 +59,25 @@ function agentsWords({ rationale, arguments: given = [] }) {
     { "aria-label": caption },
     h("figcaption", {}, caption),
     rationale ? h("blockquote", {}, JSON.parse(rationale)) : note("It gave no rationale."),
-    given.length > 0 && givenArguments(given),
+    given.length > 0 && facts(given.map(givenArgument)),
   );
 }
 
-function stepsOf({ one_row, steps, net = [] }, id) {
+function stepsOf({ one_row, steps, net = [] }, id, isOneOfMany) {
+  if (one_row && isOneOfMany) return oneRow(steps[0]);
   if (one_row) return [h("div.diff", {}, steps[0].rows[0].columns.map(columnChange)), restOfRow(steps[0])];
   const sums = net.map((line) => h("p.total", {}, line));
   return [sums, steps.map((step, i) => stepSection(step, `${id} ${i}`))];
 }
 
 // wholeChange sets the agent's words beside the change. The id is the proposal's.
-export function wholeChange(view, id = "") {
+// One of many takes less room, and has the agent's words only if they give a reason.
+export function wholeChange(view, id = "", { isOneOfMany } = {}) {
   const warning = view.warning && h("div.notice.bad", {}, h("strong", {}, view.warning));
-  const words = () => agentsWords(view);
+  const words = () => (view.rationale || !isOneOfMany) && agentsWords(view);
   const isOneSet = view.steps.length === 1 && view.steps[0].headings;
   if (isOneSet) return h("div.whole", {}, warning, stepSection(view.steps[0], `${id} 0`, words));
-  return h("div.whole", {}, warning, h("div.beside", {}, h("div.parts", {}, stepsOf(view, id)), words()));
+  return h("div.whole", {}, warning, h("div.beside", {}, h("div.parts", {}, stepsOf(view, id, isOneOfMany)), words()));
 }
 
 // freshness takes the server's checks.

@@ -77,7 +77,7 @@ function newsOf({ record, changes }) {
   return h("div.notice.warn.news", { role: "alert" }, h("strong", {}, "Since you opened this:"), spans);
 }
 
-function entry(item) {
+function entry(item, isOneOfMany) {
   const { id, record, checks, error } = item;
   if (!record) return h("div.entry", { id: `entry-${id}` }, h("h3", {}, id), error && problem(error));
   const { proposal, view } = record;
@@ -91,7 +91,7 @@ function entry(item) {
     error && problem(error),
     obstacle && record.status === "pending_review" && problem(obstacle),
     (checks.stale || checks.unchecked) && freshness(checks),
-    wholeChange(checks.view ?? view, id),
+    wholeChange(checks.view ?? view, id, { isOneOfMany }),
   );
 }
 
@@ -119,6 +119,7 @@ class DecisionDialog {
   progress = 0;
   isConfirmedEarly = false;
   choices = { hasReadNews: true, withoutStale: false };
+  offered = new Set(); // the items that were last drawn as ones that can be decided
   outage;
   decided = []; // ids
   shortOfQuorum = 0;
@@ -150,7 +151,8 @@ class DecisionDialog {
     const wasStopped = this.phase === "sending";
     await this.sending;
     if (wasStopped || this.decided.length > 0) toast(this.outcome(wasStopped));
-    const past = this.items.filter((item) => item.record?.cannot_reject).map((item) => item.id);
+    const isPast = (item) => item.obstacle() && item.record.status !== "pending_review";
+    const past = this.items.filter(isPast).map((item) => item.id);
     return [...this.decided, ...past];
   }
 
@@ -195,7 +197,7 @@ class DecisionDialog {
 
   chosen() {
     const isLeftOut = (item) => this.choices.withoutStale && item.checks.stale;
-    return this.items.filter((item) => item.canBeDecided() && !isLeftOut(item));
+    return this.items.filter((item) => this.offered.has(item) && item.canBeDecided() && !isLeftOut(item));
   }
 
   mustReadNews() {
@@ -206,7 +208,9 @@ class DecisionDialog {
   draw() {
     const urgency = (item) => (item.changes.length > 0 ? 2 : Number(!item.isRoutine()));
     const ordered = this.items.toSorted((a, b) => urgency(b) - urgency(a));
-    redraw(this.entries, this.phase === "checking" ? note("Checking…") : ordered.map(entry));
+    const entries = () => ordered.map((item) => entry(item, this.total > 1));
+    redraw(this.entries, this.phase === "checking" ? note("Checking…") : entries());
+    this.offered = new Set(this.items.filter((item) => item.canBeDecided()));
     if (this.mustReadNews()) this.entries.scrollTop = 0;
     this.drawFooter();
   }

@@ -150,7 +150,7 @@ export class Detail {
     const { label, key } = decisions[which];
     const { size } = this.page.state.selected;
     const shortcut = h("kbd.keys", { "aria-hidden": "true" }, key);
-    return button([label, size > 0 && ` ${size} selected`, shortcut], () => this.page.act(which), {
+    return button([label, size > 0 && ` (${size} selected)`, shortcut], () => this.page.act(which), {
       id: which,
       class: which === "approve" ? "primary" : null,
       disabled,

@@ -70,7 +70,7 @@ function outcomeReport({ days: dates, counts }) {
   const days = dates.map((date) => tally(date, counts));
   const busyDays = days.filter((day) => day.total > 0);
   if (busyDays.length === 0) {
-    const text = "Shadow proposals have no outcome, and are counted in the report below.";
+    const text = "Each is counted here by how it ended. Shadow proposals are counted in the report below.";
     return empty("No proposals for review in the last 14 days", text, pageLink("Open the playground", "playground"));
   }
   const rows = busyDays.map((day) => [day.date, ...Object.values(day.byOutcome)]);

@@ -41,12 +41,14 @@ export class Queue {
 
   bulk = h("div.bulk");
   list = h("div.list", { onscroll: () => this.keepPlace() });
+  decisions = h("div.bulk"); // under the list, so that no row moves when it appears
   pager = h("div.pager");
 
   constructor(page) {
     this.page = page;
     this.state = page.state;
-    this.element = h("section.queue", { "aria-label": "Queue" }, this.filters(), this.bulk, this.list, this.pager);
+    const parts = [this.filters(), this.bulk, this.list, this.decisions, this.pager];
+    this.element = h("section.queue", { "aria-label": "Queue" }, parts);
   }
 
   ids() {
@@ -97,8 +99,10 @@ export class Queue {
   // turn goes one page on or back, and reports whether there was one.
   async turn(step) {
     const { cursors } = this.state;
-    if (step > 0 ? !this.listed?.next_after : cursors.length === 1) return false;
-    await this.turnTo(step > 0 ? [...cursors, this.listed.next_after] : cursors.slice(0, -1));
+    const next = this.listed?.next_after;
+    const canTurn = step > 0 ? next && !cursors.includes(next) : cursors.length > 1;
+    if (!canTurn) return false;
+    await this.turnTo(step > 0 ? [...cursors, next] : cursors.slice(0, -1));
     return true;
   }
 
@@ -125,10 +129,16 @@ export class Queue {
       await this.loadPage();
       return;
     }
-    if (!answer.error) this.listed = answer;
+    if (!answer.error) this.take(answer, String(query));
     this.isAnnotated = false;
     this.page.draw();
     this.annotate();
+  }
+
+  take(answer, query) {
+    const isAnother = query !== this.listed?.query || this.ids().length === 0;
+    this.listed = { ...answer, query };
+    if (isAnother) this.page.showAnotherList();
   }
 
   // startAfresh drops what was still being found out about another list.
@@ -194,6 +204,7 @@ export class Queue {
     const content = rows?.length > 0 ? h("ul", { "aria-label": "Proposals" }, rows) : nothingListed(this.state.filter);
     redraw(this.list, this.error && problem(this.error), rows && content);
     redraw(this.bulk, (rows?.length > 0 || this.state.selected.size > 0) && this.selectionBar());
+    redraw(this.decisions, this.state.selected.size > 0 && this.decisionBar());
     redraw(this.pager, rows?.length > 0 && this.pageBar());
   }
 
@@ -210,9 +221,11 @@ export class Queue {
       this.stale.has(id) && badge("conflict", "stale"),
       this.rivals[id] && badge("flagged", "shared row"),
     ];
+    // The address may name it already, and then following the link would do nothing.
+    const reopen = () => location.hash === reviewURL(id) && this.page.follow(id);
     const link = h(
       "a",
-      { href: reviewURL(id), "aria-current": String(isOpen) },
+      { href: reviewURL(id), "aria-current": String(isOpen), onclick: reopen },
       h("span.head", {}, h("strong", {}, title), statusBadge(status)),
       h("code.summary", {}, summary),
       h("span.about", {}, createdAt && h("span.muted.small", {}, `${tenant} · ${proposer} · `, time(createdAt)), marks),
@@ -233,11 +246,16 @@ export class Queue {
       selected.size > here && `, ${selected.size - here} not shown`,
       stale > 0 && `, ${stale} stale`,
     ];
+    return [all, h("span.count", { role: "status" }, count)];
+  }
+
+  decisionBar() {
+    const { selected } = this.state;
     const clear = button("Clear", () => this.page.toggle([...selected]), { class: "quiet", id: "clear" });
     const buttons = Object.entries(decisions).map(([which, { label }]) =>
       button(label, () => this.page.act(which), { "aria-label": `${label} selected` }),
     );
-    return [all, h("span.count", { role: "status" }, count), actions(buttons, clear)];
+    return actions(buttons, clear);
   }
 
   pageBar() {

@@ -63,14 +63,17 @@ class ReviewPage {
     poll(signal, () => hasDialog() || queue.checkRows().catch(() => {}), 15000);
   }
 
-  // draw also opens the first proposal, unless the address names one or the open one is still listed.
-  draw() {
+  // showAnotherList opens its first proposal, unless the address names one or the open one is in it. An update of the
+  // same list never does that, since a proposal must not be swapped for another while it is read.
+  showAnotherList() {
     const ids = this.queue.ids();
-    const { openID } = this.state;
-    const wanted = ids.includes(openID) ? openID : ids[0];
+    const wanted = ids.includes(this.state.openID) ? this.state.openID : ids[0];
     if (wanted && !this.isNamed && !this.signal.aborted) this.open(wanted);
+  }
+
+  draw() {
     this.queue.draw();
-    if (this.detail.id) this.detail.drawTop();
+    this.detail.drawTop();
   }
 
   open(id) {

@@ -178,7 +178,7 @@ export async function selection(tab) {
   const offers = [
     () => press("a"),
     () => role("button", "Approve selected").click(),
-    () => role("button", "Approve 5 selected").click(),
+    () => role("button", "Approve (5 selected)").click(),
   ];
   for (const offer of offers) {
     await offer();
@@ -220,6 +220,7 @@ async function onAPhone(tab) {
     await rowLink(tab, 30).waitFor();
     assert.equal((await rowLink(tab, 30).boundingBox()).y, y);
   }
+  assert.ok(await isInSight(role("button", "Older")));
   await inspect("queue", { fullPage: false });
 }
 
@@ -286,6 +287,8 @@ export async function overtaken(tab) {
   await other.role("button", "Approve as dana").click();
   await other.sees("Approved 1 proposal");
   await other.page.close();
+  await page.locator(".row", { hasText: "invoice A" }).waitFor({ state: "detached" });
+  assert.match(await page.locator("h1").innerText(), /^invoice A/);
   await role("button", "Reject as dana").click();
   await inDialog(tab, "dana (unverified) approved it").waitFor();
   await inDialog(tab, "approved already, which this overturns").waitFor();
@@ -377,6 +380,7 @@ export async function hanging(tab) {
 // The queue starts with a set of 30, an insert, and a transfer.
 export async function glance(tab) {
   const { page, role, sees, inspect } = tab;
+  await role("link", /^update 30 rows/).click();
   await sees("stays");
   await role("button", '"vip" × 1').click();
   await sees("1 of 1 row where");
