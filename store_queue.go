@@ -19,7 +19,9 @@ const (
 
 	sqlUnsettled = `SELECT id FROM proposals WHERE mode = 'review_required' AND NOT ` + isExpired + `
 		AND state IN ('pending_review', 'approved', 'pending_worker', 'outcome_unknown')`
-	sqlUnsettledOnKeys = sqlUnsettled + ` AND object_id IN (SELECT value ->> 0 FROM {rows}) ORDER BY seq DESC LIMIT ?`
+	// The coalesce makes PostgreSQL hash the keys. As a join, it would go through all of them for each proposal.
+	sqlUnsettledOnKeys = sqlUnsettled + ` AND coalesce(object_id IN (SELECT value ->> 0 FROM {rows}), false)
+		ORDER BY seq DESC LIMIT ?`
 	sqlUnsettledOnMany = sqlUnsettled + ` AND ` + sqlHasNoOneKey + ` ORDER BY seq DESC LIMIT ?`
 )
 
