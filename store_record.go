@@ -309,8 +309,11 @@ func (l *ledger) insertForTask(tx querier, p *newProposal) (refusal, err error) 
 // A link between a task and a proposal says what became of the turn that made it: 'running', 'unfinished' once
 // another turn has begun without its ending well, or empty. The scheduler moves it on.
 const (
-	sqlOwnAgain   = `UPDATE task_proposals SET turn = 'running' WHERE task = ? AND proposal = ? AND turn <> ''`
-	sqlUnfinished = sqlWorkOfTask + ` AND link.turn = 'unfinished' ORDER BY link.seq`
+	// This adds a link, since a server may have no right to update one.
+	sqlOwnAgain = `INSERT INTO task_proposals (task, proposal, turn) SELECT DISTINCT task, proposal, 'running'
+		FROM task_proposals WHERE task = ? AND proposal = ? AND turn = 'unfinished'`
+	sqlUnfinished = sqlWorkOfTask + ` AND link.turn = 'unfinished' AND NOT EXISTS (SELECT 1 FROM task_proposals again
+		WHERE again.task = link.task AND again.proposal = link.proposal AND again.turn = 'running') ORDER BY link.seq`
 )
 
 // checkNotReworded is for a change that only inserts, since nothing tells a further row from an earlier one in other
