@@ -131,7 +131,7 @@ func TestAllRefusesWhatItCannotMean(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.sql(w.bare(shopTables))
 		for flags, want := range map[string]string{
-			"": "--tenant-key org_id, which is in 4 tables", "--tenant-key orgid": `did you mean "org_id"`,
+			"": "The commonest reference is org_id, in 4 tables", "--tenant-key orgid": `did you mean "org_id"`,
 			"--tenant-key org_id --share people": "cannot be shared", "--tenant-key org_id --exclude gift": `did you mean "gifts"`,
 			"--tenant-key org_id --where gone=1": "no table has the column", "--tenant-key org_id --where deleted_at=soon": "is never",
 			"--tenant-key org_id --tenant-via notes=order_id": "Name the parent too", "--tenant-key org_id --exclude *": "no table is left",

@@ -106,8 +106,8 @@ func (p *scopePlan) findTenant(choices scopeChoices, earlier []tenantUse) error 
 		return p.takeTenantColumn(choices.TenantKey, earlier)
 	case len(earlier) == 0:
 		return errSetup.saying("nothing says whose rows the agent may reach").
-			advising("Add %s--tenant-key COLUMN or --tenant-table TABLE. "+
-				"If there are no tenants, add --single-tenant-dev.", p.likelyTenantFlag())
+			advising("%sAdd --tenant-key COLUMN or --tenant-table TABLE. "+
+				"If there are no tenants, add --single-tenant-dev.", p.commonestReference())
 	}
 	p.tenant = earlier[0].meaning
 	for _, use := range earlier {
@@ -125,22 +125,25 @@ func (p *scopePlan) findTenant(choices scopeChoices, earlier []tenantUse) error 
 	return nil
 }
 
-// likelyTenantFlag starts a piece of advice with the column that most often looks like a tenant.
-func (p *scopePlan) likelyTenantFlag() string {
+// commonestReference is a sentence that helps a person to find the tenant column, or is "".
+func (p *scopePlan) commonestReference() string {
 	counts := map[string]int{}
 	best := ""
 	for _, t := range p.found.tables() {
-		for _, name := range t.Suggestions.Tenant {
-			counts[name]++
-			if counts[name] > counts[best] && plainName(name) != weakTenantName {
-				best = name
+		for _, c := range t.Columns {
+			if lastWord(c.Name) != "id" || nounOf(c.Name) == "" {
+				continue
+			}
+			counts[c.Name]++
+			if counts[c.Name] > counts[best] || counts[c.Name] == counts[best] && c.Suggestions.Tenant {
+				best = c.Name
 			}
 		}
 	}
 	if best == "" {
 		return ""
 	}
-	return fmt.Sprintf("--tenant-key %s, which is in %s; or another ", shellWord(best), plural(counts[best], "table"))
+	return fmt.Sprintf("The commonest reference is %s, in %s. ", best, plural(counts[best], "table"))
 }
 
 // nearestTenantColumn is the one that init would take for t's nearest parents, or "" if they do not agree on one.
