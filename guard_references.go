@@ -141,7 +141,8 @@ func (c referenceCheck) unassignedParts(ctx context.Context, r reference, operat
 	case operations[0].Kind == opInsert:
 		return nothing, c.checkNoDefaults(ctx, c.t, missing)
 	}
-	plan, err := c.t.relations.plan(ctx, c.link, c.t.schema, c.t.name, rows[0].columns(), missing, reach{Where: operations[0].Where})
+	fixed := reach{Where: operations[0].Where}
+	plan, err := c.t.relations.plan(ctx, c.link, c.t.schema, c.t.name, rows[0].columns(), missing, fixed)
 	if err != nil {
 		return nil, err
 	}

@@ -341,6 +341,20 @@ func TestAPathIsPartOfWhatWasApproved(t *testing.T) {
 	}, fileLedger)
 }
 
+func TestARunnerWithNoConfigFollowsThePath(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addParcels()
+		runner := w.plane("--allow-unsigned")
+		for meanwhile, want := range map[string]proposalState{"Z": stateConflict, "A": stateApplied} {
+			w.sql("UPDATE shipments SET invoice = 'A' WHERE id = 101; UPDATE parcels SET beside = NULL")
+			id := w.approved("app.beside", "101", "102")
+			w.sql("UPDATE shipments SET invoice = '" + meanwhile + "' WHERE id = 101")
+			w.withoutConfig(append(runner, "start", "--once")...)
+			w.wantState(id, want)
+		}
+	}, fileLedger)
+}
+
 func TestAPathLeavesTheAgentsOtherPromisesWhole(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		target := w.addParcels()["label"]["target"]
