@@ -296,7 +296,7 @@ func (l *link) fault(ctx context.Context, err error) error {
 		return known
 	}
 	if text := err.Error(); strings.Contains(text, "tls: ") || strings.Contains(text, "x509: ") {
-		return errTLS.because("%s", text)
+		return tlsFault(text)
 	}
 	lookup, isLookup := errors.AsType[*net.DNSError](err)
 	switch {

@@ -144,6 +144,11 @@ func TestMySQLsServerWideRefusals(t *testing.T) {
 	}
 }
 
+func TestAMissingClientCertificateIsNoFaultOfTheServers(t *testing.T) {
+	contains(t, tlsFault("remote error: tls: certificate required").next, "sslcert=")
+	contains(t, tlsFault("tls: failed to verify certificate: x509: certificate signed by unknown authority").next, "sslrootcert=")
+}
+
 func TestASQLiteReaderThatCannotWriteTheFolder(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.sql("PRAGMA journal_mode = WAL")

@@ -43,6 +43,15 @@ var (
 			advising("Have an administrator set binlog_format to ROW or MIXED, and apply again.")
 )
 
+// tlsFault takes crypto/tls's words. An alert about a certificate is the server's verdict on ours.
+func tlsFault(text string) *fault {
+	refusal := errTLS.because("%s", text)
+	if strings.Contains(text, "remote error") && strings.Contains(text, "certificate") {
+		return refusal.advising("Add a client certificate that the server trusts, with sslcert=FILE and sslkey=FILE.")
+	}
+	return refusal
+}
+
 // mayBeForLackOfTLS knows that MySQL refuses an account that requires TLS as it does a wrong password.
 func mayBeForLackOfTLS(refusal *fault) bool {
 	isMySQLs := strings.HasPrefix(refusal.detail, "MySQL")
@@ -90,6 +99,9 @@ func classifyPostgres(err error) *fault {
 	}
 	code := string(server.Code)
 	detail := "PostgreSQL error " + code + " " + server.Code.Name() + " " + cmp.Or(server.Constraint, server.Column)
+	if code == "08P01" && postgresRefusal(server.Message) != nil { // whose name would mislead
+		detail = "the pooler's error " + code
+	}
 	classified := postgresKind(server).because("%s", strings.TrimSpace(detail))
 	if code == "23503" || code == "23001" { // foreign_key_violation, restrict_violation
 		classified.keyHolder = server.Schema + "." + server.Table
