@@ -413,7 +413,7 @@ var filterFlags = []flag{
 	{"tenant", "ID", "only this tenant"},
 	{"capability", "NAME", "only this capability"},
 	{"object", "KEY", "only changes to the row with this key, alone or among others"},
-	{"search", "TEXT", "only with this in a row's key, the tenant or the capability"},
+	{"search", "TEXT", "only with these words in the title, a row's key, the tenant or the capability"},
 	{"since", "WHEN", "only from this date or age on, such as 2027-01-15 or 12h"},
 }
 

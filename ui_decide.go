@@ -203,7 +203,8 @@ func (r *uiRequest) checkStalenessWasSeen(p *proposal) error {
 	if !rows.changed() || standingOf(p, rows).Staleness == seen.text {
 		return nil
 	}
-	return errVersionConflict.saying("a row has changed since you looked").advising("Look at it again, and decide anew.")
+	return errVersionConflict.saying("a row has changed since you looked").
+		advising("Look at it again, and decide anew.")
 }
 
 func (r *uiRequest) decline(store *ledger, p *proposal, hash, kind string) (any, error) {
