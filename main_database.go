@@ -165,7 +165,7 @@ func (inv *invocation) chooseReader(s *spec, cfg *config, found *inspection) (in
 		os.Setenv(inspector, s.displacedURL)
 	}
 	reader := inv.value("read-url-env")
-	isReplaceable := isOnCommandLine || !cfg.readsThrough(inspector)
+	isReplaceable := isOnCommandLine || !readsThrough(cfg, inspector)
 	if reader == "" && isReplaceable && (found.inspectsOnly() || found.Engine == engineSQLite) {
 		reader = readerOfDatabase(cfg, found, !inv.has("source-name"))
 	}

@@ -152,6 +152,10 @@ func TestAllRefusesWhatItCannotMean(t *testing.T) {
 		equal(w, "with a further column", fmt.Sprint(search.shown(), search.Target.Scope), "[id boss_id country] map[boss_id:boss]")
 		equal(w, "a wider tool", w.savedTool("source.find_people"), nil)
 
+		seen := w.save("seen.json", w.ok("inspect", "--from-env", "READ_URL", "--json").out)
+		offline := w.ok("init", "--inspection-json", seen, "--all", "--tenant-table", "orgs", "--json", "--output", "b/c.json")
+		wantOutcomes(w, offline, map[string]string{"orders": "added buyer_id > people.org_id"})
+
 		w.forgetConfig()
 		w.ok(allArgs("--tenant-key org_id --link notes=order_id:orders")...)
 		equal(w, "an undeclared key", w.savedTool("source.find_orders").Include["notes"].Search, "source.find_notes")

@@ -61,7 +61,7 @@ func (i *inspection) hasTablesOf(tools []*capability) (hasOne bool) {
 	return hasOne
 }
 
-func (cfg *config) readsThrough(variable string) bool {
+func readsThrough(cfg *config, variable string) bool {
 	for _, source := range cfg.Sources {
 		if source.ReadURLEnv == variable {
 			return true

@@ -79,9 +79,10 @@ func limitsLost(old, replacement jsonValue) (lost []string) {
 func stepLimitsLost(old, replacement jsonValue) []string {
 	lost := slices.Concat(keysLost(old, replacement, confiningStepKeys),
 		boundsLost("numeric_bounds", old.get("numeric_bounds"), replacement.get("numeric_bounds")))
+	wordsOnly := []string{"description", "type"}
 	for _, property := range old.get("translation").get("properties").items {
 		successor := replacement.get("translation").get("properties").member(property.name)
-		if successor != nil && !sameJSON(property.without("description"), successor.without("description")) {
+		if successor != nil && !sameJSON(property.without(wordsOnly...), successor.without(wordsOnly...)) {
 			lost = append(lost, "translation.properties."+property.name)
 		}
 	}

@@ -82,6 +82,8 @@ func (s *spec) searchTool() capability {
 func typeForModel(c *column) string {
 	const mostLabels = 20
 	switch {
+	case c == nil: // the inspection was read from a file
+		return ""
 	case c.flag:
 		return "boolean"
 	case c.kind == kindEnum && len(c.labels) <= mostLabels:
