@@ -32,7 +32,9 @@ type readPlan struct {
 	patched     []*column
 	// shareable means that the key is a unique index's, so that many lookups cost little more than one.
 	shareable bool
-	search    *searchPlan
+	// mixesScopes means that those lookups may be different callers'.
+	mixesScopes bool
+	search      *searchPlan
 }
 
 // rowLookup is one call's read. With errRowNotFound or errKeyAmbiguous, plan is still set.
@@ -54,7 +56,7 @@ func (lookup *rowLookup) wasAnswered() bool {
 
 func newRowReader(pool *readPool, capability *capability) *rowReader {
 	r := &rowReader{pool: pool, capability: capability}
-	r.lookups.run = r.readByScope
+	r.lookups.run = r.readBatch
 	r.lookups.fail = func(lookup *rowLookup, err error) { lookup.row, lookup.err, lookup.done = nil, err, true }
 	return r
 }
@@ -100,6 +102,7 @@ func (r *rowReader) currentPlan(ctx context.Context) (*readPlan, error) {
 	key := plan.columns[plan.scope[0]]
 	isUnique := plan.table.isUniqueBy(append([]string{key.name}, c.scopeColumns()...)...)
 	plan.shareable = len(c.Target.PrimaryKey) == 1 && isUnique && key.canBeListed()
+	plan.mixesScopes = plan.rowShowsItsScope()
 	plan.fingerprint = hashBytes([]byte(plan.selectRow(make([]scalar, plan.scopeWidth())).text))
 	plan.long = plan.longPlaces()
 	plan.ordinary = plan.withholding(max(ordinaryRowBytes/max(len(plan.long), 1), ordinaryCellBytes))
@@ -183,8 +186,38 @@ func (r *rowReader) readRow(lookup *rowLookup, mayWait bool) ([]scalar, error) {
 	return row, err
 }
 
-// readByScope lets lookups share a query only if their scopes are the same, since a query has one scope.
-func (r *rowReader) readByScope(lookups []*rowLookup) {
+// rowShowsItsScope reports whether pick alone can tell whose a row is. It cannot see a tenant that lies in a parent,
+// and is sure of no type that has several spellings of one value.
+func (p *rowPlan) rowShowsItsScope() bool {
+	isUnsure := func(place int) bool { return !p.columns[place].canBeListed() }
+	return p.path == nil && !slices.ContainsFunc(p.scope, isUnsure)
+}
+
+// readBatch leaves to readAlone each lookup that it does not mark as done.
+func (r *rowReader) readBatch(lookups []*rowLookup) {
+	ctx := lookups[0].ctx
+	if len(lookups) > 1 {
+		ctx = context.WithoutCancel(ctx)
+	}
+	plan, err := r.currentPlan(ctx)
+	switch {
+	case err != nil:
+		for _, lookup := range lookups {
+			lookup.err, lookup.done = err, true
+		}
+	case !plan.shareable:
+	case len(lookups) == 1:
+		r.readAlone(lookups[0], false)
+		lookups[0].done = true
+	case plan.mixesScopes:
+		r.readTogether(ctx, plan, lookups)
+	default:
+		r.readByScope(ctx, plan, lookups)
+	}
+}
+
+// readByScope gives each scope a query of its own. Those with one lookup are better read side by side, and so left.
+func (r *rowReader) readByScope(ctx context.Context, plan *readPlan, lookups []*rowLookup) {
 	for len(lookups) > 0 {
 		var alike, others []*rowLookup
 		for _, lookup := range lookups {
@@ -194,41 +227,27 @@ func (r *rowReader) readByScope(lookups []*rowLookup) {
 				others = append(others, lookup)
 			}
 		}
-		r.readTogether(alike)
+		if len(alike) > 1 {
+			r.readTogether(ctx, plan, alike)
+		}
 		lookups = others
 	}
 }
 
-// readTogether answers many lookups of one scope with one query. It leaves to readAlone any that
-// it cannot settle, so that one caller's bad key or slow row does not fail another's read.
-func (r *rowReader) readTogether(lookups []*rowLookup) {
-	ctx := lookups[0].ctx
-	if len(lookups) > 1 {
-		ctx = context.WithoutCancel(ctx)
-	}
-	plan, err := r.currentPlan(ctx)
-	if err == nil && !plan.shareable {
+// readTogether answers many lookups with one query, in which each key goes with its own scope. It leaves
+// any that it cannot settle, so that one caller's bad value or slow row does not fail another's read.
+func (r *rowReader) readTogether(ctx context.Context, plan *readPlan, lookups []*rowLookup) {
+	lookups = slices.DeleteFunc(lookups, func(lookup *rowLookup) bool {
+		lookup.scope, lookup.err = plan.fitScope(lookup.key, lookup.bound)
+		return lookup.err != nil
+	})
+	if len(lookups) == 0 {
 		return
 	}
-	if err == nil && len(lookups) == 1 {
-		r.readAlone(lookups[0], false)
-		lookups[0].done = true
+	statement, limit := plan.selectRows(lookups)
+	rows, err := r.fetch(ctx, plan, statement, false)
+	if len(rows) == limit || isAny(err, errSchema, errRefusedValue, errDatabase, errTimeout) {
 		return
-	}
-	var rows [][]scalar
-	if err == nil {
-		lookups = slices.DeleteFunc(lookups, func(lookup *rowLookup) bool {
-			lookup.scope, lookup.err = plan.fitScope(lookup.key, lookup.bound)
-			return lookup.err != nil
-		})
-		if len(lookups) == 0 {
-			return
-		}
-		s, limit := plan.selectRows(lookups)
-		rows, err = r.fetch(ctx, plan, s, false)
-		if len(rows) == limit || isAny(err, errSchema, errRefusedValue, errDatabase, errTimeout) {
-			return
-		}
 	}
 	for _, lookup := range lookups {
 		lookup.plan, lookup.err, lookup.done = plan, err, true
@@ -238,7 +257,7 @@ func (r *rowReader) readTogether(lookups []*rowLookup) {
 	}
 }
 
-// selectRows matches the keys loosely, and leaves it to pick to match each exactly.
+// selectRows may match loosely, and leaves it to pick to give each lookup its own row.
 // A result that reaches the limit may be incomplete.
 func (p *readPlan) selectRows(lookups []*rowLookup) (statement sqlPart, limit int) {
 	size := 4 // a few sizes only, so that few statements are prepared

@@ -1,7 +1,9 @@
 package main
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -242,6 +244,98 @@ func TestASlowRowFailsNoOtherRead(t *testing.T) {
 			row := rowOf[reply.get("id").text]
 			code := reply.get("result").get("structuredContent").get("code").text
 			equal(w, row+"'s error", code, choose(row == "B", errTimeout.code, ""))
+		}
+	}, "postgres")
+}
+
+// tenantRead is one caller's read, and the body that it must get or else the code of its error.
+type tenantRead struct{ tenant, id, want string }
+
+// wantFromOneBatch hands the reads to a tool's reader as if they had all been waiting. It returns how many
+// were settled by a shared query.
+func (w *workspace) wantFromOneBatch(tool string, reads []tenantRead) (shared int) {
+	w.Helper()
+	w.config["sources"].(object)["app"].(object)["read_url_env"] = w.export("READ_URL")
+	cfg, err := loadConfig(w.save("batch.json", string(marshal(w.config))))
+	equal(w, "loading the config", err, nil)
+	set := newToolset(cfg, nil)
+	defer set.close()
+	reader := set.tools[tool].reader
+	var lookups []*rowLookup
+	for _, read := range reads {
+		key, bound := []scalar{stringScalar(read.id)}, []scalar{stringScalar(read.tenant)}
+		lookups = append(lookups, &rowLookup{ctx: w.Context(), key: key, bound: bound})
+	}
+	reader.readBatch(slices.Clone(lookups))
+	for i, lookup := range lookups {
+		if lookup.done && !errors.Is(lookup.err, errRowTooLarge) {
+			shared++
+		} else {
+			reader.readAlone(lookup, true)
+		}
+		got := ""
+		if lookup.err != nil {
+			got = asFault(lookup.err).code
+		} else {
+			got = lookup.value("body").text
+		}
+		equal(w, fmt.Sprintf("%q's %q", reads[i].tenant, reads[i].id), got, reads[i].want)
+	}
+	return shared
+}
+
+func TestTenantsShareAQueryAndEachGetsOnlyItsOwnRow(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(fmt.Sprintf(`CREATE TABLE notes (id %s PRIMARY KEY, tenant_id %[1]s, body %s);
+			INSERT INTO notes VALUES ('a', 'acme', 'A'), ('b', 'ACME', 'B'), ('c', 'acmé', 'C'), ('d', 'acme ', 'D');
+			INSERT INTO notes VALUES ('huge', 'Acme', %s);
+			CREATE TABLE pairs (id integer, tenant_id varchar(9), body varchar(9), PRIMARY KEY (tenant_id, id));
+			INSERT INTO pairs VALUES (1, 'x', 'x1'), (2, 'x', 'x2'), (1, 'y', 'y1'), (2, 'y', 'y2')`,
+			w.caseless(false), w.pick("text", "longtext", "text"),
+			fmt.Sprintf(w.pick("repeat('00', %d)", "repeat('00', %d)", "hex(zeroblob(%d))"), maxRowBytes/2+1)))
+		w.add("app.notes", "notes", "id body", "")
+		w.add("app.pairs", "pairs", "id body", "")
+		missing := errRowNotFound.code
+		owners := map[string]string{"a": "acme", "b": "ACME", "c": "acmé", "d": "acme "}
+		var all []tenantRead
+		for _, id := range list("a", "b", "c", "d", "A", "huge") {
+			for _, tenant := range list("acme", "ACME", "acmé", "acme ") {
+				all = append(all, tenantRead{tenant, id, choose(owners[id] == tenant, strings.ToUpper(id), missing)})
+			}
+		}
+		equal(w, "shared, of one key", w.wantFromOneBatch("app.notes", all[:4]), 4)
+		all = append(all, tenantRead{"Acme", "huge", errRowTooLarge.code})
+		equal(w, "shared, of all but the huge one", w.wantFromOneBatch("app.notes", all), len(all)-1)
+		w.wantFromOneBatch("app.notes", append(all[:4:4], tenantRead{"acme\x00", "a", missing}))
+		pairs := []tenantRead{{"x", "1", "x1"}, {"y", "2", "y2"}, {"y", "1", "y1"}, {"z", "1", missing}}
+		equal(w, "shared, of keys that tenants have in common", w.wantFromOneBatch("app.pairs", pairs), 4)
+	})
+}
+
+func TestAValueThatTheDatabaseRefusesFailsNoOtherTenantsRead(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(`CREATE TABLE notes (id varchar(9) PRIMARY KEY, tenant_id varchar(9), body varchar(9)) CHARSET latin1;
+			INSERT INTO notes VALUES ('a', 'x', 'A'), ('b', 'y', 'B')`)
+		w.add("app.notes", "notes", "id body", "")
+		missing := errRowNotFound.code
+		w.wantFromOneBatch("app.notes", []tenantRead{{"x", "a", "A"}, {"z", "😀", missing}, {"y", "b", "B"}})
+		w.wantFromOneBatch("app.notes", []tenantRead{{"x", "a", "A"}, {"😀", "a", missing}})
+	}, "mysql", "mariadb")
+}
+
+func TestTenantsThatARowDoesNotShowShareNoQuery(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(`CREATE TABLE lines (id varchar(9) PRIMARY KEY, invoice varchar(64), tenant_id inet, body varchar(9));
+			INSERT INTO lines VALUES ('a', 'A', '10.0.0.1', 'A'), ('b', 'B', '10.0.0.1', 'B'), ('z', 'Z', '10.0.0.2', 'Z')`)
+		w.add("app.typed", "lines", "id body", "")
+		target := w.add("app.via", "lines", "id body", "")["target"].(object)
+		target["tenant_via"] = []object{{"column": "invoice", "table": "invoices", "key": "id"}}
+		tenants := map[string][2]string{"app.typed": {"10.0.0.1", "10.0.0.2"}, "app.via": {"acme", "other"}}
+		for tool, tenant := range tenants {
+			shared := w.wantFromOneBatch(tool, []tenantRead{
+				{tenant[0], "a", "A"}, {tenant[1], "a", errRowNotFound.code}, {tenant[0], "b", "B"},
+			})
+			equal(w, tool+", shared within one tenant", shared, 2)
 		}
 	}, "postgres")
 }
