@@ -100,11 +100,11 @@ func (c clientFormat) merge(existing []byte, name string, entry serverEntry) ([]
 	if c.section == codexSection {
 		return mergeCodex(string(existing), name, entry)
 	}
+	isNew := len(bytes.TrimSpace(existing)) == 0
 	if len(bytes.TrimSpace(withoutComments(existing))) == 0 {
 		existing = slices.Concat(existing, []byte(lineEndingOf(string(existing))+"{}"))
 	}
-	plain := withoutComments(existing)
-	document, err := parseJSON(plain)
+	document, err := parseJSON(withoutComments(existing))
 	if err != nil {
 		return nil, errUnmergeable.because("%v", err)
 	}
@@ -121,113 +121,13 @@ func (c clientFormat) merge(existing []byte, name string, entry serverEntry) ([]
 	if place.kind != jsonObject || place.member("url") != nil {
 		return nil, errUnmergeable.because("it has something other than a stdio server where the entry belongs")
 	}
-	if bytes.Equal(plain, existing) {
-		for _, member := range toJSON(entry).items {
-			place.set(member.name, member)
-		}
+	for _, member := range toJSON(entry).items {
+		place.set(member.name, member)
+	}
+	if isNew {
 		return indentJSON(document), nil
 	}
-	text := string(existing)
-	for _, member := range slices.Backward(toJSON(entry).items) { // since a new one goes first
-		text = setAmongComments(text, append(slices.Clip(path), member.name), member)
-	}
-	return []byte(text), nil
-}
-
-// VS Code and Cursor write JSON with comments and trailing commas. What follows edits such a file in place.
-
-var (
-	stringOrComment   = lazyPattern(`"(?:\\.|[^"\\])*"|//[^\r\n]*|/\*(?s:.*?)\*/`)
-	stringOrLastComma = lazyPattern(`"(?:\\.|[^"\\])*"|[\[{,]\s*,|,\s*[\]}]`)
-)
-
-// withoutComments has spaces for the comments and the trailing commas, so that all else keeps its place.
-func withoutComments(text []byte) []byte {
-	text = stringOrComment().ReplaceAllFunc(text, func(found []byte) []byte {
-		if found[0] == '"' {
-			return found
-		}
-		blank := bytes.Clone(found)
-		for i, c := range blank {
-			if c != '\n' {
-				blank[i] = ' '
-			}
-		}
-		return blank
-	})
-	return stringOrLastComma().ReplaceAllFunc(text, func(found []byte) []byte {
-		if found[0] != ',' || found[len(found)-1] == ',' { // a string, or a comma that follows no value
-			return found
-		}
-		return append([]byte(" "), found[1:]...)
-	})
-}
-
-// setAmongComments takes a sound document, in which all that there is of the path, but its end, are objects.
-func setAmongComments(text string, path []string, value jsonValue) string {
-	walker := &jsonWalker{text: string(withoutComments([]byte(text))), room: maxValues, nesting: maxNesting}
-	for depth, key := range path {
-		walker.peek()
-		walker.at++
-		opened := walker.at
-		switch {
-		case skipToMember(walker, key):
-		case depth == len(path)-1:
-			return insertMember(text, walker.text, opened, value.named(key), depth)
-		default:
-			text = insertMember(text, walker.text, opened, jsonRecord().named(key), depth)
-			return setAmongComments(text, path, value)
-		}
-	}
-	walker.peek()
-	start := walker.at
-	if sameJSON(walker.value(1), value) {
-		return text
-	}
-	kept := "" // the comments inside the old value
-	for _, found := range stringOrComment().FindAllString(text[start:walker.at], -1) {
-		if found[0] != '"' {
-			kept += found + lineEndingOf(text) + indentAt(text, len(path))
-		}
-	}
-	return text[:start] + kept + escapeUnseen(string(marshal(value))) + text[walker.at:]
-}
-
-// skipToMember goes from the start of an object to the value of that name, if it has one.
-func skipToMember(walker *jsonWalker, name string) bool {
-	for walker.peek() != '}' {
-		if walker.string() == name {
-			return true
-		}
-		walker.value(1)
-	}
-	return false
-}
-
-// insertMember puts it first in the object that opens before that place, where it parts no comment from its line.
-func insertMember(text, plain string, opened int, member jsonValue, depth int) string {
-	newline := lineEndingOf(text)
-	added := newline + indentAt(text, depth+1) + string(marshal(member.name)) + ": " +
-		escapeUnseen(string(marshal(member)))
-	if !strings.HasPrefix(strings.TrimSpace(plain[opened:]), "}") {
-		added += ","
-	}
-	if text[opened] == '}' {
-		added += newline + indentAt(text, depth)
-	}
-	if line, _, _ := strings.Cut(text[opened:], newline); strings.HasPrefix(strings.TrimSpace(line), "//") {
-		opened += len(stringOrComment().FindString(line)) + strings.Index(line, "//")
-	}
-	return text[:opened] + added + text[opened:]
-}
-
-var firstIndent = lazyPattern(`(?m)^([ \t]+)"`)
-
-func indentAt(text string, depth int) string {
-	if found := firstIndent().FindStringSubmatch(text); found != nil {
-		return strings.Repeat(found[1], depth)
-	}
-	return strings.Repeat("  ", depth)
+	return editJSON(existing, document), nil
 }
 
 // Codex keeps its servers in TOML. The rest of this file knows TOML's syntax well enough to find where each statement

@@ -131,12 +131,8 @@ func FuzzMergeAmongComments(f *testing.F) {
 
 func TestAFileWithCommentsIsMergedInPlace(t *testing.T) {
 	const ours = `
-		"synapsor": {
-			"type": "stdio",
-			"command": "C:\\//\"",
-			"args": ["a"]
-		},`
-	want := strings.Replace(commentedFile, " // all of them", " // all of them"+ours, 1)
+		"synapsor": { "type": "stdio", "command": "C:\\//\"", "args": ["a"] },`
+	want := strings.Replace(commentedFile, " // theirs é", " // theirs é"+ours, 1)
 	equal(t, "merged", mergeKeepsComments(t, commentedFile), want)
 	w := newWorkspace(t, "sqlite")
 	write := list("mcp", "config", "vscode", "--write", "--yes", "--destination", w.save("mcp.json", "\uFEFF// mine\r\n{}"))

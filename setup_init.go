@@ -33,7 +33,6 @@ type configDraft struct {
 // openDraft starts from the config at path, or from nothing.
 func openDraft(path string) (d *configDraft, err error) {
 	d = &configDraft{path: path, document: toJSON(map[string]int{"version": 1})}
-	d.opened, _ = readFile(path) // loadConfig reports a file that cannot be read
 	d.cfg, err = loadConfig(path)
 	if errors.Is(err, errConfigMissing) {
 		d.cfg = new(config)
@@ -42,8 +41,22 @@ func openDraft(path string) (d *configDraft, err error) {
 	if err != nil {
 		return d, err
 	}
-	d.document, err = readConfigDocument(path)
-	return d, err
+	d.opened, err = os.ReadFile(path)
+	if err == nil {
+		d.document, err = parseJSON(withoutBOM(d.opened))
+	}
+	if err != nil {
+		return d, errConfigInvalid.because("%v", err)
+	}
+	return d, nil
+}
+
+// text is the file as it will be saved, which differs from the one that was opened only where the document does.
+func (d *configDraft) text() []byte {
+	if d.opened == nil {
+		return readableJSON(d.document)
+	}
+	return editJSON(d.opened, d.document)
 }
 
 // add puts a spec's tools into the draft. All that is there stays as it is, but for a capability of the same name
@@ -341,44 +354,59 @@ func contextsAgree(existing, wanted contextConfig) bool {
 	return existing.Provider == wanted.Provider
 }
 
-// save writes the config, the names of its variables, and a snippet for each client, and any further files.
+// save writes the config, its companions, and any further files.
 func (d *configDraft) save(storePath string, further ...plannedFile) (written []string, err error) {
-	dir := filepath.Dir(d.path)
-	folder, err := lockFolder(dir)
+	companions, err := d.companions(storePath)
 	if err != nil {
-		return nil, fileFault(err)
+		return nil, err
 	}
-	defer folder.Close()
-	if now, _ := readFile(d.path); !bytes.Equal(now, d.opened) {
-		return nil, errSetup.saying("something else changed %s meanwhile, so nothing was written", d.path).
-			advising("Run this again.")
-	}
+	return d.saveWith(append(companions, further...))
+}
+
+// companions are the names of the config's variables, and a snippet for each client. A snippet that is there
+// keeps all but its command and arguments, and gets a backup. One that cannot be read is left alone.
+func (d *configDraft) companions(storePath string) ([]plannedFile, error) {
+	dir := filepath.Dir(d.path)
 	examplePath := filepath.Join(dir, ".env.example")
 	example, err := os.ReadFile(examplePath)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fileFault(err)
 	}
-	text := readableJSON(d.document)
-	if len(text) > maxMessageBytes {
-		return nil, errSetup.saying("the config would be over its limit of 4 MiB, so nothing was written").
-			advising("Take one --schema at a time with its own --output, or --exclude some tables.")
-	}
-	files := []plannedFile{
-		{path: d.path, data: text, backUp: true},
-		{path: examplePath, data: extendEnvExample(d.cfg, string(example))},
+	var files []plannedFile
+	if extended := extendEnvExample(d.cfg, string(example)); !bytes.Equal(extended, example) {
+		files = append(files, plannedFile{path: examplePath, data: extended})
 	}
 	for _, client := range mcpClients {
 		if client.snippetFile == "" {
 			continue
 		}
-		snippet, err := client.merge(nil, serverEntryName, client.entry(d.path, storePath, ""))
-		if err != nil {
-			return nil, err
-		}
 		path := filepath.Join(dir, ".synapsor", "mcp", client.snippetFile)
-		files = append(files, plannedFile{path: path, data: snippet})
+		existing, _ := readFile(path) // saving reports what is in the way
+		snippet, err := client.merge(existing, serverEntryName, client.entry(d.path, storePath, ""))
+		if err == nil && !bytes.Equal(snippet, existing) {
+			files = append(files, plannedFile{path: path, data: snippet, backUp: true})
+		}
 	}
-	return saveFiles(append(files, further...))
+	return files, nil
+}
+
+// saveWith writes the config and those files, unless the config has changed since it was opened.
+func (d *configDraft) saveWith(others []plannedFile) (written []string, err error) {
+	folder, err := lockFolder(filepath.Dir(d.path))
+	if err != nil {
+		return nil, fileFault(err)
+	}
+	defer folder.Close()
+	if now, _ := os.ReadFile(d.path); !bytes.Equal(now, d.opened) {
+		return nil, errSetup.saying("something else changed %s meanwhile, so nothing was written", d.path).
+			advising("Run this again.")
+	}
+	text := d.text()
+	if len(text) > maxMessageBytes {
+		return nil, errSetup.saying("the config would be over its limit of 4 MiB, so nothing was written").
+			advising("Take one --schema at a time with its own --output, or --exclude some tables.")
+	}
+	return saveFiles(append([]plannedFile{{path: d.path, data: text, backUp: true}}, others...))
 }
 
 // extendEnvExample appends the variables that the text does not set yet, with no values.
@@ -407,43 +435,6 @@ func extendEnvExample(cfg *config, text string) []byte {
 		added = strings.TrimPrefix(added, "\n")
 	}
 	return []byte(text + strings.ReplaceAll(added, "\n", lineEndingOf(text)))
-}
-
-func lineEndingOf(text string) string {
-	if strings.Contains(text, "\r\n") {
-		return "\r\n"
-	}
-	return "\n"
-}
-
-// readableJSON keeps on one line whatever fits there, as a person would write it.
-func readableJSON(v jsonValue) []byte { return []byte(layOutJSON(v, "", 0) + "\n") }
-
-// layOutJSON spreads a value over lines if it is longer than room.
-func layOutJSON(v jsonValue, indent string, room int) string {
-	const width = 116
-	isContainer := v.kind == jsonArray || v.kind == jsonObject
-	if !isContainer || len(v.items) == 0 {
-		return escapeUnseen(string(v.appendTo(nil, false)))
-	}
-	opener, closer, padding := "[", "]", ""
-	if v.kind == jsonObject {
-		opener, closer, padding = "{", "}", " "
-	}
-	inner := indent + "  "
-	var parts []string
-	for _, item := range v.items {
-		label := ""
-		if v.kind == jsonObject {
-			label = stringScalar(item.name).String() + ": "
-		}
-		parts = append(parts, label+layOutJSON(item, inner, width-len(indent)-len(label)))
-	}
-	line := opener + padding + joinNames(parts) + padding + closer
-	if len(line) <= room && !strings.Contains(line, "\n") {
-		return line
-	}
-	return opener + "\n" + inner + strings.Join(parts, ",\n"+inner) + "\n" + indent + closer
 }
 
 // variablesToSet are the server's, without the tenant's where the config needs none.

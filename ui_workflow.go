@@ -267,11 +267,10 @@ func (r *uiRequest) saveWorkflow() (any, error) {
 	if problems := w.problems(draft.cfg.Mode); len(problems) > 0 {
 		return nil, errWorkflow.saying("%s", strings.Join(problems, "\n"))
 	}
-	before := toJSON(draft.document)
 	if err := w.putIn(r.Context(), draft, r.body.get("capability").text); err != nil {
 		return nil, err
 	}
-	return r.previewOrSave(draft, before, nil)
+	return r.previewOrSaveWith(draft, nil, nil)
 }
 
 // putIn changes the capability that the graph was drawn from or, under a new name, adds one.

@@ -1,7 +1,7 @@
 // A change to the config, as the wizard and the workflow page both show and save it.
 import { api } from "./api.js";
 import { actions, button, card, code, copyable, field, fill, folded, h } from "./dom.js";
-import { note, pageLink, problem, select, toast, warning } from "./dom.js";
+import { note, pageLink, plural, problem, select, toast, warning } from "./dom.js";
 
 const lineKinds = { "+": "added", "-": "removed", " ": "same" };
 const contextLines = 3;
@@ -57,6 +57,13 @@ function copyCard({ config, blocked, grants, clients }) {
   );
 }
 
+// otherFiles shows all that a save writes besides the config.
+function otherFiles(files) {
+  const entries = Object.entries(files).map(([path, text]) => folded(path, h("pre", {}, text)));
+  const title = `It also creates or extends ${plural(entries.length, "file")}`;
+  return entries.length > 0 ? folded(title, h("div.stack", {}, entries)) : note("No other file is changed.");
+}
+
 function showSaved(outcome, written) {
   dispatchEvent(new Event("configsaved"));
   toast("Saved. Restart the MCP server to give the agent these tools.");
@@ -98,7 +105,7 @@ export async function contract(element, path, request, { saved, adjust } = {}) {
     element,
     summaryCard(preview),
     preview.blocked && blockedCard(preview),
-    card(`Change to ${preview.path}`, change, outcome),
+    card(`Change to ${preview.path}`, change, otherFiles(preview.other_files), outcome),
     copyCard(preview),
   );
 }
