@@ -64,11 +64,16 @@ func (by *caller) refuseIn(context string, refusal *fault) {
 	by.contexts[context] = resolvedContext{refusal: refusal}
 }
 
+var errNeedsToken = errNoProvider.saying("this tool takes its caller from a token, and there is none here").
+	because("its context is " + providerClaims).
+	advising("Call it through `mcp serve --transport streamable-http`. " +
+		"For stdio, tasks or the command line, use a copy of the config whose context's provider is environment.")
+
 // withoutToken refuses a caller who has not signed in every context that takes claims.
 func (by *caller) withoutToken() *caller {
 	for name, context := range by.contexts {
 		if context.provider == claimsSource {
-			by.refuseIn(name, errNoProvider.because(providerClaims))
+			by.refuseIn(name, errNeedsToken)
 		}
 	}
 	return by

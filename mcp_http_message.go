@@ -23,8 +23,8 @@ type httpExchange struct {
 	out     http.ResponseWriter
 	in      *http.Request
 	began   time.Time
-	isLarge bool // its body holds a turn
-	isBatch bool
+	isLarge bool          // it holds a turn, for its body or for a batch's replies
+	lapsed  *tokenRefusal // why its token, which passed on arrival, no longer does
 }
 
 func (x *httpExchange) serve() {
@@ -77,16 +77,20 @@ func (x *httpExchange) readBody() ([]byte, error) {
 	if err != nil || len(start) <= smallBodyBytes {
 		return start, err
 	}
-	if !x.takeTurns(x.in.Context(), x.load.largeBodies, x.largeBodies) {
+	if !x.takeLargeTurn() {
 		return nil, errInterrupted
 	}
-	x.isLarge = true
 	http.NewResponseController(x.out).SetReadDeadline(time.Now().Add(transferTimeout)) // the wait was not its fault
 	rest, err := io.ReadAll(io.LimitReader(x.in.Body, int64(maxMessageBytes+1-len(start))))
 	if len(start)+len(rest) > maxMessageBytes {
 		return nil, errBodyTooLarge
 	}
 	return append(start, rest...), err
+}
+
+func (x *httpExchange) takeLargeTurn() bool {
+	x.isLarge = x.isLarge || x.takeTurns(x.in.Context(), x.load.largeBodies, x.largeBodies)
+	return x.isLarge
 }
 
 func (x *httpExchange) endLargeTurn() {
@@ -126,7 +130,7 @@ func (x *httpExchange) receive(body []byte) {
 	case err != nil:
 		x.fail(cmp.Or(request.id, salvageID(body)), &rpcError{Code: rpcParseError, Message: err.Error()})
 	case message.kind == jsonArray && len(message.items) > 0 && cmp.Or(version, batchingEra) == batchingEra:
-		x.answerBatch(message.items)
+		x.answerBatch(message.items, version)
 	case refusal != nil:
 		x.fail(request.id, refusal)
 	case request.id.isNull():
@@ -172,6 +176,10 @@ func (x *httpExchange) answerRequest(request *rpcRequest, version string) {
 	}
 	request.cannotBeNotified = !stateless
 	reply := x.answer(request, stateless)
+	if x.lapsed != nil {
+		x.challenge(x.out, x.in, x.current.Load().gate, x.lapsed)
+		return
+	}
 	status := http.StatusOK
 	if stateless && request.failure == rpcMethodNotFound {
 		status = http.StatusNotFound
@@ -249,8 +257,11 @@ func (x *httpExchange) answer(request *rpcRequest, stateless bool) []byte {
 		defer x.callers.release(x.load, longWait)
 		patience, end := x.whileWelcome(ctx)
 		defer end()
-		defer context.AfterFunc(x.edition.life, end)()
-		return x.edition.answer(patience, by, request)
+		now := x.enter()
+		defer now.leave()
+		defer context.AfterFunc(now.life, end)()
+		server, by := x.admitAgain(now)
+		return server.answer(patience, by, request)
 	}
 
 	if !x.takeTurns(ctx, x.load.running, x.running) {
@@ -261,12 +272,30 @@ func (x *httpExchange) answer(request *rpcRequest, stateless bool) []byte {
 		parallelCalls.Add(1)
 		defer parallelCalls.Add(-1)
 	}
-	return x.edition.answerInTurn(ctx, by, request)
+	now := x.enter()
+	defer now.leave()
+	server, by := x.admitAgain(now)
+	return server.answerInTurn(ctx, by, request)
+}
+
+// admitAgain is for a call that is about to begin. Its body may have come slowly, or it may have stood in line for
+// minutes, and neither may carry it past its token's expiry or the withdrawal of a key or a tool.
+func (x *httpExchange) admitAgain(now *edition) (*mcpServer, *caller) {
+	moment := time.Now()
+	if now == x.edition && now.gate.stillTrusts(x.holder, moment) {
+		return now.mcpServer, x.holder.caller
+	}
+	holder, refusal := now.gate.admit(x.in.Header["Authorization"], moment)
+	if refusal != nil {
+		x.lapsed = refusal
+		return now.refusing(errInterrupted.saying("%s", refusal.message)), x.holder.caller
+	}
+	return now.mcpServer, holder.caller
 }
 
 // mayStay takes a place among the requests that stay open, which must then be released.
 func (x *httpExchange) mayStay(kind resource) (hasPlace, serverIsFull bool) {
-	if x.isLarge || x.isBatch {
+	if x.isLarge {
 		return false, false
 	}
 	load, serverIsFull := x.callers.take(x.holder.caller, kind, x.began)
@@ -301,16 +330,22 @@ func (x *httpExchange) countCall(request *rpcRequest) {
 	}
 }
 
-func (x *httpExchange) answerBatch(messages []jsonValue) {
+func (x *httpExchange) answerBatch(messages []jsonValue, version string) {
 	if refusal := checkBatch(messages); refusal != nil {
 		x.fail(scalar{}, refusal)
 		return
 	}
-	x.isBatch = true
+	if !x.takeLargeTurn() { // a short batch may ask for many megabytes, which are held until the client takes them
+		return
+	}
 	batch := rpcBatch{messages: messages}
 	for request := batch.next(); request != nil; request = batch.next() {
 		if request.id.isNull() {
 			x.actOn(request)
+			continue
+		}
+		if refusal := checkMirroredHeaders(x.in.Header, request, version); refusal != nil {
+			batch.add(errorResponse(request.id, refusal))
 			continue
 		}
 		request.cannotBeNotified = true

@@ -349,6 +349,72 @@ func TestOneCallerCannotStarveTheOthers(t *testing.T) {
 	}, "postgres")
 }
 
+// withheld sends a request's headers now, and its body when the function that it returns is called.
+func (s webSession) withheld(body string) (finish func() webReply) {
+	request := s.newPost(body)
+	reader, writer := io.Pipe()
+	request.Body, request.GetBody = reader, nil
+	reply := s.inBackground(request)
+	return func() webReply {
+		io.WriteString(writer, body)
+		writer.Close()
+		return <-reply
+	}
+}
+
+func TestALateCallIsJudgedWhenItBegins(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		provider := w.trustIssuer()
+		server := w.serveOverHTTP()
+		read := rpcMessage("tools/call", readOfA)
+		ofOldConfig := server.as(provider.token("acme")).withheld(read)
+		server.awaitMetric("open_requests 1")
+		w.config["capabilities"].([]object)[0]["visible_columns"] = list("id")
+		w.paths()
+		server.awaitLog("the changed config is in use")
+		equal(w, "the row", text(ofOldConfig().payload().get("data")), `{"id":"A"}`)
+		server.awaitMetric("open_requests 0")
+
+		expiry := time.Now().Add(1500 * time.Millisecond)
+		expiring := server.as(provider.token("acme", object{"exp": float64(expiry.UnixMilli()) / 1000})).withheld(read)
+		time.Sleep(time.Until(expiry))
+		late := expiring()
+		equal(w, late.body, late.status, http.StatusUnauthorized)
+		contains(w, late.header.Get("WWW-Authenticate"), "invalid_token")
+	}, fileLedger)
+}
+
+func TestABatchIsHeldToItsHeadersAndItsShare(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		provider := w.trustIssuer()
+		server := w.serveOverHTTP()
+		s := server.as(provider.token("acme"))
+		batch := func(method string, params object, headers ...string) *http.Request {
+			return s.newPost("["+rpcMessage(method, params)+"]", append(headers, "MCP-Protocol-Version", "")...)
+		}
+		contains(w, s.do(batch("tools/call", readOfA)).body, `"fee":55`)
+		contains(w, s.do(batch("tools/call", readOfA, "Mcp-Method", "tools/list")).body, fmt.Sprint(rpcHeaderMismatch))
+
+		locker, err := w.db.Begin()
+		equal(w, "begin", err, nil)
+		defer locker.Rollback()
+		locker.Exec("LOCK TABLE invoices")
+		for range largeBodiesEach {
+			server.inBackground(batch("tools/call", readOfA))
+		}
+		server.awaitMetric(fmt.Sprint("open_requests ", largeBodiesEach))
+		equal(w, "a single message", s.request("ping", object{}).status, http.StatusOK)
+		further := server.inBackground(batch("ping", object{}))
+		select {
+		case <-further:
+			w.Fatal("a further batch did not wait its turn")
+		case <-time.After(200 * time.Millisecond):
+		}
+		locker.Rollback()
+		equal(w, "in its turn", (<-further).status, http.StatusOK)
+	}, "postgres")
+}
+
 func TestIdleConnectionsMakeRoom(t *testing.T) {
 	t.Parallel()
 	var table connectionTable

@@ -166,7 +166,8 @@ func isMeantFor(jwk jsonValue, algorithm string) bool {
 		said := jwk.get(name)
 		return said.isNull() || said.text == wanted || slices.Contains(said.texts(), wanted)
 	}
-	return allows("use", "sig") && allows("key_ops", "verify") && allows("alg", algorithm) && jwk.member("d") == nil
+	fitsAlgorithm := jwk.get("alg").isNull() || usualAlgorithmName(jwk.get("alg").text) == algorithm
+	return allows("use", "sig") && allows("key_ops", "verify") && fitsAlgorithm && jwk.member("d") == nil
 }
 
 func publicKeyInJWK(jwk jsonValue) any {

@@ -94,12 +94,20 @@ func parseToken(text string) (*signedToken, *tokenRefusal) {
 		return nil, tokenNotAccess
 	}
 	return &signedToken{
-		algorithm: header.get("alg").text,
+		algorithm: usualAlgorithmName(header.get("alg").text),
 		keyID:     header.get("kid").text,
 		signed:    text[:strings.LastIndexByte(text, '.')],
 		payload:   parts[1],
 		signature: parts[2],
 	}, nil
+}
+
+// usualAlgorithmName knows the newer name of EdDSA on the one curve that we take.
+func usualAlgorithmName(name string) string {
+	if name == "Ed25519" {
+		return algEdDSA
+	}
+	return name
 }
 
 // isSignedBy lets the key choose the algorithm. The token only has to agree.
@@ -243,7 +251,7 @@ func (g *tokenGate) admit(authorization []string, now time.Time) (*bearer, *toke
 	g.mu.Lock()
 	known := g.verified[hash]
 	g.mu.Unlock()
-	if known != nil && now.Before(known.expires) && g.keys.holds(known.signer, now) {
+	if known != nil && g.stillTrusts(known, now) {
 		return known, nil
 	}
 	holder, refusal := g.verify(token, now)
@@ -252,6 +260,11 @@ func (g *tokenGate) admit(authorization []string, now time.Time) (*bearer, *toke
 	}
 	g.remember(hash, holder)
 	return holder, nil
+}
+
+// stillTrusts takes a bearer that this gate has let in.
+func (g *tokenGate) stillTrusts(holder *bearer, now time.Time) bool {
+	return g.keys == nil || now.Before(holder.expires) && g.keys.holds(holder.signer, now)
 }
 
 // remember makes room by forgetting any one token, which costs its holder one more check of a signature.

@@ -153,6 +153,13 @@ func TestKeyFilesAndUnfitKeys(t *testing.T) {
 	equal(t, "PEM", verdicts(), "a b")
 	os.WriteFile(path, marshal(object{"keys": []object{second.jwk()}}), 0o600)
 	equal(t, "JWKS", verdicts(), "signature b")
+	edwards := newTokenKey(algEdDSA)
+	edwards.algorithm = "Ed25519"
+	named := edwards.jwk()
+	named["alg"] = edwards.algorithm
+	os.WriteFile(path, marshal(object{"keys": []object{named}}), 0o600)
+	gate.keys.load()
+	equal(t, "the newer name of EdDSA", gate.verdictAt(0, edwards.token("c")), "c")
 	os.Remove(path)
 	equal(t, "no file", verdicts(), "no_keys no_keys")
 
