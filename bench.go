@@ -208,7 +208,7 @@ func (r *efficiencyReport) measureSemantic(d *demo) error {
 		{tool: demoRead, arguments: `{"invoice_id":"INV-3001"}`},
 		{tool: demoPropose, arguments: `{"invoice_id":"INV-3001","reason":"approved support waiver"}`},
 	} {
-		result, err := d.agent.callTool(call.tool, call.arguments)
+		result, err := callTool(d.agent, call.tool, call.arguments)
 		if err != nil || result.member("code") != nil {
 			return errServer.because("%s failed: %v %s", call.tool, err, result.get("message").text)
 		}

@@ -27,6 +27,7 @@ func demoCommands() []command {
 				{"dir", "DIR", "where to make the workspace (default .synapsor/demo)"},
 				{"force", "", "replace an earlier demo's workspace (also --reset)"},
 				{"quick", "", "print only the result of each step"},
+				{"http", "", "show one server over HTTP for two tenants, each with a signed token"},
 			},
 			run: runDemo,
 		},
@@ -52,12 +53,15 @@ func checkCommands() []command {
 			summary: "Check all that a first read, proposal and apply will need",
 			example: "doctor --env-file .env",
 			risk:    readsOnly,
-			flags: ledgerFlags(
-				flag{"allow-write-credential", "", "accept a reader that can write"},
-				flag{"allow-shared-credential", "", "accept one user for reading and writing"},
-				flag{"verbose", "", "list every check"},
-				flag{"format", "FORMAT", "text (default) or json"},
-			),
+			flags: slices.Concat([]flag{
+				{"allow-write-credential", "", "accept a reader that can write"},
+				{"allow-shared-credential", "", "accept one user for reading and writing"},
+				{"verbose", "", "list every check"},
+				{"format", "FORMAT", "text (default) or json"},
+				{"token-env", "NAME", "for a server over HTTP: a variable with a signed token to try"},
+				{"auth-token-env", "NAME", "the variable of its one shared token, if it has one"},
+				{"host", "HOST", "the address that it will listen on"},
+			}, tlsFlags, ledgerFlags()),
 			run: runDoctor,
 		},
 		{
@@ -101,16 +105,23 @@ func checkCommands() []command {
 }
 
 func runDemo(inv *invocation) error {
-	dir, err := makeDemoDir(inv.value("dir", ".synapsor/demo"), demoConfigText(), inv.has("force"))
+	d := &demo{ctx: inv.ctx}
+	var story demoStory = d
+	configText := demoConfigText()
+	if inv.has("http") {
+		story = &httpDemo{demo: d}
+		configText = httpDemoConfigText()
+	}
+	dir, err := makeDemoDir(inv.value("dir", ".synapsor/demo"), configText, inv.has("force"))
 	if err != nil {
 		return err
 	}
-	d := &demo{ctx: inv.ctx, dir: dir}
+	d.dir = dir
 	defer d.close()
-	if err := d.start(); err != nil {
+	if err := story.start(); err != nil {
 		return err
 	}
-	for i, step := range d.steps() {
+	for i, step := range story.steps() {
 		observed, err := step.run()
 		if !inv.has("quick") {
 			inv.say("%s", inv.paint(bold, fmt.Sprintf("%2d. %s.", i+1, step.title)))
@@ -126,11 +137,8 @@ func runDemo(inv *invocation) error {
 	}
 	inv.say("\nThe workspace is in %s. Try these next:\n", dir)
 	inv.say("  export %s=%s SYNAPSOR_MCP_CONFIG=%s", demoURLEnv, demoURL, shellWord(d.configPath()))
-	for _, next := range []string{
-		"proposals list", "proposals approve latest", "apply latest", "replay show latest",
-		"propose " + demoPropose + ` --json '{"invoice_id": "INV-3004", "reason": "goodwill"}'`,
-	} {
-		inv.say("  %s %s", program, next)
+	for _, next := range story.nextCommands(program) {
+		inv.say("  %s", next)
 	}
 	return nil
 }
@@ -245,6 +253,9 @@ func (inv *invocation) examine(configPath string) *doctor {
 	isDisposable := allowWrite && inv.command.name != "doctor" // as onboarding was told
 	d := &doctor{ctx: inv.ctx, allowShared: inv.has("allow-shared-credential") || isDisposable, allowWrite: allowWrite}
 	d.ConfigPath = configPath
+	if inv.command.name == "doctor" {
+		d.planned = plannedServer{inv.value("host"), inv.tlsChoice(), inv.value("auth-token-env"), inv.value("token-env")}
+	}
 	d.progress = inv.progress("Checking", "tools")
 	d.examine(inv.storePath)
 	return d

@@ -20,6 +20,8 @@ import (
 const (
 	mcpPath      = "/mcp"
 	metadataPath = "/.well-known/oauth-protected-resource"
+	// servingNotice starts the line of the log that has the server's URL.
+	servingNotice = "serving MCP at "
 
 	maxConnections = 4096 // twice the open requests, so there is always one to make room
 	maxHeaderBytes = 32 << 10
@@ -88,7 +90,7 @@ func (l *liveServer) serveOverHTTP(ctx context.Context, options httpOptions) err
 		serverLog.Print("metrics are at http://" + private.Addr().String() + "/metrics")
 		go serveHTTP(working, private, s.monitor())
 	}
-	serverLog.Print("serving MCP at " + address + mcpPath)
+	serverLog.Print(servingNotice + address + mcpPath)
 	err = serveUntil(ctx, server, listener, drainTime)
 	giveUp()
 	server.Close()
@@ -97,8 +99,17 @@ func (l *liveServer) serveOverHTTP(ctx context.Context, options httpOptions) err
 }
 
 // sharedToken reads the one token of a server whose callers do not sign in.
-func sharedToken(variable string, isExposed bool) (string, error) {
+func sharedToken(cfg *config, variable string, isExposed bool) (string, error) {
 	const shortestExposed = 16
+	_, usesProcess := cfg.usesContexts()
+	if !usesProcess {
+		return "", errServeAuth.because("a shared token has no claims, which the config's context takes").
+			advising("Drop --auth-token-env, and give the config session_auth.")
+	}
+	if slices.Contains(cfg.serverVariables(), variable) { // so it could reach a child, or the ledger
+		return "", errServeAuth.because("the config uses %s for something else", variable).
+			advising("Give the token a variable of its own.")
+	}
 	unfit := errServeAuth.advising("Set it to a random token, such as the output of `openssl rand -hex 32`.")
 	if !isIdentifier(variable) {
 		return "", errUsage.saying("--auth-token-env takes the name of a variable, not its value")

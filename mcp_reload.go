@@ -187,23 +187,17 @@ func (s *configServer) ledgerAt(path string) (*ledger, error) {
 	return s.ledgers[path], nil
 }
 
+var errNoWayToTell = errServeAuth.because("it needs session_auth with an http_claims context, or --auth-token-env")
+
 // gateFor refuses a config that would leave the server open, or with no tool that a caller could use.
 func (s *configServer) gateFor(cfg *config, ofProcess *caller) (*tokenGate, error) {
-	usesClaims, usesProcess := cfg.usesContexts()
 	if s.sharedTokenEnv != "" {
-		if !usesProcess {
-			return nil, errServeAuth.because("a shared token has no claims, which the config's context takes").
-				advising("Drop --auth-token-env, and give the config session_auth.")
-		}
-		if slices.Contains(cfg.serverVariables(), s.sharedTokenEnv) { // so it could reach a child, or the ledger
-			return nil, errServeAuth.because("the config uses %s for something else", s.sharedTokenEnv).
-				advising("Give the token a variable of its own.")
-		}
-		token, err := sharedToken(s.sharedTokenEnv, s.isExposed)
+		token, err := sharedToken(cfg, s.sharedTokenEnv, s.isExposed)
 		return sharedTokenGate(cfg, token, ofProcess), err
 	}
+	usesClaims, _ := cfg.usesContexts()
 	if !usesClaims || cfg.SessionAuth.Provider == "" {
-		return nil, errServeAuth.because("it needs session_auth with an http_claims context, or --auth-token-env")
+		return nil, errNoWayToTell
 	}
 	for variable := range identityVariables { // which a validator's env:NAME would take for every caller's
 		os.Unsetenv(variable)

@@ -113,8 +113,17 @@ func refusalWith(method, code string) *fault {
 	return errServer.because("it refused %s with error %s", method, quoteName(code))
 }
 
-// callTool returns a tool's structured result, which says so if the call was refused.
+// requester is a client of a server, over either transport.
+type requester interface {
+	request(method, params string) (jsonValue, error)
+}
+
 func (c *mcpClient) callTool(name, arguments string) (jsonValue, error) {
+	return callTool(c, name, arguments)
+}
+
+// callTool returns a tool's structured result, which says so if the call was refused.
+func callTool(c requester, name, arguments string) (jsonValue, error) {
 	result, err := c.request("tools/call", fmt.Sprintf(`{"name":%s,"arguments":%s}`, marshal(name), arguments))
 	return result.get("structuredContent"), err
 }

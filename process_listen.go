@@ -35,12 +35,12 @@ var errPlainOffLoopback = errUsage.
 
 // listenSecurely speaks plain HTTP only on loopback, or behind a proxy that the operator vouches for.
 func listenSecurely(address string, choice tlsChoice) (listener net.Listener, url string, err error) {
-	files := &certificateFiles{tlsChoice: choice}
+	var files *certificateFiles
 	if choice.hasCertificate() {
-		if err := files.load(); err != nil {
-			return nil, "", errFile.saying("--tls-cert and --tls-key must name a PEM certificate and its key").
-				because("%v", err)
-		}
+		files, err = openCertificate(choice)
+	}
+	if err != nil {
+		return nil, "", err
 	}
 	listener, err = listen(address)
 	if err != nil {
@@ -63,6 +63,15 @@ type certificateFiles struct {
 	mu       sync.Mutex
 	pair     *tls.Certificate
 	modified time.Time // of the certificate's file
+}
+
+func openCertificate(choice tlsChoice) (*certificateFiles, error) {
+	files := &certificateFiles{tlsChoice: choice}
+	if err := files.load(); err != nil {
+		return nil, errFile.saying("--tls-cert and --tls-key must name a PEM certificate and its key").
+			because("%v", err)
+	}
+	return files, nil
 }
 
 func (f *certificateFiles) load() error {

@@ -95,6 +95,13 @@ type httpSession struct {
 	lastID  int
 }
 
+func newHTTPSession(ctx context.Context, at *url.URL, timeout time.Duration) *httpSession {
+	s := &httpSession{ctx: ctx, url: at, timeout: timeout, header: http.Header{}}
+	s.header.Set("Content-Type", "application/json")
+	s.header.Set("Accept", "application/json, text/event-stream")
+	return s
+}
+
 func listHTTPTools(ctx context.Context, address string, headers []jsonValue, timeout time.Duration) (
 	[]jsonValue, error) {
 	at, err := url.Parse(address)
@@ -106,9 +113,7 @@ func listHTTPTools(ctx context.Context, address string, headers []jsonValue, tim
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, timeout, errTooSlow)
 	defer cancel()
-	s := &httpSession{ctx: ctx, url: at, timeout: timeout, header: http.Header{}}
-	s.header.Set("Content-Type", "application/json")
-	s.header.Set("Accept", "application/json, text/event-stream")
+	s := newHTTPSession(ctx, at, timeout)
 	for _, header := range headers {
 		s.header.Set(header.name, header.text)
 	}

@@ -26,12 +26,13 @@ const (
 
 // demo is a workspace with an embedded database, and an MCP server running on it as a child process.
 type demo struct {
-	ctx     context.Context
-	dir     string
-	app     *writeLink // stands in for the application that owns the database
-	agent   *mcpClient
-	applier applier
-	pending string // the proposal that the steps are working on
+	ctx        context.Context
+	dir        string
+	app        *writeLink // stands in for the application that owns the database
+	agent      requester
+	stopServer func() error
+	applier    applier
+	pending    string // the proposal that the steps are working on
 }
 
 // makeDemoDir never reuses a folder, and empties only one that an earlier demo made.
@@ -75,7 +76,21 @@ func demoConfigText() []byte {
 
 func (d *demo) configPath() string { return filepath.Join(d.dir, defaultConfigPath) }
 
-func (d *demo) start() error {
+func (d *demo) start() error { return d.startWith(d.serveOnStdio) }
+
+func (d *demo) serveOnStdio() error {
+	argv := selfCommand("mcp", "serve", "--config", d.configPath())
+	client, err := startMCPClient(d.ctx, argv, childEnvironment(demoURLEnv))
+	if err != nil {
+		return err
+	}
+	d.agent = client
+	d.stopServer = client.close
+	return nil
+}
+
+// startWith makes the database, and then has serve connect the agent to a server.
+func (d *demo) startWith(serve func() error) error {
 	os.Setenv(demoURLEnv, demoURL)
 	cfg, err := loadConfig(d.configPath())
 	if err != nil {
@@ -89,9 +104,7 @@ func (d *demo) start() error {
 	if _, err := d.app.exec(d.ctx, string(fixture("demo/app.sql"))); err != nil {
 		return err
 	}
-	argv := selfCommand("mcp", "serve", "--config", d.configPath())
-	d.agent, err = startMCPClient(d.ctx, argv, childEnvironment(demoURLEnv))
-	if err != nil {
+	if err := serve(); err != nil {
 		return err
 	}
 	d.applier = applier{cfg: cfg, runner: "demo_runner"}
@@ -100,8 +113,8 @@ func (d *demo) start() error {
 }
 
 func (d *demo) close() {
-	if d.agent != nil {
-		d.agent.close()
+	if d.stopServer != nil {
+		d.stopServer()
 	}
 	if d.app != nil {
 		d.app.close()
@@ -110,6 +123,13 @@ func (d *demo) close() {
 	if d.applier.store != nil {
 		d.applier.store.close()
 	}
+}
+
+// demoStory is what one kind of demo starts, shows and suggests.
+type demoStory interface {
+	start() error
+	steps() []demoStep
+	nextCommands(program string) []string
 }
 
 // demoStep does something for real, and returns what it observed. It fails if that is not what its title says.
@@ -140,6 +160,16 @@ func (d *demo) steps() []demoStep {
 	}
 }
 
+func (d *demo) nextCommands(program string) []string {
+	return []string{
+		program + " proposals list",
+		program + " proposals approve latest",
+		program + " apply latest",
+		program + " replay show latest",
+		program + " propose " + demoPropose + ` --json '{"invoice_id": "INV-3004", "reason": "goodwill"}'`,
+	}
+}
+
 func expect(ok bool) error {
 	if ok {
 		return nil
@@ -160,7 +190,7 @@ func (d *demo) listTools() (string, error) {
 }
 
 func (d *demo) readOwnInvoice() (string, error) {
-	result, err := d.agent.callTool(demoRead, `{"invoice_id":"INV-3001"}`)
+	result, err := callTool(d.agent, demoRead, `{"invoice_id":"INV-3001"}`)
 	if err != nil {
 		return "", err
 	}
@@ -169,7 +199,7 @@ func (d *demo) readOwnInvoice() (string, error) {
 }
 
 func (d *demo) readOthersInvoice() (string, error) {
-	result, err := d.agent.callTool(demoRead, `{"invoice_id":"INV-9001"}`)
+	result, err := callTool(d.agent, demoRead, `{"invoice_id":"INV-9001"}`)
 	if err != nil {
 		return "", err
 	}
@@ -195,7 +225,7 @@ func (d *demo) proposeLast() (string, error) {
 
 func (d *demo) propose(invoice, reason string) (string, error) {
 	arguments := marshal(map[string]string{"invoice_id": invoice, "reason": reason})
-	result, err := d.agent.callTool(demoPropose, string(arguments))
+	result, err := callTool(d.agent, demoPropose, string(arguments))
 	if err != nil {
 		return "", err
 	}
@@ -248,7 +278,7 @@ func (d *demo) applyStale() (string, error) {
 
 func (d *demo) proposeReminders(invoices ...string) (string, error) {
 	arguments := marshal(map[string][]string{"invoice_ids": invoices})
-	result, err := d.agent.callTool(demoRemind, string(arguments))
+	result, err := callTool(d.agent, demoRemind, string(arguments))
 	if err != nil {
 		return "", err
 	}
@@ -296,7 +326,7 @@ func (d *demo) hearRejection() (string, error) { return d.hearBack(stateRejected
 func (d *demo) hearApplied() (string, error) { return d.hearBack(stateApplied, demoApproval) }
 
 func (d *demo) hearBack(wantState proposalState, wantReason string) (string, error) {
-	result, err := d.agent.callTool(statusTool, string(marshal(map[string]string{"proposal_id": d.pending})))
+	result, err := callTool(d.agent, statusTool, string(marshal(map[string]string{"proposal_id": d.pending})))
 	if err != nil {
 		return "", err
 	}

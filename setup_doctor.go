@@ -62,7 +62,9 @@ type doctor struct {
 	// These turn two failures into warnings, for a disposable database.
 	allowShared, allowWrite bool
 	progress                func(done, total int) // of a source's tools; it may be nil
+	planned                 plannedServer
 
+	sample      *caller                // of the token that it was given to try, if that passed
 	inspections map[string]*inspection // by the variable of the source's URL
 	failures    int
 	firstFault  *fault
@@ -124,6 +126,7 @@ func (d *doctor) examine(storeFor func(*config) string) {
 	d.storePath = storeFor(d.cfg)
 	d.configWarnings()
 	d.trustedValues()
+	d.httpServer()
 	d.validators()
 	waiting := d.store()
 	for _, name := range sortedKeys(d.cfg.Sources) {
@@ -150,6 +153,9 @@ func (d *doctor) trustedValues() {
 	seen := map[string]bool{}
 	for i := range d.cfg.Capabilities {
 		c := &d.cfg.Capabilities[i]
+		if d.cfg.contextFor(c).takesClaims() && d.planned.sharedTokenEnv == "" { // httpServer checks those
+			continue
+		}
 		if _, err := d.cfg.environmentCaller().identityFor(c); errors.Is(err, errNoProvider) {
 			d.fail("capability:"+c.Name+":context", err)
 			continue
@@ -191,7 +197,7 @@ func (d *doctor) validator(name, contextName string, written jsonValue, c *capab
 		return
 	}
 	service := &searchService{toolset: &toolset{cfg: d.cfg}}
-	at, err := service.scopeIn(d.cfg.environmentCaller(), contextName)
+	at, err := service.scopeIn(d.callerIn(contextName), contextName)
 	if err != nil {
 		return // it cannot be asked without the trusted values
 	}
