@@ -76,6 +76,8 @@ type sourceConfig struct {
 	WriteURLEnv string `json:"write_url_env,omitzero"`
 	TimeoutMS   int    `json:"statement_timeout_ms,omitzero"`
 
+	DatabaseScope *databaseScope `json:"database_scope,omitzero"`
+
 	// Each command prints a password, and gets the variables of its list.
 	ReadPasswordCommandEnv  string   `json:"read_password_command_env,omitzero"`
 	ReadPasswordPassEnv     []string `json:"read_password_pass_env,omitzero"`

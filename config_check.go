@@ -194,6 +194,7 @@ func (c *configCheck) sources(written jsonValue) {
 		if source.Engine == engineSQLite && source.ReadPasswordCommandEnv+source.WritePasswordCommandEnv != "" {
 			c.fail(path, "INVALID_PASSWORD_COMMAND", "has a password's command, and SQLite takes no password")
 		}
+		c.databaseScope(path+".database_scope", source)
 		if source.WriteURLEnv == "" && c.cfg.Mode == modeReview {
 			c.warn(path+".write_url_env", "WRITEBACK_DISABLED",
 				"is not set, so apply needs SYNAPSOR_DATABASE_URL or a handler")

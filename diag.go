@@ -53,10 +53,15 @@ func (d *diagnosis) connect(ctx context.Context, timeout time.Duration) (*link, 
 		return nil, err
 	}
 	l, err := openLink(ctx, at, cmp.Or(timeout, timeoutOf(d.cfg.Sources[d.source].TimeoutMS)))
-	if err == nil {
-		d.isMariaDB = l.mariadb
+	if err != nil {
+		return nil, err
 	}
-	return l, err
+	d.isMariaDB = l.mariadb
+	operator := d.cfg.environmentCaller()
+	if who, missing := operator.identityIn(d.cfg.usualContext()); missing == nil {
+		l.standing = &binding{policyCaller: operator.seenByPolicies(l.policies, who)}
+	}
+	return l, nil
 }
 
 // saveLocal writes a private file under a folder that keeps itself out of git.

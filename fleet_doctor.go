@@ -23,17 +23,19 @@ func examineRunner(d *doctor, w *worker, cfg *config) {
 	l, err := openLink(d.ctx, r.database, defaultTimeout)
 	version := ""
 	if err == nil {
+		defer l.close()
 		version, _, err = l.whoami(d.ctx)
-		l.close()
 	}
 	if !d.expect("write-connectivity", r.database.engine+" "+version, err) {
 		return
 	}
 	d.transport("write-tls", r.database)
-	examineRunnersWriter(d, r.database, r.source)
+	if d.takesRole("", "writer", l) {
+		examineRunnersWriter(d, l, r.database, r.source)
+	}
 }
 
-func examineRunnersWriter(d *doctor, database *address, source string) {
+func examineRunnersWriter(d *doctor, l *link, database *address, source string) {
 	w := &writer{at: database, timeout: defaultTimeout}
 	var steps []*capability
 	for _, name := range d.cfg.writtenBySQL(source) {
@@ -41,6 +43,7 @@ func examineRunnersWriter(d *doctor, database *address, source string) {
 	}
 	for _, step := range steps {
 		d.writable(w, step)
+		d.obeysPolicies("writer", l, step)
 	}
 	schemas := writtenSchemas(d.cfg, source)
 	if schemas == nil {

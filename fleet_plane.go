@@ -51,6 +51,7 @@ type shippedWork struct {
 	Record   portableRecord `json:"record"`
 	Rules    writeRules     `json:"rules"`
 	Original portableRecord `json:"reverts,omitzero"`
+	Scope    *databaseScope `json:"database_scope,omitzero"`
 }
 
 func (c *controlPlane) routes() http.Handler {
@@ -226,6 +227,7 @@ func (r *planeRequest) issue(l *leased, term time.Duration) (job *writebackJob, 
 		return nil, record, err
 	}
 	record.Rules = writeRulesFor(r.cfg, c, proposerOf(&l.Change), approvers)
+	record.Scope = r.cfg.Sources[c.Source].DatabaseScope
 	if l.Change.Evidence.Reverts != "" {
 		original, err := r.store.proposal(l.Change.Evidence.Reverts)
 		if err != nil {

@@ -318,7 +318,9 @@ func (r *remoteRunner) change(job *remoteJob) (guardedWrite, error) {
 		return guardedWrite{}, err
 	}
 	rules, err := r.rulesFor(p, job.record)
-	return guardedWriteOf(&p.Change, rules), err
+	write := guardedWriteOf(&p.Change, rules)
+	write.scope = job.record.Scope
+	return write, err
 }
 
 // rulesFor prefers the runner's own config to the control plane's.

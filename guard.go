@@ -72,6 +72,11 @@ type link struct {
 	recent *recentTables // a writer's
 	shaped []string      // see keepFew
 
+	// With policies, each statement must be bound: by its context, or failing that by standing.
+	policies *databaseScope
+	standing *binding // nil in a pool and in a writer, which serve many callers
+	binder   *bindingSocket
+
 	cancelling sync.Mutex // held while a request to cancel is on its way to the server
 	closed     bool
 }
@@ -211,6 +216,9 @@ func (l *link) run(ctx context.Context, sql string, args []driver.Value, send st
 			}
 		}()
 	}
+	if err := l.bind(ctx, sql); err != nil {
+		return err
+	}
 	statement, err := l.preparedIfSafe(limited, sql, args)
 	if err != nil {
 		return l.fault(limited, err)
@@ -222,8 +230,12 @@ func (l *link) run(ctx context.Context, sql string, args []driver.Value, send st
 	return l.fault(limited, send(limited, statement, named))
 }
 
-// preparedIfSafe gives nil where a pooler may be in between, and for a statement with no arguments.
+// preparedIfSafe gives nil where a pooler may be in between, and for a statement with no arguments. It also does
+// under row security: a kept plan would hold its first caller's setting, if a policy's function is marked IMMUTABLE.
 func (l *link) preparedIfSafe(ctx context.Context, sql string, args []driver.Value) (driver.Stmt, error) {
+	if l.policies != nil {
+		return nil, nil
+	}
 	statement := l.statements[sql]
 	if statement != nil || l.statements == nil || len(args) == 0 {
 		return statement, nil
@@ -271,7 +283,7 @@ func (l *link) interrupt() {
 		return
 	}
 	defer other.close()
-	other.query(context.Background(), l.kill) // if this fails, the server's timeout ends the query
+	other.query(asLogin(context.Background()), l.kill) // if this fails, the server's timeout ends the query
 }
 
 // fault never passes on a server's own words, which can quote a row or a URL.
@@ -400,7 +412,7 @@ func (p *readPool) connect(ctx context.Context) (*link, error) {
 	if err != nil {
 		return nil, err
 	}
-	return openLink(ctx, at, timeoutOf(p.source.TimeoutMS))
+	return dialectFor(at.engine).open(ctx, at, timeoutOf(p.source.TimeoutMS), false)
 }
 
 // lend takes the link back if work succeeds, and closes it after an error or a panic.

@@ -14,8 +14,13 @@ import (
 
 // This file opens a link: it chooses the server, the password and the TLS. The URL alone decides on TLS.
 
+// openLink is for looking at a database, and not for a caller's rows: row security takes it for nobody's.
 func openLink(ctx context.Context, at *address, timeout time.Duration) (*link, error) {
-	return dialectFor(at.engine).open(ctx, at, timeout, false)
+	l, err := dialectFor(at.engine).open(ctx, at, timeout, false)
+	if err == nil {
+		l.standing = &binding{kind: bindsNobody}
+	}
+	return l, err
 }
 
 // open asks a password's command again if the server refuses what it gave, since that may have expired.
@@ -80,6 +85,7 @@ func (d *dialect) openOne(ctx context.Context, at *address, timeout time.Duratio
 	if l.engine == engineSQLite && !writable {
 		l.schema = watchSchema(l.conn)
 	}
+	l.policies = at.policies
 	return l, nil
 }
 

@@ -141,10 +141,12 @@ func (list grantList) statements(d *dialect) (statements []string) {
 // grantPlan collects a source's grants. Foreign keys and defaults come from the catalog, as the reader sees it.
 type grantPlan struct {
 	*dialect
-	ctx            context.Context
-	cfg            *config
-	catalog        *readPool
-	reader, writer string // quoted
+	ctx     context.Context
+	cfg     *config
+	catalog *readPool
+	// These are quoted. The reader and the writer are the logins, or the roles that a database_scope has them take.
+	reader, writer string
+	logins         grantees
 	receiptSchemas []string
 
 	needed, forReverts, forOtherDatabases grantList
@@ -166,9 +168,12 @@ type grantees struct{ reader, writer string }
 // planGrants reads the catalog through the given source, which may be an administrator's.
 func planGrants(cfg *config, source string, users grantees, catalog sourceConfig) *grantPlan {
 	d := dialectFor(catalog.Engine)
-	p := &grantPlan{dialect: d, ctx: context.Background(), cfg: cfg, catalog: newReadPool(catalog, cfg.dir)}
+	p := &grantPlan{dialect: d, ctx: forNobody(context.Background()), cfg: cfg, catalog: newReadPool(catalog, cfg.dir)}
 	defer p.catalog.close()
-	p.reader, p.writer = d.name(users.reader), d.name(users.writer)
+	scope := cfg.Sources[source].DatabaseScope
+	p.logins = grantees{d.name(users.reader), d.name(users.writer)}
+	p.reader = d.name(cmp.Or(scope.role(), users.reader))
+	p.writer = d.name(cmp.Or(scope.forWriter().role(), users.writer))
 	steps := cfg.stepsOn(source)
 	for _, step := range steps {
 		p.addStep(step)
@@ -182,9 +187,13 @@ func planGrants(cfg *config, source string, users grantees, catalog sourceConfig
 
 func (p *grantPlan) statements() []string {
 	d := p.dialect
-	statements := p.withoutCovered(p.needed).statements(d)
+	statements := append(p.memberships(), p.withoutCovered(p.needed).statements(d)...)
 	for _, schema := range p.receiptSchemas {
-		receipts := fmt.Sprintf("GRANT SELECT, INSERT ON %s.%s TO %s;", d.name(schema), receiptsTableName, p.writer)
+		login := p.logins.writer
+		if login != p.writer {
+			statements = append(statements, fmt.Sprintf("GRANT USAGE ON SCHEMA %s TO %s;", d.name(schema), login))
+		}
+		receipts := fmt.Sprintf("GRANT SELECT, INSERT ON %s.%s TO %s;", d.name(schema), receiptsTableName, login)
 		statements = append(statements, receiptsDDL(p.engine, schema), receipts)
 	}
 	if optional := p.withoutCovered(p.forReverts).beyond(p.needed); optional != nil {
@@ -203,6 +212,21 @@ func (p *grantPlan) statements() []string {
 	return statements
 }
 
+// memberships let each login take its role.
+func (p *grantPlan) memberships() (statements []string) {
+	writes := p.receiptSchemas != nil
+	if writes && p.reader == p.writer && p.reader != p.logins.reader {
+		statements = append(statements, "-- The reader could write by taking this role. A write_role prevents that.")
+	}
+	if p.reader != p.logins.reader {
+		statements = append(statements, "GRANT "+p.reader+" TO "+p.logins.reader+";")
+	}
+	if writes && p.writer != p.logins.writer {
+		statements = append(statements, "GRANT "+p.writer+" TO "+p.logins.writer+";")
+	}
+	return statements
+}
+
 // userStatements leave a user who exists as they are, since all the databases of a server share its users.
 func (p *grantPlan) userStatements(withReader, withWriter bool) (statements []string) {
 	create := "DO $$ BEGIN CREATE ROLE %s LOGIN PASSWORD 'CHANGE_ME'; " +
@@ -213,11 +237,18 @@ func (p *grantPlan) userStatements(withReader, withWriter bool) (statements []st
 	if withReader || withWriter {
 		statements = []string{"-- Give each new user a password of its own. One who exists keeps theirs."}
 	}
+	add := func(login, role string) {
+		const createRole = "DO $$ BEGIN CREATE ROLE %s NOLOGIN; EXCEPTION WHEN duplicate_object THEN NULL; END $$;"
+		statements = append(statements, fmt.Sprintf(create, login))
+		if role != login {
+			statements = uniqueNames(statements, []string{fmt.Sprintf(createRole, role)})
+		}
+	}
 	if withReader {
-		statements = append(statements, fmt.Sprintf(create, p.reader))
+		add(p.logins.reader, p.reader)
 	}
 	if withWriter {
-		statements = append(statements, fmt.Sprintf(create, p.writer))
+		add(p.logins.writer, p.writer)
 	}
 	return statements
 }

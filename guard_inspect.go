@@ -224,7 +224,7 @@ func (l *link) survey(ctx context.Context, schema string) (*survey, error) {
 }
 
 func (l *link) whoami(ctx context.Context) (version, user string, err error) {
-	rows, err := l.queryTexts(ctx, surveyQueries[l.engine].identity)
+	rows, err := l.queryTexts(asLogin(ctx), surveyQueries[l.engine].identity)
 	if err != nil {
 		return "", "", err
 	}
@@ -354,7 +354,7 @@ func revokeFromPublic(tables []string) string {
 func (l *link) writeAccess(ctx context.Context) (access writeAccess, err error) {
 	switch l.engine {
 	case enginePostgres:
-		return l.postgresWriteAccess(ctx)
+		return l.postgresWriteAccess(asLogin(ctx))
 	case engineMySQL:
 		access.own, err = l.mysqlWriteAccess(ctx)
 	}

@@ -44,6 +44,7 @@ func readAddress(source sourceConfig, dir string) (*address, error) {
 	if err != nil {
 		return nil, err
 	}
+	at.policies = source.DatabaseScope
 	return at, at.takePasswordFrom(source.ReadPasswordCommandEnv, source.ReadPasswordPassEnv, dir)
 }
 

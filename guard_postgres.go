@@ -51,7 +51,12 @@ type pqDialer struct {
 func (d pqDialer) DialContext(ctx context.Context, network, address string) (net.Conn, error) {
 	l := d.link
 	if l.conn == nil {
-		return l.dialPostgres(ctx, network, address)
+		socket, err := l.dialPostgres(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		l.binder = &bindingSocket{Conn: socket}
+		return l.binder, nil
 	}
 	l.cancelling.Lock()
 	if l.closed {

@@ -70,7 +70,8 @@ func (r *rowReader) read(ctx context.Context, key []scalar, within rowKey) *rowL
 	if lookup.err != nil {
 		return lookup
 	}
-	if plan == nil || plan.shareable {
+	isBoundToCaller := r.pool.source.DatabaseScope != nil // so its query can serve no other
+	if !isBoundToCaller && (plan == nil || plan.shareable) {
 		r.lookups.do(lookup)
 	}
 	// Outside the batch, where waiting for a turn holds up nobody else.

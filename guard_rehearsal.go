@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // This file holds doctor's questions and rehearsals. None of them changes a row.
@@ -59,6 +60,44 @@ const postgresForbiddenChecks = `SELECT d.refobjid::pg_catalog.regproc::text FRO
 func (l *link) forbiddenChecks(ctx context.Context, table string) [][]string {
 	functions, _ := l.queryTexts(ctx, postgresForbiddenChecks, table)
 	return functions
+}
+
+// policyBypass is a reason why row security would not confine a statement.
+type policyBypass struct{ cause, fix string }
+
+// postgresBypasses gives each table or view under $1 that escapes the policies, with the reason and the role.
+const postgresBypasses = postgresUnderViews + `
+SELECT * FROM (SELECT DISTINCT t.oid::pg_catalog.regclass::text AS name, CASE
+		WHEN me.rolsuper THEN 'superuser'
+		WHEN me.rolbypassrls THEN 'bypassrls'
+		WHEN t.relkind = 'v' THEN CASE WHEN (SELECT option_value::boolean
+			FROM pg_catalog.pg_options_to_table(t.reloptions) WHERE option_name = 'security_invoker') IS NOT TRUE
+			THEN 'view' END
+		WHEN t.relkind IN ('m', 'f') THEN 'no policies'
+		WHEN NOT t.relrowsecurity THEN 'off'
+		WHEN NOT t.relforcerowsecurity AND pg_catalog.pg_has_role(t.relowner, 'USAGE') THEN 'owner'
+		END AS reason, me.rolname
+	FROM reached JOIN pg_catalog.pg_class t ON t.oid = reached.relation AND t.relkind IN ('r', 'p', 'v', 'm', 'f'),
+		pg_catalog.pg_roles me WHERE me.rolname = current_user) judged
+WHERE reason IS NOT NULL ORDER BY name`
+
+var policyBypassReasons = map[string]policyBypass{
+	"superuser":   {"{role} is a superuser", "Connect as another user, or name a role in database_scope."},
+	"bypassrls":   {"{role} has BYPASSRLS", "Use another role, or take that from it with ALTER ROLE … NOBYPASSRLS."},
+	"view":        {"the view {table} reads as its owner", "Run ALTER VIEW {table} SET (security_invoker = true)."},
+	"no policies": {"{table} is materialized or foreign", "Target a table, or give this one a source of its own."},
+	"off":         {"{table} has it off", "Run ALTER TABLE {table} ENABLE ROW LEVEL SECURITY, and add a policy."},
+	"owner":       {"{role} owns {table}", "Run ALTER TABLE {table} FORCE ROW LEVEL SECURITY."},
+}
+
+func (l *link) policyBypasses(ctx context.Context, table string) (found []policyBypass, err error) {
+	rows, err := l.queryTexts(ctx, postgresBypasses, table)
+	for _, row := range rows {
+		names := strings.NewReplacer("{table}", row[0], "{role}", row[2])
+		reason := policyBypassReasons[row[1]]
+		found = append(found, policyBypass{names.Replace(reason.cause), names.Replace(reason.fix)})
+	}
+	return found, err
 }
 
 // triggerEvents are bits of pg_trigger's tgtype.

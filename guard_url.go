@@ -23,6 +23,8 @@ type address struct {
 	needsTLS13               bool
 	rootCert, cert, key      string
 	options                  string // PostgreSQL's start-up options
+
+	policies *databaseScope // with this credential's role
 }
 
 type endpoint struct {

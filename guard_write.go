@@ -64,6 +64,7 @@ func writeAddress(c *config, sourceID, engine string) (*address, error) {
 		return nil, err
 	}
 	source := c.Sources[sourceID]
+	at.policies = source.DatabaseScope.forWriter()
 	return at, at.takePasswordFrom(source.WritePasswordCommandEnv, source.WritePasswordPassEnv, c.dir)
 }
 
@@ -89,6 +90,9 @@ type guardedWrite struct {
 	rules    writeRules
 	dryRun   bool
 	receipts string // the receipts table's name
+	proposer policyCaller
+	// scope is for a writer whose own config has none for the job's source, as a runner's may not.
+	scope *databaseScope
 	// inDoubt says that an earlier apply got as far as COMMIT, so that only its receipt can tell what became of it.
 	inDoubt bool
 	// onTrust says that no ledger will keep its results.
@@ -132,19 +136,26 @@ func (t *tableWrite) existing() []*rowWrite {
 }
 
 func newTransaction(l *writeLink, write guardedWrite) *transaction {
+	if l.engine == enginePostgres {
+		l.policies = cmp.Or(l.at.policies, write.scope.forWriter())
+	}
 	return &transaction{writeLink: l, writeDialect: writeDialects[l.engine], guardedWrite: write}
 }
 
 // run alone owns the transaction. It stops at the first error, since after some
 // errors MySQL and SQLite would commit each further statement by itself.
+//
+// Row security sees the proposer in all but the receipts. Those are the login's own: were the role given
+// their table, so would be every user of the application who has that role.
 func (tx *transaction) run(ctx context.Context) error {
 	if tx.onlyAsk {
-		return tx.askForReceipt(ctx)
+		return tx.askForReceipt(asLogin(ctx))
 	}
+	ctx = forCaller(ctx, tx.proposer)
 	if err := tx.plan(ctx); err != nil {
 		return err
 	}
-	receipts, err := tx.receiptsTables(ctx)
+	receipts, err := tx.receiptsTables(asLogin(ctx))
 	if err != nil {
 		return err
 	}
@@ -162,7 +173,7 @@ func (tx *transaction) run(ctx context.Context) error {
 // a dry run and when the change was committed before.
 func (tx *transaction) prepareCommit(ctx context.Context, receipts []string) (ready bool, err error) {
 	// The receipt goes first. Its key makes rivals wait here, and then tells them whether we committed.
-	claimed, err := tx.claimReceipts(ctx, receipts)
+	claimed, err := tx.claimReceipts(asLogin(ctx), receipts)
 	if !claimed || err != nil {
 		return false, err
 	}
@@ -174,7 +185,7 @@ func (tx *transaction) prepareCommit(ctx context.Context, receipts []string) (re
 	if err != nil || tx.dryRun {
 		return false, err
 	}
-	if err := tx.keepKeys(ctx, receipts[0]); err != nil {
+	if err := tx.keepKeys(asLogin(ctx), receipts[0]); err != nil {
 		return false, err
 	}
 	tx.committing = true

@@ -39,6 +39,7 @@ func (w *writer) rehearse(ctx context.Context, schema string, before, work func(
 
 // tryReceipt inserts a receipt. It returns the table's name, or "" if the first apply will create it.
 func (w *writer) tryReceipt(ctx context.Context, schema string) (name string, err error) {
+	ctx = asLogin(ctx)
 	find := func(tx *transaction) error {
 		tables, err := tx.receiptsTables(ctx)
 		name = cmp.Or(tables...)
@@ -81,6 +82,7 @@ type stepTrial struct {
 
 // tryStep takes the step's own kind, or opDelete for the revert of an insert.
 func (w *writer) tryStep(ctx context.Context, step *capability, kind string, rules referenceRules) error {
+	ctx = forNobody(ctx)
 	trial := &stepTrial{step: step, kind: kind}
 	prepare := func(tx *transaction) (err error) {
 		trial.transaction = tx
@@ -109,7 +111,7 @@ func (t *stepTrial) run(ctx context.Context, rules referenceRules) error {
 	case opDelete:
 		write = t.delete
 	}
-	for _, check := range []func(context.Context) error{write, t.lockRows, t.policies} {
+	for _, check := range []func(context.Context) error{write, t.lockRows, t.hasPolicies} {
 		if err := check(ctx); err != nil {
 			return err
 		}
@@ -193,7 +195,7 @@ const postgresPolicyCommands = `SELECT CASE p.polcmd
 	AND EXISTS (SELECT FROM pg_catalog.unnest(p.polroles) role
 		WHERE role = 0 OR pg_catalog.pg_has_role(role, 'USAGE'))`
 
-func (t *stepTrial) policies(ctx context.Context) error {
+func (t *stepTrial) hasPolicies(ctx context.Context) error {
 	if !t.row.table.rowSecurity {
 		return nil
 	}
@@ -236,6 +238,9 @@ func (t *stepTrial) version(ctx context.Context) error {
 
 // sampleValues gives some of a column's values that are not null.
 func (l *link) sampleValues(ctx context.Context, plan *rowPlan, name string, most int) ([]driver.Value, error) {
+	if l.seesNoRows(ctx) {
+		return nil, nil
+	}
 	quoted := l.name(name)
 	result, err := l.query(ctx, fmt.Sprintf("SELECT %s FROM %s WHERE %s IS NOT NULL LIMIT %d",
 		l.selection(plan.column(name), quoted), l.tableName(plan.table), quoted, most))

@@ -128,7 +128,7 @@ func (tx *transaction) versionStandsStill(ctx context.Context) bool {
 	if !slices.ContainsFunc(tx.steps, wouldMove) || tx.beginTransaction(ctx) != nil {
 		return false
 	}
-	err := tx.lockReviewedRows(ctx)
+	err := tx.lockReviewedRows(forCaller(ctx, tx.proposer))
 	return cmp.Or(err, tx.rollBack(ctx)) == nil
 }
 

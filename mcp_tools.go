@@ -317,6 +317,9 @@ func (b *toolbox) owner(by *caller, e *evidence) *tool {
 	if own.Tenant != e.Tenant || own.Bindings != e.Bindings || own.SourceID != e.SourceID || own.Table != e.Table {
 		return nil
 	}
+	if t.policies.tellsUsersApart() && own.Principal != e.Principal { // whose rows the policies may hide from this one
+		return nil
+	}
 	return t
 }
 

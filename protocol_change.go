@@ -420,6 +420,10 @@ type changeEvidence struct {
 	ReferenceBindings cells  `json:"reference_bindings,omitempty"`
 	Task              string `json:"task,omitempty"`    // of the queue, if one made it
 	Reverts           string `json:"reverts,omitempty"` // the applied proposal that this one undoes
+
+	// Row security is told these at apply: the proposer's claims as JSON, and in a revert its original's principal.
+	Claims  string `json:"claims,omitempty"`
+	ActsFor string `json:"acts_for,omitempty"`
 }
 
 // evidenceItem binds the proposal to the content of the evidence that it cites.

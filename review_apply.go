@@ -202,7 +202,7 @@ func (a *applier) checkNoReceiptIsMissed(p *proposal) error {
 func (o applyOutcome) ranOutOfTime() bool { return o.fault != nil && o.fault.Is(errExpired) }
 
 func guardedWriteOf(c *changeSet, rules writeRules) guardedWrite {
-	return guardedWrite{change: c.change, job: c.job("", jobLease{}), rules: rules}
+	return guardedWrite{change: c.change, job: c.job("", jobLease{}), rules: rules, proposer: proposerSeenByPolicies(c)}
 }
 
 func writeRulesFor(cfg *config, c *capability, who identity, approvers []approver) writeRules {

@@ -134,6 +134,7 @@ func (a *applier) refuseStale(p *proposal, now rowStatus) applyOutcome {
 func (a *applier) checkParents(ctx context.Context, c *capability, p *proposal) error {
 	pool := newReadPool(a.cfg.Sources[c.Source], a.cfg.dir)
 	defer pool.close()
+	ctx = forCaller(ctx, proposerSeenByPolicies(&p.Change))
 	for first, step := range p.Change.steps() {
 		if step[0].TenantVia == nil || step[0].Kind == opDelete && p.State == stateUnknown {
 			continue
@@ -155,6 +156,7 @@ func (a *applier) checkParents(ctx context.Context, c *capability, p *proposal) 
 func (a *applier) checkRelations(ctx context.Context, c *capability, change *changeSet) error {
 	pool := newReadPool(a.cfg.Sources[c.Source], a.cfg.dir)
 	defer pool.close()
+	ctx = forCaller(ctx, proposerSeenByPolicies(change))
 	needsReader := func(op operation) bool { return op.References != nil || op.Kind == opDelete }
 	for first, operations := range change.steps() {
 		_, err := pool.checkRelations(ctx, nil, stepInChange{

@@ -74,7 +74,7 @@ func (a *applier) applyUnknownJob(ctx context.Context, job *writebackJob, trust 
 
 // trustedChange holds a job that comes with no record to the config, if there is one.
 func trustedChange(cfg *config, job *writebackJob) (guardedWrite, error) {
-	write := guardedWrite{change: job.change(), job: job}
+	write := guardedWrite{change: job.change(), job: job, proposer: policyCaller{tenant: callerOfJob(job).tenant}}
 	if cfg.Capabilities == nil && job.ConflictGuard.Kind == guardByHash {
 		return write, errConfigMissing.saying("only the config says which columns a row_hash covers, and there is none")
 	}
@@ -87,6 +87,7 @@ func trustedChange(cfg *config, job *writebackJob) (guardedWrite, error) {
 		return write, err
 	}
 	write.rules = writeRulesFor(cfg, c, callerOfJob(job), nil)
+	write.scope = cfg.Sources[c.Source].DatabaseScope
 	if !job.hasOldValues() {
 		rules := write.rules[""]
 		rules.hashed = c.guardsOf(&write.Operations[0])

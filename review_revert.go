@@ -34,7 +34,8 @@ func proposeRevert(
 	who.principal = actor
 	who.provider = "environment"
 	reverting := newTool(c.afterItsChanges(), tools.pools[c.Source])
-	made, err := tools.propose(ctx, &toolCall{tool: reverting, caller: new(caller), who: who}, undo)
+	call := &toolCall{tool: reverting, caller: new(caller), who: who, seen: proposerSeenByPolicies(&original.Change)}
+	made, err := tools.propose(ctx, call, undo)
 	if err != nil {
 		return nil, err
 	}
@@ -158,6 +159,10 @@ func checkRevert(cfg *config, find func(id string) (*proposal, error), c *capabi
 	isAlike := was.Action == change.Action && was.Source == change.Source && was.Scope.TenantID == change.Scope.TenantID
 	if original.State != stateApplied || !isAlike {
 		return forged
+	}
+	hasPolicies := cfg.Sources[c.Source].DatabaseScope != nil
+	if hasPolicies && proposerSeenByPolicies(change) != proposerSeenByPolicies(was) {
+		return errConfigChanged.because("row security would not see the revert as it saw %s", original.ID)
 	}
 	if _, err := stillTargets(cfg, was); err != nil {
 		return err

@@ -228,6 +228,7 @@ func (s *rowStatus) lookWith(ctx context.Context, r *rowChecker, change *changeS
 		return err
 	}
 	rules := writeRulesFor(r.cfg, c, proposerOf(change), by)
+	ctx = forCaller(ctx, proposerSeenByPolicies(change))
 	return r.with(ctx, change.Source.SourceID, func(l *link) (err error) {
 		s.rowComparison, err = l.compareRows(ctx, &change.change, read, rules)
 		return err

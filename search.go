@@ -85,7 +85,7 @@ func (b *searchService) search(ctx context.Context, t *toolCall, args jsonValue)
 	if err != nil {
 		return jsonValue{}, err
 	}
-	found, err := t.reader.runSearch(ctx, q, search)
+	found, err := t.reader.runSearch(t.bound(ctx), q, search)
 	if err != nil {
 		return jsonValue{}, err
 	}
@@ -294,7 +294,7 @@ func (at checkpointScope) queryIn(evidenceID string) (query recordedQuery, err e
 
 // checkedSearch compiles a query, and has the validator judge its conditions.
 func (at checkpointScope) checkedSearch(ctx context.Context, t *toolCall, q searchQuery) (*compiledSearch, error) {
-	search, err := t.reader.prepareSearch(ctx, q)
+	search, err := t.reader.prepareSearch(t.bound(ctx), q)
 	if err == nil && !t.Validator.isNull() {
 		err = at.consult(ctx, t.capability, toJSON(search.conditions).named("rules"))
 	}
@@ -543,6 +543,7 @@ func (at checkpointScope) statementsOf(ctx context.Context, v *loadedCheckpoint)
 	if err != nil {
 		return nil, err
 	}
+	ctx = t.bound(ctx)
 	search, err := t.reader.prepareSearch(ctx, searchQuery{within: t.scopeFor(t.who), rules: v.filter, now: time.Now()})
 	if err != nil {
 		return nil, err

@@ -66,7 +66,7 @@ func (b *searchService) readLists(
 			read.query.related.from = append(read.query.related.from, parent.column(list.On[property]))
 		}
 		read.findParents(list, columns, links)
-		if err := read.run(ctx, b, t.withheldFrom(list, &read.call.Translation)); err != nil {
+		if err := read.run(read.call.bound(ctx), b, t.withheldFrom(list, &read.call.Translation)); err != nil {
 			return nil, err
 		}
 		links = links[:read.rowsCovered()]

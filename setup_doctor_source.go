@@ -38,6 +38,9 @@ func (d *doctor) source(name string) (state string) {
 	}
 	defer reader.close()
 	d.transport(prefix+"tls", at)
+	if !d.takesRole(prefix, "reader", reader) {
+		return setupDenied
+	}
 
 	denied := d.failsIn(func() { d.readOnlyCredential(prefix, reader) })
 	unmapped := d.failsIn(func() {
@@ -120,6 +123,10 @@ func (d *doctor) readOnlyCredential(prefix string, reader *link) {
 	}
 	fix := "Use a reader made with `countersign writeback grants --create-users`, " +
 		"or add --allow-write-credential for a disposable database."
+	if role := reader.policies.role(); role != "" {
+		fix = "If it is " + role + " that can write, keep that for write_role and give role one that only reads. " +
+			"Or accept it with --allow-write-credential."
+	}
 	if access.own == "" {
 		fix = "Have that run, or accept it with --allow-write-credential."
 	}
@@ -243,10 +250,11 @@ func (d *doctor) reading(prefix string, reader *link, c *capability, t *table, s
 		d.expect(prefix+"properties", "the database can compute each property", reader.trySearch(d.ctx, plan, c))
 	}
 	d.add(prefix+"read-grants", levelPass, "the reader can select its columns", "")
-	if t.rowSecurity {
+	d.obeysPolicies("reader", reader, c)
+	if t.rowSecurity && reader.policies == nil {
 		d.add(prefix+"row-security", levelWarn,
 			"row security applies, so policies decide which rows exist for the agent",
-			"Try a real key with `countersign propose`.")
+			"If they read a setting, give the source a database_scope. Try a real key with `countersign propose`.")
 	}
 	return nil
 }
@@ -370,12 +378,16 @@ func (d *doctor) sqlWriter(source string, reader *link, at *address, capabilitie
 	}
 	defer l.close()
 	d.transport(prefix+"write-tls", at)
+	if !d.takesRole(prefix, "writer", l) {
+		return
+	}
 	d.separation(prefix+"credential-separation", reader, l)
 	if !l.sharesDatabase(d.ctx, reader) {
 		d.add(prefix+"same-database", levelFail, "the two URLs lead to different databases", "Correct one of them.")
 	}
 	for _, c := range capabilities {
 		d.writable(w, c)
+		d.obeysPolicies("writer", l, c)
 		if l.engine == enginePostgres {
 			d.postgresHazards(reader, l, c)
 		}
@@ -503,7 +515,7 @@ func (d *doctor) newRowIsWhole(c *capability, t *table) error {
 	}
 	pool := newReadPool(d.cfg.Sources[c.Source], d.cfg.dir)
 	defer pool.close()
-	return pool.checkInsert(d.ctx, t, &op, c.isChosen)
+	return pool.checkInsert(forNobody(d.ctx), t, &op, c.isChosen)
 }
 
 // revertible only warns, since a team may well keep DELETE from its writer.
@@ -556,9 +568,9 @@ func (d *doctor) postgresHazards(reader, writer *link, c *capability) {
 	anyRow := "SELECT 1 FROM " + table + " LIMIT 1"
 	readersRows, _ := reader.queryTexts(d.ctx, anyRow) // a missing grant has its own check
 	writersRows, err := writer.queryTexts(d.ctx, anyRow)
-	if err == nil && len(writersRows) < len(readersRows) {
+	if err == nil && len(writersRows) < len(readersRows) && writer.policies == nil {
 		d.add(checkName(c, "writer-sees-rows"), levelFail, "the reader sees rows, and the writer sees none",
-			"Give the writer a row policy that needs no session setting.")
+			"Give the writer a row policy, and the source a database_scope if that reads a setting.")
 	}
 	kinds := []string{c.operationKind()}
 	if isRevertedByDelete(d.cfg, c) {

@@ -126,6 +126,7 @@ func (d *configDraft) findMissingGrants(ctx context.Context, before *config, ins
 
 // askReader gives what the reader may select. Whatever goes wrong leaves ReaderConnects false, and doctor tells why.
 func (m *missingGrants) askReader(ctx context.Context, source sourceConfig, dir, grantee string) (held grantList) {
+	ctx = forNobody(ctx)
 	pool := newReadPool(source, dir)
 	defer pool.close()
 	err := pool.with(ctx, func(l *link) error {

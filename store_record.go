@@ -114,6 +114,7 @@ func repeatKeyOf(change *changeSet, cited *evidence, lifetime string) string {
 		intents[i] = op.intent()
 	}
 	asked := marshal([]any{&change.changeHeader, change.Source, intents, change.Writeback})
+	asked = append(asked, change.Evidence.Claims...) // under others, the policies may judge it otherwise
 	signatures := strconv.Itoa(change.Approval.Signatures)
 	hash := hashFields(string(asked), string(cited.Bindings), change.Evidence.Reverts, lifetime, signatures)
 	return shortHash(hash, 32)

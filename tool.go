@@ -28,10 +28,12 @@ type tool struct {
 	reader *rowReader       // nil if it has Steps
 	parts  map[string]*tool // each of its steps, by name
 	tables string           // as its evidence names them
+
+	policies *databaseScope // its source's
 }
 
 func newTool(c *capability, pool *readPool) *tool {
-	t := &tool{capability: c, parts: map[string]*tool{}}
+	t := &tool{capability: c, parts: map[string]*tool{}, policies: pool.source.DatabaseScope}
 	if c.Steps == nil {
 		t.reader, t.tables = newRowReader(pool, c), c.Target.Schema+"."+c.Target.Table
 		t.parts[c.stepName] = t
@@ -51,6 +53,7 @@ type toolCall struct {
 	*tool
 	caller *caller
 	who    identity
+	seen   policyCaller
 }
 
 func newToolset(cfg *config, store *ledger) *toolset {
@@ -83,8 +86,11 @@ func (t *tool) calledBy(by *caller) (*toolCall, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &toolCall{t, by, who}, nil
+	return &toolCall{t, by, who, by.seenByPolicies(t.policies, who)}, nil
 }
+
+// bound is the context for this call's own statements. Another tool's, even within this call, needs its own.
+func (t *toolCall) bound(ctx context.Context) context.Context { return forCaller(ctx, t.seen) }
 
 func (t *toolCall) newEvidence(fingerprint string) *evidence {
 	now := time.Now()
@@ -105,7 +111,7 @@ func (t *toolCall) newEvidence(fingerprint string) *evidence {
 
 // lookUp reads one row.
 func (t *toolCall) lookUp(ctx context.Context, key rowKey) (*rowLookup, *evidence) {
-	lookup := t.reader.read(ctx, key.values(), t.scopeFor(t.who))
+	lookup := t.reader.read(t.bound(ctx), key.values(), t.scopeFor(t.who))
 	return lookup, t.evidenceOfRow(lookup)
 }
 

@@ -48,6 +48,7 @@ func (b *toolset) propose(ctx context.Context, t *toolCall, d draft) (*newPropos
 			return nil, err
 		}
 	}
+	ctx = t.bound(ctx)
 	p := &proposer{toolCall: t, draft: d, set: b}
 	change, err := p.makeChangeSet(ctx)
 	if isAny(err, errValueMisfit, errColumnRequired) { // a column may have grown, or got a default, since it was read
@@ -102,6 +103,10 @@ func (p *proposer) makeChangeSet(ctx context.Context) (*changeSet, error) {
 	change.Evidence.Rationale, change.Evidence.Arguments = p.withoutRationale(p.arguments)
 	change.Evidence.Reverts = p.reverts
 	change.Evidence.Task = p.caller.task
+	change.Evidence.Claims = p.seen.claims
+	if p.reverts != "" && p.policies != nil {
+		change.Evidence.ActsFor = p.seen.principal
+	}
 	return change, nil
 }
 
