@@ -3,11 +3,9 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
-	"io/fs"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -348,92 +346,6 @@ func runDoctor(inv *invocation) error {
 		concerning(faultSubject{Table: cause.about.Table, writing: true})}
 }
 
-func runClientConfig(inv *invocation) error {
-	var names []string
-	for _, client := range mcpClients {
-		names = append(names, client.name)
-	}
-	wanted := inv.value("client", inv.operand(), "claude-desktop")
-	name := inv.value("name", serverEntryName)
-	switch {
-	case !slices.Contains(names, wanted):
-		return errUsage.saying("the client must be one of %s%s", joinNames(names), suggestion(wanted, names))
-	case inv.has("write") != inv.has("destination"):
-		return errUsage.saying("--write and --destination go together")
-	case !isIdentifier(strings.ReplaceAll(name, "-", "_")):
-		return errUsage.saying("--name takes letters, digits, _ and -")
-	}
-	cfg, err := loadConfig(inv.configPath())
-	if err != nil {
-		return err
-	}
-	if _, err := readFile(inv.value("env-file", inv.configPath())); err != nil {
-		return fileFault(err)
-	}
-	client := mcpClients[slices.Index(names, wanted)]
-	entry := client.entry(inv.configPath(), inv.storePath(cfg), inv.value("env-file"))
-	if !slices.Contains(entry.Args, "--env-file") {
-		inv.note("A desktop client passes on none of your shell's variables. Put %s in a .env beside the config, "+
-			"or name a file with --env-file, and run this again.", joinNames(variablesToSet(cfg)))
-	}
-	if !filepath.IsAbs(entry.Command) {
-		inv.note("This binary is a temporary one. " +
-			"Run `go install .`, and then this command again, to get a path that lasts.")
-	}
-	existing, err := inv.readDestination()
-	if err != nil {
-		return err
-	}
-	merged, err := client.merge(existing, name, entry)
-	if err != nil {
-		return err
-	}
-	if inv.has("destination") {
-		return inv.saveDestination(merged, existing != nil)
-	}
-	inv.out.Write(merged)
-	if client.usualPlace != "" {
-		inv.note("This belongs in %s. To merge it in, add --write --destination FILE.", client.usualPlace)
-	}
-	return nil
-}
-
-// readDestination gives nil where there is no file to merge into.
-func (inv *invocation) readDestination() ([]byte, error) {
-	if !inv.has("destination") {
-		return nil, nil
-	}
-	existing, err := readFile(inv.value("destination"))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, fileFault(err)
-	}
-	if ours, _ := readFile(inv.configPath()); bytes.Equal(existing, ours) {
-		return nil, errUsage.saying("--destination is the client's file, not our own config")
-	}
-	return existing, nil
-}
-
-func (inv *invocation) saveDestination(content []byte, exists bool) error {
-	path := inv.value("destination")
-	if exists {
-		if err := inv.confirm("Change " + path + ", keeping a backup?"); err != nil {
-			return err
-		}
-	}
-	written, err := saveFiles([]plannedFile{{path, content, true}})
-	switch {
-	case err != nil:
-		return err
-	case inv.has("json"):
-		inv.printJSON(map[string]any{"ok": true, "written": written})
-	case len(written) == 0:
-		inv.say("%s is up to date", path)
-	default:
-		inv.say("wrote %s", joinNames(written))
-	}
-	return nil
-}
-
 // auditTarget gets the tools, and a name for the target that holds no secret.
 func (inv *invocation) auditTarget() (label string, tools []jsonValue, err error) {
 	milliseconds, err := inv.number("timeout-ms", 5000, 1, 600_000)
@@ -512,16 +424,6 @@ func runAudit(inv *invocation) error {
 			advising("Follow the recommendation under each.")}
 	}
 	return nil
-}
-
-var clientFlags = []flag{
-	{"client", "CLIENT", "claude-desktop (default), claude-code, cursor, vscode, codex, generic or generic-stdio"},
-	{"write", "", "merge it into a file, keeping a backup"},
-	{"destination", "FILE", "that file"},
-	{"name", "NAME", "the entry's name (default synapsor)"},
-	{"env-file", "FILE", "where the server gets its variables (default: a .env beside the config)"},
-	{"absolute-paths", "", "paths are always absolute"},
-	yesFlag, configFlag, storeFlag, jsonFlag,
 }
 
 var auditFlags = []flag{

@@ -19,30 +19,36 @@ const serverEntryName = "synapsor"
 type clientFormat struct {
 	name        string
 	section     string // the key that holds the servers; "" if the file is one server
-	typed       bool   // wants "type": "stdio"
+	typed       bool   // wants "type": "stdio" or "http"
 	underscores bool   // its model's API rejects dots in tool names
 	snippetFile string // what init saves
 	usualPlace  string
+	// tokenForm is how a header in its file refers to a token by name. It is "" where there are no headers.
+	tokenForm string
+	onlyStdio bool // its file cannot name a server over HTTP
 }
 
+// VS Code asks for an input when it first needs it, and keeps it with its other secrets.
+const inputForm = "${input:NAME}"
+
 var mcpClients = []clientFormat{
-	{name: "generic"},
-	{name: "generic-stdio", snippetFile: "generic-stdio.json"},
+	{name: "generic", tokenForm: "${NAME}"},
+	{name: "generic-stdio", snippetFile: "generic-stdio.json", onlyStdio: true},
 	{
-		name: "claude-desktop", section: "mcpServers", underscores: true,
+		name: "claude-desktop", section: "mcpServers", underscores: true, onlyStdio: true,
 		snippetFile: "claude-desktop.json", usualPlace: "claude_desktop_config.json (Settings, Developer, Edit Config)",
 	},
 	{
 		name: "claude-code", section: "mcpServers", typed: true, underscores: true,
-		snippetFile: "claude-code.json", usualPlace: ".mcp.json",
+		snippetFile: "claude-code.json", usualPlace: ".mcp.json", tokenForm: "${NAME}",
 	},
 	{
 		name: "cursor", section: "mcpServers", underscores: true,
-		snippetFile: "cursor.json", usualPlace: ".cursor/mcp.json",
+		snippetFile: "cursor.json", usualPlace: ".cursor/mcp.json", tokenForm: "${env:NAME}",
 	},
 	{
 		name: "vscode", section: "servers", typed: true, underscores: true,
-		snippetFile: "vscode.json", usualPlace: ".vscode/mcp.json",
+		snippetFile: "vscode.json", usualPlace: ".vscode/mcp.json", tokenForm: inputForm,
 	},
 	{
 		name: "codex", section: codexSection, underscores: true,
@@ -50,10 +56,33 @@ var mcpClients = []clientFormat{
 	},
 }
 
+// serverEntry has a command, or else a URL.
 type serverEntry struct {
 	Type    string   `json:"type,omitempty"`
-	Command string   `json:"command"`
-	Args    []string `json:"args"`
+	Command string   `json:"command,omitempty"`
+	Args    []string `json:"args,omitempty"`
+	URL     string   `json:"url,omitempty"`
+
+	tokenName string // of the variable with the URL's token; with none, the client signs in by itself
+}
+
+// rivalKey is the key that shows an entry to be of the other transport.
+func (e serverEntry) rivalKey() string {
+	if e.URL != "" {
+		return "command"
+	}
+	return "url"
+}
+
+var errOtherTransport = errUnmergeable.saying("the client's file has another kind of entry under that name").
+	advising("Remove that entry, or choose another --name.")
+
+func (c clientFormat) remoteEntry(address, tokenName string) serverEntry {
+	entry := serverEntry{URL: address, tokenName: tokenName}
+	if c.typed {
+		entry.Type = "http"
+	}
+	return entry
 }
 
 // entry uses absolute paths, since a desktop client starts servers in /. It holds no
@@ -94,7 +123,7 @@ func isTemporaryBuild(path string) bool {
 	return filepath.Base(path) == productName && strings.Contains(path, "go-build")
 }
 
-// merge sets the server's command and arguments in a client's file, and keeps all else.
+// merge sets the server's entry in a client's file, and keeps all else.
 // It refuses a file that it cannot read.
 func (c clientFormat) merge(existing []byte, name string, entry serverEntry) ([]byte, error) {
 	if c.section == codexSection {
@@ -118,11 +147,14 @@ func (c clientFormat) merge(existing []byte, name string, entry serverEntry) ([]
 			place = place.ensure(key, jsonObject)
 		}
 	}
-	if place.kind != jsonObject || place.member("url") != nil {
-		return nil, errUnmergeable.because("it has something other than a stdio server where the entry belongs")
+	if place.kind != jsonObject || place.member(entry.rivalKey()) != nil {
+		return nil, errOtherTransport
 	}
 	for _, member := range toJSON(entry).items {
 		place.set(member.name, member)
+	}
+	if entry.tokenName != "" && !c.referToToken(&document, place, entry.tokenName) {
+		return nil, errUnmergeable.because("its headers or inputs are not in the client's form")
 	}
 	if isNew {
 		return indentJSON(document), nil
@@ -130,8 +162,30 @@ func (c clientFormat) merge(existing []byte, name string, entry serverEntry) ([]
 	return editJSON(existing, document), nil
 }
 
+// referToToken keeps the entry's other headers, and the document's other inputs.
+func (c clientFormat) referToToken(document, entry *jsonValue, name string) (ok bool) {
+	headers := entry.ensure("headers", jsonObject)
+	if headers.kind != jsonObject {
+		return false
+	}
+	headers.items = slices.DeleteFunc(headers.items, func(header jsonValue) bool {
+		return header.name != "Authorization" && strings.EqualFold(header.name, "Authorization")
+	})
+	headers.set("Authorization", toJSON("Bearer "+strings.Replace(c.tokenForm, "NAME", name, 1)))
+	if c.tokenForm != inputForm {
+		return true
+	}
+	inputs := document.ensure("inputs", jsonArray)
+	isOurs := func(input jsonValue) bool { return input.get("id").text == name }
+	if !slices.ContainsFunc(inputs.items, isOurs) {
+		inputs.items = append(inputs.items, jsonRecord(member("type", "promptString"), member("id", name),
+			member("description", "Your token for "+productName), member("password", true)))
+	}
+	return inputs.kind == jsonArray
+}
+
 // Codex keeps its servers in TOML. The rest of this file knows TOML's syntax well enough to find where each statement
-// begins and ends, so that two of them can be replaced and the rest left byte for byte.
+// begins and ends, so that ours can be replaced and the rest left byte for byte.
 
 const codexSection = "mcp_servers"
 
@@ -254,14 +308,14 @@ func (s *tomlScanner) statement(table string) (found tomlStatement, ok bool) {
 	return found, ok && endsItsLine
 }
 
-// rulesOut reports whether the statement leaves no room for a stdio server under the header of our table.
+// rulesOut reports whether the statement leaves no room for the header of our table.
 func (t tomlStatement) rulesOut(ours string) bool {
 	if t.isHeader {
 		return t.isList && strings.HasPrefix(ours, t.table)
 	}
 	path := t.table + t.key
 	if strings.HasPrefix(t.table, ours) {
-		return path == ours+"url\n"
+		return false
 	}
 	// Where our table is written inline or with dotted keys, a header for it would be an error.
 	return strings.HasPrefix(ours, path) || strings.HasPrefix(path, ours)
@@ -269,7 +323,14 @@ func (t tomlStatement) rulesOut(ours string) bool {
 
 func mergeCodex(text, name string, entry serverEntry) ([]byte, error) {
 	newline := lineEndingOf(text)
-	settings := "command = " + tomlLiteral(entry.Command) + newline + "args = " + tomlLiteral(entry.Args) + newline
+	wanted := toJSON(entry)
+	if entry.tokenName != "" {
+		wanted.set("bearer_token_env_var", toJSON(entry.tokenName))
+	}
+	settings := ""
+	for _, setting := range wanted.items {
+		settings += setting.name + " = " + tomlLiteral(setting) + newline
+	}
 	ours := codexSection + "\n" + name + "\n"
 	s := &tomlScanner{text: text}
 	var out strings.Builder
@@ -287,7 +348,10 @@ func mergeCodex(text, name string, entry serverEntry) ([]byte, error) {
 			return nil, errUnmergeable.because("%s is not TOML in a form that can be merged", position(text, start))
 		}
 		table = statement.table
-		isReplaced := table == ours && (statement.key == "command\n" || statement.key == "args\n")
+		if table+statement.key == ours+entry.rivalKey()+"\n" && !statement.isHeader {
+			return nil, errOtherTransport
+		}
+		isReplaced := table == ours && wanted.member(strings.TrimSuffix(statement.key, "\n")) != nil
 		switch {
 		case statement.isHeader && table == ours:
 			out.WriteString(strings.TrimRight(statement.text, "\r\n") + newline + settings)

@@ -1,4 +1,5 @@
-// Drives a server through the official Go SDK. Usage: client REVISION COMMAND...
+// Drives a server through the official Go SDK. Usage: client REVISION COMMAND... or, with MCP_TOKEN set,
+// client REVISION URL
 package main
 
 import (
@@ -6,6 +7,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"log"
+	"net/http"
 	"os"
 	"os/exec"
 
@@ -33,10 +35,27 @@ func decode(data []byte) payload {
 	return *must(p, json.Unmarshal(data, p))
 }
 
+// bearer adds a token to each request.
+type bearer string
+
+func (token bearer) RoundTrip(request *http.Request) (*http.Response, error) {
+	request = request.Clone(request.Context())
+	request.Header.Set("Authorization", "Bearer "+string(token))
+	return http.DefaultTransport.RoundTrip(request)
+}
+
+func transportTo(server []string) mcp.Transport {
+	token := os.Getenv("MCP_TOKEN")
+	if token == "" {
+		return &mcp.CommandTransport{Command: exec.Command(server[0], server[1:]...)}
+	}
+	return &mcp.StreamableClientTransport{Endpoint: server[0], HTTPClient: &http.Client{Transport: bearer(token)}}
+}
+
 func main() {
 	ctx := context.Background()
 	client := mcp.NewClient(&mcp.Implementation{Name: "go-client", Version: "1"}, nil)
-	transport := &mcp.CommandTransport{Command: exec.Command(os.Args[2], os.Args[3:]...)}
+	transport := transportTo(os.Args[2:])
 	session := must(client.Connect(ctx, transport, &mcp.ClientSessionOptions{ProtocolVersion: os.Args[1]}))
 	defer session.Close()
 	call := func(name string, arguments map[string]any) payload {

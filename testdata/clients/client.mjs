@@ -1,21 +1,34 @@
-// Drives a server through an official TypeScript SDK. Usage: node client.mjs v1|v2 REVISION COMMAND...
+// Drives a server through an official TypeScript SDK. Usage: node client.mjs v1|v2 REVISION COMMAND...|URL
+// Over HTTP it sends MCP_TOKEN or, with CLIENT_ID, CLIENT_SECRET and ISSUER, signs in where the server tells it to.
 const [sdk, revision, command, ...args] = process.argv.slice(2);
 const modules = {
-  v1: ["@modelcontextprotocol/sdk/client/index.js", "@modelcontextprotocol/sdk/client/stdio.js"],
+  v1: ["index", "stdio", "streamableHttp"].map((name) => `@modelcontextprotocol/sdk/client/${name}.js`),
   v2: ["@modelcontextprotocol/client", "@modelcontextprotocol/client/stdio"],
 };
-const [{ Client }, { StdioClientTransport }] = await Promise.all(modules[sdk].map((name) => import(name)));
+const library = Object.assign({}, ...(await Promise.all(modules[sdk].map((name) => import(name)))));
+
+function connection({ MCP_TOKEN, CLIENT_ID, CLIENT_SECRET, ISSUER }) {
+  const overHTTP = (options) => new library.StreamableHTTPClientTransport(new URL(command), options);
+  if (MCP_TOKEN) return overHTTP({ requestInit: { headers: { Authorization: `Bearer ${MCP_TOKEN}` } } });
+  if (!CLIENT_ID) return new library.StdioClientTransport({ command, args, env: process.env });
+  const credentials = { clientId: CLIENT_ID, clientSecret: CLIENT_SECRET, expectedIssuer: ISSUER };
+  return overHTTP({ authProvider: new library.ClientCredentialsProvider(credentials) });
+}
 
 const options = revision >= "2026" ? { versionNegotiation: { mode: { pin: revision } } } : {};
-const client = new Client({ name: "ts-client", version: "1" }, options);
-const transport = new StdioClientTransport({ command, args, env: process.env });
+const client = new library.Client({ name: "ts-client", version: "1" }, options);
+const transport = connection(process.env);
 let negotiated; // v1 tells only its transport
-if (sdk === "v1") transport.setProtocolVersion = (version) => (negotiated = version);
+const tell = transport.setProtocolVersion?.bind(transport);
+transport.setProtocolVersion = (version) => {
+  negotiated = version;
+  tell?.(version);
+};
 await client.connect(transport);
 
 const call = async (name, values) => (await client.callTool({ name, arguments: values })).structuredContent;
 const read = async (uri) => JSON.parse((await client.readResource({ uri })).contents[0].text);
-console.log(negotiated ?? client.getNegotiatedProtocolVersion());
+console.log(sdk === "v1" ? negotiated : client.getNegotiatedProtocolVersion());
 console.log(`tools ${(await client.listTools()).tools.length}`);
 console.log(`templates ${(await client.listResourceTemplates()).resourceTemplates.length}`);
 console.log(`fee ${(await call("app.read", { id: "A" })).data.fee}`);
