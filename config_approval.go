@@ -37,12 +37,28 @@ type policyLimits struct {
 }
 
 type reviewer struct {
-	Name      string   `json:"name,omitzero"`
-	Roles     []string `json:"roles"`
-	PublicKey string   `json:"public_key,omitzero"`
+	Name      string    `json:"name,omitzero"`
+	Roles     []string  `json:"roles"`
+	Tenants   []string  `json:"tenants,omitzero"` // nil for all
+	PublicKey string    `json:"public_key,omitzero"`
+	Passkeys  []passkey `json:"passkeys,omitzero"`
 }
 
-// key has the right length, since the schema has checked its text.
+// reviewer is nil unless one is listed under exactly that name.
+func (cfg *config) reviewer(name string) *reviewer {
+	for i := range cfg.Reviewers {
+		if cfg.Reviewers[i].Name == name {
+			return &cfg.Reviewers[i]
+		}
+	}
+	return nil
+}
+
+func (r reviewer) covers(tenant string) bool {
+	return r.Tenants == nil || slices.Contains(r.Tenants, tenant)
+}
+
+// key is empty for a reviewer who has only passkeys. Otherwise the schema has checked its length.
 func (r reviewer) key() ed25519.PublicKey {
 	key, _ := base64.StdEncoding.DecodeString(strings.TrimPrefix(r.PublicKey, publicKeyPrefix))
 	return key
@@ -78,14 +94,18 @@ func (c *configCheck) reviewers() {
 		if slices.ContainsFunc(earlier, func(other reviewer) bool { return samePerson(other.Name, r.Name) }) {
 			c.fail(path+".name", "DUPLICATE_REVIEWER", "is the name of an earlier reviewer")
 		}
-		if slices.ContainsFunc(earlier, func(other reviewer) bool { return other.key().Equal(r.key()) }) {
-			c.fail(path+".public_key", "DUPLICATE_REVIEWER", "is the key of an earlier reviewer")
+		if r.PublicKey == "" && r.Passkeys == nil {
+			c.fail(path+".public_key", "INVALID_REVIEWER", "is required of a reviewer who has no passkeys")
 		}
 		// The key of an unattended evaluator lies on a disk, so it must not also pass for a person's.
 		if slices.Contains(r.Roles, policyRole) && len(r.Roles) > 1 {
 			c.fail(path+".roles", "INVALID_REVIEWER", `cannot have "policy" beside another role`)
 		}
+		if slices.Contains(r.Roles, policyRole) && r.Passkeys != nil {
+			c.fail(path+".passkeys", "INVALID_REVIEWER", `are for people, and not for the role "policy"`)
+		}
 	}
+	c.reviewerKeys()
 }
 
 // mayApproveAs reports whether a reviewer holds a role. With none asked for, any person does.

@@ -337,7 +337,7 @@ func runShadowReport(inv *invocation) error {
 	var differences []string
 	store, err := inv.openStoreAlone()
 	if err == nil {
-		counts, err = countShadows(store, func(c shadowComparison) {
+		counts, err = countShadows(store, nil, func(c shadowComparison) {
 			differ := uniqueNames(c.Differing, c.Missing, c.Extra)
 			if differ != nil {
 				line := fmt.Sprintf("%s  %s: %s", c.ProposalID, c.Status, firstNames(differ))
@@ -389,7 +389,7 @@ func (inv *invocation) streamShadowReport(store *ledger, counts shadowCounts) er
 	inv.out.Write(bytes.TrimSuffix(indentJSON(counts), []byte("\n}\n")))
 	inv.out.WriteString(",\n  \"comparisons\": [")
 	printed := 0
-	_, err := countShadows(store, func(c shadowComparison) {
+	_, err := countShadows(store, nil, func(c shadowComparison) {
 		if printed == counts.Total { // it was proposed since
 			return
 		}

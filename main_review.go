@@ -4,31 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
 )
 
 func reviewCommands() []command {
 	return []command{
-		{
-			name:    "ui",
-			summary: "Review proposals and connect sources in a browser",
-			example: "ui --tour",
-			risk:    writesLocally,
-			flags: []flag{
-				{"tour", "", "open with a short tour"},
-				{"port", "N", "default: a random one"},
-				{"host", "ADDRESS", "default 127.0.0.1"},
-				{"allow-remote-bind", "", "allow an address that other machines can reach, with no TLS"},
-				{"applied-elsewhere", "", "allow approval although this machine cannot check the writer"},
-				{"allow-write-credential", "", "let the wizard use a read credential that can write"},
-				actorFlag, keyFlag, passphraseEnvFlag, configFlag, storeFlag, envFileFlag,
-			},
-			run: runUI,
-		},
+		uiCommand(),
 		{
 			name:     "proposals approve",
 			operands: "ID [ID...]",
@@ -122,6 +105,7 @@ func reviewCommands() []command {
 			flags: []flag{
 				{"name", "NAME", "the reviewer (default $USER)"},
 				{"role", "ROLE...", "a role that they hold"},
+				{"tenant", "ID...", "a tenant that they are held to (default: all)"},
 				{"output", "FILE", "where the private key goes (default: your config folder)"},
 				{"passphrase", "", "ask for a passphrase"},
 				passphraseEnvFlag, jsonFlag,
@@ -215,8 +199,9 @@ func (inv *invocation) newPassphrase() (string, error) {
 
 func runKeygen(inv *invocation) error {
 	entry := reviewer{
-		Name:  inv.value("name", inv.operand(), inv.actor()),
-		Roles: append([]string{}, inv.values["role"]...),
+		Name:    inv.value("name", inv.operand(), inv.actor()),
+		Roles:   append([]string{}, inv.values["role"]...),
+		Tenants: inv.values["tenant"],
 	}
 	path := inv.value("output", defaultKeyPath())
 	if path == "" {
@@ -272,6 +257,9 @@ func runReview(inv *invocation) error {
 		mode:   changeForReview,
 		tenant: inv.value("tenant"),
 		action: inv.value("capability"),
+	}
+	if listed := cfg.reviewer(signer.actor); listed != nil {
+		waiting.tenants = listed.Tenants
 	}
 	for listed, err := range store.eachProposal(waiting) {
 		if err != nil {
@@ -409,6 +397,9 @@ func runRevert(inv *invocation) error {
 	if err != nil {
 		return err
 	}
+	if listed := cfg.reviewer(proposer.actor); listed != nil && !listed.covers(original.Change.Scope.TenantID) {
+		return errOtherTenant.advising("Have a reviewer of its tenant revert it.")
+	}
 	p, err := proposeRevert(inv.ctx, cfg, store, original, proposer.actor)
 	if err != nil {
 		return err
@@ -420,61 +411,4 @@ func runRevert(inv *invocation) error {
 	inv.printProposal(cfg, p, rowStatus{})
 	inv.note("Nothing is written until someone else approves it: %s", inv.again("proposals approve "+p.ID))
 	return nil
-}
-
-func runUI(inv *invocation) error {
-	host := inv.value("host", "127.0.0.1")
-	port, err := inv.number("port", 0, 0, 65535)
-	if err != nil {
-		return err
-	}
-	if !isLocalHost(host) && !inv.has("allow-remote-bind") {
-		return errUsage.saying("other machines could reach that address, and the token would travel in the clear").
-			advising("Use an SSH tunnel to loopback, or add --allow-remote-bind.")
-	}
-	server, listener, err := inv.openUI(host, port)
-	if err != nil {
-		return err
-	}
-	inv.say("http://%s/?token=%s", listener.Addr(), server.token)
-	inv.note("Whoever has that URL can approve. Press Ctrl-C to stop.")
-	return server.serve(inv.ctx, listener)
-}
-
-func (inv *invocation) openUI(host string, port int) (*uiServer, net.Listener, error) {
-	key, err := inv.keyForUI()
-	if err != nil {
-		return nil, nil, err
-	}
-	listener, err := listen(net.JoinHostPort(host, strconv.Itoa(port)))
-	if err != nil {
-		return nil, nil, err
-	}
-	server := newUIServer(uiOptions{
-		configPath:       inv.configPath(),
-		storeFor:         inv.storePath,
-		namesStore:       inv.value("store", os.Getenv("SYNAPSOR_LOCAL_STORE")) != "",
-		host:             host,
-		actor:            inv.actor(),
-		key:              key,
-		tour:             inv.has("tour"),
-		appliedElsewhere: inv.has("applied-elsewhere"),
-		allowWrite:       inv.has("allow-write-credential"),
-	})
-	inv.equipUI(server)
-	return server, listener, nil
-}
-
-// keyForUI may give no key: without one, the page can still show and reject.
-func (inv *invocation) keyForUI() (*reviewerKey, error) {
-	cfg, err := loadConfig(inv.configPath())
-	if err != nil { // the page says what is wrong, and its wizard makes a config where there is none
-		return nil, nil
-	}
-	signer, err := inv.signer(cfg, inv.actor())
-	if errors.Is(err, errNeedsSignature) && !inv.has("key") {
-		inv.note("Approval is off, since %s.", asFault(err).detail)
-		return nil, nil
-	}
-	return signer.key, err
 }

@@ -54,6 +54,20 @@ type httpServer struct {
 	requests sync.RWMutex
 }
 
+// boundedServer is for an address that strangers can reach.
+func boundedServer(handler http.Handler, connections *connectionTable) *http.Server {
+	server := &http.Server{
+		Handler:           handler,
+		ReadHeaderTimeout: headerTimeout,
+		ReadTimeout:       transferTimeout,
+		IdleTimeout:       idleTimeout,
+		MaxHeaderBytes:    maxHeaderBytes,
+		ErrorLog:          serverLog,
+	}
+	connections.bound(server, maxConnections)
+	return server
+}
+
 // serveOverHTTP returns when ctx ends, once the calls under way have been answered.
 func (l *liveServer) serveOverHTTP(ctx context.Context, options httpOptions) error {
 	working, giveUp := context.WithCancel(context.Background())
@@ -67,15 +81,7 @@ func (l *liveServer) serveOverHTTP(ctx context.Context, options httpOptions) err
 		largeBodies: make(turns, largeBodiesInAll),
 		metrics:     serverMetrics{counts: map[seriesName]int64{}},
 	}
-	server := &http.Server{
-		Handler:           s,
-		ReadHeaderTimeout: headerTimeout,
-		ReadTimeout:       transferTimeout,
-		IdleTimeout:       idleTimeout,
-		MaxHeaderBytes:    maxHeaderBytes,
-		ErrorLog:          serverLog,
-	}
-	s.connections.bound(server, maxConnections)
+	server := boundedServer(s, &s.connections)
 
 	listener, address, err := listenSecurely(options.address, options.tls)
 	if err != nil {

@@ -196,21 +196,10 @@ func publicKeyInJWK(jwk jsonValue) any {
 	return nil
 }
 
-// newSigningKey gives a key the one algorithm that its type allows.
 func newSigningKey(public any, id string, written []byte) (key signingKey, usable bool) {
 	key = signingKey{id: id, verifier: public, fingerprint: hashBytes(written)}
-	switch public := public.(type) {
-	case *rsa.PublicKey:
-		key.algorithm = algRS256
-		return key, public.N.BitLen() >= 2048 && public.N.BitLen() <= 8192 && public.E >= 3
-	case *ecdsa.PublicKey:
-		key.algorithm = algES256
-		return key, public.Curve == elliptic.P256()
-	case ed25519.PublicKey:
-		key.algorithm = algEdDSA
-		return key, len(public) == ed25519.PublicKeySize
-	}
-	return key, false
+	key.algorithm, usable = algorithmOf(public)
+	return key, usable
 }
 
 // keyRing has a source's latest keys. Only one load is ever under way, and a token whose key it has never waits.

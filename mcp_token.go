@@ -8,7 +8,6 @@ import (
 	"crypto/rsa"
 	"crypto/sha256"
 	"crypto/subtle"
-	"encoding/base64"
 	"math/big"
 	"net/http"
 	"slices"
@@ -22,7 +21,7 @@ import (
 // its hash and its claims, and no refusal quotes any part of it.
 
 const (
-	algRS256, algES256, algEdDSA, algHS256 = "RS256", "ES256", "EdDSA", "HS256"
+	algHS256 = "HS256"
 
 	maxTokenBytes = 16 << 10
 	// clockSkew is how far ahead of ours the provider's clock may be. A token gets no time beyond its expiry.
@@ -63,12 +62,6 @@ type signedToken struct {
 	signed           string // the text that the signature covers
 	payload          []byte
 	signature        []byte
-}
-
-// decodeBase64URL gives each value one spelling. The standard decoder alone would skip line breaks.
-func decodeBase64URL(text string) (data []byte, ok bool) {
-	data, err := base64.RawURLEncoding.Strict().DecodeString(text)
-	return data, err == nil && !strings.ContainsAny(text, "\r\n")
 }
 
 // parseToken reads no key, and no address of one, from the token's header.

@@ -124,7 +124,11 @@ type rowTarget struct {
 func (t rowTarget) tableName() string { return t.Schema + "." + t.Table }
 
 // How far the name on a decision can be trusted.
-const identityUnverified, identitySigned = "unverified", "signed"
+const (
+	identityUnverified = "unverified"
+	identitySignedIn   = "signed_in" // a review server's word, which nobody can check later
+	identitySigned     = "signed"
+)
 
 // rowHash stands in for a version where the table has no such column.
 func rowHash(row cells) string { return toJSON(row).canonicalHash() }

@@ -95,6 +95,9 @@ var (
 	errSession = define("UI_SESSION_REFUSED", exitFailed, permanent,
 		"this request is not from the page that countersign opened",
 		"Open the URL that `countersign ui` printed.")
+	errSignIn = define("SIGN_IN_REQUIRED", exitFailed, permanent,
+		"you are not signed in",
+		"Sign in with a passkey that the config lists.")
 
 	errTotalAbove = define("AGGREGATE_ABOVE_MAXIMUM", exitFailed, permanent,
 		"a total is too large",
@@ -370,6 +373,9 @@ var (
 	errWrongRole = define("REVIEWER_ROLE_MISSING", exitFailed, permanent,
 		"the reviewer lacks the required role",
 		"Have someone with that role approve it.")
+	errOtherTenant = define("REVIEWER_TENANT_MISSING", exitFailed, permanent,
+		"the proposal is outside the reviewer's tenants",
+		"Have a reviewer of its tenant approve it.")
 	errQuorum = define("QUORUM_NOT_MET", exitFailed, permanent,
 		"the proposal needs approvals from more people",
 		"Have another reviewer approve it.")

@@ -24,8 +24,16 @@ import (
 type verdict struct {
 	id, hash      string
 	actor, reason string
-	key           *reviewerKey // set when the config lists reviewers
-	lastEvent     string       // if set, the hash of the last event that they knew of
+	key           *reviewerKey // where the config lists reviewers, an approval has this or byPasskey
+	byPasskey     *passkeySignature
+	isSignedIn    bool   // the actor has signed in to a review server
+	lastEvent     string // if set, the hash of the last event that they knew of
+}
+
+// passkeySignature is a signature that was made on the reviewer's device.
+type passkeySignature struct {
+	passkeyProof
+	Signature string `json:"signature"`
 }
 
 // checkIsCurrent refuses a verdict that was given in ignorance of someone else's.
@@ -39,16 +47,25 @@ func (v verdict) checkIsCurrent(p *proposal) error {
 }
 
 func (v verdict) payload() eventPayload {
-	return eventPayload{ProposalHash: v.hash, Identity: identityUnverified, Reason: v.reason}
+	payload := eventPayload{ProposalHash: v.hash, Identity: identityUnverified, Reason: v.reason}
+	if v.isSignedIn {
+		payload.Identity = identitySignedIn
+	}
+	return payload
 }
 
-// approval is the payload of an approval, signed if there is a key. With usage, it is the policy's.
+// approval is the payload of an approval, signed if it can be. With usage, it is the policy's.
 func (v verdict) approval(usage *policyUsage) eventPayload {
 	payload := v.payload()
 	payload.Usage = usage
-	if v.key != nil {
+	switch {
+	case v.key != nil:
 		payload.Identity = identitySigned
 		payload.Signature = v.key.sign(signedText(v.id, v.actor, payload))
+	case v.byPasskey != nil:
+		payload.Identity = identitySigned
+		payload.Signature = v.byPasskey.Signature
+		payload.Passkey = &v.byPasskey.passkeyProof
 	}
 	return payload
 }
@@ -81,30 +98,71 @@ func approvalRules(cfg *config, p *proposal) (approvalConfig, error) {
 
 // approvalFlaw says why an approval does not count. Everything in the event may have been forged.
 func approvalFlaw(cfg *config, p *proposal, rules approvalConfig, e event) *fault {
-	role := rules.RequiredRole
+	return cmp.Or(contentFlaw(cfg, p, rules, e), signatureFlaw(cfg, p, e), authorityFlaw(cfg, p, rules, e))
+}
+
+// flawBeforeSigning is approvalFlaw for an approval that has yet to be signed.
+func flawBeforeSigning(cfg *config, p *proposal, rules approvalConfig, e event) *fault {
+	return cmp.Or(contentFlaw(cfg, p, rules, e), authorityFlaw(cfg, p, rules, e))
+}
+
+func claimsPolicy(cfg *config, e event) bool {
+	return e.Payload.Usage != nil && cfg.Capabilities != nil
+}
+
+// contentFlaw holds with reviewers or without.
+func contentFlaw(cfg *config, p *proposal, rules approvalConfig, e event) *fault {
 	switch {
 	case e.Payload.ProposalHash != p.hash():
 		return errHashChanged
 	case samePerson(e.Actor, p.Change.Principal.ID):
 		return errSelfApproval.because("%s made this proposal", p.Change.Principal.ID)
-	case e.Payload.Usage != nil && cfg.Capabilities != nil:
+	case claimsPolicy(cfg, e):
 		if _, outside := policyAdmits(rules, &p.Change); outside != "" {
 			return errNotApproved.because("today's policy does not cover it: %s", outside)
 		}
-		role = policyRole
 	}
+	return nil
+}
+
+// signatureFlaw says why an approval is not shown to be from the reviewer whom it names.
+func signatureFlaw(cfg *config, p *proposal, e event) *fault {
 	if cfg.Reviewers == nil {
 		return nil
 	}
-	at := slices.IndexFunc(cfg.Reviewers, func(r reviewer) bool { return r.Name == e.Actor })
+	r := cfg.reviewer(e.Actor)
+	text := signedText(p.ID, e.Actor, e.Payload)
 	switch {
 	case e.Payload.Signature == "":
 		return errNeedsSignature.because("the approval by %s is not signed", e.Actor)
-	case at < 0:
+	case r == nil:
 		return errNotReviewer.because("%s", e.Actor)
-	case !signedBy(cfg.Reviewers[at], signedText(p.ID, e.Actor, e.Payload), e.Payload.Signature):
+	case e.Payload.Passkey != nil:
+		if flaw := passkeyFlaw(*r, text, e.Payload.Passkey, e.Payload.Signature); flaw != "" {
+			return errBadSignature.because("the approval in the name of %s: %s", e.Actor, flaw)
+		}
+	case !signedBy(*r, text, e.Payload.Signature):
 		return errBadSignature.because("the approval in the name of %s", e.Actor)
-	case !cfg.Reviewers[at].mayApproveAs(role):
+	}
+	return nil
+}
+
+// authorityFlaw says why the reviewer whom an approval names may not give it.
+func authorityFlaw(cfg *config, p *proposal, rules approvalConfig, e event) *fault {
+	if cfg.Reviewers == nil {
+		return nil
+	}
+	role := rules.RequiredRole
+	if claimsPolicy(cfg, e) {
+		role = policyRole
+	}
+	r := cfg.reviewer(e.Actor)
+	switch {
+	case r == nil:
+		return errNotReviewer.because("%s", e.Actor)
+	case !r.covers(p.Change.Scope.TenantID):
+		return errOtherTenant.because("%s does not review for its tenant", e.Actor)
+	case !r.mayApproveAs(role):
 		return errWrongRole.because("%s cannot approve as %s", e.Actor, cmp.Or(role, "a person"))
 	}
 	return nil
@@ -113,9 +171,7 @@ func approvalFlaw(cfg *config, p *proposal, rules approvalConfig, e event) *faul
 // isForged reports whether an event claims the signature of a listed reviewer, and does not have it.
 func isForged(cfg *config, p *proposal, e event) bool {
 	claimsSignature := e.Payload.Signature != "" || e.Payload.Identity == identitySigned
-	return claimsSignature && slices.ContainsFunc(cfg.Reviewers, func(r reviewer) bool {
-		return r.Name == e.Actor && !signedBy(r, signedText(p.ID, e.Actor, e.Payload), e.Payload.Signature)
-	})
+	return claimsSignature && cfg.reviewer(e.Actor) != nil && signatureFlaw(cfg, p, e) != nil
 }
 
 func forgeries(cfg *config, p *proposal) (problems []string) {
@@ -187,22 +243,34 @@ func checkApproved(cfg *config, p *proposal) ([]approver, error) {
 // nextApproval returns the event that a verdict would add, or why it cannot be given. Someone
 // may approve an approved proposal whose approvals no longer count, and so mend it.
 func nextApproval(cfg *config, p *proposal, v verdict, usage *policyUsage) (event, error) {
-	e := event{Kind: eventCosigned, Actor: v.actor, Payload: v.approval(usage)}
+	return weighApproval(cfg, p, event{Kind: eventCosigned, Actor: v.actor, Payload: v.approval(usage)}, approvalFlaw)
+}
+
+// checkCouldApprove says why a person's verdict would be refused even once it is signed.
+func checkCouldApprove(cfg *config, p *proposal, v verdict) error {
+	_, err := weighApproval(cfg, p, event{Kind: eventCosigned, Actor: v.actor, Payload: v.payload()}, flawBeforeSigning)
+	return err
+}
+
+// weighApproval gives the event its kind: the one that completes the quorum approves the proposal.
+func weighApproval(
+	cfg *config, p *proposal, e event, flawOf func(*config, *proposal, approvalConfig, event) *fault,
+) (event, error) {
 	rules, err := approvalRules(cfg, p)
 	if err := cmp.Or(err, p.allows(eventCosigned), checkInTime(cfg, &p.Change)); err != nil {
 		return e, err
 	}
-	if flaw := approvalFlaw(cfg, p, rules, e); flaw != nil {
+	if flaw := flawOf(cfg, p, rules, e); flaw != nil {
 		return e, flaw
 	}
 	t := tallyApprovals(cfg, p, rules)
 	if t.met() && p.State != statePending {
 		return e, p.allows(eventApproved)
 	}
-	if t.includes(v.actor) && !t.met() {
-		return e, errQuorum.because("%s has approved already", v.actor)
+	if t.includes(e.Actor) && !t.met() {
+		return e, errQuorum.because("%s has approved already", e.Actor)
 	}
-	if p.State == statePending && (usage != nil || len(t.approvers)+1 >= t.needed) {
+	if p.State == statePending && (e.Payload.Usage != nil || len(t.approvers)+1 >= t.needed) {
 		e.Kind = eventApproved
 	}
 	return e, nil
@@ -258,7 +326,7 @@ func (k *reviewerKey) public() string {
 
 func signedBy(r reviewer, text, signature string) bool {
 	decoded, err := base64.StdEncoding.DecodeString(signature)
-	return err == nil && ed25519.Verify(r.key(), []byte(text), decoded)
+	return err == nil && r.PublicKey != "" && ed25519.Verify(r.key(), []byte(text), decoded)
 }
 
 func (f *keyFile) sealer(passphrase string) (cipher.AEAD, error) {

@@ -101,7 +101,7 @@ func evaluatePolicy(cfg *config, store *ledger, id string, signer verdict) (poli
 	})
 	// What is wrong with one proposal must not stop the rest.
 	isItsOwnFault := isAny(err, errState, errExpired, errShadow, errConfigChanged, errTampered) ||
-		isAny(err, errSelfApproval, errQuorum) ||
+		isAny(err, errSelfApproval, errOtherTenant, errQuorum) ||
 		isAny(err, errNeedsSignature) && cfg.Reviewers == nil
 	if isItsOwnFault {
 		result.Reason = err.Error()

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -107,7 +106,7 @@ func describeAct(cfg *config, p *proposal, e event) string {
 }
 
 func describeIdentity(cfg *config, p *proposal, e event) string {
-	isListed := slices.ContainsFunc(cfg.Reviewers, func(r reviewer) bool { return r.Name == e.Actor })
+	isListed := cfg.reviewer(e.Actor) != nil
 	switch {
 	case isForged(cfg, p, e):
 		return "SIGNATURE DOES NOT VERIFY"

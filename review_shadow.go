@@ -390,12 +390,12 @@ type shadowReport struct {
 }
 
 // countShadows compares every shadow proposal, oldest first, and keeps none.
-func countShadows(store *ledger, visit func(shadowComparison)) (counts shadowCounts, err error) {
+func countShadows(store *ledger, tenants []string, visit func(shadowComparison)) (counts shadowCounts, err error) {
 	byStatus := map[string]*int{
 		"exact_match": &counts.Exact, "partial_match": &counts.Partial,
 		"mismatch": &counts.Mismatches, "no_human_action": &counts.NoAction,
 	}
-	for p, err := range store.eachProposal(proposalFilter{mode: changeInShadow}) {
+	for p, err := range store.eachProposal(proposalFilter{mode: changeInShadow, tenants: tenants}) {
 		// One that is as it was made has no further events to load. Loading a damaged one says what is wrong.
 		if err == nil && (p.UpdatedAt != p.Change.CreatedAt || !p.Change.isWellFormed()) {
 			p, err = store.proposal(p.ID)
@@ -413,10 +413,10 @@ func countShadows(store *ledger, visit func(shadowComparison)) (counts shadowCou
 }
 
 // fill counts every comparison, and keeps as many of the newest as make a page.
-func (r *shadowReport) fill(store *ledger) (err error) {
+func (r *shadowReport) fill(store *ledger, tenants []string) (err error) {
 	var sizes []int
 	total := 0
-	r.shadowCounts, err = countShadows(store, func(c shadowComparison) {
+	r.shadowCounts, err = countShadows(store, tenants, func(c shadowComparison) {
 		// The copy lets go of the rest of the proposal's text, which may be far larger.
 		text := string(marshal(c))
 		var kept shadowComparison

@@ -136,12 +136,32 @@ type eventPayload struct {
 	Receipt      *executionReceipt `json:"receipt,omitempty"`
 	Results      *writeResults     `json:"results,omitempty"` // of an attempt that is about to commit
 	Signature    string            `json:"signature,omitempty"`
+	Passkey      *passkeyProof     `json:"passkey,omitempty"` // where a passkey made the signature
 	Usage        *policyUsage      `json:"policy_usage,omitempty"`
 	Dispatch     *dispatchClaim    `json:"dispatch,omitempty"`
 	Details      jsonText          `json:"details,omitempty"` // from a handler
 	Patch        cells             `json:"patch,omitzero"`    // what a person did, in shadow mode
 	Rows         []humanRow        `json:"rows,omitzero"`     // the same, row by row
 	Notes        string            `json:"notes,omitempty"`
+}
+
+// passkeyProof is what it takes to check a passkey's signature again.
+type passkeyProof struct {
+	passkeyAnswer
+	batchPlace
+}
+
+// passkeyAnswer is a WebAuthn assertion without its signature, in base64url.
+type passkeyAnswer struct {
+	CredentialID      string `json:"credential_id"`
+	ClientData        string `json:"client_data"`
+	AuthenticatorData string `json:"authenticator_data"`
+}
+
+// batchPlace leads from one approval to the challenge that was signed for several.
+type batchPlace struct {
+	Salt string   `json:"salt"`
+	Path []string `json:"path,omitempty"`
 }
 
 // humanRow is what a person did to one row, in shadow mode.

@@ -140,7 +140,7 @@ func TestAShadowReportOfLargeProposalsTakesLittleMemory(t *testing.T) {
 		equal(w, "listed", len(report.get("comparisons").items), count)
 
 		var newest shadowReport
-		equal(w, "the web page's report", newest.fill(w.store()), nil)
+		equal(w, "the web page's report", newest.fill(w.store(), nil), nil)
 		equal(w, "its total", newest.Total, count)
 		equal(w, "its length", len(newest.Comparisons), pageBytes/bytes)
 		equal(w, "its last", newest.Comparisons[pageBytes/bytes-1].ProposalID, ids[count-1])

@@ -337,6 +337,7 @@ type proposalFilter struct {
 	after                                              string // the last id of the page before
 	limit                                              int
 	oldestFirst                                        bool
+	tenants                                            []string // unless it is nil, all that the asker may see
 }
 
 type proposalPage struct {

@@ -15,7 +15,9 @@ const (
 	sqlHasEvent = `EXISTS (SELECT 1 FROM events WHERE proposal = seq AND kind = ?)`
 	sqlListed   = `SELECT id, mode, expires_at, state, state = 'rejected' AND ` + sqlHasEvent + `
 		FROM proposals WHERE seq` + amongNumbers + ` ORDER BY seq DESC`
-	sqlChangeOf = `SELECT change_set FROM proposals WHERE id = ?`
+	sqlChangeOf    = `SELECT change_set FROM proposals WHERE id = ?`
+	sqlTenantOf    = `SELECT tenant_id FROM proposals WHERE id = ?`
+	sqlEventsAfter = `SELECT events.id FROM events JOIN proposals ON seq = proposal WHERE events.id > ?`
 
 	sqlUnsettled = `SELECT id FROM proposals WHERE mode = 'review_required' AND NOT ` + isExpired + `
 		AND state IN ('pending_review', 'approved', 'pending_worker', 'outcome_unknown')`
@@ -88,6 +90,24 @@ func (l *ledger) changeOf(id string) (*changeSet, error) {
 		return new(changeSet), nil
 	}
 	return change, nil
+}
+
+func (l *ledger) tenantOf(id string) (string, error) {
+	tenants, err := selectValues[string](l.db, sqlTenantOf, id)
+	if err != nil {
+		return "", err
+	}
+	if len(tenants) == 0 {
+		return "", errProposalNotFound
+	}
+	return tenants[0], nil
+}
+
+// hasEventAfter reports whether a proposal of one of the tenants has had an event since a revision.
+func (l *ledger) hasEventAfter(revision int64, tenants []string) (bool, error) {
+	isSeen, seen := amongTenants(tenants)
+	found, err := selectValues[int64](l.db, sqlEventsAfter+isSeen+` LIMIT 1`, append([]any{revision}, seen...)...)
+	return len(found) > 0, err
 }
 
 // unsettledNear gives the ids of the newest proposals that may yet be written, and may be to a row with such a key.

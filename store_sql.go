@@ -1,5 +1,7 @@
 package main
 
+import "strings"
+
 // migrations[n] takes a store from format n to n+1. A released entry never changes.
 // Times are UTC text of fixed width. {serial} is the engine's self-numbering key,
 // {now} its clock in milliseconds, and {rows} a table of one column, value, made from a JSON list.
@@ -192,7 +194,7 @@ const (
 		FROM proposals GROUP BY 1`
 	sqlCountByDay = `SELECT substr(created_at, 1, 10),
 		CASE WHEN ` + isExpired + ` THEN 'expired' ELSE state END, count(*)
-		FROM proposals WHERE evidence_id >= ? AND mode = 'review_required' GROUP BY 1, 2`
+		FROM proposals WHERE evidence_id >= ? AND mode = 'review_required'`
 	sqlLatestEvent  = `SELECT coalesce(max(id), 0) FROM events`
 	sqlCountRecords = `SELECT (SELECT count(*) FROM evidence),
 		coalesce((SELECT created_at FROM evidence ORDER BY id LIMIT 1), ''), (SELECT count(*) FROM events)`
@@ -241,8 +243,9 @@ func (f proposalFilter) listQuery() (query string, args []any) {
 		beyond, order = `>`, `ASC`
 	}
 	if f.after != "" {
-		conditions += ` AND seq ` + beyond + ` (SELECT seq FROM proposals WHERE id = ?)`
-		args = append(args, f.after)
+		isSeen, tenants := amongTenants(f.tenants)
+		conditions += ` AND seq ` + beyond + ` (SELECT seq FROM proposals WHERE id = ?` + isSeen + `)`
+		args = append(append(args, f.after), tenants...)
 	}
 	query = `SELECT seq, octet_length(change_set) FROM proposals WHERE ` + conditions
 	return query + ` ORDER BY seq ` + order + ` LIMIT ?`, append(args, int64(f.limit+1))
@@ -269,5 +272,17 @@ func (f proposalFilter) conditions() (conditions string, args []any) {
 	narrow(`created_at >= ?`, f.since)
 	narrow(sqlHasEvent, f.event)
 	onRows, rowArgs := f.rowConditions()
-	return conditions + onRows, append(args, rowArgs...)
+	isSeen, tenants := amongTenants(f.tenants)
+	return conditions + onRows + isSeen, append(append(args, rowArgs...), tenants...)
+}
+
+// amongTenants is a further condition on proposals. It is empty for nil, which stands for every tenant.
+func amongTenants(tenants []string) (condition string, args []any) {
+	if tenants == nil {
+		return "", nil
+	}
+	for _, tenant := range tenants {
+		args = append(args, tenant)
+	}
+	return ` AND tenant_id IN (NULL` + strings.Repeat(`, ?`, len(tenants)) + `)`, args
 }

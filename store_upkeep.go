@@ -209,9 +209,11 @@ type dayCount struct {
 }
 
 // countByDay groups proposals by the UTC day on which they were made, and their state now.
-func (l *ledger) countByDay(since time.Time) ([]dayCount, error) {
+func (l *ledger) countByDay(since time.Time, tenants []string) ([]dayCount, error) {
 	fields := func(c *dayCount) []any { return []any{&c.Day, &c.State, &c.Count} }
-	return selectRows(l.db, fields, sqlCountByDay, nowInstant(), evidencePrefix(since))
+	isSeen, seen := amongTenants(tenants)
+	args := append([]any{nowInstant(), evidencePrefix(since)}, seen...)
+	return selectRows(l.db, fields, sqlCountByDay+isSeen+` GROUP BY 1, 2`, args...)
 }
 
 // Deleting a row does not erase it from a SQLite file. The log keeps each page as it was, and a page that was

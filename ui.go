@@ -1,11 +1,10 @@
 // The ui family is the local web app: a server for the files in web/, and a JSON API
 // that calls the same functions as the command line. It can approve, and never applies.
-// The core is this file, ui_queue.go, ui_review.go and ui_decide.go. The extras join it in ui_extras.go.
+// This file serves one person on their own machine, and ui_team.go a team. The extras join it in ui_extras.go.
 
 package main
 
 import (
-	"cmp"
 	"context"
 	"crypto/subtle"
 	"embed"
@@ -17,6 +16,7 @@ import (
 	"net/netip"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -30,6 +30,8 @@ var corePages = []string{"review", "insights", "playground"}
 
 const uiPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+
+const uiTokenHeader = "X-Synapsor-Ui-Token"
 
 var uiHeaders = map[string]string{
 	"Content-Security-Policy":      uiPolicy,
@@ -45,6 +47,7 @@ var uiStatuses = faultStatuses{
 	{http.StatusBadRequest, []*fault{
 		errUsage, errSetup, errTenantMeaning, errWorkflow, errIDAmbiguous, errTaskInvalid,
 	}},
+	{http.StatusUnauthorized, []*fault{errSignIn}},
 	{http.StatusTooManyRequests, []*fault{errRateLimited}},
 	{http.StatusInternalServerError, []*fault{errInternal, errStore}},
 }
@@ -56,6 +59,8 @@ type uiOptions struct {
 	host       string // as the user named it
 	actor      string
 	key        *reviewerKey
+
+	publicOrigin string // of a team's server
 
 	tour             bool
 	appliedElsewhere bool // the write credential is on another machine, so approval cannot check it
@@ -71,6 +76,9 @@ type uiServer struct {
 	startedAt string
 	config    configFile
 	briefs    briefCache
+	revisions tenantRevisions
+	// ownsLocalhost says that the name leads here and to no other program, so the page may take its token there.
+	ownsLocalhost bool
 
 	mu        sync.Mutex
 	store     *ledger
@@ -89,9 +97,37 @@ func newUIServer(options uiOptions) *uiServer {
 }
 
 func (s *uiServer) serve(ctx context.Context, listener net.Listener) error {
-	if err := serveHTTP(ctx, listener, s.guard(s.routes())); err != nil {
+	handler := guardUI(s.checkSession, s.routes())
+	var twin net.Listener
+	twin, s.ownsLocalhost = listenOnOtherLoopback(listener.Addr().(*net.TCPAddr))
+	if twin != nil {
+		go serveHTTP(ctx, twin, handler)
+	}
+	if err := serveHTTP(ctx, listener, handler); err != nil {
 		return err
 	}
+	return s.closeStore()
+}
+
+// listenOnOtherLoopback takes the same port on the other address that localhost stands for, where there is one.
+func listenOnOtherLoopback(at *net.TCPAddr) (twin net.Listener, holdsBoth bool) {
+	other := map[string]string{"127.0.0.1": "::1", "::1": "127.0.0.1"}[at.IP.String()]
+	if other == "" {
+		return nil, false
+	}
+	twin, err := listen(net.JoinHostPort(other, strconv.Itoa(at.Port)))
+	if err == nil {
+		return twin, true
+	}
+	probe, err := listen(net.JoinHostPort(other, "0"))
+	if err != nil { // so the machine lacks that address, and nobody else has the port there
+		return nil, true
+	}
+	probe.Close()
+	return nil, false
+}
+
+func (s *uiServer) closeStore() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.store == nil {
@@ -100,8 +136,9 @@ func (s *uiServer) serve(ctx context.Context, listener net.Listener) error {
 	return s.store.close()
 }
 
-func (s *uiServer) routes() http.Handler {
-	routes := jsonRoutes[*uiRequest]{
+// reviewRoutes read the ledger and add decisions to it. A team's server has only these.
+func reviewRoutes() jsonRoutes[*uiRequest] {
+	return jsonRoutes[*uiRequest]{
 		"GET /api/summary":                 (*uiRequest).summary,
 		"GET /api/revision":                (*uiRequest).revision,
 		"GET /api/queue":                   (*uiRequest).queue,
@@ -112,16 +149,26 @@ func (s *uiServer) routes() http.Handler {
 		"GET /api/proposals/{id}":          (*uiRequest).detail,
 		"GET /api/proposals/{id}/checks":   (*uiRequest).checks,
 		"POST /api/proposals/{id}/{which}": (*uiRequest).decide,
+		"POST /api/challenge":              (*uiRequest).challenge,
 		"GET /api/replay/{id}":             (*uiRequest).replay,
 		"GET /api/outcomes":                (*uiRequest).outcomes,
 		"GET /api/shadow":                  (*uiRequest).shadow,
-		"GET /api/tools":                   (*uiRequest).tools,
-		"POST /api/playground":             (*uiRequest).playground,
 	}
+}
+
+func (s *uiServer) routes() http.Handler {
+	routes := reviewRoutes()
+	routes["GET /api/tools"] = (*uiRequest).tools
+	routes["POST /api/playground"] = (*uiRequest).playground
 	maps.Copy(routes, extraRoutes())
-	mux := routes.mux(s.newRequest, func(_ *uiRequest, _ string, err error) withStatus {
-		return uiRefusal(uiStatuses.of(err), err)
-	})
+	return withWebFiles(routes.mux(s.newRequest, refuseUIRequest))
+}
+
+func refuseUIRequest(_ *uiRequest, _ string, err error) withStatus {
+	return uiRefusal(uiStatuses.of(err), err)
+}
+
+func withWebFiles(mux *http.ServeMux) http.Handler {
 	files, _ := fs.Sub(webFiles, "web") // it fails only for a malformed name
 	mux.Handle("GET /", http.FileServerFS(files))
 	return mux
@@ -131,13 +178,13 @@ func uiRefusal(status int, err error) withStatus {
 	return withStatus{status, map[string]any{"ok": false, "error": asFault(err)}}
 }
 
-// guard lets through only the page that we served.
-func (s *uiServer) guard(next http.Handler) http.Handler {
+// guardUI lets through only what passes the check.
+func guardUI(check func(*http.Request) (status int, err error), next http.Handler) http.Handler {
 	return http.HandlerFunc(func(out http.ResponseWriter, in *http.Request) {
 		for name, value := range uiHeaders {
 			out.Header().Set(name, value)
 		}
-		if status, err := s.checkSession(in); err != nil {
+		if status, err := check(in); err != nil {
 			uiRefusal(status, err).send(out)
 			return
 		}
@@ -150,7 +197,7 @@ func (s *uiServer) checkSession(in *http.Request) (status int, err error) {
 	if !s.isOurHost(in.Host) {
 		return http.StatusMisdirectedRequest, errSession.because("its Host is another's")
 	}
-	if isFromAnotherOrigin(in) {
+	if isFromAnotherOrigin(in, "http://"+in.Host) {
 		return http.StatusForbidden, errSession.because("it comes from another origin")
 	}
 	if needsToken(in) && !s.hasToken(in) {
@@ -184,9 +231,9 @@ func isAPIPath(path string) bool {
 }
 
 // isFromAnotherOrigin lets another site link to the page, and never call the API.
-func isFromAnotherOrigin(in *http.Request) bool {
+func isFromAnotherOrigin(in *http.Request, ours string) bool {
 	origin := in.Header.Get("Origin")
-	if origin != "" && origin != "http://"+in.Host {
+	if origin != "" && origin != ours {
 		return true
 	}
 	switch in.Header.Get("Sec-Fetch-Site") {
@@ -208,7 +255,7 @@ func needsToken(in *http.Request) bool {
 // hasToken also accepts a cookie that a client has made itself.
 // We never set one, because a browser sends cookies to every port of a host.
 func (s *uiServer) hasToken(in *http.Request) bool {
-	if matchesSecret(in.Header.Get("X-Synapsor-Ui-Token"), s.token) {
+	if matchesSecret(in.Header.Get(uiTokenHeader), s.token) {
 		return true
 	}
 	if matchesSecret(in.URL.Query().Get("token"), s.token) {
@@ -229,6 +276,7 @@ type uiRequest struct {
 	cfg       *config // empty if there is a configErr
 	configErr error
 	body      jsonValue
+	signedIn  *reviewer // on a team's server
 }
 
 func (s *uiServer) newRequest(out http.ResponseWriter, in *http.Request) (*uiRequest, error) {
@@ -237,18 +285,21 @@ func (s *uiServer) newRequest(out http.ResponseWriter, in *http.Request) (*uiReq
 	if r.configErr != nil {
 		r.cfg = &config{dir: filepath.Dir(s.configPath)}
 	}
-	if in.Method != http.MethodPost {
-		return r, nil
+	return r, r.readBody(out, maxMessageBytes)
+}
+
+func (r *uiRequest) readBody(out http.ResponseWriter, limit int64) (err error) {
+	if r.Method != http.MethodPost {
+		return nil
 	}
-	body, err := readJSONBody(out, in, maxMessageBytes)
+	r.body, err = readJSONBody(out, r.Request, limit)
 	if errors.Is(err, errBodyIncomplete) {
-		return nil, errUsage.saying("the request is over the size limit of 4 MiB, or was cut short")
+		return errUsage.saying("the request is over the size limit of %d KiB, or was cut short", limit>>10)
 	}
 	if err != nil {
-		return nil, errUsage.saying("the request is not valid JSON").because("%v", err)
+		return errUsage.saying("the request is not valid JSON").because("%v", err)
 	}
-	r.body = body
-	return r, nil
+	return nil
 }
 
 // configFault is nil for a project that has no config yet.
@@ -292,46 +343,46 @@ func (s *uiServer) holdsStoreAt(path string) bool {
 	return !watchedFile{path, s.store.opened}.replaced()
 }
 
-// reviewer is who decides on this page: the key's owner, or else the name that was given.
-func (r *uiRequest) reviewer() (verdict, error) {
-	if r.cfg.Reviewers == nil {
-		given := strings.TrimSpace(r.body.get("actor").text)
-		return verdict{actor: cmp.Or(given, r.actor)}, nil
-	}
-	if r.key == nil {
-		return verdict{actor: r.actor}, errNeedsSignature.advising("Start `countersign ui` again with --key.")
-	}
-	owner, err := reviewerWith(r.cfg, r.key)
-	return verdict{actor: owner, key: r.key}, err
-}
-
 type uiSummary struct {
-	ConfigPath   string   `json:"config_path"`
-	ConfigError  error    `json:"config_error"`
-	StorePath    string   `json:"store_path"`
-	Mode         string   `json:"mode"`
-	Capabilities []string `json:"capabilities"`
-	Actor        string   `json:"actor"`
-	Signs        bool     `json:"signs"`
-	Tour         bool     `json:"tour"`
-	CSRF         string   `json:"csrf_token"`
-	Pages        []string `json:"pages"` // those that this binary has the routes for
+	ConfigPath    string   `json:"config_path"`
+	ConfigError   error    `json:"config_error"`
+	StorePath     string   `json:"store_path"`
+	Mode          string   `json:"mode"`
+	Capabilities  []string `json:"capabilities"`
+	Actor         string   `json:"actor"`
+	Signs         bool     `json:"signs"`
+	Tour          bool     `json:"tour"`
+	CSRF          string   `json:"csrf_token"`
+	Pages         []string `json:"pages"` // those that this server has the routes for
+	Team          bool     `json:"team"`
+	Tenants       []string `json:"tenants,omitempty"`
+	Passkeys      []string `json:"passkeys,omitempty"`
+	OwnsLocalhost bool     `json:"owns_localhost"`
 }
 
 func (r *uiRequest) summary() (any, error) {
 	v, _ := r.reviewer() // a proposal's checks say why this person cannot approve
-	return uiSummary{
-		ConfigPath:   r.configPath,
-		ConfigError:  r.configErr,
-		StorePath:    r.storeFor(r.cfg),
-		Mode:         r.cfg.Mode,
-		Capabilities: proposalTools(r.cfg),
-		Actor:        v.actor,
-		Signs:        r.cfg.Reviewers != nil,
-		Tour:         r.tour,
-		CSRF:         r.csrf,
-		Pages:        slices.Concat(corePages, extraPages),
-	}, nil
+	summary := uiSummary{
+		ConfigPath:    r.configPath,
+		ConfigError:   r.configErr,
+		StorePath:     r.storeFor(r.cfg),
+		Mode:          r.cfg.Mode,
+		Capabilities:  proposalTools(r.cfg),
+		Actor:         v.actor,
+		Signs:         r.cfg.Reviewers != nil,
+		Tour:          r.tour,
+		CSRF:          r.csrf,
+		Pages:         slices.Concat(corePages, extraPages),
+		Tenants:       r.tenants(),
+		Passkeys:      r.passkeyIDs(),
+		OwnsLocalhost: r.ownsLocalhost,
+	}
+	if r.signedIn != nil {
+		summary.Team = true
+		summary.Pages = teamPages
+		summary.ConfigPath, summary.StorePath = "", "" // which are no business of another machine's
+	}
+	return summary, nil
 }
 
 func proposalTools(cfg *config) []string {

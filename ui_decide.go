@@ -92,7 +92,8 @@ func (r *uiRequest) reason() string { return strings.TrimSpace(r.body.get("reaso
 
 func (r *uiRequest) seenEvent() string { return r.body.get("last_event").text }
 
-// approval returns the verdict that would approve, or why there can be none. The button and the request share it.
+// approval returns the verdict that would approve once it is signed, or why there can be none.
+// The button and the request share it.
 func (r *uiRequest) approval(p *proposal, hash string) (verdict, error) {
 	if err := p.allows(eventCosigned); err != nil {
 		return verdict{}, err
@@ -108,7 +109,7 @@ func (r *uiRequest) approval(p *proposal, hash string) (verdict, error) {
 	v.hash = hash
 	v.reason = r.reason()
 	v.lastEvent = r.seenEvent()
-	if _, err := nextApproval(r.cfg, p, v, nil); err != nil {
+	if err := checkCouldApprove(r.cfg, p, v); err != nil {
 		return verdict{}, err
 	}
 	c, err := stillAllows(r.cfg, &p.Change)
@@ -190,7 +191,55 @@ func (r *uiRequest) approve(store *ledger, p *proposal, hash string) (any, error
 	if err := r.checkStalenessWasSeen(p); err != nil {
 		return nil, err
 	}
-	return approveProposal(r.cfg, store, v)
+	if r.passkeyIDs() != nil {
+		v.byPasskey, err = passkeySignatureOf(r.body.get("passkey"))
+		if err != nil {
+			return nil, err
+		}
+	}
+	approved, err := approveProposal(r.cfg, store, v)
+	if isAny(err, errBadSignature, errNeedsSignature) {
+		return nil, asFault(err).advising("Approve it again, with a passkey that the config lists for you.")
+	}
+	return approved, err
+}
+
+func passkeySignatureOf(given jsonValue) (*passkeySignature, error) {
+	signature := new(passkeySignature)
+	if err := given.decodeInto(signature); err != nil {
+		return nil, errUsage.saying("the passkey's answer cannot be read").because("%v", err)
+	}
+	return signature, nil
+}
+
+type challengeReply struct {
+	Challenge string       `json:"challenge"`
+	Places    []batchPlace `json:"places"` // in the order of the proposals
+}
+
+// challenge says what a passkey must sign to approve some proposals. It reads nothing and keeps nothing: each
+// approval is checked when it arrives.
+func (r *uiRequest) challenge() (any, error) {
+	v, err := r.reviewer()
+	if err != nil {
+		return nil, err
+	}
+	asked := r.body.get("proposals").items
+	if len(asked) == 0 || len(asked) > maxBatch {
+		return nil, errUsage.saying("a passkey approves from 1 to %d proposals at a time", maxBatch).
+			advising("Select fewer.")
+	}
+	v.reason = r.reason()
+	if len(v.reason)*len(asked) > 16*maxMessageBytes { // each proposal would keep a copy
+		return nil, errUsage.saying("the reason is too long for so many proposals").advising("Shorten it.")
+	}
+	var texts []string
+	for _, one := range asked {
+		v.hash = one.get("proposal_hash").text
+		texts = append(texts, signedText(one.get("id").text, v.actor, v.payload()))
+	}
+	challenge, places := newBatch(texts)
+	return challengeReply{encodeChallenge(challenge), places}, nil
 }
 
 // checkStalenessWasSeen lets a reviewer approve a stale change only knowingly. It is for a client that has looked.
@@ -211,7 +260,6 @@ func (r *uiRequest) decline(store *ledger, p *proposal, hash, kind string) (any,
 	v, _ := r.reviewer() // saying no needs no key
 	v.id = p.ID
 	v.hash = cmp.Or(hash, p.hash())
-	v.actor = cmp.Or(v.actor, r.actor)
 	v.reason = r.reason()
 	v.lastEvent = cmp.Or(r.seenEvent(), p.head)
 	if v.reason == "" {

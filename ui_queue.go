@@ -50,13 +50,14 @@ func (r *uiRequest) proposalFilter() (proposalFilter, error) {
 		return proposalFilter{}, errUsage.saying("limit takes a whole number from 1 to 200")
 	}
 	filter := proposalFilter{
-		state:  query.Get("state"),
-		mode:   query.Get("mode"),
-		tenant: query.Get("tenant"),
-		action: query.Get("capability"),
-		search: strings.TrimSpace(query.Get("search")),
-		after:  query.Get("after"),
-		limit:  limit,
+		state:   query.Get("state"),
+		mode:    query.Get("mode"),
+		tenant:  query.Get("tenant"),
+		action:  query.Get("capability"),
+		search:  strings.TrimSpace(query.Get("search")),
+		after:   query.Get("after"),
+		limit:   limit,
+		tenants: r.tenants(),
 	}
 	narrowToStatus(&filter, query.Get("status"))
 	if filter.state != "" && !slices.Contains(proposalStates, proposalState(filter.state)) {
@@ -214,6 +215,9 @@ func (r *uiRequest) rivals() (any, error) {
 	askedByRow := map[rowName][]string{}
 	var keys []string
 	for _, id := range ids {
+		if err := r.checkSees(store, id); err != nil {
+			return nil, err
+		}
 		brief, err := r.briefs.get(store, id)
 		if err != nil {
 			return nil, err
@@ -234,6 +238,9 @@ func (r *uiRequest) rivals() (any, error) {
 		if err != nil {
 			return nil, err
 		}
+		if !r.seesTenant(brief.Tenant) { // tenants can share a table
+			continue
+		}
 		isNamed := map[string]bool{other: true}
 		for _, row := range brief.rows {
 			for _, id := range askedByRow[row] {
@@ -247,6 +254,13 @@ func (r *uiRequest) rivals() (any, error) {
 	return rivals, nil
 }
 
+func (r *uiRequest) visibleProposal(store *ledger, id string) (*proposal, error) {
+	if err := r.checkSees(store, id); err != nil {
+		return nil, err
+	}
+	return store.proposal(id)
+}
+
 // standings looks at the first few proposals' rows, for as long as a moment allows. The page asks again for the rest.
 func (r *uiRequest) standings() (any, error) {
 	store, ids, err := r.askedIDs()
@@ -258,7 +272,7 @@ func (r *uiRequest) standings() (any, error) {
 	deadline := time.Now().Add(time.Second / 2)
 	found := []standing{}
 	for _, id := range ids {
-		p, err := store.proposal(id)
+		p, err := r.visibleProposal(store, id)
 		switch {
 		case isAny(err, errTampered, errProposalNotFound): // opening it says what is wrong
 			found = append(found, standing{ID: id})

@@ -25,13 +25,21 @@ func (r *uiRequest) withLedger(empty any, answer func(*ledger) (any, error)) (an
 
 // revision lets the page find out cheaply whether anything has changed.
 func (r *uiRequest) revision() (any, error) {
-	return r.withLedger(0, func(store *ledger) (any, error) { return store.revision() })
+	return r.withLedger(0, func(store *ledger) (any, error) {
+		if tenants := r.tenants(); tenants != nil {
+			return r.revisions.of(store, tenants)
+		}
+		return store.revision()
+	})
 }
 
 // proposal finds the one that the request's path names.
 func (r *uiRequest) proposal() (*ledger, *proposal, error) {
 	store, err := r.ledger(openLedger)
 	if err != nil {
+		return nil, nil, err
+	}
+	if err := r.checkSees(store, r.PathValue("id")); err != nil {
 		return nil, nil, err
 	}
 	p, err := store.findProposal(r.PathValue("id"))
@@ -79,6 +87,9 @@ func (r *uiRequest) detail() (any, error) {
 // applyCommand is for the folder in which the server was started.
 func (r *uiRequest) applyCommand(p *proposal) string {
 	command := productName + " apply " + p.ID
+	if r.signedIn != nil { // who is on another machine
+		return command
+	}
 	if filepath.Clean(r.configPath) != defaultConfigPath {
 		command += " --config " + shellWord(r.configPath)
 	}
@@ -119,7 +130,7 @@ func (r *uiRequest) outcomes() (any, error) {
 		reply.Days = append(reply.Days, first.AddDate(0, 0, i).Format(time.DateOnly))
 	}
 	return r.withLedger(reply, func(store *ledger) (any, error) {
-		counts, err := store.countByDay(first)
+		counts, err := store.countByDay(first, r.tenants())
 		reply.Counts = append(reply.Counts, counts...)
 		return reply, err
 	})
@@ -135,7 +146,7 @@ func (r *uiRequest) shadow() (any, error) {
 	const listed = 200
 	report := shadowReply{shadowReport{Comparisons: []shadowComparison{}}, map[string]string{}}
 	return r.withLedger(report, func(store *ledger) (any, error) {
-		if err := report.fill(store); err != nil {
+		if err := report.fill(store, r.tenants()); err != nil {
 			return nil, err
 		}
 		older := max(len(report.Comparisons)-listed, 0)
