@@ -462,7 +462,10 @@ func (f *fault) Is(target error) bool {
 	return ok && other.code == f.code
 }
 
-// saying returns the fault with a more exact message.
+// saying returns the fault with a more exact message. It and the next two are not inlined, since
+// their thousand calls would each copy the struct, and add a few hundred KB to the binary.
+//
+//go:noinline
 func (f *fault) saying(format string, args ...any) *fault {
 	exact := *f
 	exact.message = fmt.Sprintf(format, args...)
@@ -470,6 +473,8 @@ func (f *fault) saying(format string, args ...any) *fault {
 }
 
 // because returns the fault with a cause that the model is not told.
+//
+//go:noinline
 func (f *fault) because(format string, args ...any) *fault {
 	exact := *f
 	exact.detail = fmt.Sprintf(format, args...)
@@ -477,6 +482,8 @@ func (f *fault) because(format string, args ...any) *fault {
 }
 
 // advising returns the fault with another next step.
+//
+//go:noinline
 func (f *fault) advising(format string, args ...any) *fault {
 	exact := *f
 	exact.next = fmt.Sprintf(format, args...)

@@ -23,7 +23,9 @@ func (v jsonValue) member(name string) *jsonValue {
 	return nil
 }
 
-// get is member with null in place of nil, for chaining.
+// get is member with null in place of nil, for chaining. It has too many calls to be worth inlining.
+//
+//go:noinline
 func (v jsonValue) get(name string) jsonValue {
 	if found := v.member(name); found != nil {
 		return *found
