@@ -57,6 +57,7 @@ func (d *diagnosis) connect(ctx context.Context, timeout time.Duration) (*link, 
 		return nil, err
 	}
 	d.isMariaDB = l.mariadb
+	l.standing = &binding{policyCaller{claims: "{}"}, bindsNobody} // blank, since a saved query does read rows
 	operator := d.cfg.environmentCaller()
 	if who, missing := operator.identityIn(d.cfg.usualContext()); missing == nil {
 		l.standing = &binding{policyCaller: operator.seenByPolicies(l.policies, who)}

@@ -18,7 +18,7 @@ import (
 func openLink(ctx context.Context, at *address, timeout time.Duration) (*link, error) {
 	l, err := dialectFor(at.engine).open(ctx, at, timeout, false)
 	if err == nil {
-		l.standing = &binding{kind: bindsNobody}
+		l.standing = &nobody
 	}
 	return l, err
 }

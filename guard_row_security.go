@@ -24,9 +24,15 @@ type bindingKind int
 
 const (
 	bindsCaller bindingKind = iota
-	bindsNobody             // the role with blank settings: for the catalog, and for trials on no row
+	bindsNobody             // the role, with no real caller: for the catalog, and for trials on no row
 	bindsLogin              // no role and no settings: for receipts, and for questions about the credential
 )
+
+// nobody is not blank, because the planner works out a policy's settings even for a statement that can match no row,
+// and many a policy casts them. These zeros are a UUID and an integer alike.
+var nobody = binding{policyCaller{anyTypeOfID, anyTypeOfID, `{"sub":"` + anyTypeOfID + `"}`}, bindsNobody}
+
+const anyTypeOfID = "00000000000000000000000000000000"
 
 type bindingKey struct{}
 
@@ -35,7 +41,7 @@ func forCaller(ctx context.Context, who policyCaller) context.Context {
 }
 
 func forNobody(ctx context.Context) context.Context {
-	return context.WithValue(ctx, bindingKey{}, binding{kind: bindsNobody})
+	return context.WithValue(ctx, bindingKey{}, nobody)
 }
 
 func asLogin(ctx context.Context) context.Context {
@@ -86,9 +92,6 @@ func (b binding) settings(scope *databaseScope) (settings []string, err error) {
 	if b.kind == bindsLogin {
 		return nil, nil
 	}
-	if b.kind == bindsNobody {
-		b.claims = "{}"
-	}
 	wanted := []struct{ setting, value, what string }{
 		{scope.TenantSetting, b.tenant, "tenant"},
 		{scope.PrincipalSetting, b.principal, "principal"},
@@ -110,7 +113,7 @@ func (b binding) settings(scope *databaseScope) (settings []string, err error) {
 	return settings, nil
 }
 
-// seesNoRows is true where a statement is for nobody, on whose blank settings a policy may even fail.
+// seesNoRows is true where a statement is for nobody, and so must take no sample of the rows.
 func (l *link) seesNoRows(ctx context.Context) bool {
 	bound, isGiven := ctx.Value(bindingKey{}).(binding)
 	return l.policies != nil && (!isGiven || bound.kind == bindsNobody)
