@@ -1,13 +1,12 @@
 //go:build !minimal
 
 // The bench family measures this program, and other MCP servers beside it, as child
-// processes over real stdio. It works in a temporary folder, and in a database that
-// the user names it touches only the scratch tables that it has made.
+// processes over real stdio, or HTTP on loopback. It works in a temporary folder, and in
+// a database that the user names it touches only the scratch tables that it has made.
 
 package main
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"os"
@@ -16,7 +15,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 )
 
 // percentile returns the value at a rank from 0 to 1.
@@ -42,55 +40,16 @@ func peakMemory(pid int) (bytes float64) {
 	return bytes
 }
 
-// benchCall is one tool call, and a piece of text that only its right answer holds.
-type benchCall struct{ tool, arguments, proof string }
-
-// stallLimit is how long a server may take over one phase before it is ended.
-const stallLimit = 5 * time.Minute
-
-// driveClient keeps so many calls in flight, writes each by itself as a real client would,
-// and checks every reply. It returns each call's time in microseconds, and the calls per second.
-func driveClient(c *mcpClient, calls []benchCall, inFlight int) (latencies []float64, rate float64, err error) {
-	// Requests are built beforehand, so that the client takes little of the cores that it shares.
-	const idPrefix = `"call-`
-	const request = `{"jsonrpc":"2.0","id":%s%d","method":"tools/call","params":{"name":%s,"arguments":%s}}` + "\n"
-	firstID := c.nextID + 1
-	c.nextID += len(calls)
-	requests := make([][]byte, len(calls))
-	for i, call := range calls {
-		requests[i] = fmt.Appendf(nil, request, idPrefix, firstID+i, marshal(call.tool), call.arguments)
+// processorTime is what a process has used so far, in microseconds. It is 0 off Linux.
+func processorTime(pid int) (micros float64) {
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid))
+	for _, thread := range threads {
+		var nanos float64
+		figures, _ := os.ReadFile(thread)
+		fmt.Sscan(string(figures), &nanos)
+		micros += nanos / 1e3
 	}
-	defer time.AfterFunc(stallLimit, func() { c.kill() }).Stop()
-
-	sentAt := make([]time.Time, len(calls)) // zero again once answered
-	started := time.Now()
-	for sent := 0; len(latencies) < len(calls); {
-		for ; sent < len(calls) && sent-len(latencies) < inFlight; sent++ {
-			sentAt[sent] = time.Now()
-			c.stdin.Write(requests[sent]) // a server that has gone shows in the read
-		}
-		line, tooLong, err := readLine(c.stdout)
-		if err != nil || tooLong {
-			answers := plural(len(latencies), "answer")
-			return nil, 0, errServer.because("it stopped, or sent over 4 MiB, after %s", answers)
-		}
-		_, id, isReply := bytes.Cut(line, []byte(idPrefix))
-		if !isReply {
-			continue
-		}
-		id, _, _ = bytes.Cut(id, []byte(`"`))
-		number, _ := strconv.Atoi(string(id)) // 0 is no call's
-		i := number - firstID
-		if i < 0 || i >= sent || sentAt[i].IsZero() {
-			return nil, 0, errServer.because("it answered a call that was not waiting")
-		}
-		latencies = append(latencies, float64(time.Since(sentAt[i]))/1e3)
-		sentAt[i] = time.Time{}
-		if !bytes.Contains(line, []byte(calls[i].proof)) || bytes.Contains(line, []byte(`"isError":true`)) {
-			return nil, 0, errServer.because("its answer lacks %q: %.300s", calls[i].proof, bytes.TrimSpace(line))
-		}
-	}
-	return latencies, float64(len(calls)) / time.Since(started).Seconds(), nil
+	return micros
 }
 
 // fixtureToken is synapsor-fixture-tokenizer-v1. It is for repeatable comparison, and is no model's tokenizer.

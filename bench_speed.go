@@ -27,7 +27,13 @@ type speedOptions struct {
 	LedgerEvidence  int `json:"ledger_evidence"`
 	LedgerProposals int `json:"ledger_proposals"`
 
+	// With no shape, the read of one row is followed by proposals, applies and commands.
+	Shape        string `json:"shape,omitzero"`
+	RowSecurity  bool   `json:"row_security,omitzero"`
+	SharedLedger bool   `json:"shared_ledger,omitzero"`
+
 	databaseEnv, table string
+	toolbox            string
 	peers              [][]string
 	peerTool, peerArg  string
 	peerEnv            []string
@@ -40,6 +46,9 @@ var speedFigures = []struct{ key, label string }{
 	{"read_p50_us", "read p50, µs"},
 	{"read_p99_us", "read p99, µs"},
 	{"reads_per_second", "reads/s, 32 in flight"},
+	{"read_busy_p50_us", "read p50 with 32 in flight, µs"},
+	{"read_busy_p99_us", "read p99 with 32 in flight, µs"},
+	{"read_processor_us", "server's processor time a read, µs"},
 	{"propose_p50_us", "propose p50, µs"},
 	{"propose_p99_us", "propose p99, µs"},
 	{"proposals_per_second", "proposals/s, 32 in flight"},
@@ -88,7 +97,9 @@ type speedRun struct {
 	scratch    *scratchTable
 	configPath string
 	cfg        *config
-	serial     int // makes every proposal a new one
+	proofs     []string
+	tokens     []string // by tenant
+	serial     int      // makes every proposal a new one
 	applied    int
 	// Sets have a config of their own, so that the other figures are for the same tools as ever.
 	setConfigPath string
@@ -103,6 +114,8 @@ func measureSpeed(ctx context.Context, options *speedOptions) (report *speedRepo
 	}
 	defer os.RemoveAll(dir)
 	r := &speedRun{speedOptions: options, ctx: ctx, scratch: &scratchTable{name: options.table}}
+	r.scratch.manyTenants = r.Shape == shapeHTTP
+	r.proofs = r.listProofs()
 	defer func() { err = errors.Join(err, r.scratch.drop(context.WithoutCancel(ctx))) }()
 	servers, err := r.prepare(dir)
 	if err != nil {
@@ -144,7 +157,8 @@ func (s *benchServer) summarize(first *benchServer) {
 			s.Ratios[figure] = first.Median[figure] / s.Median[figure]
 		}
 	}
-	if s.isPeer() { // a peer proposes nothing, so our proposals are set against its reads
+	// A peer proposes nothing, so our proposals are set against its reads.
+	if s.isPeer() && first.Median["proposals_per_second"] > 0 {
 		s.Ratios["proposals_per_second"] = first.Median["proposals_per_second"] / s.Median["reads_per_second"]
 	}
 }
@@ -158,6 +172,12 @@ func (r *speedRun) prepare(dir string) (servers []*benchServer, err error) {
 	r.configPath, tools, err = r.scratch.saveConfig(dir, r.Capabilities)
 	if err != nil {
 		return nil, err
+	}
+	if err := r.fitConfigToShape(dir); err != nil {
+		return nil, err
+	}
+	if r.searches() {
+		tools = []string{benchFind}
 	}
 	r.cfg, err = loadConfig(r.configPath)
 	if err != nil {
@@ -180,6 +200,13 @@ func (r *speedRun) prepare(dir string) (servers []*benchServer, err error) {
 			return nil, err
 		}
 		servers = append(servers, large)
+	}
+	if r.toolbox != "" {
+		peer, err := r.toolboxServer(dir, len(tools))
+		if err != nil {
+			return nil, err
+		}
+		servers = append(servers, peer)
 	}
 	for _, argv := range r.peers {
 		servers = append(servers, &benchServer{
@@ -211,20 +238,36 @@ func (r *speedRun) makeTable(dir string) (err error) {
 	if err != nil {
 		return err
 	}
+	if r.scratch.at.engine != enginePostgres && (r.toolbox != "" || r.RowSecurity || r.SharedLedger) {
+		return errUsage.saying("--toolbox, --row-security and --shared-ledger need PostgreSQL in --database-env")
+	}
+	if r.SharedLedger {
+		if err := r.makeSharedLedger(url); err != nil {
+			return err
+		}
+	}
 	r.progress(fmt.Sprintf("filling %s with %s", r.table, plural(r.Rows, "row")))
 	return r.scratch.admin(r.ctx, func(l *writeLink) error { return r.scratch.create(r.ctx, l, r.speedOptions) })
 }
 
 func (r *speedRun) ourServer(name, storeDir string, tools []string) *benchServer {
 	store := filepath.Join(storeDir, "ledger.db")
+	if r.SharedLedger {
+		store = sharedStorePrefix + benchLedgerEnv
+	}
+	argv := selfCommand("mcp", "serve", "--config", r.configPath, "--store", store)
+	if r.Shape == shapeHTTP {
+		argv = append(argv, "--transport", "streamable-http")
+	}
 	return &benchServer{
-		Name:    name,
-		Samples: map[string][]float64{},
-		argv:    selfCommand("mcp", "serve", "--config", r.configPath, "--store", store),
-		env:     childEnvironment(benchReadEnv),
-		tools:   tools,
-		arg:     "invoice_id",
-		store:   store,
+		Name:       name,
+		Samples:    map[string][]float64{},
+		argv:       argv,
+		env:        childEnvironment(benchReadEnv, benchLedgerEnv),
+		tools:      tools,
+		arg:        "invoice_id",
+		store:      store,
+		keepsStore: r.SharedLedger,
 	}
 }
 
@@ -239,48 +282,68 @@ func (r *speedRun) measure(s *benchServer, round uint64) error {
 	ctx, cancel := context.WithCancel(r.ctx)
 	defer cancel()
 	tooSlow := time.AfterFunc(30*time.Second, cancel)
-	// Each round has a new caller, since a ledger that is kept knows what an earlier one saw of rows that have changed.
-	principal := fmt.Sprint(benchPrincipalEnv, "=agent_", round)
-	client, err := startMCPClient(ctx, s.argv, append([]string{principal}, s.env...))
+	server, err := r.start(ctx, s, round)
 	if err != nil {
 		return err
 	}
-	defer client.close()
-	if _, err := client.request("tools/list", "{}"); err != nil {
-		return err
-	}
+	defer server.close()
 	tooSlow.Stop()
-	s.add("startup_ms", time.Since(started).Seconds()*1000)
-	if !s.isPeer() {
-		if err := r.measureCommands(s, client); err != nil {
+	if server.address == "" {
+		s.add("startup_ms", time.Since(started).Seconds()*1000)
+	} else {
+		defer cancel() // it would not leave when its input ends
+	}
+	changes := !s.isPeer() && r.Shape == ""
+	if changes {
+		if err := r.measureCommands(s, server.mcpClient); err != nil {
 			return err
 		}
 	}
 	random := rand.New(rand.NewPCG(round, 0))
-	read := func() benchCall {
-		row := random.IntN(r.Rows)
-		arguments := fmt.Sprintf(`{%s:%q}`, marshal(s.arg), benchKey(row))
-		return benchCall{tool: s.tools[row%len(s.tools)], arguments: arguments, proof: benchCustomer(row)}
-	}
-	if err := r.measureCalls(s, client, "read", "reads_per_second", read); err != nil {
+	read := func() benchCall { return r.readOf(s, random.IntN(r.Rows)) }
+	if err := r.measureCalls(s, server, "read", "reads_per_second", read); err != nil {
 		return err
 	}
-	if !s.isPeer() {
+	if changes {
 		propose := func() benchCall { return r.proposal(random.IntN(r.Rows)) }
-		if err := r.measureCalls(s, client, "propose", "proposals_per_second", propose); err != nil {
+		if err := r.measureCalls(s, server, "propose", "proposals_per_second", propose); err != nil {
 			return err
 		}
 	}
-	if memory := peakMemory(client.child.Process.Pid); memory > 0 {
+	if memory := peakMemory(server.child.Process.Pid); memory > 0 {
 		s.add("peak_memory_mb", memory/1e6)
 	}
-	if s.isPeer() {
+	if !changes {
 		return nil
 	}
-	if err := r.measureApplies(s, client); err != nil {
+	if err := r.measureApplies(s, server.mcpClient); err != nil {
 		return err
 	}
 	return r.measureSets(s)
+}
+
+// runningServer has an address if it serves HTTP.
+type runningServer struct {
+	*mcpClient
+	address string
+}
+
+func (r *speedRun) start(ctx context.Context, s *benchServer, round uint64) (server runningServer, err error) {
+	// Each round has a new caller, since a ledger that is kept knows what an earlier one saw of rows that have changed.
+	env := append([]string{fmt.Sprint(benchPrincipalEnv, "=agent_", round)}, s.env...)
+	if r.Shape == shapeHTTP {
+		server.mcpClient, server.address, err = startOverHTTP(ctx, s.argv, env)
+		return server, err
+	}
+	server.mcpClient, err = startMCPClient(ctx, s.argv, env)
+	if err != nil {
+		return server, err
+	}
+	if _, err := server.request("tools/list", "{}"); err != nil {
+		server.close()
+		return server, err
+	}
+	return server, nil
 }
 
 func (r *speedRun) proposal(row int) benchCall {
@@ -289,18 +352,23 @@ func (r *speedRun) proposal(row int) benchCall {
 	return benchCall{
 		tool:      benchPropose,
 		arguments: fmt.Sprintf(`{"invoice_id":%q,"reason":%q}`, benchKey(row), reason),
-		proof:     `"proposed":"` + reason,
+		proofs:    []string{`"proposed":"` + reason},
 	}
 }
 
 // measureCalls warms the server up, then times calls one at a time, then many at once.
-func (r *speedRun) measureCalls(s *benchServer, c *mcpClient, kind, rateFigure string, next func() benchCall) error {
+func (r *speedRun) measureCalls(
+	s *benchServer, server runningServer, kind, rateFigure string, next func() benchCall,
+) error {
 	drive := func(count, inFlight int) (latencies []float64, rate float64, err error) {
 		calls := make([]benchCall, count)
 		for i := range calls {
 			calls[i] = next()
 		}
-		return driveClient(c, calls, inFlight)
+		if server.address != "" {
+			return driveOverHTTP(server.address, calls, inFlight)
+		}
+		return driveClient(server.mcpClient, calls, inFlight)
 	}
 	if _, _, err := drive(r.Calls/10, benchInFlight); err != nil {
 		return err
@@ -311,11 +379,17 @@ func (r *speedRun) measureCalls(s *benchServer, c *mcpClient, kind, rateFigure s
 	}
 	s.add(kind+"_p50_us", percentile(latencies, 0.5))
 	s.add(kind+"_p99_us", percentile(latencies, 0.99))
-	_, rate, err := drive(r.Calls, benchInFlight)
+	usedBefore := processorTime(server.child.Process.Pid)
+	latencies, rate, err := drive(r.Calls, benchInFlight)
 	if err != nil {
 		return err
 	}
 	s.add(rateFigure, rate)
+	s.add(kind+"_busy_p50_us", percentile(latencies, 0.5))
+	s.add(kind+"_busy_p99_us", percentile(latencies, 0.99))
+	if used := processorTime(server.child.Process.Pid) - usedBefore; used > 0 {
+		s.add(kind+"_processor_us", used/float64(r.Calls))
+	}
 	return nil
 }
 

@@ -24,12 +24,29 @@ func benchKey(row int) string { return fmt.Sprintf("INV-%07d", row) }
 // benchCustomer is in one row only, and in no request, so a reply that holds it read that row.
 func benchCustomer(row int) string { return fmt.Sprintf("Customer %d Ltd", row) }
 
+// benchItem is the same for a line of an invoice.
+func benchItem(line int) string { return fmt.Sprintf("Item %d, boxed", line) }
+
+var benchLineColumns = []string{"id", "invoice_id", "item", "cents"}
+
 // scratchTable is a table of invoices that exists for one run.
 type scratchTable struct {
 	at           *address
 	schema, name string
 	columns      []string
-	made         []string // what there is to drop
+	manyTenants  bool
+	made         []scratchObject // what there is to drop
+}
+
+type scratchObject struct{ kind, name string }
+
+func (t *scratchTable) lines() string { return t.name + "_lines" }
+
+func (t *scratchTable) tenantOf(row int) string {
+	if t.manyTenants {
+		return fmt.Sprint("tenant-", row%benchTenants)
+	}
+	return "acme"
 }
 
 func (t *scratchTable) receipts() string { return t.name + "_receipts" }
@@ -55,10 +72,10 @@ func (t *scratchTable) create(ctx context.Context, l *writeLink, options *speedO
 		t.columns = append(t.columns, fmt.Sprint("extra_", i))
 		columns += ", " + t.columns[i] + " " + extraTypes[i%len(extraTypes)]
 	}
-	if err := t.makeTable(ctx, l, t.name, "("+columns+")"); err != nil {
+	if err := t.makeObject(ctx, l, "TABLE", t.name, "("+columns+")"); err != nil {
 		return err
 	}
-	if err := t.makeTable(ctx, l, t.receipts(), writeDialects[l.engine].receiptColumns); err != nil {
+	if err := t.makeObject(ctx, l, "TABLE", t.receipts(), writeDialects[l.engine].receiptColumns); err != nil {
 		return err
 	}
 	described, err := l.describeTable(ctx, "", t.name)
@@ -66,16 +83,54 @@ func (t *scratchTable) create(ctx context.Context, l *writeLink, options *speedO
 		return err
 	}
 	t.schema = described.schema
-	return t.fill(ctx, l, options)
+	var padding driver.Value
+	if options.RowBytes > 0 {
+		padding = randomHex(options.RowBytes)[:options.RowBytes]
+	}
+	invoice := func(row int) []driver.Value { return t.rowValues(row, padding) }
+	err = fillTable(ctx, l, t.name, options.Rows, options.RowBytes, invoice)
+	if err == nil && options.Shape == shapeRelated {
+		err = t.createLines(ctx, l, options.Rows*benchLinesEach)
+	}
+	if err == nil && options.RowSecurity {
+		err = t.addPolicy(ctx, l)
+	}
+	return err
 }
 
-// makeTable has no IF NOT EXISTS, so only a table that this run made is ever filled or dropped.
-func (t *scratchTable) makeTable(ctx context.Context, l *writeLink, name, columns string) error {
-	if _, err := l.exec(ctx, "CREATE TABLE "+l.name(name)+" "+columns); err != nil {
-		return asFault(err).saying("the scratch table %s could not be created", name).
+func (t *scratchTable) createLines(ctx context.Context, l *writeLink, count int) error {
+	const columns = "(id integer PRIMARY KEY, invoice_id varchar(64) NOT NULL, tenant_id varchar(64) NOT NULL, " +
+		"item varchar(200) NOT NULL, cents integer NOT NULL)"
+	if err := t.makeObject(ctx, l, "TABLE", t.lines(), columns); err != nil {
+		return err
+	}
+	index := "CREATE INDEX " + l.name(t.lines()+"_of") + " ON " + l.name(t.lines()) + " (invoice_id)"
+	if _, err := l.exec(ctx, index); err != nil {
+		return err
+	}
+	return fillTable(ctx, l, t.lines(), count, 0, func(line int) []driver.Value {
+		row := line / benchLinesEach
+		return []driver.Value{int64(line), benchKey(row), t.tenantOf(row), benchItem(line), int64(100 + line%900)}
+	})
+}
+
+// addPolicy does not hold the table's owner, and so does not hold a peer.
+func (t *scratchTable) addPolicy(ctx context.Context, l *writeLink) error {
+	if _, err := l.exec(ctx, "ALTER TABLE "+l.name(t.name)+" ENABLE ROW LEVEL SECURITY"); err != nil {
+		return err
+	}
+	const own = " USING (tenant_id = nullif(current_setting('" + benchTenantSetting + "', true), ''))"
+	_, err := l.exec(ctx, "CREATE POLICY own ON "+l.name(t.name)+own)
+	return err
+}
+
+// makeObject has no IF NOT EXISTS, so only what this run made is ever filled or dropped.
+func (t *scratchTable) makeObject(ctx context.Context, l *writeLink, kind, name, definition string) error {
+	if _, err := l.exec(ctx, "CREATE "+kind+" "+l.name(name)+" "+definition); err != nil {
+		return asFault(err).saying("the scratch %s %s could not be created", strings.ToLower(kind), name).
 			advising("If it exists, choose another --table. The credential needs CREATE and DROP.")
 	}
-	t.made = append(t.made, name)
+	t.made = append(t.made, scratchObject{kind, name})
 	return nil
 }
 
@@ -83,7 +138,7 @@ func (t *scratchTable) makeTable(ctx context.Context, l *writeLink, name, column
 func (t *scratchTable) rowValues(row int, padding driver.Value) []driver.Value {
 	const moment = "2026-06-20 14:31:08.920997"
 	fee := int64(100 + row%9000)
-	values := []driver.Value{benchKey(row), "acme", benchCustomer(row), "overdue", fee, padding, moment}
+	values := []driver.Value{benchKey(row), t.tenantOf(row), benchCustomer(row), "overdue", fee, padding, moment}
 	for i := benchBaseColumns; i < len(t.columns); i++ {
 		ofEachType := []driver.Value{int64(row + i), fmt.Sprint("text of column ", i), "1234.50", moment}
 		values = append(values, ofEachType[i%len(ofEachType)])
@@ -91,24 +146,22 @@ func (t *scratchTable) rowValues(row int, padding driver.Value) []driver.Value {
 	return values
 }
 
-func (t *scratchTable) fill(ctx context.Context, l *writeLink, options *speedOptions) error {
-	var padding driver.Value
-	if options.RowBytes > 0 {
-		padding = randomHex(options.RowBytes)[:options.RowBytes]
-	}
+func fillTable(
+	ctx context.Context, l *writeLink, name string, count, rowBytes int, valuesOf func(row int) []driver.Value,
+) error {
 	const mostValues, mostBytes = 7000, 1 << 20 // in one statement
-	perStatement := max(min(mostValues/len(t.columns), mostBytes/(options.RowBytes+1)), 1)
-	for first := 0; first < options.Rows; first += perStatement {
+	perStatement := max(min(mostValues/len(valuesOf(0)), mostBytes/(rowBytes+1)), 1)
+	for first := 0; first < count; first += perStatement {
 		var rows []sqlPart
-		for row := first; row < min(first+perStatement, options.Rows); row++ {
-			rows = append(rows, fillSQL("({0})", parameters(t.rowValues(row, padding))))
+		for row := first; row < min(first+perStatement, count); row++ {
+			rows = append(rows, fillSQL("({0})", parameters(valuesOf(row))))
 		}
-		insert := fillSQL("INSERT INTO {0} VALUES {1}", sqlOf(l.name(t.name)), joinSQL(rows, ", "))
+		insert := fillSQL("INSERT INTO {0} VALUES {1}", sqlOf(l.name(name)), joinSQL(rows, ", "))
 		if _, err := l.exec(ctx, l.number(insert.text), insert.args...); err != nil {
 			return err
 		}
 	}
-	_, err := l.query(ctx, benchDialects[l.engine].analyze+l.name(t.name))
+	_, err := l.query(ctx, benchDialects[l.engine].analyze+l.name(name))
 	return err
 }
 
@@ -117,9 +170,14 @@ func (t *scratchTable) drop(ctx context.Context) error {
 		return nil
 	}
 	return t.admin(ctx, func(l *writeLink) (failures error) {
-		for _, name := range t.made {
-			if _, err := l.exec(ctx, "DROP TABLE "+l.name(name)); err != nil {
-				failures = errors.Join(failures, asFault(err).saying("the scratch table %s could not be dropped", name))
+		for _, made := range t.made {
+			statement := "DROP " + made.kind + " " + l.name(made.name)
+			if made.kind == "SCHEMA" {
+				statement += " CASCADE"
+			}
+			if _, err := l.exec(ctx, statement); err != nil {
+				const stays = "the scratch %s %s could not be dropped"
+				failures = errors.Join(failures, asFault(err).saying(stays, strings.ToLower(made.kind), made.name))
 			}
 		}
 		return failures

@@ -95,3 +95,27 @@ func TestACompactListIsUnder600Tokens(t *testing.T) {
 	t.Log(tokens)
 	equal(t, "under 600", tokens < 600, true)
 }
+
+func TestSpeedBenchmarkRunsEachShapeAndLeavesNothing(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		owner := *w.server.admin
+		owner.Path = w.rows("SELECT current_database()")
+		w.env["OWNER_URL"] = owner.String()
+		const run = "benchmark speed --json --rounds 1 --calls 20 --rows 120 --database-env OWNER_URL --shape "
+		for _, shape := range list("page", "related", "http --row-security --shared-ledger") {
+			medians := w.ok(strings.Fields(run + shape)...).json().get("servers").items[0].get("median")
+			equal(w, shape, medians.get("read_busy_p99_us").kind, jsonNumber)
+		}
+		w.wantRows("SELECT count(*) FROM pg_tables WHERE tablename LIKE 'countersign%' OR tablename = 'evidence'", "0")
+	}, "postgres")
+}
+
+func TestTheBenchmarkTakesNoWrongAnswer(t *testing.T) {
+	call := benchCall{proofs: list("one", "two"), leastBytes: 10}
+	for reply, isRight := range map[string]bool{
+		"one, and two": true, "two, and one": false, "one, and 2": false, "one two": false,
+		`"isError":true, one, and two`: false,
+	} {
+		equal(t, reply, call.check([]byte(reply)) == nil, isRight)
+	}
+}

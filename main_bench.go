@@ -28,6 +28,10 @@ func benchCommands() []command {
 					"a variable with the URL of a database for the scratch table (default: an embedded one)",
 				},
 				{"table", "NAME", "the scratch table, which must not exist (default countersign_bench)"},
+				{"shape", "NAME", "time only one kind of read: read, page, related or http"},
+				{"row-security", "", "with a shape, put the table under a PostgreSQL policy"},
+				{"shared-ledger", "", "with a shape, keep the ledger in a scratch schema of the PostgreSQL database"},
+				{"toolbox", "PATH", "MCP Toolbox's program, to run beside this server on a config made for it"},
 				{"rounds", "N", "interleaved rounds (default 5)"},
 				{"calls", "N", "calls in each throughput phase (default 20000)"},
 				{"rows", "N", "rows in the table (default 100000)"},
@@ -73,6 +77,7 @@ func (inv *invocation) speedOptions() (*speedOptions, error) {
 		peerTool:    inv.value("peer-tool", "inspect_invoice"),
 		peerArg:     inv.value("peer-arg", "invoice_id"),
 		peerEnv:     inv.values["peer-env"],
+		toolbox:     inv.value("toolbox"),
 		progress:    func(step string) { inv.note("%s", step) },
 	}
 	for _, n := range []struct {
@@ -94,6 +99,9 @@ func (inv *invocation) speedOptions() (*speedOptions, error) {
 			return nil, err
 		}
 		*n.into = number
+	}
+	if err := inv.chooseShape(options); err != nil {
+		return nil, err
 	}
 	size := int64(options.RowBytes) * int64(options.Rows+3*options.Calls)
 	switch {
@@ -119,6 +127,27 @@ func (inv *invocation) speedOptions() (*speedOptions, error) {
 	return options, nil
 }
 
+func (inv *invocation) chooseShape(options *speedOptions) (err error) {
+	options.RowSecurity = inv.has("row-security")
+	options.SharedLedger = inv.has("shared-ledger")
+	if inv.has("shape") {
+		options.Shape, err = inv.choice("shape", shapeRead, shapePage, shapeRelated, shapeHTTP)
+	}
+	switch {
+	case err != nil:
+		return err
+	case options.Shape == "" && (options.RowSecurity || options.SharedLedger):
+		return errUsage.saying("--row-security and --shared-ledger need a --shape")
+	case options.SharedLedger && options.LedgerEvidence+options.LedgerProposals > 0:
+		return errUsage.saying("a large ledger is a file, and cannot go with --shared-ledger")
+	case options.Shape == shapeHTTP && inv.has("peer"):
+		return errUsage.saying("--peer is a server on stdio; over HTTP, use --toolbox")
+	case options.searches() && options.RowBytes > 2000:
+		return errUsage.saying("a page of %d rows has room for --row-bytes of 2000 at most", benchPageRows)
+	}
+	return nil
+}
+
 func runSpeedBenchmark(inv *invocation) error {
 	options, err := inv.speedOptions()
 	if err != nil {
@@ -139,6 +168,9 @@ func runSpeedBenchmark(inv *invocation) error {
 		rows[0] = append(rows[0], server.Name, "ratio")
 	}
 	for _, figure := range speedFigures {
+		if report.Servers[0].Median[figure.key] == 0 {
+			continue
+		}
 		row := []string{figure.label}
 		for i, server := range report.Servers {
 			row = append(row, formatFigure(server.Median[figure.key], ""))
@@ -150,7 +182,7 @@ func runSpeedBenchmark(inv *invocation) error {
 	}
 	inv.table(rows)
 	if len(report.Servers) > 1 {
-		inv.say("\nA ratio is the first column over the one beside it. Proposals are set against a peer's reads.")
+		inv.say("\nA ratio is the first column over the one beside it. Any proposals are set against a peer's reads.")
 	}
 	return nil
 }
