@@ -3,6 +3,9 @@
 package main
 
 import (
+	"cmp"
+	"fmt"
+	"math/big"
 	"slices"
 	"strings"
 )
@@ -103,6 +106,10 @@ func shownConfigs(before, after []byte) (oldText, newText string) {
 
 // summarizeTool says in plain words what a capability lets the agent do.
 func summarizeTool(cfg *config, c *capability) string {
+	if c.searches() {
+		return c.Name + " searches " + strings.TrimPrefix(summarizeRows(c), "a row of ") + ", and shows " +
+			joinNames(c.shown()) + "."
+	}
 	if !c.proposes() {
 		return c.Name + " reads " + summarizeRows(c) + ", and shows " + joinNames(c.shown()) + "."
 	}
@@ -114,10 +121,50 @@ func summarizeTool(cfg *config, c *capability) string {
 	switch {
 	case cfg.Mode != modeReview:
 		outcome = "In " + cfg.Mode + " mode it is never applied."
-	case c.Approval.Mode == approvalByPolicy:
-		outcome = "Within the policy's bounds it can be approved without a person."
+	case c.Approval.Mode == approvalByPolicy && !c.deletes():
+		outcome, _ = summarizeLane(c)
 	}
 	return c.Name + " proposes to " + strings.Join(changes, "; and to ") + ". " + outcome
+}
+
+// summarizeLane says the most that a policy can approve, and whether it leaves any amount without a limit.
+func summarizeLane(c *capability) (summary string, isOpen bool) {
+	if c.Approval.Mode != approvalByPolicy || c.deletes() {
+		return "", false
+	}
+	policy := c.Approval.Policy
+	summary = "With no person, up to " + plural(policy.MaxCountPerDay, "row") + " a day can pass for each tenant."
+	for _, column := range sortedKeys(policy.Columns) {
+		limits := policy.Columns[column]
+		isLimited := limits.measuresChange()
+		switch {
+		case isLimited:
+			inARow, inADay := mostThatPasses(limits, policy.MaxCountPerDay)
+			summary += fmt.Sprintf(" %s can move by at most %s in a row, and %s in a day.", column, inARow, inADay)
+		case limits.bounds != bounds{}:
+			summary += fmt.Sprintf(" %s can be set to anything from %s to %s, whatever it was before.",
+				column, cmp.Or(limits.Minimum.text, "any"), cmp.Or(limits.Maximum.text, "any"))
+		default:
+			summary += " The lane puts no limit on " + column + "."
+		}
+		isOpen = isOpen || !isLimited
+	}
+	return summary, isOpen
+}
+
+// mostThatPasses takes limits that measure a change. Each of the two also holds back the other.
+func mostThatPasses(limits policyLimits, rowsInADay int) (inARow, inADay decimal) {
+	inARow, hasChange := limits.MaxChange.decimal()
+	inADay, hasSum := limits.MaxSumPerDay.decimal()
+	if !hasChange || hasSum && inADay.compare(inARow) < 0 {
+		return inADay, inADay
+	}
+	product := new(big.Rat).Mul(inARow.rat(), big.NewRat(int64(rowsInADay), 1))
+	inAllRows, _ := numberScalar(product.FloatString(len(inARow.fraction))).decimal()
+	if !hasSum || inAllRows.compare(inADay) < 0 {
+		return inARow, inAllRows
+	}
+	return inARow, inADay
 }
 
 // lineDiff marks each line with +, - or a space.
