@@ -28,6 +28,8 @@ type configDraft struct {
 	newSearches []string // those among the tools that the config lacked
 	choices     []string // in words, for each table that was added
 	warnings    []violation
+	envFile     string         // for the clients' entries, in place of a .env beside the config
+	grants      *missingGrants // after an administrator's inspection
 }
 
 // openDraft starts from the config at path, or from nothing.
@@ -363,8 +365,9 @@ func (d *configDraft) save(storePath string, further ...plannedFile) (written []
 	return d.saveWith(append(companions, further...))
 }
 
-// companions are the names of the config's variables, and a snippet for each client. A snippet that is there
-// keeps all but its command and arguments, and gets a backup. One that cannot be read is left alone.
+// companions are the names of the config's variables, any missing grants, and a snippet for each client. A snippet
+// that is there keeps all but its command and arguments, and gets a backup.
+// One that cannot be read is left alone.
 func (d *configDraft) companions(storePath string) ([]plannedFile, error) {
 	dir := filepath.Dir(d.path)
 	examplePath := filepath.Join(dir, ".env.example")
@@ -376,13 +379,16 @@ func (d *configDraft) companions(storePath string) ([]plannedFile, error) {
 	if extended := extendEnvExample(d.cfg, string(example)); !bytes.Equal(extended, example) {
 		files = append(files, plannedFile{path: examplePath, data: extended})
 	}
+	if d.grants != nil && d.grants.SQL != nil {
+		files = append(files, d.grants.file(d.path))
+	}
 	for _, client := range mcpClients {
 		if client.snippetFile == "" {
 			continue
 		}
 		path := filepath.Join(dir, ".synapsor", "mcp", client.snippetFile)
 		existing, _ := readFile(path) // saving reports what is in the way
-		snippet, err := client.merge(existing, serverEntryName, client.entry(d.path, storePath, ""))
+		snippet, err := client.merge(existing, serverEntryName, client.entry(d.path, storePath, d.envFile))
 		if err == nil && !bytes.Equal(snippet, existing) {
 			files = append(files, plannedFile{path: path, data: snippet, backUp: true})
 		}

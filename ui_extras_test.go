@@ -16,7 +16,6 @@ func TestUIImportSavesOnlyWhatWasPreviewed(t *testing.T) {
 		request := func(variable string) object {
 			return object{"specs": []object{{"engine": w.family(), "read_url_env": variable, "schema": w.schema, "table": "invoices", "primary_key": "id", "namespace": "new", "visible_columns": list("id")}}}
 		}
-		app.refuses(errSetup, "sources/import", request("READ_URL"))
 		app.refuses(errUsage, "sources/test", object{"variable": w.env["READ_URL"]})
 		for variable, want := range map[string]*fault{"STRONG_URL": errCanWrite, "READ_URL": errConfigChanged} {
 			app.api(200, "sources/test", object{"variable": variable})
@@ -35,7 +34,8 @@ func TestUIImportSavesOnlyWhatWasPreviewed(t *testing.T) {
 		for range testsPerMinute - 2 {
 			app.api(200, "sources/test", object{"variable": "UNSET"})
 		}
-		app.refuses(errRateLimited, "sources/test", object{"variable": "READ_URL"})
+		app.refuses(errRateLimited, "sources/test", object{"variable": "READ_URL", "afresh": true})
+		app.api(200, "sources/test", object{"variable": "READ_URL"}) // which needs no new connection
 	}, "postgres", "mysql")
 }
 
@@ -105,15 +105,4 @@ func TestLineDiffHoldsBothSides(t *testing.T) {
 		equal(t, "sides", fmt.Sprint(got), fmt.Sprint(sides))
 	}
 	equal(t, "diff", fmt.Sprintf("%q", lineDiff(list("a", "b", "c"), list("x", "a", "c"))), `["+x" " a" "-b" " c"]`)
-}
-
-func TestWizardInABrowser(t *testing.T) {
-	onEngines(t, func(w *workspace) {
-		w.sql(w.bare("ALTER TABLE invoices ADD email text DEFAULT 'HIDDEN-MARKER'; ALTER TABLE invoices ADD phone text"))
-		w.browse("sources/wizard", "--tour")
-		contains(w, w.ok("tools", "preview").out, "id, tenant_id, status, fee, note, updated_at, phone\n", "maximum 100", "Sets a fee.")
-		w.ok("proposals", "approve", "latest", "--actor", "erin", "--yes")
-		w.applies("latest", statusApplied)
-		w.wantFees("12; 42; 99")
-	}, "postgres")
 }

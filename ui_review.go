@@ -1,15 +1,13 @@
 package main
 
 import (
-	"cmp"
 	"errors"
 	"path/filepath"
 	"slices"
-	"strings"
 	"time"
 )
 
-// This file answers the core's pages: the proposal that is open for review, insights and the playground.
+// This file answers the core's pages: the proposal that is open for review, and insights.
 
 // withLedger answers with the empty result until there is a store. Reading never creates one.
 func (r *uiRequest) withLedger(empty any, answer func(*ledger) (any, error)) (any, error) {
@@ -161,130 +159,4 @@ func (r *uiRequest) shadow() (any, error) {
 		}
 		return report, nil
 	})
-}
-
-type playgroundTool struct {
-	toolDefinition
-	Trusted map[string]string `json:"trusted"`
-}
-
-func (r *uiRequest) tools() (any, error) {
-	tools := []playgroundTool{}
-	for _, tool := range toolDefinitions(r.cfg, false) {
-		if c := r.cfg.capability(tool.Name); c != nil {
-			tools = append(tools, playgroundTool{tool, startingValues(r.cfg.contextFor(c))})
-		}
-	}
-	return map[string]any{"tools": tools}, nil
-}
-
-// startingValues are the trusted values that this process would use, to start the form with.
-func startingValues(trusted contextConfig) map[string]string {
-	values := map[string]string{}
-	for _, name := range trusted.names() {
-		if name == principalValue {
-			continue
-		}
-		value, _ := trusted.find(name)
-		if strings.Contains(value, "://") { // no URL reaches the browser
-			value = ""
-		}
-		values[name] = value
-	}
-	return values
-}
-
-// playground sends a tool call through the MCP server's own code.
-func (r *uiRequest) playground() (any, error) {
-	if r.configErr != nil {
-		return nil, r.configErr
-	}
-	c := r.cfg.capability(r.body.get("tool").text)
-	if c == nil {
-		return nil, errToolNotFound
-	}
-	by, err := r.playgroundCaller(c)
-	if err != nil {
-		return nil, err
-	}
-	arguments, err := r.playgroundArguments()
-	if err != nil {
-		return nil, err
-	}
-	store, err := r.ledger(createLedger)
-	if err != nil {
-		return nil, err
-	}
-	box := newToolbox(r.cfg, store)
-	defer box.close()
-
-	params := toJSON(map[string]string{"name": c.Name})
-	params.set("arguments", arguments)
-	server := &mcpServer{service: box}
-	answer := server.answer(r.Context(), by, &rpcRequest{id: numberScalar("1"), method: "tools/call", params: params})
-	envelope, _ := parseJSON(answer) // our own server wrote it
-	return r.withRecords(store, envelope)
-}
-
-// playgroundArguments adds the lists. They come as JSON text, since a browser that parsed them would round numbers.
-func (r *uiRequest) playgroundArguments() (jsonValue, error) {
-	arguments := r.body.get("arguments")
-	for _, typed := range r.body.get("lists").items {
-		list, err := parseJSON([]byte(typed.text))
-		if err != nil || arguments.kind != jsonObject {
-			return arguments, errUsage.saying("%s must be JSON", quoteName(typed.name)).
-				advising(`Write a list such as ["a", "b"].`)
-		}
-		arguments.set(typed.name, list)
-	}
-	return arguments, nil
-}
-
-// playgroundCaller makes the person at the page the principal, so they cannot approve what they propose here.
-func (r *uiRequest) playgroundCaller(c *capability) (*caller, error) {
-	v, err := r.reviewer()
-	if err != nil && c.proposes() {
-		return nil, err
-	}
-	by := r.cfg.resolveCaller(func(_ contextConfig, name string) (value, origin string) {
-		if name == principalValue {
-			return cmp.Or(v.actor, r.actor), name
-		}
-		return r.body.get("trusted").get(name).text, name
-	})
-	if _, err := by.identityFor(c); err != nil {
-		return nil, errUsage.saying("%s", asFault(err).detail).advising("Fill in every trusted value.")
-	}
-	return by, nil
-}
-
-type playgroundReply struct {
-	Envelope       jsonValue       `json:"envelope"`
-	Evidence       *evidence       `json:"evidence"`
-	EvidenceTables []evidenceTable `json:"evidence_tables,omitempty"`
-	Proposal       *proposal       `json:"proposal"`
-	View           *changeView     `json:"view,omitempty"`
-	VersionMove    *versionMove    `json:"version_move,omitempty"`
-}
-
-// withRecords adds to a tool's answer the evidence and the proposal that it names.
-func (r *uiRequest) withRecords(store *ledger, envelope jsonValue) (reply playgroundReply, err error) {
-	reply.Envelope = envelope
-	payload := envelope.get("result").get("structuredContent")
-	if id, found := strings.CutPrefix(payload.get("evidence_resource").text, evidenceURI); found {
-		reply.Evidence, err = store.evidence(id)
-		if err != nil {
-			return reply, err
-		}
-	}
-	if id := payload.get("proposal_id").text; id != "" {
-		reply.Proposal, err = store.proposal(id)
-		if err != nil {
-			return reply, err
-		}
-		reply.View = new(pageView(r.cfg, reply.Proposal, rowStatus{}))
-		reply.EvidenceTables = evidenceTables(reply.Proposal.Evidence)
-		reply.VersionMove = plainVersionMove(r.cfg, &reply.Proposal.Change)
-	}
-	return reply, nil
 }

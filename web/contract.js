@@ -1,16 +1,19 @@
 // A change to the config, as the wizard and the workflow page both show and save it.
 import { api } from "./api.js";
 import { actions, button, card, code, copyable, field, fill, folded, h } from "./dom.js";
-import { note, pageLink, plural, problem, select, toast, warning } from "./dom.js";
+import { link, note, plural, problem, select, toast, warning } from "./dom.js";
 
 const lineKinds = { "+": "added", "-": "removed", " ": "same" };
 const contextLines = 3;
+const mostChangedLines = 2000; // More cost the page little as one text.
 
 // hasChanges takes lines of the server's diff, each of which starts with its sign.
 export const hasChanges = (lines) => lines.some((line) => !line.startsWith(" "));
 
-function configDiff(lines) {
+export function configDiff(lines) {
   const isNearAChange = (i) => hasChanges(lines.slice(Math.max(i - contextLines, 0), i + contextLines + 1));
+  const isLong = lines.filter((line) => !line.startsWith(" ")).length > mostChangedLines;
+  if (isLong) return h("pre", { tabindex: 0, role: "region", "aria-label": "Change to the config" }, lines.join("\n"));
   const rows = lines.map((line, i) => {
     const sign = line[0];
     if (isNearAChange(i)) return h(`div.line.${lineKinds[sign]}`, {}, h("span.sign", {}, sign), code(line.slice(1)));
@@ -20,28 +23,41 @@ function configDiff(lines) {
   return h("div.diff.file", { tabindex: 0, role: "region", "aria-label": "Change to the config" }, rows);
 }
 
-// A line of the summary starts with a tool's name.
+// A line of the summary that is about a tool starts with its name.
+const toolOf = (line) => line.match(/^\w+\.[\w.-]+(?= )/)?.[0] ?? "";
+
 function summaryLine(line) {
-  const [name] = line.split(" ");
-  return h("li", {}, code(name), line.slice(name.length));
+  const name = toolOf(line);
+  return h("li", {}, name && code(name), line.slice(name.length));
+}
+
+function summaryList(lines) {
+  const mostUnfolded = 16;
+  const list = h("ul.plain", {}, lines.map(summaryLine));
+  if (lines.length <= mostUnfolded) return list;
+  return folded(`${plural(lines.filter(toolOf).length, "tool")}, and what each reaches`, list);
+}
+
+// warningList says once what many tools are warned of.
+function warningList(warnings) {
+  const mostNamed = 3;
+  return [...Map.groupBy(warnings, ({ message }) => message)].map(([message, alike]) => {
+    const names = alike.slice(0, mostNamed).map(({ tool, path }) => tool ?? path);
+    const others = alike.length > mostNamed ? ` and ${alike.length - mostNamed} more` : "";
+    return warning(`${names.join(", ")}${others}: ${message}`);
+  });
 }
 
 function summaryCard(preview) {
   return card(
     "What the agent gets",
-    h("ul.plain", {}, preview.summary.map(summaryLine)),
+    summaryList(preview.summary),
     note("It never gets SQL, a credential, the choice of tenant, or a way to approve."),
-    preview.warnings.map(({ tool, path, message }) => warning(`${tool ?? path}: ${message}`)),
+    warningList(preview.warnings),
   );
 }
 
-function blockedCard({ blocked, grants }) {
-  const next = "Have an administrator run this. Then start `countersign ui` with the reader's URL.";
-  const reason = problem({ message: blocked.message, next });
-  return card("First, a read-only credential", reason, copyable("the SQL", grants));
-}
-
-function copyCard({ config, blocked, grants, clients }) {
+function copyCard({ config, grants, clients }) {
   const snippet = h("div");
   const picker = select(Object.keys(clients), { value: "claude-desktop", onchange: showClient });
   function showClient() {
@@ -51,48 +67,49 @@ function copyCard({ config, blocked, grants, clients }) {
   return card(
     "To copy",
     folded("The whole config", copyable("the config", config)),
-    !blocked && folded("The least grants for a reader and a writer", copyable("the SQL", grants)),
+    folded("The least grants for a reader and a writer", copyable("the SQL", grants)),
     field("MCP client", picker),
     snippet,
   );
 }
 
 // otherFiles shows all that a save writes besides the config.
-function otherFiles(files) {
+export function otherFiles(files) {
   const entries = Object.entries(files).map(([path, text]) => folded(path, h("pre", {}, text)));
   const title = `It also creates or extends ${plural(entries.length, "file")}`;
   return entries.length > 0 ? folded(title, h("div.stack", {}, entries)) : note("No other file is changed.");
 }
 
-function showSaved(outcome, written) {
+function showSaved(outcome, { written, summary }) {
   dispatchEvent(new Event("configsaved"));
   toast("Saved. Restart the MCP server to give the agent these tools.");
   const files = h("span", {}, `Wrote ${written.join(", ")}.`);
   const notice = h("div.notice.good", { role: "status" }, h("strong", {}, "Saved."), files);
-  const tryIt = pageLink("Try it in the playground", "playground");
+  const tryIt = link("Try it in the playground", `#/playground/${summary.map(toolOf).findLast(Boolean) ?? ""}`);
   fill(outcome, notice, actions(tryIt));
   tryIt.focus();
 }
 
-// contract previews a request, and saves exactly what it previewed. `adjust` can offer a way out of an error.
-export async function contract(element, path, request, { saved, adjust } = {}) {
+// contract previews a request, and saves exactly what it previewed. `adjust` can offer a way out of an error,
+// `reword` puts one in the page's words, and `beforeSaving` adds what a person must know first.
+export async function contract(element, path, request, options = {}) {
+  const { saved, adjust, beforeSaving, reword = (error) => error } = options;
   let preview;
   try {
     preview = await api(path, request);
   } catch (error) {
-    fill(element, problem(error), adjust?.(error));
+    fill(element, problem(reword(error)), adjust?.(error));
     return;
   }
 
   async function save(event) {
     event.target.disabled = true;
     try {
-      const { written } = await api(path, { ...request, save: preview.hash });
-      showSaved(outcome, written);
+      showSaved(outcome, await api(path, { ...request, save: preview.hash }));
       saved?.();
     } catch (error) {
-      const again = button("Preview again", () => contract(element, path, request, { saved, adjust }));
-      fill(outcome, problem(error), actions(again));
+      const again = button("Preview again", () => contract(element, path, request, options));
+      fill(outcome, problem(reword(error)), actions(again));
     }
   }
 
@@ -104,7 +121,7 @@ export async function contract(element, path, request, { saved, adjust } = {}) {
   fill(
     element,
     summaryCard(preview),
-    preview.blocked && blockedCard(preview),
+    preview.blocked ? problem(preview.blocked) : beforeSaving?.(preview),
     card(`Change to ${preview.path}`, change, otherFiles(preview.other_files), outcome),
     copyCard(preview),
   );

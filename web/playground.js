@@ -1,66 +1,102 @@
 // The playground: a tool is called as the agent would call it, and its answer and records are shown.
+// Each tool has an address, #/playground/NAME.
 import { api, session } from "./api.js";
 import { wholeChange } from "./change.js";
-import { actions, card, copyable, empty, field, fieldset, fill, folded, h } from "./dom.js";
-import { link, note, pageLink, problem, select } from "./dom.js";
+import { actions, button, card, cell, code, copyable, empty, field, fieldset, fill, folded, h } from "./dom.js";
+import { link, note, pageLink, plural, problem, redraw, select, table } from "./dom.js";
+import { bound } from "./form.js";
 import { evidenceCard, reviewURL, rowTable, stateBadge } from "./proposal.js";
+import { freshQuery, linesOf, queryArguments, queryFields, rowsOf, tickList } from "./query.js";
+import { remembered } from "./state.js";
+import { waiter } from "./wait.js";
 
-function argumentControl(name, schema, required) {
-  if (schema.type === "array") return h("textarea.code", { name: `list:${name}`, required, rows: 3 });
-  const attributes = { name: `argument:${name}`, required };
-  if (schema.enum) return select(["", ...schema.enum.map(String)], attributes);
-  if (schema.type === "boolean") return select(["", "true", "false"], attributes);
-  return h("input", { ...attributes, autocomplete: "off", inputmode: schema.type === "number" ? "decimal" : null });
-}
+// Arguments
 
-function listHint({ properties, enum: choices = ["…"] } = {}) {
-  const item = properties ? Object.fromEntries(Object.keys(properties).map((name) => [name, "…"])) : choices[0];
-  return `A JSON list, such as ${JSON.stringify([item])}.`;
-}
-
-function argumentHint({ type, items, description, minimum, maximum }) {
+function argumentHint({ description, minimum, maximum, maxItems }) {
   const parts = [
     description,
-    type === "array" && listHint(items),
     minimum != null && `At least ${minimum}.`,
     maximum != null && `At most ${maximum}.`,
+    maxItems && `Up to ${maxItems}.`,
   ];
   return parts.filter(Boolean).join(" ");
 }
 
-function argumentFields({ properties, required = [] }) {
-  const requiredFirst = new Set([...required, ...Object.keys(properties)]);
-  return [...requiredFirst].map((name) => {
-    const schema = properties[name];
-    return field(name, argumentControl(name, schema, required.includes(name)), argumentHint(schema));
-  });
+function listField(name, schema, form, { required, draw }) {
+  const { items } = schema;
+  if (items.enum) return fieldset(name, tickList(items.enum.map(String), form, name, draw));
+  if (!items.properties) {
+    const lines = h("textarea", bound(form, name, { required, rows: 3 }));
+    return field(`${name}, one to a line`, lines, argumentHint(schema));
+  }
+  if (!Array.isArray(form[name])) form[name] = required ? [{}] : [];
+  const fieldsOf = (item) => argumentFields(items, item, draw);
+  return fieldset(name, rowsOf("item", form[name], { fieldsOf, fresh: () => ({}), draw, most: schema.maxItems }));
 }
 
-function trustedField([name, value]) {
-  return field(name, h("input", { name: `trusted:${name}`, required: true, value }));
+function argumentField(name, schema, form, { required, draw }) {
+  if (schema.type === "array") return listField(name, schema, form, { required, draw });
+  const attributes = { ...bound(form, name, { required, autocomplete: "off" }), value: form[name] ?? "" };
+  const listed = schema.type === "boolean" ? ["true", "false"] : schema.enum?.map(String);
+  const inputmode = schema.type === "number" && "decimal";
+  const control = listed ? select(["", ...listed], attributes) : h("input", { ...attributes, inputmode });
+  return field(required ? name : `${name} (optional)`, control, argumentHint(schema));
 }
 
-function toolInputs(tool) {
-  const fromTheModel = argumentFields(tool.inputSchema);
-  const caution = `This makes a real proposal as ${session.actor}, so someone else must approve it.`;
+function argumentFields({ properties, required = [] }, form, draw) {
+  const requiredFirst = [...new Set([...required, ...Object.keys(properties)])];
+  return requiredFirst.map((name) =>
+    argumentField(name, properties[name], form, { required: required.includes(name), draw }),
+  );
+}
+
+function argumentOf({ type, items }, entered) {
+  if (type !== "array") return entered;
+  if (items.properties) return entered?.map((item) => argumentsOf(items, item));
+  return items.enum ? entered : linesOf(entered);
+}
+
+// argumentsOf leaves out what is empty. Every value goes as text, which the server converts only where nothing is lost.
+function argumentsOf({ properties }, form) {
+  const entries = Object.entries(properties).map(([name, schema]) => [name, argumentOf(schema, form[name])]);
+  return Object.fromEntries(entries.filter(([, value]) => value?.length > 0));
+}
+
+// Answers
+
+function shownValue(value) {
+  const isListOfRows = Array.isArray(value) && value.length > 0 && value.every((item) => item?.constructor === Object);
+  return isListOfRows ? folded(plural(value.length, "row"), rowsTable(value)) : code(cell(value));
+}
+
+function rowsTable(rows) {
+  const columns = [...new Set(rows.flatMap(Object.keys))];
+  const cells = rows.map((row) => columns.map((name) => Object.hasOwn(row, name) && shownValue(row[name])));
+  return h("div.found", {}, table(columns, cells));
+}
+
+// pageOfRows takes the tokens of the pages so far, and a function that runs the same search with other tokens.
+function pageOfRows({ rows, next_page_token: next }, tokens, turnTo) {
   return [
-    note(tool.description),
-    fromTheModel.length > 0 && fieldset("From the model", fromTheModel),
-    fieldset("Trusted values", Object.entries(tool.trusted).map(trustedField)),
-    !tool.annotations.readOnlyHint && h("p.muted.small", {}, caution),
+    rows.length > 0 ? rowsTable(rows) : note("No row matches."),
+    actions(
+      h("span.muted", {}, `Page ${tokens.length + 1}: ${plural(rows.length, "row")}`),
+      tokens.length > 0 && button("Previous page", () => turnTo(tokens.slice(0, -1)), { id: "previous-page" }),
+      next && button("Next page", () => turnTo([...tokens, next]), { id: "next-page" }),
+    ),
   ];
 }
 
-// valuesUnder picks the filled fields whose names have the prefix.
-// Every value goes as text, which the server converts only where nothing is lost.
-function valuesUnder(prefix, values) {
-  const filled = Object.entries(values).filter(([name, value]) => name.startsWith(prefix) && value !== "");
-  return Object.fromEntries(filled.map(([name, value]) => [name.slice(prefix.length), value]));
+function oneRow({ data }, included = []) {
+  const own = Object.entries(data).filter(([name]) => !included.includes(name));
+  const list = (name) => [h("h3", {}, name), data[name].length > 0 ? rowsTable(data[name]) : note("None.")];
+  return [rowTable(Object.fromEntries(own)), included.filter((name) => data[name]).map(list)];
 }
 
-function modelsView({ isError, structuredContent: payload }) {
+function modelsView({ isError, structuredContent: payload }, { call, tokens }, turnTo) {
   if (isError) return problem({ message: payload.message, next: `\`${payload.code}\`` });
-  if (payload.data) return rowTable(payload.data);
+  if (Array.isArray(payload.rows)) return pageOfRows(payload, tokens, turnTo);
+  if (payload.data) return oneRow(payload, call.arguments.include);
   return h("pre", {}, JSON.stringify(payload, null, 2));
 }
 
@@ -72,56 +108,132 @@ function reviewersView(proposal, view) {
   ];
 }
 
-function outcome({ envelope, evidence, evidence_tables, proposal, view }) {
+function outcome(tool, run, turnTo) {
+  const text = "Fill in the arguments and run the tool, to see its result and the evidence that it leaves.";
+  if (!run) return card("", empty("Nothing has run yet", text));
+  if (run.error) {
+    const mayHaveProposed = !run.error.code && !tool.annotations.readOnlyHint;
+    return [problem(run.error), mayHaveProposed && note("The proposal may have been made all the same; see Review.")];
+  }
+  const { envelope, evidence, evidence_tables, proposal, view } = run.result;
   return [
-    card("What the model gets", modelsView(envelope.result)),
     proposal && card("Proposal, as a reviewer sees it", reviewersView(proposal, view)),
-    evidence && evidenceCard(evidence, evidence_tables),
-    card("", folded("Raw JSON-RPC envelope", copyable("the envelope", JSON.stringify(envelope, null, 2)))),
+    card("What the model gets", modelsView(envelope.result, run, turnTo)),
+    evidence && !tool.properties && evidenceCard(evidence, evidence_tables),
+    card(
+      "",
+      folded("The arguments, as the agent would send them", copyable("the arguments", JSON.stringify(run.sent))),
+      folded("Raw JSON-RPC envelope", copyable("the envelope", JSON.stringify(envelope, null, 2))),
+    ),
   ];
 }
 
-function nothingRun() {
-  const text = "Fill in the arguments and run the tool, to see its result and the evidence that it leaves.";
-  return card("", empty("Nothing has run yet", text));
+// The page
+
+// Each tool's last run. Rows of a database stay out of the browser's storage, so a reload drops these.
+const runs = new Map();
+const waiters = new Map();
+let drawPage = () => {};
+
+// waiterOf lets a tool go on running while another is shown, or another page.
+function waiterOf({ name }) {
+  if (!waiters.has(name))
+    waiters.set(
+      name,
+      waiter(() => drawPage(), null, 60),
+    );
+  return waiters.get(name);
 }
 
-export async function playground(page) {
-  const { tools } = await api("tools");
+async function runTool(tool, call, tokens = []) {
+  const wait = waiterOf(tool);
+  if (wait.isRunning()) return;
+  const sent = { ...call.arguments, page_token: tokens.at(-1) };
+  const pending = wait.ask("playground", { ...call, arguments: sent });
+  drawPage();
+  runs.set(tool.name, { ...(await pending), call, tokens, sent });
+  drawPage();
+}
+
+function formOf(state, tool) {
+  const key = `${tool.properties ? "query" : "arguments"} of ${tool.name}`;
+  if (!state.forms.has(key)) state.forms.set(key, tool.properties ? freshQuery() : {});
+  return state.forms.get(key);
+}
+
+// Tools share a trusted value where they get it from the same place.
+const trustedValue = (state, { origin, value }) => state.trusted.get(origin) ?? value;
+
+function trustedField(state, input) {
+  function oninput(event) {
+    state.trusted.set(input.origin, event.target.value);
+  }
+  const control = h("input", { value: trustedValue(state, input), oninput, autocomplete: "off" });
+  return field(input.name, control, `In place of ${input.origin}. The model cannot set it.`);
+}
+
+function toolPicker(state, { tools, compact }, current) {
+  const mostWithoutSearch = 20;
+  const wanted = state.find.trim().toLowerCase();
+  const names = tools.map(({ name }) => name).filter((name) => name === current || name.toLowerCase().includes(wanted));
+  const oninput = (event) => location.assign(`#/playground/${encodeURIComponent(event.target.value)}`);
+  const search = h("input", bound(state, "find", { type: "search", after: drawPage }));
+  const hint = compact && "The agent's list is compact: it looks this tool up, and then makes the same call.";
+  return [
+    tools.length > mostWithoutSearch && field(`Narrow the ${tools.length} tools`, search),
+    field("Tool", select(names, { value: current, oninput }), hint),
+  ];
+}
+
+function toolForm(state, listing, tool) {
+  const form = formOf(state, tool);
+  const inputs = tool.properties ? queryFields(tool, form, drawPage) : argumentFields(tool.inputSchema, form, drawPage);
+  function onsubmit(event) {
+    event.preventDefault();
+    runTool(tool, {
+      tool: tool.name,
+      arguments: tool.properties ? queryArguments(tool, form) : argumentsOf(tool.inputSchema, form),
+      trusted: Object.fromEntries(tool.trusted.map((input) => [input.name, trustedValue(state, input)])),
+    });
+  }
+  const trusted = tool.trusted.map((input) => trustedField(state, input));
+  const caution = `This makes a real proposal as ${session.actor}, so someone else must approve it.`;
+  return h(
+    "form.card",
+    { onsubmit },
+    toolPicker(state, listing, tool.name),
+    h("div.stack", { id: `inputs of ${tool.name}` }, note(tool.description), inputs),
+    trusted.length > 0 && fieldset("Trusted values", trusted),
+    !tool.annotations.readOnlyHint && h("p.muted.small", {}, caution),
+    actions(h("button.primary", { type: "submit" }, "Run")),
+  );
+}
+
+export async function playground(page, signal, name) {
+  const listing = await api("tools");
+  const { tools } = listing;
   if (tools.length === 0) {
     const text = "Connect a database and import a table first.";
     fill(page, empty("No tools to try", text, pageLink("Connect a source", "sources")));
-    return;
+    return null;
   }
-  const names = tools.map((tool) => tool.name);
-  const picker = select(names, { onchange: showTool });
-  const inputs = h("div.stack");
-  const result = h("div.stack", { "aria-live": "polite" });
-  const entered = {}; // kept when the tool changes
-
-  function showTool() {
-    fill(inputs, toolInputs(tools[picker.selectedIndex]));
-    for (const input of inputs.querySelectorAll("[name]")) {
-      input.value = entered[input.name] ?? input.value;
-    }
-    fill(result, nothingRun());
+  if (signal.aborted) return null;
+  const state = remembered("playground", { tool: "", find: "", forms: new Map(), trusted: new Map() });
+  let tool;
+  drawPage = () => {
+    if (signal.aborted) return;
+    const run = runs.get(tool.name);
+    const turnTo = (tokens) => runTool(tool, run.call, tokens);
+    const answer = waiterOf(tool).progress(`Running ${tool.name}`) ?? outcome(tool, run, turnTo);
+    const result = h("div.stack", { id: `result of ${tool.name}`, "aria-live": "polite" }, answer);
+    redraw(page, h("h1", {}, "Playground"), h("div.split", {}, toolForm(state, listing, tool), result));
+  };
+  function show(wanted) {
+    tool = tools.find((one) => one.name === (wanted || state.tool)) ?? tools[0];
+    state.tool = tool.name;
+    history.replaceState(null, "", `#/playground/${encodeURIComponent(tool.name)}`);
+    drawPage();
   }
-
-  async function run(event) {
-    event.preventDefault();
-    const values = Object.fromEntries(new FormData(event.target));
-    Object.assign(entered, values);
-    const call = {
-      tool: picker.value,
-      arguments: valuesUnder("argument:", values),
-      lists: valuesUnder("list:", values),
-      trusted: valuesUnder("trusted:", values),
-    };
-    fill(result, await api("playground", call).then(outcome, problem));
-  }
-
-  const submit = h("button.primary", { type: "submit" }, "Run");
-  const form = h("form.card", { onsubmit: run }, field("Tool", picker), inputs, actions(submit));
-  fill(page, h("h1", {}, "Playground"), h("div.split", {}, form, result));
-  showTool();
+  show(name);
+  return show;
 }

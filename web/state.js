@@ -3,8 +3,12 @@ import { session } from "./api.js";
 
 const states = new Map(); // by key, each with its storage
 
+// Text that may hold a database's password, such as a URL that was pasted into the wrong field.
+const secret = /(postgres(ql)?|mysql|mariadb|sqlite):\/\/|:\/\/[^\s/]*@|password\s*=/i;
+
 // JSON has neither sets nor maps.
 function encode(_, value) {
+  if (typeof value === "string" && secret.test(value)) return "";
   if (value instanceof Set) return { $set: [...value] };
   if (value instanceof Map) return { $map: [...value] };
   return value;
@@ -16,9 +20,11 @@ function decode(_, value) {
   return value;
 }
 
-function stored(storage, key) {
+export const toText = (state) => JSON.stringify(state, encode);
+
+export function fromText(text) {
   try {
-    return JSON.parse(storage.getItem(key), decode);
+    return JSON.parse(text, decode);
   } catch {
     return null;
   }
@@ -28,14 +34,14 @@ function stored(storage, key) {
 // it in place, and keeps only plain data, sets and maps in it. Each tab has its own, unless storage is localStorage.
 export function remembered(name, initial, storage = sessionStorage) {
   const key = `${name} of ${session.config_path}`;
-  if (!states.has(key)) states.set(key, { storage, state: { ...initial, ...stored(storage, key) } });
+  if (!states.has(key)) states.set(key, { storage, state: { ...initial, ...fromText(storage.getItem(key)) } });
   return states.get(key).state;
 }
 
 function save() {
   for (const [key, { storage, state }] of states) {
     try {
-      storage.setItem(key, JSON.stringify(state, encode));
+      storage.setItem(key, toText(state));
     } catch {
       storage.removeItem(key); // It is too large, and an older one must not come back in its place.
     }

@@ -1,281 +1,292 @@
-// The wizard's three middle steps, whose controls edit the choices of choices.js.
-import { session } from "./api.js";
-import { choiceFor, chosen, columnsOf, everyRow, firstFit, isFlagged, isSupported } from "./choices.js";
-import { nameOf, neededColumns, proposes, snakeCase, useTemplate } from "./choices.js";
-import { actions, badge, button, check, code, field, fieldset, fill, h } from "./dom.js";
-import { note, plural, select, table, warning, words } from "./dom.js";
-import { bound } from "./form.js";
+// The wizard that makes tools of a database: its steps and their order, its first step, and its last.
+// Each step has an address, #/sources/STEP, so the browser's Back goes to the one before.
+import { api } from "./api.js";
+import { freshState, identifierFlaw, importRequest, inspecting, namesOf, variableFlaw } from "./choices.js";
+import { contract } from "./contract.js";
+import { actions, badge, button, card, code, copyable, field, fill, h, note, plural } from "./dom.js";
+import { problem, prose, redraw, sentence, warning } from "./dom.js";
+import { bound, checkedField, confirmed, focusRefused, oneAtATime } from "./form.js";
+import { nameField, rowsStep, toolsStep } from "./limits.js";
+import { fromText, remembered, toText } from "./state.js";
+import { missingTables, tablesStep, withoutFlags } from "./tables.js";
+import { question, waiter } from "./wait.js";
 
-const columnID = (choice, name) => `${nameOf(choice.table)}.${name}`;
+// The source
 
-// Tables
+const isTested = (wizard) => wizard.tested === JSON.stringify(inspecting(wizard));
 
-function keyBox(choice, name, redraw) {
-  const isInKey = choice.key.includes(name);
-  function onchange() {
-    choice.key = isInKey ? choice.key.filter((other) => other !== name) : [...choice.key, name];
-    redraw();
-  }
-  return h("input", {
-    type: "checkbox",
-    id: `${columnID(choice, name)}-key`,
-    checked: isInKey,
-    disabled: !isSupported(choice.table, name),
-    "aria-label": `${name} is part of the key`,
-    onchange,
-  });
+// test inspects the database. Unless it is asked afresh, the server may answer with what it found earlier.
+async function test(wizard, { afresh = false } = {}) {
+  if (variableFlaw(wizard.state.variable)) return;
+  const asked = inspecting(wizard);
+  const pending = wizard.testing.ask("sources/test", { ...asked, afresh });
+  wizard.draw();
+  const answer = await pending;
+  if (!answer) return;
+  wizard.test = answer.result ?? { problem: answer.error };
+  wizard.tested = JSON.stringify(asked);
+  for (const asker of Object.values(wizard.questions)) asker.forget();
+  wizard.draw();
 }
 
-// A flagged column gets two radio buttons, so that it can start undecided.
-function visibilityControl(choice, name, redraw) {
-  if (!isSupported(choice.table, name)) return h("span.muted", {}, "Not supported");
-  const id = columnID(choice, name);
-  const isShown = choice.shown.get(name);
-  const setTo = (value) => () => {
-    choice.shown.set(name, value);
-    redraw();
+function inspectionNotice({ engine, server_version, tables, warnings }, inspectsOnly) {
+  const [version] = server_version.split(" ");
+  const found = `Connected to ${engine} ${version}. It can read ${plural(tables.length, "table")}; no row was read.`;
+  const administrator =
+    "This user can write, so it only inspects. The tools read as another, and the last step gives the SQL for that.";
+  const remarks = warnings.filter((text) => !text.includes("not read-only") && !text.includes("--schema"));
+  return h(
+    `div.notice.${tables.length > 0 ? "good" : "warn"}`,
+    { role: "status" },
+    h("strong", {}, found),
+    [inspectsOnly && administrator, ...remarks].map((text) => text && h("span", {}, prose(text))),
+  );
+}
+
+function readerFields(wizard) {
+  const { state, listing } = wizard;
+  const writers = Object.values(listing.sources).map((source) => source.write_url_env);
+  const readerFlaw = (name) =>
+    [state.variable, ...writers].includes(name) ? "that variable's user can write" : variableFlaw(name);
+  const sourceFlaw = (name) =>
+    Object.hasOwn(listing.sources, name) ? "the config has a source of that name" : identifierFlaw(name);
+  const { source, isNewSource } = namesOf(wizard);
+  const hint = isNewSource ? "It need not be set yet." : `The source ${source} reads with it, and gets the tools.`;
+  return h(
+    "div.fields",
+    { id: "reader-fields" },
+    wizard.test.inspects_only && nameField(wizard, "Variable that the tools read with", "reader", readerFlaw, hint),
+    isNewSource && nameField(wizard, "Name of the new source", "source", sourceFlaw),
+  );
+}
+
+function testOutcome(wizard) {
+  if (wizard.testing.isRunning()) return wizard.testing.progress(`Inspecting the database in ${wizard.state.variable}`);
+  if (!isTested(wizard)) return null;
+  const { problem: error, inspection, inspects_only } = wizard.test;
+  if (error) return problem(error);
+  return [inspectionNotice(inspection, inspects_only), readerFields(wizard)];
+}
+
+const noVariable = {
+  message: "No variable here holds a database URL",
+  next: "Export one, or name a file with `--env-file`, and start `countersign ui` again.",
+};
+
+function sourceStep(wizard) {
+  const { state, listing, draw } = wizard;
+  const plain = { after: draw, autocomplete: "off", spellcheck: "false" };
+  const variable = h("input", bound(state, "variable", { ...plain, list: "variables" }));
+  const markers = h("input", bound(state, "markers", { ...plain, placeholder: "diagnosis, nickname" }));
+  const suggestions = Object.entries(listing.variables).map(([name, engine]) => h("option", { value: name }, engine));
+  const status = isTested(wizard) && !wizard.testing.isRunning() && wizard.test.problem && wizard.test.state;
+  const error = state.variable ? variableFlaw(state.variable) : wizard.isPressed && "name a variable";
+  return h(
+    "form.stack",
+    { onsubmit: oneAtATime(() => test(wizard, { afresh: true })) },
+    note("Name the variable that holds a reader's URL, or an administrator's, which is used only to inspect."),
+    suggestions.length === 0 && problem(noVariable, "info"),
+    h(
+      "div.fields",
+      {},
+      checkedField("Variable that holds the URL", variable, { error, hint: "The URL never reaches this page." }),
+      field("Further words that flag a column (optional)", markers, "A flagged column is kept from the agent."),
+    ),
+    h("datalist", { id: "variables" }, suggestions),
+    actions(h("button", { type: "submit", id: "test" }, "Test and inspect"), status && badge(status)),
+    testOutcome(wizard),
+  );
+}
+
+function missingSource(wizard) {
+  const isUsable = isTested(wizard) && !wizard.test.problem && wizard.test.inspection.tables.length > 0;
+  return isUsable ? "" : "a source that passes the test is needed";
+}
+
+// The contract
+
+// grantsCard is for an administrator's inspection, after which the reader may lack something, or not exist.
+function grantsCard({ missing }, { reader }) {
+  if (!missing) return null;
+  if (!missing.sql) return card("Grants", note(`${missing.reader} has all that these tools need.`));
+  const forNewReader = [
+    " with a password in place of ",
+    code("CHANGE_ME"),
+    ". Then set ",
+    code(reader),
+    " to the URL of ",
+  ];
+  return card(
+    "Before the tools work",
+    h(
+      "p",
+      {},
+      "Have an administrator run this",
+      missing.reader_connects ? " for " : forNewReader,
+      code(missing.reader),
+      ".",
+    ),
+    copyable("the missing grants", missing.sql.join("\n")),
+  );
+}
+
+function showContract(wizard, { replace = false } = {}) {
+  const element = h("div.stack", {}, h("div.working", { role: "status" }, "Making the tools…"));
+  const names = namesOf(wizard);
+  function adjust(error) {
+    if (!error.next?.includes("--force")) return null;
+    const again = () => showContract(wizard, { replace: true });
+    return [note("Choose another namespace in the step before, or:"), actions(button("Replace that tool", again))];
+  }
+  async function saved() {
+    const { variable, markers, isWhole } = wizard.state;
+    Object.assign(wizard.state, freshState(), { variable, markers, isWhole, step: "tables" });
+    wizard.isSaved = true;
+    wizard.draw();
+    await wizard.configChanged();
+  }
+  fill(wizard.contractElement, element);
+  const options = { saved, adjust, reword: withoutFlags, beforeSaving: (preview) => grantsCard(preview, names) };
+  contract(element, "sources/import", { ...importRequest(wizard), replace }, options);
+}
+
+// The frame
+
+// A step is complete when it has no refused field, and `missing` says nothing.
+const steps = [
+  { id: "source", title: "Source", content: sourceStep, missing: missingSource },
+  { id: "tables", title: "Tables", content: tablesStep, missing: missingTables },
+  { id: "rows", title: "Rows", content: rowsStep, missing: () => "" },
+  { id: "tools", title: "Tools", content: toolsStep, missing: () => "" },
+  { id: "contract", title: "Check and save", content: () => null, missing: () => "" },
+];
+
+const addressOf = (place) => `#/sources/${steps[place].id}`;
+
+// isComplete builds the step out of sight, which asks the server whatever it depends on.
+async function isComplete(wizard, { content, missing }) {
+  content(wizard);
+  await Promise.all(Object.values(wizard.questions).map((asker) => asker.settled()));
+  return !missing(wizard) && !h("div", {}, content(wizard)).querySelector("[aria-invalid=true]");
+}
+
+// reachable gives that place, or else the first one before it that is not complete.
+async function reachable(wizard, wanted) {
+  if (wanted > 0 && (!isTested(wizard) || wizard.test.problem)) await test(wizard);
+  for (let place = 0; place < wanted; place++) {
+    if (!(await isComplete(wizard, steps[place]))) return place;
+  }
+  return wanted;
+}
+
+function progress(current) {
+  const item = ({ title }, place) => {
+    if (place < current) return h("li.done", {}, h("a", { href: addressOf(place) }, title));
+    return h("li", { "aria-current": place === current && "step" }, title);
   };
-  if (!isFlagged(choice.table, name)) {
-    return check("Show", { id, checked: isShown, "aria-label": `Show ${name}`, onchange: setTo(!isShown) });
+  return h("ol.steps", { "aria-label": "Steps" }, steps.map(item));
+}
+
+async function startOver(wizard) {
+  if (!(await confirmed("Start over?", "The choices that you have not saved are dropped.", "Start over"))) return;
+  Object.assign(wizard.state, freshState(), { variable: wizard.state.variable });
+  location.hash = addressOf(0);
+  wizard.draw();
+}
+
+function foot(wizard) {
+  const { place } = wizard;
+  const go = (to) => () => location.assign(addressOf(to));
+  if (wizard.isSaved) return actions(button("Add another table", go(1)), button("Add another database", go(0)));
+  async function onward() {
+    const isOpen = (await reachable(wizard, place + 1)) <= place;
+    if (wizard.place !== place || wizard.signal.aborted) return;
+    wizard.isPressed = isOpen;
+    wizard.draw();
+    if (isOpen) focusRefused(wizard.stepElement);
+    else location.assign(addressOf(place + 1));
   }
-  const radio = (label, value) =>
-    check(label, {
-      type: "radio",
-      name: id,
-      id: `${id}-${value}`,
-      checked: isShown === value,
-      "aria-label": `${label} ${name}`,
-      onchange: setTo(value),
-    });
-  return actions(radio("Keep out", false), radio("Allow", true));
-}
-
-function columnLabel(choice, { name, suggestions }) {
-  const reason = suggestions.sensitive ? "sensitive" : "large or binary";
-  const flag = isFlagged(choice.table, name) && badge("flagged", reason);
-  const earlier = choice.start.hidden_earlier.includes(name) && badge("flagged", "hidden earlier");
-  return [code(name), " ", flag, " ", earlier];
-}
-
-function columnChoices(choice, redraw) {
-  const rows = choice.table.columns.map((column) => [
-    columnLabel(choice, column),
-    h("span.muted", {}, column.data_type),
-    keyBox(choice, column.name, redraw),
-    visibilityControl(choice, column.name, redraw),
-  ]);
-  const headings = ["Column", "Type", "Key", "For the agent"];
-  return h("div.stack", {}, h("h3", {}, nameOf(choice.table)), table(headings, rows));
-}
-
-function tableBox(state, found, redraw) {
-  const name = nameOf(found);
-  function onchange() {
-    if (state.tables.has(name)) state.tables.delete(name);
-    else state.tables.set(name, choiceFor(found, state.test.starts[name]));
-    redraw();
-  }
-  const label = found.type === "view" ? `${name} (view)` : name;
-  return check(label, { id: `table-${name}`, checked: state.tables.has(name), onchange });
-}
-
-export function tablesStep(state, redraw) {
-  const mostListed = 60;
-  const { tables } = state.test.inspection;
-  const picker = h("div.picker");
-  function drawPicker() {
-    const wanted = (state.find ?? "").toLowerCase();
-    const matches = tables.filter((found) => nameOf(found).toLowerCase().includes(wanted));
-    const unlisted = matches.length - mostListed;
-    fill(
-      picker,
-      matches.slice(0, mostListed).map((found) => tableBox(state, found, redraw)),
-      unlisted > 0 && h("span.muted", {}, `and ${unlisted} more: search to find them`),
-      matches.length === 0 && h("span.muted", {}, "No table has that in its name."),
-    );
-  }
-  drawPicker();
-  const search = h("input", bound(state, "find", { id: "find", type: "search", after: drawPicker }));
-  return h(
-    "div.stack",
-    {},
-    note("Choose only what the agent needs. Each flagged column takes a decision of its own."),
-    field(`Search ${plural(tables.length, "table")}`, search),
-    picker,
-    chosen(state).map((choice) => columnChoices(choice, redraw)),
-  );
-}
-
-// Trusted values
-
-function scopeChoices(choice, redraw) {
-  const name = nameOf(choice.table);
-  const columns = columnsOf(choice.table).filter((column) => isSupported(choice.table, column));
-  const tenant = select(
-    [["", "Choose…"], ...columns, [everyRow, "None: a single tenant"]],
-    bound(choice, "tenant", { id: `tenant-${name}`, after: redraw }),
-  );
-  const further = select(
-    [["", "None"], ...columns.filter((column) => column !== choice.tenant)],
-    bound(choice, "scope", { id: `scope-${name}`, after: redraw }),
-  );
-  const origin = choice.scope && `Its value comes from SYNAPSOR_${snakeCase(choice.scope).toUpperCase()}.`;
-  return fieldset(
-    name,
-    h(
-      "div.fields",
-      {},
-      field("Tenant column", tenant),
-      field("A further column that must match (optional)", further, origin),
-    ),
-    choice.start.why_no_tenant && warning(choice.start.why_no_tenant),
-    choice.tenant === everyRow && warning(`The agent can reach every row of ${choice.table.name}`),
-  );
-}
-
-export function bindStep(state, redraw) {
-  return h(
-    "div.stack",
-    {},
-    note(
-      "These values come from the MCP server's environment, and never from the model. " +
-        "Every read and write is held to them.",
-    ),
-    h(
-      "div.fields",
-      {},
-      field("Variable that holds the tenant", h("input", bound(state, "tenantEnv", { id: "tenant-env" }))),
-      field("Variable that holds the principal", h("input", bound(state, "principalEnv", { id: "principal-env" }))),
-    ),
-    chosen(state).map((choice) => scopeChoices(choice, redraw)),
-  );
-}
-
-// Template
-
-function holdsNumbers(choice, name) {
-  const column = choice.table.columns.find((other) => other.name === name);
-  return /^(\w*int(eger)?|numeric|decimal|real|float|double)\b/i.test(column.data_type);
-}
-
-function valueInputs(choice, name, change) {
-  function input(key, label, attributes) {
-    const naming = { id: `${columnID(choice, name)}-${key}`, "aria-label": `${label} of ${name}`, placeholder: label };
-    return h("input", bound(change, key, { ...naming, ...attributes }));
-  }
-  if (change.how === "fixed") return input("value", "Value");
-  if (!holdsNumbers(choice, name)) return null;
-  const number = { type: "number", step: "any" };
-  return h("div.actions.pair", {}, input("minimum", "Minimum", number), input("maximum", "Maximum", number));
-}
-
-function transitions(guard) {
-  const moves = Object.entries(guard.allowed).map(([from, to]) => `${from} → ${to.join(" or ")}`);
-  return h("span.muted.small", {}, moves.join("; "));
-}
-
-const choosers = [
-  ["agent", "The agent chooses"],
-  ["fixed", "A fixed value"],
-];
-
-function changeRow(choice, name, redraw) {
-  const change = choice.changes.get(name);
-  const who = { id: `${columnID(choice, name)}-how`, "aria-label": `Who chooses ${name}`, after: redraw };
-  function remove() {
-    choice.changes.delete(name);
-    redraw();
-  }
+  const lacking = steps[place].missing(wizard);
+  const primary = { id: "continue", class: "primary" };
   return [
-    code(name),
-    select(choosers, bound(change, "how", who)),
-    [valueInputs(choice, name, change), change.guard && transitions(change.guard)],
-    button("Remove", remove, { class: "quiet", "aria-label": `Remove ${name}` }),
+    wizard.isPressed && lacking && warning(lacking),
+    actions(
+      place > 0 && button("Back", go(place - 1), { id: "back" }),
+      place < steps.length - 1 && button("Continue", oneAtATime(onward), primary),
+      place > 0 && !wizard.isPressed && lacking && h("span.muted", {}, sentence(lacking)),
+      place > 0 && button("Start over", () => startOver(wizard), { id: "start-over", class: "quiet last" }),
+    ),
   ];
 }
 
-function writableColumns(choice) {
-  const identifying = [...choice.key, choice.tenant, choice.scope];
-  const stored = choice.table.columns.filter((column) => !column.generated).map((column) => column.name);
-  return stored.filter((name) => isSupported(choice.table, name) && !identifying.includes(name));
+function draw(wizard) {
+  if (wizard.signal.aborted) return;
+  const { id, title, content } = steps[wizard.place];
+  const heading = h("h2", { tabindex: -1 }, `${wizard.place + 1}. ${title}`);
+  const body = h(id === "contract" ? "section" : "section.card", { id: `step-${id}` }, heading, content(wizard));
+  redraw(wizard.stepElement, progress(wizard.place), body);
+  redraw(wizard.footElement, foot(wizard));
+  keepChoices(wizard);
 }
 
-function changeAdder(choice, redraw) {
-  const free = writableColumns(choice).filter((name) => !choice.changes.has(name) && name !== choice.version);
-  const column = select([["", "Choose a column…"], ...free], { id: `add-${nameOf(choice.table)}` });
-  function add() {
-    if (!column.value) return;
-    choice.changes.set(column.value, { how: "agent", value: "", minimum: "", maximum: "" });
-    redraw();
-  }
-  const addButton = button("Add", add, { id: `add-button-${nameOf(choice.table)}` });
-  return h("div.actions.pair.adder", {}, field("Let the agent propose a change to", column), addButton);
+// keepChoices gives the server a copy, from which a new tab starts. It sends one at a time, so the newest comes last.
+async function keepChoices(wizard) {
+  const { state } = wizard;
+  const hasChoices = state.tables.size > 0 || state.database.tenancy !== "" || state.database.decisions.length > 0;
+  const choices = hasChoices ? toText(state) : "";
+  if (wizard.isKeeping || choices === wizard.kept) return;
+  wizard.isKeeping = true;
+  wizard.kept = choices;
+  await api("sources/choices", { choices }).catch(() => {}); // This tab still has them.
+  wizard.isKeeping = false;
+  keepChoices(wizard);
 }
 
-function versionField(choice, redraw) {
-  const columns = [["", "None: compare the whole row"], ...writableColumns(choice)];
-  const attributes = bound(choice, "version", { id: `version-${nameOf(choice.table)}`, after: redraw });
-  return field("Version column", select(columns, attributes));
+// show goes to a step, or as near to it as the choices allow.
+async function show(wizard, id) {
+  wizard.visits += 1;
+  const { visits } = wizard;
+  const asked = steps.findIndex((step) => step.id === (id ?? wizard.state.step));
+  const place = await reachable(wizard, Math.max(asked, 0));
+  if (visits !== wizard.visits || wizard.signal.aborted) return;
+  Object.assign(wizard, { place, isPressed: false, isSaved: false });
+  wizard.state.step = steps[place].id;
+  history.replaceState(null, "", addressOf(place));
+  fill(wizard.contractElement);
+  if (wizard.state.step === "contract") showContract(wizard);
+  wizard.draw();
+  if (visits > 1) wizard.stepElement.querySelector("h2").focus();
 }
 
-function changeChoices(choice, redraw) {
-  const rows = [...choice.changes.keys()].map((name) => changeRow(choice, name, redraw));
-  const hasChanges = rows.length > 0;
-  return fieldset(
-    nameOf(choice.table),
-    hasChanges ? table(["Column", "New value", "Limits or value", "Remove"], rows) : note("Read-only."),
-    h("div.fields", {}, changeAdder(choice, redraw), hasChanges && versionField(choice, redraw)),
-  );
+function likelyVariable({ sources, variables }) {
+  const configured = Object.values(sources).map((source) => source.read_url_env);
+  return [...configured, ...Object.keys(variables)].find((name) => variables[name] && !name.includes("WRITE")) ?? "";
 }
 
-function templateOption(state, template, redraw) {
-  const isUsable = Boolean(firstFit(state, template));
-  function onchange() {
-    useTemplate(state, template);
-    redraw();
-  }
-  const radio = h("input", {
-    type: "radio",
-    name: "template",
-    id: template.id,
-    checked: state.template === template.id,
-    disabled: !isUsable,
-    onchange,
+// startWizard takes the page's `listing` and `signal`, and its functions `changeMode` and `configChanged`.
+export function startWizard(element, page) {
+  const state = remembered("sources", { ...freshState(), ...fromText(page.listing.choices) });
+  state.variable ??= likelyVariable(page.listing);
+  const wizard = { ...page, state, place: 0, visits: 0, draw: () => draw(wizard) };
+  const asker = (path) => question(`sources/${path}`, wizard.draw, page.signal);
+  Object.assign(wizard, {
+    kept: "",
+    testing: waiter(wizard.draw, page.signal, 20),
+    questions: { plan: asker("plan"), paths: asker("paths"), filters: asker("values"), changes: asker("values") },
+    stepElement: h("div.stack"),
+    contractElement: h("div"),
+    footElement: h("div.stack"),
   });
-  const about = isUsable ? template.summary : `Needs a table with ${neededColumns(template).join(", ")}.`;
-  return h("label.option", {}, radio, h("span", {}, h("strong", {}, template.title), h("small", {}, about)));
-}
-
-function templateOptions(state, mode, redraw) {
-  const templates = state.templates.filter(({ spec }) => spec.mode === mode);
-  const options = templates.map((template) => templateOption(state, template, redraw));
-  return h("div.options", {}, options);
-}
-
-const modes = [
-  ["shadow", "Shadow: record, and never apply"],
-  ["review", "Review: apply what a person approves"],
-];
-
-function modeFields(state, redraw) {
-  const isSettled = state.has_proposal_tools;
-  const mode = select(modes, bound(state, "mode", { id: "mode", disabled: isSettled, after: redraw }));
-  const writeVariable = h("input", bound(state, "writeEnv", { id: "write-env" }));
-  return [
-    field("Mode", mode, isSettled && `The config's other proposal tools are in ${words(session.mode)} mode.`),
-    state.mode === "review" && field("Variable that holds the write URL", writeVariable),
-  ];
-}
-
-export function templateStep(state, redraw) {
-  const namespace = field("Namespace of the tools", h("input", bound(state, "namespace", { id: "namespace" })));
-  return h(
-    "div.stack",
-    {},
-    note("Start read-only unless you mean to allow a change. A template only fills in what follows it."),
-    fieldset("Read-only templates", templateOptions(state, "read_only", redraw)),
-    fieldset("Templates with a proposal", templateOptions(state, "review", redraw)),
-    chosen(state).map((choice) => changeChoices(choice, redraw)),
-    h("div.fields", {}, namespace, proposes(state) && modeFields(state, redraw)),
-  );
+  fill(element, wizard.stepElement, wizard.contractElement, wizard.footElement);
+  wizard.draw();
+  return {
+    show: (id) => show(wizard, id),
+    // relist takes up a changed config.
+    async relist(listing) {
+      wizard.listing = listing;
+      if (isTested(wizard)) await test(wizard);
+      if (state.step === "contract") showContract(wizard);
+      wizard.draw();
+    },
+  };
 }

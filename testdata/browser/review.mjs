@@ -109,10 +109,7 @@ export async function changes(tab) {
   await sees("Nothing has run yet"); // the queue has a list of tools too
   await role("combobox", /^Tool/).selectOption("app.top_up");
   await page.getByLabel(/^amount/).fill("0.45");
-  await page.getByLabel(/^ids/).fill("3, 4");
-  await role("button", "Run").click();
-  await sees("must be JSON");
-  await page.getByLabel(/^ids/).fill('["3", "4"]');
+  await page.getByLabel(/^ids/).fill("3\n4\n");
   await role("button", "Run").click();
   await sees("+0.90");
   await inspect("playground-set");
