@@ -86,10 +86,8 @@ func (inv *invocation) clientEntry(client clientFormat) (serverEntry, error) {
 	if err != nil {
 		return serverEntry{}, err
 	}
-	usesClaims, usesProcess := cfg.usesContexts()
-	servesStdio := usesProcess || !usesClaims
 	switch {
-	case servesStdio && !inv.has("token-env"):
+	case !cfg.servesOnlyTokens() && !inv.has("token-env"):
 		return inv.localEntry(client, cfg)
 	case cfg.SessionAuth.Resource == "":
 		return serverEntry{}, errUsage.saying("a client with a token needs the URL of a server over HTTP").

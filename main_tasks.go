@@ -194,6 +194,9 @@ func (inv *invocation) openScheduler() (*scheduler, error) {
 	if err != nil {
 		return nil, err
 	}
+	if cfg.servesOnlyTokens() { // so every turn would be spent on refusals
+		return nil, errNeedsToken.saying("the config's tools take their caller from a token, and a task has none")
+	}
 	for _, v := range q.warnings {
 		inv.warn(fmt.Sprintf("%s: %s", workflowName, v))
 	}

@@ -187,7 +187,8 @@ func (s *configServer) ledgerAt(path string) (*ledger, error) {
 	return s.ledgers[path], nil
 }
 
-var errNoWayToTell = errServeAuth.because("it needs session_auth with an http_claims context, or --auth-token-env")
+var errNoWayToTell = errServeAuth.
+	because("it needs session_auth and tools whose own context is http_claims, or else --auth-token-env")
 
 // gateFor refuses a config that would leave the server open, or with no tool that a caller could use.
 func (s *configServer) gateFor(cfg *config, ofProcess *caller) (*tokenGate, error) {

@@ -168,7 +168,7 @@ func (d *doctor) mapping(reader *link, c *capability) error {
 	if !d.expect(prefix+"target", c.Target.Schema+"."+c.Target.Table+" exists", err) {
 		return err
 	}
-	who, unbound := d.cfg.environmentCaller().identityFor(c)
+	who, unbound := d.callerIn(c.Context).identityFor(c)
 	scope := c.scopeColumns()
 	hasEveryColumn := true
 	for _, name := range uniqueNames(c.Target.PrimaryKey, scope, c.columnsRead(), c.AllowedColumns) {
