@@ -36,7 +36,7 @@ func TestSpeedBenchmark(t *testing.T) {
 			w.sql("GRANT DROP ON " + w.schema + ".* TO " + writerName)
 		}
 		// The peer is another server, on a config of its own for the scratch table.
-		peer := w.add("peer.read", "scratch", "customer_name", "")
+		peer := w.add("peer.read", "scratch", "customer_name waiver_reason", "")
 		run := append(tinyBenchmark, "--database-env", "WRITE_URL", "--table", "scratch", "--columns", "12", "--row-bytes", "3000", "--capabilities", "5",
 			"--ledger-evidence", "300", "--ledger-proposals", "30", "--peer-tool", "peer.read", "--peer-arg", "id",
 			"--peer", shellWord(os.Args[0])+" mcp serve", "--peer-env", "READ_URL", "--peer-env", "SYNAPSOR_TENANT_ID", "--peer-env", "SYNAPSOR_PRINCIPAL")
