@@ -355,8 +355,8 @@ type uiSummary struct {
 	CSRF          string   `json:"csrf_token"`
 	Pages         []string `json:"pages"` // those that this server has the routes for
 	Team          bool     `json:"team"`
-	Tenants       []string `json:"tenants,omitempty"`
-	Passkeys      []string `json:"passkeys,omitempty"`
+	Tenants       []string `json:"tenants"`
+	Passkeys      []string `json:"passkeys"`
 	OwnsLocalhost bool     `json:"owns_localhost"`
 }
 
@@ -374,7 +374,7 @@ func (r *uiRequest) summary() (any, error) {
 		CSRF:          r.csrf,
 		Pages:         slices.Concat(corePages, extraPages),
 		Tenants:       r.tenants(),
-		Passkeys:      r.passkeyIDs(),
+		Passkeys:      append([]string{}, r.passkeyIDs()...),
 		OwnsLocalhost: r.ownsLocalhost,
 	}
 	if r.signedIn != nil {

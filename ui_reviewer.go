@@ -89,8 +89,8 @@ func (r *uiRequest) checkSees(store *ledger, id string) error {
 		return nil
 	}
 	tenant, err := store.tenantOf(id)
-	if err == nil && !slices.Contains(tenants, tenant) {
-		return errProposalNotFound
+	if isAny(err, errProposalNotFound) || err == nil && !slices.Contains(tenants, tenant) {
+		return errProposalNotFound.advising("Check the link. You see only the proposals of your own tenants.")
 	}
 	return err
 }

@@ -72,7 +72,7 @@ func (t *teamServer) checkOrigin(in *http.Request) (status int, err error) {
 }
 
 // errUnconfigured says no more, since nobody can be told from a stranger without the config.
-var errUnconfigured = errUnavailable.saying("the review server's config is not valid").
+var errUnconfigured = errConfigInvalid.saying("the review server's config is not valid").
 	advising("Ask its operator to run `countersign config validate`.")
 
 func (t *teamServer) requestOf(in *http.Request) (*uiRequest, error) {

@@ -1,9 +1,11 @@
 // The only file that talks to the server.
 
+export const keepToken = (token) => localStorage.setItem("token", token);
+
 // The token moves from the address bar to this origin's storage, which other ports cannot read.
 const givenToken = new URLSearchParams(location.search).get("token");
 if (givenToken) {
-  localStorage.setItem("token", givenToken);
+  keepToken(givenToken);
   history.replaceState(null, "", location.pathname + location.hash);
 }
 
@@ -14,6 +16,8 @@ const notAnswering = {
   message: "countersign is not answering",
   next: "Run `countersign ui` again, and open the URL that it prints.",
 };
+
+const teamNotAnswering = { ...notAnswering, next: "Check your connection, and try again." };
 
 const tooSlow = { message: "there was no answer in time", next: "Check that the database is up, and try again." };
 
@@ -33,7 +37,8 @@ async function send(path, body, signal) {
     const response = await fetch(`/api/${path}`, request);
     return { status: response.status, ok: response.ok, result: await response.json() };
   } catch (error) {
-    throw error.name === "TimeoutError" ? tooSlow : notAnswering;
+    if (error.name === "TimeoutError") throw tooSlow;
+    throw session.team ? teamNotAnswering : notAnswering;
   }
 }
 
@@ -42,17 +47,39 @@ async function send(path, body, signal) {
 export async function api(path, body, signal) {
   let answer = await send(path, body, signal);
   // A server that was started again has another CSRF value, and has refused the request before reading it.
-  if (body && answer.status === 403) {
+  if (body && answer.status === 403 && session.csrf_token) {
     await refreshSession();
     answer = await send(path, body, signal);
   }
+  // The session has ended. Nothing of it stays on the screen, and a typed reason is there after signing in again.
+  if (session.team && !answer.ok && needsSignIn(answer.result.error)) location.reload();
   if (!answer.ok) throw answer.result.error;
   return answer.result;
 }
 
+export const needsSignIn = (error) => error?.code === "SIGN_IN_REQUIRED";
+
 export async function refreshSession() {
   Object.assign(session, await api("summary"));
 }
+
+export async function signOut() {
+  await api("sign-out", {});
+  localStorage.removeItem("token");
+  location.reload();
+}
+
+// moveToLocalhost opens this page again under that name. It never resolves.
+export function moveToLocalhost() {
+  const there = new URL(location);
+  there.hostname = "localhost";
+  there.searchParams.set("token", localStorage.getItem("token"));
+  location.replace(there);
+  return new Promise(() => {});
+}
+
+// A project's first tool that proposes is the time to enrol its first reviewer, since nobody has approved yet.
+export const offersEnrolment = () => hasPage("sources") && !session.signs && session.capabilities.length === 0;
 
 export const hasPage = (name) => session.pages.includes(name);
 

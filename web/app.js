@@ -1,6 +1,7 @@
 // The frame around every page: the navigation, who is reviewing, and the tour.
-import { hasPage, refreshSession, session } from "./api.js";
-import { actions, badge, button, capitalized, fill, h, modal, problem, words } from "./dom.js";
+import { hasPage, moveToLocalhost, needsSignIn, offersEnrolment, refreshSession, session, signOut } from "./api.js";
+import { actions, badge, button, capitalized, fill, h, modal, problem, toast, words } from "./dom.js";
+import { isAtLoopbackAddress } from "./passkey.js";
 
 // Each module exports a function of its own name, which fills an element and lives until its signal aborts.
 // That may return a function that takes a new #/page/ARGUMENT. A page that the server lacks is never loaded.
@@ -11,6 +12,7 @@ const pages = {
   sources: () => import("./sources.js"),
   playground: () => import("./playground.js"),
   workflow: () => import("./workflow.js"),
+  enrol: () => import("./signin.js"),
 };
 
 let current = {};
@@ -57,9 +59,18 @@ function emptyPage(name) {
 
 async function start(page, element, argument) {
   const { signal } = page.leave;
-  await showSession();
+  const isEnrolling = page.name === "enrol";
+  const hasSession = await showSession();
   if (signal.aborted) return;
-  if (!hasPage(page.name)) {
+  if (!hasSession && !isEnrolling) {
+    element.className = "page signin";
+    document.title = "Sign in · Countersign";
+    const { signIn } = await import("./signin.js");
+    await signIn(element);
+    return;
+  }
+  if (hasSession && shouldMoveToLocalhost(isEnrolling)) await moveToLocalhost();
+  if (!isEnrolling && !hasPage(page.name)) {
     location.replace("#/review");
     return;
   }
@@ -68,16 +79,36 @@ async function start(page, element, argument) {
   page.follow = await module[page.name](element, signal, argument);
 }
 
+// The local app moves before anything has been typed, since what a page remembers stays with its origin.
+function shouldMoveToLocalhost(isEnrolling) {
+  const mayUsePasskey = isEnrolling || session.passkeys.length > 0 || offersEnrolment();
+  return mayUsePasskey && isAtLoopbackAddress() && session.owns_localhost;
+}
+
+function reviewerLine({ actor, signs, team, tenants }) {
+  if (!team) return h("span", {}, `${actor}, ${signs ? "signing" : "unverified"}`);
+  const leave = () => signOut().catch((error) => toast(`You are still signed in: ${error.message}.`));
+  const who = tenants ? `${actor}, for ${tenants.join(", ")}` : actor;
+  return [h("span.who", { title: who }, who), button("Sign out", leave)];
+}
+
+// showSession reports whether there is one. Only a team's server can be without.
 async function showSession() {
-  await refreshSession();
-  const { mode, actor, signs, config_error: error } = session;
-  const reviewer = h("span", {}, `${actor}, ${signs ? "signing" : "unverified"}`);
-  fill(document.getElementById("session"), mode && badge("mode", `${words(mode)} mode`), reviewer);
+  try {
+    await refreshSession();
+  } catch (error) {
+    if (!needsSignIn(error)) throw error;
+    for (const link of navigationLinks()) link.hidden = true;
+    return false;
+  }
+  const { mode, config_error: error } = session;
+  fill(document.getElementById("session"), mode && badge("mode", `${words(mode)} mode`), reviewerLine(session));
   const isBroken = error && error.code !== "CONFIG_NOT_FOUND";
   fill(document.getElementById("banner"), isBroken && problem(error));
   for (const link of navigationLinks()) {
     link.hidden = !hasPage(pageOf(link));
   }
+  return true;
 }
 
 const tourTexts = {

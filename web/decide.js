@@ -1,9 +1,10 @@
 // The dialog in which one or several proposals are decided. It keeps showing them as they are now, and each decision
 // names what it showed, so that the server can refuse one that has been overtaken.
-import { api, poll, session } from "./api.js";
+import { api, needsSignIn, poll, session } from "./api.js";
 import { freshness, wholeChange } from "./change.js";
 import { actions, button, check, field, h, modal, note, plural, problem, redraw, toast } from "./dom.js";
 import { bound } from "./form.js";
+import { signApprovals } from "./passkey.js";
 import { deed, standings, statusNotice } from "./standing.js";
 import { remembered } from "./state.js";
 
@@ -112,10 +113,10 @@ function draftFor(ids, approving) {
 }
 
 // isOutage tells a server that cannot be asked from one that has refused a proposal.
-const isOutage = (error) => !error.code || error.code === "UI_SESSION_REFUSED";
+const isOutage = (error) => !error.code || error.code === "UI_SESSION_REFUSED" || needsSignIn(error);
 
 class DecisionDialog {
-  phase = "checking"; // then "asking" and "sending" in turn
+  phase = "checking"; // then "asking", "signing" if that takes a passkey, and "sending" in turn
   progress = 0;
   isConfirmedEarly = false;
   choices = { hasReadNews: true, withoutStale: false };
@@ -135,7 +136,9 @@ class DecisionDialog {
     this.approving = which === "approve";
     this.items = ids.map((id) => new Item(id, this.approving));
     this.draft = draftFor(ids, this.approving);
-    this.reason = h("textarea", bound(this.draft, "text", { rows: 2, required: !this.approving, autofocus: true }));
+    // On a phone, the keyboard would cover the change for the sake of a reason that is optional.
+    const autofocus = !this.approving || !matchMedia("(pointer: coarse)").matches;
+    this.reason = h("textarea", bound(this.draft, "text", { rows: 2, required: !this.approving, autofocus }));
     const label = `${this.approving ? "Reason (optional)" : "Reason"}, which the agent can read`;
     const handlers = { onsubmit: (event) => this.confirm(event), onkeydown: (event) => this.onKey(event) };
     this.form = h("form", handlers, this.entries, field(label, this.reason), this.footer);
@@ -238,6 +241,7 @@ class DecisionDialog {
       const pending = this.isConfirmedEarly && " It will go ahead if nothing is amiss.";
       return h("span.muted", {}, `Checked ${this.progress} of ${this.total}.`, pending);
     }
+    if (this.phase === "signing") return h("span.muted", {}, "Waiting for your passkey…");
     if (this.phase === "sending") return h("span.muted", {}, `${this.decided.length} of ${this.total} done.`);
     const chosen = this.chosen();
     const caution = (items, tone, text) =>
@@ -289,8 +293,10 @@ class DecisionDialog {
   async send(items) {
     // All of it is fixed now, so that nothing which is loaded later can pass for what the reviewer saw.
     const bodies = items.map((item) => ({ ...item.seen(), confirm: this.which, reason: this.draft.text }));
-    this.phase = "sending";
     this.outage = null;
+    if (this.approving && session.passkeys.length > 0) await this.sign(items, bodies);
+    if (!this.dialog.open) return;
+    this.phase = "sending";
     for (const [i, item] of items.entries()) {
       if (!this.dialog.open || this.outage) break;
       this.drawFooter();
@@ -306,7 +312,20 @@ class DecisionDialog {
       return;
     }
     this.draw();
-    this.reason.focus();
+    (this.reason.autofocus ? this.reason : this.entries).focus();
+  }
+
+  // sign adds to each body its proof, from one touch for them all.
+  async sign(items, bodies) {
+    this.phase = "signing";
+    this.drawFooter();
+    const proposals = items.map(({ id }, i) => ({ id, proposal_hash: bodies[i].proposal_hash }));
+    try {
+      const proofs = await signApprovals(proposals, bodies[0].reason, this.closing.signal);
+      for (const [i, body] of bodies.entries()) body.passkey = proofs[i];
+    } catch (error) {
+      this.outage = error;
+    }
   }
 
   async sendOne(item, body) {

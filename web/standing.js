@@ -1,5 +1,5 @@
 // How a proposal stands now: asking the server, and saying it in the page's words.
-import { api } from "./api.js";
+import { api, session } from "./api.js";
 import { badge, copyable, h, prose } from "./dom.js";
 
 const idsInARequest = 50;
@@ -71,6 +71,6 @@ export function statusNotice(record, { withNextStep } = {}) {
     { role: "status" },
     h("strong", {}, text),
     cause >= 0 && h("span", {}, deed(record, cause)),
-    withNextStep && nextStep(record),
+    withNextStep && !session.team && nextStep(record),
   );
 }

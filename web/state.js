@@ -33,7 +33,7 @@ export function fromText(text) {
 // remembered gives a page the same object at every visit, and after a reload one that equals it. The page changes
 // it in place, and keeps only plain data, sets and maps in it. Each tab has its own, unless storage is localStorage.
 export function remembered(name, initial, storage = sessionStorage) {
-  const key = `${name} of ${session.config_path}`;
+  const key = `${name} of ${session.team ? session.actor : session.config_path}`;
   if (!states.has(key)) states.set(key, { storage, state: { ...initial, ...fromText(storage.getItem(key)) } });
   return states.get(key).state;
 }

@@ -15,13 +15,15 @@ const awaitedAnswers = new Map(); // by the flow's id
 const send = (message) => process.stdout.write(`${JSON.stringify(message)}\n`);
 
 // watch notes what no page may ever do.
-function watch(context, origin, faults) {
+function watch(context, ports, faults) {
   context.on("weberror", (fault) => faults.push(fault.error().stack || fault.error().message));
   context.on("console", (line) => {
     if (line.type() === "error" && !line.text().includes("Failed to load resource")) faults.push(line.text());
   });
   context.on("request", (request) => {
-    if (new URL(request.url()).origin !== origin) faults.push(`outside request: ${request.url()}`);
+    const { hostname, port } = new URL(request.url());
+    const isOurs = ["127.0.0.1", "localhost"].includes(hostname) && ports.has(port);
+    if (!isOurs) faults.push(`outside request: ${request.url()}`);
   });
   context.on("response", async (response) => {
     if (!response.url().includes("/api/")) return;
@@ -75,6 +77,17 @@ function tabOf(page, job) {
       await other.goto(url);
       return tabOf(other, job);
     },
+    // visit goes to another server of the test's.
+    visit(url) {
+      job.ports.add(new URL(url).port);
+      return page.goto(url);
+    },
+    // newPhone is someone else's browser, which shares nothing with this one.
+    async newPhone(url) {
+      const other = await job.newPage({ viewport: { width: 390, height: 780 }, isMobile: true, hasTouch: true });
+      await other.goto(url);
+      return tabOf(other, job);
+    },
   };
 }
 
@@ -86,21 +99,27 @@ function hurry() {
 
 async function runFlow(job) {
   const faults = [];
-  const context = await browser.newContext({ viewport: { width: 1280, height: 860 } });
-  context.setDefaultTimeout(30000);
-  watch(context, new URL(job.url).origin, faults);
-  await context.addInitScript(hurry);
-  const page = await context.newPage();
+  const pages = [];
+  job.ports = new Set([new URL(job.url).port]);
+  job.newPage = async (options) => {
+    const context = await browser.newContext(options);
+    context.setDefaultTimeout(30000);
+    watch(context, job.ports, faults);
+    await context.addInitScript(hurry);
+    pages.push(await context.newPage());
+    return pages.at(-1);
+  };
+  const page = await job.newPage({ viewport: { width: 1280, height: 860 } });
   try {
     const [script, name] = job.flow.split("/");
     const flows = await import(`./${script}.mjs`);
     await page.goto(job.url);
     await flows[name](tabOf(page, job));
   } catch (error) {
-    const shown = await page.innerText("body").catch(() => "");
-    faults.push(error.stack, shown.slice(0, 4000));
+    faults.push(error.stack);
+    for (const one of pages) faults.push((await one.innerText("body").catch(() => "")).slice(0, 4000));
   }
-  await context.close();
+  for (const one of pages) await one.context().close();
   send({ id: job.id, result: faults.join("\n") || "passed" });
 }
 
