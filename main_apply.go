@@ -24,6 +24,7 @@ func applyCommands() []command {
 				flag{"retry", "", "send a handler the same request again, after an unknown outcome"},
 				flag{"trust-job", "", "apply a job that this ledger does not know, with no check of its approval"},
 				flag{"result", "FILE", `also save the receipt as a "1.0" result`},
+				flag{"yes", "", "on a terminal, do not ask about an approval that nobody signed"},
 				runnerFlag,
 				flag{"project", "ID", "has no effect"},
 				flag{"lease-seconds", "N", "has no effect"},
@@ -163,7 +164,37 @@ func (inv *invocation) apply(a *applier) applyOutcome {
 	if err != nil {
 		return notApplied("", err)
 	}
+	if err := inv.confirmUnsigned(a, id); err != nil {
+		return notApplied(id, err)
+	}
 	return a.applyProposal(inv.ctx, id)
+}
+
+// confirmUnsigned shows a person a change whose approval anyone could have typed. Whatever takes the output,
+// or gives the input, is a script, and is not asked.
+func (inv *invocation) confirmUnsigned(a *applier, id string) error {
+	isWatched := isTerminal(os.Stdin) && isTerminal(os.Stdout) && isTerminal(os.Stderr)
+	if !isWatched || a.dryRun || a.store == nil || inv.has("yes") || inv.has("json") {
+		return nil
+	}
+	a.signedOnly = true // so that an approval which comes in just now is not applied unseen
+	p, err := a.store.proposal(id)
+	if err != nil {
+		return nil // the apply reports this, like any other refusal
+	}
+	if _, _, err := a.authorize(p, a.store.proposal); !errors.Is(err, errUnsigned) {
+		return nil
+	}
+	a.signedOnly = false
+	_, approvers, err := a.authorize(p, a.store.proposal)
+	if err != nil {
+		return err
+	}
+	inv.present(a.cfg, p, true)
+	last := approvers[len(approvers)-1]
+	inv.note("Nobody signed its approval. It was given at %s by someone who said that they were %s.",
+		shortTime(last.ApprovedAt), last.Name)
+	return inv.confirm("Apply this change?")
 }
 
 // applyJobFile needs neither a config nor a ledger to be there.
@@ -179,6 +210,9 @@ func (inv *invocation) applyJobFile(a *applier) applyOutcome {
 	a.store, err = inv.openStore(a.cfg)
 	if err != nil && !errors.Is(err, errNoStore) {
 		return notApplied("", err)
+	}
+	if err := inv.confirmUnsigned(a, job.ProposalID); err != nil {
+		return notApplied(job.ProposalID, err)
 	}
 	return a.applyJob(inv.ctx, job, inv.has("trust-job"))
 }

@@ -36,7 +36,7 @@ func TestReadmeCommands(t *testing.T) {
 		w.sql("DROP TABLE invoices; " + strings.ReplaceAll(string(valueOf(os.ReadFile("fixtures/demo/app.sql"))), "DATETIME", "timestamptz"))
 		script := strings.NewReplacer("postgres://reader:...@localhost/app", w.env["READ_URL"], "postgres://writer:...@localhost/app", w.env["WRITE_URL"], "\ngo test", "\n#", "go run", "#").Replace(shellBlocks(w, "README.md"))
 		w.config, w.env = nil, nil
-		screen, err := w.onTerminal("yes\nyes\n", "sh -e "+w.save("readme.sh", script))
+		screen, err := w.onTerminal("yes\nyes\nyes\n", "sh -e "+w.save("readme.sh", script))
 		equal(w, screen, err, nil)
 		contains(w, w.load(".mcp.json"), `"serve"`)
 		w.wantRows("SELECT id FROM invoices WHERE late_fee_cents = 0", "INV-3001")

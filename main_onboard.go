@@ -152,6 +152,9 @@ func (inv *invocation) initialize(from *recipe, showInspection bool) (*initResul
 		if err := inv.confirm("Write " + draft.path + "?"); err != nil {
 			return nil, err
 		}
+		if err := inv.offerEnrolment(draft, before); err != nil {
+			return nil, err
+		}
 	}
 	return result, inv.saveInit(result, draft)
 }
@@ -411,6 +414,9 @@ func runOnboard(inv *invocation) error {
 	if !report.OK {
 		return reported{errCheckFailed.saying("the config is saved, but %s failed", plural(report.failures, "check")).
 			advising("Follow each fix, and run `%s doctor`.", productName)}
+	}
+	if needsReview(report.cfg) && report.cfg.Reviewers == nil {
+		inv.note("Approvals are not signed. To sign them, start with `%s reviewers keygen --passphrase`.", productName)
 	}
 	inv.note("Next: put %s in .env, and run `%s mcp config claude-desktop`, or name another client.",
 		joinNames(result.variables), productName)

@@ -36,9 +36,15 @@ func (w *wizard) question(prompt, suggested string, check func(answer string) st
 		if flaw == "" {
 			return answer
 		}
-		w.note("  %s", w.paint(red, flaw))
+		w.complain(flaw)
 	}
 	return suggested
+}
+
+func (w *wizard) complain(flaw string) {
+	if w.err == nil {
+		w.note("  %s", w.paint(red, flaw))
+	}
 }
 
 func (w *wizard) name(prompt, suggested string) string {

@@ -242,15 +242,48 @@ func TestWizardOnATerminal(t *testing.T) {
 		equal(w, "nothing is saved", os.IsNotExist(err), true)
 
 		answers := list("postgres://pasted", "READ_URL", "invoice", "invoices", "", "", "id, status, fee", "", "yes", "review", "", "", "",
-			"", "fee, note, status", "", "many", "0:100", "fixed", "waived", "", "open:paid", "billing", "", "", "", "WRITE_URL", "", "yes")
+			"", "fee, note, status", "", "many", "0:100", "fixed", "waived", "", "open:paid", "billing", "", "", "", "WRITE_URL", "", "yes", "no")
 		screen, err = w.onTerminal(strings.Join(answers, "\n")+"\n", "countersign onboard db")
 		equal(w, screen, err, nil)
-		contains(w, screen, "and not its value", `did you mean "invoices"`, "email is flagged for review", "Write them as", "writeback_enabled")
+		contains(w, screen, "and not its value", `did you mean "invoices"`, "email is flagged for review", "Write them as", "writeback_enabled", "Approvals are not signed")
 		contains(w, w.ok("tools", "preview").out, "shows  id, status, fee, phone\n", "maximum 100", `enum ["paid"]`)
 		w.ok("propose", "billing.propose_invoice_update", "--json", `{"invoice_id": "A", "fee": 1, "status": "paid"}`)
 		w.applies(w.approve("latest"), statusApplied)
 		w.wantRows("SELECT fee, note, status FROM invoices WHERE id = 'A'", "1 waived paid")
 	}, "sqlite", "postgres")
+}
+
+func TestOnboardingEnrolsTheOperator(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.config = nil
+		const passphrase, key = "open sesame now", ".config/countersign/reviewer.key"
+		onboard := func(enrolment ...string) string {
+			os.Remove(w.path(defaultConfigPath))
+			answers := append(list("", "", "", "", "", "", "", "", "", "", "", "", "", "", "", "yes"), enrolment...)
+			screen, err := w.onTerminal(strings.Join(answers, "\n")+"\n", "countersign onboard db --wizard --from-env READ_URL "+
+				"--table invoices --mode review --patch-fixed fee=0 --write-url-env WRITE_URL --approval-role lead")
+			equal(w, screen, err, nil)
+			lacks(w, screen, passphrase)
+			return screen
+		}
+		screen := onboard("", "agent", "dana", "", passphrase, "something else", passphrase, passphrase)
+		contains(w, screen, "the agent's principal", "at least 10", "The two differ")
+		contains(w, w.load(key), "pbkdf2_salt")
+		w.ok("propose", "source.propose_invoice_update", "--json", `{"invoice_id": "A"}`)
+		w.fails(errKey, "proposals", "approve", "latest", "--actor", "dana", "--yes")
+		screen, err := w.onTerminal(passphrase+"\nyes\n", "countersign proposals approve latest && countersign apply latest")
+		equal(w, screen, err, nil)
+		w.wantFees("0; 42; 99")
+
+		publicKey := mustParse(w, w.load(key)).get("public_key").text
+		contains(w, onboard("y", "dana", "wrong", passphrase), "the passphrase is wrong")
+		contains(w, w.load(defaultConfigPath), publicKey)
+
+		os.Remove(w.path(key))
+		publicKey = w.ok("reviewers", "keygen").json().get("public_key").text
+		contains(w, onboard("y", "dana", w.path("sealed.key"), passphrase, passphrase), "has no passphrase")
+		lacks(w, w.load(defaultConfigPath), publicKey)
+	}, fileLedger)
 }
 
 // doctorFails requires a failed check with a fix, and the source's state.
