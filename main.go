@@ -49,7 +49,7 @@ type command struct {
 func coreCommands() []command {
 	return slices.Concat(
 		toolCommands(), proposalCommands(), reviewCommands(), applyCommands(), fleetCommands(),
-		shadowCommands(), checkpointCommands(), storeCommands(), aboutCommands(),
+		shadowCommands(), checkpointCommands(), recordCommands(), storeCommands(), aboutCommands(),
 	)
 }
 

@@ -27,9 +27,9 @@ func (c *console) paintState(p *proposal) painted {
 }
 
 func (c *console) printProposalList(proposals []*proposal) {
-	rows := [][]string{listHeadings()}
+	rows := [][]string{append(listHeadings(), "DECIDED BY")}
 	for _, p := range proposals {
-		rows = append(rows, listRow(p))
+		rows = append(rows, append(listRow(p), joinNames(p.deciders())))
 	}
 	c.table(rows)
 }

@@ -31,14 +31,6 @@ func checkpointCommands() []command {
 func storeCommands() []command {
 	return []command{
 		{
-			name:    "ledger verify",
-			summary: "Find edited, removed or reordered records, and print a digest",
-			example: "ledger verify",
-			risk:    readsOnly,
-			flags:   ledgerFlags(flag{"digest", "DIGEST", "an earlier digest, whose records must all still be there"}),
-			run:     runLedgerVerify,
-		},
-		{
 			name:    "store stats",
 			summary: "Show the ledger's size and what it holds",
 			example: "store stats",
@@ -232,42 +224,6 @@ func (inv *invocation) pruneAndErase(store *ledger, before time.Time, expected i
 		return removed, err
 	}
 	return removed, store.erase(inv.ctx)
-}
-
-func runLedgerVerify(inv *invocation) error {
-	var earlier *ledgerDigest
-	if digest, ok := parseDigest(inv.value("digest")); ok {
-		earlier = &digest
-	} else if inv.has("digest") {
-		return errUsage.saying("--digest takes what an earlier verify printed, such as 12:sha256:…")
-	}
-	cfg, store, err := inv.openWorkspace()
-	if err != nil {
-		return err
-	}
-	drafts := &searchService{toolset: &toolset{store: store}}
-	report, err := store.verify(earlier, func(p *proposal) []string {
-		return append(forgeries(cfg, p), drafts.lostDrafts(p)...)
-	})
-	switch {
-	case err != nil:
-		return err
-	case inv.has("json"):
-		inv.printJSON(report)
-	case report.OK:
-		proposals, events := plural(report.Proposals, "proposal"), plural(report.Events, "event")
-		inv.say("%s  %s and %s verify\ndigest %s", inv.paint(green, "ok"), proposals, events, report.Digest)
-		inv.note("Keep the digest where the agent cannot write, and check it later with --digest.")
-	default:
-		for _, problem := range report.Problems {
-			inv.say("%s  %s", inv.mark(false), problem)
-		}
-	}
-	if !report.OK {
-		return reported{errTampered.because("%s", plural(len(report.Problems), "problem")).
-			advising("Find out who edited the store, and compare it with a backup.")}
-	}
-	return nil
 }
 
 // openPlace gives the scope that a server would have for its filters, objects and event lists.

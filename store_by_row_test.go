@@ -48,3 +48,20 @@ func TestAProposalIsFoundByTheKeyOfAnyOfItsRows(t *testing.T) {
 		finds("keyless", "--search", "bank.note")
 	}, "sqlite")
 }
+
+func TestAnIndexFindsTheProposalsOfARow(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.propose("app.fee", "A", 0)
+		store := w.store()
+		query, args := store.listQuery(proposalFilter{object: "A", limit: 50})
+		var plan string
+		if store.shared() {
+			plan = strings.Join(valueOf(selectValues[string](store.db, "EXPLAIN "+query, args...)), "\n")
+		} else {
+			detail := func(text *string) []any { return []any{new(int), new(int), new(int), text} }
+			plan = strings.Join(valueOf(selectRows(store.db, detail, "EXPLAIN QUERY PLAN "+query, args...)), "\n")
+		}
+		contains(w, plan, "proposals_by_object", "proposals_with_no_one_key")
+		lacks(w, plan+"\n", "Seq Scan", "SCAN proposals\n")
+	}, "sqlite")
+}

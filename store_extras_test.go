@@ -84,7 +84,7 @@ func testKeptStore(t *testing.T, format, evidence int) {
 			w.ok("store", "copy", "--from", "ledger.db", "--to", "env:LEDGER_URL")
 		}
 		if w.shared != nil && format == 2 { // a copy is always of the latest format
-			w.shared.sql("ALTER TABLE evidence DROP subject, DROP sighted, DROP unfiled; ALTER TABLE proposals DROP proposer; ALTER TABLE task_proposals DROP turn; DROP INDEX proposals_rejected;" +
+			w.shared.sql("ALTER TABLE evidence DROP subject, DROP sighted, DROP unfiled; ALTER TABLE proposals DROP proposer; ALTER TABLE task_proposals DROP turn; DROP INDEX proposals_rejected, proposals_by_object, proposals_with_no_one_key;" +
 				"UPDATE countersign_format SET format = 2")
 		}
 		w.ok("ledger", "verify", "--digest", "10:sha256:14bbf6bcfaf1a64aceb83bc8282fa2bcefe4035b814b1240eddbc8d213a466a9")

@@ -16,6 +16,10 @@ const (
 	// sqlMayHoldKey takes one pattern twice. A key that the database gave is only in the events.
 	sqlMayHoldKey = `(` + sqlHasNoOneKey + ` AND (lower(change_set) LIKE ? OR state = 'applied' AND EXISTS (
 		SELECT 1 FROM events WHERE proposal = seq AND payload LIKE '%"keys":%' AND lower(payload) LIKE ?)))`
+	// sqlMayBeOnRow takes the key twice, and then sqlMayHoldKey's patterns. Each of its halves has an index.
+	sqlMayBeOnRow = `seq {in}(SELECT seq FROM proposals
+		WHERE substr(object_id, 1, 200) = substr(CAST(? AS VARCHAR), 1, 200) AND object_id = ?
+		UNION ALL SELECT seq FROM proposals WHERE ` + sqlMayHoldKey + `){end}`
 	// This starts with what the change's rows are called, and ends some way past the `","object_id"` that follows it.
 	sqlRowsName = `substr(change_set, {find}(change_set, '"scope":{"business_object":"') + 28, 80)`
 )
@@ -23,6 +27,7 @@ const (
 // listQuery spells {find}, which gives the place of one text in another.
 func (l *ledger) listQuery(filter proposalFilter) (query string, args []any) {
 	query, args = filter.listQuery()
+	query = l.sql(query)
 	if l.shared() {
 		return strings.ReplaceAll(query, "{find}", "strpos"), args
 	}
@@ -63,8 +68,8 @@ func (f proposalFilter) searchesRows() bool {
 func (f proposalFilter) rowConditions() (conditions string, args []any) {
 	const mostWords = 8 // the rest are left to matchesRows
 	if f.object != "" {
-		conditions += ` AND (object_id = ? OR ` + sqlMayHoldKey + `)`
-		args = append(args, f.object, patternInJSON(f.object), patternInJSON(f.object))
+		conditions += ` AND ` + sqlMayBeOnRow
+		args = append(args, f.object, f.object, patternInJSON(f.object), patternInJSON(f.object))
 	}
 	if f.search != "" && !f.searchesRows() {
 		return conditions + ` AND id LIKE lower(?) ESCAPE '\'`, append(args, likePattern(f.search))
@@ -193,12 +198,7 @@ func (l *ledger) rowKeysOf(p *proposal) (keys []string, err error) {
 		return []string{p.indexed.objectID}, nil
 	}
 	given, err := l.insertedKeysOf(p)
-	for _, op := range p.Change.Operations {
-		key := op.PrimaryKey
-		if op.Kind == opInsert && len(given) > 0 {
-			key = key.withResult(given[0])
-			given = given[1:]
-		}
+	for _, key := range p.rowKeys(given) {
 		name := ""
 		if key.isWhole() {
 			name = key.objectID()
@@ -206,6 +206,19 @@ func (l *ledger) rowKeysOf(p *proposal) (keys []string, err error) {
 		keys = append(keys, name)
 	}
 	return keys, err
+}
+
+// rowKeys gives each operation's key, and takes those that the database gave to the new rows.
+func (p *proposal) rowKeys(given []jsonValue) (keys []rowKey) {
+	for _, op := range p.Change.Operations {
+		key := op.PrimaryKey
+		if op.Kind == opInsert && len(given) > 0 {
+			key = key.withResult(given[0])
+			given = given[1:]
+		}
+		keys = append(keys, key)
+	}
+	return keys
 }
 
 func (l *ledger) insertedKeysOf(p *proposal) ([]jsonValue, error) {

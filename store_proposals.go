@@ -20,7 +20,8 @@ type proposal struct {
 	head       string // the last event's hash
 	indexed    indexedColumns
 	changeText string
-	flaw       error // set when it was loaded among others, and does not verify
+	decisions  []listedDecision // set only in a list
+	flaw       error            // set when it was loaded among others, and does not verify
 }
 
 // indexedColumns repeat parts of the change set, so that queries can find it. No hash covers them, so verify does.
@@ -74,6 +75,8 @@ func (p *proposal) MarshalJSON() ([]byte, error) {
 		Change         *changeSet    `json:"change_set"`
 		CreatedAt      string        `json:"created_at"`
 		UpdatedAt      string        `json:"updated_at"`
+
+		Decisions []listedDecision `json:"decisions,omitzero"`
 	}{
 		ID:             p.ID,
 		Version:        c.ProposalVersion,
@@ -91,6 +94,7 @@ func (p *proposal) MarshalJSON() ([]byte, error) {
 		Change:         c,
 		CreatedAt:      c.CreatedAt,
 		UpdatedAt:      p.UpdatedAt,
+		Decisions:      p.decisions,
 	}), nil
 }
 
@@ -106,7 +110,11 @@ func (p *proposal) mutated() *bool {
 func (p *proposal) expire() { p.State = p.State.unlessOverdue(p.Change.Approval.ExpiresAt) }
 
 func (s proposalState) unlessOverdue(expiresAt string) proposalState {
-	if (s == statePending || s == stateApproved) && expiresAt != "" && expiresAt <= nowInstant() {
+	return s.unlessOverdueAt(expiresAt, nowInstant())
+}
+
+func (s proposalState) unlessOverdueAt(expiresAt, instant string) proposalState {
+	if (s == statePending || s == stateApproved) && expiresAt != "" && expiresAt <= instant {
 		return stateExpired
 	}
 	return s
@@ -213,11 +221,9 @@ func (l *ledger) selectWhole(tx querier, query string, arg any) (whole []*propos
 	}
 	var seqs []int64
 	var citedIDs []string
-	bySeq := map[int64]*proposal{}
 	for i := range found {
 		p := &found[i]
 		whole = append(whole, p)
-		bySeq[p.seq] = p
 		seqs = append(seqs, p.seq)
 		citedIDs = append(citedIDs, p.indexed.evidenceID)
 	}
@@ -226,6 +232,7 @@ func (l *ledger) selectWhole(tx querier, query string, arg any) (whole []*propos
 	if err != nil {
 		return nil, err
 	}
+	bySeq := proposalsBySeq(whole)
 	for _, e := range events {
 		p := bySeq[e.proposalSeq]
 		p.Events = append(p.Events, e)
@@ -252,6 +259,14 @@ func (l *ledger) selectWhole(tx querier, query string, arg any) (whole []*propos
 		p.expire()
 	}
 	return whole, nil
+}
+
+func proposalsBySeq(proposals []*proposal) map[int64]*proposal {
+	bySeq := make(map[int64]*proposal, len(proposals))
+	for _, p := range proposals {
+		bySeq[p.seq] = p
+	}
+	return bySeq
 }
 
 func (p *proposal) verifyEvidence() string {

@@ -69,7 +69,7 @@ func (l *ledger) countProposals(filter proposalFilter) (count int, isWhole bool,
 		return len(seqs), !hasMore, err
 	}
 	conditions, args := filter.conditions()
-	counts, err := selectValues[int64](l.db, `SELECT count(*) FROM proposals WHERE `+conditions, args...)
+	counts, err := selectValues[int64](l.db, l.sql(`SELECT count(*) FROM proposals WHERE `+conditions), args...)
 	if err != nil {
 		return 0, false, err
 	}

@@ -114,6 +114,8 @@ CREATE INDEX proposals_rejected ON proposals (substr(object_id, 1, 200), tenant_
 ALTER TABLE task_proposals ADD COLUMN turn TEXT NOT NULL DEFAULT '';
 CREATE INDEX proposals_awaiting ON proposals (proposer, expires_at)
 	WHERE state = 'pending_review' AND mode = 'review_required';
+CREATE INDEX proposals_by_object ON proposals (substr(object_id, 1, 200));
+CREATE INDEX proposals_with_no_one_key ON proposals (seq) WHERE object_id LIKE '% #%';
 `}
 
 const (

@@ -35,47 +35,53 @@ type ledgerReport struct {
 
 // verify checks every proposal in one snapshot and, given an earlier digest, that all it covered is still there.
 // also says what else is wrong with a proposal whose hashes hold.
-func (l *ledger) verify(earlier *ledgerDigest, also func(*proposal) []string) (ledgerReport, error) {
+func (l *ledger) verify(earlier *ledgerDigest, also func(*proposal) []string) (report ledgerReport, err error) {
+	err = l.readHistory(func(h *history) error {
+		report, err = h.verify(h.lastEvent, earlier, func(p *proposal) ([]string, error) { return also(p), nil })
+		return err
+	})
+	return report, err
+}
+
+// verify gives the digest of the events up to an id. An error from also ends it.
+func (h *history) verify(
+	lastEvent int64, earlier *ledgerDigest, also func(*proposal) ([]string, error),
+) (ledgerReport, error) {
 	report := ledgerReport{Problems: []string{}}
 	note := func(problems ...string) { report.Problems = append(report.Problems, problems...) }
-	settled, err := l.settledEvents()
+	err := h.eachWhole(func(p *proposal) error {
+		report.Proposals++
+		if p.flaw != nil {
+			note(asFault(p.flaw).detail)
+			return nil
+		}
+		problems, err := also(p)
+		note(problems...)
+		return err
+	})
 	if err != nil {
 		return report, err
 	}
-	err = l.read(func(tx querier) error {
-		err := l.eachWhole(tx, func(p *proposal) {
-			report.Proposals++
-			if p.flaw != nil {
-				note(asFault(p.flaw).detail)
-				return
-			}
-			note(also(p)...)
-		})
-		if err != nil {
-			return err
-		}
 
-		var orphans int
-		if err := selectInto(tx, sqlCountOrphans, &orphans); err != nil {
-			return err
-		}
-		if orphans > 0 {
-			note("a proposal was removed, and left " + plural(orphans, "event") + " behind")
-		}
+	var orphans int
+	if err := selectInto(h.tx, sqlCountOrphans, &orphans); err != nil {
+		return report, err
+	}
+	if orphans > 0 {
+		note("a proposal was removed, and left " + plural(orphans, "event") + " behind")
+	}
 
-		digest, extends, err := digestEvents(tx, settled, earlier)
-		if err != nil {
-			return err
-		}
-		report.Events = digest.events
-		report.Digest = digest
-		if earlier != nil && !extends {
-			note("the records that the earlier digest covers were changed or removed, or it is another ledger's")
-		}
-		return nil
-	})
-	report.OK = err == nil && len(report.Problems) == 0
-	return report, err
+	digest, extends, err := digestEvents(h.tx, lastEvent, earlier)
+	if err != nil {
+		return report, err
+	}
+	report.Events = digest.events
+	report.Digest = digest
+	if earlier != nil && !extends {
+		note("the records that the earlier digest covers were changed or removed, or it is another ledger's")
+	}
+	report.OK = len(report.Problems) == 0
+	return report, nil
 }
 
 // digestEvents covers the events up to an id, and says whether they begin with those of an earlier digest.
@@ -167,17 +173,19 @@ func (r portableRecord) verified() (*proposal, error) {
 }
 
 // eachWhole loads every proposal with its events and evidence, oldest first. One that does not verify has a flaw.
-func (l *ledger) eachWhole(tx querier, visit func(*proposal)) error {
-	for seqs, err := range keyPages(tx, sqlWholeSizes, int64(math.MinInt64)) {
+func (h *history) eachWhole(visit func(*proposal) error) error {
+	for seqs, err := range keyPages(h.tx, sqlWholeSizes, int64(math.MinInt64)) {
 		if err != nil {
 			return err
 		}
-		page, err := l.selectWhole(tx, sqlProposalsAt, jsonColumn(seqs))
+		page, err := h.store.selectWhole(h.tx, sqlProposalsAt, jsonColumn(seqs))
 		if err != nil {
 			return err
 		}
 		for _, p := range page {
-			visit(p)
+			if err := visit(p); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
