@@ -54,6 +54,7 @@ type config struct {
 	Reviewers      []reviewer                `json:"reviewers,omitzero"`
 	Runners        []runnerConfig            `json:"runners,omitzero"`
 	Notify         executorConfig            `json:"notify,omitzero"`
+	ReviewURL      string                    `json:"review_url,omitzero"`
 	Blacklist      blacklist                 `json:"blacklist,omitzero"`
 	Objects        map[string]draftType      `json:"objects,omitzero"`
 	EventLists     map[string]draftType      `json:"event_lists,omitzero"`

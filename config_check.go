@@ -48,6 +48,7 @@ func checkConfig(document jsonValue) (*config, configReport) {
 	c.sessionAuth()
 	c.executors()
 	c.reviewers()
+	c.reviewURL()
 	c.storage()
 	c.runners()
 	c.capabilities(document.get("capabilities"))

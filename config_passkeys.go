@@ -77,6 +77,26 @@ func (k passkey) relyingParty() string {
 // A browser takes a host whose last label starts with a digit for an IP address.
 var domainName = regexp.MustCompile(`^([a-z0-9_-]+\.)*[a-z][a-z0-9_-]*$`)
 
+// reviewURL leaves the address as a browser spells it.
+func (c *configCheck) reviewURL() {
+	if c.cfg.ReviewURL == "" {
+		return
+	}
+	origin, flaw := passkeyOrigin(c.cfg.ReviewURL)
+	if flaw != "" {
+		c.fail("$.review_url", "INVALID_REVIEW_URL", "%s", flaw)
+	}
+	c.cfg.ReviewURL = origin
+}
+
+// linkTo gives a proposal's page, or "" if the config does not say where review is served.
+func (cfg *config) linkTo(proposalID string) string {
+	if cfg.ReviewURL == "" {
+		return ""
+	}
+	return cfg.ReviewURL + "/#/review/" + url.PathEscape(proposalID)
+}
+
 // passkeyOrigin spells a URL's origin as a browser does, or says why no passkey can be used there.
 func passkeyOrigin(address string) (origin, flaw string) {
 	at, err := url.Parse(strings.ToLower(address))

@@ -308,7 +308,7 @@ func (w *ledgerWorker) announce(ctx context.Context, s *sweep, l *leased) {
 		return
 	}
 	round := len(l.eventsOf(eventNotApplied)) + 1
-	if err := w.notify.notify(ctx, s.name, &l.Change, round); err != nil {
+	if err := w.notify.notify(ctx, s.name, &l.Change, w.applier.cfg.linkTo(l.ID), round); err != nil {
 		w.report(s.name, receiptJob(l.proposal), started, "not_notified", "", err)
 		s.putOff(l, true, longestRest)
 		return

@@ -527,10 +527,11 @@ type notification struct {
 	Summary       string `json:"summary"` // kinds, tables and counts of rows
 	SourceID      string `json:"source_id"`
 	CreatedAt     string `json:"created_at"`
+	URL           string `json:"url,omitempty"` // of its page
 }
 
 // notify reads nothing of the reply but whether there was one.
-func (h *handler) notify(ctx context.Context, event string, change *changeSet, round int) error {
+func (h *handler) notify(ctx context.Context, event string, change *changeSet, link string, round int) error {
 	id := fmt.Sprint(event, ":", change.ProposalID, ":", round)
 	result := h.send(ctx, id, id, notification{
 		SchemaVersion: "countersign.notification.v1",
@@ -541,6 +542,7 @@ func (h *handler) notify(ctx context.Context, event string, change *changeSet, r
 		Summary:       describeChange(&change.change),
 		SourceID:      change.Source.SourceID,
 		CreatedAt:     change.CreatedAt,
+		URL:           link,
 	})
 	refusal := errHandlerUnreachable.saying("the notification was not delivered")
 	if result.err != nil {

@@ -21,7 +21,7 @@ var (
 		actorFlag, keyFlag, passphraseEnvFlag,
 	}
 	teamUIFlags = slices.Concat([]flag{
-		{"public-url", "URL", "with --team: the address that reviewers open, to which their passkeys belong"},
+		{"public-url", "URL", "with --team: the address that reviewers open and passkeys belong to (default: review_url)"},
 		{"session", "AGE", "with --team: how long a sign-in lasts (default 8h)"},
 	}, tlsFlags)
 )
@@ -59,7 +59,11 @@ func runTeamUI(inv *invocation) error {
 	if err := inv.refuseFlags(ownUIFlags, "--%s cannot go with --team"); err != nil {
 		return err
 	}
-	origin, flaw := passkeyOrigin(inv.value("public-url"))
+	cfg, err := loadConfig(inv.configPath())
+	if err != nil {
+		return err
+	}
+	origin, flaw := passkeyOrigin(inv.value("public-url", cfg.ReviewURL))
 	if flaw != "" {
 		return errUsage.saying("--public-url %s", flaw)
 	}
@@ -70,10 +74,6 @@ func runTeamUI(inv *invocation) error {
 	life, isAge := parseAge(inv.value("session", defaultSessionLife.String()))
 	if !isAge || life <= 0 {
 		return errUsage.saying("--session takes a span such as 30m, 8h or 7d")
-	}
-	cfg, err := loadConfig(inv.configPath())
-	if err != nil {
-		return err
 	}
 	port := inv.value("port", cmp.Or(public.Port(), defaultTeamPort))
 	listener, address, err := listenSecurely(net.JoinHostPort(inv.value("host", "127.0.0.1"), port), inv.tlsChoice())
