@@ -125,7 +125,9 @@ func (inv *invocation) initializeAll() (*initResult, error) {
 	}
 	result := newInitResult(draft, found)
 	result.Tables = outcomes
-	result.TenantVariable = (&spec{TrustedContext: choices.TrustedContext}).tenantVariable()
+	ofAnyTable := &spec{TrustedContext: choices.TrustedContext}
+	ofAnyTable.joinClaims(draft.cfg)
+	result.TenantVariable = ofAnyTable.tenantVariable()
 	if err := inv.settleGrants(result, draft, before, found, inspector); err != nil {
 		return nil, err
 	}

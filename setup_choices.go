@@ -21,8 +21,36 @@ type tableChoices struct {
 	Explained      []string   `json:"choices"`
 }
 
+// tenantVariable says where the tools get their tenant.
 func (s *spec) tenantVariable() string {
-	return cmp.Or(s.TrustedContext[tenantValue+"_env"], trustedVariable(tenantValue))
+	return cmp.Or(s.TrustedContext[tenantValue+"_env"], claimOrigin(s.tenantClaim), trustedVariable(tenantValue))
+}
+
+// claimOrigin is "" where there is no claim.
+func claimOrigin(claim string) string {
+	if claim == "" {
+		return ""
+	}
+	return "the claim " + claim
+}
+
+// joinClaims has the tools take their caller from a token if all of the config's do, unless the spec names a variable.
+// In a context of variables, that config's server would refuse them to everyone.
+func (s *spec) joinClaims(cfg *config) (context string, joins bool) {
+	for _, variable := range s.TrustedContext {
+		if variable != "" {
+			return "", false
+		}
+	}
+	if !cfg.servesOnlyTokens() {
+		return "", false
+	}
+	context = cfg.usualContext()
+	if s.followed != nil {
+		context = s.followed.Context
+	}
+	s.tenantClaim = cfg.contextNamed(context).claim(tenantValue)
+	return context, s.tenantClaim != ""
 }
 
 // toolsOn includes steps. It ignores the source, since one database may be reached through two variables.
@@ -83,6 +111,7 @@ func (s *spec) suggestFrom(cfg *config, found *inspection, t *inspectedTable) {
 	s.Schema = t.Schema
 	s.Table = t.Name
 	s.inspected = t
+	s.joinClaims(cfg)
 	if s.PrimaryKey == nil {
 		s.PrimaryKey = t.likelyKey()
 	}
@@ -241,7 +270,7 @@ func (s *spec) explainTenant(found *inspection) string {
 	if s.TenantVia != nil {
 		meaning += ", reached by " + s.Table + "." + pathText(s.TenantVia, s.TenantKey) + ","
 	}
-	if s.followed != nil && s.TrustedContext[tenantValue+"_env"] == "" { // its context has no variables
+	if s.followed != nil && s.TrustedContext[tenantValue+"_env"]+s.tenantClaim == "" { // its context has no variables
 		return fmt.Sprintf("Tenant: %s must equal the session's.", meaning)
 	}
 	return fmt.Sprintf("Tenant: %s must equal %s.", meaning, s.tenantVariable())

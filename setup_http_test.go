@@ -86,6 +86,23 @@ func TestCommandsSayWhatToDoWithAConfigOfClaims(t *testing.T) {
 	}, fileLedger)
 }
 
+func TestInitAddsToolsForCallersWhoSignIn(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		provider := w.trustIssuer()
+		w.sql("CREATE TABLE notes (id integer PRIMARY KEY, tenant_id varchar(64), team text); INSERT INTO notes VALUES (1, 'acme', 'a')")
+		w.paths()
+		w.config = nil
+		adding := list("init", "--from-env", "READ_URL", "--table", "notes", "--tenant-key", "tenant_id", "--namespace", "app")
+		contains(w, w.fails(errSetup, append(adding, "--scope", "team=team")...).err, "Add team_key")
+		done := w.ok(adding...)
+		contains(w, done.out+done.err, "must equal the claim org")
+		lacks(w, done.out+done.err+w.load(".env.example")+w.load(defaultConfigPath), "SYNAPSOR_TENANT_ID")
+		server := w.serveOverHTTP()
+		server.as(provider.token("acme")).call("app.inspect_note", object{"note_id": "1"})
+		server.as(provider.token("other")).refuses(errRowNotFound, "app.inspect_note", object{"note_id": "1"})
+	}, fileLedger)
+}
+
 func TestEntriesForAServerOverHTTP(t *testing.T) {
 	t.Parallel()
 	w := emptyWorkspace(t)

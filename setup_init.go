@@ -92,9 +92,9 @@ func (d *configDraft) put(s *spec, replace bool) (added []*capability, err error
 	if err != nil {
 		return nil, err
 	}
-	contextName, isFollowed := d.followedContext(s, trusted)
-	if !isFollowed {
-		contextName = d.addContext(trusted)
+	contextName, err := d.contextFor(s, trusted)
+	if err != nil {
+		return nil, err
 	}
 	for _, tool := range tools {
 		tool.Source = d.source
@@ -154,6 +154,25 @@ func (d *configDraft) proposalFor(s *spec) *capability {
 		}
 	}
 	return nil
+}
+
+// contextFor names a context that binds every wanted value, and adds one if need be. It cannot guess a claim.
+func (d *configDraft) contextFor(s *spec, wanted contextConfig) (string, error) {
+	name, takesClaims := s.joinClaims(d.cfg)
+	if !takesClaims {
+		name, isFollowed := d.followedContext(s, wanted)
+		if isFollowed {
+			return name, nil
+		}
+		return d.addContext(wanted), nil
+	}
+	for _, value := range wanted.names() {
+		if !d.cfg.contextNamed(name).binds(value) {
+			return "", errSetup.saying("the config's callers sign in, and no claim is bound to %s", value).
+				advising("Add %s_key to the values of their context in %s, and run this again.", value, d.path)
+		}
+	}
+	return name, nil
 }
 
 // followedContext is that of the tool that the spec follows, if it has every value and the spec asks for no other.
@@ -383,7 +402,7 @@ func (d *configDraft) companions(storePath string) ([]plannedFile, error) {
 		files = append(files, d.grants.file(d.path))
 	}
 	for _, client := range mcpClients {
-		if client.snippetFile == "" {
+		if client.snippetFile == "" || d.cfg.servesOnlyTokens() { // whose entries need a URL
 			continue
 		}
 		path := filepath.Join(dir, ".synapsor", "mcp", client.snippetFile)
