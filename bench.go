@@ -158,7 +158,7 @@ func measureEfficiency(ctx context.Context) (*efficiencyReport, error) {
 
 func (r *efficiencyReport) measureSemantic(d *demo) error {
 	m := &r.Paths.Semantic
-	listed, err := d.agent.request("tools/list", "{}")
+	listed, err := d.agent("tools/list", "{}")
 	if err != nil {
 		return err
 	}

@@ -104,13 +104,11 @@ func checkCommands() []command {
 
 func runDemo(inv *invocation) error {
 	d := &demo{ctx: inv.ctx}
-	var story demoStory = d
-	configText := demoConfigText()
+	story := d.onStdio()
 	if inv.has("http") {
-		story = &httpDemo{demo: d}
-		configText = httpDemoConfigText()
+		story = d.overHTTP()
 	}
-	dir, err := makeDemoDir(inv.value("dir", ".synapsor/demo"), configText, inv.has("force"))
+	dir, err := makeDemoDir(inv.value("dir", ".synapsor/demo"), story.configText, inv.has("force"))
 	if err != nil {
 		return err
 	}
@@ -252,7 +250,12 @@ func (inv *invocation) examine(configPath string) *doctor {
 	d := &doctor{ctx: inv.ctx, allowShared: inv.has("allow-shared-credential") || isDisposable, allowWrite: allowWrite}
 	d.ConfigPath = configPath
 	if inv.command.name == "doctor" {
-		d.planned = plannedServer{inv.value("host"), inv.tlsChoice(), inv.value("auth-token-env"), inv.value("token-env")}
+		d.planned = plannedServer{
+			host:           inv.value("host"),
+			tls:            inv.tlsChoice(),
+			sharedTokenEnv: inv.value("auth-token-env"),
+			sampleTokenEnv: inv.value("token-env"),
+		}
 	}
 	d.progress = inv.progress("Checking", "tools")
 	d.examine(inv.storePath)

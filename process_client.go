@@ -113,18 +113,16 @@ func refusalWith(method, code string) *fault {
 	return errServer.because("it refused %s with error %s", method, quoteName(code))
 }
 
-// requester is a client of a server, over either transport.
-type requester interface {
-	request(method, params string) (jsonValue, error)
-}
+// requester sends one request to a server, over either transport, and returns its result.
+type requester func(method, params string) (jsonValue, error)
 
 func (c *mcpClient) callTool(name, arguments string) (jsonValue, error) {
-	return callTool(c, name, arguments)
+	return callTool(c.request, name, arguments)
 }
 
 // callTool returns a tool's structured result, which says so if the call was refused.
-func callTool(c requester, name, arguments string) (jsonValue, error) {
-	result, err := c.request("tools/call", fmt.Sprintf(`{"name":%s,"arguments":%s}`, marshal(name), arguments))
+func callTool(request requester, name, arguments string) (jsonValue, error) {
+	result, err := request("tools/call", fmt.Sprintf(`{"name":%s,"arguments":%s}`, marshal(name), arguments))
 	return result.get("structuredContent"), err
 }
 

@@ -84,7 +84,7 @@ func (d *demo) serveOnStdio() error {
 	if err != nil {
 		return err
 	}
-	d.agent = client
+	d.agent = client.request
 	d.stopServer = client.close
 	return nil
 }
@@ -126,10 +126,15 @@ func (d *demo) close() {
 }
 
 // demoStory is what one kind of demo starts, shows and suggests.
-type demoStory interface {
-	start() error
-	steps() []demoStep
-	nextCommands(program string) []string
+type demoStory struct {
+	configText   []byte
+	start        func() error
+	steps        func() []demoStep
+	nextCommands func(program string) []string
+}
+
+func (d *demo) onStdio() demoStory {
+	return demoStory{demoConfigText(), d.start, d.steps, d.nextCommands}
 }
 
 // demoStep does something for real, and returns what it observed. It fails if that is not what its title says.
@@ -178,7 +183,7 @@ func expect(ok bool) error {
 }
 
 func (d *demo) listTools() (string, error) {
-	listed, err := d.agent.request("tools/list", "{}")
+	listed, err := d.agent("tools/list", "{}")
 	if err != nil {
 		return "", err
 	}

@@ -30,6 +30,11 @@ type httpDemo struct {
 	url string
 }
 
+func (d *demo) overHTTP() demoStory {
+	web := &httpDemo{demo: d}
+	return demoStory{httpDemoConfigText(), web.start, web.steps, web.nextCommands}
+}
+
 func httpDemoConfigText() []byte {
 	document, _ := parseJSON(demoConfigText())
 	claims := cells{"tenant_id_key": stringScalar("org"), "principal_key": stringScalar("sub")}
@@ -89,7 +94,7 @@ func (d *httpDemo) serve() error {
 		if _, address, isServing := strings.Cut(lines.Text(), servingNotice); isServing {
 			go io.Copy(io.Discard, log)
 			d.url = address
-			d.agent = d.holderOf(d.token("acme", demoTokenAge))
+			d.agent = d.agentOf("acme")
 			return nil
 		}
 	}
@@ -102,6 +107,10 @@ func (d *httpDemo) holderOf(token string) *httpSession {
 		s.header.Set("Authorization", "Bearer "+token)
 	}
 	return s
+}
+
+func (d *httpDemo) agentOf(tenant string) requester {
+	return d.holderOf(d.token(tenant, demoTokenAge)).request
 }
 
 func (d *httpDemo) steps() []demoStep {
@@ -131,7 +140,7 @@ func (d *httpDemo) refused(token string) func() (string, error) {
 }
 
 func (d *httpDemo) readAsGlobex() (string, error) {
-	result, err := callTool(d.holderOf(d.token("globex", demoTokenAge)), demoRead, `{"invoice_id":"INV-9001"}`)
+	result, err := callTool(d.agentOf("globex"), demoRead, `{"invoice_id":"INV-9001"}`)
 	if err != nil {
 		return "", err
 	}
@@ -140,7 +149,7 @@ func (d *httpDemo) readAsGlobex() (string, error) {
 }
 
 func (d *httpDemo) askAsGlobex() (string, error) {
-	result, err := callTool(d.holderOf(d.token("globex", demoTokenAge)), statusTool, `{"proposal_id":"`+d.pending+`"}`)
+	result, err := callTool(d.agentOf("globex"), statusTool, `{"proposal_id":"`+d.pending+`"}`)
 	if err != nil {
 		return "", err
 	}

@@ -58,7 +58,8 @@ func (d *doctor) oneToken() {
 	_, err := sharedToken(d.cfg, d.planned.sharedTokenEnv, d.planned.tls.scheme() == "https")
 	d.expect("http:auth", "all who hold the shared token are one caller", err)
 	if d.planned.sampleTokenEnv != "" {
-		d.fail("http:token", errUsage.saying("--token-env is for a signed token").advising("Drop one of the two flags."))
+		d.fail("http:token", errUsage.saying("--token-env is for a signed token").
+			advising("Drop one of the two flags."))
 	}
 }
 
@@ -238,7 +239,8 @@ func (d *doctor) adviseOnToken(text string, refusal *tokenRefusal) string {
 	case tokenNotAccess, tokenMalformed:
 		return askAgain
 	}
-	return "Its claims are " + joinNames(claims.names()) + ". Have the provider add the missing one, or bind one of those."
+	return "Its claims are " + joinNames(claims.names()) +
+		". Have the provider add the missing one, or bind one of those."
 }
 
 // encryption applies the server's rule for TLS to the flags that doctor was given.
