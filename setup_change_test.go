@@ -210,22 +210,18 @@ func TestWorkflowPageKeepsWhatItDoesNotEdit(t *testing.T) {
 		w.ok(initArgs("invoices --operation insert --max-rows 3 --max-total fee=9007199254740993")...)
 		w.ok(initArgs("invoices --operation delete")...)
 		app := w.ui()
-		page := app.api(200, "workflows", nil)
-		for _, flow := range page.get("workflows").items {
-			preview := app.api(200, "workflows", object{"capability": flow.name, "workflow": flow})
-			for _, line := range preview.get("diff").texts() {
-				equal(w, flow.name+": "+line, line[:1], " ")
+		tools := app.api(200, "workflows", nil).get("tools").items
+		for _, tool := range tools {
+			name := tool.get("name").text
+			for _, line := range app.api(200, "workflows", app.edit(name, nil)).get("diff").texts() {
+				equal(w, name+": "+line, line[:1], " ")
 			}
 		}
-		equal(w, "editable tools", len(page.get("workflows").items), 6)
-		contains(w, text(page.get("fixed").get("credits.propose_transfer")), "change in steps", "itself less the agent's amount")
-		request := object{"capability": "credits.propose_transfer", "workflow": page.get("workflows").get("app.fee")}
-		app.refuses(errWorkflow, "workflows", request)
+		equal(w, "tools", len(tools) > 6, true)
+		contains(w, text(app.api(200, "workflows/check", app.edit("credits.propose_transfer", nil))), "itself less the agent's amount")
 
-		flow := page.get("workflows").get("app.propose_invoice_bulk_insert")
-		flow.member("settings").set("operation",
-			toJSON(`{"kind": "insert", "cardinality": "set", "max_rows": 4, "batch": {"items_from_arg": "items"}}`))
-		preview := app.api(200, "workflows", object{"capability": flow.name, "workflow": flow})
+		operation := object{"kind": "insert", "cardinality": "set", "max_rows": 4, "batch": object{"items_from_arg": "items"}}
+		preview := app.api(200, "workflows", app.edit("app.propose_invoice_bulk_insert", object{"operation": operation}))
 		contains(w, text(preview.get("warnings")), "operation.aggregate_bounds.fee")
 		contains(w, text(preview.get("summary")), "insert up to 4 rows of invoices")
 		lacks(w, text(app.api(200, "sources", nil).get("templates")), "credits.transfer")

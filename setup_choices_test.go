@@ -160,12 +160,8 @@ func TestWorkflowPageRefusesAnotherMeaningOfTenant(t *testing.T) {
 		w.ok(initArgs("customers")...)
 		before := w.load(defaultConfigPath)
 		copyOnto := func(app *webApp, table, column string) object {
-			flow := app.api(200, "workflows", nil).get("workflows").get("source.inspect_customer")
 			target := object{"schema": w.schema, "table": table, "primary_key": "id", "tenant_key": column}
-			for key, value := range (object{"name": "source.copy", "target": target, "visible_columns": list("id")}) {
-				flow.member("settings").set(key, toJSON(string(marshal(value))))
-			}
-			return object{"capability": "source.inspect_customer", "workflow": flow}
+			return app.edit("source.inspect_customer", object{"name": "source.copy", "target": target, "visible_columns": list("id")})
 		}
 		app := w.ui()
 		app.refuses(errTenantMeaning, "workflows", copyOnto(app, "wallets", "customer_id"))

@@ -43,14 +43,18 @@ func openDraft(path string) (d *configDraft, err error) {
 	if err != nil {
 		return d, err
 	}
-	d.opened, err = os.ReadFile(path)
+	return d, d.read()
+}
+
+func (d *configDraft) read() (err error) {
+	d.opened, err = os.ReadFile(d.path)
 	if err == nil {
 		d.document, err = parseJSON(withoutBOM(d.opened))
 	}
 	if err != nil {
-		return d, errConfigInvalid.because("%v", err)
+		return errConfigInvalid.because("%v", err)
 	}
-	return d, nil
+	return nil
 }
 
 // text is the file as it will be saved, which differs from the one that was opened only where the document does.

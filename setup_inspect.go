@@ -148,12 +148,16 @@ func inspectThrough(ctx context.Context, l *link, schema string, markers []strin
 
 // inspectForTenants applies no blacklist, which would hide foreign keys that tell what a tenant column means.
 func inspectForTenants(ctx context.Context, reader *link, schemas []string) (*inspection, error) {
-	if reader.engine != engineMySQL { // only there does "" mean a single schema
+	return inspectSchemas(ctx, reader, schemas, blacklist{})
+}
+
+func inspectSchemas(ctx context.Context, reader *link, schemas []string, hidden blacklist) (*inspection, error) {
+	if reader.engine != engineMySQL || len(schemas) == 0 { // only there does "" mean a single schema
 		schemas = []string{""}
 	}
 	all := &inspection{Engine: reader.engine, mayLackForeignKeys: reader.mariadb}
 	for _, schema := range schemas {
-		found, err := inspectThrough(ctx, reader, schema, nil, blacklist{})
+		found, err := inspectThrough(ctx, reader, schema, nil, hidden)
 		if err != nil {
 			return nil, err
 		}

@@ -12,7 +12,8 @@ type uiExtras struct {
 	wake         chan struct{} // the scheduler's, if this process has one
 	envFile      string        // that --env-file names
 
-	saving sync.Mutex // held from reading the config to writing it
+	saving   sync.Mutex // held from reading the config to writing it
+	catalogs catalogCache
 
 	sourcesMemory
 }
@@ -31,6 +32,9 @@ func extraRoutes() jsonRoutes[*uiRequest] {
 		"POST /api/sources/paths":   (*uiRequest).scopeOptions,
 		"POST /api/sources/plan":    (*uiRequest).planDatabase,
 		"GET /api/workflows":        (*uiRequest).workflows,
+		"GET /api/workflows/{name}": (*uiRequest).workflow,
+		"GET /api/catalog/{source}": (*uiRequest).catalog,
+		"POST /api/workflows/check": (*uiRequest).checkWorkflow,
 		"POST /api/workflows":       (*uiRequest).saveWorkflow,
 		"GET /docs":                 (*uiRequest).openAPI,
 	}

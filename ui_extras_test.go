@@ -39,20 +39,6 @@ func TestUIImportSavesOnlyWhatWasPreviewed(t *testing.T) {
 	}, "postgres", "mysql")
 }
 
-func TestUIWorkflowCannotUndoALaterEdit(t *testing.T) {
-	onEngines(t, func(w *workspace) {
-		w.fee["numeric_bounds"] = object{"fee": object{"maximum": 100}}
-		app := w.ui()
-		flow := app.api(200, "workflows", nil).get("workflows").get("app.fee")
-		flow.member("settings").set("numeric_bounds", toJSON(""))
-		request := object{"capability": "app.fee", "workflow": flow}
-		contains(w, text(app.api(200, "workflows", request).get("warnings")), "LIMIT_DROPPED")
-		w.fee["visible_columns"] = list("id")
-		w.paths()
-		app.refuses(errConfigChanged, "workflows", request)
-	}, fileLedger)
-}
-
 // Whatever graph passes, every path in it that reaches the write has met each guard.
 func TestAcceptedWorkflowsGuardTheWrite(t *testing.T) {
 	random, accepted := rand.New(rand.NewPCG(6, 1)), 0

@@ -140,7 +140,7 @@ func summarizeLane(c *capability) (summary string, isOpen bool) {
 		switch {
 		case isLimited:
 			inARow, inADay := mostThatPasses(limits, policy.MaxCountPerDay)
-			summary += fmt.Sprintf(" %s can move by at most %s in a row, and %s in a day.", column, inARow, inADay)
+			summary += fmt.Sprintf(" %s can move by at most %s in one row, and %s in a day.", column, inARow, inADay)
 		case limits.bounds != bounds{}:
 			summary += fmt.Sprintf(" %s can be set to anything from %s to %s, whatever it was before.",
 				column, cmp.Or(limits.Minimum.text, "any"), cmp.Or(limits.Maximum.text, "any"))

@@ -3,9 +3,10 @@
 package main
 
 import (
-	"context"
+	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 )
 
@@ -17,14 +18,9 @@ var workflowSteps = []string{
 	"binding", "read", "capability", "evidence", "proposal", "approval", "writeback", "replay", "end",
 }
 
-var stepKeys = map[string][]string{
-	"binding":    {"context"},
-	"read":       {"source", "target", "lookup", "visible_columns"},
-	"capability": {"name", "description", "args"},
-	"proposal":   {"operation", "patch", "allowed_columns", "numeric_bounds", "transition_guards", "conflict_guard"},
-	"approval":   {"approval"},
-	"writeback":  {"executor"},
-}
+// proposalKeys are those that a proposal loses when it becomes a read.
+var proposalKeys = strings.Fields(`operation patch allowed_columns numeric_bounds transition_guards conflict_guard
+	approval executor`)
 
 // stepGuards lists the steps that every path to a step must have passed.
 var stepGuards = []struct {
@@ -41,20 +37,10 @@ var stepGuards = []struct {
 type capabilityGraph struct {
 	Steps []string    `json:"nodes"`
 	Edges [][2]string `json:"edges"` // from, to
-	// Settings holds each key's JSON as text, so that a browser rounds no number in it.
-	Settings map[string]string `json:"settings"`
-	// Base is the hash of the capability that it was drawn from, so that an old page cannot undo a later edit.
-	Base string `json:"base"`
 }
 
-func workflowFor(cfg *config, c *capability, written jsonValue) capabilityGraph {
-	w := capabilityGraph{Settings: map[string]string{}}
+func workflowFor(cfg *config, c *capability) (w capabilityGraph) {
 	for _, step := range workflowSteps {
-		for _, key := range stepKeys[step] {
-			if value := written.member(key); value != nil {
-				w.Settings[key] = string(marshal(value))
-			}
-		}
 		if !takesStep(cfg, c, step) {
 			continue
 		}
@@ -65,24 +51,6 @@ func workflowFor(cfg *config, c *capability, written jsonValue) capabilityGraph 
 		w.Steps = append(w.Steps, step)
 	}
 	return w
-}
-
-// whyNotEditable is "" for a capability that a graph can hold.
-func whyNotEditable(c *capability) string {
-	switch {
-	case c.searches():
-		return "It is a search, and this page edits only tools that find their rows by key."
-	case c.Steps != nil:
-		return "It is a change in steps, and this page edits only tools that have one target."
-	}
-	return ""
-}
-
-// fixedTool is one that the page shows and cannot edit.
-type fixedTool struct {
-	Reason  string `json:"reason"`
-	Summary string `json:"summary,omitempty"`
-	Config  string `json:"config"`
 }
 
 func takesStep(cfg *config, c *capability, step string) bool {
@@ -176,7 +144,7 @@ func (w capabilityGraph) looseEnds() (found []string) {
 func (w capabilityGraph) modeProblems(mode string) []string {
 	switch {
 	case mode == modeReadOnly && w.has("proposal"):
-		return []string{"The config is in read_only mode, which hides proposals. Change its mode in the file first."}
+		return []string{"The config is in read_only mode, which hides proposals. Change it under Sources first."}
 	case mode == modeReview && w.has("proposal") && !w.has("writeback"):
 		return []string{"In review mode every proposal can be approved and written, so the graph needs those steps."}
 	case mode == modeShadow && (w.has("approval") || w.has("writeback")):
@@ -185,127 +153,198 @@ func (w capabilityGraph) modeProblems(mode string) []string {
 	return nil
 }
 
-// applyTo sets the keys of the steps that are there. Those of the others stay as they are,
-// unless a proposal becomes a read.
-func (w capabilityGraph) applyTo(written jsonValue) (jsonValue, error) {
-	kind := "read"
-	if w.has("proposal") {
-		kind = "proposal"
-	}
-	becomesRead := kind == "read" && written.get("kind").text != kind
-	written.set("kind", toJSON(kind))
-	for _, step := range workflowSteps {
-		if !w.has(step) && !becomesRead {
-			continue
-		}
-		for _, key := range stepKeys[step] {
-			text := strings.TrimSpace(w.Settings[key])
-			if text == "" || !w.has(step) {
-				written = written.without(key)
-				continue
-			}
-			value, err := parseJSON([]byte(text))
-			if err != nil {
-				return written, errWorkflow.saying("%s in %s is not valid JSON: %v", key, step, err)
-			}
-			written.set(key, value)
-		}
-	}
-	return written, nil
+// toolEdit is a capability as the page holds it.
+type toolEdit struct {
+	capabilityGraph
+	Tool jsonValue `json:"tool"` // in the form that forPage gives it
+	// DrawnFrom names the tool that it started as, unless it is new. Base is the hash of that tool,
+	// so that an old page cannot undo a later edit.
+	DrawnFrom string `json:"drawn_from"`
+	Base      string `json:"base"`
 }
 
-func (r *uiRequest) workflows() (any, error) {
-	draft, err := openDraft(r.configPath)
+// A browser would round a number and must not see a secret, so each travels as an object with one of these keys.
+const numberKey, hiddenKey = "$number", "$hidden"
+
+// forPage gives a tool with its numbers as text, and for each secret its place in the list that it returns.
+func forPage(tool jsonValue) (shown jsonValue, secrets []jsonValue) {
+	var convert func(written, redacted jsonValue) jsonValue
+	convert = func(written, redacted jsonValue) jsonValue {
+		if written.scalar != redacted.scalar {
+			secrets = append(secrets, written)
+			return jsonRecord(member(hiddenKey, len(secrets)-1)).named(written.name)
+		}
+		if written.kind == jsonNumber {
+			return jsonRecord(textMember(numberKey, written.text)).named(written.name)
+		}
+		for i := range redacted.items {
+			redacted.items[i] = convert(written.items[i], redacted.items[i])
+		}
+		return redacted
+	}
+	alone := toJSON(jsonRecord(jsonList(tool).named("capabilities")))
+	shown = convert(tool, redactConfig(alone, false).get("capabilities").items[0])
+	return shown, secrets
+}
+
+// fromPage undoes forPage. What was typed for a number and is none stays text, which the config's check refuses.
+func fromPage(v jsonValue, secrets []jsonValue) jsonValue {
+	if typed := v.member(numberKey); typed != nil {
+		number, err := parseJSON([]byte(typed.text))
+		if err != nil || number.kind != jsonNumber {
+			return *typed
+		}
+		return number
+	}
+	if place, err := strconv.Atoi(v.get(hiddenKey).text); err == nil && place >= 0 && place < len(secrets) {
+		return secrets[place]
+	}
+	return v.mapItems(func(item jsonValue) jsonValue { return fromPage(item, secrets) })
+}
+
+// written gives the edited tool as the config will have it. The graph decides whether it proposes.
+func (e *toolEdit) written(original jsonValue) jsonValue {
+	_, secrets := forPage(original)
+	tool := fromPage(e.Tool, secrets)
+	switch kind := tool.get("kind").text; {
+	case e.has("proposal"):
+		tool.set("kind", toJSON("proposal"))
+	case kind == "proposal":
+		tool = tool.without(proposalKeys...)
+		tool.set("kind", toJSON("read"))
+	}
+	return tool
+}
+
+// placedTool is an edited tool in a draft that has yet to be checked.
+type placedTool struct {
+	edit              toolEdit
+	draft             *configDraft
+	place             int       // among the capabilities
+	original, written jsonValue // the first is null for a new tool
+}
+
+// placeTool changes the capability that the request's edit was drawn from or, under a new name, adds one.
+func (r *uiRequest) placeTool() (*placedTool, error) {
+	draft, err := r.openExistingDraft()
 	if err != nil {
 		return nil, err
 	}
-	flows := map[string]capabilityGraph{}
-	fixed := map[string]fixedTool{}
-	redacted := redactConfig(toJSON(draft.document), false)
-	for i, written := range redacted.get("capabilities").items {
-		c := &draft.cfg.Capabilities[i]
-		if reason := whyNotEditable(c); reason != "" {
-			tool := fixedTool{Reason: reason, Config: string(readableJSON(written))}
-			if c.proposes() {
-				tool.Summary = summarizeTool(draft.cfg, c)
-			}
-			fixed[c.Name] = tool
-			continue
-		}
-		flow := workflowFor(draft.cfg, c, written)
-		flow.Base = draft.document.get("capabilities").items[i].canonicalHash()
-		flows[c.Name] = flow
+	p := &placedTool{draft: draft}
+	if r.body.decodeInto(&p.edit) != nil || p.edit.Tool.kind != jsonObject {
+		return nil, errUsage.saying("a workflow has nodes, edges and a tool")
 	}
-	choices := map[string][]string{
-		"context":  sortedKeys(r.cfg.Contexts),
-		"source":   sortedKeys(r.cfg.Sources),
-		"executor": uniqueNames([]string{executorSQL}, sortedKeys(r.cfg.Executors)),
+	p.place = placeOfTool(draft, p.edit.DrawnFrom)
+	tools := draft.document.member("capabilities")
+	if p.place >= 0 {
+		p.original = tools.items[p.place]
 	}
-	return map[string]any{
-		"workflows": flows,
-		"fixed":     fixed,
-		"steps":     workflowSteps,
-		"keys":      stepKeys,
-		"choices":   choices,
-	}, nil
+	if p.edit.DrawnFrom != "" && p.edit.Base != p.original.canonicalHash() {
+		return nil, errConfigChanged.saying("this tool has changed in the config since you began to edit it").
+			advising("Discard your edits to see it as it is now.")
+	}
+	p.written = p.edit.written(p.original)
+	name := p.written.get("name").text
+	if p.place < 0 || name != p.edit.DrawnFrom {
+		p.place = len(tools.items)
+		tools.items = append(tools.items, jsonValue{})
+	}
+	tools.items[p.place] = p.written
+	draft.tools = []string{name}
+	draft.source = p.written.get("source").text
+	return p, nil
 }
 
-func (r *uiRequest) saveWorkflow() (any, error) {
-	r.saving.Lock()
-	defer r.saving.Unlock()
+// placeOfTool gives -1 where no capability has the name.
+func placeOfTool(d *configDraft, name string) int {
+	hasName := func(c jsonValue) bool { return c.get("name").text == name }
+	return slices.IndexFunc(d.document.get("capabilities").items, hasName)
+}
+
+// openExistingDraft does not check the config again, as the request has done so.
+func (r *uiRequest) openExistingDraft() (*configDraft, error) {
 	if r.configErr != nil {
 		return nil, r.configErr
 	}
-	draft, err := openDraft(r.configPath)
-	if err != nil {
-		return nil, err
-	}
-	var w capabilityGraph
-	if r.body.get("workflow").decodeInto(&w) != nil {
-		return nil, errUsage.saying("a workflow has nodes, edges and settings")
-	}
-	if problems := w.problems(draft.cfg.Mode); len(problems) > 0 {
-		return nil, errWorkflow.saying("%s", strings.Join(problems, "\n"))
-	}
-	if err := w.putIn(r.Context(), draft, r.body.get("capability").text); err != nil {
-		return nil, err
-	}
-	return r.previewOrSaveWith(draft, nil, nil)
+	draft := &configDraft{path: r.configPath, cfg: r.cfg}
+	return draft, draft.read()
 }
 
-// putIn changes the capability that the graph was drawn from or, under a new name, adds one.
-func (w capabilityGraph) putIn(ctx context.Context, draft *configDraft, drawnFrom string) error {
-	capabilities := draft.document.member("capabilities")
-	at := slices.IndexFunc(capabilities.items, func(c jsonValue) bool { return c.get("name").text == drawnFrom })
-	if at < 0 {
-		return errToolNotFound
+type listedTool struct {
+	Name    string `json:"name"`
+	Kind    string `json:"kind"`
+	Source  string `json:"source"`
+	Schema  string `json:"schema"` // and table, of its first step
+	Table   string `json:"table"`
+	Context string `json:"context"`
+}
+
+// workflows lists the tools, and what the page's fields can choose from.
+func (r *uiRequest) workflows() (any, error) {
+	if err := r.configFault(); err != nil {
+		return nil, err
 	}
-	if reason := whyNotEditable(&draft.cfg.Capabilities[at]); reason != "" {
-		return errWorkflow.saying("%s", reason).advising("Edit it in %s.", draft.path)
+	tools := []listedTool{}
+	for i := range r.cfg.Capabilities {
+		c := &r.cfg.Capabilities[i]
+		first := c.steps()[0].Target
+		tools = append(tools, listedTool{c.Name, c.Kind, c.Source, first.Schema, first.Table, c.Context})
 	}
-	original := capabilities.items[at]
-	if w.Base != original.canonicalHash() {
-		return errConfigChanged.saying("that tool has changed in the config since this page drew it").
-			advising("Reload the page.")
-	}
-	written, err := w.applyTo(toJSON(original))
+	return map[string]any{
+		"tools":     tools,
+		"steps":     workflowSteps,
+		"mode":      r.cfg.Mode,
+		"sources":   sortedKeys(r.cfg.Sources),
+		"contexts":  append([]string{}, sortedKeys(r.cfg.Contexts)...),
+		"executors": append([]string{}, sortedKeys(r.cfg.Executors)...),
+	}, nil
+}
+
+func (r *uiRequest) workflow() (any, error) {
+	draft, err := r.openExistingDraft()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	name := written.get("name").text
-	if name == drawnFrom {
-		capabilities.items[at] = written
-	} else {
-		capabilities.items = append(capabilities.items, written)
+	name := r.PathValue("name")
+	place, c := placeOfTool(draft, name), draft.cfg.capability(name)
+	if place < 0 || c == nil {
+		return nil, errToolNotFound.saying("the config has no tool called %s", quoteName(name)).
+			advising("Choose another.")
 	}
-	draft.tools = []string{name}
-	draft.source = written.get("source").text
-	if err := draft.checkEdit(ctx); err != nil {
-		return err
+	written := draft.document.get("capabilities").items[place]
+	shown, _ := forPage(written)
+	return toolEdit{workflowFor(draft.cfg, c), shown, name, written.canonicalHash()}, nil
+}
+
+// checkWorkflow answers each edit on the page.
+func (r *uiRequest) checkWorkflow() (any, error) {
+	p, err := r.placeTool()
+	if err != nil {
+		return nil, err
 	}
-	for _, limit := range limitsLost(original, written) {
-		dropped := violation{Path: limit, Code: "LIMIT_DROPPED", Message: "this change drops that limit"}
-		draft.warnings = append(draft.warnings, dropped)
+	return r.judge(p), nil
+}
+
+// saveWorkflow previews or saves an edit in which checkWorkflow finds no fault. It writes the config alone.
+func (r *uiRequest) saveWorkflow() (any, error) {
+	r.saving.Lock()
+	defer r.saving.Unlock()
+	p, err := r.placeTool()
+	if err != nil {
+		return nil, err
 	}
-	return nil
+	judged := r.judge(p)
+	if len(judged.Problems) > 0 {
+		first := judged.Problems[0]
+		return nil, errWorkflow.saying("%s: %s", cmp.Or(first.Path, "the workflow"), first.Message)
+	}
+	if err := p.draft.checkEdit(r.Context()); err != nil {
+		return nil, err
+	}
+	judged.takeWarnings(p.draft.warnings, capabilityPath(p.place), p.draft.cfg)
+	p.draft.warnings = judged.Warnings
+	if judged.MetItsTables {
+		p.draft.warnings = append(p.draft.warnings, tryAsReader(r.Context(), p.draft.cfg, p.place)...)
+	}
+	return r.previewOrSaveWith(p.draft, nil, nil)
 }

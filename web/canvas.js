@@ -1,9 +1,31 @@
-// The drawing of a workflow: a box for each step, which can be moved, and an arrow for each edge.
-import { button, fill, h, svg } from "./dom.js";
+// A workflow's graph, and its drawing: a box for each step, which can be moved, and an arrow for each edge.
+import { button, fill, h, redraw, svg } from "./dom.js";
 
-// In pixels. style.css has the size of a box too.
-const box = { width: 150, height: 58 };
-const grid = { across: 190, down: 112, margin: 36 };
+export const joins = (from, to) => (edge) => edge[0] === from && edge[1] === to;
+
+// chain is one line through the steps.
+export const chain = (nodes) => ({ nodes, edges: nodes.slice(1).map((step, i) => [nodes[i], step]) });
+
+export function toggleEdge(graph, from, to) {
+  const others = graph.edges.filter((edge) => !joins(from, to)(edge));
+  graph.edges = others.length < graph.edges.length ? others : [...others, [from, to]];
+}
+
+// A new step goes between its neighbours. A removed one leaves them joined, for the server to judge.
+export function toggleStep(graph, step, allSteps) {
+  const order = allSteps.filter((other) => other === step || graph.nodes.includes(other));
+  const before = order[order.indexOf(step) - 1];
+  const after = order[order.indexOf(step) + 1];
+  const isRemoved = graph.nodes.includes(step);
+  const kept = graph.edges.filter((edge) => !edge.includes(step) && !joins(before, after)(edge));
+  const around = [before, !isRemoved && step, after].filter(Boolean);
+  graph.edges = [...kept, ...chain(around).edges];
+  graph.nodes = isRemoved ? order.filter((other) => other !== step) : order;
+}
+
+// In pixels. workflow.css has the size of a box too.
+const box = { width: 136, height: 48 };
+const grid = { across: 164, down: 72, margin: 14 };
 const keyMoves = { ArrowLeft: [-16, 0], ArrowRight: [16, 0], ArrowUp: [0, -16], ArrowDown: [0, 16] };
 
 function arrowhead() {
@@ -13,7 +35,7 @@ function arrowhead() {
 
 // arrow joins the edges of the boxes at two places. A bent one goes around the steps between them.
 function arrow(from, to, isBent) {
-  const gap = 5;
+  const gap = 3;
   const dx = to.x - from.x;
   const dy = to.y - from.y;
   // The share of the line from centre to centre that lies within a box and its gap.
@@ -28,8 +50,9 @@ function arrow(from, to, isBent) {
 }
 
 export class Canvas {
-  element = h("div.canvas");
   arrows = svg("svg", { "aria-hidden": "true" });
+  boxes = h("div");
+  element = h("div.canvas", {}, this.arrows, this.boxes);
   moved = new Map(); // the places of the steps that someone has moved
 
   constructor({ caption, onSelect }) {
@@ -41,10 +64,12 @@ export class Canvas {
     this.moved.clear();
   }
 
-  draw(graph, selected) {
+  // refused lists the steps that have a field to correct.
+  draw(graph, selected, refused) {
     this.graph = graph;
-    const boxes = graph.nodes.map((step) => this.stepBox(step, step === selected));
-    fill(this.element, this.arrows, boxes);
+    const boxes = graph.nodes.map((step) => this.stepBox(step, step === selected, refused.includes(step)));
+    redraw(this.boxes, boxes);
+    graph.nodes.forEach((step, i) => this.position(this.boxes.children[i], step));
     this.drawArrows();
   }
 
@@ -52,7 +77,7 @@ export class Canvas {
   placeOf(step) {
     if (this.moved.has(step)) return this.moved.get(step);
     const room = this.element.clientWidth;
-    const perRow = Math.max(Math.floor((room - 8) / grid.across), 1);
+    const perRow = Math.max(Math.floor((room + 12) / grid.across), 1);
     const index = this.graph.nodes.indexOf(step);
     const row = Math.floor(index / perRow);
     const along = index % perRow;
@@ -72,25 +97,23 @@ export class Canvas {
     this.element.style.height = `${Math.max(120, ...bottoms)}px`;
   }
 
-  stepBox(step, isSelected) {
-    const label = [h("strong", {}, step), h("small", {}, this.caption(step))];
-    const element = button(label, () => this.onSelect(step), {
+  stepBox(step, isSelected, isRefused) {
+    const label = [h("strong", {}, step), h("small", {}, isRefused ? "needs a correction" : this.caption(step))];
+    return button(label, () => this.onSelect(step), {
       id: `node-${step}`,
-      class: `node ${step}`,
+      class: `node ${step}${isRefused ? " refused" : ""}`,
       "aria-label": `${step} step`,
       "aria-pressed": String(isSelected),
-      onpointerdown: (event) => element.setPointerCapture(event.pointerId),
-      onpointermove: (event) => {
-        if (element.hasPointerCapture(event.pointerId)) this.move(element, step, event.movementX, event.movementY);
+      onpointerdown: (event) => event.currentTarget.setPointerCapture(event.pointerId),
+      onpointermove: ({ currentTarget: element, pointerId, movementX, movementY }) => {
+        if (element.hasPointerCapture(pointerId)) this.move(element, step, movementX, movementY);
       },
       onkeydown: (event) => {
         if (!Object.hasOwn(keyMoves, event.key)) return;
         event.preventDefault();
-        this.move(element, step, ...keyMoves[event.key]);
+        this.move(event.currentTarget, step, ...keyMoves[event.key]);
       },
     });
-    this.position(element, step);
-    return element;
   }
 
   position(element, step) {

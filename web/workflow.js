@@ -1,321 +1,460 @@
-// One capability as a graph. The page edits a copy, the server judges it, and only the config is ever saved.
+// One tool as a graph, with a form for each step. The page edits a draft, the server judges it at each edit,
+// and only the config is ever saved.
 import { api, newest } from "./api.js";
-import { Canvas } from "./canvas.js";
-import { contract, hasChanges } from "./contract.js";
-import { actions, button, card, check, copyable, empty, field, fieldset, fill, folded, h } from "./dom.js";
-import { note, pageLink, problem, select } from "./dom.js";
+import { Canvas, chain, joins, toggleEdge, toggleStep } from "./canvas.js";
+import { contract } from "./contract.js";
+import { actions, button, capitalized, card, check, empty, field, fieldset, fill, folded, h } from "./dom.js";
+import { link, modal, note, pageLink, plural, problem, redraw, select, sentence, warning } from "./dom.js";
+import { bound, confirmed, focusRefused, oneAtATime } from "./form.js";
+import { about, fieldsOfStep, whereIs } from "./inspector.js";
+import { closeLane, hasLane, mayHaveLane, openLane } from "./lane.js";
+import { addStep, choiceFields, missingChoices, newTool, noChoices } from "./newtool.js";
+import { changeCaption } from "./patch.js";
+import { Place } from "./place.js";
+import { remembered } from "./state.js";
+import { guardFor, kindOf, partsOf, tableIn, tidying } from "./tool.js";
 
-const about = {
-  binding: "Takes the tenant and other trusted values from the server's environment.",
-  read: "Reads each row by its key, within the trusted scope.",
-  capability: "The tool that the model calls, and all that it may send.",
-  evidence: "Records what was read before the model sees it. It is always on.",
-  proposal: "Records an exact change, and the values that it must still find.",
-  approval: "A person, a quorum or a policy agrees to that exact change.",
-  writeback: "Writes it once, through the guarded writer or your handler.",
-  replay: "Keeps the history. Showing it runs nothing again.",
-  end: "The path ends.",
-};
+const newToolID = "new"; // no tool's name, since those have a dot
+const pauseBeforeCheck = 150; // milliseconds
+const addressOf = (id) => `#/workflow/${encodeURIComponent(id)}`;
 
-// parse reads a setting, which is JSON text that someone may be halfway through editing.
-function parse(text) {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
+// A draft is a tool and its graph as the server gave them, and as they have been edited since.
+const contentOf = ({ tool, nodes, edges }) => JSON.stringify([tool, nodes, edges.toSorted()]);
+const draftOf = (edit) => ({ ...edit, opened: edit.drawn_from && contentOf(edit), typed: {}, part: 0 });
+const isEdited = (draft) => contentOf(draft) !== draft.opened;
+const requestFor = ({ tool, nodes, edges, drawn_from, base }) => ({ tool, nodes, edges, drawn_from, base });
+
+const toggle = (label, isOn, onclick) => button(label, onclick, { class: "chip", "aria-pressed": String(isOn) });
+
+function caption(step, tool) {
+  const captions = {
+    binding: tool.context ?? "the session",
+    read: [...new Set((tool.steps ?? [tool]).map(({ target }) => target?.table))].join(", "),
+    capability: tool.name?.split(".").at(-1),
+    evidence: "always",
+    proposal: tool.steps ? plural(tool.steps.length, "step") : changeCaption(tool),
+    approval: hasLane(tool) ? "green lane" : (tool.approval?.required_role ?? "a person"),
+    writeback: tool.executor ?? "guarded SQL",
+  };
+  return captions[step];
 }
-
-function changeCaption({ kind = "update", cardinality, max_rows: most }, patch) {
-  if (cardinality === "set") return `${kind} up to ${most} rows`;
-  if (kind !== "update") return `${kind} a row`;
-  return Object.keys(patch).join(", ") || "no patch yet";
-}
-
-function caption(step, settings) {
-  const value = (key) => parse(settings[key]);
-  switch (step) {
-    case "binding":
-      return value("context") ?? "trusted_context";
-    case "read":
-      return value("target")?.table;
-    case "capability":
-      return value("name")?.split?.(".").at(-1);
-    case "evidence":
-      return "always";
-    case "proposal":
-      return changeCaption(value("operation") ?? {}, value("patch") ?? {});
-    case "approval":
-      if (value("approval")?.mode === "policy") return "policy";
-      return value("approval")?.required_role ?? "a person";
-    case "writeback":
-      return value("executor") ?? "sql_update";
-    default:
-      return "";
-  }
-}
-
-function humanApproval(setting) {
-  return JSON.stringify({ ...parse(setting), mode: "human", policy: undefined });
-}
-
-// A new policy has no bounds, which the server refuses until each column that the model chooses has been thought about.
-function policyApproval(setting) {
-  const approval = parse(setting);
-  if (approval?.policy) return setting;
-  return JSON.stringify({ ...approval, mode: "policy", policy: { max_count_per_day: 10, columns: {} } });
-}
-
-// spaced puts a space after each colon and comma outside a string, so that the text can wrap.
-function spaced(json) {
-  return json.replace(/("(?:\\.|[^"\\])*")|([:,])(?! )/g, (_, string, mark) => string ?? `${mark} `);
-}
-
-const encodeList = (text) => JSON.stringify(text.split(/[\s,]+/).filter(Boolean));
-
-// settingField edits one key of the config, and passes its new JSON text to store.
-function settingField(key, text, choices, store) {
-  const editing = (encode) => ({
-    id: `setting-${key}`,
-    spellcheck: "false",
-    onchange: ({ target }) => store(target.value.trim() === "" ? "" : encode(target.value)),
-  });
-  if (Object.hasOwn(choices, key)) {
-    const options = [["", "(the default)"], ...(choices[key] ?? [])];
-    return field(key, select(options, { ...editing(JSON.stringify), value: parse(text) ?? "" }));
-  }
-  if (key === "name" || key === "description") {
-    const input = h("input", { ...editing(JSON.stringify), value: parse(text) ?? "" });
-    return field(key, input, key === "name" && "A new name saves a copy.");
-  }
-  if (key.endsWith("_columns")) {
-    return field(key, h("textarea", { ...editing(encodeList), rows: 2, value: parse(text)?.join(", ") ?? "" }));
-  }
-  const rows = Math.min(2 + Math.ceil(text.length / 36), 9);
-  return field(`${key} (JSON)`, h("textarea.code", { ...editing(String), rows, value: spaced(text) }));
-}
-
-// fixedTools shows those that a graph cannot hold, as the config has them.
-function fixedTools(tools) {
-  const entries = Object.entries(tools).map(([name, { reason, summary, config }]) =>
-    folded(name, h("div.stack", {}, note(reason), summary && h("p", {}, summary), copyable(name, config))),
-  );
-  return entries.length > 0 && card("Tools to edit in the config file", entries);
-}
-
-const joins = (from, to) => (edge) => edge[0] === from && edge[1] === to;
 
 class WorkflowPage {
-  capability; // the name of the tool that the graph was drawn from
-  graph;
-  current; // the step in the inspector
-  newest = newest();
-
-  toolbar = h("div.fields");
-  palette = h("div.actions");
-  inspector = h("section.card.inspector");
-  verdict = h("div.stack", { "aria-live": "polite" });
-  preview = h("div.stack");
-  canvas = new Canvas({
-    caption: (step) => caption(step, this.graph.settings),
-    onSelect: (step) => this.inspect(step),
+  state = remembered("workflow", {
+    drafts: new Map(), // by the tool's name, or by a number for a new one
+    id: "", // of the draft in view, or newToolID
+    lastDraft: "",
+    step: "capability",
+    filter: "",
+    chosen: noChoices(), // for a new tool
+    source: "",
+    count: 0, // of the new tools so far
   });
 
-  // server is the answer of GET /api/workflows.
+  server; // the answer of GET /api/workflows
+  catalogs = new Map(); // by source: its tables, or the error in their place
+  verdict; // of the draft in view, as it was last checked
+  checked; // the content that was
+  saved; // the name of the tool that was just saved
+  opening = newest();
+  checking = newest();
+
+  toolbar = h("div.toolbar");
+  body = h("div.stack");
+  presetRow = h("div.actions.presets", { role: "group", "aria-label": "Presets" });
+  shape = h("div.stack");
+  inspector = h("section.card.inspector");
+  bar = h("div.verdict", { role: "region", "aria-label": "Verdict" });
+  canvas = new Canvas({
+    caption: (step) => caption(step, this.draft.tool),
+    onSelect: (step) => this.inspect(step),
+  });
+  graph = card("", this.presetRow, this.canvas.element, this.shape);
+  editor = h("div.stack", {}, h("div.split", {}, this.graph, this.inspector), this.bar);
+
   constructor(element, server) {
     this.server = server;
-    const editor = card("", this.toolbar, fieldset("Palette", this.palette), this.canvas.element);
-    const split = h("div.split.reversed", {}, h("div.stack", {}, editor, this.verdict), this.inspector);
-    fill(element, h("h1", {}, "Workflow"), split, this.preview, fixedTools(server.fixed));
+    fill(element, this.toolbar, this.body);
+  }
+
+  get draft() {
+    return this.state.drafts.get(this.state.id);
+  }
+
+  // root is a fresh form's, in which no problem has been shown yet.
+  get root() {
+    return new Place({ draft: this.draft, unshown: this.problemsInView(), edited: () => this.edited() });
+  }
+
+  get tables() {
+    return this.catalogs.get(this.draft?.tool.source ?? this.state.source)?.tables;
+  }
+
+  // Opening
+
+  // follow shows what the address names. With no name, that is what was in view last.
+  async follow(id) {
+    const { state, server } = this;
+    const isKnown = (name) => state.drafts.has(name) || server.tools.some((tool) => tool.name === name);
+    if (!id) {
+      const first = server.tools.find(({ kind }) => kind === "proposal") ?? server.tools[0];
+      id = isKnown(state.lastDraft) ? state.lastDraft : first.name;
+      history.replaceState(null, "", addressOf(id));
+    }
+    for (const [name, draft] of state.drafts) {
+      if (!isEdited(draft)) state.drafts.delete(name);
+    }
+    Object.assign(this, { verdict: undefined, checked: undefined });
+    state.id = id;
+    this.drawToolbar();
+    if (!this.draft) fill(this.body, note("Loading…"));
+    const show = () => (id === newToolID ? this.showNewTool() : this.showDraft());
+    await this.opening(this.fetch(id), show, (error) => fill(this.body, problem(error)));
+  }
+
+  async fetch(id) {
+    const { drafts } = this.state;
+    if (id === newToolID || drafts.has(id)) return;
+    const edit = await api(`workflows/${encodeURIComponent(id)}`);
+    if (!drafts.has(id)) drafts.set(id, draftOf(edit));
+  }
+
+  async fetchCatalog(source) {
+    if (this.catalogs.get(source)?.tables) return;
+    this.catalogs.set(source, await api(`catalog/${source}`).catch((error) => ({ error })));
+  }
+
+  showDraft() {
+    this.state.lastDraft = this.state.id;
+    fill(this.body, this.editor);
+    this.canvas.forgetMoves();
+    this.draw();
+    this.check();
+    this.fetchCatalog(this.draft.tool.source).then(() => this.draw());
+  }
+
+  async showNewTool() {
+    const { state, server } = this;
+    const onlyReads = server.mode === "read_only";
+    if (onlyReads) state.chosen.kind = "read";
+    if (!server.sources.includes(state.source)) state.source = server.tools[0].source;
+    fill(this.body, note("Looking at the database…"));
+    await this.fetchCatalog(state.source);
+    if (state.id !== newToolID) return;
+    const sources = select(server.sources, bound(state, "source", { id: "source", after: () => this.showNewTool() }));
+    const { error } = this.catalogs.get(state.source);
+    const form = error
+      ? [problem(error), actions(button("Try again", () => this.showNewTool()))]
+      : this.choiceForm(state.chosen, { onlyReads }, () => this.startTool(), link("Cancel", "#/workflow"));
+    const why = onlyReads && note("The config is in read-only mode. Change that under Sources to propose changes.");
+    fill(this.body, card("New tool", why, server.sources.length > 1 && field("Source", sources), form));
+  }
+
+  choiceForm(chosen, options, start, cancel) {
+    const { tables } = this;
+    const fields = h("div.stack");
+    let wasSubmitted = false;
+    function after() {
+      const errors = wasSubmitted ? missingChoices(chosen, tables) : {};
+      redraw(fields, choiceFields(chosen, tables, { ...options, errors, after }));
+    }
+    const onsubmit = oneAtATime(async () => {
+      wasSubmitted = true;
+      after();
+      if (!focusRefused(fields)) await start().catch((error) => fields.append(problem(error)));
+    });
+    after();
+    return h("form.stack", { onsubmit }, fields, actions(h("button.primary", { type: "submit" }, "Continue"), cancel));
+  }
+
+  async startTool() {
+    const { state } = this;
+    const tool = await newTool(state.source, state.chosen, this.tables, this.server);
+    state.count += 1;
+    const id = `${newToolID}-${state.count}`;
+    state.drafts.set(id, draftOf({ tool, ...this.graphFor(tool.kind === "proposal") }));
+    state.step = tool.kind === "proposal" ? "proposal" : "read";
+    state.chosen = noChoices();
+    location.replace(addressOf(id));
+  }
+
+  askForStep() {
+    const chosen = noChoices();
+    const add = async () => {
+      await addStep(this.root, chosen, this.tables, this.server);
+      this.draft.part = this.draft.tool.steps.length - 1;
+      dialog.close();
+      this.edited();
+    };
+    const cancel = button("Cancel", () => dialog.close());
+    const dialog = modal("Add a step", this.choiceForm(chosen, { isStep: true }, add, cancel));
   }
 
   // Editing
 
-  load(name) {
-    this.capability = name;
-    this.graph = structuredClone(this.server.workflows[name]);
-    this.drawToolbar();
-    this.rearranged();
+  graphFor(proposes) {
+    const isWritten = proposes && this.server.mode === "review";
+    const dropped = [...(proposes ? [] : ["proposal"]), ...(isWritten ? [] : ["approval", "writeback"])];
+    return chain(this.server.steps.filter((step) => !dropped.includes(step)));
   }
 
+  // presets are those that the config's mode and the tool allow. None of them takes a limit out of the draft.
   presets() {
-    return {
-      "As in the config": () => this.load(this.capability),
-      "Read only": () => this.chainWithout("proposal", "approval", "writeback"),
-      "Shadow proposal": () => this.chainWithout("approval", "writeback"),
-      "Proposal with approval": () => this.chainWith(humanApproval),
-      "Green lane": () => this.chainWith(policyApproval),
-    };
+    const { root, draft } = this;
+    const { mode } = this.server;
+    const proposes = draft.nodes.includes("proposal");
+    const isLane = hasLane(draft.tool);
+    const mayRead = !draft.tool.steps && kindOf(draft.tool) !== "insert" && !draft.tool.operation?.max_rows;
+    const preset = (label, isOn, step, change) => ({ label, isOn, step, change });
+    if (draft.tool.kind === "search" || mode === "read_only") return [];
+    const all = [
+      mayRead && preset("Read only", !proposes, "read"),
+      mode === "shadow" && preset("Shadow proposal", proposes, "proposal"),
+      mode === "review" && preset("A person approves", proposes && !isLane, "approval", closeLane),
+      mode === "review" && mayHaveLane(root) && preset("Green lane", proposes && isLane, "approval", openLane),
+    ];
+    return all.filter(Boolean);
   }
 
-  // chainWithout makes the graph one line through all the other steps.
-  chainWithout(...dropped) {
-    const steps = this.server.steps.filter((step) => !dropped.includes(step));
-    this.graph.nodes = steps;
-    this.graph.edges = steps.slice(1).map((step, i) => [steps[i], step]);
-    this.rearranged();
-  }
-
-  chainWith(approvalFrom) {
-    this.graph.settings.approval = approvalFrom(this.graph.settings.approval);
-    this.chainWithout();
-  }
-
-  // A new step goes between its neighbours. A removed one leaves them joined, for the server to judge.
-  toggleStep(step) {
-    const { graph } = this;
-    const order = this.server.steps.filter((other) => other === step || graph.nodes.includes(other));
-    const before = order[order.indexOf(step) - 1];
-    const after = order[order.indexOf(step) + 1];
-    const isBypass = joins(before, after);
-    graph.edges = graph.edges.filter((edge) => !edge.includes(step) && !isBypass(edge));
-    if (graph.nodes.includes(step)) {
-      graph.nodes = order.filter((other) => other !== step);
-      this.join(before, after);
-    } else {
-      graph.nodes = order;
-      this.join(before, step);
-      this.join(step, after);
-    }
-    this.current = step;
-    this.rearranged();
-  }
-
-  join(from, to) {
-    if (from && to) this.graph.edges.push([from, to]);
-  }
-
-  toggleEdge(from, to) {
-    const at = this.graph.edges.findIndex(joins(from, to));
-    if (at < 0) this.join(from, to);
-    else this.graph.edges.splice(at, 1);
-    this.changed();
-  }
-
-  setSetting(key, text) {
-    this.graph.settings[key] = text;
-    this.drawCanvas();
-    this.validate();
+  takePreset({ step, change }) {
+    const { root, draft } = this;
+    const proposes = step !== "read";
+    const hasNoChange = proposes && kindOf(draft.tool) === "update" && !draft.tool.patch && !draft.tool.steps;
+    Object.assign(draft, this.graphFor(proposes));
+    if (hasNoChange) draft.tool.conflict_guard ??= guardFor(draft.tool, tableIn(this.tables, draft.tool.target));
+    change?.(root);
+    this.canvas.forgetMoves();
+    this.state.step = hasNoChange ? "proposal" : step;
+    this.edited();
   }
 
   inspect(step) {
-    this.current = step;
-    this.drawCanvas();
-    this.drawInspector();
+    this.state.step = step;
+    this.draw();
+    const { top } = this.inspector.getBoundingClientRect();
+    const isOutOfSight = top < 0 || top > innerHeight / 2;
+    if (isOutOfSight) this.inspector.scrollIntoView();
   }
 
-  rearranged() {
-    this.canvas.forgetMoves();
-    this.changed();
+  edited() {
+    this.saved = undefined;
+    this.draw();
+    clearTimeout(this.timer);
+    this.timer = setTimeout(() => this.check(), pauseBeforeCheck);
   }
 
-  changed() {
-    const { nodes } = this.graph;
-    const chips = this.server.steps.map((step) => this.chip(step));
-    fill(this.palette, chips);
-    this.inspect(nodes.includes(this.current) ? this.current : nodes[0]);
-    this.validate();
+  async discard() {
+    const { state, draft } = this;
+    const text = `Your unsaved edits to ${draft.tool.name ?? "this tool"} will be lost. The config stays as it is.`;
+    if (!(await confirmed("Discard your edits?", text, "Discard"))) return;
+    state.drafts.delete(state.id);
+    await this.follow(draft.drawn_from);
   }
 
   // Judging and saving
 
-  validate() {
-    fill(this.preview);
-    const request = { capability: this.capability, workflow: this.graph };
-    this.newest(
-      api("workflows", request),
-      ({ diff }) => this.showValid(request, diff),
-      (error) => fill(this.verdict, problem(error)),
-    );
+  async check() {
+    const { draft } = this;
+    if (!draft) return;
+    const content = contentOf(draft);
+    const show = (verdict) => {
+      if (draft !== this.draft) return;
+      Object.assign(this, { verdict, checked: content });
+      this.draw();
+    };
+    const fail = (error) => {
+      const isOnlyOutdated = error.code === "CONFIG_MISMATCH" && draft === this.draft && !isEdited(draft);
+      return isOnlyOutdated ? this.follow(this.state.id) : show({ error, problems: [] });
+    };
+    clearTimeout(this.timer);
+    await this.checking(api("workflows/check", requestFor(draft)), show, fail);
   }
 
-  showValid(request, diff) {
-    const why = this.graph.nodes.includes("writeback")
-      ? "Every path to the write passes binding, evidence and approval."
-      : "No path reaches a write.";
-    const review = button("Review the change to the config", () => this.review(request), { class: "primary" });
-    const notice = h("div.notice.good", {}, h("strong", {}, "Valid."), h("span", {}, why));
-    fill(this.verdict, notice, hasChanges(diff) && actions(review));
+  problemsInView() {
+    return (this.verdict?.problems ?? []).filter(({ path }) => {
+      const { step, part = this.draft.part } = whereIs(path);
+      return step === this.state.step && part === this.draft.part;
+    });
   }
 
-  async review(request) {
-    await contract(this.preview, "workflows", request, { saved: () => this.reloadSaved() });
-    this.preview.scrollIntoView();
+  showProblem({ path }) {
+    const { step, part = this.draft.part } = whereIs(path);
+    this.draft.part = part;
+    this.inspect(step ?? this.state.step);
+    const refused = this.inspector.querySelector("[aria-invalid=true]");
+    refused?.closest("details")?.toggleAttribute("open", true);
+    refused?.scrollIntoView({ block: "center" });
+    focusRefused(this.inspector);
   }
 
-  // Loading clears the preview, which by now says what was written.
-  async reloadSaved() {
+  review = oneAtATime(async () => {
+    const { id } = this.state;
+    await this.check();
+    if (id !== this.state.id || !this.verdict || this.verdict.error) return;
+    if (this.verdict.problems.length > 0) {
+      this.showProblem(this.verdict.problems[0]);
+      return;
+    }
+    const request = structuredClone(requestFor(this.draft));
+    const preview = h("div.stack", {}, note("Trying the tool on its database…"));
+    const back = button("Back to editing", () => dialog.close());
+    const dialog = modal("Review the change", actions(back), preview);
+    dialog.classList.add("review-change");
+    await contract(preview, "workflows", request, { saved: () => this.afterSave(id, request.tool.name, dialog) });
+  });
+
+  async afterSave(id, name, dialog) {
+    dialog.close();
+    this.state.drafts.delete(id);
     this.server = await api("workflows");
-    const outcome = [...this.preview.children];
-    this.load(parse(this.graph.settings.name));
-    fill(this.preview, outcome);
+    if (!this.toolbar.isConnected) return;
+    this.saved = name;
+    history.replaceState(null, "", addressOf(name));
+    await this.follow(name);
+    this.bar.querySelector("a")?.focus();
   }
 
   // Drawing
 
+  draw() {
+    const { draft, state } = this;
+    if (!draft || !this.editor.isConnected) return;
+    if (!draft.nodes.includes(state.step)) state.step = draft.nodes[0];
+    const refused = (this.verdict?.problems ?? []).map(({ path }) => whereIs(path).step);
+    this.canvas.draw(draft, state.step, refused);
+    this.drawToolbar();
+    redraw(this.presetRow, this.presetButtons());
+    redraw(this.shape, this.shapeControls());
+    redraw(this.inspector, this.stepForm());
+    redraw(this.bar, this.verdictLine(), this.barButtons());
+  }
+
+  // A list of a thousand tools is drawn only when it would differ.
   drawToolbar() {
-    const presets = this.presets();
-    const tool = select(Object.keys(this.server.workflows), {
-      id: "tool",
-      value: this.capability,
-      onchange: () => this.load(tool.value),
+    const { state, server } = this;
+    const unsaved = [...state.drafts].filter(([, draft]) => isEdited(draft));
+    const others = unsaved.filter(([id]) => id !== state.id).map(([id, { tool }]) => [id, tool.name ?? id]);
+    const shown = JSON.stringify([state.id, state.filter, server.tools.length, others]);
+    if (shown === this.shownInToolbar) return;
+    this.shownInToolbar = shown;
+    const words = state.filter.toLowerCase().split(/\s+/);
+    const matches = ({ name, table }) => words.every((word) => `${name} ${table}`.toLowerCase().includes(word));
+    const names = server.tools.filter(matches).map(({ name }) => name);
+    const current = !names.includes(state.id) && [state.id, state.id.includes(".") ? state.id : "A new tool"];
+    const go = (id) => id && location.assign(addressOf(id));
+    const onchange = ({ target }) => go(target.value);
+    const picker = select([current, ...names].filter(Boolean), { value: state.id, onchange, "aria-label": "Tool" });
+    const finder = h("input", {
+      ...bound(state, "filter", { type: "search", after: () => this.drawToolbar() }),
+      onkeydown: ({ key }) => key === "Enter" && go(names[0]),
+      placeholder: `Find among ${plural(server.tools.length, "tool")}`,
+      "aria-label": "Find a tool",
     });
-    const preset = select(Object.keys(presets), { id: "preset", onchange: () => presets[preset.value]() });
-    fill(this.toolbar, field("Tool", tool), field("Preset", preset));
+    const found = state.filter && h("small", { role: "status" }, `${names.length} found`);
+    const links = others.map(([id, name]) => h("a", { href: addressOf(id) }, name));
+    const pending = links.length > 0 && h("p.unsaved", {}, "Unsaved edits in", links);
+    const start = link("New tool", addressOf(newToolID));
+    redraw(this.toolbar, h("h1", {}, "Workflow"), picker, finder, found, start, pending);
   }
 
-  chip(step) {
-    const isPresent = this.graph.nodes.includes(step);
-    return button(`${isPresent ? "✓" : "+"} ${step}`, () => this.toggleStep(step), {
-      id: `palette-${step}`,
-      class: "chip",
-      "aria-label": step,
-      "aria-pressed": String(isPresent),
+  presetButtons() {
+    return this.presets().map((preset) => toggle(preset.label, preset.isOn, () => this.takePreset(preset)));
+  }
+
+  shapeControls() {
+    const { draft, server } = this;
+    const steps = server.steps.map((step) => {
+      const onclick = this.root.reshaping(() => toggleStep(draft, step, server.steps));
+      return toggle(step, draft.nodes.includes(step), onclick);
     });
+    const from = this.state.step;
+    const edges = draft.nodes.slice(draft.nodes.indexOf(from) + 1).map((to) => {
+      const oninput = this.root.reshaping(() => toggleEdge(draft, from, to));
+      return check(to, { id: `edge-${to}`, checked: draft.edges.some(joins(from, to)), oninput });
+    });
+    const leadsTo = edges.length > 0 && fieldset(`${capitalized(from)} leads to`, actions(edges));
+    return folded("Change the graph", h("div.stack", {}, fieldset("Palette", actions(steps)), leadsTo));
   }
 
-  drawCanvas() {
-    this.canvas.draw(this.graph, this.current);
+  // partTabs choose among the steps of a change, which the graph's read and proposal have one form for each of.
+  partTabs(root) {
+    const { draft } = this;
+    const { steps } = draft.tool;
+    const tab = ({ name }, i) => {
+      const onclick = root.reshaping(() => Object.assign(draft, { part: i }));
+      return toggle(`${i + 1}. ${name ?? ""}`, i === draft.part, onclick);
+    };
+    const remove = root.reshaping(() => {
+      tidying(root, () => steps.splice(draft.part, 1));
+      draft.part = 0;
+    });
+    const add = button("Add a step", () => this.askForStep(), { class: "quiet", disabled: !this.tables });
+    return actions(steps.map(tab), add, steps.length > 1 && button("Remove this step", remove, { class: "quiet" }));
   }
 
-  drawInspector() {
-    const step = this.current;
-    if (!step) {
-      fill(this.inspector, note("Add a step from the palette."));
-      return;
+  stepForm() {
+    const { root, draft, tables, server, verdict } = this;
+    const { step } = this.state;
+    if (!step) return note("Add a step from the palette.");
+    const part = partsOf(root)[draft.part];
+    const found = tableIn(tables, part.value.target);
+    const fields = fieldsOfStep[step]?.({ root, part, found, tables, server, verdict });
+    const hasParts = draft.tool.steps && (step === "read" || step === "proposal");
+    const rest = [...new Set(root.form.unshown.map(({ message }) => sentence(message)))];
+    return [
+      h("div", {}, h("h2", {}, capitalized(step)), note(about[step])),
+      hasParts && this.partTabs(root),
+      rest.map((message) => h("p.refusal", { role: "alert", tabindex: -1, "aria-invalid": "true" }, message)),
+      h("div.stack", { id: `form ${this.state.id} ${step} ${draft.part}` }, fields),
+    ];
+  }
+
+  verdictLine() {
+    const { verdict, draft } = this;
+    if (!verdict) return note("Checking…");
+    if (verdict.error) return problem(verdict.error);
+    const [first, ...others] = verdict.problems;
+    if (first) {
+      const { step } = whereIs(first.path);
+      const show = step && button("Show me", () => this.showProblem(first), { class: "quiet" });
+      const more = others.length > 0 && ` And ${others.length} more.`;
+      const title = step ? `${capitalized(step)} needs a correction.` : "This cannot be saved.";
+      return h("div.notice.bad", {}, h("strong", {}, title, show), h("span", {}, sentence(first.message), more));
     }
-    const settings = (this.server.keys[step] ?? []).map((key) => {
-      const store = (text) => this.setSetting(key, text);
-      return settingField(key, this.graph.settings[key] ?? "", this.server.choices, store);
-    });
-    const edges = step !== "end" && fieldset("Leads to", actions(this.edgeBoxes(step)));
-    fill(this.inspector, h("h2", {}, `Step: ${step}`), note(about[step]), settings, edges);
+    if (!verdict.met_its_tables) {
+      return warning("the database is out of reach, so names and values are not checked against the table");
+    }
+    const isCurrent = this.checked === contentOf(draft);
+    const isJustSaved = this.saved === this.state.id;
+    const restingTitle = isJustSaved ? "Saved, with a backup." : "As in the config.";
+    const editedTitle = isCurrent ? "Valid, and not saved yet." : "Checking…";
+    const isRisky = verdict.lane_is_open || verdict.warnings.some(({ code }) => code === "LIMIT_DROPPED");
+    const title = h("strong", {}, isEdited(draft) ? editedTitle : restingTitle);
+    const cautions = verdict.warnings.map(({ path, message }) => h("span", {}, `${path}: ${sentence(message)}`));
+    return h(`div.notice.${isRisky ? "warn" : "good"}`, {}, title, cautions, h("span.gist", {}, verdict.summary));
   }
 
-  edgeBoxes(from) {
-    const { nodes, edges } = this.graph;
-    const later = nodes.slice(nodes.indexOf(from) + 1);
-    return later.map((to) => {
-      const onchange = () => this.toggleEdge(from, to);
-      return check(to, { id: `edge-${to}`, checked: edges.some(joins(from, to)), onchange });
-    });
+  barButtons() {
+    const { draft } = this;
+    if (!isEdited(draft)) {
+      return actions(link("Try it in the playground", `#/playground/${encodeURIComponent(draft.drawn_from)}`));
+    }
+    const discard = button("Discard", () => this.discard(), { id: "discard" });
+    return actions(discard, button("Review and save", this.review, { id: "review", class: "primary" }));
   }
 }
 
-export async function workflow(element, signal) {
+export async function workflow(element, signal, id) {
   const server = await api("workflows");
-  const names = Object.keys(server.workflows);
-  if (names.length === 0 && Object.keys(server.fixed).length > 0) {
-    fill(element, h("h1", {}, "Workflow"), fixedTools(server.fixed));
-    return;
-  }
-  if (names.length === 0) {
+  if (signal.aborted) return undefined;
+  if (server.tools.length === 0) {
     const text = "Each tool gets one. Connect a database and import a table first.";
     fill(element, empty("No workflow yet", text, pageLink("Connect a source", "sources")));
-    return;
+    return undefined;
   }
   const page = new WorkflowPage(element, server);
-  const firstThatProposes = names.find((name) => server.workflows[name].nodes.includes("proposal"));
-  page.load(firstThatProposes ?? names[0]);
-  addEventListener("resize", () => page.drawCanvas(), { signal });
+  addEventListener("resize", () => page.draw(), { signal });
+  addEventListener("focus", () => page.check(), { signal }); // The config may have been edited elsewhere.
+  page.follow(id);
+  return (next) => page.follow(next);
 }
