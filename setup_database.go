@@ -217,7 +217,7 @@ func (run *databaseImport) decideAndShare() (err error) {
 	run.plan.decide(run.shared)
 	matched, err := run.found.matching(withoutNames(run.Share, names))
 	for _, t := range matched {
-		if run.plan.scopes[t].mayOnlyBeShared() {
+		if run.plan.scopes[t].seemsNobodys() {
 			run.shared = append(run.shared, t)
 		}
 	}

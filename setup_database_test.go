@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/url"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -366,6 +367,69 @@ func FuzzParseReference(f *testing.F) {
 		choice, ok := parseReference(written)
 		if ok && (len(choice.Columns) == 0 || slices.Contains(choice.Columns, "")) {
 			t.Errorf("%q gives %v", written, choice)
+		}
+	})
+}
+
+func TestAllAsksWhereAPathMayLeadToAnotherTenant(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(w.bare(`DROP TABLE invoices;
+		CREATE TABLE orgs (id integer PRIMARY KEY);
+		CREATE TABLE users (id integer PRIMARY KEY, org_id integer NOT NULL, FOREIGN KEY (org_id) REFERENCES orgs (id));
+		CREATE TABLE boards (id integer PRIMARY KEY, owner_id integer NOT NULL, created_by integer NOT NULL,
+			FOREIGN KEY (owner_id) REFERENCES orgs (id), FOREIGN KEY (created_by) REFERENCES users (id));
+		CREATE TABLE tickets (id integer PRIMARY KEY, board_id integer NOT NULL, FOREIGN KEY (board_id) REFERENCES boards (id));
+		CREATE TABLE replies (id integer PRIMARY KEY, user_id integer NOT NULL, ticket_id integer NOT NULL,
+			FOREIGN KEY (user_id) REFERENCES users (id), FOREIGN KEY (ticket_id) REFERENCES tickets (id));
+		CREATE TABLE referrals (id integer PRIMARY KEY, partner_id integer NOT NULL, ticket_id integer NOT NULL,
+			FOREIGN KEY (partner_id) REFERENCES orgs (id), FOREIGN KEY (ticket_id) REFERENCES tickets (id));
+		CREATE TABLE avatars (id integer PRIMARY KEY, user_id integer NOT NULL, FOREIGN KEY (user_id) REFERENCES users (id));
+		CREATE TABLE guests (id integer PRIMARY KEY, current_org_id integer NOT NULL,
+			FOREIGN KEY (current_org_id) REFERENCES orgs (id));
+		CREATE TABLE files (id integer PRIMARY KEY, record_type varchar(9), record_id integer);
+		CREATE TABLE file_pages (id integer PRIMARY KEY, file_id integer);
+		CREATE TABLE merges (id integer PRIMARY KEY, first_ticket_id integer);
+		CREATE TABLE colours (id integer PRIMARY KEY);
+		CREATE VIEW all_work AS SELECT id FROM tickets;
+		INSERT INTO orgs VALUES (1), (2); INSERT INTO users VALUES (10, 1), (20, 2);
+		INSERT INTO boards VALUES (10, 1, 10), (20, 2, 20); INSERT INTO tickets VALUES (10, 10), (20, 20);
+		INSERT INTO replies VALUES (10, 20, 10), (20, 10, 20)`))
+		wantOutcomes(w, w.ok(allArgs("--tenant-table orgs --share * --json")...), map[string]string{
+			"boards": "added owner_id", "avatars": "added user_id > users.org_id", "colours": "added shared: every row",
+			"replies":   "out --tenant-via replies=ticket_id --tenant-via replies=user_id",
+			"referrals": "out --tenant-via referrals=ticket_id --tenant-via referrals=partner_id",
+			"guests":    "out --tenant-via guests=current_org_id", "merges": "out --tenant-via merges=first_ticket_id:tickets",
+			"files": "out --share files", "file_pages": "out --share files", "all_work": "out --share all_work",
+		})
+		again := allArgs("--tenant-via replies=ticket_id --tenant-via guests=current_org_id --share all_work --json")
+		wantOutcomes(w, w.ok(again...), map[string]string{"guests": "added current_org_id", "all_work": "added shared: every row"})
+		w.env["SYNAPSOR_TENANT_ID"] = "1"
+		equal(w, "replies", valuesIn(w.serve().call("source.find_replies", object{}).get("rows"), "id"), "10")
+	})
+}
+
+func TestAllOnASchemaWithPrefixesAndNoForeignKeys(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(w.bare(`DROP TABLE invoices;
+		CREATE TABLE app_stores (id integer PRIMARY KEY);
+		CREATE TABLE app_orders (id integer PRIMARY KEY, store_id integer);
+		CREATE TABLE app_lines (id integer PRIMARY KEY, order_id integer);
+		CREATE TABLE app_line_notes (id integer PRIMARY KEY, line_id integer);
+		CREATE TABLE banners (id integer PRIMARY KEY, site integer);
+		CREATE TABLE accounts (id integer PRIMARY KEY, account_id integer)`))
+		w.env["SYNAPSOR_TENANT_ID"] = "1"
+		const viaOrder = "out --tenant-via app_lines=order_id:app_orders"
+		for flags, want := range map[string]map[string]string{
+			"--tenant-table app_stores --share *": {"app_orders": "added store_id", "app_lines": viaOrder, "app_line_notes": viaOrder},
+			"--tenant-key store_id --link app_lines=order_id:app_orders --tenant-via app_lines=order_id": {
+				"app_stores": "added id", "app_lines": "added order_id > app_orders.store_id",
+			},
+			"--tenant-table app_stores --tenant-key site": {"banners": "added site > app_stores.id", "app_orders": "added store_id"},
+			"--tenant-key account_id --share banners":     {"accounts": "out --tenant-table accounts"},
+		} {
+			os.Remove(w.path(defaultConfigPath))
+			wantOutcomes(w, w.ok(allArgs(flags+" --json")...), want)
+			w.ok("doctor")
 		}
 	})
 }

@@ -29,6 +29,8 @@ type tableScope struct {
 	TenantVia tenantPath `json:"tenant_via,omitempty"`
 	Reason    string     `json:"reason,omitempty"`
 	Flags     []string   `json:"flags,omitempty"` // any one of them would decide it
+
+	mayHaveTenant bool // though no column says so, and so no wildcard shares it
 }
 
 // pathText gives the columns from a row to its tenant, as in order_id > orders.tenant_id.
@@ -49,7 +51,8 @@ type scopePlan struct {
 	relations map[*inspectedTable][]relation
 	chosen    map[*inspectedTable]relation
 	scopes    map[*inspectedTable]tableScope
-	distance  map[*inspectedTable]int // in parents, of each table that leads to the tenant, decided or not
+	distance  map[*inspectedTable]int      // in parents, of each table that leads to the tenant, decided or not
+	called    map[string][]*inspectedTable // see namedParents
 }
 
 func newScopePlan(found *inspection, choices scopeChoices) (*scopePlan, error) {
@@ -60,12 +63,12 @@ func newScopePlan(found *inspection, choices scopeChoices) (*scopePlan, error) {
 		scopes:    map[*inspectedTable]tableScope{},
 		distance:  map[*inspectedTable]int{},
 	}
-	for n, choice := range slices.Concat(choices.Via, choices.Links) {
-		r, err := found.resolve(choice)
+	for n, choice := range slices.Concat(choices.Links, choices.Via) {
+		r, err := found.resolve(choice, p.relations)
 		if err != nil {
 			return nil, err
 		}
-		if n < len(choices.Via) {
+		if n >= len(choices.Links) {
 			p.chosen[r.child] = r
 		}
 		if !slices.ContainsFunc(p.relations[r.child], r.repeats) {
@@ -185,6 +188,7 @@ func (p *scopePlan) takeTenantTable(name, column string) error {
 	p.names = []string{nounOf(t.Name) + "_id", portableName(singular(t.Name)) + "_id"}
 	if column != "" {
 		p.names = append(p.names, portableName(column))
+		p.leadToTenantTable(t, column)
 	}
 	if p.tenant.isOwnKey && nounOf(key[0]) != "" {
 		p.names = append(p.names, portableName(key[0]))
@@ -195,6 +199,31 @@ func (p *scopePlan) takeTenantTable(name, column string) error {
 		}
 	}
 	return nil
+}
+
+// leadToTenantTable makes a path of a column where only a person's word says that it names a tenant. The config then
+// keeps that word, for doctor and for the next init.
+func (p *scopePlan) leadToTenantTable(tenants *inspectedTable, column string) {
+	var unproven []relation
+	for _, t := range p.found.tables() {
+		c := t.columnLike(column)
+		if c == nil || t == tenants {
+			continue
+		}
+		m := p.found.meaningOf(t.pathOf(c.Name))
+		if m.end == p.tenant.end { // a foreign key vouches for its namesakes
+			return
+		}
+		_, isChosen := p.chosen[t]
+		if !isChosen && !m.agrees(p.tenant, true) && !m.contradicts(p.tenant, true) {
+			key := []string{p.tenant.column}
+			unproven = append(unproven, relation{child: t, parent: tenants, columns: []string{c.Name}, key: key})
+		}
+	}
+	for _, r := range unproven {
+		p.chosen[r.child] = r
+		p.relations[r.child] = append(p.relations[r.child], r)
+	}
 }
 
 // takeTenantColumn settles what the column means where tables disagree: as in the config, or else as in most.
@@ -261,10 +290,14 @@ func (p *scopePlan) decide(shared []*inspectedTable) {
 	for _, t := range open {
 		p.tryOwnColumn(t)
 	}
+	owned := p.ownedAmong(open)
+	for _, t := range open {
+		p.doubtOwnColumn(t, owned)
+	}
 	for distance := 1; distance <= mostParents; distance++ {
 		open = slices.DeleteFunc(open, p.leadsToTenant)
 		for _, t := range open {
-			p.tryParents(t, distance)
+			p.tryParents(t, distance, owned)
 		}
 	}
 	open = slices.DeleteFunc(open, p.leadsToTenant)
@@ -279,24 +312,6 @@ func (p *scopePlan) decide(shared []*inspectedTable) {
 	}
 }
 
-// awaitParent withdraws the offer to share a table whose parent may yet turn out to have a tenant.
-func (p *scopePlan) awaitParent(t *inspectedTable) (changed bool) {
-	if !p.scopes[t].mayOnlyBeShared() {
-		return false
-	}
-	for _, r := range p.relations[t] {
-		if above := p.scopes[r.parent]; above.Reason != "" && !above.mayOnlyBeShared() {
-			p.scopes[t] = undecidedBelow(r.parent, above)
-			return true
-		}
-	}
-	return false
-}
-
-func undecidedBelow(parent *inspectedTable, above tableScope) tableScope {
-	return tableScope{Reason: "its parent " + parent.Name + " is undecided", Flags: above.Flags}
-}
-
 func (p *scopePlan) leadsToTenant(t *inspectedTable) bool {
 	_, leads := p.distance[t]
 	return leads
@@ -307,14 +322,20 @@ func (p *scopePlan) tenantKeyIn(t *inspectedTable) string {
 	if p.found.tableAt(p.tenant.end) == t {
 		return p.tenant.end.column
 	}
-	isCalledSo := len(t.PrimaryKey) == 1 && slices.Contains(p.names, nounOf(t.Name)+"_id")
-	if p.tenant.identifies.table != "" || !isCalledSo {
-		return ""
+	if p.isCalledLikeTenant(t) {
+		return t.PrimaryKey[0]
 	}
-	if !p.found.meaningOf(t.pathOf(t.PrimaryKey[0])).agrees(p.tenant, true) {
-		return ""
+	return ""
+}
+
+// isCalledLikeTenant is true of a table that, with no foreign key to say so, seems to be the table of tenants.
+func (p *scopePlan) isCalledLikeTenant(t *inspectedTable) bool {
+	if p.tenant.identifies.table != "" || len(t.PrimaryKey) != 1 {
+		return false
 	}
-	return t.PrimaryKey[0]
+	noun := nounOf(t.Name)
+	isCalledSo := slices.Contains(p.names, noun+"_id") || slices.Contains(p.tenant.nouns, noun)
+	return isCalledSo && p.found.meaningOf(t.pathOf(t.PrimaryKey[0])).agrees(p.tenant, true)
 }
 
 // ownColumns gives those that could be t's tenant column. One that is named for the tenant beats any other that
@@ -325,7 +346,7 @@ func (p *scopePlan) ownColumns(t *inspectedTable) (columns []string, misnamed st
 	}
 	var named, referring []string
 	for _, c := range t.Columns {
-		isNamed := p.isNamedForTenant(c.Name)
+		isNamed := p.isNamedForTenant(t, c.Name)
 		if parent, _ := t.parentOf(c.Name); parent == "" && !isNamed {
 			continue
 		}
@@ -348,9 +369,18 @@ func (p *scopePlan) ownColumns(t *inspectedTable) (columns []string, misnamed st
 	return referring, misnamed
 }
 
-func (p *scopePlan) isNamedForTenant(column string) bool {
-	isID := lastWord(column) == "id" && nounOf(column) != ""
-	return slices.Contains(p.names, portableName(column)) || isID && slices.Contains(p.names, nounOf(column)+"_id")
+func (p *scopePlan) isNamedForTenant(t *inspectedTable, column string) bool {
+	noun := nounOf(column)
+	switch {
+	case slices.Contains(p.names, portableName(column)):
+		return true
+	case lastWord(column) != "id" || noun == "":
+		return false
+	case slices.Contains(p.names, noun+"_id"):
+		return true
+	}
+	isPrefixed := slices.Contains(p.names, withPrefixOf(t.Name, noun)+"_id")
+	return isPrefixed && slices.Equal(p.namedParents(t, column), []*inspectedTable{p.found.tableAt(p.tenant.end)})
 }
 
 func (p *scopePlan) tryOwnColumn(t *inspectedTable) {
@@ -378,7 +408,7 @@ func (p *scopePlan) tryOwnColumn(t *inspectedTable) {
 }
 
 // tryParents scopes t if its nearest parents are that many steps from the tenant, counting the step to them.
-func (p *scopePlan) tryParents(t *inspectedTable, distance int) {
+func (p *scopePlan) tryParents(t *inspectedTable, distance int, owned tableSet) {
 	options := slices.DeleteFunc(slices.Clone(p.relations[t]), func(r relation) bool { return !r.isRequired() })
 	if r, isChosen := p.chosen[t]; isChosen {
 		options = []relation{r}
@@ -392,6 +422,7 @@ func (p *scopePlan) tryParents(t *inspectedTable, distance int) {
 	p.distance[t] = distance
 	if len(options) == 1 {
 		p.scopes[t] = p.through(options[0])
+		p.doubtReference(options[0], owned)
 		return
 	}
 	reason := fmt.Sprintf("it has %d paths to a tenant, and they may disagree", len(options))
@@ -414,59 +445,6 @@ func (p *scopePlan) through(r relation) tableScope {
 	return tableScope{TenantKey: above.TenantKey, TenantVia: path}
 }
 
-// explain says why no path leads from t to the tenant.
-func (p *scopePlan) explain(t *inspectedTable) {
-	var optional []relation
-	isTooFar := false
-	scope := tableScope{Reason: "no column or foreign key leads to a tenant"}
-	for _, r := range p.relations[t] {
-		switch {
-		case !p.leadsToTenant(r.parent):
-		case p.distance[r.parent] == mostParents:
-			isTooFar = true
-			scope.Reason = fmt.Sprintf("the tenant is more than %d tables away, which takes a view", mostParents)
-		default:
-			optional = append(optional, r)
-		}
-	}
-	undeclared := p.undeclaredRelations(t)
-	chosen, isChosen := p.chosen[t]
-	switch {
-	case isChosen:
-		scope.Reason = fmt.Sprintf("%s does not lead to a tenant within %d tables", chosen.parent.Name, mostParents)
-	case optional != nil:
-		scope.Reason = "its foreign key may be null, and such a row would be nobody's"
-	case undeclared != nil:
-		scope.Reason = "it declares no foreign key that leads to a tenant"
-	}
-	misnamed := p.scopes[t].Reason
-	if misnamed != "" {
-		scope.Reason = misnamed + "; `init --table` can give it a --tenant-env of its own"
-	}
-	scope.Flags = p.viaFlags(slices.Concat(optional, undeclared))
-	if scope.Flags == nil && !isTooFar && !isChosen && misnamed == "" {
-		scope.Flags = []string{"--share " + shellWord(p.found.label(t))}
-	}
-	p.scopes[t] = scope
-}
-
-// undeclaredRelations are those that only the names suggest. They are offered, and never taken unasked.
-func (p *scopePlan) undeclaredRelations(t *inspectedTable) (relations []relation) {
-	for _, c := range t.Columns {
-		if declared, _ := t.parentOf(c.Name); declared != "" || lastWord(c.Name) != "id" {
-			continue
-		}
-		noun := nounOf(c.Name)
-		for _, parent := range p.found.tables() {
-			canBeParent := p.leadsToTenant(parent) && p.distance[parent] < mostParents && len(parent.PrimaryKey) == 1
-			if noun != "" && canBeParent && nounOf(parent.Name) == noun {
-				relations = append(relations, relation{child: t, parent: parent, columns: []string{c.Name}})
-			}
-		}
-	}
-	return relations
-}
-
 func (p *scopePlan) viaFlags(options []relation) (flags []string) {
 	for _, r := range options {
 		flags = append(flags, p.viaFlag(r.child, r.columns, r.parent))
@@ -477,7 +455,7 @@ func (p *scopePlan) viaFlags(options []relation) (flags []string) {
 // viaFlag names the parent only where the columns alone would not say which it is.
 func (p *scopePlan) viaFlag(t *inspectedTable, columns []string, parent *inspectedTable) string {
 	choice := p.found.label(t) + "=" + strings.Join(columns, ",")
-	if _, err := p.found.declaredRelation(t, columns); err != nil && parent != nil {
+	if _, err := p.found.soleRelation(t, columns, p.relations[t]); err != nil && parent != nil {
 		choice += ":" + p.found.label(parent)
 	}
 	return "--tenant-via " + shellWord(choice)

@@ -108,7 +108,8 @@ func parseReference(text string) (choice referenceChoice, ok bool) {
 	return choice, isQualified == (table != "") && choice.Columns != nil && hasParent == (parent != "")
 }
 
-func (i *inspection) resolve(choice referenceChoice) (relation, error) {
+// resolve looks among the known relations for a parent that is not named.
+func (i *inspection) resolve(choice referenceChoice, known map[*inspectedTable][]relation) (relation, error) {
 	child, err := i.table("", choice.Table)
 	if err != nil {
 		return relation{}, err
@@ -117,7 +118,7 @@ func (i *inspection) resolve(choice referenceChoice) (relation, error) {
 		return relation{}, err
 	}
 	if choice.Parent == "" {
-		return i.declaredRelation(child, choice.Columns)
+		return i.soleRelation(child, choice.Columns, known[child])
 	}
 	parent, err := i.table("", choice.Parent)
 	if err != nil {
@@ -135,9 +136,9 @@ func (i *inspection) resolve(choice referenceChoice) (relation, error) {
 	return r, nil
 }
 
-func (i *inspection) declaredRelation(child *inspectedTable, columns []string) (relation, error) {
+func (i *inspection) soleRelation(child *inspectedTable, columns []string, known []relation) (relation, error) {
 	isOther := func(r relation) bool { return !slices.Equal(r.columns, columns) }
-	matches := slices.DeleteFunc(i.relationsOf(child), isOther)
+	matches := slices.DeleteFunc(slices.Clone(known), isOther)
 	if len(matches) != 1 {
 		return relation{}, errSetup.saying("%s has no single foreign key on %s", child.Name, joinNames(columns)).
 			advising("Name the parent too, as in %s=%s:PARENT.", i.label(child), strings.Join(columns, ","))

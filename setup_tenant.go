@@ -52,6 +52,15 @@ func tableIsCalled(table, noun string) bool {
 	return noun != "" && strings.HasSuffix("_"+nounOf(table), "_"+noun)
 }
 
+// withPrefixOf is what a table's own application may mean by a noun: in spree_orders, a store is a spree_store.
+func withPrefixOf(table, noun string) string {
+	words := nameWords(table)
+	if len(words) < 2 {
+		return noun
+	}
+	return nounOf(words[0] + "_" + noun)
+}
+
 var integerType = lazyPattern(`(?i)^((tiny|small|medium|big)?int(eger|\d)?|numeric|decimal)\b`)
 
 func (c *inspectedColumn) valueType() string {
@@ -96,6 +105,8 @@ func (i *inspection) meaningOf(start columnPath) tenantMeaning {
 		m.nouns = append(m.nouns, nounOf(end.table)+"_"+endNoun)
 	case followed:
 		m.nouns = append(m.nouns, endNoun)
+	case endNoun != "":
+		m.nouns = uniqueNames(m.nouns, []string{withPrefixOf(end.table, endNoun)})
 	}
 	return m
 }
