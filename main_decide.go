@@ -39,6 +39,7 @@ func (inv *invocation) printDecision(cfg *config, p *proposal) {
 type pick struct {
 	id   string // in full, unless there is an err
 	hash string // what it must have, if that is known before it is loaded
+	head string // its last event, if it was listed
 	err  error
 }
 
@@ -51,6 +52,9 @@ func (pick pick) decide(store *ledger, decide decider) (*proposal, error) {
 	}
 	p, err := store.proposal(pick.id)
 	if err != nil {
+		return nil, err
+	}
+	if err := (verdict{lastEvent: pick.head}).checkIsCurrent(p); err != nil {
 		return nil, err
 	}
 	return decide(p, cmp.Or(pick.hash, p.hash()))
@@ -173,8 +177,9 @@ func (inv *invocation) approve(cfg *config, store *ledger, p *proposal, v verdic
 	return approveProposal(cfg, store, v)
 }
 
+// unsignedVerdict holds only while the proposal is as it was shown, since a question may wait for any time.
 func (inv *invocation) unsignedVerdict(p *proposal, hash string) verdict {
-	return verdict{id: p.ID, hash: hash, actor: inv.actor(), reason: inv.value("reason")}
+	return verdict{id: p.ID, hash: hash, actor: inv.actor(), reason: inv.value("reason"), lastEvent: p.head}
 }
 
 // decline shows each proposal that is named, and asks.
@@ -257,7 +262,7 @@ func (inv *invocation) matchingPicks(store *ledger, filter proposalFilter) (pick
 			return nil, nil, err
 		}
 		for _, p := range page.Proposals {
-			picks = append(picks, pick{id: p.ID, hash: p.hash()})
+			picks = append(picks, pick{id: p.ID, hash: p.hash(), head: p.head})
 			rows = append(rows, listRow(p))
 		}
 		if inv.has("limit") {

@@ -69,3 +69,17 @@ func TestEachOfSeveralIsShownConfirmedAndSigned(t *testing.T) {
 		w.applies(third, statusApplied)
 	}, fileLedger)
 }
+
+func TestAQuestionThatWaitsCannotOverturnAnApproval(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		for fee, decision := range list("reject --reason no ID", "cancel ID", "reject --reason no --state pending_review") {
+			id := w.propose("app.fee", "A", fee)
+			// The question reaches the screen only once somebody else has approved.
+			meanwhile := "head -c 1; countersign proposals approve --yes --actor eve " + id + " >/dev/null 2>&1; cat"
+			commandLine := "countersign proposals " + strings.Replace(decision, "ID", id, 1) + " 2>&1 | { " + meanwhile + "; }"
+			screen, _ := w.answerPrompts(commandLine, "yes\n")
+			contains(w, screen, "since you looked, eve")
+			w.wantState(id, stateApproved)
+		}
+	}, fileLedger)
+}
