@@ -25,6 +25,7 @@ type argument struct {
 	isKey bool
 	// isBuiltIn marks an argument that holds no column's value. There "" means absent, and an item a list of one.
 	isBuiltIn bool
+	enumHint  string // follows the refusal of a value that Enum lacks
 }
 
 const (
@@ -290,7 +291,7 @@ func (a argument) check(name string, given scalar) (scalar, error) {
 	}
 	isValue := func(option scalar) bool { return sameJSON(jsonValue{scalar: option}, jsonValue{scalar: value}) }
 	if a.Enum != nil && !slices.ContainsFunc(a.Enum, isValue) {
-		return value, errArgNotAllowed.saying("%s must be one of %s", name, marshal(a.Enum))
+		return value, errArgNotAllowed.saying("%s must be one of %s%s", name, marshal(a.Enum), a.enumHint)
 	}
 	if err := a.bounds.check(name, value, errArgBelow, errArgAbove); err != nil {
 		return value, err

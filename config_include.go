@@ -53,6 +53,7 @@ func (c *capability) withheldFrom(list inclusion, related *translation) (names [
 func (c *capability) includeRules() argument {
 	rules := argument{Type: typeTexts, Required: new(false), isBuiltIn: true}
 	rules.Description = "Lists of related rows to add to each row."
+	rules.enumHint = "; lists do not nest, so for a related row's own lists, call its search"
 	for _, name := range sortedKeys(c.Include) {
 		rules.Enum = append(rules.Enum, stringScalar(name))
 		if description := c.Include[name].Description; description != "" {

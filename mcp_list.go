@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 type toolDefinition struct {
@@ -272,7 +273,13 @@ func describeTool(c *capability, mode string) string {
 	return "Propose " + strings.Join(parts, ", and ") + outcome
 }
 
-func objectName(c *capability) string { return strings.Join(nameWords(singular(c.Target.Table)), " ") }
+// objectName leaves a name whole if it has letters outside ASCII, which nameWords would drop.
+func objectName(c *capability) string {
+	if strings.ContainsFunc(c.Target.Table, func(r rune) bool { return r > unicode.MaxASCII }) {
+		return c.Target.Table
+	}
+	return strings.Join(nameWords(singular(c.Target.Table)), " ")
+}
 
 func describeStep(c *capability) string {
 	rows := "one " + objectName(c)

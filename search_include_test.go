@@ -369,3 +369,79 @@ func TestSQLiteFindsAllListsInOneStatementByTheLinksIndex(t *testing.T) {
 	equal(t, steps, strings.Count(steps, "by_invoice"), 2)
 	lacks(t, steps, "by_tenant", "TEMP B-TREE")
 }
+
+// Each of these has tests of its own. Here odd names, a path, fixed values, labels and the blacklist meet in one table,
+// which is reached through the compact list, as related rows, in a summary and by a handler.
+func TestPromise2ScopeHoldsWhereItsFeaturesMeet(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		quote := dialectFor(w.family()).name
+		table, parent, size, gone := "t"+oddName, "p"+oddName, "s("+oddName+")", "g"+oddName
+		w.sql("CREATE TABLE " + quote(table) + " (id integer PRIMARY KEY, " + quote(parent) + " varchar(9), " + quote(size) +
+			" integer, " + quote(gone) + " integer, state integer, secret varchar(20), version integer); " +
+			"INSERT INTO " + quote(table) + " VALUES " +
+			strings.ReplaceAll(`(1, 'A', 1, NULL, 2, ?), (2, 'A', 20, NULL, 10, ?), (3, 'A', 300, 1, 2, ?), (4, 'B', 4000, NULL, 2, ?),
+			(5, 'Z', 50000, NULL, 2, ?), (6, 'a', 600000, NULL, 2, ?), (7, NULL, 7000000, NULL, 2, ?)`, "?", "'"+hiddenMarker+"', 1"))
+		if w.family() == enginePostgres {
+			w.sql("GRANT UPDATE ON " + quote(table) + " TO " + writerName)
+		}
+		confined := func(c object) object { return only(through(c, hop(parent, "invoices", "id")), object{gone: nil}) }
+		lines := confined(w.addSearch("app.lines", table))
+		lines["translation"] = object{"properties": object{"id": object{}, "state": object{"labels": jobStates},
+			"invoice": object{"internal": joinPath(parent)}, size: object{"internal": joinPath(size)}}}
+		lines["include"] = object{"of": object{"search": "app.find", "on": object{"invoice": parent}}}
+		w.addInvoiceSearch()["include"] = object{"lines": object{"search": "app.lines", "on": object{"invoice": "id"}}}
+		resize := confined(w.add("app.resize", table, "id state", size))
+		resize["visible_columns"] = list("id", "state", size)
+		w.config["tool_list"] = "compact"
+		w.config["blacklist"] = object{"columns": object{joinPath(table): list("secret", gone)}}
+		if w.engine == fileLedger {
+			shop{workspace: w, tools: map[string]object{"resize": resize}}.handleWithExample(passesOn)
+		}
+
+		s := w.serve()
+		read := func(tool string, arguments object) object { return object{"name": tool, "arguments": arguments} }
+		rows := func(tool string, arguments object) jsonValue {
+			result := s.call("call_read", read(tool, arguments))
+			for _, uri := range append(result.get("included_evidence").items, result.get("evidence_resource")) {
+				s.resource(uri.text)
+			}
+			return result.get("rows")
+		}
+		sum := "sum(" + size + ")"
+		totals := func() (all string) {
+			for _, row := range rows("app.lines", object{"group_by": list("state"), "measures": list("count", sum),
+				"sort": []object{{"property": sum, "direction": "desc"}}}).items {
+				all += row.get("state").text + " " + row.get("count").text + " " + row.get(sum).text + "; "
+			}
+			return all
+		}
+		equal(w, "totals", totals(), "failed 2 4001; done 1 20; ")
+		equal(w, "groups", len(rows("app.lines", object{"group_by": list(size)}).items), 3)
+		first := rows("app.find", object{"include": list("lines"), "limit": 1}).items[0].get("lines").items
+		equal(w, "related rows", fmt.Sprint(len(first), first[0].get("state").text, first[1].get(size).text), "2failed20")
+		equal(w, "parents", len(rows("app.lines", object{"include": list("of")}).items[2].get("of").items), 1)
+		nested := s.refuses(errArgNotAllowed, "call_read", read("app.find", object{"include": list("lines.of")}))
+		contains(w, text(nested), "do not nest")
+		for _, hidden := range list("secret", gone) {
+			for _, arguments := range []object{{"group_by": list(hidden)}, {"measures": list("max(" + hidden + ")")},
+				{"sort": []object{{"property": hidden}}}} {
+				equal(w, "refused", s.try("call_read", read("app.lines", arguments)).get("rows").isNull(), true)
+			}
+		}
+
+		for _, id := range list("3", "5", "6", "7") {
+			s.refuses(errRowNotFound, "call_proposal", read("app.resize", object{"id": id, "value": "0"}))
+		}
+		propose := func(id string) string {
+			return w.approve(s.call("call_proposal", read("app.resize", object{"id": id, "value": "2"})).get("proposal_id").text)
+		}
+		w.applies(propose("1"), statusApplied)
+		late := propose("2")
+		w.sql("UPDATE " + quote(table) + " SET " + quote(gone) + " = 1 WHERE id = 2")
+		w.run("apply", late)
+		w.wantState(late, stateConflict)
+		equal(w, "totals afterwards", totals(), "failed 2 4002; ")
+		contains(w, s.call("describe_tool", object{"name": "app.resize"}).get("description").text, table)
+		lacks(w, s.transcript.String(), hiddenMarker, `"Z"`)
+	})
+}
