@@ -1,6 +1,7 @@
 package main
 
 import (
+	"strings"
 	"testing"
 )
 
@@ -134,5 +135,32 @@ func TestAmbiguousLabelsAreRefused(t *testing.T) {
 		}
 		labelProperty(search, "state", object{"1": "a", "2": "a"})
 		contains(w, string(marshal(report().Errors)), "translation.properties.state.labels")
+	}, fileLedger)
+}
+
+func TestAReviewerSeesLabelsWhereverAValueShows(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		_, move := w.addJobs()
+		move["args"].(object)["id"] = object{"type": "number", "labels": object{"1": "nightly", "2": "weekly"}}
+		bump := w.add("app.bump", "jobs", "id state", "version")
+		bump["conflict_guard"], bump["lookup"] = object{"column": "state"}, object{"id_from_item": "id"}
+		bump["operation"] = object{"cardinality": "set", "max_rows": 5, "batch": object{"items_from_arg": "items"}}
+		bump["patch"] = object{"version": object{"fixed": 5}}
+		bump["args"] = object{"items": object{"type": "object_array", "fields": object{"id": object{"type": "number"}}}}
+		s := w.serve()
+		one := s.call("app.move", object{"id": "nightly", "value": "done"}).get("proposal_id").text
+		set := s.call("app.bump", object{"items": rules(object{"id": 2}, object{"id": 4})}).get("proposal_id").text
+		shown := w.ok("replay", "show", one).out
+		equal(w, "in the key and the evidence", strings.Count(shown, "1 (nightly)"), 2)
+		equal(w, "in the change and the evidence", strings.Count(shown, "2 (failed)"), 2)
+		app := w.ui()
+		contains(w, text(app.api(200, "queue", nil)), "state → 10 (done)")
+		contains(w, text(app.api(200, "proposals/"+one, nil).get("evidence_tables")), "2 (failed)")
+		contains(w, text(app.api(200, "proposals/"+set, nil).get("evidence_tables")), "10 (done)", "0 (queued)")
+
+		jobs := w.config["capabilities"].([]object)
+		w.config["capabilities"] = jobs[:len(jobs)-4]
+		w.paths()
+		contains(w, text(app.api(200, "queue", nil)), `state → 10"`)
 	}, fileLedger)
 }

@@ -250,16 +250,17 @@ func (c *console) printWithRowsNow(ctx context.Context, cfg *config, p *proposal
 	c.say("")
 }
 
-func (c *console) printEvidence(e *evidence) {
+func (c *console) printEvidence(cfg *config, e *evidence) {
 	c.say("%s  %s read %s from %s as evidence %s\n  query %s",
 		shortTime(e.CreatedAt), e.Principal, plural(e.RowCount, "row"), e.Table, e.ID, e.Fingerprint)
-	for _, table := range evidenceTables(e) {
+	tables := evidenceTables(cfg, e)
+	for _, table := range tables {
 		c.say("  %s", table.Caption)
 		if table.Rows != nil {
 			c.printIndented(append([][]string{table.Headings}, table.Rows...))
 		}
 	}
-	if e.hasSteps() {
+	if tables != nil {
 		return
 	}
 	var rows [][]string

@@ -215,7 +215,7 @@ func runReplayShow(inv *invocation) error {
 		return nil
 	}
 	inv.printProposal(cfg, p, rowStatus{})
-	inv.printEvidence(p.Evidence)
+	inv.printEvidence(cfg, p.Evidence)
 	inv.printEvents(cfg, p)
 	return nil
 }

@@ -134,7 +134,7 @@ type rowReport struct {
 }
 
 func (r rowReport) String() string {
-	text := fmt.Sprintf("%s, %s: %s", r.Table, joinEqualities(keyValues(r.Key)), r.Detail)
+	text := fmt.Sprintf("%s, %s: %s", r.Table, joinEqualities(keyValues(r.Key, nil)), r.Detail)
 	if !r.Stale {
 		return text + " (which apply does not compare)"
 	}

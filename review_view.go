@@ -114,7 +114,7 @@ func (v *viewer) takeResults(results writeResults) {
 }
 
 func (v *viewer) view() changeView {
-	view := changeView{changeLabel: labelOf(v.change)}
+	view := changeView{changeLabel: labelOf(v.cfg, v.change)}
 	if deletes := v.change.count(opDelete); deletes > 0 {
 		view.Warning = "This change deletes " + plural(deletes, "row") + ", and cannot be reverted."
 	}
@@ -163,13 +163,8 @@ func (v *viewer) configOf(op *operation) *capability {
 	return c.step(op.Step)
 }
 
-// labelsOf is nil for a column that today's config gives none.
 func (v *viewer) labelsOf(op *operation, column string) valueLabels {
-	step := v.configOf(op)
-	if step == nil {
-		return nil
-	}
-	return step.labels[column]
+	return v.cfg.labelsIn(v.change.Action, op.Step)[column]
 }
 
 func (v *viewer) hides(op *operation, column string) bool {
@@ -322,7 +317,7 @@ func (v *viewer) row(place int, values rowValuesPair, columns, guarded []string)
 	op := &v.change.Operations[place]
 	row := rowView{Stale: v.now.refusesAt(place)}
 	if op.Kind != opInsert {
-		row.Key = keyValues(op.PrimaryKey)
+		row.Key = keyValues(op.PrimaryKey, v.cfg.labelsIn(v.change.Action, op.Step))
 	}
 	for _, name := range columns {
 		column := columnOf(op, name, values, v.labelsOf(op, name))
@@ -341,9 +336,9 @@ func (v *viewer) row(place int, values rowValuesPair, columns, guarded []string)
 	return row
 }
 
-func keyValues(key rowKey) (values []namedValue) {
+func keyValues(key rowKey, labels map[string]valueLabels) (values []namedValue) {
 	for _, part := range key {
-		values = append(values, namedValue{part.Column, part.Value.String()})
+		values = append(values, namedValue{part.Column, labels[part.Column].beside(part.Value)})
 	}
 	return values
 }

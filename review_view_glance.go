@@ -35,20 +35,21 @@ type valueCount struct {
 // pageView is the reviewer's view with its glance.
 func pageView(cfg *config, p *proposal, now rowStatus) changeView {
 	view := reviewersView(cfg, p, now)
-	view.addGlance(p)
+	view.addGlance(cfg, p)
 	return view
 }
 
 // addGlance sets each step's Context, which is the columns that the agent read and the change leaves alone; a set's
 // Digest; and Net, which says what the differences of several steps to one column come to.
-func (view *changeView) addGlance(p *proposal) {
+func (view *changeView) addGlance(cfg *config, p *proposal) {
 	read, _ := p.rowsRead() // without evidence there is no context
 	next := 0
 	for first, operations := range p.Change.steps() {
 		step := &view.Steps[next]
 		next++
 		if read != nil {
-			step.addContext(&operations[0], read[first:first+len(operations)])
+			labels := cfg.labelsIn(p.Change.Action, operations[0].Step)
+			step.addContext(&operations[0], read[first:first+len(operations)], labels)
 		}
 		if len(operations) > 1 {
 			step.addDigest(operations)
@@ -57,7 +58,7 @@ func (view *changeView) addGlance(p *proposal) {
 	view.Net = netDifferences(&p.Change.change)
 }
 
-func (step *stepView) addContext(op *operation, read []cells) {
+func (step *stepView) addContext(op *operation, read []cells, labels map[string]valueLabels) {
 	const longest = 120
 	shown := append(op.keyWithTenant().columns(), op.Version.Column)
 	for _, column := range step.Rows[0].Columns {
@@ -67,7 +68,7 @@ func (step *stepView) addContext(op *operation, read []cells) {
 	step.Context = slices.DeleteFunc(sortedKeys(read[0]), isShown)
 	for i, row := range read {
 		for _, name := range step.Context {
-			step.Rows[i].Context = append(step.Rows[i].Context, row[name].cut(longest).String())
+			step.Rows[i].Context = append(step.Rows[i].Context, labels[name].beside(row[name].cut(longest)))
 		}
 	}
 }

@@ -12,7 +12,16 @@ type changeLabel struct {
 	Summary string `json:"summary"`
 }
 
-func labelOf(c *changeSet) changeLabel {
+// labelsIn gives by column the labels that today's config has for a step of a tool, if it has that step.
+func (cfg *config) labelsIn(action, step string) map[string]valueLabels {
+	c := cfg.capability(action)
+	if c == nil || c.step(step) == nil {
+		return nil
+	}
+	return c.step(step).labels
+}
+
+func labelOf(cfg *config, c *changeSet) changeLabel {
 	if !c.isWellFormed() {
 		return changeLabel{Title: "Damaged record"}
 	}
@@ -24,7 +33,7 @@ func labelOf(c *changeSet) changeLabel {
 	const longest = 80
 	var parts []string
 	for _, name := range op.assigned() {
-		column := columnOf(op, name, rowValuesPair{after: op.Patch}, nil)
+		column := columnOf(op, name, rowValuesPair{after: op.Patch}, cfg.labelsIn(c.Action, op.Step)[name])
 		if _, isRelative := op.Add[name]; isRelative {
 			parts = append(parts, name+": "+column.Note)
 		} else {
@@ -42,10 +51,26 @@ type evidenceTable struct {
 	Rows     [][]string `json:"rows,omitempty"`
 }
 
-// evidenceTables is nil for the evidence of one row. It keeps the columns in the order in which they were shown.
-func evidenceTables(e *evidence) (tables []evidenceTable) {
+// labelledEvidence lays out one row, or is nil if its tool has no labels.
+func labelledEvidence(e *evidence, labels map[string]valueLabels) []evidenceTable {
+	if labels == nil {
+		return nil
+	}
+	table := evidenceTable{Caption: "1 row", Headings: []string{"Column", "Value"}}
+	row, _ := parseStored(string(e.Data))
+	for _, cell := range row.items {
+		table.Rows = append(table.Rows, []string{cell.name, labels[cell.name].beside(cell.scalar)})
+	}
+	return []evidenceTable{table}
+}
+
+// evidenceTables is nil for one row that can be shown as it is. It keeps the columns in the order of the read.
+func evidenceTables(cfg *config, e *evidence) (tables []evidenceTable) {
+	if e != nil && !e.hasSteps() {
+		return labelledEvidence(e, cfg.labelsIn(e.Action, ""))
+	}
 	var steps []stepRows[jsonValue]
-	if e == nil || !e.hasSteps() || decodeJSON(string(e.Data), &steps) != nil {
+	if e == nil || decodeJSON(string(e.Data), &steps) != nil {
 		return nil
 	}
 	for _, step := range steps {
@@ -56,13 +81,14 @@ func evidenceTables(e *evidence) (tables []evidenceTable) {
 		if step.Step != "" {
 			table.Caption = step.Step + ": " + table.Caption
 		}
+		labels := cfg.labelsIn(e.Action, step.Step)
 		for i, row := range step.Rows {
 			var values []string
 			for _, cell := range row.items {
 				if i == 0 {
 					table.Headings = append(table.Headings, cell.name)
 				}
-				values = append(values, cell.scalar.String())
+				values = append(values, labels[cell.name].beside(cell.scalar))
 			}
 			table.Rows = append(table.Rows, values)
 		}

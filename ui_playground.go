@@ -167,7 +167,7 @@ func (r *uiRequest) withRecords(store *ledger, envelope jsonValue) (reply playgr
 			return reply, err
 		}
 		reply.View = new(pageView(r.cfg, reply.Proposal, rowStatus{}))
-		reply.EvidenceTables = evidenceTables(reply.Proposal.Evidence)
+		reply.EvidenceTables = evidenceTables(r.cfg, reply.Proposal.Evidence)
 		reply.VersionMove = plainVersionMove(r.cfg, &reply.Proposal.Change)
 	}
 	return reply, nil

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"slices"
 	"strconv"
@@ -84,14 +85,22 @@ type changeBrief struct {
 	Proposer  string `json:"proposer"`
 	CreatedAt string `json:"created_at"`
 	rows      []rowName
+
+	step   string // the first
+	labels map[string]valueLabels
+}
+
+// isCurrent is false once the config has other labels than those in the summary.
+func (b *changeBrief) isCurrent(cfg *config) bool {
+	return bytes.Equal(marshal(b.labels), marshal(cfg.labelsIn(b.Action, b.step)))
 }
 
 // rowName is the same for two operations on one row, whichever tools made them.
 type rowName struct{ table, key string }
 
-func briefOf(c *changeSet) *changeBrief {
+func briefOf(cfg *config, c *changeSet) *changeBrief {
 	// The copies let go of the change's text.
-	label := labelOf(c)
+	label := labelOf(cfg, c)
 	brief := &changeBrief{
 		changeLabel: changeLabel{strings.Clone(label.Title), strings.Clone(label.Summary)},
 		Action:      strings.Clone(c.Action),
@@ -102,6 +111,8 @@ func briefOf(c *changeSet) *changeBrief {
 	if !c.isWellFormed() {
 		return brief
 	}
+	brief.step = strings.Clone(c.Operations[0].Step)
+	brief.labels = cfg.labelsIn(c.Action, brief.step)
 	for _, operations := range c.steps() {
 		table := hashFields(c.Source.SourceID, operations[0].tableName(), operations[0].Tenant.Value.text)
 		for _, op := range operations {
@@ -120,19 +131,19 @@ type briefCache struct {
 	weight int // in rows
 }
 
-func (c *briefCache) get(store *ledger, id string) (*changeBrief, error) {
+func (c *briefCache) get(cfg *config, store *ledger, id string) (*changeBrief, error) {
 	const heaviest, leastWeight = 500_000, 20
 	c.mu.Lock()
 	brief := c.byID[id]
 	c.mu.Unlock()
-	if brief != nil {
+	if brief != nil && brief.isCurrent(cfg) {
 		return brief, nil
 	}
 	change, err := store.changeOf(id)
 	if err != nil {
 		return nil, err
 	}
-	brief = briefOf(change)
+	brief = briefOf(cfg, change)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.byID == nil || c.weight > heaviest {
@@ -166,7 +177,7 @@ func (r *uiRequest) queue() (any, error) {
 			return nil, err
 		}
 		for _, p := range page {
-			brief, err := r.briefs.get(store, p.id)
+			brief, err := r.briefs.get(r.cfg, store, p.id)
 			if err != nil {
 				return nil, err
 			}
@@ -218,7 +229,7 @@ func (r *uiRequest) rivals() (any, error) {
 		if err := r.checkSees(store, id); err != nil {
 			return nil, err
 		}
-		brief, err := r.briefs.get(store, id)
+		brief, err := r.briefs.get(r.cfg, store, id)
 		if err != nil {
 			return nil, err
 		}
@@ -234,7 +245,7 @@ func (r *uiRequest) rivals() (any, error) {
 	}
 	rivals := map[string][]queueEntry{}
 	for _, other := range near {
-		brief, err := r.briefs.get(store, other)
+		brief, err := r.briefs.get(r.cfg, store, other)
 		if err != nil {
 			return nil, err
 		}

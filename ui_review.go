@@ -74,7 +74,7 @@ func (r *uiRequest) detail() (any, error) {
 		LastEvent:      p.head,
 		View:           pageView(r.cfg, p, rowStatus{}),
 		Evidence:       p.Evidence,
-		EvidenceTables: evidenceTables(p.Evidence),
+		EvidenceTables: evidenceTables(r.cfg, p.Evidence),
 		Timeline:       timeline,
 		Approvals:      describeTally(r.cfg, p),
 		CannotDecline:  p.allows(eventRejected),
@@ -151,7 +151,7 @@ func (r *uiRequest) shadow() (any, error) {
 		report.Comparisons = report.Comparisons[older:]
 		slices.Reverse(report.Comparisons)
 		for _, c := range report.Comparisons {
-			brief, err := r.briefs.get(store, c.ProposalID)
+			brief, err := r.briefs.get(r.cfg, store, c.ProposalID)
 			if err != nil {
 				return nil, err
 			}

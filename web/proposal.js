@@ -47,7 +47,7 @@ function stepEvidence({ caption, headings, rows }) {
   return [h("p.muted", {}, caption), table(headings, lines)];
 }
 
-// Only the evidence of steps or a set has tables.
+// Only the evidence of steps, a set or a row with labels has tables.
 export function evidenceCard(evidence, tables) {
   const read = tables ? tables.map(stepEvidence) : rowTable(evidence.data ?? {});
   const origin = facts([
