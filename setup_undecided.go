@@ -198,8 +198,9 @@ func (p *scopePlan) namedParents(t *inspectedTable, column string) []*inspectedT
 	if p.called == nil {
 		p.called = tablesByNoun(p.found)
 	}
+	isItself := func(other *inspectedTable) bool { return other == t }
 	for _, noun := range endingsOf(nounOf(column)) {
-		parents := slices.DeleteFunc(slices.Clone(p.called[noun]), func(other *inspectedTable) bool { return other == t })
+		parents := slices.DeleteFunc(slices.Clone(p.called[noun]), isItself)
 		for _, best := range []string{noun, withPrefixOf(t.Name, noun)} {
 			isWorse := func(other *inspectedTable) bool { return nounOf(other.Name) != best }
 			if better := slices.DeleteFunc(slices.Clone(parents), isWorse); len(better) > 0 {
