@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -65,7 +66,7 @@ func TestBackupWhileServing(t *testing.T) {
 	w.applies(w.approve(id), statusApplied)
 }
 
-// These files were written by earlier builds, and are never made again.
+// These files were written by earlier builds, and are never made again. Each .sql is pg_dump of that build's copy.
 func TestKeptStoresOpenWhole(t *testing.T) {
 	kept := valueOf(filepath.Glob("testdata/stores/format-*.db"))
 	contains(t, joinNames(kept), fmt.Sprintf("format-%d.db", len(migrations)))
@@ -79,16 +80,27 @@ func testKeptStore(t *testing.T, format, evidence int) {
 		w.sql("DROP TABLE invoices; " + string(fixture("demo/app.sql")))
 		w.config, w.env["DEMO_DATABASE_URL"], w.env["SYMPHIFO_AGENT_COMMAND"] = nil, w.env["READ_URL"], "true"
 		w.save(defaultConfigPath, string(valueOf(os.ReadFile("testdata/stores/"+defaultConfigPath))))
-		w.save("ledger.db", string(valueOf(os.ReadFile(fmt.Sprintf("testdata/stores/format-%d.db", format)))))
+		kept := fmt.Sprint("testdata/stores/format-", format)
+		fresh := newWorkspace(w.TB, choose(w.shared != nil, sharedLedger, fileLedger))
+		shape, layout := `SELECT name FROM sqlite_schema
+			UNION ALL SELECT s.name || '.' || c.name FROM sqlite_schema s, pragma_table_info(s.name) c ORDER BY 1`, w.ledgerDB
 		if w.shared != nil {
-			w.ok("store", "copy", "--from", "ledger.db", "--to", "env:LEDGER_URL")
-		}
-		if w.shared != nil && format == 2 { // a copy is always of the latest format
-			w.shared.sql("ALTER TABLE evidence DROP subject, DROP sighted, DROP unfiled; ALTER TABLE proposals DROP proposer; ALTER TABLE task_proposals DROP turn; DROP INDEX proposals_rejected, proposals_by_object, proposals_with_no_one_key;" +
-				"UPDATE countersign_format SET format = 2")
+			dump := string(valueOf(os.ReadFile(kept + ".postgres.sql")))
+			w.shared.sql("SET ROLE " + writerName + "; " + dump + "RESET ROLE")
+			w.shared.wantRows("SELECT format FROM countersign_format", fmt.Sprint(format))
+			shape = `SELECT indexdef FROM pg_indexes WHERE schemaname = 'public' UNION ALL
+				SELECT table_name || '.' || column_name FROM information_schema.columns WHERE table_schema = 'public' ORDER BY 1`
+		} else {
+			w.save("ledger.db", string(valueOf(os.ReadFile(kept+".db"))))
+			layout = func() *sql.DB { return valueOf(sql.Open("sqlite3", w.path("ledger.db"))) }
 		}
 		w.ok("ledger", "verify", "--digest", "10:sha256:14bbf6bcfaf1a64aceb83bc8282fa2bcefe4035b814b1240eddbc8d213a466a9")
 		contains(w, text(w.ok("store", "stats", "--json").json()), fmt.Sprint(`"evidence":`, evidence), `{"applied":1,"approved":1,"conflict":1,"pending_review":1}`)
+		migrated := layout()
+		defer migrated.Close()
+		equal(w, "its columns and indexes", queryText(w, migrated, shape), queryText(w, fresh.store().db, shape))
+		equal(w, "exported", len(w.exported()), 10+evidence)
+		contains(w, w.ok("evidence", "list", "--object", "INV-3001").out, "INV-3001")
 		s := w.serve()
 		contains(w, text(s.call("filter_get_filter", object{"filter_id": "late"})), "overdue", "INV-3001")
 		contains(w, text(s.call("object_get", object{"object_id": "draft"}))+text(s.call("event_get", object{"commit_id": "main"})), "Zürich", `"n":1`)
