@@ -220,15 +220,15 @@ func (inv *invocation) verifyExport() (err error) {
 		return nil
 	}
 	finding := "is whole, and is what the ledger holds"
-	if !report.MatchesLedger {
+	switch {
+	case !report.MatchesLedger:
 		finding = "is whole; it was not compared with a ledger"
+	case report.Pruned > 0:
+		finding += ", but for " + plural(report.Pruned, "old read") + " that the ledger lacks, as after a prune"
 	}
 	inv.say("%s  the export of %s %s", inv.paint(green, "ok"), plural(report.Records, "record"), finding)
 	inv.say("taken  %s\nfilter %s", shortTime(report.TakenAt), string(marshal(report.Filter)))
 	inv.printSeal(report.exportSeal)
-	if report.Pruned > 0 {
-		inv.warn(plural(report.Pruned, "read") + " from before the ledger's oldest could not be compared")
-	}
 	return nil
 }
 
