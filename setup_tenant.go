@@ -247,7 +247,9 @@ func tenantUsesOf(cfg *config, inspections map[string]*inspection) (uses []tenan
 		use.tool = c.Name
 		use.reach = c.Target
 		use.source = source
-		use.origin = cmp.Or(cfg.contextFor(c).source(tenantValue))
+		context := cfg.contextFor(c)
+		variable, literal := context.source(tenantValue)
+		use.origin = cmp.Or(variable, literal, claimOrigin(context.claim(tenantValue)))
 		uses = append(uses, use)
 	}
 	return uses
