@@ -114,12 +114,9 @@ func (inv *invocation) proposalFilter() (filter proposalFilter, err error) {
 	if err != nil {
 		return filter, err
 	}
-	if inv.has("since") {
-		since, err := inv.moment("since")
-		if err != nil {
-			return filter, err
-		}
-		filter.since = formatInstant(since)
+	filter.since, err = inv.instant("since")
+	if err != nil {
+		return filter, err
 	}
 	filter.limit, err = inv.number("limit", 50, 1, 10000)
 	return filter, err
@@ -164,7 +161,11 @@ func (inv *invocation) findProposals(filter proposalFilter) (proposalPage, error
 	if err != nil {
 		return proposalPage{}, err
 	}
-	return store.listProposals(filter)
+	page, err := store.listProposals(filter)
+	if err != nil {
+		return page, err
+	}
+	return page, store.addDecisions(page.Proposals)
 }
 
 func (inv *invocation) pageStart(store *ledger) (string, error) {

@@ -108,11 +108,24 @@ func (inv *invocation) openAudit() (*auditor, *ledger, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if cfg.Capabilities == nil {
-		inv.note("There is no config, so reads have no keys, no blacklist applies and no signature is checked.")
-	}
+	inv.noteWhatConfigLacks(cfg, filter)
 	a, err := newAuditor(cfg, filter)
 	return a, store, err
+}
+
+// noteWhatConfigLacks keeps a misspelt name from passing for "nobody read it". It may also be that of an old tool.
+func (c *console) noteWhatConfigLacks(cfg *config, filter auditFilter) {
+	if cfg.Capabilities == nil {
+		c.note("There is no config, so reads have no keys, no blacklist applies and no signature is checked.")
+		return
+	}
+	isOnTable := func(step *capability) bool { return isAmongTables(filter.Table, recordedTable(step)) }
+	if filter.Table != "" && !slices.ContainsFunc(cfg.allSteps(), isOnTable) {
+		c.warn("no tool in the config is on a table " + quoteName(filter.Table))
+	}
+	if filter.Tool != "" && cfg.capability(filter.Tool) == nil {
+		c.warn("the config has no capability " + quoteName(filter.Tool))
+	}
 }
 
 func runLedgerExport(inv *invocation) error {

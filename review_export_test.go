@@ -218,6 +218,7 @@ func TestWhoReadThisRow(t *testing.T) {
 		finds("seats", "--table", "seats", "--object", `["acme","k","41"]`)
 		finds("", "--table", "seats", "--row", "line=k", "--row", "seat=4")
 		w.fails(errUsage, "evidence", "list", "--table", "seats", "--object", "42")
+		contains(w, w.ok("evidence", "list", "--table", "seat", "--capability", "app.seat").err, `table "seat"`, `capability "app.seat"`)
 		shown := w.ok("evidence", "list", "--object", "A")
 		contains(w, shown.out+shown.err, "agent", "maybe: a summary of 1 group", "may have been pruned")
 

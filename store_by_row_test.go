@@ -65,3 +65,19 @@ func TestAnIndexFindsTheProposalsOfARow(t *testing.T) {
 		lacks(w, plan+"\n", "Seq Scan", "SCAN proposals\n")
 	}, "sqlite")
 }
+
+func TestAListShowsWhoDecided(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.ok("proposals", "reject", w.approved("app.note", "A", "x"), "--actor", "sam", "--reason", "no", "--yes")
+		w.addReviewers("eli:lead", "fay:lead")
+		w.fee["approval"] = object{"quorum": 2}
+		id := w.propose("app.fee", "A", 0)
+		w.ok(signAs("eli", id)...)
+		w.ok(signAs("fay", id)...)
+		w.propose("app.fee", "B", 0)
+		contains(w, w.ok("proposals", "list").out, "DECIDED BY\n", "Z\n", "Z  eli, fay\n", "Z  sam\n")
+		listed := w.ok("proposals", "list", "--json").json().get("proposals").items
+		equal(w, "undecided", text(listed[0].get("decisions")), "[]")
+		equal(w, "overruled", fieldOfEach(listed[2].get("decisions").items, "actor"), "dana sam")
+	}, "sqlite")
+}
