@@ -128,7 +128,8 @@ class ReviewPage {
     return this.detail.id ? [this.detail.record?.proposal.proposal_id ?? this.detail.id] : [];
   }
 
-  // act goes on to the next proposal if the decision has taken the open one off the list.
+  // act goes on to the next proposal if the decision has taken the open one off the list, and the reviewer has
+  // not opened another meanwhile.
   async act(which) {
     const { queue, detail, state } = this;
     const targets = this.targets();
@@ -141,7 +142,7 @@ class ReviewPage {
     queue.checked.clear();
     await queue.load();
     const remaining = queue.ids();
-    const hasLeft = settled.includes(openID) && !remaining.includes(openID);
+    const hasLeft = detail.id === openID && settled.includes(openID) && !remaining.includes(openID);
     const next = following.find((id) => remaining.includes(id)) ?? remaining[0];
     if (hasLeft && next) this.goTo(next);
     else await detail.refresh();
