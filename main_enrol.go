@@ -5,7 +5,6 @@ package main
 import (
 	"cmp"
 	"os"
-	"slices"
 	"strings"
 	"unicode/utf8"
 )
@@ -15,15 +14,10 @@ import (
 
 const shortestPassphrase = 10
 
-func needsReview(cfg *config) bool {
-	return cfg.Mode == modeReview && slices.ContainsFunc(cfg.allSteps(), (*capability).proposes)
-}
-
-// offerEnrolment asks only a person who is answering the wizard, and only as the first tool for review is added.
-// Later on, reviewers would void the unsigned approvals that are waiting.
+// offerEnrolment asks only a person who is answering the wizard.
 func (inv *invocation) offerEnrolment(draft *configDraft, before *config) error {
 	isAnswering := inv.command.name == "onboard db" && isTerminal(os.Stdin) && !inv.has("yes") && !inv.has("json")
-	if !isAnswering || draft.cfg.Reviewers != nil || needsReview(before) || !needsReview(draft.cfg) {
+	if !isAnswering || !draft.wantsFirstReviewer(before) {
 		return nil
 	}
 	w := &wizard{invocation: inv, cfg: draft.cfg}
@@ -33,12 +27,7 @@ func (inv *invocation) offerEnrolment(draft *configDraft, before *config) error 
 	if w.err != nil || !strings.HasPrefix(agrees, "y") {
 		return w.err
 	}
-	entry := reviewer{Name: w.askReviewerName(), Roles: []string{}}
-	for _, step := range draft.cfg.allSteps() {
-		if role := step.Approval.RequiredRole; role != "" && !slices.Contains(entry.Roles, role) {
-			entry.Roles = append(entry.Roles, role)
-		}
-	}
+	entry := reviewer{Name: w.question("Your name as a reviewer", w.actor(), draft.reviewerNameFlaw)}
 	path := w.askKeyPath()
 	entry.PublicKey = w.sealedKeyAt(path)
 	if w.err != nil {
@@ -48,20 +37,7 @@ func (inv *invocation) offerEnrolment(draft *configDraft, before *config) error 
 	if path != defaultKeyPath() {
 		w.note("Name it with --key or COUNTERSIGN_REVIEWER_KEY when you approve.")
 	}
-	draft.document.set("reviewers", toJSON([]reviewer{entry}))
-	return draft.check()
-}
-
-func (w *wizard) askReviewerName() string {
-	var proposers []string
-	for _, step := range w.cfg.allSteps() {
-		variable, value := w.cfg.contextFor(step).source(principalValue)
-		proposers = append(proposers, cmp.Or(os.Getenv(variable), value))
-	}
-	return w.question("Your name as a reviewer", w.actor(), func(name string) string {
-		proposes := slices.ContainsFunc(proposers, func(proposer string) bool { return samePerson(proposer, name) })
-		return flawUnless(!proposes, "That is the agent's principal, and nobody can approve their own proposal.")
-	})
+	return draft.listFirstReviewer(entry)
 }
 
 // askKeyPath asks only if the usual place will not do.
