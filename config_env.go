@@ -86,6 +86,11 @@ func redactConfig(document jsonValue, identities bool) jsonValue {
 			}
 		}
 	}
+	if identities {
+		for _, listed := range document.get("reviewers").items {
+			hideValue(listed.member("tenants"))
+		}
+	}
 	return document
 }
 

@@ -129,6 +129,10 @@ func (inv *invocation) signer(cfg *config, unsigned string) (verdict, error) {
 		return verdict{actor: unsigned}, nil
 	}
 	key, err := inv.openKey()
+	hasPasskeys := slices.ContainsFunc(cfg.Reviewers, func(r reviewer) bool { return r.Passkeys != nil })
+	if errors.Is(err, errNeedsSignature) && hasPasskeys {
+		return verdict{}, asFault(err).advising("Approve with your passkey in the web app, or name your key with --key.")
+	}
 	if err != nil {
 		return verdict{}, err
 	}

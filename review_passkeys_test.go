@@ -199,6 +199,13 @@ func TestPasskeyConfigErrors(t *testing.T) {
 	}
 }
 
+func TestAReviewersTenantsAreHiddenWithOtherIdentities(t *testing.T) {
+	listed := `"reviewers": ` + string(marshal([]reviewer{newDevice(algES256, teamOrigin).entry("dana", "globex")}))
+	source := strings.Replace(demoConfig(), `"storage"`, listed+`, "storage"`, 1)
+	contains(t, text(redactConfig(mustParse(t, source), false)), "globex")
+	lacks(t, text(redactConfig(mustParse(t, source), true)), "globex")
+}
+
 func TestEachPlaceInABatchIsSmallAndProvesOnlyItsOwnText(t *testing.T) {
 	t.Parallel()
 	random := mathrand.New(mathrand.NewPCG(22, 1))

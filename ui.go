@@ -285,16 +285,16 @@ func (s *uiServer) newRequest(out http.ResponseWriter, in *http.Request) (*uiReq
 	if r.configErr != nil {
 		r.cfg = &config{dir: filepath.Dir(s.configPath)}
 	}
-	return r, r.readBody(out, maxMessageBytes)
+	return r, r.readBody(out, maxMessageBytes, "4 MiB")
 }
 
-func (r *uiRequest) readBody(out http.ResponseWriter, limit int64) (err error) {
+func (r *uiRequest) readBody(out http.ResponseWriter, limit int64, limitInWords string) (err error) {
 	if r.Method != http.MethodPost {
 		return nil
 	}
 	r.body, err = readJSONBody(out, r.Request, limit)
 	if errors.Is(err, errBodyIncomplete) {
-		return errUsage.saying("the request is over the size limit of %d KiB, or was cut short", limit>>10)
+		return errUsage.saying("the request is over the size limit of %s, or was cut short", limitInWords)
 	}
 	if err != nil {
 		return errUsage.saying("the request is not valid JSON").because("%v", err)

@@ -95,7 +95,8 @@ func (b *changeBrief) isCurrent(cfg *config) bool {
 	return bytes.Equal(marshal(b.labels), marshal(cfg.labelsIn(b.Action, b.step)))
 }
 
-// rowName is the same for two operations on one row, whichever tools made them.
+// rowName is the same for two operations on one row, whichever tools made them. It holds the tenant, so a
+// proposal's rivals are never another tenant's.
 type rowName struct{ table, key string }
 
 func briefOf(cfg *config, c *changeSet) *changeBrief {
@@ -248,9 +249,6 @@ func (r *uiRequest) rivals() (any, error) {
 		brief, err := r.briefs.get(r.cfg, store, other)
 		if err != nil {
 			return nil, err
-		}
-		if !r.seesTenant(brief.Tenant) { // tenants can share a table
-			continue
 		}
 		isNamed := map[string]bool{other: true}
 		for _, row := range brief.rows {

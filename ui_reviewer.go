@@ -77,10 +77,6 @@ func (r *uiRequest) tenants() []string {
 	return listed.Tenants
 }
 
-func (r *uiRequest) seesTenant(tenant string) bool {
-	return reviewer{Tenants: r.tenants()}.covers(tenant)
-}
-
 // checkSees makes another tenant's proposal look like one that does not exist. Someone who is held to tenants must
 // give a full id, since "latest" or a prefix would tell of the others.
 func (r *uiRequest) checkSees(store *ledger, id string) error {

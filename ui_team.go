@@ -88,7 +88,7 @@ func (t *teamServer) admitStranger(out http.ResponseWriter, in *http.Request) (*
 	if err != nil {
 		return nil, err
 	}
-	return r, r.readBody(out, maxSignInBytes)
+	return r, r.readBody(out, maxSignInBytes, "16 KiB")
 }
 
 func (t *teamServer) admitReviewer(out http.ResponseWriter, in *http.Request) (*uiRequest, error) {
@@ -101,7 +101,7 @@ func (t *teamServer) admitReviewer(out http.ResponseWriter, in *http.Request) (*
 		return nil, errSignIn
 	}
 	t.connections.mark(in, true)
-	return r, r.readBody(out, maxMessageBytes)
+	return r, r.readBody(out, maxMessageBytes, "4 MiB")
 }
 
 type signInOffer struct {
