@@ -207,9 +207,10 @@ func (e *toolEdit) written(original jsonValue) jsonValue {
 	_, secrets := forPage(original)
 	tool := fromPage(e.Tool, secrets)
 	switch kind := tool.get("kind").text; {
-	case e.has("proposal"):
+	case e.has("proposal") && kind != "proposal":
+		tool = tool.without("include")
 		tool.set("kind", toJSON("proposal"))
-	case kind == "proposal":
+	case !e.has("proposal") && kind == "proposal":
 		tool = tool.without(proposalKeys...)
 		tool.set("kind", toJSON("read"))
 	}
@@ -250,9 +251,21 @@ func (r *uiRequest) placeTool() (*placedTool, error) {
 		tools.items = append(tools.items, jsonValue{})
 	}
 	tools.items[p.place] = p.written
+	if p.edit.has("proposal") {
+		draft.document.set("mode", toJSON(modeForProposals(r.cfg)))
+	}
 	draft.tools = []string{name}
 	draft.source = p.written.get("source").text
 	return p, nil
+}
+
+// modeForProposals is the config's mode once it has another proposal tool. Its first one starts in shadow mode,
+// where nothing is written. Tools that read_only hides are never brought back in passing.
+func modeForProposals(cfg *config) string {
+	if cfg.Mode == modeReadOnly && len(proposalTools(cfg)) == 0 {
+		return modeShadow
+	}
+	return cfg.Mode
 }
 
 // placeOfTool gives -1 where no capability has the name.
@@ -277,6 +290,7 @@ type listedTool struct {
 	Schema  string `json:"schema"` // and table, of its first step
 	Table   string `json:"table"`
 	Context string `json:"context"`
+	Tenant  string `json:"tenant_key"`
 }
 
 // workflows lists the tools, and what the page's fields can choose from.
@@ -287,13 +301,13 @@ func (r *uiRequest) workflows() (any, error) {
 	tools := []listedTool{}
 	for i := range r.cfg.Capabilities {
 		c := &r.cfg.Capabilities[i]
-		first := c.steps()[0].Target
-		tools = append(tools, listedTool{c.Name, c.Kind, c.Source, first.Schema, first.Table, c.Context})
+		at := c.steps()[0].Target
+		tools = append(tools, listedTool{c.Name, c.Kind, c.Source, at.Schema, at.Table, c.Context, at.TenantKey})
 	}
 	return map[string]any{
 		"tools":     tools,
 		"steps":     workflowSteps,
-		"mode":      r.cfg.Mode,
+		"mode":      modeForProposals(r.cfg),
 		"sources":   sortedKeys(r.cfg.Sources),
 		"contexts":  append([]string{}, sortedKeys(r.cfg.Contexts)...),
 		"executors": append([]string{}, sortedKeys(r.cfg.Executors)...),
@@ -322,7 +336,9 @@ func (r *uiRequest) checkWorkflow() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	return r.judge(p), nil
+	judged := r.judge(p)
+	judged.Problems = append(judged.Problems, judged.tenantProblems...)
+	return judged, nil
 }
 
 // saveWorkflow previews or saves an edit in which checkWorkflow finds no fault. It writes the config alone.

@@ -4,15 +4,12 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
-	"time"
 )
 
-// This file judges a tool while it is edited: by the config's rules and by its real tables, field by field.
+// This file judges a tool while it is edited: field by field, and in the page's words.
 
 // toolVerdict has paths that start inside the tool, such as patch.fee.fixed. That of the whole tool is "".
 type toolVerdict struct {
@@ -22,31 +19,36 @@ type toolVerdict struct {
 	Lane         string      `json:"lane"` // the most that can pass with no person
 	LaneIsOpen   bool        `json:"lane_is_open"`
 	MetItsTables bool        `json:"met_its_tables"`
+
+	tenantProblems []violation // which are known early here; for a save, checkEdit has the last word
 }
 
 func (r *uiRequest) judge(p *placedTool) *toolVerdict {
 	v := &toolVerdict{Problems: []violation{}, Warnings: []violation{}}
-	for _, problem := range p.edit.problems(r.cfg.Mode) {
+	for _, problem := range p.edit.problems(modeForProposals(r.cfg)) {
 		v.refuse("", "%s", problem)
 	}
 	cfg, report := checkConfig(p.amongItsLinks())
 	place := len(cfg.Capabilities) - 1
 	own := capabilityPath(place)
 	for _, found := range report.Errors {
+		if found.Code == "ALLOWED_COLUMNS_REQUIRED" { // which the page keeps in step with the patch
+			found.Path, found.Code = strings.TrimSuffix(found.Path, "allowed_columns")+"patch", "PATCH_REQUIRED"
+		}
 		found = inPageWords(found, own, cfg)
 		v.refuse(found.Path, "%s", found.Message)
 	}
 	v.takeWarnings(report.Warnings, own, cfg)
-	if !p.original.isNull() {
-		v.warnOfLosses(p.original, p.written)
-	}
+	v.warnOfLosses(p)
 	if place < 0 {
 		return v
 	}
 	c := &cfg.Capabilities[place]
 	if found, err := r.catalogOf(c.Source); err == nil {
 		v.checkTables(c, found, cfg.Blacklist)
+		v.checkTenantColumns(r.cfg, cfg, c, found)
 	}
+	v.warnOfConfig(r.cfg, cfg, c)
 	if len(v.Problems) == 0 {
 		v.Summary = summarizeTool(cfg, c)
 		v.Lane, v.LaneIsOpen = summarizeLane(c)
@@ -104,14 +106,72 @@ func (v *toolVerdict) refuse(path, format string, args ...any) {
 	}
 }
 
-func (v *toolVerdict) warnOfLosses(original, written jsonValue) {
-	lost := limitsLost(original, written)
-	if written.get("kind").text != "proposal" { // which can change nothing, so only its scope confines it
-		lost = limitsLost(original.without(proposalKeys...), written)
+func (v *toolVerdict) warn(path, code, message string) {
+	v.Warnings = append(v.Warnings, violation{Path: path, Code: code, Message: message})
+}
+
+func (v *toolVerdict) warnOfLosses(p *placedTool) {
+	if p.original.isNull() {
+		return
 	}
-	for _, limit := range lost {
-		dropped := violation{Path: limit, Code: "LIMIT_DROPPED", Message: "This change drops that limit."}
-		v.Warnings = append(v.Warnings, dropped)
+	original, name := p.original, p.written.get("name").text
+	was, is := original.get("kind").text, p.written.get("kind").text
+	if was != is && name == p.edit.DrawnFrom {
+		v.warn("name", "KIND_CHANGED", name+" would be a "+was+" no longer. Give it a new name to have both.")
+	}
+	if is != "proposal" { // which can change nothing, and whose properties and page size are no limits to lose here
+		original = original.without(proposalKeys...).without("translation")
+	}
+	if steps := p.written.get("steps").items; len(steps) > 0 && len(steps) == len(original.get("steps").items) {
+		original = toJSON(original)
+		for i, step := range steps { // A step that is renamed is not lost.
+			original.member("steps").items[i].set("name", step.get("name"))
+		}
+	}
+	for _, limit := range limitsLost(original, p.written) {
+		v.warn(limit, "LIMIT_DROPPED", "This change drops that limit.")
+	}
+}
+
+// warnOfConfig says what a proposal tool changes, or lacks, in the config around it.
+func (v *toolVerdict) warnOfConfig(before, after *config, c *capability) {
+	if after.Mode != before.Mode {
+		v.warn("mode", "MODE_CHANGED", "Saving also puts the config in shadow mode, where proposals are recorded "+
+			"and never applied. Review mode is turned on under Sources.")
+	}
+	isWritten := after.Mode == modeReview && c.proposes() && after.executorFor(c).Type == executorSQL
+	if isWritten && after.Sources[c.Source].WriteURLEnv == "" {
+		v.warn("source", "WRITEBACK_DISABLED", "Its source names no write URL, so apply needs "+fallbackWriteURLEnv+".")
+	}
+}
+
+// checkTenantColumns refuses a new tenant column that means something else than the config's. It leaves that to
+// the preview where one catalog is not enough to tell: with several sources, or with keys that a blacklist hides.
+func (v *toolVerdict) checkTenantColumns(before, after *config, c *capability, found *inspection) {
+	mayHideKeys := len(before.Blacklist.Tables)+len(before.Blacklist.Columns) > 0
+	if len(v.Problems) > 0 || len(before.Sources) > 1 || mayHideKeys {
+		return
+	}
+	inspections := map[string]*inspection{after.Sources[c.Source].ReadURLEnv: found}
+	earlier := tenantUsesOf(before, inspections)
+	others := slices.DeleteFunc(slices.Clone(earlier), func(use tenantUse) bool { return use.tool == c.Name })
+	edited := tenantUsesOf(after, inspections)
+	for _, use := range edited {
+		if slices.ContainsFunc(earlier, use.repeats) {
+			continue
+		}
+		refusal := use.check(slices.Concat(others, edited))
+		if refusal == nil {
+			continue
+		}
+		path := "target.tenant_key"
+		isItsStep := func(step capability) bool { return step.Target.Table == use.reach.Table }
+		if step := slices.IndexFunc(c.Steps, isItsStep); step >= 0 {
+			path = fmt.Sprintf("steps[%d].%s", step, path)
+		}
+		message := refusal.Error() + ". Choose another column, or find the tenant through a reference."
+		v.tenantProblems = []violation{{Path: path, Message: message}}
+		return
 	}
 }
 
@@ -120,7 +180,7 @@ var pageWords = map[string]string{
 	"TENANT_GUARD_REQUIRED":          "Choose the tenant's column, or tick that every tenant shares this table.",
 	"VISIBLE_COLUMNS_REQUIRED":       "Tick at least one column.",
 	"PATCH_REQUIRED":                 "Add at least one column to set.",
-	"ALLOWED_COLUMNS_REQUIRED":       "Add at least one column to set.",
+	codeUnknownField:                 "Countersign does not know this key, and keeps it as it is.",
 	"CONFLICT_GUARD_REQUIRED":        "Choose how a changed row is noticed.",
 	"CONFLICT_GUARD_COLUMN_REQUIRED": "Choose how a changed row is noticed.",
 	"VERSION_COLUMN_WRITABLE":        "This is the version column, which apply advances by itself.",
@@ -134,6 +194,8 @@ var pageWords = map[string]string{
 }
 
 var keyWords = strings.NewReplacer(
+	"must be column, measure (before, after or absolute_delta) and maximum, or a list of those",
+	"needs a column, and the number that its total may come to",
 	"in visible_columns", "among the columns that the agent sees", "target.scope", "the scope",
 	"has a minimum or maximum", "has a lowest or highest value", "neither lookup nor patch", "no key and no column",
 	"required_role", "role", "reviewers lists", "the config lists", "of type integer, not string", "a whole number",
@@ -158,279 +220,4 @@ func inPageWords(found violation, own string, cfg *config) violation {
 	}
 	message = cmp.Or(pageWords[found.Code], message)
 	return violation{Path: strings.TrimPrefix(path, "."), Code: found.Code, Message: message}
-}
-
-// catalogCache spares a database from being inspected, or a broken credential from being tried, at every keystroke.
-type catalogCache struct {
-	mu       sync.Mutex // held while inspecting, so that requests share the answer
-	bySource map[string]cachedCatalog
-}
-
-type cachedCatalog struct {
-	found *inspection
-	err   error
-	cfg   *config // whose blacklist it was made with
-	at    time.Time
-}
-
-const catalogLifetime = 10 * time.Second
-
-func (r *uiRequest) catalogOf(source string) (*inspection, error) {
-	if _, isKnown := r.cfg.Sources[source]; !isKnown {
-		return nil, errUsage.saying("the config has no source called %s", quoteName(source))
-	}
-	r.catalogs.mu.Lock()
-	defer r.catalogs.mu.Unlock()
-	cached := r.catalogs.bySource[source]
-	if cached.cfg != r.cfg || time.Since(cached.at) > catalogLifetime {
-		cached.found, cached.err = inspectTablesFor(r.cfg, source)
-		cached.cfg, cached.at = r.cfg, time.Now()
-		put(&r.catalogs.bySource, source, cached)
-	}
-	return cached.found, cached.err
-}
-
-// inspectTablesFor outlives the request that asks for it, since others get its answer too.
-func inspectTablesFor(cfg *config, source string) (*inspection, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
-	defer cancel()
-	reader, err := openReaderOf(ctx, cfg, source)
-	if err != nil {
-		return nil, err
-	}
-	defer reader.close()
-	return inspectSchemas(ctx, reader, schemasOf(cfg.stepsOn(source)), cfg.Blacklist)
-}
-
-func openReaderOf(ctx context.Context, cfg *config, source string) (*link, error) {
-	at, err := readAddress(cfg.Sources[source], cfg.dir)
-	if err != nil {
-		return nil, err
-	}
-	return openLink(ctx, at, timeoutOf(cfg.Sources[source].TimeoutMS))
-}
-
-// catalog gives the page the tables that its fields offer.
-func (r *uiRequest) catalog() (any, error) {
-	found, err := r.catalogOf(r.PathValue("source"))
-	if err != nil {
-		return nil, err
-	}
-	return map[string]any{"tables": found.Tables}, nil
-}
-
-// tryAsReader runs doctor's checks of one tool, for what no catalog shows, such as a grant that is missing.
-func tryAsReader(ctx context.Context, cfg *config, place int) (warnings []violation) {
-	c := &cfg.Capabilities[place]
-	reader, err := openReaderOf(ctx, cfg, c.Source)
-	if err != nil {
-		return []violation{{Tool: c.Name, Message: err.Error()}}
-	}
-	defer reader.close()
-	d := &doctor{ctx: ctx, cfg: cfg}
-	for _, step := range c.steps() {
-		d.mapping(reader, step) // which notes its error among the checks
-	}
-	for _, check := range d.Checks {
-		if !check.OK {
-			message := strings.TrimPrefix(check.Name, "capability:"+c.Name) + ": " + check.Message + ". " + check.Fix
-			warnings = append(warnings, violation{Tool: c.Name, Message: "doctor would fail " + message[1:]})
-		}
-	}
-	return warnings
-}
-
-// tableCheck holds a tool, or one of its steps, to its table.
-type tableCheck struct {
-	*capability
-	verdict *toolVerdict
-	prefix  string // of the paths of its own fields
-	table   *inspectedTable
-}
-
-func (v *toolVerdict) checkTables(c *capability, found *inspection, hidden blacklist) {
-	v.MetItsTables = true
-	for i, step := range c.steps() {
-		k := tableCheck{capability: step, verdict: v}
-		if c.Steps != nil {
-			k.prefix = fmt.Sprintf("steps[%d].", i)
-		}
-		k.table = k.find(found, "target.table", step.Target.Schema, step.Target.Table)
-		if k.table == nil {
-			continue
-		}
-		k.checkScope(found, hidden)
-		k.checkReading()
-		if c.proposes() {
-			k.checkChange()
-		}
-	}
-}
-
-func (k tableCheck) refuse(path, format string, args ...any) {
-	k.verdict.refuse(k.prefix+path, format, args...)
-}
-
-func (k tableCheck) find(found *inspection, path, schema, name string) *inspectedTable {
-	t := found.tableAt(columnPath{schema: schema, table: name})
-	if t != nil {
-		return t
-	}
-	var names []string
-	for i := range found.Tables {
-		names = append(names, found.Tables[i].Name)
-	}
-	k.refuse(path, "The reader finds no table %s in %s%s", quoteName(name), schema, suggestion(name, names))
-	return nil
-}
-
-// column returns nil, having refused the field, unless the table has it.
-func (k tableCheck) column(path, name string) *column {
-	c := k.table.described.column(name)
-	if c == nil {
-		k.refuse(path, "%s has no column %s%s", k.table.Name, quoteName(name), suggestion(name, k.table.columnNames()))
-	}
-	return c
-}
-
-func (k tableCheck) columns(path string, names ...string) {
-	for _, name := range names {
-		if name != "" {
-			k.column(path, name)
-		}
-	}
-}
-
-// holds takes a path from the top of the tool, since the steps share their arguments.
-func (k tableCheck) holds(path string, c *column, values ...scalar) {
-	for _, value := range values {
-		if _, flaw := c.fit(value); flaw != "" {
-			k.verdict.refuse(path, "%s does not fit %s, which takes %s.", value, c.name, flaw)
-		}
-	}
-}
-
-func (k tableCheck) checkScope(found *inspection, hidden blacklist) {
-	for _, name := range sortedKeys(k.Target.Scope) {
-		k.column("target.scope."+name, name)
-	}
-	for _, name := range sortedKeys(k.Target.Where) {
-		path, value := "target.where."+name, k.Target.Where[name]
-		if c := k.column(path, name); c != nil {
-			k.holds(k.prefix+path, c, value)
-		}
-	}
-	const path = "target.tenant_via"
-	for _, hop := range k.Target.TenantVia {
-		k.columns(path, hop.Column...)
-		schema := cmp.Or(hop.Schema, k.Target.Schema)
-		if hidden.hidesTable(schema, hop.Table) { // so the catalog lacks it
-			return
-		}
-		k.table = k.find(found, path, schema, hop.Table)
-		if k.table == nil {
-			return
-		}
-		k.columns(path, hop.Key...)
-	}
-	k.columns("target.tenant_key", k.Target.TenantKey)
-}
-
-func (k tableCheck) checkReading() {
-	k.columns("target.primary_key", k.Target.PrimaryKey...)
-	k.columns("visible_columns", k.VisibleColumns...)
-	k.columns("translation", k.Translation.columns()...)
-	isUnique := k.table.described.isUniqueBy(uniqueNames(k.Target.PrimaryKey, k.scopeColumns())...)
-	if !isUnique && !k.table.described.isView && !k.searches() {
-		k.refuse("target.primary_key", "No unique index covers this key, so it could name two rows.")
-	}
-}
-
-func (k tableCheck) checkChange() {
-	k.columns("conflict_guard.column", k.ConflictGuard.Column)
-	k.columns("operation.aggregate_bounds", k.Operation.AggregateBounds.columns()...)
-	for _, name := range sortedKeys(k.Patch) {
-		if c := k.column("patch."+name, name); c != nil {
-			k.checkBinding(name, c)
-			k.checkLimits(name, c)
-		}
-	}
-	k.columns("allowed_columns", withoutNames(k.AllowedColumns, sortedKeys(k.Patch))...)
-	if k.operationKind() == opInsert {
-		k.checkNewRow()
-	}
-}
-
-// checkNewRow only warns on PostgreSQL, where a trigger may fill a required column.
-func (k tableCheck) checkNewRow() {
-	for _, c := range k.table.Columns {
-		if !c.Required || k.alwaysGives(c.Name) {
-			continue
-		}
-		lack := violation{Path: k.prefix + "patch", Message: "A new row needs a value for " + c.Name + "."}
-		if c.described.engine == enginePostgres {
-			k.verdict.Warnings = append(k.verdict.Warnings, lack)
-			continue
-		}
-		k.verdict.refuse(lack.Path, "%s", lack.Message)
-	}
-}
-
-func (k tableCheck) checkBinding(name string, c *column) {
-	path, binding := "patch."+name, k.Patch[name]
-	_, timeFlaw := c.timeOfApply(time.Now())
-	_, uuidFlaw := c.fit(stringScalar(newUUID()))
-	switch {
-	case c.generated || c.opaque:
-		k.refuse(path, "%s is generated, or of a type that cannot be written.", name)
-	case binding.isFixed():
-		k.holds(k.prefix+path+".fixed", c, binding.Fixed)
-	case binding.Clearable && !c.nullable:
-		k.refuse(path+".clearable", "%s cannot be null.", name)
-	case binding.Generate == generateNow && timeFlaw != "", binding.Generate == generateUUID && uuidFlaw != "":
-		k.refuse(path, "%s is of type %s, and cannot hold that.", name, c.typeName)
-	case binding.differenceArg() != "" && holdsNoNumber(c):
-		k.refuse(path, "%s is of type %s, and holds no number to add to.", name, c.typeName)
-	case binding.isChosen():
-		k.checkArgument(name, c)
-	}
-}
-
-func (k tableCheck) checkArgument(name string, c *column) {
-	binding, rules := k.Patch[name], k.argumentFor(name)
-	path := "args." + binding.FromArg
-	if binding.FromItem != "" {
-		path = "args." + k.listArgument() + ".fields." + binding.FromItem
-	}
-	if rules.Type == "number" && takesNoNumber(c) {
-		k.verdict.refuse(path+".type", "%s is of type %s, so this must be text.", name, c.typeName)
-	}
-	if rules.Type == "boolean" {
-		k.holds(path+".type", c, boolScalar(true))
-	}
-	k.holds(path+".enum", c, rules.Enum...)
-	for _, stored := range sortedKeys(rules.Labels) {
-		k.holds(path+".labels", c, stringScalar(stored))
-	}
-}
-
-func holdsNoNumber(c *column) bool {
-	return takesNoNumber(c) || c.kind == kindBool || c.kind == kindEnum
-}
-
-func (k tableCheck) checkLimits(name string, c *column) {
-	if _, isBounded := k.NumericBounds[name]; isBounded && holdsNoNumber(c) {
-		k.refuse("numeric_bounds."+name, "%s is of type %s, and holds no number to limit.", name, c.typeName)
-	}
-	guard, path := k.TransitionGuards[name], "transition_guards."+name
-	from := k.column(path+".from_column", cmp.Or(guard.FromColumn, name))
-	if from == nil {
-		return
-	}
-	for _, state := range sortedKeys(guard.Allowed) {
-		k.holds(k.prefix+path, from, stringScalar(state))
-		for _, next := range guard.Allowed[state] {
-			k.holds(k.prefix+path, c, stringScalar(next))
-		}
-	}
 }

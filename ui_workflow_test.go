@@ -72,6 +72,27 @@ func TestWorkflowIsCheckedAgainstItsTable(t *testing.T) {
 	}, fileLedger, "postgres", "mysql", "mariadb")
 }
 
+func TestWorkflowSaysWhatElseAnEditDoes(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(w.bare(tenantTables))
+		w.ok(initArgs("customers --output own.json")...)
+		app := w.ui("--config", "own.json")
+		const read = "source.inspect_customer"
+		target := object{"schema": w.schema, "table": "wallets", "primary_key": "id", "tenant_key": "customer_id"}
+		copied := app.edit(read, object{"name": "source.copy", "target": target, "visible_columns": list("id")})
+		contains(w, text(app.api(200, "workflows/check", copied).get("problems")), `"target.tenant_key"`, "two meanings")
+		for _, tool := range app.api(200, "workflows", nil).get("tools").items {
+			equal(w, "warnings", text(app.api(200, "workflows/check", app.edit(tool.get("name").text, nil)).get("warnings")), "[]")
+		}
+
+		request := app.edit(read, object{"operation": object{"kind": "delete"}, "conflict_guard": object{"weak_guard_ack": true}})
+		request["nodes"] = list("binding", "read", "capability", "evidence", "proposal", "end")
+		request["edges"] = [][]string{{"binding", "read"}, {"read", "capability"}, {"capability", "evidence"}, {"evidence", "proposal"}, {"proposal", "end"}}
+		preview := app.api(200, "workflows", request)
+		contains(w, text(preview), "KIND_CHANGED", "MODE_CHANGED", `+  \"mode\": \"shadow\"`)
+	}, fileLedger)
+}
+
 func TestTheLaneSaysTheMostThatCanPass(t *testing.T) {
 	for limits, want := range map[string]string{
 		`{"max_change": 0.1}`:                        "at most 0.1 in one row, and 0.3 in a day",

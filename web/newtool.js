@@ -55,38 +55,38 @@ export function choiceFields(chosen, tables, { isStep, onlyReads, errors, after 
   ];
 }
 
-// neighbourOf finds the tool that a new one should take after: one on its table, or else one on its source.
-function neighbourOf(server, source, found) {
+// precedentsFor gives what a new part takes after: the config's tenant columns, and as a model a tool on its table.
+async function precedentsFor(server, source, found) {
   const onSource = server.tools.filter((tool) => tool.source === source);
   const onTable = onSource.filter(({ schema, table }) => schema === found.schema && table === found.name);
   const closest = onTable.find(({ kind }) => kind === "proposal") ?? onTable[0];
-  return { neighbour: closest ?? onSource[0] ?? server.tools[0], sharesTable: Boolean(closest) };
+  const { tool } = closest ? await api(`workflows/${closest.name}`) : {};
+  return {
+    neighbour: closest ?? onSource[0] ?? server.tools[0],
+    model: tool?.steps?.[0] ?? tool,
+    tenantKeys: server.tools.map(({ tenant_key: key }) => key).filter((key) => key !== "id"),
+  };
 }
 
-async function modelOf({ neighbour, sharesTable }) {
-  if (!sharesTable) return undefined;
-  const { tool } = await api(`workflows/${neighbour.name}`);
-  return tool.steps?.[0] ?? tool;
-}
-
-function addPart(root, chosen, found, model) {
+function addPart(root, chosen, found, precedents) {
   const { steps } = root.value;
   const taken = steps.map(({ name }) => name);
   steps.push({ name: freeName(`${verbs[chosen.kind]}_${found.name}`, taken) });
-  fillPart(root, root.at("steps", steps.length - 1), chosen, found, model);
+  fillPart(root, root.at("steps", steps.length - 1), chosen, found, precedents);
 }
 
 // addStep takes after an earlier step on the table, since two steps must agree on how its rows are found.
 export async function addStep(root, chosen, tables, server) {
   const found = chosenTable(chosen, tables);
   const earlier = root.value.steps.find(({ target }) => target?.schema === found.schema && target.table === found.name);
-  addPart(root, chosen, found, earlier ?? (await modelOf(neighbourOf(server, root.value.source, found))));
+  const precedents = await precedentsFor(server, root.value.source, found);
+  addPart(root, chosen, found, { ...precedents, model: earlier ?? precedents.model });
 }
 
 export async function newTool(source, chosen, tables, server) {
   const found = chosenTable(chosen, tables);
-  const closest = neighbourOf(server, source, found);
-  const { name: neighbourName, context } = closest.neighbour;
+  const precedents = await precedentsFor(server, source, found);
+  const { name: neighbourName, context } = precedents.neighbour;
   const [namespace] = neighbourName.split(".");
   const isRead = chosen.kind === "read";
   const taken = server.tools.map(({ name }) => name.slice(`${namespace}.`.length));
@@ -94,12 +94,11 @@ export async function newTool(source, chosen, tables, server) {
   const tool = { name: `${namespace}.${action}`, kind: isRead ? "read" : "proposal", source };
   if (context) tool.context = context;
   const root = new Place({ draft: { tool } });
-  const model = await modelOf(closest);
   if (chosen.hasSteps && !isRead) {
     tool.steps = [];
-    addPart(root, chosen, found, model);
+    addPart(root, chosen, found, precedents);
     return tool;
   }
-  fillPart(root, root, chosen, found, model);
+  fillPart(root, root, chosen, found, precedents);
   return tool;
 }

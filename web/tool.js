@@ -133,10 +133,11 @@ function shownBy(model, found) {
   return [...new Set(shown)].filter((name) => columnOf(found, name));
 }
 
-function newTarget(found) {
+// newTarget guesses the tenant's column only from those that other tools have.
+function newTarget(found, tenantKeys) {
   const key = found.primary_key?.length > 0 ? found.primary_key : [found.columns[0].name];
   const target = { schema: found.schema, table: found.name, primary_key: oneOrList(key) };
-  const [tenant] = found.suggestions.tenant_columns;
+  const tenant = tenantKeys.find((name) => columnOf(found, name));
   return tenant ? { ...target, tenant_key: tenant } : target;
 }
 
@@ -174,10 +175,10 @@ function giveRequiredColumns(root, part, found) {
 
 // fillPart makes a new part what was chosen. With a model, which is a part on the same table, it reaches the rows
 // and shows the columns that the model does, and no others.
-export function fillPart(root, part, chosen, found, model) {
+export function fillPart(root, part, chosen, found, { model, tenantKeys }) {
   const { kind } = chosen;
   const isSet = chosen.isSet && kind !== "read";
-  part.at("target").put(model ? structuredClone(model.target) : newTarget(found));
+  part.at("target").put(model ? structuredClone(model.target) : newTarget(found, tenantKeys));
   if (kind === "insert" || kind === "delete") part.at("operation", "kind").put(kind);
   if (isSet) part.at("operation").put({ ...part.value.operation, cardinality: "set", max_rows: exact("100") });
   findRows(root, part, { kind, isSet });

@@ -102,7 +102,7 @@ class WorkflowPage {
       history.replaceState(null, "", addressOf(id));
     }
     for (const [name, draft] of state.drafts) {
-      if (!isEdited(draft)) state.drafts.delete(name);
+      if (!draft.isTouched || !isEdited(draft)) state.drafts.delete(name);
     }
     Object.assign(this, { verdict: undefined, checked: undefined });
     state.id = id;
@@ -146,7 +146,7 @@ class WorkflowPage {
     const form = error
       ? [problem(error), actions(button("Try again", () => this.showNewTool()))]
       : this.choiceForm(state.chosen, { onlyReads }, () => this.startTool(), link("Cancel", "#/workflow"));
-    const why = onlyReads && note("The config is in read-only mode. Change that under Sources to propose changes.");
+    const why = onlyReads && note("Read-only mode hides the config's proposal tools. Change the mode under Sources.");
     fill(this.body, card("New tool", why, server.sources.length > 1 && field("Source", sources), form));
   }
 
@@ -172,7 +172,7 @@ class WorkflowPage {
     const tool = await newTool(state.source, state.chosen, this.tables, this.server);
     state.count += 1;
     const id = `${newToolID}-${state.count}`;
-    state.drafts.set(id, draftOf({ tool, ...this.graphFor(tool.kind === "proposal") }));
+    state.drafts.set(id, draftOf({ tool, isTouched: true, ...this.graphFor(tool.kind === "proposal") }));
     state.step = tool.kind === "proposal" ? "proposal" : "read";
     state.chosen = noChoices();
     location.replace(addressOf(id));
@@ -238,6 +238,7 @@ class WorkflowPage {
 
   edited() {
     this.saved = undefined;
+    this.draft.isTouched = true;
     this.draw();
     clearTimeout(this.timer);
     this.timer = setTimeout(() => this.check(), pauseBeforeCheck);
@@ -428,9 +429,11 @@ class WorkflowPage {
     const isJustSaved = this.saved === this.state.id;
     const restingTitle = isJustSaved ? "Saved, with a backup." : "As in the config.";
     const editedTitle = isCurrent ? "Valid, and not saved yet." : "Checking…";
-    const isRisky = verdict.lane_is_open || verdict.warnings.some(({ code }) => code === "LIMIT_DROPPED");
+    const warnings = verdict.warnings.filter(({ code }) => code !== "UNKNOWN_FIELD"); // The preview has those.
+    const isRisky = verdict.lane_is_open || warnings.length > 0;
     const title = h("strong", {}, isEdited(draft) ? editedTitle : restingTitle);
-    const cautions = verdict.warnings.map(({ path, message }) => h("span", {}, `${path}: ${sentence(message)}`));
+    const caution = ({ path, code, message }) => (code === "LIMIT_DROPPED" ? `This drops ${path}.` : sentence(message));
+    const cautions = warnings.map((found) => h("span", {}, caution(found)));
     return h(`div.notice.${isRisky ? "warn" : "good"}`, {}, title, cautions, h("span.gist", {}, verdict.summary));
   }
 
