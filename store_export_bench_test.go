@@ -21,7 +21,7 @@ func BenchmarkExport(b *testing.B) {
 				reads := (size - grown) * 50 / 51
 				equal(b, "growing", growLedger(b.Context(), store.path, cfg, reads, size-grown-reads), nil)
 				grown = size
-				command := w.command("ledger", "export", "--config", path)
+				command := w.command("ledger", "export", "--config", path, "--store", choose(w.shared != nil, "env:LEDGER_URL", store.path))
 				command.Stdout = io.Discard
 				started := time.Now()
 				equal(b, "starting", command.Start(), nil)
