@@ -38,6 +38,12 @@ func (r *uiRequest) countTest() error {
 // asksAfresh is true when a person has pressed the button, and false when the page only needs the last answer.
 func (r *uiRequest) asksAfresh() bool { return r.body.get("afresh").text == "true" }
 
+// mayReuse takes the instant of an earlier answer.
+func (r *uiRequest) mayReuse(answeredAt string) bool {
+	const lasts = 10 * time.Minute
+	return !r.asksAfresh() && answeredAt > formatInstant(time.Now().Add(-lasts))
+}
+
 // takeNewVariables spares a restart after a reader's URL has been added to the env file.
 func (r *uiRequest) takeNewVariables(names ...string) error {
 	if r.envFile == "" {
@@ -142,7 +148,7 @@ func (r *uiRequest) doctor() (any, error) {
 	r.mu.Lock()
 	last := r.checkup
 	r.mu.Unlock()
-	if !r.asksAfresh() && last != nil && last.cfg == r.cfg {
+	if last != nil && last.cfg == r.cfg && r.mayReuse(last.CheckedAt) {
 		return last, nil
 	}
 	if r.asksAfresh() {
@@ -204,7 +210,7 @@ func (r *uiRequest) inspected(variable string) (*inspection, error) {
 	r.mu.Lock()
 	found := r.inspections[key]
 	r.mu.Unlock()
-	if found != nil && !r.asksAfresh() {
+	if found != nil && r.mayReuse(found.InspectedAt) {
 		return found, nil
 	}
 	if err := cmp.Or(r.countTest(), r.takeNewVariables(variable)); err != nil {

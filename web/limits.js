@@ -39,7 +39,7 @@ function valueField(label, column, holder, { flaw, after }) {
   const listed = column.argument?.type === "boolean" ? ["true", "false"] : column.argument?.enum;
   const attributes = bound(holder, "value", { after, autocomplete: "off" });
   const control = listed ? select([["", "Choose…"], ...listed], attributes) : h("input", attributes);
-  return checkedField(label, control, { hint: column.data_type, error: flaw });
+  return checkedField(label, control, { hint: !listed && column.data_type, error: flaw });
 }
 
 // Rows
@@ -81,7 +81,7 @@ function filterRows({ draw }, filters, { table, names, find, flawOf }) {
 // pathsRequest lets a chosen table's own tenant column say what the tenant is, unless the config does.
 function pathsRequest(wizard) {
   const { reader, tenantEnv } = namesOf(wizard);
-  const database = { read_url_env: reader, trusted_context: { tenant_id_env: tenantEnv } };
+  const database = { read_url_env: reader, trusted_context: { tenant_id_env: variableFlaw(tenantEnv) ? "" : tenantEnv } };
   const model = chosen(wizard).find(({ choice }) => choice.scoping?.tenant_key && !choice.scoping.tenant_via);
   const isSettled = wizard.listing.has_tenant && tenantEnv === wizard.listing.tenant_env;
   if (model && !isSettled) {
@@ -118,13 +118,15 @@ function scopingField({ draw }, { table, choice, start }, paths) {
   return checkedField("Its tenant", control, { error, hint });
 }
 
+const scopeVariable = ({ scope }) => `SYNAPSOR_${snakeCase(scope).toUpperCase()}`;
+
 function rowsOfTable(wizard, picked, paths, flawOf) {
   const { table, choice } = picked;
   const names = supportedColumns(table);
   const tenant = scopingField(wizard, picked, paths);
   const ownTenant = !choice.scoping?.tenant_via && choice.scoping?.tenant_key;
   const further = select([["", "None"], ...names], bound(choice, "scope", { after: wizard.draw }));
-  const hint = choice.scope && `Its value comes from SYNAPSOR_${snakeCase(choice.scope).toUpperCase()}.`;
+  const hint = choice.scope && `Its value comes from ${scopeVariable(choice)}.`;
   const error = choice.scope === ownTenant && "that is the tenant column";
   return fieldset(
     nameOf(table),
@@ -254,10 +256,12 @@ function toolsOfTable(wizard, picked, flawOf) {
   return fieldset(
     nameOf(table),
     check("A search, to find and total rows without knowing a key", search),
-    h("span.muted.small", {}, "Columns that the agent may propose to change. With none, it only reads."),
-    actions(boxes),
+    boxes.length > 0 && [
+      h("span.muted.small", {}, "Columns that the agent may propose to change. With none, it only reads."),
+      actions(boxes),
+    ],
     changed.map((name) => changeRow(wizard, picked, name, flawOf)),
-    changed.length > 0 && h("div.line-of-fields", {}, field("Version column", version)),
+    changed.length > 0 && h("div.line-of-fields", {}, field("Version column", version, "Apply refuses a row whose version has moved.")),
   );
 }
 
@@ -272,6 +276,7 @@ function templateOptions(wizard) {
   }
   const fitting = listing.templates.filter((template) => firstFit(wizard, template));
   const others = listing.templates.filter((template) => !fitting.includes(template));
+  const scoped = chosen(wizard).find(({ choice }) => choice.scope && choice.scope === choice.templateScope);
   const lacking = (template) => h("li", {}, `${template.title} needs ${neededColumns(template).join(", ")}.`);
   return fieldset(
     "Template",
@@ -281,6 +286,7 @@ function templateOptions(wizard) {
       option("None", "Only what you choose above.", radio(null)),
       fitting.map((template) => option(template.title, template.summary, radio(template))),
     ),
+    scoped && note(`In ${scoped.table.name}, ${scoped.choice.scope} must match ${scopeVariable(scoped.choice)}.`),
     others.length > 0 && folded(`${others.length} do not fit these tables`, h("ul.plain", {}, others.map(lacking))),
   );
 }

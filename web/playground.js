@@ -145,14 +145,21 @@ function waiterOf({ name }) {
   return waiters.get(name);
 }
 
+// The form may be longer than the window, or stand above the result.
+function showResultOf({ name }) {
+  document.getElementById(`result of ${name}`)?.firstChild.scrollIntoView({ block: "nearest" });
+}
+
 async function runTool(tool, call, tokens = []) {
   const wait = waiterOf(tool);
   if (wait.isRunning()) return;
   const sent = { ...call.arguments, page_token: tokens.at(-1) };
   const pending = wait.ask("playground", { ...call, arguments: sent });
   drawPage();
+  showResultOf(tool);
   runs.set(tool.name, { ...(await pending), call, tokens, sent });
   drawPage();
+  showResultOf(tool);
 }
 
 function formOf(state, tool) {

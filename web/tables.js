@@ -206,8 +206,8 @@ function planList(wizard, plan) {
   const shares = matches.flatMap(({ options }) => options.filter(({ kind }) => kind === "share"));
   const shareAll = `Let every tenant read all ${shares.length} listed tables that lead to no tenant`;
   const outcome =
-    `Of ${plural(plan.length, "table")}, ${having("added").length} get tools, ` +
-    `${having("kept").length} have them already, and ${having("left_out").length} are left out.`;
+    `New tools for ${having("added").length} of ${plural(plan.length, "table")}; ` +
+    `${having("kept").length} with tools already, and ${having("left_out").length} left out.`;
   return [
     h("div.notice.info", { role: "status" }, h("strong", {}, outcome), h("span", {}, scopeMeaning)),
     h(

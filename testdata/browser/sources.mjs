@@ -73,6 +73,7 @@ export async function wizard(first) {
   await refuses(tab, "Minimum of fee", "101", "above the maximum", "0.10000000000000000001");
   await refuses(tab, "Namespace", "my tools", "Use letters", "mine");
   await role("radio", /^Support ticket agent/).check();
+  await sees("must match SYNAPSOR_CUSTOMER_ID");
   await role("radio", /^None/).check();
   await fieldOf(tab, "Namespace").fill("shop");
   await inspect("wizard-tools");
@@ -83,6 +84,7 @@ export async function wizard(first) {
   await tab.step("stop");
   tab = await first.newTab(await tab.step("start"));
   ({ page, role, sees, inspect } = tab);
+  await role("button", "Skip the tour").click();
   await role("link", "Sources").click();
   await onward(tab, "Check and save");
   await sees("(from 0.10000000000000000001 to 100), stage to");
