@@ -43,25 +43,51 @@ func (r *uiRequest) checkValues() (any, error) {
 // scopeOption is a way from a table through its parents to the tenant.
 type scopeOption struct {
 	tableScope
-	Text        string `json:"text"`
-	IsSuggested bool   `json:"suggested"`
-	IsOptional  bool   `json:"optional"` // its first reference may be null
+	text        string
+	IsSuggested bool `json:"suggested"`
+	IsOptional  bool `json:"optional"` // its first reference may be null
 }
 
-// scopeOptions gives the paths of each of the request's "tables". Its "database" says what the tenant is.
+type tableReach struct {
+	Paths []scopeOption `json:"paths"`
+	Flaw  string        `json:"flaw"` // of the tenant column that is chosen
+}
+
+// scopeOptions answers for each of the request's "targets", by schema.table. Its "database" says what the tenant is.
 func (r *uiRequest) scopeOptions() (any, error) {
 	found, choices, err := r.databaseChoices()
 	if err != nil {
 		return nil, err
 	}
+	var targets []target
+	if r.body.get("targets").decodeInto(&targets) != nil {
+		return nil, errUsage.saying("those are no targets")
+	}
 	s := &spec{ReadURLEnv: choices.ReadURLEnv, TrustedContext: choices.TrustedContext}
-	options := map[string][]scopeOption{}
-	for _, t := range found.tables() {
-		if name := t.Schema + "." + t.Name; slices.Contains(r.body.get("tables").texts(), name) {
-			options[name] = s.pathsOf(r.cfg, found, t, choices.scopeChoices)
+	useOf := func(reach target) tenantUse {
+		use := found.useOf(tenantPlace(reach, reach.TenantKey))
+		use.tool, use.source, use.origin = "the choice for "+reach.Table, s.ReadURLEnv, s.tenantVariable()
+		return use
+	}
+	uses := earlierUses(r.cfg, s, found)
+	for _, reach := range targets {
+		if reach.TenantKey != "" {
+			uses = append(uses, useOf(reach))
 		}
 	}
-	return options, nil
+	reaches := map[string]tableReach{}
+	for _, reach := range targets {
+		t, err := found.table(reach.Schema, reach.Table)
+		if err != nil {
+			return nil, err
+		}
+		answer := tableReach{Paths: s.pathsOf(r.cfg, found, t, choices.scopeChoices)}
+		if refusal := useOf(reach).check(uses); reach.TenantKey != "" && refusal != nil {
+			answer.Flaw = refusal.Error()
+		}
+		reaches[t.Schema+"."+t.Name] = answer
+	}
+	return reaches, nil
 }
 
 // pathsOf tries each reference as the first step. One that leads to no tenant is no option, whatever the reason.
@@ -81,10 +107,10 @@ func (s *spec) pathsOf(cfg *config, found *inspection, t *inspectedTable, tenant
 	for _, reference := range references {
 		tenant.Via = []referenceChoice{reference}
 		scope, _ := s.planScope(cfg, found, t, tenant)
-		option := scopeOption{tableScope: scope, Text: pathText(scope.TenantVia, scope.TenantKey)}
-		option.IsSuggested = option.Text == pathText(usual.TenantVia, usual.TenantKey)
+		option := scopeOption{tableScope: scope, text: pathText(scope.TenantVia, scope.TenantKey)}
+		option.IsSuggested = option.text == pathText(usual.TenantVia, usual.TenantKey)
 		option.IsOptional = !t.neverNull(reference.Columns)
-		isListed := slices.ContainsFunc(options, func(other scopeOption) bool { return other.Text == option.Text })
+		isListed := slices.ContainsFunc(options, func(other scopeOption) bool { return other.text == option.text })
 		if scope.TenantVia != nil && !isListed {
 			options = append(options, option)
 		}
@@ -152,6 +178,7 @@ func (r *uiRequest) databaseChoices() (found *inspection, choices databaseChoice
 type plannedTable struct {
 	tableOutcome
 	Name    string          `json:"name"`
+	IsView  bool            `json:"is_view"`
 	Scope   string          `json:"scope"`
 	Options []tableDecision `json:"options"`
 }
@@ -184,7 +211,7 @@ func plannedTableOf(found *inspection, outcome tableOutcome) plannedTable {
 	if t == nil { // it could not be inspected
 		return planned
 	}
-	planned.Name = found.label(t)
+	planned.Name, planned.IsView = found.label(t), t.Type != "table"
 	withheld := outcome.Withheld
 	if strings.HasPrefix(cmp.Or(outcome.Flags...), "--allow-field") {
 		withheld = t.columnNames()
@@ -285,6 +312,13 @@ func (r *uiRequest) importSpecs(draft *configDraft, found *inspection) error {
 	if len(specs) == 0 || len(specs) > 200 {
 		return errUsage.saying("choose from 1 to 200 tables")
 	}
+	rank := func(spec jsonValue) int { // as with --all, the usual schema's tables get the plain names
+		if schema := spec.get("schema").text; schema != usualSchema(found.Engine, schema) {
+			return 1
+		}
+		return 0
+	}
+	slices.SortStableFunc(specs, func(a, b jsonValue) int { return rank(a) - rank(b) })
 	for _, document := range specs {
 		s, err := parseSpec(document)
 		if err != nil {

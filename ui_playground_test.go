@@ -20,6 +20,10 @@ func TestPlaygroundInABrowser(t *testing.T) {
 			"translation": mustParse(w, `{"properties": {"id": {"type": "integer"}, "credit": {}, "label": {}}}`),
 			"include":     object{"same": object{"search": "app.find_purses", "on": object{"id": "id"}}},
 		})
+		w.sql("UPDATE invoices SET fee = 1")
+		w.config["capabilities"].([]object)[0]["include"] = object{
+			"purse": object{"search": "app.find_purses", "on": object{"id": "fee"}},
+		}
 		var gate sync.RWMutex
 		wire := newProxy(w, func(bool, []byte) proxyAction {
 			gate.RLock()

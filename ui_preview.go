@@ -79,7 +79,7 @@ func previewOf(draft *configDraft, others []plannedFile, storePath string) confi
 	}
 	preview.Summary = append(preview.Summary, draft.choices...)
 	for _, client := range mcpClients {
-		entry := client.entry(draft.path, storePath, "")
+		entry := client.entry(draft.path, storePath, draft.envFile)
 		snippet, _ := client.merge(nil, serverEntryName, entry) // only an existing file can refuse an entry
 		preview.Clients[client.name] = string(snippet)
 	}

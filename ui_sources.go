@@ -289,6 +289,7 @@ type tableStart struct {
 	Version       string   `json:"version_column"`
 	HiddenEarlier []string `json:"hidden_earlier"`
 	HasTools      bool     `json:"has_tools"`
+	Present       *target  `json:"present"` // the rows that the table's first tool in this source reaches
 }
 
 // tableStarts makes init's suggestions for each table.
@@ -302,6 +303,11 @@ func tableStarts(cfg *config, found *inspection, variable string) map[string]tab
 		start.KeyColumns = append([]string{}, t.likelyKey()...)
 		start.Tenant, start.WhyNoTenant = found.suggestTenant(t, t.Suggestions.Tenant, s.ReadURLEnv, earlier)
 		start.HiddenEarlier = append([]string{}, hiddenEarlier(cfg, t.Schema, t.Name, t.columnNames())...)
+		for _, c := range toolsOn(cfg, t.Schema, t.Name) {
+			if start.Present == nil && cfg.Sources[c.Source].ReadURLEnv == s.ReadURLEnv {
+				start.Present = &c.Target
+			}
+		}
 		starts[t.Schema+"."+t.Name] = start
 	}
 	return starts

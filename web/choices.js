@@ -35,14 +35,28 @@ export function snakeCase(name) {
 export const ownColumn = (name) => ({ id: `column ${name}`, tenant_key: name });
 export const everyRow = { id: "none" };
 
-// choiceFor starts from the server's suggestions. Nothing starts writable.
+export function throughParents({ tenant_key, tenant_via }) {
+  const hops = tenant_via.map(({ column, table }) => `${[column].flat().join()} → ${table}.`);
+  const text = hops.join("") + tenant_key;
+  return { id: `path ${text}`, text, tenant_key, tenant_via };
+}
+
+function startingScoping({ present, tenant_column }) {
+  if (!present) return tenant_column ? ownColumn(tenant_column) : null;
+  if (present.tenant_via) return throughParents(present);
+  return present.tenant_key ? ownColumn(present.tenant_key) : everyRow;
+}
+
+const asFilter = ([column, value]) => ({ column, how: value === null ? "null" : "fixed", value: String(value ?? "") });
+
+// choiceFor starts from the table's present tools, or else from the server's suggestions. Nothing starts writable.
 export const choiceFor = (start) => ({
-  key: start.key,
+  key: [start.present?.primary_key ?? start.key].flat(),
   decided: new Map(), // whether to show a column, where the person has said
   hasSearch: true,
-  scoping: start.tenant_column ? ownColumn(start.tenant_column) : null,
-  scope: "",
-  filters: [],
+  scoping: startingScoping(start),
+  scope: Object.keys(start.present?.scope ?? {})[0] ?? "",
+  filters: Object.entries(start.present?.where ?? {}).map(asFilter),
   version: start.version_column,
   changes: new Map(), // what the agent may propose, by column
 });
@@ -223,6 +237,13 @@ const commonChoices = (names) => ({
   trusted_context: { tenant_id_env: names.tenantEnv, principal_env: names.principalEnv },
 });
 
+// scopeOf keeps all of the present tools' scope, and the names of its values, unless another column is chosen.
+function scopeOf({ choice, start }) {
+  if (!choice.scope) return undefined;
+  const present = start.present?.scope ?? {};
+  return Object.hasOwn(present, choice.scope) ? present : { [choice.scope]: snakeCase(choice.scope) };
+}
+
 function specOf(wizard, picked) {
   const { table, choice } = picked;
   const names = namesOf(wizard);
@@ -238,7 +259,7 @@ function specOf(wizard, picked) {
     tenant_key: choice.scoping.tenant_key,
     tenant_via: choice.scoping.tenant_via,
     single_tenant_dev: !choice.scoping.tenant_key,
-    scope: choice.scope ? { [choice.scope]: snakeCase(choice.scope) } : undefined,
+    scope: scopeOf(picked),
     where: whereOf(choice.filters, (name) => columnIn(table, name)),
   };
   if (choice.changes.size === 0) return read;

@@ -82,7 +82,7 @@ export function otherFiles(files) {
 
 function showSaved(outcome, { written, summary }) {
   dispatchEvent(new Event("configsaved"));
-  toast("Saved. Restart the MCP server to give the agent these tools.");
+  toast("Saved. A running MCP server takes up the change by itself.");
   const files = h("span", {}, `Wrote ${written.join(", ")}.`);
   const notice = h("div.notice.good", { role: "status" }, h("strong", {}, "Saved."), files);
   const tryIt = link("Try it in the playground", `#/playground/${summary.map(toolOf).findLast(Boolean) ?? ""}`);

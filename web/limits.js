@@ -2,7 +2,7 @@
 import { anyColumn, chosen, columnIn, everyRow, firstFit, holdsNumbers, identifierFlaw } from "./choices.js";
 import { inspecting, isDecimal, modeOf, nameOf, namesOf, neededColumns, newChange, ownColumn } from "./choices.js";
 import { proposes, snakeCase, supportedColumns, usedVariables, useTemplate, valueFor } from "./choices.js";
-import { variableFlaw } from "./choices.js";
+import { throughParents, variableFlaw } from "./choices.js";
 import { actions, button, check, field, fieldset, folded, h, note, problem, select, warning, words } from "./dom.js";
 import { bound, checkedField } from "./form.js";
 import { option } from "./tables.js";
@@ -81,7 +81,10 @@ function filterRows({ draw }, filters, { table, names, find, flawOf }) {
 // pathsRequest lets a chosen table's own tenant column say what the tenant is, unless the config does.
 function pathsRequest(wizard) {
   const { reader, tenantEnv } = namesOf(wizard);
-  const database = { read_url_env: reader, trusted_context: { tenant_id_env: variableFlaw(tenantEnv) ? "" : tenantEnv } };
+  const database = {
+    read_url_env: reader,
+    trusted_context: { tenant_id_env: variableFlaw(tenantEnv) ? "" : tenantEnv },
+  };
   const model = chosen(wizard).find(({ choice }) => choice.scoping?.tenant_key && !choice.scoping.tenant_via);
   const isSettled = wizard.listing.has_tenant && tenantEnv === wizard.listing.tenant_env;
   if (model && !isSettled) {
@@ -89,41 +92,45 @@ function pathsRequest(wizard) {
     if (model.choice.key.join() === column) database.tenant_table = nameOf(model.table);
     else database.tenant_key = column;
   }
-  return { ...inspecting(wizard), database, tables: chosen(wizard).map(({ table }) => nameOf(table)) };
+  const targets = chosen(wizard).map(({ table, choice }) => {
+    const { tenant_key, tenant_via } = choice.scoping ?? {};
+    return { schema: table.schema, table: table.name, tenant_key, tenant_via };
+  });
+  return { ...inspecting(wizard), database, targets };
 }
 
-function scopingField({ draw }, { table, choice, start }, paths) {
-  const throughParents = paths.map((path) => ({ ...path, id: `path ${path.text}` }));
-  choice.scoping ??= throughParents.find((path) => path.suggested) ?? null;
+function scopingField({ draw }, { table, choice, start }, { paths = [], flaw } = {}) {
+  const parents = paths.map((path) => ({ ...path, ...throughParents(path) }));
+  choice.scoping ??= parents.find((path) => path.suggested) ?? null;
   const current = choice.scoping;
-  if (current?.tenant_via && !throughParents.some(({ id }) => id === current.id)) throughParents.push(current);
+  if (current?.tenant_via && !parents.some(({ id }) => id === current.id)) parents.push(current);
   const own = supportedColumns(table).map(ownColumn);
   function oninput(event) {
-    choice.scoping = [...throughParents, ...own, everyRow].find(({ id }) => id === event.target.value);
+    choice.scoping = [...parents, ...own, everyRow].find(({ id }) => id === event.target.value);
     draw();
   }
-  const entry = ({ id, text, tenant_key }) => h("option", { value: id }, text?.replaceAll(" > ", " → ") ?? tenant_key);
+  const entry = ({ id, text, tenant_key }) => h("option", { value: id }, text ?? tenant_key);
   const control = h(
     "select",
     { value: current?.id ?? "", oninput },
     h("option", { value: "", disabled: true }, "Choose…"),
-    throughParents.length > 0 &&
-      h("optgroup", { id: `paths ${nameOf(table)}`, label: "Through its parents" }, throughParents.map(entry)),
+    parents.length > 0 &&
+      h("optgroup", { id: `paths ${nameOf(table)}`, label: "Through its parents" }, parents.map(entry)),
     h("optgroup", { label: "A column of its own" }, own.map(entry)),
     h("option", { value: everyRow.id }, "None: every tenant reads every row"),
   );
   const why = paths.length > 1 ? `it has ${paths.length} paths to a tenant, which may disagree` : start.why_no_tenant;
-  const error = !current && ["choose one", why].filter(Boolean).join(": ");
+  const error = current ? flaw : ["choose one", why].filter(Boolean).join(": ");
   const hint = current?.optional && "A row whose reference is null belongs to no tenant, and is never shown.";
   return checkedField("Its tenant", control, { error, hint });
 }
 
 const scopeVariable = ({ scope }) => `SYNAPSOR_${snakeCase(scope).toUpperCase()}`;
 
-function rowsOfTable(wizard, picked, paths, flawOf) {
+function rowsOfTable(wizard, picked, reach, flawOf) {
   const { table, choice } = picked;
   const names = supportedColumns(table);
-  const tenant = scopingField(wizard, picked, paths);
+  const tenant = scopingField(wizard, picked, reach);
   const ownTenant = !choice.scoping?.tenant_via && choice.scoping?.tenant_key;
   const further = select([["", "None"], ...names], bound(choice, "scope", { after: wizard.draw }));
   const hint = choice.scope && `Its value comes from ${scopeVariable(choice)}.`;
@@ -168,8 +175,8 @@ export function rowsStep(wizard) {
     return [trustedFields(wizard), checkedByColumns(wizard, filters, (flawOf) => rowsOfDatabase(wizard, flawOf))];
   }
   const { result, earlier, error } = paths.about(pathsRequest(wizard));
-  const pathsOf = ({ table }) => (result ?? earlier)?.[nameOf(table)] ?? [];
-  const build = (flawOf) => chosen(wizard).map((picked) => rowsOfTable(wizard, picked, pathsOf(picked), flawOf));
+  const reachOf = ({ table }) => (result ?? earlier)?.[nameOf(table)];
+  const build = (flawOf) => chosen(wizard).map((picked) => rowsOfTable(wizard, picked, reachOf(picked), flawOf));
   return [trustedFields(wizard), checkedByColumns(wizard, filters, build), error && problem(error)];
 }
 
@@ -261,7 +268,8 @@ function toolsOfTable(wizard, picked, flawOf) {
       actions(boxes),
     ],
     changed.map((name) => changeRow(wizard, picked, name, flawOf)),
-    changed.length > 0 && h("div.line-of-fields", {}, field("Version column", version, "Apply refuses a row whose version has moved.")),
+    changed.length > 0 &&
+      h("div.line-of-fields", {}, field("Version column", version, "Apply refuses a row whose version has moved.")),
   );
 }
 

@@ -3,7 +3,7 @@
 import { api, session } from "./api.js";
 import { wholeChange } from "./change.js";
 import { actions, button, card, cell, code, copyable, empty, field, fieldset, fill, folded, h } from "./dom.js";
-import { link, note, pageLink, plural, problem, redraw, select, table } from "./dom.js";
+import { link, note, pageLink, plural, problem, redraw, select } from "./dom.js";
 import { bound } from "./form.js";
 import { evidenceCard, reviewURL, rowTable, stateBadge } from "./proposal.js";
 import { freshQuery, linesOf, queryArguments, queryFields, rowsOf, tickList } from "./query.js";
@@ -64,21 +64,34 @@ function argumentsOf({ properties }, form) {
 
 // Answers
 
-function shownValue(value) {
-  const isListOfRows = Array.isArray(value) && value.length > 0 && value.every((item) => item?.constructor === Object);
-  return isListOfRows ? folded(plural(value.length, "row"), rowsTable(value)) : code(cell(value));
+// relatedRows is one of a row's included lists.
+function relatedRows(row, name) {
+  if (row[name].length === 0) return h("div.muted", {}, `${name}: none`);
+  const cut = row[`${name}_has_more`] ? ", and there are more" : "";
+  return folded(`${name}: ${plural(row[name].length, "row")}${cut}`, rowsTable(row[name]));
 }
 
-function rowsTable(rows) {
-  const columns = [...new Set(rows.flatMap(Object.keys))];
-  const cells = rows.map((row) => columns.map((name) => Object.hasOwn(row, name) && shownValue(row[name])));
-  return h("div.found", {}, table(columns, cells));
+const ownValues = (row, included) =>
+  Object.entries(row).filter(([key]) => !included.some((name) => key === name || key === `${name}_has_more`));
+
+// rowsTable puts a row's included lists beneath it, where a wide row cannot push them out of sight.
+function rowsTable(rows, included = []) {
+  const columns = ownValues(rows[0], included).map(([name]) => name);
+  function lines(row) {
+    const values = columns.map((name) => h("td", {}, code(cell(row[name]))));
+    const lists = included.map((name) => relatedRows(row, name));
+    const beneath = lists.length > 0 && h("tr.related", {}, h("td", { colspan: columns.length }, lists));
+    return [h("tr.values", {}, values), beneath];
+  }
+  const headings = columns.map((name) => h("th", { scope: "col" }, name));
+  const head = h("thead", {}, h("tr", {}, headings));
+  return h("div.scroll.found", {}, h("table", {}, head, h("tbody", {}, rows.map(lines))));
 }
 
-// pageOfRows takes the tokens of the pages so far, and a function that runs the same search with other tokens.
-function pageOfRows({ rows, next_page_token: next }, tokens, turnTo) {
+// pageOfRows takes a run, with the tokens of its pages so far, and a function that repeats it with other tokens.
+function pageOfRows({ rows, next_page_token: next }, { call, tokens }, turnTo) {
   return [
-    rows.length > 0 ? rowsTable(rows) : note("No row matches."),
+    rows.length > 0 ? rowsTable(rows, call.arguments.include) : note("No row matches."),
     actions(
       h("span.muted", {}, `Page ${tokens.length + 1}: ${plural(rows.length, "row")}`),
       tokens.length > 0 && button("Previous page", () => turnTo(tokens.slice(0, -1)), { id: "previous-page" }),
@@ -88,15 +101,13 @@ function pageOfRows({ rows, next_page_token: next }, tokens, turnTo) {
 }
 
 function oneRow({ data }, included = []) {
-  const own = Object.entries(data).filter(([name]) => !included.includes(name));
-  const list = (name) => [h("h3", {}, name), data[name].length > 0 ? rowsTable(data[name]) : note("None.")];
-  return [rowTable(Object.fromEntries(own)), included.filter((name) => data[name]).map(list)];
+  return [rowTable(Object.fromEntries(ownValues(data, included))), included.map((name) => relatedRows(data, name))];
 }
 
-function modelsView({ isError, structuredContent: payload }, { call, tokens }, turnTo) {
+function modelsView({ isError, structuredContent: payload }, run, turnTo) {
   if (isError) return problem({ message: payload.message, next: `\`${payload.code}\`` });
-  if (Array.isArray(payload.rows)) return pageOfRows(payload, tokens, turnTo);
-  if (payload.data) return oneRow(payload, call.arguments.include);
+  if (Array.isArray(payload.rows)) return pageOfRows(payload, run, turnTo);
+  if (payload.data) return oneRow(payload, run.call.arguments.include);
   return h("pre", {}, JSON.stringify(payload, null, 2));
 }
 

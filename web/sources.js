@@ -152,12 +152,12 @@ async function fetchListing() {
 }
 
 export async function sources(element, signal, step) {
-  const connected = h("div");
+  const connected = h("div.stack");
   const page = { listing: await fetchListing(), signal, checkup: {}, checking: waiter(draw, signal, 60) };
   const isConnected = () => Object.keys(page.listing.sources).length > 0;
 
   function draw() {
-    redraw(connected, isConnected() && connectedCard(page));
+    redraw(connected, isConnected() && [connectedCard(page), h("h2", {}, "Add to the config")]);
   }
   async function check({ afresh }) {
     if (!isConnected()) return;

@@ -3,7 +3,7 @@ import { choiceFor, chosen, columnsOf, isFlagged, isShown, isSupported, missingC
 import { nameOf, planRequest } from "./choices.js";
 import { actions, badge, button, check, code, field, fieldset, folded, h } from "./dom.js";
 import { note, plural, problem, select, sentence, table, warning } from "./dom.js";
-import { bound, checkedField } from "./form.js";
+import { bound, checkedField, confirmed } from "./form.js";
 
 // option is a radio button with a title and a line about it.
 export function option(title, about, attributes) {
@@ -166,11 +166,19 @@ function plannedRow(wizard, planned) {
   return h(
     "li",
     { id: `planned ${planned.schema}.${planned.table}` },
-    h("div", {}, h("strong", {}, planned.name), " ", badge(planned.status, statusWords[planned.status])),
+    h(
+      "div",
+      {},
+      h("strong", {}, planned.name),
+      planned.is_view ? " (view) " : " ",
+      badge(planned.status, statusWords[planned.status]),
+    ),
     h(
       "div.about",
       {},
-      isLeftOut ? h("span", {}, sentence(planned.reason)) : code(planned.scope.replaceAll(" > ", " → ")),
+      isLeftOut
+        ? h("span", {}, sentence(planned.reason))
+        : h("span", {}, planned.tenant_key && "By ", code(planned.scope.replaceAll(" > ", " → "))),
       withheld && h("span.muted.small", {}, `Kept from the agent: ${withheld}`),
       isLeftOut ? offers : offers && folded("Change", offers),
     ),
@@ -189,6 +197,19 @@ function pager({ state: { database }, draw }, { first, shown, total }) {
   return actions(turn("Previous", -1, first === 0), turn("Next", 1, first + shown === total), place);
 }
 
+// shareAllButton leaves views alone: they have no foreign keys, so nothing shows whose rows they hold.
+function shareAllButton(wizard, listed) {
+  const shares = listed
+    .filter(({ is_view }) => !is_view)
+    .flatMap(({ options }) => options.filter(({ kind }) => kind === "share"));
+  async function share() {
+    const names = shares.map(({ value }) => value).join(", ");
+    const text = `No foreign key leads from these to a tenant, but they may still hold a tenant's data: ${names}.`;
+    if (await confirmed("Let every tenant read all of these?", text, "Share them")) decide(wizard, shares);
+  }
+  return shares.length > 1 && h("p", {}, button(`Share the ${shares.length} tables that lead to no tenant…`, share));
+}
+
 function planList(wizard, plan) {
   const pageSize = 25;
   const { database } = wizard.state;
@@ -203,8 +224,6 @@ function planList(wizard, plan) {
     database.page = 0;
     wizard.draw();
   }
-  const shares = matches.flatMap(({ options }) => options.filter(({ kind }) => kind === "share"));
-  const shareAll = `Let every tenant read all ${shares.length} listed tables that lead to no tenant`;
   const outcome =
     `New tools for ${having("added").length} of ${plural(plan.length, "table")}; ` +
     `${having("kept").length} with tools already, and ${having("left_out").length} left out.`;
@@ -218,13 +237,7 @@ function planList(wizard, plan) {
     ),
     rows.length > 0 ? h("ul.plan", { "aria-label": "Tables" }, rows) : note("No table matches."),
     matches.length > pageSize && pager(wizard, { first, shown: rows.length, total: matches.length }),
-    database.only === "left_out" &&
-      shares.length > 1 &&
-      h(
-        "p",
-        {},
-        button(shareAll, () => decide(wizard, shares)),
-      ),
+    database.only === "left_out" && shareAllButton(wizard, matches),
   ];
 }
 

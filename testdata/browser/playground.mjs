@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 export async function everyKind(tab) {
   const { page, role, sees, inspect } = tab;
   const field = (label) => page.getByLabel(new RegExp(`^${label}`));
-  const cells = (column) => page.locator(`.found:not(.found *) > * > table > tbody > tr > td:nth-child(${column})`);
+  const cells = (column) => page.locator(`.found:not(.found *) > table > tbody > .values > td:nth-child(${column})`);
   async function open(tool) {
     await role("combobox", /^Tool/).selectOption(tool);
     await page.locator(`[id="inputs of ${tool}"]`).waitFor();
@@ -29,7 +29,7 @@ export async function everyKind(tab) {
   await page.reload();
   await run("Page 1: 2 rows");
   assert.deepEqual(await cells(1).allInnerTexts(), ["4", "3"]);
-  await page.getByText("1 row").first().click();
+  await page.getByText("same: 1 row").first().click();
   await inspect("playground-search");
   await role("button", "Next page").click();
   await sees("Page 2: 1 row");
@@ -43,6 +43,11 @@ export async function everyKind(tab) {
   await run("sum(credit)");
   await sees("90.3");
   await inspect("playground-summary");
+
+  await open("app.read");
+  await field("id").fill("A");
+  await role("checkbox", "purse").check();
+  await run("purse: 1 row");
 
   await open("app.open");
   await field("id").fill("99");
@@ -64,7 +69,7 @@ export async function everyKind(tab) {
   await tab.step("hold");
   await run("Running app.drop");
   assert.equal(await page.getByText("cannot be reverted").count(), 0);
-  await open("app.read");
+  await open("app.fee");
   await tab.step("release");
   await sees("Nothing has run yet");
   await page.goBack();

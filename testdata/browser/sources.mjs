@@ -88,11 +88,13 @@ export async function wizard(first) {
   await role("link", "Sources").click();
   await onward(tab, "Check and save");
   await sees("(from 0.10000000000000000001 to 100), stage to");
+  await sees("vars.env");
   await inspect("wizard-contract");
   await save(tab);
   const tools = (await configOf(tab)).capabilities;
   assert.equal(tools.filter(({ target }) => target.scope).length, 0, "a template's scope has stayed");
   assert.deepEqual(tools.map(({ target }) => target.schema).sort().join(), "archive,archive,public,public,public");
+  assert.equal(tools.find(({ name }) => name === "shop.find_invoices").target.schema, "public");
 
   await role("button", "Change from shadow mode…").click();
   await role("button", "Cancel").click();
@@ -110,6 +112,9 @@ export async function wizard(first) {
   await role("checkbox", "public.lines").check();
   await onward(tab, "Rows");
   assert.equal(await fieldOf(tab, "Variable that holds the tenant").inputValue(), "ORG");
+  await fieldOf(tab, "Its tenant").selectOption({ label: "amount" });
+  await sees("means something else");
+  await fieldOf(tab, "Its tenant").selectOption({ label: "invoice_id → invoices.tenant_id" });
   await role("button", "Add a row filter").click();
   await fieldOf(tab, "Only rows whose").selectOption("live");
   await refuses(tab, "Value", "x", "live must be", "1");
@@ -161,6 +166,17 @@ export async function whole(tab) {
   await save(tab);
   await other.role("button", "Save, and keep a backup").click();
   await other.sees("changed since the preview");
+
+  // A change to a table that has tools starts from their scope and filter.
+  await role("button", "Add another table").click();
+  await role("radio", /^Some tables/).check();
+  await role("checkbox", /\.people/).check();
+  await onward(tab, "Rows");
+  assert.equal(await fieldOf(tab, "Only rows whose").inputValue(), "deleted_at");
+  await onward(tab, "Tools");
+  await role("checkbox", "Change country").check();
+  await onward(tab, "Check and save");
+  await sees("where deleted_at is null with the session's org_id, setting country");
 }
 
 // The config's source is in one database. The next is in another of the same engine, and then one that hangs.
