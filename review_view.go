@@ -164,7 +164,7 @@ func (v *viewer) configOf(op *operation) *capability {
 }
 
 func (v *viewer) labelsOf(op *operation, column string) valueLabels {
-	return v.cfg.labelsIn(v.change.Action, op.Step)[column]
+	return labelsIn(v.cfg, v.change.Action, op.Step)[column]
 }
 
 func (v *viewer) hides(op *operation, column string) bool {
@@ -317,7 +317,7 @@ func (v *viewer) row(place int, values rowValuesPair, columns, guarded []string)
 	op := &v.change.Operations[place]
 	row := rowView{Stale: v.now.refusesAt(place)}
 	if op.Kind != opInsert {
-		row.Key = keyValues(op.PrimaryKey, v.cfg.labelsIn(v.change.Action, op.Step))
+		row.Key = keyValues(op.PrimaryKey, labelsIn(v.cfg, v.change.Action, op.Step))
 	}
 	for _, name := range columns {
 		column := columnOf(op, name, values, v.labelsOf(op, name))

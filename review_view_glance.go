@@ -48,7 +48,7 @@ func (view *changeView) addGlance(cfg *config, p *proposal) {
 		step := &view.Steps[next]
 		next++
 		if read != nil {
-			labels := cfg.labelsIn(p.Change.Action, operations[0].Step)
+			labels := labelsIn(cfg, p.Change.Action, operations[0].Step)
 			step.addContext(&operations[0], read[first:first+len(operations)], labels)
 		}
 		if len(operations) > 1 {

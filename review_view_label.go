@@ -13,7 +13,7 @@ type changeLabel struct {
 }
 
 // labelsIn gives by column the labels that today's config has for a step of a tool, if it has that step.
-func (cfg *config) labelsIn(action, step string) map[string]valueLabels {
+func labelsIn(cfg *config, action, step string) map[string]valueLabels {
 	c := cfg.capability(action)
 	if c == nil || c.step(step) == nil {
 		return nil
@@ -33,7 +33,7 @@ func labelOf(cfg *config, c *changeSet) changeLabel {
 	const longest = 80
 	var parts []string
 	for _, name := range op.assigned() {
-		column := columnOf(op, name, rowValuesPair{after: op.Patch}, cfg.labelsIn(c.Action, op.Step)[name])
+		column := columnOf(op, name, rowValuesPair{after: op.Patch}, labelsIn(cfg, c.Action, op.Step)[name])
 		if _, isRelative := op.Add[name]; isRelative {
 			parts = append(parts, name+": "+column.Note)
 		} else {
@@ -67,7 +67,7 @@ func labelledEvidence(e *evidence, labels map[string]valueLabels) []evidenceTabl
 // evidenceTables is nil for one row that can be shown as it is. It keeps the columns in the order of the read.
 func evidenceTables(cfg *config, e *evidence) (tables []evidenceTable) {
 	if e != nil && !e.hasSteps() {
-		return labelledEvidence(e, cfg.labelsIn(e.Action, ""))
+		return labelledEvidence(e, labelsIn(cfg, e.Action, ""))
 	}
 	var steps []stepRows[jsonValue]
 	if e == nil || decodeJSON(string(e.Data), &steps) != nil {
@@ -81,7 +81,7 @@ func evidenceTables(cfg *config, e *evidence) (tables []evidenceTable) {
 		if step.Step != "" {
 			table.Caption = step.Step + ": " + table.Caption
 		}
-		labels := cfg.labelsIn(e.Action, step.Step)
+		labels := labelsIn(cfg, e.Action, step.Step)
 		for i, row := range step.Rows {
 			var values []string
 			for _, cell := range row.items {

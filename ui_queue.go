@@ -92,7 +92,7 @@ type changeBrief struct {
 
 // isCurrent is false once the config has other labels than those in the summary.
 func (b *changeBrief) isCurrent(cfg *config) bool {
-	return bytes.Equal(marshal(b.labels), marshal(cfg.labelsIn(b.Action, b.step)))
+	return bytes.Equal(marshal(b.labels), marshal(labelsIn(cfg, b.Action, b.step)))
 }
 
 // rowName is the same for two operations on one row, whichever tools made them. It holds the tenant, so a
@@ -113,7 +113,7 @@ func briefOf(cfg *config, c *changeSet) *changeBrief {
 		return brief
 	}
 	brief.step = strings.Clone(c.Operations[0].Step)
-	brief.labels = cfg.labelsIn(c.Action, brief.step)
+	brief.labels = labelsIn(cfg, c.Action, brief.step)
 	for _, operations := range c.steps() {
 		table := hashFields(c.Source.SourceID, operations[0].tableName(), operations[0].Tenant.Value.text)
 		for _, op := range operations {
