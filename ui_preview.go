@@ -99,7 +99,7 @@ func shownConfigs(before, after []byte) (oldText, newText string) {
 		if isOneLine {
 			return string(readableJSON(document))
 		}
-		return plainText(editJSON(text, document))
+		return strings.ReplaceAll(plainText(editJSON(text, document)), "\t", "  ") // A page spells a tab out.
 	}
 	return shown(before), shown(after)
 }

@@ -56,7 +56,7 @@ export async function bound(tab) {
   await press("Escape");
   await review();
   assert.deepEqual(await page.locator(".line.added, .line.removed").count(), 2);
-  assert.doesNotMatch(await page.content(), /Sup3r/);
+  assert.doesNotMatch(await page.content(), /Sup3r|u0009/);
   await inspect("workflow-review", { fullPage: false });
   await confirm();
   await second.role("button", "Save, and keep a backup").click();
