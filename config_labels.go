@@ -268,8 +268,8 @@ func (c *capability) declaredLabels(engine, column string) (all []valueLabels) {
 }
 
 // sharedLabels joins the labels that the tools on a table give a column. It gives nil if they disagree.
-func (c *capability) sharedLabels(engine, column string) (shared valueLabels, agree bool) {
-	for _, tool := range c.neighbours {
+func sharedLabels(tools []*capability, engine, column string) (shared valueLabels, agree bool) {
+	for _, tool := range tools {
 		for _, labels := range tool.declaredLabels(engine, column) {
 			for stored, label := range labels {
 				if other, isKnown := shared[stored]; isKnown && other != label {
@@ -287,17 +287,36 @@ func (c *capability) sharedLabels(engine, column string) (shared valueLabels, ag
 
 // linkLabels lets each read and proposal show a column by the labels that any tool on its table gives it.
 func (c *configCheck) linkLabels() {
+	unlabelled := map[*capability]bool{}
 	for i := range c.cfg.Capabilities {
 		for _, step := range c.cfg.Capabilities[i].steps() {
-			c.linkStepLabels(fmt.Sprintf("$.capabilities[%d]", i), step)
+			unlabelled[step] = !step.declaresLabels()
+		}
+	}
+	isUnlabelled := func(tool *capability) bool { return unlabelled[tool] }
+	for i := range c.cfg.Capabilities {
+		for _, step := range c.cfg.Capabilities[i].steps() {
+			labelling := slices.DeleteFunc(slices.Clone(step.neighbours), isUnlabelled)
+			c.linkStepLabels(fmt.Sprintf("$.capabilities[%d]", i), step, labelling)
 		}
 	}
 }
 
-func (c *configCheck) linkStepLabels(path string, step *capability) {
+func (c *capability) declaresLabels() (declares bool) {
+	for _, rules := range c.argumentsByColumn() {
+		declares = declares || rules.Labels != nil
+	}
+	for _, p := range c.Translation.Properties {
+		declares = declares || p.Labels != nil
+	}
+	return declares
+}
+
+// linkStepLabels takes those of the tools on the step's table that have any labels.
+func (c *configCheck) linkStepLabels(path string, step *capability, labelling []*capability) {
 	arguments := step.argumentsByColumn()
 	for _, column := range uniqueNames(step.VisibleColumns, sortedKeys(step.Patch), sortedKeys(arguments)) {
-		labels, agree := step.sharedLabels(c.cfg.Sources[step.Source].Engine, column)
+		labels, agree := sharedLabels(labelling, c.cfg.Sources[step.Source].Engine, column)
 		rules, isSent := arguments[column]
 		switch {
 		case !agree:
