@@ -300,7 +300,7 @@ func (at checkpointScope) commitFrom(parent *loadedCheckpoint, line checkpointLi
 		}
 		sources = append(sources, source)
 	}
-	eventBefore := parent.data.get
+	eventBefore := parent.importedEvent
 	if len(line.Mutations) > 8 { // for fewer, searching is quicker than indexing
 		events := parent.data.byName()
 		eventBefore = func(id string) jsonValue { return events[id] }
@@ -313,8 +313,11 @@ func (at checkpointScope) commitFrom(parent *loadedCheckpoint, line checkpointLi
 		Rejected:  line.Rejected,
 	}
 	changed := map[string]bool{}
+	onlyAdds := true
 	for _, m := range line.Mutations {
 		m.Before = eventBefore(m.EventID)
+		parent.heldIDs()[m.EventID] = true
+		onlyAdds = onlyAdds && m.Before.isNull()
 		removes := m.Data.isNull() && !m.Before.isNull()
 		if m.EventID == "" || m.Data.kind != jsonObject && !removes || checkObjectSize(m.Data) != nil {
 			return nil, errDocumentInvalid.saying(
@@ -328,5 +331,37 @@ func (at checkpointScope) commitFrom(parent *loadedCheckpoint, line checkpointLi
 		return nil, errDocumentInvalid.saying(
 			"a commit is an add, update, remove or merge, and changes an event only once")
 	}
+	if onlyAdds {
+		return parent.childOfFork(parent.forkToAdd(), toJSON(delta), sources)
+	}
 	return parent.child(toJSON(delta), sources...)
+}
+
+// What follows lets an import add an event to a list without searching or copying it. It changes a loaded
+// checkpoint, though not its content, and may because an import is the only goroutine that has it.
+
+// heldIDs has the id of each of the list's events, and perhaps others, since its descendants share it.
+func (v *loadedCheckpoint) heldIDs() map[string]bool {
+	if v.everHeld == nil {
+		v.everHeld = map[string]bool{}
+		for _, event := range v.data.items {
+			v.everHeld[event.name] = true
+		}
+	}
+	return v.everHeld
+}
+
+func (v *loadedCheckpoint) importedEvent(id string) jsonValue {
+	if !v.heldIDs()[id] {
+		return jsonValue{}
+	}
+	return v.data.get(id)
+}
+
+// forkToAdd shares the events, and gives the room after them to the fork alone.
+func (v *loadedCheckpoint) forkToAdd() *loadedCheckpoint {
+	next := *v
+	next.data.kind = jsonObject
+	v.data.items = slices.Clip(v.data.items)
+	return &next
 }

@@ -192,3 +192,33 @@ func BenchmarkCheckpointChain(b *testing.B) {
 		}
 	}
 }
+
+func TestImportedBranchesOfAListKeepTheirOwnEvents(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t, fileLedger)
+	w.addDrafts()
+	var lines []string
+	commit := func(id, parent, operation, event string, data any) {
+		mutation := object{"event_id": event, "data": data}
+		lines = append(lines, string(marshal(object{
+			"commitId": id, "parentCommitId": parent, "operation": operation, "mutations": rules(mutation),
+		})))
+	}
+	for n, parent := range list("", "c0", "c1") { // which leaves the list room for a fourth
+		commit(fmt.Sprint("c", n), parent, "add", fmt.Sprint("e", n), object{"n": n})
+	}
+	commit("left", "c2", "add", "x", object{"n": 3})
+	commit("right", "c2", "add", "y", object{"n": 4})
+	commit("left2", "left", "update", "x", object{"n": 5})
+	commit("right2", "right", "add", "x", object{"n": 6})
+	commit("right3", "right2", "remove", "e1", nil)
+	w.ok("checkpoints", "import", w.save("branches.jsonl", strings.Join(lines, "\n")))
+	s := w.serve()
+	for id, want := range map[string]string{"c2": "012", "left": "0123", "left2": "0125", "right3": "0246"} {
+		got := ""
+		for _, event := range s.call("event_get", object{"commit_id": id}).get("events").items {
+			got += event.get("data").get("n").text
+		}
+		equal(w, id, got, want)
+	}
+}

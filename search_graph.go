@@ -26,6 +26,8 @@ type loadedCheckpoint struct {
 	filter *rule
 	data   jsonValue // an object, or a list's events under their ids
 	bytes  int       // about the size of a list's events
+	//lint:ignore U1000 only the extras use it; see importedEvent
+	everHeld map[string]bool
 }
 
 // fork returns a copy that advance may change.
@@ -208,11 +210,16 @@ func newRoot(kind, subject string) *loadedCheckpoint {
 	return &loadedCheckpoint{checkpoint: checkpoint{kind: kind, subject: subject, depth: -1}}
 }
 
-// child stores its whole state only once the deltas since the last such have outgrown it,
-// so that a chain takes space, and any checkpoint takes time to load, in proportion to its size.
 func (v *loadedCheckpoint) child(delta jsonValue, links ...*loadedCheckpoint) (*loadedCheckpoint, error) {
+	return v.childOfFork(v.fork(), delta, links)
+}
+
+// childOfFork stores the whole state only once the deltas since the last such have outgrown it,
+// so that a chain takes space, and any checkpoint takes time to load, in proportion to its size.
+func (v *loadedCheckpoint) childOfFork(
+	next *loadedCheckpoint, delta jsonValue, links []*loadedCheckpoint,
+) (*loadedCheckpoint, error) {
 	const rowOverhead = 100 // bytes
-	next := v.fork()
 	next.checkpoint = checkpoint{
 		id:        idPrefixes[v.kind] + randomHex(8),
 		kind:      v.kind,

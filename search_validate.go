@@ -71,7 +71,15 @@ func (at checkpointScope) schemaAt(ctx context.Context, written jsonValue) (*jso
 		_, schema, err := at.fetch(ctx, where, nil)
 		return schema, err
 	}
-	return compileSchema(written) // which the config's check has tried
+	key := hashBytes(written.appendTo(nil, false))
+	if asset, isKept := at.keptAsset(key); isKept {
+		return asset.schema, nil
+	}
+	schema, err := compileSchema(written) // which the config's check has tried
+	if err == nil {
+		at.keepAsset(key, fetchedAsset{schema: schema}, forever)
+	}
+	return schema, err
 }
 
 type fetchedAsset struct {
@@ -92,10 +100,8 @@ func (at checkpointScope) fetch(ctx context.Context, where locator, request []by
 		return jsonValue{}, nil, err
 	}
 	key := hashFields(address, string(marshal(where)), string(request))
-	at.mu.Lock()
-	asset := at.fetched[key]
-	at.mu.Unlock()
-	if time.Now().Before(asset.until) {
+	asset, isKept := at.keptAsset(key)
+	if isKept {
 		return asset.document, asset.schema, nil
 	}
 
@@ -130,6 +136,13 @@ func (at checkpointScope) fetchAfresh(
 	}
 	asset.schema, err = compileSchema(asset.document)
 	return asset, err
+}
+
+func (b *searchService) keptAsset(key string) (asset fetchedAsset, isKept bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	asset = b.fetched[key]
+	return asset, time.Now().Before(asset.until)
 }
 
 func (b *searchService) keepAsset(key string, asset fetchedAsset, life time.Duration) {
