@@ -117,13 +117,24 @@ type resultSet struct {
 
 func (l *link) query(ctx context.Context, sql string, args ...driver.Value) (result resultSet, err error) {
 	result.shape, err = l.stream(ctx, sql, args, func(row []driver.Value) bool {
-		result.rows = append(result.rows, row)
+		result.rows = append(result.rows, keptRow(row))
 		return true
 	})
 	return result, err
 }
 
-// stream hands on rows for as long as more are wanted.
+// keptRow copies a row, and the bytes that the driver has only lent.
+func keptRow(lent []driver.Value) []driver.Value {
+	row := slices.Clone(lent)
+	for i, value := range row {
+		if bytes, ok := value.([]byte); ok {
+			row[i] = append([]byte{}, bytes...)
+		}
+	}
+	return row
+}
+
+// stream lends one row after another, for as long as more are wanted.
 func (l *link) stream(
 	ctx context.Context, sql string, args []driver.Value, wantsMore func([]driver.Value) bool,
 ) (shape uint64, err error) {
@@ -154,19 +165,14 @@ func (l *link) openRows(
 }
 
 func eachRow(rows driver.Rows, width int, wantsMore func([]driver.Value) bool) error {
+	row := make([]driver.Value, width)
 	for {
-		row := make([]driver.Value, width)
 		err := rows.Next(row)
 		if err == io.EOF {
 			return nil
 		}
 		if err != nil {
 			return err
-		}
-		for i, value := range row {
-			if bytes, ok := value.([]byte); ok {
-				row[i] = append([]byte{}, bytes...) // the driver reuses its buffer
-			}
 		}
 		if !wantsMore(row) {
 			return nil
@@ -331,6 +337,8 @@ func textOf(value driver.Value) string {
 		return v
 	case []byte:
 		return string(v)
+	case int64:
+		return strconv.FormatInt(v, 10)
 	}
 	return fmt.Sprint(value)
 }

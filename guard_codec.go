@@ -136,11 +136,19 @@ func (c *column) decodeInteger(digits string) scalar {
 	if c.flag && (digits == "0" || digits == "1") {
 		return boolScalar(digits == "1")
 	}
-	number, ok := parseDecimal(digits)
-	if !ok || !number.exactInFloat() || c.wide && c.engine != engineSQLite {
+	if c.wide && c.engine != engineSQLite || !isExactInFloat(digits) {
 		return stringScalar(digits)
 	}
 	return numberScalar(digits)
+}
+
+func isExactInFloat(digits string) bool {
+	const alwaysExact = 15
+	if len(digits) <= alwaysExact && allDigits(digits) && digits[0] != '0' { // as most are
+		return true
+	}
+	number, ok := parseDecimal(digits)
+	return ok && number.exactInFloat()
 }
 
 // decodeFloat gives the shortest digits that mean this float and no other.

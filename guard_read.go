@@ -28,6 +28,7 @@ type readPlan struct {
 	shapes      knownShapes
 	loaded      time.Time
 	ordinary    *rowPlan // selects a row without its long cells
+	alone       sqlPart  // ordinary's statement for one row, whose arguments are of type scopeArgument
 	long        []int    // the places of the columns that may have one
 	patched     []*column
 	// shareable means that the key is a unique index's, so that many lookups cost little more than one.
@@ -107,6 +108,8 @@ func (r *rowReader) currentPlan(ctx context.Context) (*readPlan, error) {
 	plan.fingerprint = hashBytes([]byte(plan.selectRow(make([]scalar, plan.scopeWidth())).text))
 	plan.long = plan.longPlaces()
 	plan.ordinary = plan.withholding(max(ordinaryRowBytes/max(len(plan.long), 1), ordinaryCellBytes))
+	standIn := func(part int) driver.Value { return scopeArgument(part) }
+	plan.alone = plan.numbering(plan.ordinary.selectRowBy(standIn))
 	for name := range c.Patch {
 		plan.patched = append(plan.patched, plan.table.column(name))
 	}
@@ -117,17 +120,17 @@ func (r *rowReader) currentPlan(ctx context.Context) (*readPlan, error) {
 // forget drops a plan that may be out of date.
 func (r *rowReader) forget(plan *readPlan) { r.plan.CompareAndSwap(plan, nil) }
 
-// fetch runs a query of the plan's, and gives errSchema if the columns' types have changed.
+// fetch runs a query of the plan's, which has the dialect's placeholders.
+// It gives errSchema if the columns' types have changed.
 func (r *rowReader) fetch(
 	ctx context.Context, plan *readPlan, statement sqlPart, shaped bool,
 ) (rows [][]scalar, err error) {
 	var result resultSet
 	err = r.pool.with(ctx, func(l *link) (err error) {
-		sql := l.number(statement.text)
 		if shaped {
-			defer l.keepFew(sql)
+			defer l.keepFew(statement.text)
 		}
-		result, err = l.query(ctx, sql, statement.args...)
+		result, err = l.query(ctx, statement.text, statement.args...)
 		if err != nil {
 			return err
 		}
@@ -176,7 +179,7 @@ func (r *rowReader) startAfresh(plan *readPlan, cause error) {
 
 func (r *rowReader) readRow(lookup *rowLookup, mayWait bool) ([]scalar, error) {
 	plan := lookup.plan
-	rows, err := r.fetch(lookup.ctx, plan, plan.ordinary.selectRow(lookup.scope), false)
+	rows, err := r.fetch(lookup.ctx, plan, plan.selectAlone(lookup.scope), false)
 	if err != nil {
 		return nil, err
 	}
@@ -185,6 +188,21 @@ func (r *rowReader) readRow(lookup *rowLookup, mayWait bool) ([]scalar, error) {
 		return r.readLarge(lookup.ctx, plan, lookup.scope)
 	}
 	return row, err
+}
+
+// selectAlone is ordinary.selectRow, without making its text again.
+func (p *readPlan) selectAlone(scope []scalar) sqlPart {
+	args := slices.Clone(p.alone.args)
+	for i, arg := range args {
+		if part, isScope := arg.(scopeArgument); isScope {
+			args[i] = p.scopeColumn(int(part)).bind(scope[part])
+		}
+	}
+	return sqlPart{p.alone.text, args}
+}
+
+func (p *readPlan) numbering(statement sqlPart) sqlPart {
+	return sqlPart{p.number(statement.text), statement.args}
 }
 
 // rowShowsItsScope reports whether pick alone can tell whose a row is. It cannot see a tenant that lies in a parent,
@@ -246,7 +264,7 @@ func (r *rowReader) readTogether(ctx context.Context, plan *readPlan, lookups []
 		return
 	}
 	statement, limit := plan.selectRows(lookups)
-	rows, err := r.fetch(ctx, plan, statement, false)
+	rows, err := r.fetch(ctx, plan, plan.numbering(statement), false)
 	if len(rows) == limit || isAny(err, errSchema, errRefusedValue, errDatabase, errTimeout) {
 		return
 	}

@@ -154,7 +154,7 @@ func (r *rowReader) readLarge(ctx context.Context, plan *readPlan, scope []scala
 	}
 	err = inRowTurn(ctx, func() error {
 		// It may have grown since.
-		rows, err := r.fetch(ctx, plan, plan.withholding(maxRowBytes).selectRow(scope), false)
+		rows, err := r.fetch(ctx, plan, plan.numbering(plan.withholding(maxRowBytes).selectRow(scope)), false)
 		if err != nil {
 			return err
 		}
@@ -203,10 +203,10 @@ func (r *rowReader) runWithinMemory(ctx context.Context, search *compiledSearch)
 	found = nil
 	err = inRowTurn(ctx, func() error { return run(true) })
 	// Only the first can be on this page: a large row that follows another starts the next.
-	if len(found) > 0 && found[0].shown.leastBytes() > maxRowBytes {
+	if len(found) > 0 && found[0].bytes > maxRowBytes {
 		return nil, errRowTooLarge
 	}
 	return found, err
 }
 
-func (row foundRow) isLarge() bool { return row.shown.leastBytes() > maxResultBytes }
+func (row foundRow) isLarge() bool { return row.bytes > maxResultBytes }

@@ -96,7 +96,8 @@ type searchQuery struct {
 }
 
 type foundRow struct {
-	shown  jsonValue
+	shown  jsonValue // encoded, since the page, the evidence and the result all need its text
+	bytes  int       // about that of its values, without their names and escapes
 	cursor []string
 	seen   searchSighting
 	links  []scalar // as the query lists them
@@ -112,7 +113,7 @@ type compiledSearch struct {
 	conditions []rule
 	trials     []valueTrial
 	limit      int
-	sightedAt  map[string]int // where each sighted column is in a row
+	layout     rowLayout
 	summary    *summaryLayout
 	links      []string
 	related    *relatedSearch
@@ -164,25 +165,69 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 	return search, nil
 }
 
+// rowLayout says where each part of a found row is among the selections. One selection may serve several parts.
+type rowLayout struct {
+	shown                      []shownProperty
+	terms, scope               []placedColumn
+	sightedKey, watched, links []placedColumn
+
+	// These are used again for each row.
+	text       []byte
+	sortValues []driver.Value
+}
+
+type shownProperty struct {
+	operand
+	key string // its name as JSON, and a colon
+	at  int
+}
+
+type placedColumn struct {
+	*column
+	at int
+}
+
+func (c placedColumn) valueIn(raw []driver.Value) scalar { return c.decode(raw[c.at]) }
+
 // selections lays out a row: the properties, the terms of the order, the scope, the sighted columns, the witnesses.
 func (s *compiledSearch) selections() (selections []sqlPart) {
 	var selected []string
-	pick := func(c *column, sql sqlPart) {
+	add := func(c *column, sql sqlPart) (at int) {
 		selected = append(selected, s.selection(cmp.Or(c, new(column)), sql.text))
 		selections = append(selections, s.selected(c, sql))
+		return len(selections) - 1
 	}
+	place := func(c *column, sql sqlPart) placedColumn {
+		at := slices.Index(selected, s.selection(c, sql.text))
+		if at < 0 || len(sql.args) > 0 { // the same text may have other arguments
+			at = add(c, sql)
+		}
+		return placedColumn{c, at}
+	}
+	placeAll := func(names []string) (placed []placedColumn) {
+		for _, name := range names {
+			placed = append(placed, place(s.column(name), sqlOf(s.name(name))))
+		}
+		return placed
+	}
+	layout := &s.layout
+	layout.shown = make([]shownProperty, 0, len(s.translation.order))
 	for _, name := range s.translation.order {
-		pick(s.properties[name].column, s.properties[name].sql)
+		o := s.properties[name]
+		at := add(o.column, o.sql)
+		if s.related == nil || !slices.Contains(s.related.withheld, name) {
+			layout.shown = append(layout.shown, shownProperty{o, string(appendJSONString(nil, name)) + ":", at})
+		}
 	}
 	for _, term := range s.terms {
-		pick(term.column, term.sql)
+		layout.terms = append(layout.terms, place(term.column, term.sql))
 	}
-	for _, place := range s.scope {
-		pick(s.columns[place], sqlOf(s.name(s.names[place])))
-	}
-	selections = s.selectSighted(selections)
+	layout.scope = placeAll(s.scopeNames())
+	layout.sightedKey = placeAll(s.sightedKey)
+	layout.watched = placeAll(s.watched)
+	layout.links = placeAll(s.links)
 	for _, witness := range s.witnesses(selected) {
-		pick(nil, sqlOf(witness))
+		add(nil, sqlOf(witness))
 	}
 	return selections
 }
@@ -223,15 +268,18 @@ func (s *compiledSearch) fingerprint() string {
 func (s *compiledSearch) run(ctx context.Context, l *link, inTurn bool) (found []foundRow, err error) {
 	limited, cancel := context.WithTimeout(ctx, l.timeout+stallGrace/2)
 	defer cancel()
+	defer func() { s.layout.text, s.layout.sortValues = nil, nil }() // a search may yet wait long for its turn
+	const usualRows = 256
+	found = make([]foundRow, 0, min(s.limit+1, usualRows))
 	var unreadable error
 	bytes := 0
 	needsTurn := false
 	wantsMore := func() bool { return s.hasRoomAfter(len(found), bytes) && unreadable == nil && !needsTurn }
 	take := func(raw []driver.Value) bool {
 		var row foundRow
-		row, unreadable = s.decodeFound(raw)
+		row, unreadable = s.decodeFound(raw, inTurn)
 		found = append(found, row)
-		bytes += row.shown.leastBytes()
+		bytes += row.bytes
 		needsTurn = !inTurn && row.isLarge()
 		return wantsMore()
 	}
@@ -260,31 +308,49 @@ func (s *compiledSearch) hasRoomAfter(rows, bytes int) bool {
 	return rows <= s.limit && (bytes <= maxResultBytes || rows < 2)
 }
 
-func (s *compiledSearch) decodeFound(raw []driver.Value) (row foundRow, err error) {
+func (s *compiledSearch) decodeFound(raw []driver.Value, inTurn bool) (row foundRow, err error) {
 	if s.summary != nil {
 		return s.decodeSummary(raw)
 	}
-	row = foundRow{
-		shown: jsonRecord(make([]jsonValue, len(s.translation.order))...),
-		seen:  s.sightingOf(raw),
-	}
-	for i, name := range s.translation.order {
-		row.shown.items[i] = s.show(s.properties[name], raw[i]).named(name)
-	}
-	s.addRelations(&row, raw)
-	sortValues := raw[len(s.translation.order):]
-	row.cursor, err = s.cursorOf(sortValues)
-	if err != nil {
-		return row, err
-	}
-	scopeValues := sortValues[len(s.terms):]
-	for i, place := range s.scope { // as in a read, no collation or coercion has the last word
-		c := s.columns[place]
-		if c.kind != kindOther && !c.same(c.decode(scopeValues[i]), s.bound[i]) {
+	layout := &s.layout
+	for i, c := range layout.scope { // as in a read, no collation or coercion has the last word
+		if c.kind != kindOther && !c.same(c.valueIn(raw), s.bound[i]) {
 			return row, errSchema.because("the database gave a row from outside the scope")
 		}
 	}
-	return row, nil
+	row.shown, row.bytes = s.encodeShown(raw, inTurn)
+	row.seen = s.sightingOf(raw)
+	s.addRelations(&row, raw)
+	layout.sortValues = layout.sortValues[:0]
+	for _, term := range layout.terms {
+		layout.sortValues = append(layout.sortValues, raw[term.at])
+	}
+	row.cursor, err = s.cursorOf(layout.sortValues)
+	return row, err
+}
+
+// encodeShown only measures a large row that is out of turn, since it will be read again.
+func (s *compiledSearch) encodeShown(raw []driver.Value, inTurn bool) (shown jsonValue, bytes int) {
+	text := append(s.layout.text[:0], '{')
+	var value jsonValue
+	for i := range s.layout.shown {
+		property := &s.layout.shown[i]
+		if property.column != nil && property.labels == nil { // as most are, which are spared the copies of show
+			value = jsonValue{scalar: property.column.decode(raw[property.at])}
+		} else {
+			value = s.show(property.operand, raw[property.at])
+		}
+		bytes += value.leastBytes() + 1
+		if bytes > maxResultBytes && !inTurn {
+			return jsonValue{}, bytes
+		}
+		if i > 0 {
+			text = append(text, ',')
+		}
+		text = value.appendTo(append(text, property.key...), false)
+	}
+	s.layout.text = append(text, '}')
+	return encodedJSON(s.layout.text), bytes
 }
 
 // prepareSearch compiles a query, and reads no row.
@@ -354,21 +420,6 @@ func (lookup *rowLookup) sighted(column string) scalar { return sightedForm(look
 
 func (lookup *rowLookup) seen() seenRow { return seenRow{key: lookup.value, watched: lookup.sighted} }
 
-// selectSighted adds those of the sighted and the link columns that are not selected already.
-func (s *compiledSearch) selectSighted(selections []sqlPart) []sqlPart {
-	s.sightedAt = map[string]int{}
-	for _, name := range uniqueNames(s.sightedKey, s.watched, s.links) {
-		sql := s.selected(s.column(name), sqlOf(s.name(name)))
-		at := slices.IndexFunc(selections, func(other sqlPart) bool { return other.text == sql.text })
-		if at < 0 {
-			at = len(selections)
-			selections = append(selections, sql)
-		}
-		s.sightedAt[name] = at
-	}
-	return selections
-}
-
 // searchSighting is all that is kept of a row's columns as they stand. A search may show only a small part of a
 // huge one, and a page's limit on bytes counts only what is shown.
 type searchSighting struct {
@@ -378,15 +429,14 @@ type searchSighting struct {
 }
 
 func (s *compiledSearch) sightingOf(raw []driver.Value) searchSighting {
-	decode := func(name string) scalar { return s.column(name).decode(raw[s.sightedAt[name]]) }
-	seen := searchSighting{plan: s.searchPlan}
-	for _, name := range s.sightedKey {
-		seen.key = append(seen.key, decode(name))
+	values := make([]scalar, 0, len(s.sightedKey)+len(s.watched))
+	for _, c := range s.layout.sightedKey {
+		values = append(values, c.valueIn(raw))
 	}
-	for _, name := range s.watched {
-		seen.watched = append(seen.watched, sightedForm(decode(name)))
+	for _, c := range s.layout.watched {
+		values = append(values, sightedForm(c.valueIn(raw)))
 	}
-	return seen
+	return searchSighting{plan: s.searchPlan, key: values[:len(s.sightedKey)], watched: values[len(s.sightedKey):]}
 }
 
 func (s *searchSighting) value(column string) scalar {

@@ -251,6 +251,10 @@ func (t orderTerm) cursorCell(raw driver.Value) string {
 		return "null"
 	case []byte:
 		return "x" + hex.EncodeToString(value)
+	case string:
+		return "s" + value
+	case int64:
+		return "i" + strconv.FormatInt(value, 10)
 	}
 	typeName := fmt.Sprintf("%T", raw)
 	return fmt.Sprintf("%c%v", typeName[0], raw)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -23,6 +24,8 @@ type relatedQuery struct {
 	from    []*column  // the parents' columns, one for each property
 	parents [][]scalar // each has a value for every property, and no null
 	most    int        // rows for one parent
+	// withheld are the properties that a row is shown without.
+	withheld []string
 }
 
 // relatedSearch is what compiling adds to a relatedQuery.
@@ -69,8 +72,11 @@ func (s *compiledSearch) matchParent(on []string, values []scalar) (match parent
 	for i, property := range on {
 		o := s.properties[property]
 		typed := []jsonValue{{scalar: values[i]}}
-		condition, flaw := s.condition(o, "eq", typed)
-		if o.column != nil {
+		var condition sqlPart
+		var flaw string
+		if o.column == nil {
+			condition, flaw = s.condition(o, "eq", typed)
+		} else {
 			place := s.place[valueOf(s.translation.column(property))]
 			var fitted scalar
 			fitted, flaw = s.columns[place].fitKey(values[i])
@@ -111,8 +117,11 @@ func (s *compiledSearch) relateTo(q *relatedQuery, now time.Time) {
 		orderBy = fillSQL("ORDER BY {0}", joinSQL(order, ", "))
 	}
 	build := s.branchForEach
-	if s.takesOnePass() {
+	switch {
+	case s.takesOnePass():
 		build = s.rankInOnePass
+	case s.linkArrayType() != "":
+		build = s.joinToArray
 	}
 	statement := build(fillSQL("SELECT {0} {1}", sqlOf(s.typeMark), joinSQL(selections, ", ")), orderBy)
 	if slices.ContainsFunc(s.related.matches, func(match parentMatch) bool { return match.isPossible }) {
@@ -198,6 +207,44 @@ func (s *compiledSearch) branchForEach(selection, orderBy sqlPart) sqlPart {
 	return joinSQL(branches, " UNION ALL ")
 }
 
+// linkArrayType is the PostgreSQL array in which many parents' values can be given, or "". An element must
+// compare with the column exactly as a parameter would, and through the same index.
+func (s *compiledSearch) linkArrayType() string {
+	c := s.properties[s.related.on[0]].column
+	switch {
+	case s.engine != enginePostgres || c == nil || len(s.related.on) > 1 || len(s.related.parents) < 2:
+		return ""
+	case c.kind == kindInteger:
+		return "pg_catalog.int8[]"
+	case c.kind == kindUUID:
+		return "pg_catalog.uuid[]"
+	case !c.loose && (c.typeName == "text" || c.kind == kindText && strings.HasPrefix(c.typeName, "character varying")):
+		return "pg_catalog.text[]"
+	}
+	return ""
+}
+
+var escapeArrayElement = strings.NewReplacer(`\`, `\\`, `"`, `\"`)
+
+// joinToArray is branchForEach with one branch, which the server plans once and runs for each parent in turn.
+func (s *compiledSearch) joinToArray(selection, orderBy sqlPart) sqlPart {
+	var elements []string
+	for _, match := range s.matchParents(mostBranches, sqlPart{}) {
+		element := "NULL" // which equals nothing
+		if match.isPossible {
+			element = `"` + escapeArrayElement.Replace(textOf(match.values[0])) + `"`
+		}
+		elements = append(elements, element)
+	}
+	array := fillSQL("CAST({0} AS {1})", parameter("{"+strings.Join(elements, ",")+"}"), sqlOf(s.linkArrayType()))
+	link := s.exactly(s.place[valueOf(s.translation.column(s.related.on[0]))])
+	rows := fillSQL("{0} FROM {1} WHERE {2} AND {3} {4} LIMIT {5}", selection, sqlOf(s.tableName(s.table)),
+		sqlOf(replaceParameters(link, "countersign_links.link")), s.inScope, orderBy, sqlNumeral(s.related.most+1))
+	const joined = "SELECT related.*, countersign_links.place - 1 " +
+		"FROM pg_catalog.unnest({0}) WITH ORDINALITY countersign_links (link, place), LATERAL ({1}) related"
+	return fillSQL(joined, array, rows)
+}
+
 // rankInOnePass reads loosely with IN, and then matches each row exactly. One that matches no parent comes last.
 func (s *compiledSearch) rankInOnePass(selection, orderBy sqlPart) sqlPart {
 	matches := s.matchParents(mostRows, sqlPart{})
@@ -231,8 +278,8 @@ func sqlNumeral(number int) sqlPart { return sqlOf(strconv.Itoa(number)) }
 
 // addRelations gives a row what ties it to others: its own link columns, or its parent's place.
 func (s *compiledSearch) addRelations(row *foundRow, raw []driver.Value) {
-	for _, name := range s.links {
-		row.links = append(row.links, s.column(name).decode(raw[s.sightedAt[name]]))
+	for _, c := range s.layout.links {
+		row.links = append(row.links, c.valueIn(raw))
 	}
 	if s.related != nil {
 		row.parent, _ = strconv.Atoi(textOf(raw[len(raw)-1]))
@@ -253,19 +300,19 @@ func (r *rowReader) runRelated(ctx context.Context, q searchQuery, search *compi
 	}
 	lists := make([]relatedList, len(search.related.matches))
 	last, bytes := 0, 0
-	for _, row := range found {
+	for i, row := range found {
 		if row.parent < last { // no engine does this, and none promises not to
 			return nil, errDatabase.because("the database gave the related rows out of order")
 		}
 		last = row.parent
-		bytes += row.shown.leastBytes()
+		bytes += row.bytes
 		switch {
 		case last == len(lists):
 			return lists, nil
 		case len(lists[last].rows) == q.related.most:
 			lists[last].isCut = true
 		default:
-			lists[last].rows = append(lists[last].rows, row)
+			lists[last].rows = found[i-len(lists[last].rows) : i+1]
 		}
 	}
 	if search.hasRoomAfter(len(found), bytes) {

@@ -456,11 +456,12 @@ func (s *compiledSearch) decodeSummary(raw []driver.Value) (row foundRow, err er
 	if doubt > 0 {
 		return row, errRule.saying("%s; leave such rows out with a rule", s.summary.doubts[doubt-1].refusal)
 	}
-	row.shown = jsonRecord()
+	shown := jsonRecord()
 	for _, cell := range s.summary.cells {
-		row.shown.items = append(row.shown.items, s.showCell(cell, raw).named(cell.key))
+		shown.items = append(shown.items, s.showCell(cell, raw).named(cell.key))
 		raw = raw[len(cell.values):]
 	}
+	row.shown, row.bytes = encodedJSON(shown.appendTo(nil, false)), shown.leastBytes()
 	row.cursor, err = s.cursorOf(raw)
 	return row, err
 }

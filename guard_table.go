@@ -105,14 +105,13 @@ func (p *rowPlan) matchPart(scope []scalar, part int) sqlPart {
 	return eachTaking(p.scopePart(part), p.scopeColumn(part).bind(scope[part]))
 }
 
-// match is the condition for one row.
-func (p *rowPlan) match(scope []scalar) sqlPart {
-	return p.wholeScope(func(part int) driver.Value { return p.scopeColumn(part).bind(scope[part]) })
-}
-
 // selectRow asks for two rows, so that a key that is not unique shows itself.
 func (p *rowPlan) selectRow(scope []scalar) sqlPart {
-	return concatSQL(sqlOf(p.prefix), sqlOf(" WHERE "), p.match(scope), sqlOf(" LIMIT 2"))
+	return p.selectRowBy(func(part int) driver.Value { return p.scopeColumn(part).bind(scope[part]) })
+}
+
+func (p *rowPlan) selectRowBy(valueOf func(part int) driver.Value) sqlPart {
+	return concatSQL(sqlOf(p.prefix), sqlOf(" WHERE "), p.wholeScope(valueOf), sqlOf(" LIMIT 2"))
 }
 
 func (p *rowPlan) decode(raw []driver.Value) []scalar {
@@ -462,7 +461,7 @@ func (r *rowReader) readSome(ctx context.Context, keys []rowKey, within rowKey) 
 	}
 	limit := parameter(int64(2 * len(keys))) // a key that is not unique must not fetch a whole table
 	query := fillSQL("{0} WHERE {1} LIMIT {2}", sqlOf(plan.ordinary.prefix), plan.matchAny(scopes), limit)
-	rows, err := r.fetch(ctx, plan, query, true)
+	rows, err := r.fetch(ctx, plan, plan.numbering(query), true)
 	if err != nil || len(rows) == 2*len(keys) {
 		return lookups
 	}

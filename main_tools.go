@@ -125,9 +125,9 @@ func runServe(inv *invocation) error {
 		return err
 	}
 	closeAll := server.watch()
-	// A server's heap is mostly garbage. These pages are never touched, and make collections a third as frequent.
+	// A server's heap is mostly garbage. These pages are never touched, and make collections far less frequent.
 	// Unlike a higher GOGC, they do not multiply what large rows take.
-	ballast := make([]byte, 4<<20)
+	ballast := make([]byte, 14<<20)
 	defer runtime.KeepAlive(ballast)
 	// If the client goes away, the ledger is still closed properly.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)

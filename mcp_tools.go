@@ -12,13 +12,22 @@ import (
 type toolbox struct {
 	*searchService
 	findable func() []foundTool // for a compact list; made on first use
+	// searches has each search's definition, by which its arguments are checked. Each is made on first use.
+	searches map[*capability]func() toolDefinition
 }
 
 func newToolbox(cfg *config, store *ledger) *toolbox {
-	return &toolbox{
+	b := &toolbox{
 		searchService: &searchService{toolset: newToolset(cfg, store)},
 		findable:      sync.OnceValue(func() []foundTool { return findableTools(cfg) }),
+		searches:      map[*capability]func() toolDefinition{},
 	}
+	for i := range cfg.Capabilities {
+		if c := &cfg.Capabilities[i]; c.searches() {
+			b.searches[c] = sync.OnceValue(func() toolDefinition { return defineTool(c, cfg.Mode) })
+		}
+	}
+	return b
 }
 
 // Call returns a tool's result as JSON.
@@ -56,7 +65,7 @@ func (b *toolbox) Call(ctx context.Context, by *caller, name string, given jsonV
 }
 
 func (b *toolbox) callSearch(ctx context.Context, call *toolCall, given jsonValue) ([]byte, error) {
-	arguments, err := new(defineTool(call.tool.capability, b.cfg.Mode)).check(given)
+	arguments, err := new(b.searches[call.tool.capability]()).check(given)
 	if err != nil {
 		return nil, err
 	}
@@ -95,7 +104,9 @@ func resultWithin(result jsonValue, err error) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	if whole := result.appendTo(nil, false); len(whole) <= maxResultBytes {
+	const forNames = 512
+	whole := result.appendTo(make([]byte, 0, result.leastBytes()+forNames), false)
+	if len(whole) <= maxResultBytes {
 		return whole, nil
 	}
 	return fitResult(func(limit int) []byte {

@@ -23,12 +23,13 @@ const (
 	jsonBool
 	jsonNumber
 	jsonString
+	jsonEncoded // any value, whose text is its JSON; no parser gives one
 	jsonArray
 	jsonObject
 )
 
 func (k jsonKind) String() string {
-	return [...]string{"null", "boolean", "number", "string", "array", "object"}[k]
+	return [...]string{"null", "boolean", "number", "string", "value", "array", "object"}[k]
 }
 
 // jsonValue is JSON exactly as it was written. encoding/json alone would take
@@ -205,8 +206,11 @@ func marshal(value any) []byte {
 }
 
 // toJSON gives the tree of one of this program's own types.
-func toJSON(value any) jsonValue {
-	walker := jsonWalker{text: string(marshal(value)), room: math.MaxInt, nesting: storedNesting}
+func toJSON(value any) jsonValue { return treeOf(string(marshal(value))) }
+
+// treeOf reads JSON that this program has written.
+func treeOf(text string) jsonValue {
+	walker := jsonWalker{text: text, room: math.MaxInt, nesting: storedNesting}
 	tree := walker.value(1)
 	if walker.err != nil {
 		panic(walker.err)

@@ -283,3 +283,17 @@ func (t timestamp) spell(moment time.Time) string {
 	}
 	return moment.Format(layout) + t.zone
 }
+
+func TestAStringIsEscapedWhereverItsOddBytesLie(t *testing.T) {
+	random := rand.New(rand.NewPCG(7, 0))
+	odd := []rune("\x00\x01\x1f \"!#\\[]\n\t\x7f\u0080¢ܠ😀")
+	for range 20_000 {
+		letters := []rune(strings.Repeat("a", random.IntN(26)))
+		for range min(len(letters), random.IntN(4)) {
+			letters[random.IntN(len(letters))] = odd[random.IntN(len(odd))]
+		}
+		want := string(marshal(string(letters)))
+		equal(t, "from text", string(appendJSONString(nil, string(letters))), want)
+		equal(t, "from bytes", string(appendJSONString(nil, []byte(string(letters)))), want)
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"math/bits"
 	"slices"
 	"strings"
 	"sync"
@@ -97,6 +98,9 @@ func textMember(name, text string) jsonValue {
 	return jsonValue{scalar: stringScalar(text), name: name}
 }
 
+// encodedJSON stands in a tree for a value that is written already, and is then only copied.
+func encodedJSON(text []byte) jsonValue { return jsonValue{scalar: scalar{jsonEncoded, string(text)}} }
+
 // mapItems returns a copy whose items have been replaced, and keep their names.
 func (v jsonValue) mapItems(replace func(jsonValue) jsonValue) jsonValue {
 	v.items = slices.Clone(v.items)
@@ -117,6 +121,9 @@ func (v jsonValue) normalized() jsonValue {
 // shortened cuts long text and long lists for the model, and says so.
 func (v jsonValue) shortened(limit int) jsonValue {
 	const shortestText, bytesPerItem = 64, 16
+	if v.kind == jsonEncoded {
+		v = treeOf(v.text)
+	}
 	all := len(v.items)
 	v.scalar = v.cut(max(limit, shortestText))
 	if v.kind == jsonArray {
@@ -199,29 +206,41 @@ func (v jsonValue) appendTo(out []byte, canonical bool) []byte {
 // appendJSONString escapes only what JSON requires. The text must be UTF-8.
 func appendJSONString[T string | []byte](out []byte, text T) []byte {
 	out = append(slices.Grow(out, len(text)+2), '"')
-	start := 0
-	for i := 0; i < len(text); i++ {
-		c := text[i]
-		if !needsEscape[c] {
-			continue
+	for {
+		plain := plainBytes(text)
+		out = append(out, text[:plain]...)
+		if plain == len(text) {
+			return append(out, '"')
 		}
-		out = append(out, text[start:i]...)
-		start = i + 1
-		if short := strings.IndexByte("\"\\\b\f\n\r\t", c); short >= 0 {
-			out = append(out, '\\', `"\bfnrt`[short])
+		if c := text[plain]; shortEscapes[c] != 0 {
+			out = append(out, '\\', shortEscapes[c])
 		} else {
 			out = hex.AppendEncode(append(out, `\u00`...), []byte{c})
 		}
+		text = text[plain+1:]
 	}
-	return append(append(out, text[start:]...), '"')
 }
 
-var needsEscape = func() (table [256]bool) {
-	for c := range table {
-		table[c] = c < ' ' || c == '"' || c == '\\'
+var shortEscapes = [256]byte{'"': '"', '\\': '\\', '\b': 'b', '\f': 'f', '\n': 'n', '\r': 'r', '\t': 't'}
+
+// plainBytes is how many bytes come before the first that needs an escape. It looks at eight at a time.
+func plainBytes[T string | []byte](text T) (count int) {
+	const each = 0x0101010101010101 // times a byte, it gives eight of that byte
+	for ; count+8 <= len(text); count += 8 {
+		b := text[count : count+8]
+		word := uint64(b[0]) | uint64(b[1])<<8 | uint64(b[2])<<16 | uint64(b[3])<<24 |
+			uint64(b[4])<<32 | uint64(b[5])<<40 | uint64(b[6])<<48 | uint64(b[7])<<56
+		// A subtraction sets the top bit of the first byte that is too small for it, and of no ASCII byte before that.
+		control, quote, backslash := word-each*' ', (word^each*'"')-each, (word^each*'\\')-each
+		if found := (control | quote | backslash) &^ word & (each * 0x80); found != 0 {
+			return count + bits.TrailingZeros64(found)/8
+		}
 	}
-	return table
-}()
+	for count < len(text) && text[count] >= ' ' && shortEscapes[text[count]] == 0 {
+		count++
+	}
+	return count
+}
 
 func (v jsonValue) inCanonicalOrder() []jsonValue {
 	if slices.IsSortedFunc(v.items, byName) { // as an array's items always are

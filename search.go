@@ -115,14 +115,11 @@ func (at checkpointScope) answerPage(
 
 	read := evidenceOfSearch(t, search, asked, found[:len(rows)])
 	if refusal != nil { // which may tell something of the rows, and does not show them
-		return jsonValue{}, cmp.Or(at.recordSearch(read, asked.FilterID), refusal)
+		return jsonValue{}, cmp.Or(at.recordSearch(read, nil, asked.FilterID), refusal)
 	}
 	t.noteSighting(read, t.capability, search.sightedIn(found[:len(rows)])...)
-	if err := at.recordSearch(read, asked.FilterID); err != nil {
-		return jsonValue{}, err
-	}
-	included, err := lists.record(at.store, len(rows))
-	if err != nil {
+	ofLists, included := lists.evidence(len(rows))
+	if err := at.recordSearch(read, ofLists, asked.FilterID); err != nil {
 		return jsonValue{}, err
 	}
 	token, err := at.tokenAfter(t, read, found)
@@ -132,9 +129,10 @@ func (at checkpointScope) answerPage(
 	return readResult(read, append(pagingKeys(token), included...), jsonList(rows...).named("rows")), nil
 }
 
-func shownOf(found []foundRow) (rows []jsonValue) {
-	for _, row := range found {
-		rows = append(rows, row.shown)
+func shownOf(found []foundRow) []jsonValue {
+	rows := make([]jsonValue, len(found))
+	for i := range found {
+		rows[i] = found[i].shown
 	}
 	return rows
 }
@@ -150,23 +148,29 @@ func readResult(read *evidence, keys []jsonValue, content jsonValue) jsonValue {
 
 // evidenceOfSearch has the rows as the model gets them, without their lists, which have evidence of their own.
 func evidenceOfSearch(t *toolCall, search *compiledSearch, asked recordedQuery, found []foundRow) *evidence {
-	asked.Origins = t.Translation.origins()
-	rows := jsonList(shownOf(found)...).appendTo(nil, false)
+	asked.Origins = t.origins()
+	parts := append(make([]string, 0, 2*len(found)+4), queryOfSearch, string(marshal(asked)), rowsOfSearch)
+	for i := range found {
+		if i > 0 {
+			parts = append(parts, ",")
+		}
+		parts = append(parts, found[i].shown.text)
+	}
 	read := t.newEvidence(search.fingerprint())
 	read.RowCount = len(found)
-	read.Data = jsonText(queryOfSearch + string(marshal(asked)) + rowsOfSearch + string(rows[len("["):]) + "}")
+	read.Data = jsonText(strings.Join(append(parts, "]}"), ""))
 	return read
 }
 
 // recordSearch commits a search's evidence, and keeps the filter that it names, if any.
-func (at checkpointScope) recordSearch(read *evidence, filterID string) error {
+func (at checkpointScope) recordSearch(read *evidence, ofLists []*evidence, filterID string) error {
 	if filterID == "" {
-		return at.store.record(read, nil)
+		return at.store.recordWithLists(read, ofLists)
 	}
 	if err := at.cite(filterID); err != nil {
 		return err
 	}
-	if err := at.store.record(read, nil); err != nil {
+	if err := at.store.recordWithLists(read, ofLists); err != nil {
 		return err
 	}
 	// A prune that began before the commit may not see this evidence. See releaseFilters.
@@ -182,16 +186,7 @@ func (at checkpointScope) tokenAfter(t *toolCall, read *evidence, found []foundR
 	if slices.Equal(last.cursor, next.cursor) {
 		return "", errKeyAmbiguous.saying("two rows have the same key, so the result cannot be split into pages")
 	}
-	return at.sealToken(tokenPurpose(t), append([]string{read.ID}, last.cursor...))
-}
-
-// tokenPurpose ties a token to the tool as it is defined now.
-func tokenPurpose(t *toolCall) string {
-	definition := []any{t.Name, t.Source, t.Target, t.Translation}
-	if t.Include != nil {
-		definition = append(definition, t.Include)
-	}
-	return string(marshal(definition))
+	return at.sealToken(t.tokenPurpose(), append([]string{read.ID}, last.cursor...))
 }
 
 // queryFor reads a call's arguments. A page token stands for all that it leaves out.
@@ -253,7 +248,7 @@ func (at checkpointScope) queryFor(t *toolCall, args jsonValue) (asked recordedQ
 
 // resume gives the query of the page before and its last row's cursor. What the call says again must agree with it.
 func (at checkpointScope) resume(t *toolCall, token string, again recordedQuery) (recordedQuery, []string, error) {
-	fields, err := at.openToken(tokenPurpose(t), token)
+	fields, err := at.openToken(t.tokenPurpose(), token)
 	if err != nil {
 		return recordedQuery{}, nil, err
 	}

@@ -3,8 +3,9 @@ package main
 import (
 	"context"
 	"errors"
+	"math"
 	"slices"
-	"strconv"
+	"strings"
 	"time"
 )
 
@@ -66,7 +67,8 @@ func (b *searchService) readLists(
 			read.query.related.from = append(read.query.related.from, parent.column(list.On[property]))
 		}
 		read.findParents(list, columns, links)
-		if err := read.run(read.call.bound(ctx), b, t.withheldFrom(list, &read.call.Translation)); err != nil {
+		read.query.related.withheld = t.withheldFrom(list, &read.call.Translation)
+		if err := read.run(read.call.bound(ctx), b); err != nil {
 			return nil, err
 		}
 		links = links[:read.rowsCovered()]
@@ -78,29 +80,30 @@ func (b *searchService) readLists(
 // findParents asks once for rows that have the same link, as the orders of one customer do.
 func (r *inclusionRead) findParents(list inclusion, columns []string, links [][]scalar) {
 	related := r.query.related
-	places := map[string]int{}
+	places := make(map[string]int, len(links))
+	var spelling []byte
 	for _, row := range links {
 		var values []scalar
-		spelling := ""
+		spelling = spelling[:0]
 		for _, property := range related.on {
 			value := row[slices.Index(columns, list.On[property])]
 			values = append(values, value)
-			spelling += value.kind.String() + strconv.Quote(value.text)
+			spelling = append(value.appendTo(spelling), ',')
 		}
-		place, isKnown := places[spelling]
+		place, isKnown := places[string(spelling)]
 		switch {
 		case slices.ContainsFunc(values, scalar.isNull):
 			place = noRow
 		case !isKnown:
 			place = len(related.parents)
-			places[spelling] = place
+			places[string(spelling)] = place
 			related.parents = append(related.parents, values)
 		}
 		r.parentOf = append(r.parentOf, place)
 	}
 }
 
-func (r *inclusionRead) run(ctx context.Context, b *searchService, withheld []string) (err error) {
+func (r *inclusionRead) run(ctx context.Context, b *searchService) (err error) {
 	r.search, err = r.call.reader.prepareSearch(ctx, r.query)
 	if err != nil {
 		return err
@@ -108,15 +111,10 @@ func (r *inclusionRead) run(ctx context.Context, b *searchService, withheld []st
 	if err := r.search.checkLinkTypes(); err != nil {
 		return err
 	}
-	if err := r.validate(ctx, b, withheld != nil); err != nil {
+	if err := r.validate(ctx, b, r.query.related.withheld != nil); err != nil {
 		return err
 	}
 	r.lists, err = r.call.reader.runRelated(ctx, r.query, r.search)
-	for _, list := range r.lists {
-		for i, row := range list.rows {
-			list.rows[i].shown = row.shown.without(withheld...)
-		}
-	}
 	return err
 }
 
@@ -164,7 +162,7 @@ func (all inclusions) addTo(rows []jsonValue, room int) []jsonValue {
 	for _, read := range all {
 		rows = rows[:min(len(rows), read.rowsCovered())]
 	}
-	var page []jsonValue
+	page := make([]jsonValue, 0, len(rows))
 	bytes := 0
 	for i := 0; i < len(rows) && bytes <= room; i++ { // many rows may share one long list
 		page = append(page, all.addToRow(rows[i], i))
@@ -176,16 +174,21 @@ func (all inclusions) addTo(rows []jsonValue, room int) []jsonValue {
 	return fillPage(page, room)
 }
 
+// addToRow takes a row that is encoded, and has at least one member.
 func (all inclusions) addToRow(row jsonValue, place int) jsonValue {
-	row.items = slices.Clip(row.items)
+	buffer := encodeBuffers.Get().(*[]byte)
+	defer encodeBuffers.Put(buffer)
+	text := append((*buffer)[:0], strings.TrimSuffix(row.text, "}")...)
 	for _, read := range all {
 		list := read.listOf(place)
 		if list.isCut { // before the list, where a client that shows only the start of a result keeps it
-			row.items = append(row.items, jsonValue{scalar: boolScalar(true), name: read.name + cutMark})
+			text = append(appendJSONString(append(text, ','), read.name+cutMark), ":true"...)
 		}
-		row.items = append(row.items, jsonList(shownOf(list.rows)...).named(read.name))
+		text = append(appendJSONString(append(text, ','), read.name), ':')
+		text = jsonList(shownOf(list.rows)...).appendTo(text, false)
 	}
-	return row
+	*buffer = append(text, '}')
+	return encodedJSON(*buffer)
 }
 
 // cutToFit is for the first row, which no later page could show better. It shortens the largest list
@@ -193,13 +196,14 @@ func (all inclusions) addToRow(row jsonValue, place int) jsonValue {
 func (all inclusions) cutToFit(row jsonValue) jsonValue {
 	for {
 		whole := all.addToRow(row, 0)
-		if len(whole.appendTo(nil, false)) <= largestPage {
+		if len(whole.text) <= largestPage {
 			return whole
 		}
 		var largest *relatedList
 		mostBytes := 0
 		for _, read := range all {
-			list, bytes := read.listOf(0), len(whole.get(read.name).appendTo(nil, false))
+			list := read.listOf(0)
+			bytes := jsonList(shownOf(list.rows)...).leastBytes()
 			if len(list.rows) > 1 && bytes > mostBytes {
 				largest, mostBytes = list, bytes
 			}
@@ -212,37 +216,49 @@ func (all inclusions) cutToFit(row jsonValue) jsonValue {
 	}
 }
 
-// record commits each list's evidence for so many rows of the page, and gives the result's member that links to it.
-func (all inclusions) record(store *ledger, rows int) (members []jsonValue, err error) {
+// evidence gives each list's for so many rows of the page, and the result's member that links to them.
+func (all inclusions) evidence(rows int) (made []*evidence, members []jsonValue) {
 	if all == nil {
 		return nil, nil
 	}
 	links := jsonRecord().named("included_evidence")
-	for _, read := range all {
-		made := read.evidence(rows)
-		if err := store.record(made, nil); err != nil {
-			return nil, err
-		}
-		links.items = append(links.items, textMember(read.name, evidenceURI+made.ID))
+	for i, read := range all {
+		made = append(made, read.evidence(rows))
+		links.items = append(links.items, textMember(read.name, evidenceURI+made[i].ID))
 	}
-	return []jsonValue{links}, nil
+	return made, []jsonValue{links}
+}
+
+// anyParent is the rule by which a search would find the rows of these parents.
+func anyParent(on []string, parents [][]scalar) *rule {
+	if len(on) == 1 && len(parents) > 0 {
+		values := make([]jsonValue, len(parents))
+		for place, parent := range parents {
+			values[place].scalar = parent[0]
+		}
+		return &rule{Property: on[0], Operator: "in", Value: jsonList(values...)}
+	}
+	either := &rule{Combine: combineOr}
+	for _, parent := range parents {
+		one := &rule{Combine: combineAnd}
+		for i, property := range on {
+			value := jsonValue{scalar: parent[i]}
+			one.Rules = append(one.Rules, &rule{Property: property, Operator: "eq", Value: value})
+		}
+		either.Rules = append(either.Rules, one)
+	}
+	return either
 }
 
 func (r *inclusionRead) evidence(rows int) *evidence {
 	parents := slices.Max(append([]int{noRow}, r.parentOf[:rows]...)) + 1
-	anyParent := &rule{Combine: combineOr}
-	var found []foundRow
-	for place, list := range r.lists[:parents] {
-		found = append(found, list.rows...)
-		one := &rule{Combine: combineAnd}
-		for i, property := range r.query.related.on {
-			value := jsonValue{scalar: r.query.related.parents[place][i]}
-			one.Rules = append(one.Rules, &rule{Property: property, Operator: "eq", Value: value})
-		}
-		anyParent.Rules = append(anyParent.Rules, one)
+	lists := make([][]foundRow, parents)
+	for place := range lists {
+		lists[place] = r.lists[place].rows
 	}
+	found := slices.Concat(lists...)
 	asked := recordedQuery{
-		Rules: []*rule{anyParent},
+		Rules: []*rule{anyParent(r.query.related.on, r.query.related.parents[:parents])},
 		Sort:  r.query.sort,
 		Limit: r.query.related.most,
 		AsOf:  formatInstant(r.query.now),
@@ -265,15 +281,9 @@ func (b *searchService) readWithLists(
 	if err != nil {
 		return jsonValue{}, b.recordRead(read, nil, err)
 	}
-	row, labelled := jsonRecord(), t.labelledRow(lookup.row)
-	for i, column := range t.VisibleColumns {
-		row.items = append(row.items, jsonValue{scalar: labelled[i], name: column})
-	}
-	row = lists.cutToFit(row)
+	visible := appendVisible(nil, t.capability, t.labelledRow(lookup.row), math.MaxInt)
+	row := lists.cutToFit(encodedJSON(visible))
 	t.noteSighting(read, t.capability, lookup.seen())
-	if err := b.store.record(read, nil); err != nil {
-		return jsonValue{}, err
-	}
-	included, err := lists.record(b.store, 1)
-	return readResult(read, included, row.named("data")), err
+	ofLists, included := lists.evidence(1)
+	return readResult(read, included, row.named("data")), b.store.recordWithLists(read, ofLists)
 }

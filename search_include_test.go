@@ -445,3 +445,26 @@ func TestPromise2ScopeHoldsWhereItsFeaturesMeet(t *testing.T) {
 		lacks(w, s.transcript.String(), hiddenMarker, `"Z"`)
 	})
 }
+
+func TestEachParentFindsItsRowsHoweverItsLinkIsSpelt(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		links := map[string][]string{
+			"text":     {`a"b`, `a\`, `a\"`, "a,b", "a", "b", "{a}", "NULL", "", " a ", "é", "it''s"},
+			"char(3)":  {"a", "A"},
+			"smallint": {"-32768", "0"},
+			"uuid":     {"00000000-0000-0000-0000-00000000000a", "00000000-0000-0000-0000-00000000000b"},
+		}
+		for i, typeName := range sortedKeys(links) {
+			table := fmt.Sprint("kin_", i)
+			w.sql(fmt.Sprintf("CREATE TABLE %s (id integer PRIMARY KEY, tenant_id text, link %s); CREATE INDEX ON %[1]s (link)",
+				table, typeName))
+			var want []string
+			for id, link := range links[typeName] {
+				w.insertAll(table, list(fmt.Sprintf("(%d, 'acme', '%s'), (%d, 'other', '%[2]s')", id, link, 100+id)))
+				want = append(want, fmt.Sprint(id, ":", id))
+			}
+			include(w.addSearch("app."+table, table, "id", "link"), "alike", "app."+table, "link=link")
+			equal(w, typeName, fmt.Sprint(w.serve().lists("app."+table, object{}, "alike")), fmt.Sprint(want))
+		}
+	}, "postgres", "pgbouncer")
+}

@@ -60,6 +60,7 @@ func newEvidenceID(moment time.Time) string { return evidencePrefix(moment) + ra
 type callRecord struct {
 	evidence *evidence
 	proposal *newProposal // nil for a read
+	included []*evidence  // of a read's lists of related rows
 	err      error
 }
 
@@ -127,6 +128,13 @@ func (l *ledger) record(read *evidence, proposal *newProposal) error {
 	return record.err
 }
 
+// recordWithLists is record for a read that has brought related rows along.
+func (l *ledger) recordWithLists(read *evidence, included []*evidence) error {
+	record := callRecord{evidence: read, included: included}
+	l.records.do(&record)
+	return record.err
+}
+
 func (l *ledger) commitRecords(records []*callRecord) {
 	durable := slices.ContainsFunc(records, func(r *callRecord) bool { return r.proposal != nil })
 	if l.shared() {
@@ -134,15 +142,21 @@ func (l *ledger) commitRecords(records []*callRecord) {
 			return strings.Compare(a.lockOrder(), b.lockOrder())
 		})
 	}
+	rows := slices.Clip(records)
+	for _, record := range records {
+		for _, list := range record.included {
+			rows = append(rows, &callRecord{evidence: list})
+		}
+	}
 	write := l.write
-	if len(records) <= evidenceAtOnce && !durable {
+	if len(rows) <= evidenceAtOnce && !durable {
 		write = l.writeStatement
 	}
 	err := write(durable, func(tx querier) error {
 		if err := l.refuseOverPending(tx, records); err != nil {
 			return err
 		}
-		for some := range slices.Chunk(records, evidenceAtOnce) {
+		for some := range slices.Chunk(rows, evidenceAtOnce) {
 			if err := l.insertEvidence(tx, some); err != nil {
 				return err
 			}

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"math"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -29,11 +30,19 @@ type tool struct {
 	parts  map[string]*tool // each of its steps, by name
 	tables string           // as its evidence names them
 
+	// A search needs these for every page, so they are worked out once.
+	origins      func() map[string]string
+	tokenPurpose func() string
+
 	policies *databaseScope // its source's
 }
 
 func newTool(c *capability, pool *readPool) *tool {
 	t := &tool{capability: c, parts: map[string]*tool{}, policies: pool.source.DatabaseScope}
+	if c.searches() {
+		t.origins = sync.OnceValue(c.Translation.origins)
+		t.tokenPurpose = sync.OnceValue(t.searchDefinition)
+	}
 	if c.Steps == nil {
 		t.reader, t.tables = newRowReader(pool, c), c.Target.Schema+"."+c.Target.Table
 		t.parts[c.stepName] = t
@@ -46,6 +55,15 @@ func newTool(c *capability, pool *readPool) *tool {
 	}
 	t.tables = joinNames(uniqueNames(tables))
 	return t
+}
+
+// searchDefinition ties a page token to the tool as it is defined now.
+func (t *tool) searchDefinition() string {
+	definition := []any{t.Name, t.Source, t.Target, t.Translation}
+	if t.Include != nil {
+		definition = append(definition, t.Include)
+	}
+	return string(marshal(definition))
 }
 
 // toolCall is a tool together with the one who is calling it.
@@ -126,7 +144,10 @@ func (t *toolCall) evidenceOfRow(lookup *rowLookup) *evidence {
 	}
 	if lookup.err == nil {
 		read.RowCount = 1
-		read.Data = jsonText(appendVisible(make([]byte, 0, 512), t.capability, lookup.row, math.MaxInt))
+		buffer := encodeBuffers.Get().(*[]byte)
+		defer encodeBuffers.Put(buffer)
+		*buffer = appendVisible((*buffer)[:0], t.capability, lookup.row, math.MaxInt)
+		read.Data = jsonText(*buffer)
 	}
 	return read
 }
