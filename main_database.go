@@ -251,7 +251,11 @@ func (inv *invocation) noteStepsToReader(result *initResult) {
 		client = "psql ADMINISTRATORS_URL"
 	}
 	if grants.ReaderConnects {
-		inv.note("\nNext:\n  %s < %s\n  %s doctor%s", client, file, productName, inv.configOption())
+		step := "Next:\n  " + client + " < " + file
+		if strings.Contains(strings.Join(grants.SQL, "\n"), "CHANGE_ME") {
+			step = "Next, with a PASSWORD of your choice:\n  sed s/CHANGE_ME/PASSWORD/ " + file + " | " + client
+		}
+		inv.note("\n%s\n  %s doctor%s", step, productName, inv.configOption())
 		return
 	}
 	values := map[string]string{
