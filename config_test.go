@@ -2,7 +2,6 @@ package main
 
 import (
 	"os"
-	"slices"
 	"strings"
 	"testing"
 )
@@ -124,7 +123,10 @@ func TestRelativePathsFollowTheConfig(t *testing.T) {
 }
 
 func TestEveryConfigKeyIsDocumented(t *testing.T) {
-	manual := slices.Concat(valueOf(os.ReadFile("docs/config.md")), valueOf(os.ReadFile("docs/search.md")))
+	var manual []byte
+	for _, page := range list("config", "search", "drafts") {
+		manual = append(manual, valueOf(os.ReadFile("docs/"+page+".md"))...)
+	}
 	var walk func(schema jsonValue)
 	walk = func(schema jsonValue) {
 		for _, key := range schema.get("properties").names() {

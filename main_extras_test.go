@@ -30,14 +30,33 @@ func TestDemoAndTheCommandsThatItSuggests(t *testing.T) {
 	contains(t, w.ok("demo", "--force", "--dir", ".synapsor").out, "in .synapsor-2.") // not a demo's own folder
 }
 
-// .ci/run runs the two commands that start with go.
+// The guide goes on from the README. .ci/run runs the two commands that start with go.
 func TestReadmeCommands(t *testing.T) {
+	needProgram(t, "psql")
+	needProgram(t, "jq")
 	onEngines(t, func(w *workspace) {
-		w.sql("DROP TABLE invoices; " + strings.ReplaceAll(string(valueOf(os.ReadFile("fixtures/demo/app.sql"))), "DATETIME", "timestamptz"))
-		script := strings.NewReplacer("postgres://reader:...@localhost/app", w.env["READ_URL"], "postgres://writer:...@localhost/app", w.env["WRITE_URL"], "\ngo test", "\n#", "go run", "#").Replace(shellBlocks(w, "README.md"))
-		w.config, w.env = nil, nil
-		screen, err := w.onTerminal("yes\nyes\nyes\n", "sh -e "+w.save("readme.sh", script))
+		w.sql(`DROP TABLE invoices; CREATE TABLE organizations (id integer PRIMARY KEY);
+			CREATE TABLE invoices (id text PRIMARY KEY, organization_id integer NOT NULL REFERENCES organizations,
+				late_fee_cents integer, updated_at timestamptz NOT NULL);
+			INSERT INTO organizations VALUES (42); INSERT INTO invoices VALUES ('INV-3001', 42, 5500, now())`)
+		// Roles belong to the whole server, so these get names of their own.
+		role := "r_" + randomHex(6) + "_"
+		roles := role + "reader, " + role + "writer"
+		w.Cleanup(func() { w.db.Exec("DROP OWNED BY " + roles + "; DROP ROLE " + roles) })
+		_, address, _ := strings.Cut(w.env["READ_URL"], "@")
+		script := strings.NewReplacer(
+			"| psql", "| sed s/countersign_/"+role+"/g | psql",
+			"postgres://countersign_", "postgres://"+role,
+			"localhost/app", address,
+			"\ngo test", "\n#",
+			"go run", "#",
+		).Replace(shellBlocks(w, "README.md") + shellBlocks(w, "docs/coding-agent.md"))
+		w.config, w.env = nil, map[string]string{"ADMIN_URL": w.administratorURL(), "XDG_CONFIG_HOME": w.TempDir()}
+		const passphrase = "a long passphrase\n"
+		answers := strings.Repeat(passphrase, 3) + "yes\n"
+		screen, err := w.onTerminal(answers, "sh -e "+w.save("readme.sh", script))
 		equal(w, screen, err, nil)
+		lacks(w, screen, "< .synapsor/grants.sql") // which would leave the writer's password as CHANGE_ME
 		contains(w, w.load(".mcp.json"), `"serve"`)
 		w.wantRows("SELECT id FROM invoices WHERE late_fee_cents = 0", "INV-3001")
 	}, "postgres")
@@ -63,7 +82,7 @@ func shellBlocks(t testing.TB, page string) (script string) {
 
 func TestCommandReferenceFixture(t *testing.T) {
 	page := "# Command reference\n\nThis page is generated from the command table. [Commands](commands.md) has the JSON shapes and exit statuses.\n" +
-		"Every command also takes `--help`, and `--recovery` for [a plan](diagnostics.md) if it fails. Many take these:\n"
+		"Every command also takes `--help`, and `--recovery` for [a plan](recovery.md) if it fails. Many take these:\n"
 	rows := func(flags []flag) {
 		if len(flags) > 0 {
 			page += "\n| Flag | |\n|---|---|\n"

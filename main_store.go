@@ -234,7 +234,7 @@ func (inv *invocation) openPlace(open func(string) (*ledger, error)) (at checkpo
 	}
 	if len(checkpointKinds(cfg)) == 0 {
 		return at, errSetup.saying("the config has no search, objects or event_lists").
-			advising("docs/search.md says how to add them.")
+			advising("docs/drafts.md says how to add them.")
 	}
 	context, err := inv.choice("context", uniqueNames(cfg.statefulContexts(), sortedKeys(cfg.Contexts))...)
 	if err != nil {
