@@ -349,15 +349,23 @@ func (s *mcpSession) answerBatch(messages []jsonValue) {
 // send returns when the reply is written, so a client that reads slowly slows the server and costs it no memory.
 func (s *mcpSession) send(reply []byte) { s.replies.do(append(reply, '\n')) }
 
+// writeReplies joins short replies, to save writes. A long one would cost more to copy than to write by itself.
 func (s *mcpSession) writeReplies(replies [][]byte) {
-	text := replies[0]
-	if len(replies) > 1 {
-		s.joined = s.joined[:0]
-		for _, reply := range replies {
+	const long = 16 << 10
+	s.joined = s.joined[:0]
+	for _, reply := range replies {
+		if len(reply) >= long {
+			s.write(reply)
+		} else {
 			s.joined = append(s.joined, reply...)
 		}
-		text = s.joined
 	}
+	if len(s.joined) > 0 {
+		s.write(s.joined)
+	}
+}
+
+func (s *mcpSession) write(text []byte) {
 	if _, err := s.out.Write(text); err != nil {
 		s.stop(errFile.because("the client stopped reading: %v", err))
 	}
