@@ -59,6 +59,8 @@ func TestWholeDatabaseInABrowser(t *testing.T) {
 
 func TestFurtherSourcesInABrowser(t *testing.T) {
 	onEngines(t, func(w *workspace) {
+		w.sql("CREATE TABLE later (id integer PRIMARY KEY, tenant_id text); REVOKE ALL ON later FROM " + readerName)
+		w.env["ADMIN_URL"] = w.administratorURL()
 		w.env["SECOND_URL"] = newWorkspace(w.TB, w.engine).env["READ_URL"]
 		silent := newProxy(w, func(bool, []byte) proxyAction { return swallow })
 		w.env["HANGING_URL"] = silent.reroute(w.env["READ_URL"])
@@ -66,7 +68,7 @@ func TestFurtherSourcesInABrowser(t *testing.T) {
 		w.config = nil
 		found := w.ok("propose", "second.inspect_invoice", "--json", `{"invoice_id": "A"}`)
 		contains(w, found.out, `"fee"`)
-		contains(w, w.load(defaultConfigPath), `"SECOND_URL"`, "app.fee")
+		contains(w, w.load(defaultConfigPath), `"SECOND_URL"`, "app.fee", "app.find_later")
 	}, "postgres")
 }
 

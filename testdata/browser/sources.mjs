@@ -179,16 +179,23 @@ export async function whole(tab) {
   await sees("where deleted_at is null with the session's org_id, setting country");
 }
 
-// The config's source is in one database. The next is in another of the same engine, and then one that hangs.
+// First comes a table that the config's reader cannot see, then another database of that engine, then one that hangs.
 export async function further(tab) {
   const { page, role, sees } = tab;
   await role("link", "Sources").click();
-  await sees("Checked");
-  for (let visit = 0; visit < 11; visit++) {
-    await role("link", "Insights").click();
-    await role("link", "Sources").click();
-    await sees("Checked");
-  }
+  const checkedAt = () => page.getByText("Checked").locator("time").getAttribute("datetime");
+  const first = await checkedAt();
+  await page.reload();
+  assert.equal(await checkedAt(), first, "a visit has tested the sources again");
+
+  await inspectVariable(tab, "ADMIN_URL", "The source app reads with it");
+  await onward(tab, "Tables");
+  await role("checkbox", "public.later").check();
+  for (const step of ["Rows", "Tools", "Check and save"]) await onward(tab, step);
+  assert.match(await role("region", "the missing grants").innerText(), /^GRANT SELECT [^\n]*"later" TO [^\n]*$/);
+  await save(tab);
+
+  await role("button", "Add another database").click();
   await inspectVariable(tab, "SECOND_URL", "no row was read");
   await refuses(tab, "Name of the new source", "app", "has a source of that name", "second");
   await onward(tab, "Tables");
