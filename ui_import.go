@@ -81,7 +81,7 @@ func (r *uiRequest) scopeOptions() (any, error) {
 		if err != nil {
 			return nil, err
 		}
-		answer := tableReach{Paths: s.pathsOf(r.cfg, found, t, choices.scopeChoices)}
+		answer := tableReach{Paths: pathsOf(s, r.cfg, found, t, choices.scopeChoices)}
 		if refusal := useOf(reach).check(uses); reach.TenantKey != "" && refusal != nil {
 			answer.Flaw = refusal.Error()
 		}
@@ -91,7 +91,7 @@ func (r *uiRequest) scopeOptions() (any, error) {
 }
 
 // pathsOf tries each reference as the first step. One that leads to no tenant is no option, whatever the reason.
-func (s *spec) pathsOf(cfg *config, found *inspection, t *inspectedTable, tenant scopeChoices) []scopeOption {
+func pathsOf(s *spec, cfg *config, found *inspection, t *inspectedTable, tenant scopeChoices) []scopeOption {
 	options := []scopeOption{}
 	usual, _ := s.planScope(cfg, found, t, tenant)
 	var references []referenceChoice
@@ -224,7 +224,8 @@ func plannedTableOf(found *inspection, outcome tableOutcome) plannedTable {
 	}
 	for _, column := range withoutNames(withheld, t.Suggestions.Unsupported) {
 		label := "Show " + planned.Name + "." + column
-		planned.Options = append(planned.Options, tableDecision{"allow-field", joinPath(t.Schema, t.Name, column), label})
+		path := joinPath(t.Schema, t.Name, column)
+		planned.Options = append(planned.Options, tableDecision{"allow-field", path, label})
 	}
 	if outcome.Status == tableAdded {
 		planned.Options = append(planned.Options, tableDecision{"exclude", planned.Name, "Leave out " + planned.Name})
@@ -254,7 +255,7 @@ func (r *uiRequest) importTables() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := draft.keepToUsualContext(cfgBefore, before, found); err != nil {
+	if err := keepToUsualContext(draft, cfgBefore, before, found); err != nil {
 		return nil, err
 	}
 	reader := draft.cfg.Sources[draft.source].ReadURLEnv
@@ -276,7 +277,7 @@ type previewWithGrants struct {
 
 // keepToUsualContext gives new tools the config's own context where that takes no variables, as with claims.
 // With variables of their own, they would act for the server's tenant whoever had signed in.
-func (d *configDraft) keepToUsualContext(before *config, written jsonValue, found *inspection) error {
+func keepToUsualContext(d *configDraft, before *config, written jsonValue, found *inspection) error {
 	usual := before.usualContext()
 	if provider := before.contextNamed(usual).Provider; provider == "" || provider == "environment" {
 		return nil
