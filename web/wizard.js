@@ -225,7 +225,8 @@ function draw(wizard) {
   const heading = h("h2", { tabindex: -1 }, `${wizard.place + 1}. ${title}`);
   const body = h(id === "contract" ? "section" : "section.card", { id: `step-${id}` }, heading, content(wizard));
   redraw(wizard.stepElement, progress(wizard.place), body);
-  redraw(wizard.footElement, foot(wizard));
+  // While the page finds its way back to a later step, Continue would lead from the wrong one.
+  redraw(wizard.footElement, wizard.isPlaced && foot(wizard));
   keepChoices(wizard);
 }
 
@@ -249,7 +250,7 @@ async function show(wizard, id) {
   const asked = steps.findIndex((step) => step.id === (id ?? wizard.state.step));
   const place = await reachable(wizard, Math.max(asked, 0));
   if (visits !== wizard.visits || wizard.signal.aborted) return;
-  Object.assign(wizard, { place, isPressed: false, isSaved: false });
+  Object.assign(wizard, { place, isPlaced: true, isPressed: false, isSaved: false });
   wizard.state.step = steps[place].id;
   history.replaceState(null, "", addressOf(place));
   fill(wizard.contractElement);
