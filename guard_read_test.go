@@ -248,6 +248,36 @@ func TestASlowRowFailsNoOtherRead(t *testing.T) {
 	}, "postgres")
 }
 
+// readerOf gives a tool's reader in this process.
+func (w *workspace) readerOf(tool string) *rowReader {
+	w.config["sources"].(object)["app"].(object)["read_url_env"] = w.export("READ_URL")
+	cfg, err := loadConfig(w.save("here.json", string(marshal(w.config))))
+	equal(w, "loading the config", err, nil)
+	set := newToolset(cfg, nil)
+	w.Cleanup(set.close)
+	return set.tools[tool].reader
+}
+
+func TestAPlanIsKeptOnlyWhereNoValueCouldWantAnother(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addSearch("app.find", "invoices", "id", "status")
+		spellsLimit := func(property string) bool {
+			condition := &rule{Property: property, Operator: "geq", Value: textMember("", "A")}
+			q := searchQuery{within: rowKey{{"tenant_id", stringScalar("acme")}}, limit: 50}
+			q.rules = &rule{Combine: combineAnd, Rules: []*rule{condition}}
+			search, err := w.readerOf("app.find").prepareSearch(w.Context(), q)
+			equal(w, "compiling", err, nil)
+			return strings.HasSuffix(search.statements[0].text, "LIMIT 51")
+		}
+		equal(w, "by the key", spellsLimit("id"), true)
+		equal(w, "with another rule", spellsLimit("status"), false)
+		w.sql("CREATE INDEX ON invoices (tenant_id)")
+		equal(w, "with an index for small tenants", spellsLimit("id"), false)
+		w.sql("CREATE INDEX ON invoices (tenant_id, id)")
+		equal(w, "with an index for all tenants", spellsLimit("id"), true)
+	}, "postgres")
+}
+
 // tenantRead is one caller's read, and the body that it must get or else the code of its error.
 type tenantRead struct{ tenant, id, want string }
 
@@ -255,12 +285,7 @@ type tenantRead struct{ tenant, id, want string }
 // were settled by a shared query.
 func (w *workspace) wantFromOneBatch(tool string, reads []tenantRead) (shared int) {
 	w.Helper()
-	w.config["sources"].(object)["app"].(object)["read_url_env"] = w.export("READ_URL")
-	cfg, err := loadConfig(w.save("batch.json", string(marshal(w.config))))
-	equal(w, "loading the config", err, nil)
-	set := newToolset(cfg, nil)
-	defer set.close()
-	reader := set.tools[tool].reader
+	reader := w.readerOf(tool)
 	var lookups []*rowLookup
 	for _, read := range reads {
 		key, bound := []scalar{stringScalar(read.id)}, []scalar{stringScalar(read.tenant)}

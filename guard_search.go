@@ -6,6 +6,7 @@ import (
 	"database/sql/driver"
 	"errors"
 	"slices"
+	"strconv"
 	"time"
 )
 
@@ -107,16 +108,17 @@ type foundRow struct {
 // compiledSearch is the statements that give one page, to be sent in order until it is full.
 type compiledSearch struct {
 	*searchPlan
-	bound      []scalar // the scope's values in their columns' types
-	terms      []orderTerm
-	statements []sqlPart // each lacks the value of its LIMIT
-	conditions []rule
-	trials     []valueTrial
-	limit      int
-	layout     rowLayout
-	summary    *summaryLayout
-	links      []string
-	related    *relatedSearch
+	bound       []scalar // the scope's values in their columns' types
+	terms       []orderTerm
+	statements  []sqlPart // each lacks the value of its LIMIT, unless it spells that out
+	spellsLimit bool
+	conditions  []rule
+	trials      []valueTrial
+	limit       int
+	layout      rowLayout
+	summary     *summaryLayout
+	links       []string
+	related     *relatedSearch
 }
 
 // compile puts the trusted scope outside whatever the model built.
@@ -152,6 +154,7 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 	if err != nil {
 		return nil, err
 	}
+	search.spellsLimit = search.hasOneGoodPlan(q)
 	selections := joinSQL(search.selections(), ", ")
 	from := fillSQL("SELECT {0} {1} FROM {2}", sqlOf(p.typeMark), selections, sqlOf(p.tableName(p.table)))
 	for _, s := range p.stretchesAfter(search.terms, cursor) {
@@ -163,6 +166,29 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 		search.addStatement(statement, q.now)
 	}
 	return search, nil
+}
+
+// hasOneGoodPlan is true of a page in the order of the key, with rules on nothing else, where no other index could
+// suit some tenants better. PostgreSQL keeps a plan only if it can see the LIMIT. Any other search is
+// better planned each time, for its own values.
+func (s *compiledSearch) hasOneGoodPlan(q searchQuery) bool {
+	if s.engine != enginePostgres || q.limit == 0 || len(q.sort) > 0 || len(s.key) != 1 {
+		return false
+	}
+	key, scope := s.column(s.key[0]).name, s.scopeNames()
+	isOther := func(c *column) bool { return c == nil || c.name != key }
+	if !s.uniqueKey || s.path != nil || s.fixed != nil || slices.ContainsFunc(s.compared(q), isOther) {
+		return false
+	}
+	hasRival := false
+	for _, i := range s.table.indexes {
+		at := slices.IndexFunc(i.columns, func(name string) bool { return !slices.Contains(scope, name) })
+		if !i.partial && at == len(scope) && i.columns[at] == key {
+			return true
+		}
+		hasRival = hasRival || at != 0
+	}
+	return !hasRival
 }
 
 // rowLayout says where each part of a found row is among the selections. One selection may serve several parts.
@@ -246,7 +272,11 @@ func (s *compiledSearch) addStatement(statement sqlPart, now time.Time) {
 	if s.engine == engineSQLite {
 		statement.text = replaceParameters(statement.text, "ifnull(?, NULL)")
 	}
-	statement.text = s.number(statement.text + " LIMIT ?")
+	limit := "?"
+	if s.spellsLimit {
+		limit = strconv.Itoa(s.limit + 1)
+	}
+	statement.text = s.number(statement.text + " LIMIT " + limit)
 	s.statements = append(s.statements, statement)
 }
 
@@ -287,8 +317,10 @@ func (s *compiledSearch) run(ctx context.Context, l *link, inTurn bool) (found [
 		if !wantsMore() {
 			break
 		}
-		rowsWanted := int64(s.limit + 1 - len(found))
-		shape, err := l.stream(limited, statement.text, append(slices.Clip(statement.args), rowsWanted), take)
+		if !s.spellsLimit {
+			statement.args = append(slices.Clip(statement.args), int64(s.limit+1-len(found)))
+		}
+		shape, err := l.stream(limited, statement.text, statement.args, take)
 		if err == nil {
 			err = s.shapes.check(limited, l, s.rowPlan, shape)
 		}
