@@ -63,7 +63,7 @@ func loadEnvFile(path string, wanted []string) error {
 }
 
 // redactConfig hides the values that nothing checks, where someone may have left
-// a secret: unknown keys, ssl and literal headers. With identities, it hides static_dev's too.
+// a secret: unknown keys, ssl and literal headers. With identities, also static_dev's and reviewers' tenants.
 func redactConfig(document jsonValue, identities bool) jsonValue {
 	for _, found := range checkSchema("config.v1", &document) {
 		hideValue(found.node)

@@ -131,7 +131,7 @@ func (inv *invocation) signer(cfg *config, unsigned string) (verdict, error) {
 	key, err := inv.openKey()
 	hasPasskeys := slices.ContainsFunc(cfg.Reviewers, func(r reviewer) bool { return r.Passkeys != nil })
 	if errors.Is(err, errNeedsSignature) && hasPasskeys {
-		return verdict{}, asFault(err).advising("Approve with your passkey in the web app, or name your key with --key.")
+		return verdict{}, asFault(err).advising("Use your passkey in the web app, or name your key with --key.")
 	}
 	if err != nil {
 		return verdict{}, err

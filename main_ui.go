@@ -21,7 +21,7 @@ var (
 		actorFlag, keyFlag, passphraseEnvFlag,
 	}
 	teamUIFlags = slices.Concat([]flag{
-		{"public-url", "URL", "with --team: the address that reviewers open and passkeys belong to (default: review_url)"},
+		{"public-url", "URL", "with --team: the address that passkeys belong to (default: review_url)"},
 		{"session", "AGE", "with --team: how long a sign-in lasts (default 8h)"},
 	}, tlsFlags)
 )
