@@ -14,17 +14,18 @@ import (
 
 // configPreview shows a draft. Saving it takes its hash, so what is saved is what was on screen.
 type configPreview struct {
-	Hash     string            `json:"hash"`
-	Path     string            `json:"path"`
-	Summary  []string          `json:"summary"`
-	Warnings []violation       `json:"warnings"`
-	Config   string            `json:"config"`
-	Diff     []string          `json:"diff"`
-	Others   map[string]string `json:"other_files"` // all else that saving writes, with what each gains
-	Clients  map[string]string `json:"clients"`
-	Grants   string            `json:"grants"`
-	Blocked  error             `json:"blocked"`
-	Written  []string          `json:"written,omitzero"`
+	Hash            string            `json:"hash"`
+	Path            string            `json:"path"`
+	Summary         []string          `json:"summary"`
+	Warnings        []violation       `json:"warnings"`
+	Config          string            `json:"config"`
+	Diff            []string          `json:"diff"`
+	Others          map[string]string `json:"other_files"` // all else that saving writes, with what each gains
+	Clients         map[string]string `json:"clients"`
+	Grants          string            `json:"grants"`
+	Blocked         error             `json:"blocked"`
+	OffersEnrolment bool              `json:"offers_enrolment"` // saving may then name a "first_reviewer"
+	Written         []string          `json:"written,omitzero"`
 }
 
 // previewOrSave also writes the config's companions, but never over a client's snippet, which someone may have
@@ -42,6 +43,7 @@ func (r *uiRequest) previewOrSave(draft *configDraft, blocked error) (any, error
 func (r *uiRequest) previewOrSaveWith(draft *configDraft, others []plannedFile, blocked error) (any, error) {
 	preview := previewOf(draft, others, r.storeFor(draft.cfg))
 	preview.Blocked = blocked
+	preview.OffersEnrolment = draft.wantsFirstReviewer(r.cfg)
 	if r.body.member("save") == nil {
 		return preview, nil
 	}
@@ -52,9 +54,28 @@ func (r *uiRequest) previewOrSaveWith(draft *configDraft, others []plannedFile, 
 		return nil, errConfigChanged.saying("the config or the choices have changed since the preview").
 			advising("Preview it again.")
 	}
+	if err := r.enrolFirstReviewer(draft); err != nil {
+		return nil, err
+	}
 	written, err := draft.saveWith(others)
 	preview.Written = written
 	return preview, err
+}
+
+// enrolFirstReviewer is the one addition to what was previewed, since the passkey is made only on saving.
+func (r *uiRequest) enrolFirstReviewer(draft *configDraft) error {
+	given := r.body.member("first_reviewer")
+	if given == nil {
+		return nil
+	}
+	var entry reviewer
+	if !draft.wantsFirstReviewer(r.cfg) || given.decodeInto(&entry) != nil {
+		return errUsage.saying("this change cannot enrol a first reviewer").advising("Preview it again.")
+	}
+	if flaw := draft.reviewerNameFlaw(entry.Name); flaw != "" {
+		return errUsage.saying("%s", flaw).advising("Give another name.")
+	}
+	return draft.listFirstReviewer(reviewer{Name: entry.Name, Passkeys: entry.Passkeys})
 }
 
 func previewOf(draft *configDraft, others []plannedFile, storePath string) configPreview {

@@ -78,8 +78,11 @@ export function moveToLocalhost() {
   return new Promise(() => {});
 }
 
-// A project's first tool that proposes is the time to enrol its first reviewer, since nobody has approved yet.
-export const offersEnrolment = () => hasPage("sources") && !session.signs && session.capabilities.length === 0;
+// The wizard enrols the first reviewer as it first puts a tool under review.
+export function mayOfferEnrolment() {
+  const hasReview = session.mode === "review" && session.capabilities.length > 0;
+  return hasPage("sources") && !session.signs && !hasReview;
+}
 
 export const hasPage = (name) => session.pages.includes(name);
 

@@ -1,5 +1,5 @@
 // The frame around every page: the navigation, who is reviewing, and the tour.
-import { hasPage, moveToLocalhost, needsSignIn, offersEnrolment, refreshSession, session, signOut } from "./api.js";
+import { hasPage, mayOfferEnrolment, moveToLocalhost, needsSignIn, refreshSession, session, signOut } from "./api.js";
 import { actions, badge, button, capitalized, fill, h, modal, problem, toast, words } from "./dom.js";
 import { isAtLoopbackAddress } from "./passkey.js";
 
@@ -69,7 +69,6 @@ async function start(page, element, argument) {
     await signIn(element);
     return;
   }
-  if (hasSession && shouldMoveToLocalhost(isEnrolling)) await moveToLocalhost();
   if (!isEnrolling && !hasPage(page.name)) {
     location.replace("#/review");
     return;
@@ -79,9 +78,9 @@ async function start(page, element, argument) {
   page.follow = await module[page.name](element, signal, argument);
 }
 
-// The local app moves before anything has been typed, since what a page remembers stays with its origin.
-function shouldMoveToLocalhost(isEnrolling) {
-  const mayUsePasskey = isEnrolling || session.passkeys.length > 0 || offersEnrolment();
+// The local app moves before anything can be clicked or typed, since what a page remembers stays with its origin.
+function shouldMoveToLocalhost() {
+  const mayUsePasskey = current.name === "enrol" || session.passkeys.length > 0 || mayOfferEnrolment();
   return mayUsePasskey && isAtLoopbackAddress() && session.owns_localhost;
 }
 
@@ -101,6 +100,7 @@ async function showSession() {
     for (const link of navigationLinks()) link.hidden = true;
     return false;
   }
+  if (shouldMoveToLocalhost()) await moveToLocalhost();
   const { mode, config_error: error } = session;
   fill(document.getElementById("session"), mode && badge("mode", `${words(mode)} mode`), reviewerLine(session));
   const isBroken = error && error.code !== "CONFIG_NOT_FOUND";

@@ -1,7 +1,9 @@
 // A change to the config, as the wizard and the workflow page both show and save it.
-import { api } from "./api.js";
-import { actions, button, card, code, copyable, field, fill, folded, h } from "./dom.js";
+import { api, session } from "./api.js";
+import { actions, button, card, check, code, copyable, field, fill, folded, h } from "./dom.js";
 import { link, note, plural, problem, select, toast, warning } from "./dom.js";
+import { bound } from "./form.js";
+import { canUsePasskeys, localOrigin, makePasskey } from "./passkey.js";
 
 const lineKinds = { "+": "added", "-": "removed", " ": "same" };
 const contextLines = 3;
@@ -80,6 +82,41 @@ export function otherFiles(files) {
   return entries.length > 0 ? folded(title, h("div.stack", {}, entries)) : note("No other file is changed.");
 }
 
+// FirstReviewer enrols the operator with the change that first puts a tool under review, unless they decline.
+export class FirstReviewer {
+  choice = { enrols: canUsePasskeys(), name: session.actor };
+  passkey; // kept, so that a refused save does not make another
+
+  fields(preview) {
+    if (!preview?.offers_enrolment) return null;
+    const why = "Unsigned, an approval is only a name, which an agent with a shell could type too.";
+    if (!canUsePasskeys()) return note(`${why} To sign yours with a passkey, open this page at localhost.`);
+    return h(
+      "div.stack",
+      {},
+      check(
+        "Sign my approvals with a passkey, as the first reviewer",
+        bound(this.choice, "enrols", { type: "checkbox" }),
+      ),
+      note(`${why} Saving makes the passkey, and lists it in the config. You then approve on the Review page.`),
+      field("Your name as a reviewer", h("input", bound(this.choice, "name"))),
+    );
+  }
+
+  // entry is undefined if there is nobody to enrol.
+  async entry(preview) {
+    if (!preview.offers_enrolment || !this.choice.enrols) return undefined;
+    const name = this.choice.name.trim();
+    if (!name) throw { message: "give your name as a reviewer" };
+    try {
+      this.passkey ??= await makePasskey(name, localOrigin);
+    } catch (error) {
+      throw { ...error, next: "Nothing was saved. Try again, or untick the passkey to save without one." };
+    }
+    return { name, passkeys: [this.passkey] };
+  }
+}
+
 function showSaved(outcome, { written, summary }) {
   dispatchEvent(new Event("configsaved"));
   toast("Saved. A running MCP server takes up the change by itself.");
@@ -94,6 +131,8 @@ function showSaved(outcome, { written, summary }) {
 // `reword` puts one in the page's words, and `beforeSaving` adds what a person must know first.
 export async function contract(element, path, request, options = {}) {
   const { saved, adjust, beforeSaving, reword = (error) => error } = options;
+  options.firstReviewer ??= new FirstReviewer();
+  const { firstReviewer } = options;
   let preview;
   try {
     preview = await api(path, request);
@@ -105,7 +144,8 @@ export async function contract(element, path, request, options = {}) {
   async function save(event) {
     event.target.disabled = true;
     try {
-      showSaved(outcome, await api(path, { ...request, save: preview.hash }));
+      const entry = await firstReviewer.entry(preview);
+      showSaved(outcome, await api(path, { ...request, save: preview.hash, first_reviewer: entry }));
       saved?.();
     } catch (error) {
       const again = button("Preview again", () => contract(element, path, request, options));
@@ -116,7 +156,7 @@ export async function contract(element, path, request, options = {}) {
   const isChange = hasChanges(preview.diff);
   const canSave = isChange && !preview.blocked;
   const saveButton = button("Save, and keep a backup", save, { class: "primary", disabled: !canSave });
-  const outcome = h("div.stack", {}, actions(saveButton));
+  const outcome = h("div.stack", {}, canSave && firstReviewer.fields(preview), actions(saveButton));
   const change = isChange ? configDiff(preview.diff) : note("The config has all of this already.");
   fill(
     element,

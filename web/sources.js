@@ -1,7 +1,7 @@
 // The sources page: the state of each source, the config's mode, and the wizard that adds tables.
 import { api } from "./api.js";
 import { unusedName, usedVariables } from "./choices.js";
-import { configDiff, otherFiles } from "./contract.js";
+import { configDiff, FirstReviewer, otherFiles } from "./contract.js";
 import { actions, badge, button, card, code, field, fill, folded, h, modal, note, plural } from "./dom.js";
 import { problem, redraw, select, time, toast, words } from "./dom.js";
 import { bound, checkedField, focusRefused, oneAtATime } from "./form.js";
@@ -108,12 +108,14 @@ function modeDialog({ listing, signal, configChanged }) {
   const dialog = modal("Change the mode", element);
   const previews = question("sources/mode", draw, signal);
   const request = () => ({ mode: choice.mode, writers: choice.mode === "review" ? choice.writers : {} });
+  const firstReviewer = new FirstReviewer();
   let refusal = null;
 
-  async function save(hash) {
+  async function save(preview) {
     if (focusRefused(element)) return;
     try {
-      await api("sources/mode", { ...request(), save: hash });
+      const entry = await firstReviewer.entry(preview);
+      await api("sources/mode", { ...request(), save: preview.hash, first_reviewer: entry });
     } catch (error) {
       refusal = error;
       previews.forget();
@@ -130,12 +132,13 @@ function modeDialog({ listing, signal, configChanged }) {
     const fields = choice.mode === "review" ? writerFields(listing, choice.writers, draw) : [];
     const isRefused = fields.some((one) => one.querySelector("[aria-invalid=true]"));
     const { result, error } = isRefused ? {} : previews.about(request());
-    const confirm = oneAtATime(() => save(result.hash));
+    const confirm = oneAtATime(() => save(result));
     redraw(
       element,
       field("New mode", select(others, bound(choice, "mode", { after: draw }))),
       fields,
       result ? modePreview(result, choice.mode) : !isRefused && !error && note("Working out the change…"),
+      firstReviewer.fields(result),
       (error ?? refusal) && problem(error ?? refusal),
       actions(
         button(`Switch to ${words(choice.mode)} mode`, confirm, { class: "primary", disabled: !result }),

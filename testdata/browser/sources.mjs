@@ -1,5 +1,6 @@
 import assert from "node:assert/strict";
 import { readFile } from "node:fs/promises";
+import { addAuthenticator } from "./passkeys.mjs";
 
 const configOf = async ({ dir }) => JSON.parse(await readFile(`${dir}/synapsor.runner.json`));
 const fieldOf = ({ page }, label) => page.getByLabel(new RegExp(`^${label}`));
@@ -102,6 +103,11 @@ export async function wizard(first) {
   await fieldOf(tab, "Variable that holds the write URL").fill("WRITE_URL");
   await sees('"write_url_env": "WRITE_URL"');
   assert.equal((await configOf(tab)).mode, "shadow");
+  await addAuthenticator(tab);
+  await fieldOf(tab, "Your name as a reviewer").fill("agent");
+  await role("button", "Switch to review mode").click();
+  await sees("the agent's principal");
+  await fieldOf(tab, "Your name as a reviewer").fill("sam");
   await inspect("mode", { fullPage: false });
   await role("button", "Switch to review mode").click();
   await sees("writeback_enabled");
@@ -126,6 +132,14 @@ export async function wizard(first) {
   await role("link", "Try it in the playground").click();
   await sees("This makes a real proposal");
   assert.equal(await role("combobox", /^Tool/).inputValue(), "shop.propose_line_update");
+
+  // The switch to review mode has enrolled sam, whose passkey now approves.
+  const change = JSON.stringify({ line_id: "1", new_amount: 6 });
+  await tab.run("propose", "shop.propose_line_update", "--env-file", "vars.env", "--json", change);
+  await role("link", "Review").click();
+  await role("button", /^Approve/).click();
+  await role("button", "Approve and sign as sam").click();
+  await sees("Approved 1 proposal");
 }
 
 // An administrator's URL inspects a database of many tables.
