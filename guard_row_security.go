@@ -134,7 +134,7 @@ type bindingSocket struct {
 const (
 	pgQuery, pgParse, pgBind, pgDescribe, pgExecute, pgSync = 'Q', 'P', 'B', 'D', 'E', 'S'
 
-	pgParsed, pgBound, pgNoData, pgCompleted, pgError = '1', '2', 'n', 'C', 'E'
+	pgParsed, pgBound, pgNoData, pgCompleted, pgError, pgNotice = '1', '2', 'n', 'C', 'E', 'N'
 )
 
 func (s *bindingSocket) putAhead(settings []string) {
@@ -197,7 +197,8 @@ func (s *bindingSocket) takeOutReply() error {
 		return err
 	}
 	kind := header[0]
-	isOurs := s.owesSettings || kind == pgParsed || kind == pgBound || kind == pgNoData
+	// A function that the planner calls may send a notice between any two of these.
+	isOurs := s.owesSettings || kind == pgParsed || kind == pgBound || kind == pgNoData || kind == pgNotice
 	if kind == pgError || !isOurs {
 		s.owesSettings, s.owesRewrite = false, false
 		return nil

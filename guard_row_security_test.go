@@ -234,6 +234,9 @@ func TestNoStatementIsUnboundAndNoBindingOutlivesOne(t *testing.T) {
 		contains(w, fmt.Sprint(err), "cannot write")
 		wantNothingLeft()
 
+		w.sql(`CREATE FUNCTION noisy() RETURNS int IMMUTABLE LANGUAGE plpgsql AS $$ BEGIN RAISE WARNING 'hm'; RETURN 1; END $$`)
+		equal(w, "a warning from the planner", fmt.Sprint(ask(bound, "SELECT noisy()")), "[[1]]<nil>")
+
 		const naps = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'"
 		cancelled, cancel := context.WithCancel(bound)
 		ended := make(chan error)
