@@ -63,6 +63,7 @@ type column struct {
 	labels           []string
 	exactLabels      bool   // see readExactLabels
 	undefinedBytes   string // those that have no character in a PostgreSQL text's encoding, in hex
+	unencoded        bool   // PostgreSQL text in a database with no encoding, which may hold any bytes
 	// money is PostgreSQL's, as a kindDecimal, or an array of it, as a kindOther. Select it through
 	// the dialect's selection and bind it through placeholder, or compare CAST(column AS numeric).
 	money bool

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"slices"
 	"strings"
 	"testing"
 )
@@ -92,4 +93,48 @@ func TestLabelsThatTheCatalogMangles(t *testing.T) {
 		w.applies(w.approved("app.s", "1", "it's,"+second), statusApplied)
 		w.wantRows("SELECT e + 0, s + 0 FROM moods ORDER BY id", "2 10; 3 3")
 	}, "mysql", "mariadb")
+}
+
+func TestHexFindsAKeyAndNeverATenant(t *testing.T) {
+	check := func(w *workspace, malformed string) {
+		w.sql(strings.ReplaceAll(`CREATE TABLE odd (id varchar(6), tenant_id text, n integer, PRIMARY KEY (id, tenant_id));
+			INSERT INTO odd VALUES (BYTES, 'acme', 1), ('\x6182', 'acme', 2), ('b', 'acme', 3), (BYTES, BYTES, 4),
+				(BYTES, 'both', 5), ('\x6181', 'both', 6);`, "BYTES", malformed) + w.pick("GRANT SELECT ON odd TO PUBLIC", "", ""))
+		w.add("app.odd", "odd", "id n", "")
+		w.addSearch("app.alike", "odd", "key=id", "id=n")
+		include(w.addSearch("app.odds", "odd", "id=n", "key=id"), "alike", "app.alike", "key=id")
+		s := w.serve()
+		keys := list(`\x6181`, `\x6182`, "b", `\x62`, `\x6100`)
+		for range 4 { // so that some share a query
+			for _, key := range keys {
+				s.sendCall("app.odd", object{"id": key})
+			}
+		}
+		var found []string
+		for range 4 * len(keys) {
+			reply := s.receive().get("result").get("structuredContent")
+			found = append(found, reply.get("data").get("n").text+reply.get("code").text)
+		}
+		slices.Sort(found)
+		missing := strings.Repeat(errRowNotFound.code, 8)
+		equal(w, "reads", strings.Join(found, ""), "111122223333"+missing)
+		lists := s.lists("app.odds", object{}, "alike")
+		slices.Sort(lists)
+		equal(w, "includes", strings.Join(lists, " "), "1:1 2:2 3:3")
+		w.serve("SYNAPSOR_TENANT_ID=both").refuses(errKeyAmbiguous, "app.odd", object{"id": keys[0]})
+		s = w.serve("SYNAPSOR_TENANT_ID=" + keys[0])
+		s.refuses(errRowNotFound, "app.odd", object{"id": keys[0]})
+		equal(w, "a search", len(s.call("app.odds", nil).get("rows").items), 0)
+	}
+	t.Run("any", func(t *testing.T) {
+		onEngines(t, func(w *workspace) { check(w, "CAST(x'6181' AS text)") }, "sqlite")
+	})
+	for _, encoding := range list("SQL_ASCII", "WIN1252") {
+		t.Run(encoding, func(t *testing.T) {
+			onEngines(t, func(w *workspace) {
+				w.addEncoded(encoding)
+				check(w, `convert_from('\x6181', '`+encoding+"')")
+			}, "postgres")
+		})
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 )
 
 // A key is only looked for, so it may be any value that a row can be shown with, even one that no proposal could write.
@@ -52,6 +53,71 @@ func (c *column) isFarTime(text string) bool {
 
 // isZeroDate is true of MySQL's dates that lack a month or a day.
 func isZeroDate(text string) bool { return zeroDate().MatchString(text) }
+
+// hexMatches are the conditions under which a text column is shown as this hex, though it holds other bytes.
+// They are never for a tenant, since two tenants could then have one name.
+func (d *dialect) hexMatches(c *column, quoted string, shown scalar) (matches []sqlPart) {
+	digits, isPrefixed := strings.CutPrefix(shown.text, `\x`)
+	if !isPrefixed || c.kind != kindText {
+		return nil
+	}
+	bytes, err := hex.AppendDecode([]byte{}, []byte(digits))
+	if err != nil || hexScalar(bytes) != shown {
+		return nil
+	}
+	text, exact := string(bytes), d.holdsExactly(c, quoted)
+	if c.engine == enginePostgres && strings.Contains(text, "\x00") {
+		return nil
+	}
+	if c.undefinedBytes != "" {
+		const template = `{0} = pg_catalog.convert_from({1}, pg_catalog.getdatabaseencoding()) COLLATE "default" ` +
+			`AND {2} COLLATE "C" = {3}`
+		selection := sqlOf(d.selection(c, quoted))
+		return []sqlPart{fillSQL(template, sqlOf(quoted), parameter(bytes), selection, parameter(shown.text))}
+	}
+	if c.engine == engineSQLite { // whose text may be a blob
+		matches = append(matches, eachTaking(exact, bytes))
+	}
+	if !utf8.ValidString(text) && c.takesMalformed(text) {
+		matches = append(matches, eachTaking(exact, text))
+	}
+	return matches
+}
+
+// takesMalformed is for text that is not UTF-8. A MySQL server lets only surrogates pass, and those would be
+// characters if their first byte were one less.
+func (c *column) takesMalformed(text string) bool {
+	if c.engine == engineMySQL {
+		return strings.HasPrefix(c.collation, "utf8") && utf8.ValidString(strings.ReplaceAll(text, "\xed", "\xec"))
+	}
+	return c.engine == engineSQLite || c.unencoded
+}
+
+// orAnyOf widens a condition.
+func orAnyOf(condition sqlPart, others []sqlPart) sqlPart {
+	if others == nil {
+		return condition
+	}
+	return fillSQL("({0} OR {1})", condition, joinSQL(others, " OR "))
+}
+
+// hexMatchesAt is hexMatches for one part of a scope.
+func (p *rowPlan) hexMatchesAt(scope []scalar, part int) []sqlPart {
+	if part >= p.hexParts {
+		return nil
+	}
+	place := p.scope[part]
+	return p.hexMatches(p.columns[place], p.name(p.names[place]), scope[part])
+}
+
+func (p *rowPlan) hasHexKey(scope []scalar) bool {
+	for part := range p.hexParts {
+		if p.hexMatchesAt(scope, part) != nil {
+			return true
+		}
+	}
+	return false
+}
 
 // fitSQLiteKey ignores habits, since sqliteExact finds a row however it is kept.
 func (c *column) fitSQLiteKey(value scalar) (scalar, string) {

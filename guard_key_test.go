@@ -49,7 +49,9 @@ func TestAReadFindsEveryKeyAsASearchShowsIt(t *testing.T) {
 		{"mysql mariadb", "enum('2', '1', '😀')", "'1'|'😀'"},
 		{"mysql mariadb", "set('b', 'a')", "'a,b'|''"},
 		{"mysql mariadb", "varchar(9) CHARACTER SET latin1", "'é€'"},
+		{"mysql mariadb", "varchar(3) CHARACTER SET utf8mb4", "x'61eda080'"},
 		{"mariadb", "inet6", "'0::1'"},
+		{"sqlite", "varchar(3)", `CAST(x'6181' AS text)|x'62'|x''|'\x6182'|'b'`},
 		{"sqlite", "", "7|'8'|1.5|2.0|x'00ff'|'007'|1e22|1e-7|9007199254740993"},
 		{"sqlite", "DATETIME", "'2026-01-01T10:00:00.120+02:00'|'2026-01-02 10:00:00.000 +00:00'|'2026-01-03 10:00'|" +
 			"'2026-01-04'|1767225600|2461045.25|'soon'|'2026-01-05 10:00:00.123456789'"},

@@ -295,7 +295,8 @@ func (r postgresColumn) column() *column {
 	if c.kind == kindText || c.compound && !c.money || strings.HasPrefix(c.typeName, "json") || c.typeName == "xml" {
 		c.undefinedBytes = undefinedBytes[r.encoding]
 	}
-	if r.encoding == noEncoding && c.maxChars > 0 { // where each byte counts as a character
+	c.unencoded = r.encoding == noEncoding
+	if c.unencoded && c.maxChars > 0 { // where each byte counts as a character
 		c.maxBytes = c.maxChars
 	}
 	return c

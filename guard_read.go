@@ -101,6 +101,9 @@ func (r *rowReader) currentPlan(ctx context.Context) (*readPlan, error) {
 	if err != nil {
 		return nil, err
 	}
+	if !c.searches() && !c.proposes() {
+		plan.hexParts = len(c.Target.PrimaryKey)
+	}
 	key := plan.columns[plan.scope[0]]
 	isUnique := plan.table.isUniqueBy(append([]string{key.name}, c.scopeColumns()...)...)
 	plan.shareable = len(c.Target.PrimaryKey) == 1 && isUnique && key.canBeListed()
@@ -192,6 +195,9 @@ func (r *rowReader) readRow(lookup *rowLookup, mayWait bool) ([]scalar, error) {
 
 // selectAlone is ordinary.selectRow, without making its text again.
 func (p *readPlan) selectAlone(scope []scalar) sqlPart {
+	if p.hasHexKey(scope) {
+		return p.numbering(p.ordinary.selectRow(scope))
+	}
 	args := slices.Clone(p.alone.args)
 	for i, arg := range args {
 		if part, isScope := arg.(scopeArgument); isScope {

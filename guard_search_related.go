@@ -40,6 +40,7 @@ type parentMatch struct {
 	values     []driver.Value // as the columns bind them
 	rules      []rule         // as a validator gets them
 	isPossible bool           // false if a column cannot hold the parent's value
+	hasHex     bool           // so the values alone do not find its rows
 }
 
 // checkLinkTypes refuses a link that no two rows could ever have, which would otherwise look like empty lists.
@@ -80,9 +81,14 @@ func (s *compiledSearch) matchParent(on []string, values []scalar) (match parent
 			place := s.place[valueOf(s.translation.column(property))]
 			var fitted scalar
 			fitted, flaw = s.columns[place].fitKey(values[i])
+			byHex := s.hexMatches(s.columns[place], s.name(s.names[place]), values[i])
+			if byHex != nil { // which may be longer than the column
+				fitted, flaw = values[i], ""
+				match.hasHex = true
+			}
 			if flaw == "" {
 				match.values = append(match.values, s.columns[place].bind(fitted))
-				condition = eachTaking(s.exactly(place), match.values[len(match.values)-1])
+				condition = orAnyOf(eachTaking(s.exactly(place), match.values[len(match.values)-1]), byHex)
 			}
 		}
 		if flaw != "" {
@@ -116,8 +122,13 @@ func (s *compiledSearch) relateTo(q *relatedQuery, now time.Time) {
 	if order != nil {
 		orderBy = fillSQL("ORDER BY {0}", joinSQL(order, ", "))
 	}
+	hasHex := func(values []scalar) bool {
+		isHex := func(value scalar) bool { return strings.HasPrefix(value.text, `\x`) }
+		return slices.ContainsFunc(values, isHex) && s.matchParent(q.on, values).hasHex
+	}
 	build := s.branchForEach
 	switch {
+	case slices.ContainsFunc(q.parents, hasHex):
 	case s.takesOnePass():
 		build = s.rankInOnePass
 	case s.linkArrayType() != "":

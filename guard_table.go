@@ -23,6 +23,9 @@ type rowPlan struct {
 	fixed   []sqlPart // the conditions of target.where
 	// A prepared statement keeps its old types, so new types must make a new statement.
 	typeMark string
+	// hexParts is how many of the scope's first parts also find text by the hex that it is shown as. Only a read
+	// has any, which are its key's. A change could not find such a row's parents and children.
+	hexParts int
 }
 
 // planRow checks the names against the catalog. The given columns come first in a row.
@@ -70,6 +73,9 @@ func (p *rowPlan) column(name string) *column { return p.columns[p.place[name]] 
 func (p *rowPlan) fitScope(key, bound []scalar) ([]scalar, error) {
 	scope := slices.Concat(key, bound)
 	for i := range p.scopeWidth() {
+		if p.hexMatchesAt(scope, i) != nil { // which may be longer than the column
+			continue
+		}
 		value, flaw := p.scopeColumn(i).fitKey(scope[i])
 		if flaw != "" || value.isNull() {
 			return nil, errRowNotFound
@@ -102,11 +108,15 @@ func (p *rowPlan) exactly(place int) string {
 
 // matchPart is the condition on one part of the scope.
 func (p *rowPlan) matchPart(scope []scalar, part int) sqlPart {
-	return eachTaking(p.scopePart(part), p.scopeColumn(part).bind(scope[part]))
+	asSpelt := eachTaking(p.scopePart(part), p.scopeColumn(part).bind(scope[part]))
+	return orAnyOf(asSpelt, p.hexMatchesAt(scope, part))
 }
 
 // selectRow asks for two rows, so that a key that is not unique shows itself.
 func (p *rowPlan) selectRow(scope []scalar) sqlPart {
+	if p.hasHexKey(scope) {
+		return fillSQL("{0} WHERE {1} LIMIT 2", sqlOf(p.prefix), p.matchAny([][]scalar{scope}))
+	}
 	return p.selectRowBy(func(part int) driver.Value { return p.scopeColumn(part).bind(scope[part]) })
 }
 
@@ -242,7 +252,7 @@ func (p *rowPlan) matchAny(scopes [][]scalar) sqlPart {
 	varying := varyingParts(scopes)
 	var conditions []sqlPart
 	switch {
-	case len(varying) == 1 && p.canList(varying[0]):
+	case len(varying) == 1 && p.canList(varying[0]) && !slices.ContainsFunc(scopes, p.hasHexKey):
 		conditions = append(conditions, p.listed(scopes, varying[0]))
 	case len(varying) > 0:
 		conditions = append(conditions, p.anyOf(scopes, varying))
