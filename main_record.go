@@ -240,6 +240,10 @@ func (inv *invocation) verifyExport() (err error) {
 		finding += ", but for " + plural(report.Pruned, "old read") + " that the ledger lacks, as after a prune"
 	}
 	inv.say("%s  the export of %s %s", inv.paint(green, "ok"), plural(report.Records, "record"), finding)
+	if report.Late > 0 {
+		inv.say("It lacks %s from the last minute, which the ledger has. Export it again to have them.",
+			plural(report.Late, "record"))
+	}
 	inv.say("taken  %s\nfilter %s", shortTime(report.TakenAt), string(marshal(report.Filter)))
 	inv.printSeal(report.exportSeal)
 	return nil
@@ -293,7 +297,7 @@ func (c *console) printReads(reads []*auditRecord) {
 	}
 	c.table(rows)
 	if isInDoubt {
-		c.note("A read marked maybe may have drawn on the row: it is a summary, or lacks the columns that would tell.")
+		c.note("A read marked maybe is a summary, lacks the columns that would tell, or spells the value otherwise.")
 	}
 }
 

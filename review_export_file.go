@@ -138,6 +138,8 @@ type exportReport struct {
 	exportSeal
 	MatchesLedger bool `json:"matches_ledger"` // false if there was none to ask
 	Pruned        int  `json:"reads_since_pruned"`
+	// Late counts what the ledger has from just before the snapshot, and the file lacks.
+	Late int `json:"late_records"`
 
 	format string
 }
@@ -159,7 +161,7 @@ func checkExport(ctx context.Context, cfg *config, store *ledger, path string) (
 		return report, err
 	}
 	if _, err := file.Seek(0, io.SeekStart); err != nil {
-		return report, fileFault(err)
+		return report, errFile.because("%s cannot be read twice", path).advising("Save the export to a file first.")
 	}
 	a, err := newAuditor(cfg, report.Filter)
 	if err != nil {
@@ -212,7 +214,7 @@ func checkWhole(file io.Reader) (report exportReport, err error) {
 		return report, lines.err
 	}
 	if report.opening(format) != opening {
-		return report, exportFlaw("it does not start as an export does")
+		return report, exportFlaw("%s", whyNoOpening(opening))
 	}
 	sum := sha256.New()
 	records := -1
@@ -226,12 +228,26 @@ func checkWhole(file io.Reader) (report exportReport, err error) {
 	case lines.err != nil:
 		return report, lines.err
 	case report.exportSeal.line(format) != last:
-		return report, exportFlaw("it does not end with its last record, so it is not whole")
+		return report, exportFlaw("it does not end with its last record: it was cut short, or added to")
 	case report.Hash != fmt.Sprintf("sha256:%x", sum.Sum(nil)) || report.Records != records:
 		return report, exportFlaw("its lines do not have the hash that its last record gives")
 	}
 	report.OK = true
 	return report, nil
+}
+
+// whyNoOpening tells what a shell, an editor or a checkout does to a file from an edit. Its hash is of the very bytes.
+func whyNoOpening(line string) string {
+	switch {
+	case !strings.Contains(strings.ReplaceAll(line, "\x00", ""), "record"):
+	case strings.Contains(line, "\x00"):
+		return "it was saved again as UTF-16, as by PowerShell's >; write it with --output"
+	case strings.Contains(line, "\r"):
+		return "it was saved again with other line endings"
+	case strings.HasPrefix(line, "\ufeff{"):
+		return "it was saved again with a byte order mark"
+	}
+	return "it does not start as an export does"
 }
 
 // readDetailsOf reports no flaw, since its callers write the line again from what it has read, and compare.
@@ -246,8 +262,8 @@ func readDetailsOf(line, format string, into any) {
 	}
 }
 
-// readInFlight bounds how long before its commit a read gets its time.
-const readInFlight = time.Minute
+// recordInFlight bounds how long before its commit a read or an event gets its time.
+const recordInFlight = time.Minute
 
 var idOfExportedRead = lazyPattern(`^(?:\{"record":"read","id":|read,)"(ev_[0-9a-f]+)"`)
 
@@ -260,8 +276,29 @@ func (l *exportLines) readID() string {
 	return found[1]
 }
 
-// compare makes the export again, and holds each line to the file's. Only reads can honestly differ: the ledger may
-// have lost some to a prune, and gained some that were on their way when the snapshot was taken.
+// checkLastEvent keeps a file from ending the history early, which would hide whatever was decided last.
+func (r *exportReport) checkLastEvent(h *history, settledAt string) error {
+	settled, err := h.countEventsPast(r.LastEvent, settledAt)
+	if err != nil {
+		return err
+	}
+	if settled > 0 {
+		return exportFlaw("it stops short of %s that the ledger held by then", plural(settled, "event"))
+	}
+	r.Late, err = h.countEventsPast(r.LastEvent, r.TakenAt)
+	return err
+}
+
+// mayBeLate reports whether a read that the file lacks at this line may have been on its way during the snapshot.
+// The file's own time is only a claim, so the read that it has next must bear that out.
+func (l *exportLines) mayBeLate(read *auditRecord, settledAt string) bool {
+	made, _ := parseTimestamp(read.Time)
+	next := l.readID()
+	return read.Time >= settledAt && next != read.ID && next < evidencePrefix(made.Add(recordInFlight))
+}
+
+// compare makes the export again, and holds each line to the file's. The ledger may honestly have lost some reads to
+// a prune, and gained some records that were on their way when the snapshot was taken. It counts both.
 func (a *auditor) compare(ctx context.Context, h *history, report *exportReport, lines *exportLines) error {
 	oldest, err := h.oldestUncited()
 	if err != nil {
@@ -282,7 +319,10 @@ func (a *auditor) compare(ctx context.Context, h *history, report *exportReport,
 			advising("Check it against the ledger and the config that it was exported with.")
 	}
 	takenAt, _ := parseTimestamp(report.TakenAt)
-	settledAt := formatInstant(takenAt.Add(-readInFlight))
+	settledAt := formatInstant(takenAt.Add(-recordInFlight))
+	if err := report.checkLastEvent(h, settledAt); err != nil {
+		return err
+	}
 	lines.takeOpening()
 	digest, err := a.eachRecord(ctx, h, report.exportScope, func(record *auditRecord) error {
 		isRead, line := record.Record == recordRead, record.line(report.format)
@@ -293,10 +333,13 @@ func (a *auditor) compare(ctx context.Context, h *history, report *exportReport,
 			lines.take()
 			return lines.err
 		}
-		if isRead && record.Time >= settledAt && lines.readID() != record.ID {
-			return nil
+		if !isRead || !lines.mayBeLate(record, settledAt) {
+			return differs()
 		}
-		return differs()
+		if record.Time < report.TakenAt || lines.readID() != "" {
+			report.Late++
+		}
+		return nil
 	})
 	if err != nil {
 		return err

@@ -169,6 +169,63 @@ func TestExportIsOneSnapshotAndHoldsUpNoWriter(t *testing.T) {
 	}, "sqlite")
 }
 
+func TestAnExportCannotHideWhatCameLast(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.approved("app.fee", "A", 0)
+		store, now := w.store(), time.Now()
+		cfg := valueOf(loadConfig(w.path(defaultConfigPath)))
+		for _, age := range []time.Duration{time.Hour, time.Minute * 30} {
+			read := &evidence{ID: newEvidenceID(now.Add(-age)), CreatedAt: formatInstant(now.Add(-age)), Data: `{"id":"A"}`}
+			equal(w, "recording", store.record(read, nil), nil)
+		}
+		forge := func(takenAt time.Time, eventsLeftOut int64, readLeftOut int) string {
+			var lines []string
+			store.readHistory(func(h *history) error {
+				scope := exportScope{TakenAt: formatInstant(takenAt), LastEvent: h.lastEvent - eventsLeftOut}
+				lines = list(scope.opening(exportJSONL))
+				reads := 0
+				digest, err := valueOf(newAuditor(cfg, auditFilter{})).eachRecord(w.Context(), h, scope, func(r *auditRecord) error {
+					reads += choose(r.Record == recordRead, 1, 0)
+					if r.Record != recordRead || reads != readLeftOut {
+						lines = append(lines, r.line(exportJSONL))
+					}
+					return nil
+				})
+				lines = append(lines, exportSeal{Digest: digest.String()}.line(exportJSONL))
+				return err
+			})
+			return w.save("forged", resealed(w, lines))
+		}
+		verify := func(path string) []string { return list("ledger", "verify", "--export", path) }
+		lacks(w, w.ok(verify(forge(now, 0, 0))...).out, "lacks")
+		contains(w, w.fails(errTampered, verify(forge(now.Add(time.Hour), 1, 0))...).err, "stops short of 1 event")
+		contains(w, w.ok(verify(forge(now, 1, 0))...).out, "lacks 1 record")
+		contains(w, w.ok(verify(forge(now, 0, 3))...).out, "lacks 1 record")
+		w.fails(errTampered, verify(forge(now.Add(-2*time.Hour), 0, 1))...)
+
+		whole := w.ok("ledger", "export").out
+		for cause, saved := range map[string]string{
+			"line endings":    strings.ReplaceAll(whole, "\n", "\r\n"),
+			"byte order mark": "\ufeff" + whole,
+			"UTF-16":          "\xff\xfe" + strings.Join(strings.Split(whole, ""), "\x00"),
+		} {
+			contains(w, w.fails(errTampered, verify(w.save("saved", saved))...).err, cause)
+		}
+	}, "sqlite")
+}
+
+func TestARowIsFoundHoweverItsValueIsSpelt(t *testing.T) {
+	for _, c := range [][3]string{
+		{`"627.000000"`, "627", "maybe"}, {`"627.000000"`, "62", "no"}, {`"42"`, "42", "yes"},
+		{`true`, "1", "maybe"}, {`true`, "0", "no"}, {`null`, "null", "yes"}, {`null`, "0", "no"},
+		{`"2027-01-15T09:30:00Z"`, "2027-01-15 10:30:00+01", "maybe"}, {`"2027-01-15T09:30:00Z"`, "2027-01-15", "no"},
+		{`"\\x123e4567e89b12d3a456426614174000"`, "123E4567-E89B-12D3-A456-426614174000", "maybe"}, {`"a"`, "A", "no"},
+	} {
+		row := tracedRow{known: cells{"c": mustParse(t, c[0]).scalar}}
+		equal(t, c[0]+" for "+c[1], row.holds("c", c[1]).String(), c[2])
+	}
+}
+
 func TestWhoReadThisRow(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.sql(`CREATE TABLE seats (tenant_id varchar(9), line varchar(9), seat bigint, invoice varchar(64),

@@ -344,8 +344,29 @@ func (r tracedRow) holds(column, wanted string) rowMatch {
 		return matchYes
 	case strings.EqualFold(value.text, wanted) && spelledUUID().MatchString(wanted):
 		return matchYes
+	case value.isNull() && wanted == "null":
+		return matchYes
+	case mayMeanTheSame(value, wanted):
+		return matchMaybe
 	}
 	return matchNo
+}
+
+// mayMeanTheSame is for a value that is spelt otherwise. The record does not say whether "1.50" was a decimal or text.
+func mayMeanTheSame(value scalar, wanted string) bool {
+	if truth, _, isFlag := parseFlag(wanted); isFlag && value.kind == jsonBool {
+		return value == boolScalar(truth)
+	}
+	asBytes := `\x` + strings.ReplaceAll(strings.TrimPrefix(wanted, `\x`), "-", "")
+	if strings.EqualFold(value.text, asBytes) { // such as a UUID in a binary column
+		return true
+	}
+	moment, _, isMoment := parseStyled(wanted)
+	if isMoment {
+		shown, _, isShownMoment := parseStyled(value.text)
+		return isShownMoment && shown.Equal(moment)
+	}
+	return sameNumber(value, stringScalar(wanted))
 }
 
 // namesOfRows leaves out the rows that have none.

@@ -20,11 +20,11 @@ type history struct {
 
 // readHistory holds up no writer, however long work takes.
 func (l *ledger) readHistory(work func(*history) error) error {
+	takenAt := time.Now()
 	settled, err := l.settledEvents()
 	if err != nil {
 		return err
 	}
-	takenAt := time.Now()
 	return l.read(func(tx querier) error { return work(&history{l, tx, settled, takenAt}) })
 }
 
@@ -129,6 +129,15 @@ func (h *history) oldestUncited() (*evidence, error) {
 		return nil, err
 	}
 	return &found[0], nil
+}
+
+// countEventsPast counts the events that come after one, and yet before a time.
+func (h *history) countEventsPast(id int64, before string) (int, error) {
+	counts, err := selectValues[int64](h.tx, `SELECT count(*) FROM events WHERE id > ? AND created_at < ?`, id, before)
+	if err != nil {
+		return 0, err
+	}
+	return int(counts[0]), nil
 }
 
 var verdictEvents = []string{eventCosigned, eventApproved, eventRejected, eventChangesAsked, eventCanceled}
