@@ -150,7 +150,7 @@ func TestCanonicalHash(t *testing.T) {
 func TestInvalidJobs(t *testing.T) {
 	valid, _ := os.ReadFile("fixtures/protocol/writeback-job.v1.json")
 	for _, c := range [][3]string{
-		{`"invoices"`, `"../invoices"`, "$.target.table"},
+		{`"invoices"`, `"invo\u0000ices"`, "$.target.table"},
 		{`"single_row_update"`, `"delete"`, "$.operation"},
 		{`"engine"`, `"sql": "", "engine"`, "$.sql"},
 		{`"INV-3001"`, `9007199254740993`, "2^53"},
@@ -179,7 +179,7 @@ func TestInvalidVersion2Jobs(t *testing.T) {
 		{`"kind":"update"`, `"kind":"update","patch":{"paid_cents":1}`, "twice"},
 		{`"before":{"id":"H-7","version":1},`, ``, "$.operations[3].before"},
 		{`"-250"`, `"all"`, "$.operations[0].add"},
-		{`"holds"`, `"holds; --"`, "$.operations[3].table"},
+		{`"holds"`, `""`, "$.operations[3].table"},
 		{`"value":"H-7"`, `"value":null`, "null"},
 		{`"value":"acme"`, `"value":"other"`, "one tenant"},
 		{`"note_id":"note"`, `"note_id":"hold"`, "earlier"},

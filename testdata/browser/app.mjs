@@ -10,6 +10,7 @@ export async function core(tab) {
   });
   const extras = [];
   page.on("request", (request) => {
+    if (request.resourceType() === "stylesheet") return; // the one page links them all
     if (/tasks|board|sources|wizard|workflow/.test(request.url())) extras.push(request.url());
   });
   await page.evaluate(() => sessionStorage.clear());
