@@ -143,7 +143,7 @@ func (at checkpointScope) importFrom(in io.Reader) (added int, err error) {
 			if err != nil {
 				return errFile.saying("line %d cannot be imported, so nothing was", number).
 					because("%v", err).
-					advising("Correct that line; docs/search.md describes the format.")
+					advising("Correct that line; docs/drafts.md describes the format.")
 			}
 			if isNew {
 				added++
