@@ -33,7 +33,6 @@ func TestDemoAndTheCommandsThatItSuggests(t *testing.T) {
 // The guide goes on from the README. .ci/run runs the two commands that start with go.
 func TestReadmeCommands(t *testing.T) {
 	needProgram(t, "psql")
-	needProgram(t, "jq")
 	onEngines(t, func(w *workspace) {
 		w.sql(`DROP TABLE invoices; CREATE TABLE organizations (id integer PRIMARY KEY);
 			CREATE TABLE invoices (id text PRIMARY KEY, organization_id integer NOT NULL REFERENCES organizations,
@@ -44,7 +43,9 @@ func TestReadmeCommands(t *testing.T) {
 		roles := role + "reader, " + role + "writer"
 		w.Cleanup(func() { w.db.Exec("DROP OWNED BY " + roles + "; DROP ROLE " + roles) })
 		_, address, _ := strings.Cut(w.env["READ_URL"], "@")
+		const pasteEntry = `sed -i "1s|{|{\"reviewers\": [$(tr -d '\n' < dana.json)],|" synapsor.runner.json`
 		script := strings.NewReplacer(
+			"--passphrase", "--passphrase --json > dana.json; "+pasteEntry,
 			"| psql", "| sed s/countersign_/"+role+"/g | psql",
 			"postgres://countersign_", "postgres://"+role,
 			"localhost/app", address,
