@@ -150,3 +150,7 @@ func BenchmarkStartWithAThousandTools(b *testing.B) {
 		})
 	}
 }
+
+func TestAWideSearchIsDescribedBriefly(t *testing.T) {
+	equal(t, "wide", describeByProperties(strings.Split("abcdefghijklmn", "")), "Find rows by a, b, c, d, e, f, g, h, i, j, k, l and 2 more.")
+}

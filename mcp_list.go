@@ -257,7 +257,7 @@ func (tool *toolDefinition) check(given jsonValue) (jsonValue, error) {
 
 func describeTool(c *capability, mode string) string {
 	if c.searches() { // the table's name is not public
-		return "Find rows by " + joinNames(c.Translation.order) + "."
+		return describeByProperties(c.Translation.order)
 	}
 	if !c.proposes() {
 		return "Read one " + objectName(c) + "."
@@ -271,6 +271,15 @@ func describeTool(c *capability, mode string) string {
 		outcome = ". It is never applied."
 	}
 	return "Propose " + strings.Join(parts, ", and ") + outcome
+}
+
+// describeByProperties names only the first of a wide table's properties, since the input schema lists them all.
+func describeByProperties(properties []string) string {
+	const mostNamed = 12
+	if len(properties) <= mostNamed+1 {
+		return "Find rows by " + joinNames(properties) + "."
+	}
+	return fmt.Sprintf("Find rows by %s and %d more.", joinNames(properties[:mostNamed]), len(properties)-mostNamed)
 }
 
 // objectName leaves a name whole if it has letters outside ASCII, which nameWords would drop.
