@@ -126,7 +126,7 @@ func (inv *invocation) initializeAll() (*initResult, error) {
 	result := newInitResult(draft, found)
 	result.Tables = outcomes
 	ofAnyTable := &spec{TrustedContext: choices.TrustedContext}
-	ofAnyTable.joinClaims(draft.cfg)
+	ofAnyTable.joinContext(draft.cfg)
 	result.TenantVariable = ofAnyTable.tenantVariable()
 	if err := inv.settleGrants(result, draft, before, found, inspector); err != nil {
 		return nil, err
@@ -327,8 +327,22 @@ func (inv *invocation) printDatabase(result *initResult) {
 	if slices.ContainsFunc(result.Tables, func(o tableOutcome) bool { return o.LacksKey }) {
 		inv.say("A table with no key has a search only. For a read too, add --table-key TABLE=COLUMNS --force.")
 	}
+	inv.noteDeletedRows(result.Tables)
 	inv.say("To show a column, repeat the command with --allow-field TABLE.COLUMN --force.")
 	if result.ToolList == toolListCompact {
 		inv.say("The tool list is compact: the model finds and calls these through a few tools.")
+	}
+}
+
+func (c *console) noteDeletedRows(outcomes []tableOutcome) {
+	tables := map[string]int{}
+	for _, o := range outcomes {
+		for _, filter := range o.ToHideDeleted {
+			tables[filter]++
+		}
+	}
+	for _, filter := range sortedKeys(tables) {
+		c.say("Rows marked as deleted are shown and counted in %s. To hide them, add --where %s --force.",
+			plural(tables[filter], "table"), shellWord(filter))
 	}
 }

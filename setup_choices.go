@@ -23,34 +23,35 @@ type tableChoices struct {
 
 // tenantVariable says where the tools get their tenant.
 func (s *spec) tenantVariable() string {
-	return cmp.Or(s.TrustedContext[tenantValue+"_env"], claimOrigin(s.tenantClaim), trustedVariable(tenantValue))
+	return cmp.Or(s.TrustedContext[tenantValue+"_env"], s.joinedTenant, trustedVariable(tenantValue))
 }
 
-// claimOrigin is "" where there is no claim.
-func claimOrigin(claim string) string {
-	if claim == "" {
-		return ""
+// tenantOriginIn names a context's variable, value or claim.
+func tenantOriginIn(context contextConfig) string {
+	if context.takesClaims() {
+		return "the claim " + context.claim(tenantValue)
 	}
-	return "the claim " + claim
+	return cmp.Or(context.source(tenantValue))
 }
 
-// joinClaims has the tools take their caller from a token if all of the config's do, unless the spec names a variable.
-// In a context of variables, that config's server would refuse them to everyone.
-func (s *spec) joinClaims(cfg *config) (context string, joins bool) {
+// joinContext gives the tools the config's own context where that is of claims or fixed values, unless the spec names
+// a variable. In a context of variables, a server would refuse them to all who sign in.
+func (s *spec) joinContext(cfg *config) (name string, joins bool) {
 	for _, variable := range s.TrustedContext {
 		if variable != "" {
 			return "", false
 		}
 	}
-	if !cfg.servesOnlyTokens() {
+	name = cfg.usualContext()
+	if s.followed != nil {
+		name = s.followed.Context
+	}
+	context := cfg.contextNamed(name)
+	if !context.takesClaims() && context.Provider != "static_dev" {
 		return "", false
 	}
-	context = cfg.usualContext()
-	if s.followed != nil {
-		context = s.followed.Context
-	}
-	s.tenantClaim = cfg.contextNamed(context).claim(tenantValue)
-	return context, s.tenantClaim != ""
+	s.joinedTenant = tenantOriginIn(context)
+	return name, true
 }
 
 // toolsOn includes steps. It ignores the source, since one database may be reached through two variables.
@@ -111,7 +112,7 @@ func (s *spec) suggestFrom(cfg *config, found *inspection, t *inspectedTable) {
 	s.Schema = t.Schema
 	s.Table = t.Name
 	s.inspected = t
-	s.joinClaims(cfg)
+	s.joinContext(cfg)
 	if s.PrimaryKey == nil {
 		s.PrimaryKey = t.likelyKey()
 	}
@@ -269,9 +270,6 @@ func (s *spec) explainTenant(found *inspection) string {
 	meaning := found.meaningOf(tenantPlace(reach, s.TenantKey)).String()
 	if s.TenantVia != nil {
 		meaning += ", reached by " + s.Table + "." + pathText(s.TenantVia, s.TenantKey) + ","
-	}
-	if s.followed != nil && s.TrustedContext[tenantValue+"_env"]+s.tenantClaim == "" { // its context has no variables
-		return fmt.Sprintf("Tenant: %s must equal the session's.", meaning)
 	}
 	return fmt.Sprintf("Tenant: %s must equal %s.", meaning, s.tenantVariable())
 }

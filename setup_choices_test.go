@@ -237,10 +237,14 @@ func TestTheTableAndTheKeysDecideWhatIsFlagged(t *testing.T) {
 			CREATE TABLE "UserSession" (id varchar(64) PRIMARY KEY, "userId" integer, sess text, blurb text);
 			CREATE TABLE otps (id integer PRIMARY KEY, code integer, attempts integer);
 			CREATE TABLE settings (id integer PRIMARY KEY, name text, value text);
+			CREATE TABLE webhooks (id integer PRIMARY KEY, target_url text, headers text, header text, config text,
+				mail_settings text, group_settings_id integer, tls_certificate text, uses_config boolean);
 			CREATE TABLE auth_user (id integer PRIMARY KEY, username text, email varchar(99) UNIQUE);
 			CREATE TABLE people (id integer PRIMARY KEY, address_id integer, home_address_id varchar(30), api_key_id integer,
 				session_id varchar(64), email_id varchar(99), tax_id bigint, login varchar(99), value text, pw text, tel text,
 				FOREIGN KEY (home_address_id) REFERENCES addresses (id), FOREIGN KEY (login) REFERENCES auth_user (email))`))
+		w.sql(w.pick("CREATE TYPE geo_json AS ENUM ('a'); ALTER TABLE webhooks ADD format geo_json",
+			"ALTER TABLE webhooks ADD format enum('JSON', 'vector')", "ALTER TABLE webhooks ADD format text"))
 		shown := map[string]string{}
 		for _, table := range w.ok("inspect", "--from-env", "READ_URL", "--json").json().get("tables").items {
 			shown[table.get("name").text] = strings.Join(table.get("suggestions").get("default_visible_columns").texts(), " ")
@@ -248,6 +252,7 @@ func TestTheTableAndTheKeysDecideWhatIsFlagged(t *testing.T) {
 		for table, want := range map[string]string{
 			"addresses": "id country", "api_keys": "id tenant_id name created_at", "UserSession": "userId",
 			"otps":     "id attempts",
+			"webhooks": "id header group_settings_id uses_config format",
 			"settings": "id name", "auth_user": "id username",
 			"people": "id address_id home_address_id api_key_id value",
 		} {

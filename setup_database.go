@@ -49,6 +49,8 @@ type tableOutcome struct {
 	LacksKey bool     `json:"lacks_key,omitempty"` // so it has a search, and no read
 	Tools    []string `json:"tools,omitempty"`
 	Withheld []string `json:"withheld_columns,omitempty"`
+	// ToHideDeleted has the values of --where that would hide the rows which seem marked as deleted.
+	ToHideDeleted []string `json:"to_hide_deleted,omitempty"`
 }
 
 // databaseImport is one run of addDatabase.
@@ -304,7 +306,29 @@ func (run *databaseImport) makeTools(s *spec, t *inspectedTable, outcome tableOu
 	outcome.Status = tableAdded
 	outcome.Withheld = withoutNames(t.columnNames(), s.VisibleColumns)
 	outcome.note(tools[0].Target, tools)
+	outcome.ToHideDeleted = t.filtersOfDeleted(outcome.Where)
 	return outcome, nil
+}
+
+// filtersOfDeleted only suggests, since some applications mean "archived" by such a mark, and count those rows.
+func (t *inspectedTable) filtersOfDeleted(chosen cells) (filters []string) {
+	for _, c := range t.Columns {
+		name := plainName(c.Name)
+		_, isChosen := chosen[c.Name]
+		isTime := slices.Contains([]string{"deleted_at", "deleted_on", "discarded_at"}, name)
+		isFlag := c.Argument != nil && c.Argument.Type == "boolean" && (name == "deleted" || name == "is_deleted")
+		switch {
+		case isChosen:
+			if isTime || isFlag { // the person has decided what counts as deleted
+				return nil
+			}
+		case isTime && c.Nullable:
+			filters = append(filters, c.Name+"=null")
+		case isFlag && !c.Nullable:
+			filters = append(filters, c.Name+"=false")
+		}
+	}
+	return filters
 }
 
 func (o *tableOutcome) note(reach target, tools []*capability) {

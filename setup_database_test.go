@@ -128,6 +128,16 @@ func TestAWholeDatabaseIsScopedLinkedAndNeverGuessed(t *testing.T) {
 	})
 }
 
+func TestAllSaysThatDeletedRowsCount(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(w.bare(shopTables))
+		const remedy = "--where deleted_at=null --force"
+		contains(w, w.ok(allArgs("--tenant-table orgs")...).out, "counted in 1 table", remedy)
+		lacks(w, w.ok(allArgs("--tenant-table orgs "+remedy)...).out, "marked as deleted")
+		equal(w, "filters", len(w.savedTool("source.find_people").Target.Where), 1)
+	}, fileLedger)
+}
+
 func TestAllRefusesWhatItCannotMean(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.sql(w.bare(shopTables))

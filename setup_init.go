@@ -162,8 +162,8 @@ func (d *configDraft) proposalFor(s *spec) *capability {
 
 // contextFor names a context that binds every wanted value, and adds one if need be. It cannot guess a claim.
 func (d *configDraft) contextFor(s *spec, wanted contextConfig) (string, error) {
-	name, takesClaims := s.joinClaims(d.cfg)
-	if !takesClaims {
+	name, joins := s.joinContext(d.cfg)
+	if !joins {
 		name, isFollowed := d.followedContext(s, wanted)
 		if isFollowed {
 			return name, nil
@@ -171,10 +171,16 @@ func (d *configDraft) contextFor(s *spec, wanted contextConfig) (string, error) 
 		return d.addContext(wanted), nil
 	}
 	for _, value := range wanted.names() {
-		if !d.cfg.contextNamed(name).binds(value) {
-			return "", errSetup.saying("the config's callers sign in, and no claim is bound to %s", value).
-				advising("Add %s_key to the values of their context in %s, and run this again.", value, d.path)
+		context := d.cfg.contextNamed(name)
+		if context.binds(value) {
+			continue
 		}
+		refusal := errSetup.saying("the config's context gives no %s", value)
+		if context.takesClaims() {
+			refusal = errSetup.saying("the config's callers sign in, and no claim is bound to %s", value)
+		}
+		const advice = "Add %s to the values of their context in %s, and run this again."
+		return "", refusal.advising(advice, context.bindingKey(value), d.path)
 	}
 	return name, nil
 }

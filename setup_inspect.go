@@ -289,14 +289,22 @@ func sortByPreference(names, preferred []string) {
 	})
 }
 
+// typeToJudgeBy is "" for a list of labels, since enum('JSON') is no document, and geo_region no geometry.
+func typeToJudgeBy(c *column) string {
+	if c.kind == kindEnum || c.kind == kindSet {
+		return ""
+	}
+	return strings.ToLower(c.typeName)
+}
+
 func isUnsupportedColumn(c *column) bool {
-	typeName := strings.ToLower(c.typeName)
+	typeName := typeToJudgeBy(c)
 	isSpatial := strings.HasPrefix(typeName, "geo") || strings.HasPrefix(typeName, "vector")
 	return c.opaque || isSpatial
 }
 
 func isLargeOrBinary(c *column) bool {
-	typeName := strings.ToLower(c.typeName)
+	typeName := typeToJudgeBy(c)
 	isDocument := c.mayBeJSON || strings.Contains(typeName, "json") || typeName == "xml" || typeName == "hstore"
 	return c.kind == kindBinary || isDocument || strings.Contains(typeName, "vector")
 }
@@ -461,6 +469,8 @@ var (
 		purpose brand currency country created_by updated_by`)
 	// These tables hold values of any kind under a name, and secrets among them.
 	settingMarkers = strings.Fields("setting_ config option_ variable_ env_ parameter_ property_")
+	// documentNames end the name of text that holds a whole document, with keys to other services inside it.
+	documentNames = strings.Fields("config configuration settings headers certificate cert")
 )
 
 // isMarked sees through a plural and a number, as in pins and tel2.
@@ -509,6 +519,10 @@ func (t *inspectedTable) isSensitive(c *column, ownMarkers []string) bool {
 	case isSurrogateName:
 		return t.isSensitiveID(c, parentTable)
 	case isMarked(c.name, defaultMarkers):
+		return true
+	case mayHoldText(c) && slices.Contains(documentNames, lastWord(c.name)):
+		return true
+	case isMarked(t.Name, []string{"webhook"}) && isMarked(c.name, []string{"url_", "uri_"}): // which is its own key
 		return true
 	case isMarkedTable(t.Name, ownMarkers):
 		return isMarked(c.name, payloadMarkers) || mayHoldText(c) && !isLabel(c.name)

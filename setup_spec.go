@@ -63,7 +63,7 @@ type spec struct {
 	argumentBounds map[string]bounds
 	followsOthers  bool        // the flags ask for a further tool, which takes after the table's present ones
 	followed       *capability // the one that it takes after
-	tenantClaim    string      // that holds the tenant, where its tools join a context of claims
+	joinedTenant   string      // where the tenant comes from, if its tools join a context of the config's
 	followedLookup []string    // that one's arguments for the key
 	hasReadTool    bool        // the config has one for the table, which stays as it is
 

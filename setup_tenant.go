@@ -3,7 +3,6 @@
 package main
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 )
@@ -247,9 +246,7 @@ func tenantUsesOf(cfg *config, inspections map[string]*inspection) (uses []tenan
 		use.tool = c.Name
 		use.reach = c.Target
 		use.source = source
-		context := cfg.contextFor(c)
-		variable, literal := context.source(tenantValue)
-		use.origin = cmp.Or(variable, literal, claimOrigin(context.claim(tenantValue)))
+		use.origin = tenantOriginIn(cfg.contextFor(c))
 		uses = append(uses, use)
 	}
 	return uses
