@@ -14,6 +14,13 @@ export const freshState = () => ({
   database: { tenancy: "", tenantTable: "", tenantKey: "", decisions: [], filters: [], find: "", only: "", page: 0 },
 });
 
+// storable leaves out a connection string that was pasted where a name belongs, since it may hold a password.
+export function storable(state) {
+  const ifName = (text) => (/[:=]/.test(text) ? "" : text);
+  const names = Object.fromEntries(Object.entries(state.names).map(([key, text]) => [key, ifName(text)]));
+  return { ...state, variable: ifName(state.variable), markers: ifName(state.markers), names };
+}
+
 export const nameOf = (table) => `${table.schema}.${table.name}`;
 export const columnsOf = (table) => table.columns.map((column) => column.name);
 export const columnIn = (table, name) => table.columns.find((column) => column.name === name);

@@ -1,14 +1,10 @@
 // What a person has chosen or typed on a page. It lives here, and never only in the page's elements.
 import { session } from "./api.js";
 
-const states = new Map(); // by key, each with its storage
-
-// Text that may hold a database's password, such as a URL that was pasted into the wrong field.
-const secret = /(postgres(ql)?|mysql|mariadb|sqlite):\/\/|:\/\/[^\s/]*@|password\s*=/i;
+const states = new Map(); // by key
 
 // JSON has neither sets nor maps.
 function encode(_, value) {
-  if (typeof value === "string" && secret.test(value)) return "";
   if (value instanceof Set) return { $set: [...value] };
   if (value instanceof Map) return { $map: [...value] };
   return value;
@@ -31,19 +27,20 @@ export function fromText(text) {
 }
 
 // remembered gives a page the same object at every visit, and after a reload one that equals it. The page changes
-// it in place, and keeps only plain data, sets and maps in it. Each tab has its own, unless storage is localStorage.
-export function remembered(name, initial, storage = sessionStorage) {
+// it in place, and keeps only plain data, sets and maps in it. Each tab has its own.
+// `storable` gives what of it may be written to the browser's storage.
+export function remembered(name, initial, storable = (state) => state) {
   const key = `${name} of ${session.team ? session.actor : session.config_path}`;
-  if (!states.has(key)) states.set(key, { storage, state: { ...initial, ...fromText(storage.getItem(key)) } });
+  if (!states.has(key)) states.set(key, { storable, state: { ...initial, ...fromText(sessionStorage.getItem(key)) } });
   return states.get(key).state;
 }
 
 function save() {
-  for (const [key, { storage, state }] of states) {
+  for (const [key, { storable, state }] of states) {
     try {
-      storage.setItem(key, toText(state));
+      sessionStorage.setItem(key, toText(storable(state)));
     } catch {
-      storage.removeItem(key); // It is too large, and an older one must not come back in its place.
+      sessionStorage.removeItem(key); // It is too large, and an older one must not come back in its place.
     }
   }
 }

@@ -1,7 +1,7 @@
 // The wizard that makes tools of a database: its steps and their order, its first step, and its last.
 // Each step has an address, #/sources/STEP, so the browser's Back goes to the one before.
 import { api } from "./api.js";
-import { freshState, identifierFlaw, importRequest, inspecting, namesOf, variableFlaw } from "./choices.js";
+import { freshState, identifierFlaw, importRequest, inspecting, namesOf, storable, variableFlaw } from "./choices.js";
 import { contract } from "./contract.js";
 import { actions, badge, button, card, code, copyable, field, fill, h, note, plural } from "./dom.js";
 import { problem, prose, redraw, sentence, warning } from "./dom.js";
@@ -234,7 +234,7 @@ function draw(wizard) {
 async function keepChoices(wizard) {
   const { state } = wizard;
   const hasChoices = state.tables.size > 0 || state.database.tenancy !== "" || state.database.decisions.length > 0;
-  const choices = hasChoices ? toText(state) : "";
+  const choices = hasChoices ? toText(storable(state)) : "";
   if (wizard.isKeeping || choices === wizard.kept) return;
   wizard.isKeeping = true;
   wizard.kept = choices;
@@ -266,7 +266,7 @@ function likelyVariable({ sources, variables }) {
 
 // startWizard takes the page's `listing` and `signal`, and its functions `changeMode` and `configChanged`.
 export function startWizard(element, page) {
-  const state = remembered("sources", { ...freshState(), ...fromText(page.listing.choices) });
+  const state = remembered("sources", { ...freshState(), ...fromText(page.listing.choices) }, storable);
   state.variable ??= likelyVariable(page.listing);
   const wizard = { ...page, state, place: 0, visits: 0, draw: () => draw(wizard) };
   const asker = (path) => question(`sources/${path}`, wizard.draw, page.signal);
