@@ -117,9 +117,9 @@ export const words = (name) => name.replaceAll("_", " ");
 export const capitalized = (text) => text[0].toUpperCase() + text.slice(1);
 export const plural = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
-// sentence leaves the case of a leading name, such as max_rows or app.fee, alone.
+// sentence leaves the case of a leading name, such as max_rows, app.fee or steps[0], alone.
 export function sentence(text) {
-  const startsWithAWord = /^[a-z]+\b(?![_.])/.test(text);
+  const startsWithAWord = /^[a-z]+\b(?![_.[]|:\S)/.test(text);
   const stop = /[.!?]$/.test(text) ? "" : ".";
   return (startsWithAWord ? capitalized(text) : text) + stop;
 }
@@ -204,6 +204,12 @@ export const fieldset = (legend, ...children) => h("fieldset", {}, h("legend", {
 
 export function check(label, attributes) {
   return h("label.check", {}, h("input", { type: "checkbox", ...attributes }), h("span", {}, label));
+}
+
+// radioCard is a radio button with a title and a line about it.
+export function radioCard(title, about, attributes) {
+  const text = h("span", {}, h("strong", {}, title), h("small", {}, about));
+  return h("label.option", {}, h("input", { type: "radio", ...attributes }), text);
 }
 
 function option(choice) {

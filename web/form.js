@@ -1,5 +1,5 @@
 // Controls that edit a page's state, refusals at the field, and actions that run once.
-import { actions, button, h, modal, prose, sentence } from "./dom.js";
+import { actions, button, field, h, modal, prose, sentence } from "./dom.js";
 
 // bound gives the attributes of a control that keeps target[key] in step with itself, and then calls `after`.
 export function bound(target, key, { after, ...attributes } = {}) {
@@ -14,8 +14,14 @@ export function bound(target, key, { after, ...attributes } = {}) {
 // checkedField is a field that shows `error`, if there is one, in place of its hint.
 export function checkedField(label, control, { hint, error } = {}) {
   control.setAttribute("aria-invalid", Boolean(error));
-  const refusal = error && h("small.refusal", { role: "alert" }, prose(sentence(error)));
-  return h("label.field", {}, h("span", {}, label), control, refusal || (hint && h("small", {}, hint)));
+  const element = field(label, control, !error && hint);
+  if (error) element.append(h("small.refusal", { role: "alert" }, prose(sentence(error))));
+  return element;
+}
+
+// refusalLine is for an error that belongs to no single control.
+export function refusalLine(message) {
+  return message && h("p.refusal", { role: "alert", tabindex: -1, "aria-invalid": "true" }, prose(message));
 }
 
 // focusRefused moves to the first field that has an error, and reports whether there is one.

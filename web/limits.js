@@ -3,9 +3,9 @@ import { anyColumn, chosen, columnIn, everyRow, firstFit, holdsNumbers, identifi
 import { inspecting, isDecimal, modeOf, nameOf, namesOf, neededColumns, newChange, ownColumn } from "./choices.js";
 import { proposes, snakeCase, supportedColumns, usedVariables, useTemplate, valueFor } from "./choices.js";
 import { throughParents, variableFlaw } from "./choices.js";
-import { actions, button, check, field, fieldset, folded, h, note, problem, select, warning, words } from "./dom.js";
+import { actions, button, check, field, fieldset, folded, h, note, problem, radioCard } from "./dom.js";
+import { select, warning, words } from "./dom.js";
 import { bound, checkedField } from "./form.js";
-import { option } from "./tables.js";
 
 // nameField edits one of namesOf's names. `flawOf` says what is wrong with one.
 export function nameField(wizard, label, key, flawOf, hint) {
@@ -291,8 +291,8 @@ function templateOptions(wizard) {
     h(
       "div.options",
       {},
-      option("None", "Only what you choose above.", radio(null)),
-      fitting.map((template) => option(template.title, template.summary, radio(template))),
+      radioCard("None", "Only what you choose above.", radio(null)),
+      fitting.map((template) => radioCard(template.title, template.summary, radio(template))),
     ),
     scoped && note(`In ${scoped.table.name}, ${scoped.choice.scope} must match ${scopeVariable(scoped.choice)}.`),
     others.length > 0 && folded(`${others.length} do not fit these tables`, h("ul.plain", {}, others.map(lacking))),

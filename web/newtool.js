@@ -1,6 +1,6 @@
 // The choices from which a new tool, or a new step of one, is made.
 import { api } from "./api.js";
-import { check, h, select } from "./dom.js";
+import { check, h, radioCard, select } from "./dom.js";
 import { bound, checkedField } from "./form.js";
 import { Place } from "./place.js";
 import { fillPart, freeName, holdsAmounts, listOf, portable } from "./tool.js";
@@ -36,9 +36,8 @@ export function choiceFields(chosen, tables, { isStep, onlyReads, errors, after 
   const isOffered = (kind) => (kind === "read" ? !isStep : !onlyReads);
   function option(kind) {
     const [title, text] = kinds[kind];
-    const radio = { ...bound(chosen, "kind", { after, type: "radio", name: "kind" }), value: kind };
-    const input = h("input", { ...radio, checked: chosen.kind === kind });
-    return h("label.option", {}, input, h("span", {}, h("strong", {}, title), h("small", {}, text)));
+    const attributes = bound(chosen, "kind", { after, name: "kind" });
+    return radioCard(title, text, { ...attributes, value: kind, checked: chosen.kind === kind });
   }
   const picker = (key, label, choices) => {
     const control = select([["", "Choose one"], ...choices], bound(chosen, key, { after }));

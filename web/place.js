@@ -1,6 +1,6 @@
 // A place in a tool that is being edited, and the fields that edit it. A field shows the server's refusal of its place.
-import { button, check, h, prose, select, sentence, table } from "./dom.js";
-import { checkedField } from "./form.js";
+import { button, check, h, select, sentence, table } from "./dom.js";
+import { checkedField, refusalLine } from "./form.js";
 
 // A number is kept as it was typed, since JavaScript would round it. ui_workflow.go has the other half.
 export const exact = (text) => ({ $number: text.trim() });
@@ -74,8 +74,7 @@ export class Place {
 
   // refusalLine is for a place that has no single control.
   refusalLine() {
-    const message = this.refusal();
-    return message && h("p.refusal", { role: "alert", tabindex: -1, "aria-invalid": "true" }, prose(message));
+    return refusalLine(this.refusal());
   }
 
   group(legend, ...children) {

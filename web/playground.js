@@ -81,7 +81,7 @@ function rowsTable(rows, included = []) {
     const values = columns.map((name) => h("td", {}, code(cell(row[name]))));
     const lists = included.map((name) => relatedRows(row, name));
     const beneath = lists.length > 0 && h("tr.related", {}, h("td", { colspan: columns.length }, lists));
-    return [h("tr.values", {}, values), beneath];
+    return [h("tr.own", {}, values), beneath];
   }
   const headings = columns.map((name) => h("th", { scope: "col" }, name));
   const head = h("thead", {}, h("tr", {}, headings));

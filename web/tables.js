@@ -2,14 +2,8 @@
 import { choiceFor, chosen, columnsOf, isFlagged, isShown, isSupported, missingColumns } from "./choices.js";
 import { nameOf, planRequest } from "./choices.js";
 import { actions, badge, button, check, code, field, fieldset, folded, h } from "./dom.js";
-import { note, plural, problem, select, sentence, table, warning } from "./dom.js";
+import { note, plural, problem, radioCard, select, sentence, table, warning } from "./dom.js";
 import { bound, checkedField, confirmed } from "./form.js";
-
-// option is a radio button with a title and a line about it.
-export function option(title, about, attributes) {
-  const words = h("span", {}, h("strong", {}, title), h("small", {}, about));
-  return h("label.option", {}, h("input", { type: "radio", ...attributes }), words);
-}
 
 // withoutFlags drops the advice of an error that is meant for the command line.
 export function withoutFlags({ message, next = "" }) {
@@ -147,7 +141,7 @@ function decisionList({ state: { database }, draw }) {
     );
   };
   const { length } = database.decisions;
-  return length > 0 && fieldset(`Your decisions (${length})`, h("ul.decisions", {}, database.decisions.map(entry)));
+  return length > 0 && fieldset(`Your decisions (${length})`, h("ul.decided", {}, database.decisions.map(entry)));
 }
 
 function decide({ state: { database }, draw }, decisions) {
@@ -278,8 +272,8 @@ export function tablesStep(wizard) {
     h(
       "div.options.two",
       {},
-      option("Some tables", "Choose their columns, and what the agent may propose.", extent(false)),
-      option("The whole database", "A read and a search for every table that can be scoped.", extent(true)),
+      radioCard("Some tables", "Choose their columns, and what the agent may propose.", extent(false)),
+      radioCard("The whole database", "A read and a search for every table that can be scoped.", extent(true)),
     ),
     state.isWhole
       ? h("div.stack", { id: "whole" }, wholeDatabase(wizard))

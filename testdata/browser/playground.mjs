@@ -4,7 +4,7 @@ import assert from "node:assert/strict";
 export async function everyKind(tab) {
   const { page, role, sees, inspect } = tab;
   const field = (label) => page.getByLabel(new RegExp(`^${label}`));
-  const cells = (column) => page.locator(`.found:not(.found *) > table > tbody > .values > td:nth-child(${column})`);
+  const cells = (column) => page.locator(`.found:not(.found *) > table > tbody > .own > td:nth-child(${column})`);
   async function open(tool) {
     await role("combobox", /^Tool/).selectOption(tool);
     await page.locator(`[id="inputs of ${tool}"]`).waitFor();
@@ -29,6 +29,8 @@ export async function everyKind(tab) {
   await page.reload();
   await run("Page 1: 2 rows");
   assert.deepEqual(await cells(1).allInnerTexts(), ["4", "3"]);
+  const [heading, value] = [page.locator(".found th").nth(1), cells(2).first()];
+  assert.equal((await value.boundingBox()).x, (await heading.boundingBox()).x, "a value is not under its heading");
   await page.getByText("same: 1 row").first().click();
   await inspect("playground-search");
   await role("button", "Next page").click();
