@@ -163,6 +163,15 @@ func grantsSQL(cfg *config, source, reader, writer string, createUsers bool) []s
 	return slices.Concat(p.userStatements(createUsers, createUsers && p.receiptSchemas != nil), p.statements())
 }
 
+// userBehind gives the user in a variable's URL, or "" if it has none.
+func userBehind(cfg *config, variable string) string {
+	at, err := addressFromEnv(variable, "", cfg.dir)
+	if err != nil {
+		return ""
+	}
+	return at.user
+}
+
 type grantees struct{ reader, writer string }
 
 // planGrants reads the catalog through the given source, which may be an administrator's.

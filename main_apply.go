@@ -417,11 +417,10 @@ func runWritebackGrants(inv *invocation) error {
 	createUsers := inv.has("create-users")
 	return inv.printSQL(func(cfg *config, source string) []string {
 		userIn := func(variable string) string {
-			at, err := addressFromEnv(variable, "", cfg.dir)
-			if err != nil || createUsers {
+			if createUsers {
 				return ""
 			}
-			return at.user
+			return userBehind(cfg, variable)
 		}
 		reader := inv.value("reader", userIn(cfg.Sources[source].ReadURLEnv), defaultReader)
 		writer := inv.value("writer", userIn(cfg.Sources[source].WriteURLEnv), defaultWriter)

@@ -88,7 +88,7 @@ func previewOf(draft *configDraft, others []plannedFile, storePath string) confi
 		Diff:     lineDiff(slices.Collect(strings.Lines(oldText)), slices.Collect(strings.Lines(newText))),
 		Others:   map[string]string{},
 		Clients:  map[string]string{},
-		Grants:   strings.Join(grantsSQL(draft.cfg, draft.source, defaultReader, defaultWriter, true), "\n"),
+		Grants:   grantsText(draft.cfg, draft.source),
 	}
 	for _, file := range others {
 		present, _ := readFile(file.path) // which may hold someone's secrets, and is not shown
@@ -105,6 +105,13 @@ func previewOf(draft *configDraft, others []plannedFile, storePath string) confi
 		preview.Clients[client.name] = string(snippet)
 	}
 	return preview
+}
+
+// grantsText is for the users in the source's URLs, and makes any that is missing.
+func grantsText(cfg *config, source string) string {
+	reader := cmp.Or(userBehind(cfg, cfg.Sources[source].ReadURLEnv), defaultReader)
+	writer := cmp.Or(userBehind(cfg, cfg.Sources[source].WriteURLEnv), defaultWriter)
+	return strings.Join(grantsSQL(cfg, source, reader, writer, true), "\n")
 }
 
 // shownConfigs gives two texts of the config without their secrets. The old one is empty if there was none.

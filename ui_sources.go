@@ -130,9 +130,6 @@ func (r *uiRequest) keepChoices() (any, error) {
 		os.Remove(r.choicesPath())
 		return true, nil
 	}
-	if urlWithLogin().MatchString(choices) {
-		return nil, errUsage.saying("choices that hold a database's URL are not kept")
-	}
 	_, err := saveFiles([]plannedFile{{path: r.choicesPath(), data: []byte(choices)}})
 	return true, err
 }
@@ -152,9 +149,12 @@ func (r *uiRequest) doctor() (any, error) {
 		return last, nil
 	}
 	if r.asksAfresh() {
-		if err := cmp.Or(r.countTest(), r.takeNewVariables()); err != nil {
+		if err := r.countTest(); err != nil {
 			return nil, err
 		}
+	}
+	if err := r.takeNewVariables(); err != nil {
+		return nil, err
 	}
 	d := &doctor{ctx: r.Context(), allowWrite: r.allowWrite, allowShared: r.allowWrite}
 	d.ConfigPath = r.configPath
@@ -167,6 +167,22 @@ func (r *uiRequest) doctor() (any, error) {
 	defer r.mu.Unlock()
 	r.checkup = made
 	return made, nil
+}
+
+// grants gives the SQL for a source's reader and writer.
+func (r *uiRequest) grants() (any, error) {
+	name := r.PathValue("source")
+	if err := r.checkHasSource(name); err != nil {
+		return nil, err
+	}
+	return grantsText(r.cfg, name), nil
+}
+
+func (r *uiRequest) checkHasSource(name string) error {
+	if _, isKnown := r.cfg.Sources[name]; !isKnown {
+		return errUsage.saying("the config has no source called %s", quoteName(name))
+	}
+	return nil
 }
 
 // changeMode previews or saves another mode. Its "writers" give sources that have no write variable one each.

@@ -354,7 +354,11 @@ func (r *uiRequest) saveWorkflow() (any, error) {
 		first := judged.Problems[0]
 		return nil, errWorkflow.saying("%s: %s", cmp.Or(first.Path, "the workflow"), first.Message)
 	}
-	if err := p.draft.checkEdit(r.Context()); err != nil {
+	err = p.draft.checkEdit(r.Context())
+	if isAny(err, errTenantMeaning) {
+		return nil, asFault(err).advising(tenantAdvice)
+	}
+	if err != nil {
 		return nil, err
 	}
 	judged.takeWarnings(p.draft.warnings, capabilityPath(p.place), p.draft.cfg)
@@ -363,4 +367,53 @@ func (r *uiRequest) saveWorkflow() (any, error) {
 		p.draft.warnings = append(p.draft.warnings, tryAsReader(r.Context(), p.draft.cfg, p.place)...)
 	}
 	return r.previewOrSaveWith(p.draft, nil, nil)
+}
+
+// deleteWorkflow previews or saves the config without one tool.
+func (r *uiRequest) deleteWorkflow() (any, error) {
+	r.saving.Lock()
+	defer r.saving.Unlock()
+	draft, err := r.openExistingDraft()
+	if err != nil {
+		return nil, err
+	}
+	name := r.body.get("drawn_from").text
+	place, tools := placeOfTool(draft, name), draft.document.member("capabilities")
+	if place < 0 || r.body.get("base").text != tools.items[place].canonicalHash() {
+		return nil, errConfigChanged.saying("this tool has changed in the config since you opened it").
+			advising("Reload the page.")
+	}
+	if err := checkIsSpare(tools.items, name); err != nil {
+		return nil, err
+	}
+	draft.source = tools.items[place].get("source").text
+	draft.choices = []string{"The agent loses this tool. The ledger keeps its records."}
+	if tools.items[place].get("kind").text == "proposal" {
+		draft.choices = append(draft.choices, "Its open proposals can then be neither approved nor applied.")
+	}
+	tools.items = slices.Delete(tools.items, place, place+1)
+	if err := draft.check(); err != nil {
+		return nil, err
+	}
+	return r.previewOrSaveWith(draft, nil, nil)
+}
+
+// checkIsSpare refuses to delete a tool that the config cannot do without.
+func checkIsSpare(tools []jsonValue, name string) error {
+	if len(tools) == 1 {
+		return errWorkflow.saying("a config needs at least one tool").advising("Make another one first.")
+	}
+	listsItsRows := func(list jsonValue) bool { return list.get("search").text == name }
+	var users []string
+	for _, tool := range tools {
+		other := tool.get("name").text
+		if other != name && slices.ContainsFunc(tool.get("include").items, listsItsRows) {
+			users = append(users, other)
+		}
+	}
+	if users != nil {
+		return errWorkflow.saying("it gives the related rows of %s", joinNames(users)).
+			advising("Remove those first, in the read step of each.")
+	}
+	return nil
 }

@@ -46,7 +46,7 @@ func (r *uiRequest) judge(p *placedTool) *toolVerdict {
 	c := &cfg.Capabilities[place]
 	if found, err := r.catalogOf(c.Source); err == nil {
 		v.checkTables(c, found, cfg.Blacklist)
-		v.checkTenantColumns(r.cfg, cfg, c, found)
+		v.checkTenantColumns(r, cfg, c)
 	}
 	v.warnOfConfig(r.cfg, cfg, c)
 	if len(v.Problems) == 0 {
@@ -145,19 +145,21 @@ func (v *toolVerdict) warnOfConfig(before, after *config, c *capability) {
 	}
 }
 
-// checkTenantColumns refuses a new tenant column that means something else than the config's. It leaves that to
-// the preview where one catalog is not enough to tell: with several sources, or with keys that a blacklist hides.
-func (v *toolVerdict) checkTenantColumns(before, after *config, c *capability, found *inspection) {
-	mayHideKeys := len(before.Blacklist.Tables)+len(before.Blacklist.Columns) > 0
-	if len(v.Problems) > 0 || len(before.Sources) > 1 || mayHideKeys {
+const tenantAdvice = "Choose another column, or find the tenant through a reference."
+
+// checkTenantColumns refuses a new tenant column that means something else than the config's.
+func (v *toolVerdict) checkTenantColumns(r *uiRequest, after *config, c *capability) {
+	known := tenantUsesOf(r.cfg, nil)
+	isNew := func(use tenantUse) bool { return !slices.ContainsFunc(known, use.repeats) }
+	if len(v.Problems) > 0 || !slices.ContainsFunc(tenantUsesOf(after, nil), isNew) {
 		return
 	}
-	inspections := map[string]*inspection{after.Sources[c.Source].ReadURLEnv: found}
-	earlier := tenantUsesOf(before, inspections)
+	inspections := r.tenantCatalogs()
+	earlier := tenantUsesOf(r.cfg, inspections)
 	others := slices.DeleteFunc(slices.Clone(earlier), func(use tenantUse) bool { return use.tool == c.Name })
 	edited := tenantUsesOf(after, inspections)
 	for _, use := range edited {
-		if slices.ContainsFunc(earlier, use.repeats) {
+		if !isNew(use) {
 			continue
 		}
 		refusal := use.check(slices.Concat(others, edited))
@@ -169,7 +171,7 @@ func (v *toolVerdict) checkTenantColumns(before, after *config, c *capability, f
 		if step := slices.IndexFunc(c.Steps, isItsStep); step >= 0 {
 			path = fmt.Sprintf("steps[%d].%s", step, path)
 		}
-		message := refusal.Error() + ". Choose another column, or find the tenant through a reference."
+		message := refusal.Error() + ". " + tenantAdvice
 		v.tenantProblems = []violation{{Path: path, Message: message}}
 		return
 	}
@@ -192,6 +194,10 @@ var pageWords = map[string]string{
 	"POLICY_COLUMN_HIDDEN":           "What passes would give this hidden value away, so let the agent see it.",
 	"PATCH_FIXED_OUT_OF_BOUNDS":      "This is outside the column's lowest and highest, below.",
 }
+
+// policyKeyWords are for a green lane in a config that lists reviewers, and none for the policy.
+const policyKeyWords = "Approvals here are signed, so the lane needs a key too. Run `" + productName +
+	" reviewers keygen green_lane --role policy`, and add the entry that it prints to the config's reviewers."
 
 var keyWords = strings.NewReplacer(
 	"must be column, measure (before, after or absolute_delta) and maximum, or a list of those",
@@ -219,5 +225,8 @@ func inPageWords(found violation, own string, cfg *config) violation {
 		message = "This " + message
 	}
 	message = cmp.Or(pageWords[found.Code], message)
+	if found.Code == "APPROVAL_IMPOSSIBLE" && strings.HasSuffix(path, ".policy") {
+		message = policyKeyWords
+	}
 	return violation{Path: strings.TrimPrefix(path, "."), Code: found.Code, Message: message}
 }

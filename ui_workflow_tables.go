@@ -16,7 +16,12 @@ import (
 // catalogCache spares a database from being inspected, or a broken credential from being tried, at every keystroke.
 type catalogCache struct {
 	mu       sync.Mutex // held while inspecting, so that requests share the answer
-	bySource map[string]cachedCatalog
+	bySource map[catalogKey]cachedCatalog
+}
+
+type catalogKey struct {
+	source  string
+	isWhole bool // so the blacklist hides nothing in it, and it must not reach the page
 }
 
 type cachedCatalog struct {
@@ -29,30 +34,52 @@ type cachedCatalog struct {
 const catalogLifetime = 10 * time.Second
 
 func (r *uiRequest) catalogOf(source string) (*inspection, error) {
-	if _, isKnown := r.cfg.Sources[source]; !isKnown {
-		return nil, errUsage.saying("the config has no source called %s", quoteName(source))
+	if err := r.checkHasSource(source); err != nil {
+		return nil, err
 	}
+	return r.catalogAt(catalogKey{source: source})
+}
+
+// tenantCatalogs gives those of the sources that answer, by the variable of their URL. They are whole, since a foreign
+// key that the blacklist hides still tells what a tenant column means.
+func (r *uiRequest) tenantCatalogs() map[string]*inspection {
+	hasBlacklist := len(r.cfg.Blacklist.Tables)+len(r.cfg.Blacklist.Columns) > 0
+	found := map[string]*inspection{}
+	for name, source := range r.cfg.Sources {
+		found[source.ReadURLEnv] = valueOf(r.catalogAt(catalogKey{name, hasBlacklist}))
+	}
+	return found
+}
+
+func (r *uiRequest) catalogAt(key catalogKey) (*inspection, error) {
 	r.catalogs.mu.Lock()
 	defer r.catalogs.mu.Unlock()
-	cached := r.catalogs.bySource[source]
+	if r.catalogs.bySource == nil {
+		r.catalogs.bySource = map[catalogKey]cachedCatalog{}
+	}
+	cached := r.catalogs.bySource[key]
 	if cached.cfg != r.cfg || time.Since(cached.at) > catalogLifetime {
-		cached.found, cached.err = inspectTablesFor(r.cfg, source)
+		cached.found, cached.err = inspectTablesFor(r.cfg, key)
 		cached.cfg, cached.at = r.cfg, time.Now()
-		put(&r.catalogs.bySource, source, cached)
+		r.catalogs.bySource[key] = cached
 	}
 	return cached.found, cached.err
 }
 
 // inspectTablesFor outlives the request that asks for it, since others get its answer too.
-func inspectTablesFor(cfg *config, source string) (*inspection, error) {
+func inspectTablesFor(cfg *config, key catalogKey) (*inspection, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
-	reader, err := openReaderOf(ctx, cfg, source)
+	reader, err := openReaderOf(ctx, cfg, key.source)
 	if err != nil {
 		return nil, err
 	}
 	defer reader.close()
-	return inspectSchemas(ctx, reader, schemasOf(cfg.stepsOn(source)), cfg.Blacklist)
+	schemas := schemasOf(cfg.stepsOn(key.source))
+	if key.isWhole {
+		return inspectForTenants(ctx, reader, schemas)
+	}
+	return inspectSchemas(ctx, reader, schemas, cfg.Blacklist)
 }
 
 func openReaderOf(ctx context.Context, cfg *config, source string) (*link, error) {

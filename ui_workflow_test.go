@@ -81,6 +81,15 @@ func TestWorkflowSaysWhatElseAnEditDoes(t *testing.T) {
 		target := object{"schema": w.schema, "table": "wallets", "primary_key": "id", "tenant_key": "customer_id"}
 		copied := app.edit(read, object{"name": "source.copy", "target": target, "visible_columns": list("id")})
 		contains(w, text(app.api(200, "workflows/check", copied).get("problems")), `"target.tenant_key"`, "two meanings")
+
+		alone := w.load("own.json")
+		further := `"blacklist": {"tables": ["deals"]}, "sources": {"other": {"engine": "sqlite", "read_url_env": "UNSET"},`
+		w.save("own.json", strings.Replace(alone, `"sources": {`, further, 1))
+		contains(w, text(app.api(200, "workflows/check", copied).get("problems")), `"target.tenant_key"`, "two meanings")
+		lacks(w, text(app.api(400, "workflows", copied)), "--tenant-env")
+		lacks(w, text(app.api(200, "catalog/"+copied["tool"].(jsonValue).get("source").text, nil)), "deals")
+		w.save("own.json", alone)
+
 		for _, tool := range app.api(200, "workflows", nil).get("tools").items {
 			equal(w, "warnings", text(app.api(200, "workflows/check", app.edit(tool.get("name").text, nil)).get("warnings")), "[]")
 		}
@@ -90,6 +99,36 @@ func TestWorkflowSaysWhatElseAnEditDoes(t *testing.T) {
 		request["edges"] = [][]string{{"binding", "read"}, {"read", "capability"}, {"capability", "evidence"}, {"evidence", "proposal"}, {"proposal", "end"}}
 		preview := app.api(200, "workflows", request)
 		contains(w, text(preview), "KIND_CHANGED", "MODE_CHANGED", `+  \"mode\": \"shadow\"`)
+	}, fileLedger)
+}
+
+func TestWorkflowDeletesOnlyASpareTool(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(w.bare(tenantTables))
+		w.ok(initArgs("customers --output own.json")...)
+		const read, search = "source.inspect_customer", "source.find_customers"
+		app := w.ui("--config", "own.json")
+		save := func(path string, request object) {
+			request["save"] = app.api(200, path, request).get("hash").text
+			app.api(200, path, request)
+		}
+		outdated := app.edit(read, nil)
+		save("workflows", app.edit(read, object{"include": object{"same": object{"search": search, "on": object{"id": "id"}}}}))
+		app.refuses(errConfigChanged, "workflows/delete", outdated)
+		contains(w, text(app.api(400, "workflows/delete", app.edit(search, nil))), "related rows of "+read)
+		save("workflows/delete", app.edit(read, nil))
+		lacks(w, w.load("own.json"), read)
+		contains(w, text(app.api(400, "workflows/delete", app.edit(search, nil))), "at least one tool")
+	}, fileLedger)
+}
+
+func TestWorkflowSaysHowALaneGetsItsKey(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addReviewers("dana:ops")
+		app := w.ui()
+		policy := object{"max_count_per_day": 1, "columns": object{"fee": object{"max_change": 1}}}
+		lane := app.edit("app.fee", object{"approval": object{"mode": "policy", "policy": policy}})
+		contains(w, text(app.api(200, "workflows/check", lane).get("problems")), "reviewers keygen green_lane --role policy")
 	}, fileLedger)
 }
 
@@ -126,7 +165,7 @@ func TestWorkflowSavesOnlyItsPreviewInABrowser(t *testing.T) {
 			equal(w, "the config", w.load(defaultConfigPath), strings.Replace(before, `"maximum": 100,`, `"maximum": 250.50,`, 1))
 			return ""
 		}})
-		contains(w, w.load(defaultConfigPath), `"One line.\nAnother. More."`)
+		contains(w, w.load(defaultConfigPath), `"One line.\nAnother. Not for password= or mysql:// notes."`)
 		snippets, _ := filepath.Glob(w.path(".synapsor/mcp/*"))
 		equal(w, "snippets", fmt.Sprint(len(snippets), w.load(".synapsor/mcp/cursor.json")), "1{} // mine")
 	}, fileLedger)
@@ -139,6 +178,7 @@ func TestGreenLaneInABrowser(t *testing.T) {
 		w.browse("workflow/lane")
 		contains(w, text(mustParse(w, w.load(defaultConfigPath))),
 			`"policy":{"max_count_per_day":4,"columns":{"fee":{"max_change":50,"max_sum_per_day":120}}}`)
+		lacks(w, w.load(defaultConfigPath), "app.note")
 	}, "mysql")
 }
 

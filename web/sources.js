@@ -2,7 +2,7 @@
 import { api } from "./api.js";
 import { unusedName, usedVariables } from "./choices.js";
 import { configDiff, FirstReviewer, otherFiles } from "./contract.js";
-import { actions, badge, button, card, code, field, fill, folded, h, modal, note, plural } from "./dom.js";
+import { actions, badge, button, card, code, copyable, field, fill, folded, h, modal, note, plural } from "./dom.js";
 import { problem, redraw, select, time, toast, words } from "./dom.js";
 import { bound, checkedField, focusRefused, oneAtATime } from "./form.js";
 import { modes, writerFlaw } from "./limits.js";
@@ -21,13 +21,26 @@ const stateMeanings = {
   proposal_ready: "A proposal is waiting for review.",
 };
 
+// grantsDialog gives the SQL for today's tools, which a new tool or review mode adds to.
+async function grantsDialog(name) {
+  const content = h("div.stack", {}, note("Working out the grants…"));
+  const dialog = modal(`Grants for ${name}`, content, actions(button("Close", () => dialog.close())));
+  const about = note("The least that its reader and its writer need. Have an administrator run it, and check again.");
+  try {
+    fill(content, about, copyable("the grants", await api(`grants/${name}`)));
+  } catch (error) {
+    fill(content, problem(error));
+  }
+}
+
 function sourceRow([name, source], report) {
   const state = report?.sources.find((checked) => checked.name === name)?.state;
+  const grants = button("Grants…", () => grantsDialog(name), { class: "quiet", "aria-label": `Grants for ${name}` });
   return h(
     "li",
     {},
     h("div", {}, h("strong", {}, name), h("small.block", {}, `${source.engine}, `, code(source.read_url_env))),
-    h("div", {}, state ? [badge(state, state), " ", stateMeanings[state]] : h("span.muted", {}, "Not checked")),
+    h("div", {}, state ? [badge(state, state), " ", stateMeanings[state]] : h("span.muted", {}, "Not checked"), grants),
   );
 }
 
@@ -46,7 +59,7 @@ function connectedCard({ listing, checkup, checking, checkAgain, changeMode }) {
   const rows = Object.entries(listing.sources).map((entry) => sourceRow(entry, report));
   const modeButton = button(`Change from ${words(listing.mode)} mode…`, changeMode, { id: "change-mode" });
   return card(
-    "Connected",
+    "In the config",
     h("ul.plan", {}, rows),
     error && problem(error),
     report && failedChecks(report),

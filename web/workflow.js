@@ -2,10 +2,23 @@
 // and only the config is ever saved.
 import { api, newest } from "./api.js";
 import { Canvas, chain, joins, toggleEdge, toggleStep } from "./canvas.js";
-import { contract } from "./contract.js";
+import { configDiff, contract } from "./contract.js";
 import { actions, button, capitalized, card, check, empty, field, fieldset, fill, folded, h } from "./dom.js";
-import { link, modal, note, pageLink, plural, problem, redraw, select, sentence, warning } from "./dom.js";
-import { bound, confirmed, focusRefused, oneAtATime } from "./form.js";
+import {
+  link,
+  modal,
+  note,
+  pageLink,
+  plural,
+  problem,
+  prose,
+  redraw,
+  select,
+  sentence,
+  toast,
+  warning,
+} from "./dom.js";
+import { bound, confirmed, focusRefused, oneAtATime, refusalLine } from "./form.js";
 import { about, fieldsOfStep, whereIs } from "./inspector.js";
 import { closeLane, hasLane, mayHaveLane, openLane } from "./lane.js";
 import { addStep, choiceFields, missingChoices, newTool, noChoices } from "./newtool.js";
@@ -315,6 +328,34 @@ class WorkflowPage {
     this.bar.querySelector("a")?.focus();
   }
 
+  // askToDelete shows what deleting the tool in view would change, and saves just that.
+  async askToDelete() {
+    const { drawn_from: name, base } = this.draft;
+    const request = { drawn_from: name, base };
+    const content = h("div.stack", {}, note("Working out the change…"));
+    const dialog = modal(`Delete ${name}?`, content);
+    const cancel = button("Cancel", () => dialog.close());
+    const refuse = (error) => {
+      fill(content, problem(error), actions(cancel));
+    };
+    const preview = await api("workflows/delete", request).catch(refuse);
+    if (!preview) return;
+    const save = () => api("workflows/delete", { ...request, save: preview.hash });
+    const confirm = oneAtATime(() => save().then(() => this.afterDelete(name, dialog), refuse));
+    const yes = button("Delete, and keep a backup", confirm, { class: "danger" });
+    fill(content, preview.summary.map(warning), configDiff(preview.diff), actions(yes, cancel));
+    cancel.focus();
+  }
+
+  async afterDelete(name, dialog) {
+    dialog.close();
+    toast(`Deleted ${name}.`);
+    dispatchEvent(new Event("configsaved"));
+    this.state.drafts.delete(name);
+    this.server = await api("workflows");
+    if (this.toolbar.isConnected) await this.follow();
+  }
+
   // Drawing
 
   draw() {
@@ -405,7 +446,7 @@ class WorkflowPage {
     return [
       h("div", {}, h("h2", {}, capitalized(step)), note(about[step])),
       hasParts && this.partTabs(root),
-      rest.map((message) => h("p.refusal", { role: "alert", tabindex: -1, "aria-invalid": "true" }, message)),
+      rest.map(refusalLine),
       h("div.stack", { id: `form ${this.state.id} ${step} ${draft.part}` }, fields),
     ];
   }
@@ -420,7 +461,8 @@ class WorkflowPage {
       const show = step && button("Show me", () => this.showProblem(first), { class: "quiet" });
       const more = others.length > 0 && ` And ${others.length} more.`;
       const title = step ? `${capitalized(step)} needs a correction.` : "This cannot be saved.";
-      return h("div.notice.bad", {}, h("strong", {}, title, show), h("span", {}, sentence(first.message), more));
+      const text = h("span", {}, prose(sentence(first.message)), more);
+      return h("div.notice.bad", {}, h("strong", {}, title, show), text);
     }
     if (!verdict.met_its_tables) {
       return warning("the database is out of reach, so names and values are not checked against the table");
@@ -440,7 +482,9 @@ class WorkflowPage {
   barButtons() {
     const { draft } = this;
     if (!isEdited(draft)) {
-      return actions(link("Try it in the playground", `#/playground/${encodeURIComponent(draft.drawn_from)}`));
+      const tryIt = link("Try it in the playground", `#/playground/${encodeURIComponent(draft.drawn_from)}`);
+      const remove = button("Delete…", () => this.askToDelete(), { id: "delete" });
+      return actions(remove, tryIt);
     }
     const discard = button("Discard", () => this.discard(), { id: "discard" });
     return actions(discard, button("Review and save", this.review, { id: "review", class: "primary" }));

@@ -112,6 +112,9 @@ export async function wizard(first) {
   await role("button", "Switch to review mode").click();
   await sees("writeback_enabled");
   await inspect("sources");
+  await role("button", /^Grants for/).click();
+  await sees(/UPDATE \(.*"fee"/);
+  await role("button", "Close").click();
 
   // The next table starts from the config, and is scoped through its parent.
   await role("button", "Add another table").click();

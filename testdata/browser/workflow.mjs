@@ -68,7 +68,8 @@ export async function bound(tab) {
   assert.ok(await isInSight(box("Description")));
   await box("Description").focus();
   await press("Control+End");
-  await page.keyboard.type(" More.");
+  await page.keyboard.type(" Not for password= or mysql:// notes.");
+  await page.reload();
   await inspect("workflow-capability");
   await review();
   await confirm();
@@ -105,6 +106,14 @@ export async function lane(tab) {
   await role("button", "Discard").click();
   await role("dialog").getByRole("button", { name: "Discard" }).click();
   await sees("As in the config.");
+
+  await role("combobox", "Tool").selectOption("app.note");
+  await sees("app.note proposes");
+  await role("button", "Delete…").click();
+  await sees("neither approved nor applied");
+  await inspect("workflow-delete", { fullPage: false });
+  await role("button", "Delete, and keep a backup").click();
+  await sees("app.fee proposes");
 }
 
 export async function kinds(tab) {
