@@ -28,6 +28,9 @@ type workerOptions struct {
 	once        bool
 }
 
+// applyWidth is twice the connections, so that none is idle while an outcome is recorded.
+func (o workerOptions) applyWidth() int { return 2 * o.connections }
+
 // worker is what all of a process's feeds share.
 type worker struct {
 	workerOptions

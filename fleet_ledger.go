@@ -198,8 +198,7 @@ func (w *ledgerWorker) queues() []ledgerQueue {
 	notifies := func(*capability) bool { return w.notify != nil }
 	return []ledgerQueue{
 		{"policy", 2, []proposalState{statePending}, w.evaluates, w.evaluate},
-		// Twice as many as there are connections, so that none is idle while an outcome is recorded.
-		{applyQueueName, 2 * w.connections, []proposalState{stateApproved, stateUnknown}, applies, w.apply},
+		{applyQueueName, w.applyWidth(), []proposalState{stateApproved, stateUnknown}, applies, w.apply},
 		{noticeReview, 4, []proposalState{statePending}, notifies, w.announce},
 		{noticeUnknown, 4, []proposalState{stateUnknown, stateIssued}, notifies, w.announce},
 	}

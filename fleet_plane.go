@@ -3,10 +3,8 @@ package main
 import (
 	"cmp"
 	"crypto/subtle"
-	"errors"
 	"net/http"
 	"slices"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -21,6 +19,7 @@ type controlPlane struct {
 
 	claiming sync.Mutex
 	sweeps   map[sweepKey]*sweep
+	out      jobsOut
 }
 
 // sweepKey keeps runners that know only version 1 apart, so that what they pass over does not wait for the others.
@@ -45,6 +44,8 @@ type claimReply struct {
 	OK      bool                   `json:"ok"`
 	Jobs    []*writebackJob        `json:"jobs"`
 	Records map[string]shippedWork `json:"records,omitempty"`
+	// TakesBatches tells a runner that it may send calls about these jobs together.
+	TakesBatches bool `json:"takes_batches,omitempty"`
 }
 
 type shippedWork struct {
@@ -60,6 +61,7 @@ func (c *controlPlane) routes() http.Handler {
 		"POST /v1/runner/register":               (*planeRequest).register,
 		"POST /v1/runner/heartbeat":              (*planeRequest).greet,
 		"POST /v1/writeback/jobs/claim":          (*planeRequest).claim,
+		"POST /v1/writeback/jobs/batch":          (*planeRequest).batch,
 		"POST /v1/writeback/jobs/{id}/heartbeat": (*planeRequest).heartbeat,
 		"POST /v1/writeback/jobs/{id}/result":    (*planeRequest).result,
 	}
@@ -134,13 +136,15 @@ func (r *planeRequest) register() (any, error) {
 	return r.greet()
 }
 
+const mostInClaim = 64
+
 // limits reads how many jobs are wanted, and for how long.
 func (r *planeRequest) limits() (limit int, term time.Duration, err error) {
 	asked := claimRequest{Limit: 1, LeaseSeconds: 60}
 	if r.body.decodeInto(&asked) != nil || asked.Limit < 1 || asked.LeaseSeconds < 1 {
 		return 0, 0, errDocumentInvalid.saying("limit and lease_seconds are positive whole numbers")
 	}
-	return min(asked.Limit, 64), time.Duration(min(asked.LeaseSeconds, 3600)) * time.Second, nil
+	return min(asked.Limit, mostInClaim), time.Duration(min(asked.LeaseSeconds, 3600)) * time.Second, nil
 }
 
 func (r *planeRequest) claim() (any, error) {
@@ -163,6 +167,7 @@ func (r *planeRequest) claim() (any, error) {
 		}
 		r.offerAll(s, claimed, &reply)
 	}
+	reply.TakesBatches = len(reply.Jobs) > 0
 	return reply, nil
 }
 
@@ -242,6 +247,7 @@ func (r *planeRequest) issue(l *leased, term time.Duration) (job *writebackJob, 
 	if err != nil {
 		return nil, record, err
 	}
+	r.out.keep(p)
 	record.Record = p.portable()
 	return job, record, nil
 }
@@ -254,160 +260,4 @@ func reissueIn(p *proposal) time.Duration {
 	}
 	last, _ := parseTimestamp(issued[len(issued)-1].CreatedAt)
 	return time.Until(last.Add(backoff(len(issued)-1, time.Hour)))
-}
-
-func (r *planeRequest) proposalID() string { return strings.TrimPrefix(r.jobID, "wbj_") }
-
-// checkGiven hides a proposal whose job this runner has never had.
-func (r *planeRequest) checkGiven(p *proposal) error {
-	isToRunner := func(e event) bool { return e.Actor == r.from.Name }
-	if p.Change.Source.SourceID != r.from.Source || !slices.ContainsFunc(p.eventsOf(eventJobIssued), isToRunner) {
-		return errProposalNotFound
-	}
-	return nil
-}
-
-// holds also compares the attempt, which our own runner sends, since several may share a token.
-func (r *planeRequest) holds(p *proposal) bool {
-	issued := p.eventsOf(eventJobIssued)
-	if p.State != stateIssued || issued[len(issued)-1].Actor != r.from.Name {
-		return false
-	}
-	attempt := r.body.get("lease_attempt").text
-	return attempt == "" || attempt == strconv.Itoa(len(issued))
-}
-
-var acknowledged = map[string]bool{"ok": true}
-
-// heartbeat is also a runner's last question before it commits.
-func (r *planeRequest) heartbeat() (any, error) {
-	_, term, err := r.limits()
-	if err != nil {
-		return nil, err
-	}
-	var beat jobHeartbeat
-	if r.body.decodeInto(&beat) != nil {
-		return nil, errDocumentInvalid.saying("the heartbeat cannot be read")
-	}
-	// This is under the lock that taking a job back needs too.
-	_, err = r.store.decide(r.proposalID(), func(d *decision) error {
-		if err := r.renewLease(d, term); err != nil {
-			return err
-		}
-		return r.recordResults(d, beat.Results)
-	})
-	return acknowledged, err
-}
-
-func (r *planeRequest) renewLease(d *decision, term time.Duration) error {
-	if err := r.checkGiven(d.proposal); err != nil {
-		return err
-	}
-	if d.State != stateIssued { // as when a heartbeat crosses the job's own result
-		return errLeaseLost.saying("%s is %s, so its job is no longer out", d.ID, d.State)
-	}
-	if !r.holds(d.proposal) {
-		return errLeaseLost
-	}
-	if err := checkInTime(r.cfg, &d.Change); err != nil {
-		return err
-	}
-	return d.reschedule(applyQueueName, term)
-}
-
-// recordResults keeps an attempt's keys before its COMMIT, since the runner may not live to report them.
-func (r *planeRequest) recordResults(d *decision, results *writeResults) error {
-	if results == nil {
-		return nil
-	}
-	if err := checkPrepared(&d.Change.change, results); err != nil {
-		return errDocumentInvalid.saying("results.%v", err)
-	}
-	isRepeat := func(e event) bool { return e.Payload.Results != nil && e.Payload.Results.Attempt == results.Attempt }
-	if slices.ContainsFunc(d.Events, isRepeat) {
-		return nil
-	}
-	return d.add(eventPrepared, r.from.Name, eventPayload{Results: results})
-}
-
-func checkPrepared(c *change, results *writeResults) error {
-	if results.Attempt == "" || len(results.Attempt) > 64 {
-		return errors.New("attempt: must have 1 to 64 characters")
-	}
-	isAstray := func(values computedValues) bool {
-		return values.Operation < 0 || values.Operation >= len(c.Operations) || len(values.After) == 0
-	}
-	if slices.ContainsFunc(results.Computed, isAstray) {
-		return errors.New("computed: must name the job's operations, each with its values")
-	}
-	if len(results.Keys) != c.count(opInsert) {
-		return errors.New("keys: must have one for each insert")
-	}
-	return nil
-}
-
-// result records a write whoever holds the lease now, and any other verdict only from its holder.
-func (r *planeRequest) result() (any, error) {
-	var result legacyResult
-	found := checkSchema("writeback-result.1.0", &r.body)
-	if found != nil || r.body.decodeInto(&result) != nil || result.JobID != r.jobID {
-		return nil, errDocumentInvalid.saying("the result is not valid, or is another job's").
-			because("%s", joinViolations(found))
-	}
-	p, err := r.store.proposal(r.proposalID())
-	if err != nil {
-		return nil, err
-	}
-	if err := r.checkGiven(p); err != nil {
-		return nil, err
-	}
-	started := time.Now()
-	receipt, isVerdict := r.receiptFor(p, result)
-	if !isVerdict && r.holds(p) { // so the job is offered again later
-		trouble := errControlPlane.saying("the runner %s could not apply it", r.from.Name)
-		r.report("result", receiptJob(p), started, statusNotApplied, "", trouble.because("%.64s", result.ErrorCode))
-		return acknowledged, r.store.reschedule(applyQueueName, []lease{{seq: p.seq}}, 0)
-	}
-	if receipt.tookEffect() && p.mayBeWrittenLate() {
-		r.log.Error("a runner wrote a change after it was taken back", "proposal_id", p.ID, "runner", r.from.Name)
-	}
-	_, err = r.store.decideFrom(p, 0, func(d *decision) error { return r.recordReceipt(d, receipt) })
-	r.report("result", receiptJob(p), started, receipt.Status, receipt.SafeErrorCode, err)
-	return acknowledged, err
-}
-
-// receiptFor tells a verdict on the change from a runner's own trouble, which says nothing about it.
-func (r *planeRequest) receiptFor(p *proposal, result legacyResult) (receipt executionReceipt, isVerdict bool) {
-	receipt.Status = result.Status
-	hasCode := func(f *fault) bool { return f.code == result.ErrorCode }
-	switch {
-	case result.Status == statusApplied && r.body.get("affected_rows").text == "0":
-		receipt.Status = statusAlreadyApplied
-	case result.Status == statusApplied:
-		receipt.RowsAffected = len(p.Change.Operations)
-		receipt.SourceDatabaseMutated = true
-	case slices.ContainsFunc(slices.Concat(conflictFaults, refusalFaults), hasCode):
-		receipt.SafeErrorCode = result.ErrorCode
-	case result.Status == statusConflict:
-		receipt.SafeErrorCode = errVersionConflict.code
-	default:
-		return receipt, false
-	}
-	if receipt.tookEffect() && p.Change.plainUpdate() == nil {
-		receipt.Attempt = result.Attempt
-	}
-	return receipt, true
-}
-
-func (r *planeRequest) recordReceipt(d *decision, receipt executionReceipt) error {
-	job := receiptJob(d.proposal)
-	switch {
-	case d.State == stateApplied && receipt.tookEffect(), string(d.State) == receipt.Status: // a repeat
-		return nil
-	case receipt.tookEffect():
-		return d.addWrite(r.from.Name, eventPayload{Receipt: d.withResults(receipt).sealed(job, r.from.Name)})
-	case !r.holds(d.proposal):
-		return errLeaseLost
-	}
-	return d.add("writeback_"+receipt.Status, r.from.Name, eventPayload{Receipt: receipt.sealed(job, r.from.Name)})
 }

@@ -5,6 +5,8 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -207,4 +209,72 @@ func TestRunnerLosesNoClaimInSilence(t *testing.T) {
 		equal(w, "its new lease", <-handedBack, `{"lease_seconds":1}`)
 		w.wantFees("55; 42; 99")
 	}, fileLedger)
+}
+
+func TestBatchedCallsStandOrFallAloneAndByTheLedger(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		variables := w.plane("--allow-unsigned")
+		takenBack, kept := w.approved("app.fee", "A", 0), w.approved("app.fee", "B", 0)
+		r := &remoteRunner{transport: keptConnections(1), token: strings.SplitN(variables[2], "=", 2)[1]}
+		r.plane, _ = url.Parse(strings.TrimPrefix(variables[1], planeURLEnv+"="))
+		_, err := r.call(w.Context(), claimPath, claimRequest{"app", 5, 3600}, 1)
+		equal(w, "claiming", err, nil)
+		store := w.store()
+		endLeases := func(tx querier) error { return execute(tx, "UPDATE leases SET due = 0") }
+		equal(w, "ending the leases", store.write(true, endLeases), nil)
+		// The control plane does not hear of this, and still has its copy.
+		w.ok("proposals", "resolve", takenBack, "--outcome", "not_applied", "--reason", "checked", "--yes")
+
+		statuses := func(calls ...jobCall) (found []string) {
+			reply, err := r.call(w.Context(), batchPath, object{"calls": calls}, 1)
+			equal(w, "the batch", err, nil)
+			for _, one := range reply.get("replies").items {
+				found = append(found, one.get("status").text)
+			}
+			return found
+		}
+		beat := func(id string) jobCall { return jobCall{JobID: "wbj_" + id, Call: callHeartbeat, Body: object{}} }
+		result := func(id, status string) jobCall {
+			body := legacyResult{ProtocolVersion: legacyVersion, JobID: "wbj_" + id, RunnerID: "r", Status: status,
+				AffectedRows: 1, ResultHash: hashBytes(nil), CompletedAt: nowInstant()}
+			return jobCall{JobID: body.JobID, Call: callResult, Body: body}
+		}
+		odd, bodiless, foreign := beat(kept), beat(kept), beat(kept)
+		odd.Call, bodiless.Body, foreign.Body = "claim", nil, object{"source_id": "other"}
+		got := statuses(beat(takenBack), beat(kept), beat("wrp_0"), odd, bodiless, foreign)
+		equal(w, "heartbeats", strings.Join(got, " "), "409 200 404 400 400 401")
+		live, _ := selectValues[string](store.db, "SELECT id FROM proposals JOIN leases ON proposal = seq WHERE due > 0")
+		equal(w, "renewed", strings.Join(live, " "), kept)
+
+		got = statuses(result(takenBack, statusApplied), result(kept, statusApplied), result(kept, statusApplied))
+		equal(w, "results", strings.Join(got, " "), "200 200 200")
+		w.wantState(takenBack, stateApplied)
+		equal(w, "flagged", strings.Count(w.ok("replay", takenBack).out, "LATE WRITE"), 1)
+		w.wantState(kept, stateApplied)
+		equal(w, "after its result", statuses(beat(kept))[0], "409")
+		w.ok("ledger", "verify")
+	}, fileLedger, sharedLedger)
+}
+
+func TestBusyRunnerMakesFewerRequestsThanItHasJobs(t *testing.T) {
+	const rows = 100
+	onEngines(t, func(w *workspace) {
+		w.addGreenCounters(rows)
+		w.proposeMany(1, rows, rows, new(atomic.Int64))()
+		w.ok("worker", "--once", "--no-apply")
+		runner := w.plane()
+		plane, _ := url.Parse(strings.TrimPrefix(runner[1], planeURLEnv+"="))
+		var requests atomic.Int32
+		between := httptest.NewServer(http.HandlerFunc(func(out http.ResponseWriter, in *http.Request) {
+			requests.Add(1)
+			time.Sleep(20 * time.Millisecond) // a slow network, so that calls wait together on any machine
+			httputil.NewSingleHostReverseProxy(plane).ServeHTTP(out, in)
+		}))
+		defer between.Close()
+		w.ok(append(runner, planeURLEnv+"="+between.URL, "start", "--once")...)
+		w.wantRows("SELECT sum(version) FROM counters", fmt.Sprint(rows))
+		applied, _, _ := w.store().countProposals(proposalFilter{state: string(stateApplied)})
+		equal(w, "reported", applied, rows)
+		equal(w, fmt.Sprint(requests.Load(), " requests are fewer"), requests.Load() < rows, true)
+	}, "postgres")
 }

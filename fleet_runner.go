@@ -5,17 +5,23 @@ import (
 	"context"
 	"errors"
 	"io"
+	"math"
 	"net/http"
 	"net/url"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 )
 
-const planeURLEnv, claimPath = "SYNAPSOR_CONTROL_PLANE_URL", "writeback/jobs/claim"
+const (
+	planeURLEnv = "SYNAPSOR_CONTROL_PLANE_URL"
+	claimPath   = "writeback/jobs/claim"
+	batchPath   = "writeback/jobs/batch"
+)
 
 // A runner names what it can do in every call, since several may share a token and a control plane may restart.
 // It does so in a header, which a control plane that is not ours ignores.
@@ -35,12 +41,15 @@ type remoteRunner struct {
 	database      *address
 	reachable     atomic.Bool     // the source, when it was last tried
 	lastClaimed   map[string]bool // by job id
+	calls         batcher[any]    // of *jobCall
 }
 
 type remoteJob struct {
 	*writebackJob
 	record *shippedWork
 	flaw   error
+	// inBatches is set where the control plane takes calls about several jobs in one request.
+	inBatches bool
 }
 
 func (j *remoteJob) bytes() (total int) {
@@ -77,6 +86,9 @@ func configureRunner(w *worker, cfg *config) (r *remoteRunner, err error) {
 		token:     read("SYNAPSOR_RUNNER_TOKEN"),
 		source:    read("SYNAPSOR_SOURCE_ID"),
 	}
+	r.calls.run = r.sendTogether
+	r.calls.fail = func(waiting any, err error) { waiting.(*jobCall).answer = planeAnswer{err: err} }
+	r.calls.expectsCompany = true
 	r.database, err = writeAddress(cfg, r.source, read("SYNAPSOR_ENGINE"))
 	return r, err
 }
@@ -85,17 +97,39 @@ func keepsTokenPrivate(plane *url.URL) bool {
 	return plane.Host != "" && (plane.Scheme == "https" || plane.Scheme == "http" && isLocalHost(plane.Hostname()))
 }
 
-// call tries again after a fault that may pass.
-func (r *remoteRunner) call(ctx context.Context, path string, request any, tries int) (jsonValue, error) {
+// planeAnswer is how one try at a call ended.
+type planeAnswer struct {
+	reply   jsonValue
+	err     error
+	mayPass bool
+}
+
+// keepTrying tries again after a fault that may pass.
+func keepTrying(ctx context.Context, tries int, once func() planeAnswer) (jsonValue, error) {
 	for try := 1; ; try++ {
-		answer := r.send(ctx, path, request)
-		reply, _ := parseStored(string(answer.output)) // an unreadable reply has no "ok"
-		mayPass, err := r.faultIn(answer, reply, path)
-		if !mayPass || try == tries || ctx.Err() != nil {
-			return reply, err
+		answer := once()
+		if !answer.mayPass || try == tries || ctx.Err() != nil {
+			return answer.reply, answer.err
 		}
 		sleep(ctx, backoff(try, 8*time.Second)/4)
 	}
+}
+
+func (r *remoteRunner) call(ctx context.Context, path string, request any, tries int) (jsonValue, error) {
+	return keepTrying(ctx, tries, func() planeAnswer { return r.callOnce(ctx, path, request) })
+}
+
+func (r *remoteRunner) callOnce(ctx context.Context, path string, request any) planeAnswer {
+	sent := r.send(ctx, path, request)
+	if sent.err != nil && sent.delivered && path == claimPath { // asking again would cover up the loss
+		const cause = "%v; any jobs that it issued come back when their leases end"
+		return planeAnswer{err: errControlPlane.because(cause, sent.err)}
+	}
+	if sent.err != nil {
+		return planeAnswer{err: errControlPlane.because("%v", sent.err), mayPass: true}
+	}
+	reply, _ := parseUpTo(sent.output, math.MaxInt, storedNesting) // an unreadable reply has no "ok"
+	return r.answerOf(sent.status, reply)
 }
 
 func (r *remoteRunner) send(ctx context.Context, path string, request any) exchange {
@@ -117,31 +151,74 @@ func (r *remoteRunner) send(ctx context.Context, path string, request any) excha
 	return callEndpoint(ctx, r.transport, method, address, header, body, timeout, mostBytes, io.ReadAll)
 }
 
-func (r *remoteRunner) faultIn(answer exchange, reply jsonValue, path string) (mayPass bool, err error) {
+func (r *remoteRunner) answerOf(status int, reply jsonValue) planeAnswer {
 	code := reply.get("error").text
 	switch {
-	case answer.err != nil && answer.delivered && path == claimPath: // asking again would cover up the loss
-		const cause = "%v; any jobs that it issued come back when their leases end"
-		return false, errControlPlane.because(cause, answer.err)
-	case answer.err != nil:
-		return true, errControlPlane.because("%v", answer.err)
-	case answer.status/100 == 2 && reply.get("ok").text == "true":
-		return false, nil
-	case answer.status == http.StatusUnauthorized || answer.status == http.StatusForbidden:
-		return false, errRunnerToken
+	case status/100 == 2 && reply.get("ok").text == "true":
+		return planeAnswer{reply: reply}
+	case status == http.StatusUnauthorized || status == http.StatusForbidden:
+		return planeAnswer{err: errRunnerToken}
 	case code == errLeaseLost.code:
-		return false, errLeaseLost
+		return planeAnswer{err: errLeaseLost}
 	}
 	if !isIdentifier(code) || strings.Contains(code, r.token) {
 		code = ""
 	}
-	mayPass = slices.Contains([]int{408, 429, 500, 502, 503, 504}, answer.status)
-	return mayPass, errControlPlane.because("HTTP %d %s", answer.status, code)
+	mayPass := slices.Contains([]int{408, 429, 500, 502, 503, 504}, status)
+	return planeAnswer{err: errControlPlane.because("HTTP %d %s", status, code), mayPass: mayPass}
 }
 
+// jobCall is a heartbeat or a result.
+type jobCall struct {
+	JobID string `json:"job_id"`
+	Call  string `json:"call"`
+	Body  any    `json:"body"`
+
+	answer planeAnswer
+}
+
+func (c *jobCall) path() string { return "writeback/jobs/" + url.PathEscape(c.JobID) + "/" + c.Call }
+
+// callAbout lets calls that wait at the same time share a request. An attempt's results may fill one, so they go alone.
 func (r *remoteRunner) callAbout(ctx context.Context, job *remoteJob, what string, request any, tries int) error {
-	_, err := r.call(ctx, "writeback/jobs/"+url.PathEscape(job.WritebackJobID)+"/"+what, request, tries)
+	call := &jobCall{JobID: job.WritebackJobID, Call: what, Body: request}
+	beat, _ := request.(jobHeartbeat)
+	_, err := keepTrying(ctx, tries, func() planeAnswer {
+		if !job.inBatches || beat.Results != nil {
+			return r.callOnce(ctx, call.path(), request)
+		}
+		r.calls.do(call)
+		return call.answer
+	})
 	return err
+}
+
+// sendTogether is not cut short by a shutdown, which finishes what has begun.
+func (r *remoteRunner) sendTogether(waiting []any) {
+	ctx := context.Background()
+	if len(waiting) == 1 {
+		call := waiting[0].(*jobCall)
+		call.answer = r.callOnce(ctx, call.path(), call.Body)
+		return
+	}
+	for calls := range slices.Chunk(waiting, mostInBatch) {
+		whole := r.callOnce(ctx, batchPath, map[string]any{"calls": calls})
+		for i, call := range calls {
+			call.(*jobCall).answer = r.answerWithin(whole, i, len(calls))
+		}
+	}
+}
+
+func (r *remoteRunner) answerWithin(whole planeAnswer, place, calls int) planeAnswer {
+	if whole.err != nil {
+		return whole
+	}
+	replies := whole.reply.get("replies").items
+	if len(replies) != calls {
+		return planeAnswer{err: errControlPlane.because("it answered %d of %d calls", len(replies), calls)}
+	}
+	status, _ := strconv.Atoi(replies[place].get("status").text)
+	return r.answerOf(status, replies[place].get("body"))
 }
 
 // jobHeartbeat has only its first field for a control plane that is not ours.
@@ -156,7 +233,7 @@ func (r *remoteRunner) renew(ctx context.Context, job *remoteJob, term time.Dura
 	if job.record != nil {
 		request.LeaseAttempt = job.Lease.Attempt
 	}
-	return r.callAbout(ctx, job, "heartbeat", request, 3)
+	return r.callAbout(ctx, job, callHeartbeat, request, 3)
 }
 
 // runnerIdentity begins both a registration and a runner's heartbeat.
@@ -223,7 +300,7 @@ func (r *remoteRunner) run(ctx context.Context) error {
 	}
 	r.sayOnline(ctx)
 	lasting := context.WithoutCancel(ctx)
-	pump(ctx, r.worker, r.connections, feed[*remoteJob]{
+	pump(ctx, r.worker, r.applyWidth(), feed[*remoteJob]{
 		name:     applyQueueName,
 		claim:    r.claimNews,
 		handle:   r.handle,
@@ -271,12 +348,14 @@ func (r *remoteRunner) claim(ctx context.Context) (jobs []*remoteJob, err error)
 		l.close()
 		r.reachable.Store(true)
 	}
-	reply, err := r.call(ctx, claimPath, claimRequest{r.source, r.connections, int(r.term.Seconds())}, 3)
+	limit := min(4*r.applyWidth(), mostInClaim)
+	reply, err := r.call(ctx, claimPath, claimRequest{r.source, limit, int(r.term.Seconds())}, 3)
 	if err != nil {
 		return nil, err
 	}
 	var claimed struct {
-		Records map[string]*shippedWork `json:"records"`
+		Records      map[string]*shippedWork `json:"records"`
+		TakesBatches bool                    `json:"takes_batches"`
 	}
 	if reply.without("jobs").decodeInto(&claimed) != nil {
 		return nil, errControlPlane.because("its records cannot be read")
@@ -288,7 +367,7 @@ func (r *remoteRunner) claim(ctx context.Context) (jobs []*remoteJob, err error)
 			job = &writebackJob{WritebackJobID: id}
 			flaw = errJobInvalid // the reason could quote a value
 		}
-		jobs = append(jobs, &remoteJob{job, claimed.Records[id], flaw})
+		jobs = append(jobs, &remoteJob{job, claimed.Records[id], flaw, claimed.TakesBatches})
 	}
 	return jobs, nil
 }
@@ -349,7 +428,7 @@ func (r *remoteRunner) handle(ctx context.Context, job *remoteJob) {
 	if toReport == nil || job.WritebackJobID == "" {
 		return
 	}
-	if err := r.callAbout(ctx, job, "result", toReport.legacy(), 6); err != nil {
+	if err := r.callAbout(ctx, job, callResult, toReport.legacy(), 6); err != nil {
 		r.report("result", job.writebackJob, started, "not_reported", "", err)
 	}
 }

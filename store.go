@@ -37,6 +37,7 @@ type ledger struct {
 	credit  pendingCredit
 	// The type and the code of a decision are named only where they are used, so that an MCP server reaches neither.
 	decisions     batcher[any]
+	renewals      batcher[any]
 	makeCommitter sync.Once
 }
 

@@ -71,7 +71,7 @@ func (l *ledger) decideFrom(known *proposal, fence int64, work func(*decision) e
 	if work(d) != nil || d.addsNothing() { // which may be only because what is known is out of date
 		return l.decideFenced(known.ID, fence, work)
 	}
-	l.makeCommitter.Do(func() { l.decisions.run = l.commitDecisions })
+	l.makeCommitter.Do(l.setUpCommitters)
 	l.decisions.do(d)
 	if d.err != nil || d.saved {
 		return &p, d.err
@@ -82,6 +82,13 @@ func (l *ledger) decideFrom(known *proposal, fence int64, work func(*decision) e
 		}
 		return work(now)
 	})
+}
+
+func (l *ledger) setUpCommitters() {
+	l.decisions.run = l.commitDecisions
+	l.renewals.run = l.commitRenewals
+	l.renewals.fail = func(waiting any, _ error) { waiting.(*renewal).renewed = false }
+	l.renewals.expectsCompany = true
 }
 
 func (l *ledger) commitDecisions(waiting []any) {

@@ -1,6 +1,9 @@
 package main
 
-import "time"
+import (
+	"slices"
+	"time"
+)
 
 // A queue is the proposals in certain states, or the tasks. A lease keeps others off one of them until it
 // is due, by the ledger's clock. Its number grows with each claim, which fences off an earlier holder.
@@ -51,6 +54,49 @@ func (l *ledger) reschedule(queue string, leases []lease, term time.Duration) er
 
 func (d *decision) reschedule(queue string, term time.Duration) error {
 	return d.store.rescheduleIn(d.tx, queue, []lease{{seq: d.seq}}, term)
+}
+
+// renewal extends the lease on a proposal, provided that its head is still this one.
+type renewal struct {
+	seq     int64
+	head    string
+	term    time.Duration
+	renewed bool
+}
+
+// renewIfUnchanged is for a caller that has read the proposal lately. Renewals that wait at the same time share one
+// statement. False says nothing of the lease: the caller then decides on the proposal as it is now.
+func (l *ledger) renewIfUnchanged(known *proposal, term time.Duration) bool {
+	r := &renewal{seq: known.seq, head: known.head, term: term}
+	l.makeCommitter.Do(l.setUpCommitters)
+	l.renewals.do(r)
+	return r.renewed
+}
+
+// The proposals are locked in the order that decisions lock them. One that was changed while this waited is left out.
+const sqlRenewUnchanged = `WITH unchanged AS MATERIALIZED (
+		SELECT seq, CAST(value ->> 2 AS BIGINT) AS term FROM {rows}, proposals
+		WHERE seq = CAST(value ->> 0 AS BIGINT) AND head = value ->> 1 ORDER BY seq {locked})
+	UPDATE leases SET due = {now} + (SELECT max(term) FROM unchanged WHERE seq = proposal)
+	WHERE queue = '` + applyQueueName + `' AND proposal {in}(SELECT seq FROM unchanged){end}
+	RETURNING proposal, (SELECT head FROM proposals WHERE seq = proposal)`
+
+func (l *ledger) commitRenewals(waiting []any) {
+	var rows [][]any
+	for _, item := range waiting {
+		r := item.(*renewal)
+		rows = append(rows, []any{r.seq, r.head, r.term.Milliseconds()})
+	}
+	var renewed []renewal
+	err := l.writeStatement(true, func(tx querier) (err error) {
+		fields := func(r *renewal) []any { return []any{&r.seq, &r.head} }
+		renewed, err = selectRows(tx, fields, l.sql(sqlRenewUnchanged), jsonRows(rows))
+		return err
+	})
+	for _, item := range waiting {
+		r := item.(*renewal)
+		r.renewed = err == nil && slices.Contains(renewed, renewal{seq: r.seq, head: r.head})
+	}
 }
 
 // isLeased reports whether someone may be applying the proposal now.

@@ -27,6 +27,7 @@ var postgresLedger = ledgerDialect{
 		"TEXT", `TEXT COLLATE "C"`,
 		"{in}", "= ANY (ARRAY",
 		"{end}", ")",
+		"{locked}", "FOR UPDATE OF proposals",
 		"{rows}", "jsonb_array_elements(?)",
 		"{now}", "CAST(date_part('epoch', statement_timestamp()) * 1000 AS BIGINT)",
 	),

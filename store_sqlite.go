@@ -32,6 +32,7 @@ var sqliteLedger = ledgerDialect{
 		"{serial}", "INTEGER PRIMARY KEY",
 		"{in}", "IN ",
 		"{end}", "",
+		"{locked}", "",
 		"{rows}", "json_each(?)",
 		"{now}", "CAST(unixepoch('subsec') * 1000 AS INTEGER)",
 	),
