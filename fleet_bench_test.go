@@ -29,7 +29,10 @@ COMMIT;
 
 // Each round drains a queue of approved proposals with one worker or runner, and then runs pgbench with as many connections. Both are timed as whole processes.
 func BenchmarkWorkerBesidePgbench(b *testing.B) {
-	const rows = 16000
+	rows := 16000
+	if testing.Short() {
+		rows = 6000
+	}
 	pgbench, err := findProgram("/usr/lib/postgresql/*/bin/pgbench", "pgbench")
 	if err != nil {
 		b.Skip(err)
@@ -62,7 +65,7 @@ func BenchmarkWorkerBesidePgbench(b *testing.B) {
 					if err := command.Run(); err != nil {
 						b.Fatal(err, w.load("log"))
 					}
-					return rows / time.Since(started).Seconds()
+					return float64(rows) / time.Since(started).Seconds()
 				}
 				approvals = append(approvals, perSecond(w.command("worker", "--once", "--no-apply")))
 				var variables []string
