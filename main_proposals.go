@@ -131,6 +131,7 @@ func runProposalsList(inv *invocation) error {
 }
 
 func (inv *invocation) listProposals(filter proposalFilter) error {
+	filter.outlines = !inv.has("json")
 	page, err := inv.findProposals(filter)
 	switch {
 	case errors.Is(err, errNoStore):

@@ -142,6 +142,7 @@ func (l *ledger) listByRow(filter proposalFilter) (proposalPage, error) {
 	page := proposalPage{Proposals: []*proposal{}}
 	pageSize := 0
 	scan := filter
+	scan.outlines = true
 	scan.limit = max(filter.limit+1, pageRecords)
 	for {
 		candidates, err := l.listCandidates(scan)
@@ -159,6 +160,9 @@ func (l *ledger) listByRow(filter proposalFilter) (proposalPage, error) {
 			if len(page.Proposals) == filter.limit || pageSize > pageBytes {
 				page.Next = page.Proposals[len(page.Proposals)-1].ID
 				return page, nil
+			}
+			if !filter.outlines {
+				p.Change = changeOrEmpty(p.changeText)
 			}
 			page.Proposals = append(page.Proposals, p)
 			pageSize += max(len(p.changeText)-usualChangeBytes, 0)

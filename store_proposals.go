@@ -352,7 +352,15 @@ type proposalFilter struct {
 	after                                              string // the last id of the page before
 	limit                                              int
 	oldestFirst                                        bool
+	outlines                                           bool     // each change is only as outlineOf gives it
 	tenants                                            []string // unless it is nil, all that the asker may see
+}
+
+func (f proposalFilter) read(changeText string) changeSet {
+	if f.outlines {
+		return outlineOf(changeText)
+	}
+	return changeOrEmpty(changeText)
 }
 
 type proposalPage struct {
@@ -394,9 +402,7 @@ func (l *ledger) listCandidates(filter proposalFilter) (proposalPage, error) {
 		return err
 	})
 	for i := range found {
-		if decodeJSON(found[i].changeText, &found[i].Change) != nil {
-			found[i].Change = changeSet{} // one damaged record must not hide the queue; showing it says what is wrong
-		}
+		found[i].Change = filter.read(found[i].changeText)
 		found[i].expire()
 		page.Proposals = append(page.Proposals, &found[i])
 	}

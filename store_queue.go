@@ -46,6 +46,7 @@ func (l *ledger) listBriefly(filter proposalFilter) (page []listedProposal, hasM
 
 func (l *ledger) numbersOf(filter proposalFilter) (seqs []int64, hasMore bool, err error) {
 	if filter.searchesRows() {
+		filter.outlines = true
 		page, err := l.listByRow(filter)
 		for _, p := range page.Proposals {
 			seqs = append(seqs, p.seq)
@@ -76,8 +77,7 @@ func (l *ledger) countProposals(filter proposalFilter) (count int, isWhole bool,
 	return int(counts[0]), true, nil
 }
 
-// changeOf gives an empty change for a damaged record, which must not hide the queue.
-func (l *ledger) changeOf(id string) (*changeSet, error) {
+func (l *ledger) outline(id string) (*changeSet, error) {
 	texts, err := selectValues[string](l.db, sqlChangeOf, id)
 	if err != nil {
 		return nil, err
@@ -85,11 +85,7 @@ func (l *ledger) changeOf(id string) (*changeSet, error) {
 	if len(texts) == 0 {
 		return nil, errProposalNotFound
 	}
-	change := new(changeSet)
-	if decodeJSON(texts[0], change) != nil {
-		return new(changeSet), nil
-	}
-	return change, nil
+	return new(outlineOf(texts[0])), nil
 }
 
 func (l *ledger) tenantOf(id string) (string, error) {

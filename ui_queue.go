@@ -140,7 +140,7 @@ func (c *briefCache) get(cfg *config, store *ledger, id string) (*changeBrief, e
 	if brief != nil && brief.isCurrent(cfg) {
 		return brief, nil
 	}
-	change, err := store.changeOf(id)
+	change, err := store.outline(id)
 	if err != nil {
 		return nil, err
 	}
