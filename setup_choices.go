@@ -296,12 +296,19 @@ func summarizeRows(c *capability) string {
 	}
 	scope := sortedKeys(c.Target.Scope)
 	if c.Target.TenantKey != "" {
-		scope = slices.Insert(scope, 0, pathText(c.Target.TenantVia, c.Target.TenantKey))
+		scope = slices.Insert(scope, 0, summarizeTenant(c.Target))
 	}
 	if len(scope) > 0 {
 		return rows + " with the session's " + strings.Join(scope, " and ")
 	}
 	return rows + ", of any tenant"
+}
+
+func summarizeTenant(t target) string {
+	if len(t.TenantVia) == 0 {
+		return t.TenantKey
+	}
+	return t.TenantKey + " (through " + pathText(t.TenantVia, t.TenantKey) + ")"
 }
 
 // summarizeChange says in plain words what a tool or a step proposes to do.

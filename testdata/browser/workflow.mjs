@@ -135,7 +135,7 @@ export async function kinds(tab) {
   await role("combobox", /^Tenant column/).selectOption("tenant_id");
   await page.getByText("Add a condition").click();
   await role("button", "Require voided_at").click();
-  await sees("which cannot be reverted");
+  await sees("session's tenant_id (through invoice_id > invoices.tenant_id), which cannot be reverted");
   assert.equal(await role("button", "Green lane").count(), 0);
   await inspect("workflow-read");
   await save();
