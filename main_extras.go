@@ -34,7 +34,6 @@ func (*invocation) checkBuild([]string) error { return nil }
 // equipUI gives the web app what its pages for the extras need.
 func (inv *invocation) equipUI(server *uiServer) {
 	server.taskSettings = inv.taskSettings
-	server.envFile = inv.value("env-file")
 }
 
 // relay is `mcp serve --ticket`.

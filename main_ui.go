@@ -92,6 +92,7 @@ func (inv *invocation) uiOptions() uiOptions {
 	return uiOptions{
 		configPath: inv.configPath(),
 		storeFor:   inv.storePath,
+		envFile:    inv.value("env-file"),
 		namesStore: inv.value("store", os.Getenv("SYNAPSOR_LOCAL_STORE")) != "",
 	}
 }

@@ -56,6 +56,7 @@ type uiOptions struct {
 	configPath string
 	storeFor   func(*config) string
 	namesStore bool   // so that storeFor needs no config
+	envFile    string // that --env-file names
 	host       string // as the user named it
 	actor      string
 	key        *reviewerKey

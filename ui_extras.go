@@ -10,7 +10,6 @@ import "sync"
 type uiExtras struct {
 	taskSettings func(*config) (*taskSettings, error)
 	wake         chan struct{} // the scheduler's, if this process has one
-	envFile      string        // that --env-file names
 
 	saving   sync.Mutex // held from reading the config to writing it
 	catalogs catalogCache

@@ -102,10 +102,11 @@ func TestABrokenConfigLeadsToNoOtherLedger(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.config["storage"] = object{"sqlite_path": "own.db"}
 		id := w.propose("app.fee", "A", 0)
-		app, named := w.ui(), w.ui("--store", "own.db")
+		app, named := w.ui(), w.ui("--store", "own.db", "--env-file", w.save("vars.env", ""))
 		w.save(defaultConfigPath, "{")
 		app.api(409, "queue", nil)
-		equal(w, "the command", named.api(200, "proposals/"+id, nil).get("apply_command").text, "countersign apply "+id+" --store own.db")
+		command := named.api(200, "proposals/"+id, nil).get("apply_command").text
+		contains(w, command, "countersign apply "+id+" --store own.db --env-file ", "vars.env")
 		os.Remove(w.path(defaultConfigPath))
 		app.refuses(errConfigMissing, "queue", nil)
 	}, fileLedger)

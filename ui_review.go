@@ -94,6 +94,9 @@ func (r *uiRequest) applyCommand(p *proposal) string {
 	if r.namesStore {
 		command += " --store " + shellWord(r.storeFor(r.cfg))
 	}
+	if r.envFile != "" {
+		command += " --env-file " + shellWord(r.envFile)
+	}
 	return command
 }
 
