@@ -402,10 +402,15 @@ func (i *inspection) tableAt(at columnPath) *inspectedTable {
 	if i == nil {
 		return nil
 	}
+	for n := range i.Tables { // most names are spelt exactly, and folding them all is slow
+		t := &i.Tables[n]
+		if t.Name == at.table && t.Schema == at.schema {
+			return t
+		}
+	}
 	for n := range i.Tables {
 		t := &i.Tables[n]
-		sameName := t.Name == at.table || i.Engine == engineSQLite && strings.EqualFold(t.Name, at.table)
-		if sameName && t.Schema == at.schema {
+		if i.Engine == engineSQLite && strings.EqualFold(t.Name, at.table) && t.Schema == at.schema {
 			return t
 		}
 	}
