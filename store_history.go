@@ -142,13 +142,6 @@ func (h *history) countEventsPast(id int64, before string) (int, error) {
 
 var verdictEvents = []string{eventCosigned, eventApproved, eventRejected, eventChangesAsked, eventCanceled}
 
-// listedDecision is what the ledger claims. It is verified when its proposal is opened.
-type listedDecision struct {
-	Kind      string `json:"kind"`
-	Actor     string `json:"actor"`
-	CreatedAt string `json:"created_at"`
-}
-
 func (d listedDecision) approves() bool { return d.Kind == eventApproved || d.Kind == eventCosigned }
 
 // addDecisions completes a page of a list.

@@ -24,6 +24,13 @@ type proposal struct {
 	flaw       error            // set when it was loaded among others, and does not verify
 }
 
+// listedDecision is what the ledger claims. It is verified when its proposal is opened.
+type listedDecision struct {
+	Kind      string `json:"kind"`
+	Actor     string `json:"actor"`
+	CreatedAt string `json:"created_at"`
+}
+
 // indexedColumns repeat parts of the change set, so that queries can find it. No hash covers them, so verify does.
 type indexedColumns struct {
 	mode, tenant, action, objectID, evidenceID, expiresAt, createdAt string
