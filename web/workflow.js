@@ -31,8 +31,15 @@ const newToolID = "new"; // no tool's name, since those have a dot
 const pauseBeforeCheck = 150; // milliseconds
 const addressOf = (id) => `#/workflow/${encodeURIComponent(id)}`;
 
+// A key that is taken out and put back comes last, which is no edit.
+function withKeysInOrder(_, value) {
+  if (value === null || typeof value !== "object" || Array.isArray(value)) return value;
+  const keys = Object.keys(value).sort();
+  return Object.fromEntries(keys.map((key) => [key, value[key]]));
+}
+
 // A draft is a tool and its graph as the server gave them, and as they have been edited since.
-const contentOf = ({ tool, nodes, edges }) => JSON.stringify([tool, nodes, edges.toSorted()]);
+const contentOf = ({ tool, nodes, edges }) => JSON.stringify([tool, nodes, edges.toSorted()], withKeysInOrder);
 const draftOf = (edit) => ({ ...edit, opened: edit.drawn_from && contentOf(edit), typed: {}, part: 0 });
 const isEdited = (draft) => contentOf(draft) !== draft.opened;
 const requestFor = ({ tool, nodes, edges, drawn_from, base }) => ({ tool, nodes, edges, drawn_from, base });

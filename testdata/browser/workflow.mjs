@@ -92,6 +92,7 @@ export async function lane(tab) {
   await sees("at most 50 in one row, and 200 in a day");
   await box("Daily total").fill("120");
   await sees("up to 4 rows a day can pass for each tenant. fee can move by at most 50 in one row, and 120 in a day.");
+  await box("Expires after").fill("2d");
   await inspect("workflow-lane");
   await save();
 
