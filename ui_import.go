@@ -246,7 +246,7 @@ func (r *uiRequest) importTables() (any, error) {
 		return nil, err
 	}
 	draft.envFile = r.envFile
-	before, cfgBefore := toJSON(draft.document), draft.cfg
+	before := draft.cfg
 	if r.body.member("database") != nil {
 		err = r.importDatabase(draft)
 	} else {
@@ -255,14 +255,11 @@ func (r *uiRequest) importTables() (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := keepToUsualContext(draft, cfgBefore, before, found); err != nil {
-		return nil, err
-	}
 	reader := draft.cfg.Sources[draft.source].ReadURLEnv
 	if reader == r.inspector() {
 		return r.previewOrSave(draft, r.checkReadOnly(found.WriteAccess, reader))
 	}
-	draft.grants = new(draft.findMissingGrants(r.Context(), cfgBefore, r.inspector()))
+	draft.grants = new(draft.findMissingGrants(r.Context(), before, r.inspector()))
 	preview, err := r.previewOrSave(draft, r.checkReadOnly(draft.grants.readerCanWrite, reader))
 	if err != nil {
 		return nil, err
@@ -273,30 +270,6 @@ func (r *uiRequest) importTables() (any, error) {
 type previewWithGrants struct {
 	configPreview
 	Missing *missingGrants `json:"missing"`
-}
-
-// keepToUsualContext gives new tools the config's own context where that takes no variables, as with claims.
-// With variables of their own, they would act for the server's tenant whoever had signed in.
-func keepToUsualContext(d *configDraft, before *config, written jsonValue, found *inspection) error {
-	usual := before.usualContext()
-	if provider := before.contextNamed(usual).Provider; provider == "" || provider == "environment" {
-		return nil
-	}
-	tools := d.writtenTools()
-	for _, name := range d.tools {
-		if usual == "" {
-			*tools[name] = tools[name].without("context")
-		} else {
-			tools[name].set("context", toJSON(usual))
-		}
-	}
-	if contexts := written.member("contexts"); contexts != nil {
-		d.document.set("contexts", *contexts)
-	} else {
-		d.document = d.document.without("contexts")
-	}
-	d.choices = []string{"Trusted values: as the config's other tools get them."}
-	return d.finish(found, d.cfg.Sources[d.source].ReadURLEnv, nil)
 }
 
 func (r *uiRequest) importDatabase(draft *configDraft) error {

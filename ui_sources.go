@@ -97,8 +97,10 @@ func (r *uiRequest) sources() (any, error) {
 	}
 	usual := r.cfg.contextNamed(r.cfg.usualContext())
 	reply.Provider = cmp.Or(usual.Provider, "environment")
-	reply.TenantEnv = cmp.Or(valueOf(usual.source(tenantValue)), trustedVariable(tenantValue))
-	reply.PrincipalEnv = cmp.Or(valueOf(usual.source(principalValue)), trustedVariable(principalValue))
+	if reply.Provider == "environment" { // with no variables named, new tools join a context of another kind
+		reply.TenantEnv, _ = usual.source(tenantValue)
+		reply.PrincipalEnv, _ = usual.source(principalValue)
+	}
 	if len(r.cfg.Capabilities) > 0 {
 		reply.Namespace, _, _ = strings.Cut(r.cfg.Capabilities[0].Name, ".")
 	}

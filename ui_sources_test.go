@@ -72,11 +72,20 @@ func TestFurtherSourcesInABrowser(t *testing.T) {
 	}, "postgres")
 }
 
-func TestWizardKeepsToTheClaimsOfAConfig(t *testing.T) {
+func TestWizardKeepsToAContextThatHasNoVariables(t *testing.T) {
 	onEngines(t, func(w *workspace) {
-		w.config["trusted_context"] = object{"provider": "http_claims", "values": object{"tenant_id_key": "org"}}
-		preview := w.ui().api(200, "sources/import", w.importOf("invoices", object{"tenant_key": "tenant_id"}))
-		contains(w, preview.get("config").text, "web.inspect_invoice")
-		lacks(w, preview.get("config").text, generatedContext)
+		for provider, values := range map[string]object{
+			"http_claims": {"tenant_id_key": "org"},
+			"static_dev":  {"tenant_id": "acme", "principal": "p"},
+		} {
+			w.config["trusted_context"] = object{"provider": provider, "values": values}
+			app := w.ui()
+			listing := app.api(200, "sources", nil)
+			equal(w, "variables for the page to name", listing.get("tenant_env").text+listing.get("principal_env").text, "")
+			request := w.importOf("invoices", object{"tenant_key": "tenant_id"})
+			preview := app.api(200, "sources/import", request)
+			contains(w, preview.get("config").text, "web.inspect_invoice")
+			lacks(w, preview.get("config").text, generatedContext)
+		}
 	}, fileLedger)
 }

@@ -241,7 +241,7 @@ const commonChoices = (names) => ({
   read_url_env: names.reader,
   source_name: names.source,
   namespace: names.namespace,
-  trusted_context: { tenant_id_env: names.tenantEnv, principal_env: names.principalEnv },
+  trusted_context: names.tenantEnv ? { tenant_id_env: names.tenantEnv, principal_env: names.principalEnv } : undefined,
 });
 
 // scopeOf keeps all of the present tools' scope, and the names of its values, unless another column is chosen.
