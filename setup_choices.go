@@ -137,7 +137,7 @@ func (s *spec) suggestFrom(cfg *config, found *inspection, t *inspectedTable) {
 // suggestPath takes a table's one shortest path to the tenant. It takes no column of the table's own, since one that
 // merely refers to the table of tenants, such as partner_id, need not name the row's owner.
 func (s *spec) suggestPath(cfg *config, found *inspection, t *inspectedTable) {
-	scope, err := s.planScope(cfg, found, t, scopeChoices{})
+	scope, err := s.planScope(earlierUses(cfg, s, found), found, t, scopeChoices{})
 	switch {
 	case err != nil: // nothing says what the tenant is, which checkComplete reports
 	case scope.TenantVia != nil:
@@ -168,7 +168,7 @@ func (s *spec) scopeAsChosen(cfg *config, found *inspection, t *inspectedTable) 
 	for i := range choices.Via {
 		choices.Via[i].Table = cmp.Or(choices.Via[i].Table, found.label(t))
 	}
-	scope, err := s.planScope(cfg, found, t, choices)
+	scope, err := s.planScope(earlierUses(cfg, s, found), found, t, choices)
 	if err != nil {
 		return err
 	}
@@ -179,15 +179,18 @@ func (s *spec) scopeAsChosen(cfg *config, found *inspection, t *inspectedTable) 
 	return nil
 }
 
-func (s *spec) planScope(cfg *config, found *inspection, t *inspectedTable, choices scopeChoices) (tableScope, error) {
+// planScope takes what earlierUses gives, which is slow to work out again for each of many tables.
+func (s *spec) planScope(
+	earlier []tenantUse, found *inspection, t *inspectedTable, choices scopeChoices,
+) (tableScope, error) {
 	p, err := newScopePlan(found, choices)
 	if err != nil {
 		return tableScope{}, err
 	}
-	if choices.TenantKey == "" && choices.TenantTable == "" && len(earlierUses(cfg, s, found)) == 0 {
+	if choices.TenantKey == "" && choices.TenantTable == "" && len(earlier) == 0 {
 		choices.TenantKey = p.nearestTenantColumn(t)
 	}
-	if err := p.follow(cfg, s, choices); err != nil {
+	if err := p.follow(earlier, s, choices); err != nil {
 		return tableScope{}, err
 	}
 	p.decide(nil)

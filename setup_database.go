@@ -196,7 +196,9 @@ func (run *databaseImport) planScopes() (err error) {
 		run.shared = run.found.tables()
 		return nil
 	}
-	if err := run.plan.follow(run.draft.cfg, run.template(), run.scopeChoices); err != nil {
+	template := run.template()
+	earlier := earlierUses(run.draft.cfg, template, run.plan.found)
+	if err := run.plan.follow(earlier, template, run.scopeChoices); err != nil {
 		return err
 	}
 	return run.decideAndShare()

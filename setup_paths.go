@@ -79,8 +79,8 @@ func newScopePlan(found *inspection, choices scopeChoices) (*scopePlan, error) {
 }
 
 // follow finds the tenant, and keeps the scope of each table that has tools for the same tenant value as the spec.
-func (p *scopePlan) follow(cfg *config, s *spec, choices scopeChoices) error {
-	earlier := slices.DeleteFunc(earlierUses(cfg, s, p.found), func(use tenantUse) bool {
+func (p *scopePlan) follow(uses []tenantUse, s *spec, choices scopeChoices) error {
+	earlier := slices.DeleteFunc(slices.Clone(uses), func(use tenantUse) bool {
 		return use.source != s.source().ReadURLEnv
 	})
 	for _, use := range earlier {

@@ -69,7 +69,8 @@ func (r *uiRequest) scopeOptions() (any, error) {
 		use.tool, use.source, use.origin = "the choice for "+reach.Table, s.ReadURLEnv, s.tenantVariable()
 		return use
 	}
-	uses := earlierUses(r.cfg, s, found)
+	earlier := earlierUses(r.cfg, s, found)
+	uses := slices.Clone(earlier)
 	for _, reach := range targets {
 		if reach.TenantKey != "" {
 			uses = append(uses, useOf(reach))
@@ -81,7 +82,7 @@ func (r *uiRequest) scopeOptions() (any, error) {
 		if err != nil {
 			return nil, err
 		}
-		answer := tableReach{Paths: pathsOf(s, r.cfg, found, t, choices.scopeChoices)}
+		answer := tableReach{Paths: pathsOf(s, earlier, found, t, choices.scopeChoices)}
 		if refusal := useOf(reach).check(uses); reach.TenantKey != "" && refusal != nil {
 			answer.Flaw = refusal.Error()
 		}
@@ -91,9 +92,9 @@ func (r *uiRequest) scopeOptions() (any, error) {
 }
 
 // pathsOf tries each reference as the first step. One that leads to no tenant is no option, whatever the reason.
-func pathsOf(s *spec, cfg *config, found *inspection, t *inspectedTable, tenant scopeChoices) []scopeOption {
+func pathsOf(s *spec, earlier []tenantUse, found *inspection, t *inspectedTable, tenant scopeChoices) []scopeOption {
 	options := []scopeOption{}
-	usual, _ := s.planScope(cfg, found, t, tenant)
+	usual, _ := s.planScope(earlier, found, t, tenant)
 	var references []referenceChoice
 	for _, declared := range found.relationsOf(t) {
 		references = append(references, referenceChoice{found.label(t), declared.columns, found.label(declared.parent)})
@@ -106,7 +107,7 @@ func pathsOf(s *spec, cfg *config, found *inspection, t *inspectedTable, tenant 
 	}
 	for _, reference := range references {
 		tenant.Via = []referenceChoice{reference}
-		scope, _ := s.planScope(cfg, found, t, tenant)
+		scope, _ := s.planScope(earlier, found, t, tenant)
 		option := scopeOption{tableScope: scope, text: pathText(scope.TenantVia, scope.TenantKey)}
 		option.IsSuggested = option.text == pathText(usual.TenantVia, usual.TenantKey)
 		option.IsOptional = !t.neverNull(reference.Columns)
