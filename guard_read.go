@@ -295,7 +295,17 @@ func (p *readPlan) selectRows(lookups []*rowLookup) (statement sqlPart, limit in
 	}
 	limit = size + 1
 	ending := sqlOf(fmt.Sprint(" LIMIT ", limit))
-	return concatSQL(sqlOf(p.ordinary.prefix), sqlOf(" WHERE "), p.matchAny(scopes), ending), limit
+	condition := p.matchAny(scopes)
+	if p.needsKeyList(scopes) {
+		condition = fillSQL("{0} AND {1}", p.listed(scopes, 0), condition)
+	}
+	return concatSQL(sqlOf(p.ordinary.prefix), sqlOf(" WHERE "), condition, ending), limit
+}
+
+// needsKeyList reports whether matchAny gives a condition for each row, since their tenants differ too. A list of the
+// keys beside it changes no result, and lets the database scan its index once in place of once for each row.
+func (p *readPlan) needsKeyList(scopes [][]scalar) bool {
+	return len(varyingParts(scopes)) > 1 && p.canList(0) && !slices.ContainsFunc(scopes, p.hasHexKey)
 }
 
 // What follows keeps a plan from outliving the types that it was made for.
