@@ -185,7 +185,7 @@ func TestAHostsGrantsOutlastTheMigration(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.ok("store", "init")
 		w.shared.sql(`ALTER TABLE evidence DROP subject, DROP sighted, DROP unfiled; ALTER TABLE proposals DROP proposer; ALTER TABLE task_proposals DROP turn;
-			DROP INDEX proposals_rejected; UPDATE countersign_format SET format = 2;
+			DROP INDEX proposals_rejected, proposals_by_object, proposals_with_no_one_key; UPDATE countersign_format SET format = 2;
 			GRANT INSERT (change_set) ON proposals TO ` + readerName)
 		w.ok("store", "stats")
 		w.shared.wantRows("SELECT has_column_privilege('"+readerName+"', 'proposals', 'proposer', 'INSERT')", "true")

@@ -9,6 +9,7 @@ import (
 	"database/sql"
 	"encoding/pem"
 	"errors"
+	goflag "flag"
 	"fmt"
 	"log"
 	"math/big"
@@ -18,6 +19,7 @@ import (
 	"os/exec"
 	"os/user"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 	"sync"
@@ -72,6 +74,8 @@ func TestMain(m *testing.M) {
 	if !hasSQLite {
 		log.Fatalf("%v. %s", errNoCgo, errNoCgo.next)
 	}
+	// Much of a test's time goes in waiting for a server or a child. A -parallel on the command line overrides this.
+	goflag.Set("test.parallel", strconv.Itoa(2*runtime.GOMAXPROCS(0)))
 	status := m.Run()
 	var stopping sync.WaitGroup
 	for _, stop := range stops {
