@@ -29,15 +29,6 @@ func (t *target) ownTenantKey() string {
 	return t.TenantKey
 }
 
-// tenantTable is the one that has the tenant column.
-func (t *target) tenantTable() (schema, table string) {
-	if t.TenantVia == nil {
-		return t.Schema, t.Table
-	}
-	last := t.TenantVia[len(t.TenantVia)-1]
-	return cmp.Or(last.Schema, t.Schema), last.Table
-}
-
 // reach names the schema of every hop.
 func (t *target) reach() reach {
 	r := reach{Where: t.Where}

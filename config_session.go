@@ -99,12 +99,6 @@ func (cfg *config) usesContexts() (ofClaims, ofProcess bool) {
 	return ofClaims, ofProcess
 }
 
-// servesOnlyTokens reports whether it has tools, and none that stdio, a task or the command line could call.
-func (cfg *config) servesOnlyTokens() bool {
-	usesClaims, usesProcess := cfg.usesContexts()
-	return usesClaims && !usesProcess
-}
-
 var errNotForTokens = errNoProvider.saying("this tool is not served to callers who sign in").
 	advising("Give it a context whose provider is http_claims.")
 

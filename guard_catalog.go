@@ -34,7 +34,8 @@ type index struct {
 
 // catalog collects tables from rows that name them.
 type catalog struct {
-	tables  []*table
+	tables []*table
+	//lint:ignore U1000 only the extras read it
 	skipped []skippedTable
 	byName  map[[2]string]*table
 }

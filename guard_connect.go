@@ -15,6 +15,8 @@ import (
 // This file opens a link: it chooses the server, the password and the TLS. The URL alone decides on TLS.
 
 // openLink is for looking at a database, and not for a caller's rows: row security takes it for nobody's.
+//
+//lint:ignore U1000 only the extras call it, and the core's tests
 func openLink(ctx context.Context, at *address, timeout time.Duration) (*link, error) {
 	l, err := dialectFor(at.engine).open(ctx, at, timeout, false)
 	if err == nil {

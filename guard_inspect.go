@@ -491,3 +491,20 @@ func usualSchema(engine, database string) string {
 	}
 	return ""
 }
+
+// readerThrough is a source that reads through a variable, with the password's command and the role of the
+// config's that does.
+func readerThrough(cfg *config, variable, engine string) sourceConfig {
+	reader := sourceConfig{Engine: engine, ReadURLEnv: variable}
+	for _, name := range sortedKeys(cfg.Sources) {
+		source := cfg.Sources[name]
+		if source.ReadURLEnv == variable && source.DatabaseScope != nil { // whose login may see no table by itself
+			reader.DatabaseScope = source.DatabaseScope
+		}
+		if source.ReadURLEnv == variable && source.ReadPasswordCommandEnv != "" {
+			reader.ReadPasswordCommandEnv = source.ReadPasswordCommandEnv
+			reader.ReadPasswordPassEnv = source.ReadPasswordPassEnv
+		}
+	}
+	return reader
+}

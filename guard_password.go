@@ -48,23 +48,6 @@ func readAddress(source sourceConfig, dir string) (*address, error) {
 	return at, at.takePasswordFrom(source.ReadPasswordCommandEnv, source.ReadPasswordPassEnv, dir)
 }
 
-// readerThrough is a source that reads through a variable, with the password's command and the role of the
-// config's that does.
-func readerThrough(cfg *config, variable, engine string) sourceConfig {
-	reader := sourceConfig{Engine: engine, ReadURLEnv: variable}
-	for _, name := range sortedKeys(cfg.Sources) {
-		source := cfg.Sources[name]
-		if source.ReadURLEnv == variable && source.DatabaseScope != nil { // whose login may see no table by itself
-			reader.DatabaseScope = source.DatabaseScope
-		}
-		if source.ReadURLEnv == variable && source.ReadPasswordCommandEnv != "" {
-			reader.ReadPasswordCommandEnv = source.ReadPasswordCommandEnv
-			reader.ReadPasswordPassEnv = source.ReadPasswordPassEnv
-		}
-	}
-	return reader
-}
-
 // takePasswordFrom does nothing for no variable. The command is first run when a connection needs it.
 func (at *address) takePasswordFrom(variable string, passEnv []string, dir string) error {
 	if variable == "" {

@@ -51,6 +51,8 @@ type mcpSession struct {
 }
 
 // serve is for a server whose tools never change.
+//
+//lint:ignore U1000 only the task queue has one
 func (server *mcpServer) serve(ctx context.Context, by *caller, in io.Reader, out io.Writer) error {
 	live := new(liveServer)
 	live.publish(&edition{mcpServer: server, caller: by})
