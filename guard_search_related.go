@@ -152,7 +152,30 @@ func (s *compiledSearch) takesOnePass() bool {
 		linked = append(linked, c.name)
 	}
 	isUnique := s.table.isUniqueBy(slices.Concat(linked, s.scopeNames())...)
-	return len(s.related.parents) > 1 && (isUnique || s.linkPlaces() == nil)
+	return len(s.related.parents) > 1 && (isUnique || s.linkPlaces() == nil) && !s.parentsShareRows()
+}
+
+// parentsShareRows reports whether two parents spell one link differently, as 7 and '7' do. One pass would give
+// its rows to the first alone. It is for columns that can be listed, whose fitted values have one spelling.
+func (s *compiledSearch) parentsShareRows() bool {
+	links := make(map[string]bool, len(s.related.parents))
+	for _, values := range s.related.parents {
+		var link []byte
+		fits := true
+		for i, property := range s.related.on {
+			fitted, flaw := s.properties[property].column.fitKey(values[i])
+			fits = fits && flaw == ""
+			link = appendJSONString(link, fitted.text)
+		}
+		if !fits {
+			continue
+		}
+		if links[string(link)] {
+			return true
+		}
+		links[string(link)] = true
+	}
+	return false
 }
 
 // linkPlaces has an entry for each index that can find a parent's rows: how many of the scope's columns it starts with.

@@ -468,3 +468,17 @@ func TestEachParentFindsItsRowsHoweverItsLinkIsSpelt(t *testing.T) {
 		}
 	}, "postgres", "pgbouncer")
 }
+
+func TestParentsThatSpellOneLinkDifferentlyEachGetItsRows(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql("CREATE TABLE buyers (id integer PRIMARY KEY, tenant_id varchar(9))")
+		w.sql("CREATE TABLE sales (id integer PRIMARY KEY, tenant_id varchar(9), buyer " +
+			w.pick("numeric", "varchar(9)", "") + ")")
+		w.sql("INSERT INTO buyers VALUES (7, 'acme'), (8, 'acme')")
+		w.sql("INSERT INTO sales VALUES (1, 'acme', " + w.pick("7.0", "'7.0'", "7") + "), (2, 'acme', " +
+			w.pick("7.00", "'7.00'", "'7'") + "), (3, 'acme', 8), (4, 'acme', 7)")
+		w.addSearch("app.buyers", "buyers", "id")
+		include(w.addSearch("app.sales", "sales", "id", "buyer"), "buyers", "app.buyers", "id=buyer")
+		equal(w, "lists", fmt.Sprint(w.serve().lists("app.sales", object{}, "buyers")), "[1:7 2:7 3:8 4:7]")
+	})
+}
