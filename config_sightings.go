@@ -64,6 +64,8 @@ type toolLinks struct {
 	database      *sharedDatabase
 	neighbours    []*capability // all the tools and steps on its table, itself too
 	neighbourKeys []string      // the columns by which any of them finds a row
+	// reachName keeps its sightings apart from those of tools that reach other rows.
+	reachName string
 	// These two grow once, when the database has said what its views show, and before any row is read.
 	watched   []string  // the columns that it shows, and that a proposal on those rows relies on
 	witnesses []witness // the tools that may have shown one of its rows
@@ -89,7 +91,8 @@ type linkedTable struct {
 // storedColumn has each name as the engine compares it.
 type storedColumn struct{ schema, table, column string }
 
-// witness is tools whose sightings are kept in one place: one tool, or all that find a row of one table by one key.
+// witness is tools whose sightings are kept in one place: one tool, or all that find a row of one table by one key
+// and within one reach.
 type witness struct {
 	tools   []*capability
 	watched []string
@@ -204,6 +207,9 @@ func (t linkedTable) linkNeighbours() {
 			keys = uniqueNames(keys, tool.Target.PrimaryKey)
 		}
 	}
+	for _, tool := range t.tools {
+		tool.reachName = t.nameOfReach(tool)
+	}
 	witnesses := t.witnesses()
 	for _, tool := range t.tools {
 		tool.neighbours = t.tools
@@ -212,13 +218,50 @@ func (t linkedTable) linkNeighbours() {
 	}
 }
 
+// nameOfReach is "" for a tool that is confined only by the tenant column that all the table's tools have.
+func (t linkedTable) nameOfReach(tool *capability) string {
+	held := tool.confinement(identity{})
+	hasOtherTenant := func(c *capability) bool { return c.Target.ownTenantKey() != tool.Target.ownTenantKey() }
+	if !slices.ContainsFunc(t.tools, hasOtherTenant) {
+		delete(held, tool.database.spelling(tool.Target.ownTenantKey()))
+	}
+	if len(held) == 0 {
+		return ""
+	}
+	return string(marshal(held))
+}
+
+// unknownMark begins what stands for a value that is not known here. It is the same wherever the value must be.
+const unknownMark = "\x00"
+
+// confinement is the values that all the rows hold which a tool reaches for a caller.
+func (c *capability) confinement(who identity) cells {
+	held := cells{}
+	for column, value := range c.Target.Where {
+		held[c.database.spelling(column)] = value
+	}
+	for _, column := range c.scopeColumns() {
+		name := cmp.Or(c.Target.Scope[column], tenantValue)
+		value := who.value(name)
+		if value.isNull() || value.text == "" {
+			value = stringScalar(unknownMark + name)
+		}
+		held[c.database.spelling(column)] = value
+	}
+	if c.Target.TenantVia != nil {
+		held[tenantViaColumn] = stringScalar(unknownMark + string(marshal(c.Target.reach().path())))
+	}
+	return held
+}
+
 func (t linkedTable) witnesses() (witnesses []witness) {
 	for _, tool := range t.tools {
 		if len(tool.watched) == 0 {
 			continue
 		}
 		at := slices.IndexFunc(witnesses, func(w witness) bool {
-			return tool.findsOneRow() && w.tools[0].findsOneRow() && slices.Equal(w.key, tool.Target.PrimaryKey)
+			findsAlike := slices.Equal(w.key, tool.Target.PrimaryKey) && w.tools[0].reachName == tool.reachName
+			return tool.findsOneRow() && w.tools[0].findsOneRow() && findsAlike
 		})
 		if at < 0 {
 			at = len(witnesses)

@@ -27,6 +27,13 @@ func (c *column) fitKey(value scalar) (scalar, string) {
 	return fitted, flaw
 }
 
+// sameKey reports whether two values would find the same rows.
+func (c *column) sameKey(a, b scalar) bool {
+	a, flawOfA := c.fitKey(a)
+	b, flawOfB := c.fitKey(b)
+	return flawOfA == "" && flawOfB == "" && c.same(a, b)
+}
+
 var (
 	farTime  = lazyPattern(`^(\d{4,7})(-\d\d-\d\d(?:T[\d:.]+Z?)?)( BC)?$`)
 	zeroDate = lazyPattern(`^\d{4}-(?:00-(?:[0-2]\d|3[01])|(?:0\d|1[0-2])-00)` +

@@ -506,3 +506,16 @@ func BenchmarkScopeThroughAParent(b *testing.B) {
 		})
 	}
 }
+
+func TestASoftDeleteThatCouldNotBeReadBackIsNotProposed(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql("CREATE TABLE pages (tenant_id varchar(9), slug varchar(9), deleted varchar(9), version integer)")
+		w.sql("INSERT INTO pages VALUES ('acme', 'a', 'old', 1), ('acme', 'a', NULL, 1), " +
+			"('acme', 'b', NULL, 1), ('other', 'b', 'old', 1)")
+		target := w.add("app.remove", "pages", "slug", "deleted")["target"].(object)
+		target["primary_key"], target["where"] = "slug", object{"deleted": nil}
+		refusal := w.serve().refuses(errKeyAmbiguous, "app.remove", object{"id": "a", "value": "now"})
+		contains(w, text(refusal), "real primary key")
+		w.applies(w.approved("app.remove", "b", "now"), statusApplied)
+	})
+}

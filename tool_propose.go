@@ -38,6 +38,7 @@ type stepRead struct {
 	plan       *readPlan
 	lookups    []*rowLookup // an insert's have no row
 	fitter     valueFitter
+	likenesses []likeness // of each witness's rows to its own
 }
 
 func (s *stepRead) kind() string { return s.operations[0].Kind }
@@ -90,7 +91,7 @@ func (b *toolset) pendingLimitOf(by *caller) pendingLimit {
 func (p *proposer) makeChangeSet(ctx context.Context) (*changeSet, error) {
 	p.operations = slices.Clone(p.operations) // the draft may be needed again
 	stages := []func(context.Context) error{
-		p.readRows, p.completeSteps, p.checkRowsDiffer, p.checkUnchanged, p.checkSteps,
+		p.readRows, p.completeSteps, p.checkRowsDiffer, p.checkKeysLast, p.checkUnchanged, p.checkSteps,
 	}
 	for _, stage := range stages {
 		if err := stage(ctx); err != nil {
@@ -311,6 +312,54 @@ func (p *proposer) checkRowsDiffer(context.Context) error {
 		}
 	}
 	return nil
+}
+
+// checkKeysLast refuses a change whose row apply could not read back, since only a value of target.where that the
+// change replaces tells it from another with its key.
+func (p *proposer) checkKeysLast(ctx context.Context) error {
+	for _, step := range p.steps {
+		first := step.operations[0]
+		lasting := first.reach
+		for _, op := range p.operations {
+			if len(lasting.Where) > 0 && op.Kind == opUpdate && op.isOn(first.Schema, first.Table) {
+				lasting = lasting.apartFrom(op.assigned())
+			}
+		}
+		if len(lasting.Where) == len(first.Where) || !first.PrimaryKey.isWhole() {
+			continue
+		}
+		err := step.findWithin(ctx, lasting, step.scopeFor(p.who))
+		if isAny(err, errKeyAmbiguous) {
+			err = errKeyAmbiguous.saying("this change takes a row out of target.where, where another has its key; " +
+				"the operator must key this tool on the table's real primary key")
+		}
+		if err != nil {
+			return step.naming(noRow, err)
+		}
+	}
+	return nil
+}
+
+// findWithin looks the step's keys up in another reach than its own.
+func (s *stepRead) findWithin(ctx context.Context, within reach, scope rowKey) error {
+	return s.reader.pool.with(ctx, func(l *link) error {
+		plan, err := l.planWithin(ctx, s.Target.Schema, s.Target.Table, s.plan.scopeNames(), nil, within)
+		if err != nil {
+			return err
+		}
+		scopes := make([][]scalar, len(s.operations))
+		for i, op := range s.operations {
+			scopes[i] = s.lookups[i].scope
+			if op.Kind == opInsert {
+				scopes[i], err = plan.fitScope(op.PrimaryKey.values(), scope.values())
+			}
+			if err != nil {
+				return err
+			}
+		}
+		_, err = l.selectEach(ctx, plan, scopes, "")
+		return err
+	})
 }
 
 // checkSteps holds each step to its limits, and to what the foreign keys on either side of it allow.

@@ -18,7 +18,10 @@ func (t *toolCall) subjectFor(names ...string) sightingSubject {
 }
 
 // tableSubject is the same for all that name one table, however they spell it.
-func tableSubject(c *capability, parent sightingSubject) sightingSubject {
+func tableSubject(c *capability, parent sightingSubject, within ...string) sightingSubject {
+	for _, name := range within {
+		parent = subjectOf(parent, stringScalar(name))
+	}
 	table := c.neighbours[0].Target
 	return subjectOf(parent, stringScalar(table.Schema), stringScalar(table.Table))
 }
@@ -29,14 +32,32 @@ type sightingPlace struct {
 	ofTool, ofTable sightingSubject
 }
 
-// placeOf is one for all the tools that find a row of a table by one key, so that a proposal asks once for them all.
+// reachNames tell apart the rows that may have one key. They take in the caller's value of a scope column only if
+// every proposal on the table has that value too, and so can find the sighting.
+func (t *toolCall) reachNames(c *capability) []string {
+	if c.reachName == "" {
+		return nil
+	}
+	names := []string{c.reachName}
+	for _, column := range sortedKeys(c.Target.Scope) {
+		name := c.Target.Scope[column]
+		lacksIt := func(other *capability) bool { return other.proposes() && other.Target.Scope[column] != name }
+		if slices.ContainsFunc(c.neighbours, (*capability).proposes) && !slices.ContainsFunc(c.neighbours, lacksIt) {
+			names = append(names, t.who.value(name).text)
+		}
+	}
+	return names
+}
+
+// placeOf is one for all the tools that find a row of a table by one key and within one reach, so that a proposal
+// asks once for them all.
 func (t *toolCall) placeOf(c *capability) sightingPlace {
 	if c.findsOneRow() {
 		ofKey := t.subjectFor(append([]string{"", c.neighbours[0].Source}, c.Target.PrimaryKey...)...)
-		return sightingPlace{capability: c, ofTable: tableSubject(c, ofKey)}
+		return sightingPlace{capability: c, ofTable: tableSubject(c, ofKey, t.reachNames(c)...)}
 	}
 	ofTool := t.subjectFor(c.Name, c.Source)
-	return sightingPlace{c, ofTool, tableSubject(c, ofTool)}
+	return sightingPlace{c, ofTool, tableSubject(c, ofTool, t.reachNames(c)...)}
 }
 
 // of takes the names by which the row knows the key.
@@ -81,6 +102,45 @@ func (p *proposer) noteProposal() {
 	if p.findsOneRow() {
 		p.read.subject = p.placeOf(p.capability).of(p.steps[0].lookups[0].value, p.Target.PrimaryKey).subject
 	}
+}
+
+// likeness says whether the rows that two tools find under one key are one row.
+type likeness int
+
+const (
+	sameRow likeness = iota
+	perhapsSameRow
+	otherRow
+)
+
+// likenessTo compares the witness with a tool on the table that it is a witness for.
+func (w witness) likenessTo(c *capability, who identity, t *table) likeness {
+	own, theirs := c.confinement(who), w.tools[0].confinement(who)
+	if w.names != nil { // a view may have another name for the tenant column
+		delete(own, c.database.spelling(c.Target.ownTenantKey()))
+		delete(theirs, c.database.spelling(w.tools[0].Target.ownTenantKey()))
+	}
+	shared, isApart := cells{}, false
+	for name, value := range own {
+		other, isHeld := theirs[name]
+		isKnown := !strings.HasPrefix(value.text, unknownMark) && !strings.HasPrefix(other.text, unknownMark)
+		switch {
+		case !isHeld:
+		case value == other || isKnown && t.column(name) != nil && t.column(name).sameKey(value, other):
+			shared[name] = value
+		case isKnown:
+			isApart = true
+		}
+	}
+	// The wider of two tools finds the other's row, or fails. Only a search can show a row's twin in its place.
+	isNested := len(shared) == len(own) || len(shared) == len(theirs) && !w.tools[0].searches()
+	switch {
+	case isNested || t.isUniqueBy(slices.Concat(w.key, sortedKeys(shared))...):
+		return sameRow
+	case isApart:
+		return otherRow
+	}
+	return perhapsSameRow
 }
 
 // changedRow has columns that a change relies on, and that no longer hold what the caller last saw.
@@ -196,6 +256,7 @@ func (p *proposer) changedSinceSeen(step *stepRead) (changed []changedRow, err e
 	rows := make([]changedRow, len(step.operations))
 	var wanted []soughtRow
 	for _, w := range step.witnesses {
+		step.likenesses = append(step.likenesses, w.likenessTo(step.capability, p.who, step.plan.table))
 		var columns []string
 		for _, name := range overwritten {
 			if slices.Contains(w.watched, w.nameFor(name)) {
@@ -224,9 +285,8 @@ func (p *proposer) changedSinceSeen(step *stepRead) (changed []changedRow, err e
 			overwritten = step.overwritten(own)
 		}
 		for _, name := range overwritten {
-			column, now := row.lookup().plan.column(name), row.lookup().value(name)
 			seen := row.lastSeen(sightings, name)
-			if seen.at != "" && seen.value != sightedForm(now) && !column.same(seen.value, now) {
+			if seen.at != "" && !row.stillHolds(name, seen) {
 				put(&row.columns, name, seen)
 			}
 		}
@@ -237,11 +297,19 @@ func (p *proposer) changedSinceSeen(step *stepRead) (changed []changedRow, err e
 	return changed, nil
 }
 
-// lastSeen has no time if none of the row's sightings has the column.
+func (r changedRow) stillHolds(column string, seen seenValue) bool {
+	now := r.lookup().value(column)
+	return seen.value == sightedForm(now) || r.lookup().plan.column(column).same(seen.value, now)
+}
+
+// lastSeen has no time if none of the row's sightings has the column. One that may be of another row can refuse a
+// proposal, and never excuse it.
 func (r changedRow) lastSeen(sightings map[sightedCell]seenValue, column string) (last seenValue) {
 	for i, place := range r.places {
 		seen := sightings[sightedCell{place.row, r.step.witnesses[i].nameFor(column)}]
-		if seen.at >= last.at {
+		likeness := r.step.likenesses[i]
+		counts := likeness == sameRow || likeness == perhapsSameRow && !r.stillHolds(column, seen)
+		if counts && seen.at >= last.at {
 			last = seen
 		}
 	}
@@ -259,7 +327,10 @@ func (p *proposer) withoutOwnWork(rows []changedRow) ([]changedRow, error) {
 	}
 	for _, row := range rows {
 		var onRow []writtenOperation
-		for _, place := range row.places {
+		for i, place := range row.places {
+			if row.step.likenesses[i] != sameRow {
+				continue
+			}
 			onRow = append(onRow, own[place.row]...)
 			delete(own, place.row) // two steps of a tool may share a place
 		}

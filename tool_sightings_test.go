@@ -194,3 +194,47 @@ func BenchmarkProposalAmongManyTools(b *testing.B) {
 		})
 	}
 }
+
+func TestRowsThatShareAKeyDoNotShareASighting(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(`CREATE TABLE texts (id integer PRIMARY KEY, tenant_id varchar(9), slug varchar(9), lang varchar(9),
+			owner varchar(9), body varchar(9), version integer)`)
+		w.sql(`INSERT INTO texts VALUES (1, 'acme', 'a', 'en', 'x', 'one', 1), (2, 'acme', 'a', 'de', 'acme', 'eins', 1),
+			(3, 'acme', 'b', 'en', 'x', 'two', 1)`)
+		add := func(name, key, column string, target object) {
+			tool := w.add(name, "texts", "slug body", column)["target"].(object)
+			tool["primary_key"] = key
+			for member, value := range target {
+				tool[member] = value
+			}
+		}
+		english, german := object{"where": object{"lang": "en"}}, object{"where": object{"lang": "de"}}
+		add("app.en", "slug", "", english)
+		add("app.de", "slug", "", german)
+		add("app.de_by_id", "id", "", german)
+		add("app.any", "slug", "", nil)
+		add("app.owned", "slug", "", object{"scope": object{"owner": "tenant_id"}})
+		add("app.edit", "slug", "body", english)
+		w.addSearch("app.texts", "texts", "slug", "lang", "body")["target"].(object)["primary_key"] = "slug"
+		s, a, edit := w.serve(), object{"id": "a"}, object{"id": "a", "value": "new"}
+		s.call("app.en", a)
+		s.call("app.de", a)
+		s.call("app.edit", edit)
+
+		w.sql("UPDATE texts SET body = 'eins' WHERE id = 1")
+		s.call("app.de", a)
+		s.call("app.owned", a)
+		s.call("app.texts", object{"rules": rules(object{"property": "lang", "operator": "eq", "value": "de"})})
+		s.refuses(errRowChanged, "app.edit", edit)
+		s.call("app.edit", edit)
+
+		s.call("app.any", object{"id": "b"})
+		w.sql("UPDATE texts SET body = 'other' WHERE id = 3")
+		s.refuses(errRowChanged, "app.edit", object{"id": "b", "value": "new"})
+
+		// A unique key names its row wherever that has moved.
+		s.call("app.de_by_id", object{"id": "2"})
+		w.sql("UPDATE texts SET slug = 'c', lang = 'en', body = 'moved' WHERE id = 2")
+		s.refuses(errRowChanged, "app.edit", object{"id": "c", "value": "new"})
+	})
+}
