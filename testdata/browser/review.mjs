@@ -1,5 +1,8 @@
 import assert from "node:assert/strict";
 
+// An open proposal may link to the same one, so look only in the queue.
+const queued = ({ role }, name) => role("list", "Proposals").getByRole("link", { name });
+
 async function decideByKeys({ page, role, press, inspect }, key, confirmation, reason) {
   await press(key);
   await page.keyboard.type(reason); // without waiting for the checks
@@ -23,13 +26,13 @@ export async function review(tab) {
   await decideByKeys(tab, "r", "Reject as dana", "stale");
 
   await run("propose", "app.fee", "--json", '{"id": "B", "value": 7}');
-  await role("link", /fee → 7/).waitFor(); // with no reload
+  await queued(tab, /fee → 7/).waitFor(); // with no reload
   await press("/");
   await page.keyboard.type("no-such-row");
   await sees("Nothing matches");
   await role("searchbox", "Search proposals").fill("");
   await press("Escape");
-  await role("link", /fee → 7/).waitFor();
+  await queued(tab, /fee → 7/).waitFor();
   for (const key of ["x", "k", "x"]) await press(key);
   await decideByKeys(tab, "a", "Approve 2 as dana", "fine");
   await sees("Nothing is waiting");
@@ -38,7 +41,7 @@ export async function review(tab) {
 
   await page.reload();
   await role("combobox", "State").selectOption("Rejected");
-  await role("link", /Rejected/i)
+  await queued(tab, /Rejected/i)
     .first()
     .click();
   await sees("It will never be written");
@@ -61,10 +64,10 @@ export async function changes(tab) {
   await page.getByRole("dialog").getByText("(the key of the new row of step slip)").waitFor();
   await role("button", "Cancel").click();
 
-  await role("link", /^delete purs/).click();
+  await queued(tab, /^delete purs/).click();
   await sees("cannot be reverted");
   await inspect("delete");
-  await role("link", /update 1000 rows of purses/).click();
+  await queued(tab, /update 1000 rows of purses/).click();
   await sees("STALE in 2 of 1000 rows");
   await page.reload();
   await sees("id = 900: the row is gone");
@@ -95,12 +98,12 @@ export async function changes(tab) {
   assert.ok(await role("button", "Approve as dana").isDisabled());
   await role("button", "Cancel").click();
 
-  await role("link", /insert 2 rows into slips/).click();
+  await queued(tab, /insert 2 rows into slips/).click();
   await sees("Step 3 of 3");
   await decideByKeys(tab, "a", "Approve as dana", "fine");
   await sees("STALE in 2 of 1000 rows"); // the next in the queue
   await role("combobox", "State").selectOption("Approved");
-  await role("link", /insert 2 rows into slips/).click();
+  await queued(tab, /insert 2 rows into slips/).click();
   await run("apply", "latest");
   await sees("from the receipt");
   await inspect("steps-applied");
@@ -116,7 +119,7 @@ export async function changes(tab) {
 }
 
 const rowBox = ({ role }, number) => role("checkbox", `Select counter ${number}`);
-const rowLink = ({ role }, number) => role("link", new RegExp(`^counter ${number} `));
+const rowLink = (tab, number) => queued(tab, new RegExp(`^counter ${number} `));
 const inDialog = ({ page }, text) => page.getByRole("dialog").getByText(text).first();
 const closed = ({ page }) => page.getByRole("dialog").waitFor({ state: "detached" });
 
@@ -317,7 +320,7 @@ export async function overtaken(tab) {
     ["Rejected", "A", reason],
   ]) {
     await role("combobox", "State").selectOption(filter);
-    await role("link", new RegExp(`^invoice ${row} ${filter}`, "i")).click();
+    await queued(tab, new RegExp(`^invoice ${row} ${filter}`, "i")).click();
     await role("heading", new RegExp(`^invoice ${row} ${filter}`, "i")).waitFor();
     await sees(/^1 proposal$/);
     assert.equal(await page.locator(".notice .reason").innerText(), said);
@@ -334,7 +337,7 @@ export async function endings(tab) {
   await role("button", "Approve and sign as dana").click();
   await sees("1 still needs another reviewer");
   await sees("1 of 2 verified, dana");
-  await role("link", /fee → 3/)
+  await queued(tab, /fee → 3/)
     .first()
     .click();
   await run("proposals", "approve", "latest", "--key", "erin.key", "--yes");
@@ -355,7 +358,7 @@ export async function endings(tab) {
     ["Conflict", "a row had changed"],
   ]) {
     await role("combobox", "State").selectOption(filter);
-    await role("link", new RegExp(`^invoice . ${filter}`, "i")).click();
+    await queued(tab, new RegExp(`^invoice . ${filter}`, "i")).click();
     for (const text of texts) await sees(text);
     assert.equal(await page.getByRole("button", { name: /Approve|Reject/ }).count(), 0);
     assert.equal(await page.getByRole("alert").count(), 0);
@@ -377,7 +380,7 @@ export async function hanging(tab) {
 // The queue starts with a set of 30, an insert, and a transfer.
 export async function glance(tab) {
   const { page, role, sees, inspect } = tab;
-  await role("link", /^update 30 rows/).click();
+  await queued(tab, /^update 30 rows/).click();
   await sees("stays");
   await role("button", '"vip" × 1').click();
   await sees("1 of 1 row where");
@@ -386,10 +389,10 @@ export async function glance(tab) {
   await role("button", '"vip" × 1').click();
   await role("searchbox", "Find a row").fill("230.10");
   await sees('"231.10"');
-  await role("link", /^insert 1 row/).click();
+  await queued(tab, /^insert 1 row/).click();
   await sees('"Holiday fund"');
   await inspect("insert");
-  await role("link", /^update 2 rows/).click();
+  await queued(tab, /^update 2 rows/).click();
   await sees("add up to 0.");
   await inspect("transfer");
 }
