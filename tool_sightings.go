@@ -113,8 +113,8 @@ const (
 	otherRow
 )
 
-// likenessTo compares the witness with a tool on the table that it is a witness for.
-func (w witness) likenessTo(c *capability, who identity, t *table) likeness {
+// likenessOf compares a witness with a tool on the table that it is a witness for.
+func likenessOf(w witness, c *capability, who identity, t *table) likeness {
 	own, theirs := c.confinement(who), w.tools[0].confinement(who)
 	if w.names != nil { // a view may have another name for the tenant column
 		delete(own, c.database.spelling(c.Target.ownTenantKey()))
@@ -256,7 +256,7 @@ func (p *proposer) changedSinceSeen(step *stepRead) (changed []changedRow, err e
 	rows := make([]changedRow, len(step.operations))
 	var wanted []soughtRow
 	for _, w := range step.witnesses {
-		step.likenesses = append(step.likenesses, w.likenessTo(step.capability, p.who, step.plan.table))
+		step.likenesses = append(step.likenesses, likenessOf(w, step.capability, p.who, step.plan.table))
 		var columns []string
 		for _, name := range overwritten {
 			if slices.Contains(w.watched, w.nameFor(name)) {
