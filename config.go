@@ -240,12 +240,19 @@ func loadConfig(path string) (*config, error) {
 	if err != nil {
 		return nil, err
 	}
-	cfg, report := checkConfig(document)
+	return configOf(document, path)
+}
+
+func configOf(document jsonValue, path string) (*config, error) {
+	dir, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
+		return nil, fileFault(err)
+	}
+	cfg, report := checkConfigIn(dir, document)
 	if !report.OK {
 		return nil, report.refusal(cfg).saying("%s is not valid", path)
 	}
-	cfg.dir, err = filepath.Abs(filepath.Dir(path))
-	return cfg, err
+	return cfg, nil
 }
 
 // configFile gives a server the config as it is on the disk now, and checks it again only when its bytes have changed.

@@ -46,6 +46,8 @@ func splitTableName(written string) (schema, table string) {
 	return names[0], strings.Join(names[1:], ".")
 }
 
+func (b blacklist) isEmpty() bool { return len(b.Tables) == 0 && len(b.Columns) == 0 }
+
 func (b blacklist) hidesTable(schema, table string) bool {
 	return slices.ContainsFunc(b.Tables, func(entry string) bool { return namesTable(entry, schema, table) })
 }

@@ -238,7 +238,11 @@ func (cfg *config) serverVariables() (variables []string) {
 		}
 	}
 	for i := range cfg.Capabilities {
-		bind(cfg.contextFor(&cfg.Capabilities[i]), cfg.Capabilities[i].trustedNames())
+		c := &cfg.Capabilities[i]
+		bind(cfg.contextFor(c), c.trustedNames())
+		if cfg.Sources[c.Source].DatabaseScope.bindsClaims() {
+			bind(cfg.contextFor(c), cfg.contextFor(c).names())
+		}
 	}
 	for _, context := range cfg.statefulContexts() {
 		bind(cfg.contextNamed(context), cfg.contextNamed(context).names())

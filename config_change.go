@@ -190,7 +190,7 @@ func assignDifference(op *operation, column string, binding patchBinding, given 
 	if binding.SubtractFromArg != "" {
 		difference = difference.negated()
 	}
-	put((*map[string]scalar)(&op.Add), column, stringScalar(difference.String()))
+	put(&op.Add, column, stringScalar(difference.String()))
 	return nil
 }
 
@@ -320,20 +320,11 @@ func (c *capability) blankPatch() cells {
 	return patch
 }
 
-// argumentFor is the argument, or the items' field, whose value a column gets.
-func (c *capability) argumentFor(column string) argument {
-	binding := c.Patch[column]
-	if binding.FromItem != "" {
-		return c.Args[c.listArgument()].Fields[binding.FromItem]
-	}
-	return c.Args[binding.FromArg]
-}
-
 // alwaysGives reports whether no call of an insert leaves a column to its default.
 func (c *capability) alwaysGives(column string) bool {
 	binding, isPatched := c.Patch[column]
 	if binding.isChosen() {
-		return c.argumentFor(column).isRequired()
+		return c.argumentOf(column).isRequired()
 	}
 	_, isFixed := c.Target.Where[column]
 	return isPatched || isFixed || c.isScope(column)

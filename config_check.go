@@ -24,8 +24,11 @@ type configCheck struct {
 }
 
 // checkConfig empties the parts of the document that it refuses.
-func checkConfig(document jsonValue) (*config, configReport) {
-	c := configCheck{cfg: new(config), misshapen: map[string]bool{}}
+func checkConfig(document jsonValue) (*config, configReport) { return checkConfigIn("", document) }
+
+// checkConfigIn takes the folder against which a source's relative path is resolved.
+func checkConfigIn(dir string, document jsonValue) (*config, configReport) {
+	c := configCheck{cfg: &config{dir: dir}, misshapen: map[string]bool{}}
 	c.Errors, c.Warnings = []violation{}, []violation{}
 	if document.get("mode").text == "cloud" {
 		c.fail("$.mode", "CLOUD_MODE_UNSUPPORTED", "cloud mode hands the tools to a hosted service, "+
@@ -154,7 +157,9 @@ func forbiddenKey(name string) (code, message string) {
 var freelyNamed = []string{"translation", "validation_engine", "objects", "event_lists", "blacklist"}
 
 // keyedByData are the parts whose own keys are columns or their values. What lies below those is ours again.
-var keyedByData = []string{"patch", "numeric_bounds", "transition_guards", "allowed", "scope", "where", "labels"}
+var keyedByData = []string{
+	"patch", "numeric_bounds", "transition_guards", "allowed", "scope", "where", "labels", "columns", "include", "on",
+}
 
 func (c *configCheck) forbiddenKeys(v jsonValue, path string) {
 	for i, item := range v.items {

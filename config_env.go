@@ -81,7 +81,8 @@ func redactConfig(document jsonValue, identities bool) jsonValue {
 		values := context.get("values").items
 		for i, value := range values {
 			isIdentity := value.name == tenantValue || value.name == principalValue
-			if (identities || !isIdentity) && !strings.HasSuffix(value.name, "_env") {
+			namesAClaim := context.get("provider").text == providerClaims && strings.HasSuffix(value.name, "_key")
+			if (identities || !isIdentity) && !strings.HasSuffix(value.name, "_env") && !namesAClaim {
 				hideValue(&values[i])
 			}
 		}

@@ -271,11 +271,14 @@ func (c *capability) declaredLabels(engine, column string) (all []valueLabels) {
 func sharedLabels(tools []*capability, engine, column string) (shared valueLabels, agree bool) {
 	for _, tool := range tools {
 		for _, labels := range tool.declaredLabels(engine, column) {
+			if shared == nil {
+				shared = valueLabels{}
+			}
 			for stored, label := range labels {
 				if other, isKnown := shared[stored]; isKnown && other != label {
 					return nil, false
 				}
-				put((*map[string]string)(&shared), stored, label)
+				shared[stored] = label
 			}
 		}
 	}

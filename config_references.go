@@ -80,7 +80,7 @@ func (cfg *config) referenceBindings(c *capability, who identity) (values cells)
 				isKept = value.text == who.principal
 			}
 			if !isKept && usableBinding(value.text) {
-				put((*map[string]scalar)(&values), name, value)
+				put(&values, name, value)
 			}
 		}
 	}

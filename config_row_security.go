@@ -2,6 +2,8 @@ package main
 
 import (
 	"cmp"
+	"encoding/base64"
+	"encoding/json"
 	"slices"
 	"strings"
 )
@@ -118,9 +120,16 @@ func mayBeCredential(claim jsonValue) bool {
 	name = strings.TrimSuffix(name, "s")
 	isNamedSo := func(ending string) bool { return strings.HasSuffix(name, ending) }
 	endings := []string{"token", "secret", "password", "credential", "apikey", "privatekey"}
-	const startOfJWT = "eyJ" // {" in base64
-	holdsJWT := strings.Contains(claim.text, startOfJWT) && strings.Count(claim.text, ".") >= 2
-	return holdsJWT || slices.ContainsFunc(endings, isNamedSo)
+	return holdsJWT(claim.text) || slices.ContainsFunc(endings, isNamedSo)
+}
+
+var jwtHeader = lazyPattern(`(eyJ[\w-]+)\.[\w-]*\.`) // eyJ is {" in base64
+
+// holdsJWT decodes what looks like a token's header, since so does part of AudreyJones.Smith.Jr.
+func holdsJWT(text string) bool {
+	return slices.ContainsFunc(jwtHeader().FindAllStringSubmatch(text, -1), func(found []string) bool {
+		return json.Valid(valueOf(base64.RawURLEncoding.DecodeString(found[1])))
+	})
 }
 
 func (c *configCheck) databaseScope(path string, source sourceConfig) {

@@ -168,3 +168,20 @@ func FuzzCheckConfig(f *testing.F) {
 		}
 	})
 }
+
+func TestOrdinaryNamesAreNotTakenForSecretsOrSQL(t *testing.T) {
+	const people = `{"email":"AudreyJones.Smith.Jr@corp.example","sub":"AudreyJ.Smith@corp.example"}`
+	equal(t, "claims", lastingClaims(mustParse(t, people)), people)
+	equal(t, "a token", lastingClaims(mustParse(t, `{"next":"https://a.example/?t=eyJhbGciOiJub25lIn0.e30."}`)), "{}")
+
+	c := configCheck{misshapen: map[string]bool{}}
+	c.forbiddenKeys(mustParse(t, `{"policy": {"columns": {"url": {}}}, "include": {"statement": {"on": {"url": "id"}}}}`), "$")
+	equal(t, "errors", joinViolations(c.Errors), "")
+}
+
+func TestValidateKnowsTheNamesOfBuiltInTools(t *testing.T) {
+	w := newWorkspace(t, "sqlite")
+	w.addInvoiceSearch()
+	w.add("filter.add", "invoices", "id", "")
+	contains(t, w.run("config", "validate").out, "is the name of the built-in tool filter_add")
+}

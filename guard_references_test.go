@@ -63,6 +63,9 @@ func TestAnotherSourcesToolScopesAReferencedTable(t *testing.T) {
 		w.config["sources"].(object)["twin"] = object{"engine": w.family(), "read_url_env": "TWIN_URL"}
 		w.env["TWIN_URL"] = strings.Replace(w.env["READ_URL"], "127.0.0.1", "localhost", 1)
 		w.serve().refuses(errNoReference, "pay.clerk", object{"id": "1", "value": "3"})
+		envFile := w.save("twin.env", "READ_URL="+w.env["READ_URL"]+"\nTWIN_URL="+w.env["TWIN_URL"])
+		w.session("READ_URL=", "TWIN_URL=", "mcp", "serve", "--env-file", envFile).
+			refuses(errNoReference, "pay.clerk", object{"id": "1", "value": "3"})
 		id := w.approved("pay.clerk", "1", "1")
 		w.fails(errDenied, "TWIN_URL=", "apply", id)
 		w.applies(id, statusApplied)

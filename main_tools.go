@@ -399,6 +399,10 @@ func runConfigValidate(inv *invocation) error {
 		return reported{failure}
 	}
 	cfg, report := checkConfig(document)
+	if report.OK {
+		report.Errors = builtinNameClashes(cfg)
+		report.OK = len(report.Errors) == 0
+	}
 	if inv.has("json") {
 		inv.printJSON(report)
 	} else {

@@ -156,7 +156,7 @@ func (r *rpcRequest) agreedVersion() string {
 // asksToWait reports whether a request may stay open for as long as a review takes.
 func (s *mcpServer) asksToWait(r *rpcRequest) bool {
 	return s.offersStatus && r.method == "tools/call" && r.params.get("name").text == statusTool &&
-		!r.params.get("arguments").get(waitArgument).isNull()
+		!unquoted(r.params.get("arguments")).get(waitArgument).isNull()
 }
 
 // answerInTurn keeps calls that run side by side from each holding a large row.

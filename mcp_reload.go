@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"sync/atomic"
@@ -106,19 +107,15 @@ func openConfigServer(options serveOptions) (*configServer, error) {
 
 // load lists no resource: a record is reached through the link in a tool's result.
 func (s *configServer) load() (*edition, error) {
-	cfg, err := loadConfig(s.configPath)
+	cfg, err := s.loadWithVariables()
 	if err != nil {
-		return nil, err
-	}
-	storePath := storePathOf(cfg, s.storePath)
-	if err := s.loadVariables(cfg, storePath); err != nil {
 		return nil, err
 	}
 	if s.readOnly {
 		cfg.Mode = modeReadOnly
 	}
-	if err := checkBuiltinNames(cfg); err != nil {
-		return nil, err
+	if clashes := builtinNameClashes(cfg); len(clashes) > 0 {
+		return nil, errConfigInvalid.because("%s", joinViolations(clashes)).advising("Rename it.")
 	}
 	e := &edition{caller: cfg.environmentCaller(), toolNames: map[string]string{}}
 	if s.task != "" {
@@ -137,7 +134,7 @@ func (s *configServer) load() (*edition, error) {
 		e.toolNames[underscoreName(tool.Name)] = tool.Name
 	}
 
-	store, err := s.ledgerAt(storePath)
+	store, err := s.ledgerAt(storePathOf(cfg, s.storePath))
 	if err != nil {
 		return nil, err
 	}
@@ -153,27 +150,37 @@ func (s *configServer) load() (*edition, error) {
 	return e, nil
 }
 
-// loadVariables takes only the server's own from the file, which may be shared with apply.
-func (s *configServer) loadVariables(cfg *config, storePath string) error {
-	if s.envFile == "" {
-		return nil
+// loadWithVariables takes only the server's own from the env file, which may be shared with apply.
+func (s *configServer) loadWithVariables() (*config, error) {
+	document, err := readConfigDocument(s.configPath)
+	if err != nil {
+		return nil, err
 	}
-	wanted := append(cfg.serverVariables(), sharedVariables(storePath)...)
+	cfg, err := configOf(document, s.configPath)
+	if err != nil || s.envFile == "" {
+		return cfg, err
+	}
+	wanted := append(cfg.serverVariables(), sharedVariables(storePathOf(cfg, s.storePath))...)
 	if s.overHTTP {
 		wanted = slices.Concat(wanted, cfg.SessionAuth.variables(), []string{s.sharedTokenEnv})
 	}
-	return loadEnvFile(s.envFile, wanted)
+	if err := loadEnvFile(s.envFile, wanted); err != nil {
+		return nil, err
+	}
+	return configOf(document, s.configPath) // only the URLs tell which sources are one database
 }
 
-func checkBuiltinNames(cfg *config) error {
+func builtinNameClashes(cfg *config) []violation {
+	clashes := []violation{}
 	for _, builtin := range builtinDefinitions(cfg, false) {
-		clashes := func(c capability) bool { return underscoreName(c.Name) == builtin.Name }
-		if slices.ContainsFunc(cfg.Capabilities, clashes) {
-			return errConfigInvalid.because("a capability has the name of the built-in tool %s", builtin.Name).
-				advising("Rename it.")
+		hasItsName := func(c capability) bool { return underscoreName(c.Name) == builtin.Name }
+		if at := slices.IndexFunc(cfg.Capabilities, hasItsName); at >= 0 {
+			path := fmt.Sprintf("$.capabilities[%d].name", at)
+			message := "is the name of the built-in tool " + builtin.Name
+			clashes = append(clashes, violation{Path: path, Code: "DUPLICATE_CAPABILITY_NAME", Message: message})
 		}
 	}
-	return nil
+	return clashes
 }
 
 func (s *configServer) ledgerAt(path string) (*ledger, error) {

@@ -257,7 +257,7 @@ type rejectionView struct {
 
 // earlierRejection returns nil if there is none. The new proposal is recorded by now, so a fault is only logged.
 func (b *toolbox) earlierRejection(by *caller, change *changeSet) *rejectionView {
-	ids, err := b.store.latelyRejected(change)
+	ids, err := latelyRejected(b.store.db, change)
 	for _, id := range ids {
 		p, _, failed := b.ownProposal(by, id)
 		if failed != nil {

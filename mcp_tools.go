@@ -168,7 +168,10 @@ func viewForModel(c *capability, change *changeSet, limit int) modelChange {
 	var steps []modelChange
 	for _, operations := range change.steps() {
 		op := &operations[0]
-		view := modelChange{Step: op.Step, Operation: strings.TrimPrefix(op.Kind, opUpdate)}
+		view := modelChange{Step: op.Step}
+		if op.Kind != opUpdate {
+			view.Operation = op.Kind
+		}
 		switch step := c.step(op.Step); {
 		case step == nil:
 		case step.isSet():

@@ -43,7 +43,7 @@ func splitCommand(line string) (words []string, err error) {
 	var word []rune
 	var quote rune
 	endWord := func() {
-		if len(word) > 0 {
+		if word != nil {
 			words = append(words, string(word))
 			word = nil
 		}
@@ -57,6 +57,9 @@ func splitCommand(line string) (words []string, err error) {
 			quote = 0
 		case quote == 0 && (r == '"' || r == '\''):
 			quote = r
+			if word == nil { // "" is a word too
+				word = []rune{}
+			}
 		case quote == 0 && unicode.IsSpace(r):
 			endWord()
 		default:
@@ -67,7 +70,7 @@ func splitCommand(line string) (words []string, err error) {
 	if quote != 0 {
 		return nil, errors.New("has a quote that is never closed")
 	}
-	if words == nil {
+	if words == nil || words[0] == "" {
 		return nil, errors.New("is empty")
 	}
 	return words, nil

@@ -8,7 +8,7 @@ import (
 
 func TestSplitCommand(t *testing.T) {
 	for line, want := range map[string]string{
-		`a  "b c"d 'e "f"'`: `a|b cd|e "f"`, `a\ b 'c\'d' "" e\`: `a b|c'd|e\`, `$HOME; * $(x)`: `$HOME;|*|$(x)`,
+		`a  "b c"d 'e "f"'`: `a|b cd|e "f"`, `a\ b 'c\'d' "" e\`: `a b|c'd||e\`, `$HOME; * $(x)`: `$HOME;|*|$(x)`,
 		`a "b`: "never closed", " \t": "is empty",
 	} {
 		words, err := splitCommand(line)

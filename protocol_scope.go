@@ -63,7 +63,7 @@ func (r reach) apartFrom(assigned []string) reach {
 	var kept cells
 	for column, value := range r.Where {
 		if !containsFold(assigned, column) {
-			put((*map[string]scalar)(&kept), column, value)
+			put(&kept, column, value)
 		}
 	}
 	r.Where = kept

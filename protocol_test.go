@@ -196,7 +196,7 @@ func TestInvalidVersion2Jobs(t *testing.T) {
 	}
 }
 
-func TestDecimalsOrderAsRationals(t *testing.T) {
+func TestDecimalsOrderAndAddAsRationals(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	draw := func() (decimal, *big.Rat) {
 		text := new(big.Rat).SetFrac64(random.Int64N(4000)-2000, 100).FloatString(random.IntN(4)) + list("", "e2", "E-3", "e+0")[random.IntN(4)]
@@ -208,7 +208,10 @@ func TestDecimalsOrderAsRationals(t *testing.T) {
 		a, exactA := draw()
 		b, exactB := draw()
 		equal(t, a.String()+" against "+b.String(), a.compare(b), exactA.Cmp(exactB))
+		equal(t, a.String()+" plus "+b.String(), a.plus(b), roundedTo(exactA.Add(exactA, exactB), 9))
 	}
+	zeros := strings.Repeat("0", 2_000_000) // math/big reads no such fraction
+	equal(t, "a long sum", valueOf(parseDecimal("1."+zeros+"1")).plus(decimal{whole: "9"}) == decimal{whole: "10", fraction: zeros + "1"}, true)
 }
 
 func FuzzParseDecimal(f *testing.F) {

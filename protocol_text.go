@@ -222,7 +222,7 @@ func lazyPattern(pattern string) func() *regexp.Regexp {
 func valueOf[T, U any](value T, _ U) T { return value }
 
 // put sets a key in a copy of the map, which may be nil or shared.
-func put[V any](m *map[string]V, key string, value V) {
+func put[M ~map[string]V, V any](m *M, key string, value V) {
 	*m = maps.Collect(maps.All(*m))
 	(*m)[key] = value
 }

@@ -67,10 +67,14 @@ func parseDecimal(text string) (d decimal, ok bool) {
 		point := len(whole) + max(exponent, 0)
 		whole, fraction = digits[:point], digits[point:]
 	}
-	d.whole = strings.TrimLeft(whole, "0")
-	d.fraction = strings.TrimRight(fraction, "0")
-	d.negative = d.negative && (d.whole != "" || d.fraction != "")
-	return d, true
+	return decimalOf(d.negative, whole, fraction), true
+}
+
+// decimalOf gives each number one form.
+func decimalOf(negative bool, whole, fraction string) decimal {
+	d := decimal{whole: strings.TrimLeft(whole, "0"), fraction: strings.TrimRight(fraction, "0")}
+	d.negative = negative && d != decimal{}
+	return d
 }
 
 func allDigits(text string) bool {
@@ -120,8 +124,29 @@ func roundedTo(number *big.Rat, places int) decimal {
 	return valueOf(parseDecimal(number.FloatString(places)))
 }
 
+// plus adds digit by digit. A model may send a million, and math/big takes the square of that to read them.
 func (d decimal) plus(other decimal) decimal {
-	return roundedTo(new(big.Rat).Add(d.rat(), other.rat()), max(len(d.fraction), len(other.fraction)))
+	if d.magnitude().compare(other.magnitude()) < 0 {
+		d, other = other, d
+	}
+	sign := 1
+	if d.negative != other.negative {
+		sign = -1
+	}
+	width, places := len(d.whole)+1, max(len(d.fraction), len(other.fraction))
+	sum, added := []byte(d.digits(width, places)), other.digits(width, places)
+	carry := 0
+	for i := len(sum) - 1; i >= 0; i-- {
+		column := 10 + int(sum[i]-'0') + sign*int(added[i]-'0') + carry // the 10 is borrowed
+		sum[i] = '0' + byte(column%10)
+		carry = column/10 - 1
+	}
+	return decimalOf(d.negative, string(sum[:width]), string(sum[width:]))
+}
+
+// digits has no sign or point, and zeros at both ends.
+func (d decimal) digits(width, places int) string {
+	return strings.Repeat("0", width-len(d.whole)) + d.whole + d.fraction + strings.Repeat("0", places-len(d.fraction))
 }
 
 // format writes the number with at least this many decimal places.

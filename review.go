@@ -295,6 +295,9 @@ func declineProposal(store *ledger, v verdict, kind string) (*proposal, error) {
 		if err := v.checkIsCurrent(d.proposal); err != nil {
 			return err
 		}
+		if v.hash != "" && v.hash != d.hash() {
+			return errHashChanged
+		}
 		return d.add(kind, v.actor, v.payload())
 	})
 }

@@ -128,6 +128,14 @@ func (r *policyResult) weigh(cfg *config, d *decision) (usage *policyUsage, err 
 		r.Reason = outside
 		return nil, nil
 	}
+	rejected, err := latelyRejected(d.tx, &d.Change)
+	if err != nil {
+		return nil, err
+	}
+	if len(rejected) > 0 { // in whatever words, so that asking again never overrules a person
+		r.Reason = "a person has rejected " + rejected[0] + ", which was for the same rows"
+		return nil, nil
+	}
 	taskState, err := d.taskState()
 	if err != nil {
 		return nil, err

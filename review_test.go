@@ -266,6 +266,30 @@ func TestPromise4DailyLimitsHoldUnderConcurrentEvaluation(t *testing.T) {
 	}, "sqlite")
 }
 
+func TestAskingAgainDoesNotOverruleARejection(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.fee["approval"] = greenLane(9, object{"max_change": 20})
+		rejected := w.propose("app.fee", "A", 45)
+		w.rejectFor(rejected, "no, never")
+		for _, fee := range []int{45, 46} {
+			id := w.propose("app.fee", "A", fee)
+			contains(w, w.ok("proposals", "auto-approve", id).out, "a person has rejected "+rejected)
+			w.wantState(id, statePending)
+		}
+		other := w.propose("app.fee", "B", 45)
+		w.ok("proposals", "auto-approve", other)
+		w.wantState(other, stateApproved)
+	}, fileLedger, "postgres")
+}
+
+func TestARejectionNamesTheTrueHash(t *testing.T) {
+	w := newWorkspace(t, "sqlite")
+	id := w.propose("app.fee", "A", 45)
+	_, err := declineProposal(w.store(), verdict{id: id, hash: "another", actor: "dana"}, eventRejected)
+	equal(t, "refused", isAny(err, errHashChanged), true)
+	w.wantState(id, statePending)
+}
+
 func TestPolicyMustSignWhenThereAreReviewers(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.addReviewers("dana:lead", "robot:policy")

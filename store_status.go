@@ -40,9 +40,11 @@ func (l *ledger) latestProposals(actions map[sightingSubject][]string, limit int
 const rejectionLife = 24 * time.Hour
 
 // latelyRejected gives the last few rejected proposals of the same tool to the same rows, newest first.
-func (l *ledger) latelyRejected(change *changeSet) ([]string, error) {
-	since := formatInstant(time.Now().Add(-rejectionLife))
-	return selectValues[string](l.db, sqlLatelyRejected,
+// It counts back from when the change was proposed, so that waiting does not outlast a rejection.
+func latelyRejected(q querier, change *changeSet) ([]string, error) {
+	proposed, _ := parseTimestamp(change.CreatedAt)
+	since := formatInstant(proposed.Add(-rejectionLife))
+	return selectValues[string](q, sqlLatelyRejected,
 		change.Scope.ObjectID, since, change.Scope.TenantID, change.Action)
 }
 

@@ -271,7 +271,7 @@ func (p *proposer) fitValues(ctx context.Context, step *stepRead, op *operation,
 	}
 	for column, value := range asked {
 		if op.Patch[column] != value {
-			put((*map[string]scalar)(&op.Requested), column, value)
+			put(&op.Requested, column, value)
 		}
 	}
 	return step.checkComputed(ctx, op, lookup)
