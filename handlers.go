@@ -347,7 +347,7 @@ func (h *handler) interpretRefusal(result exchange) handlerAnswer {
 	// Another 4xx may come from a gateway, whatever its body says.
 	isHandlersOwn := slices.Contains([]int{400, 409, 412, 422}, result.status) && unreadable == ""
 	switch {
-	case answer.receipt.tookEffect():
+	case answer.receipt.tookEffect() || claimsWrite(valueOf(parseJSON(withoutBOM(result.output)))):
 		return h.inDoubt(code, answered)
 	case isHandlersOwn:
 		return answer
@@ -381,8 +381,10 @@ func (h *handler) readReply(output []byte) (answer handlerAnswer, unreadable str
 	answer.flaws = flaws
 	answer.receipt = h.receiptIn(reply)
 	answer.countsRows = !reply.get("rows_affected").isNull()
-	claimsWrite := answer.receipt.RowsAffected > 0 || reply.get("source_database_mutated").text == "true"
-	if claimsWrite && !answer.receipt.tookEffect() {
+	if h.anyHoldsSecret(reply.get("keys")) {
+		answer.flaws = append(answer.flaws, "$.keys: holds a token or a value of pass_env, and is dropped")
+	}
+	if claimsWrite(reply) && !answer.receipt.tookEffect() {
 		return handlerAnswer{}, "replied " + answer.receipt.Status + ", and also that it wrote"
 	}
 	if answer.receipt.Status == statusFailed && answer.receipt.SafeErrorCode == codeUnsupportedVersion {
@@ -398,6 +400,11 @@ func (h *handler) readReply(output []byte) (answer handlerAnswer, unreadable str
 		answer.flaws = append(answer.flaws, "$.details: is over 16 KiB, and is dropped")
 	}
 	return answer, ""
+}
+
+// claimsWrite reports whether a reply says that it wrote, whatever its status.
+func claimsWrite(reply jsonValue) bool {
+	return reply.get("rows_affected").count() > 0 || reply.get("source_database_mutated").text == "true"
 }
 
 // parseReply puts null in the place of each value that has a flaw.

@@ -230,6 +230,8 @@ func TestPromise7HTTPOutcomes(t *testing.T) {
 			`201 {"status": "applied"}`: stateApplied, `409 {"status": "conflict"}`: stateConflict, `422 {"status": "failed"}`: stateFailed,
 			"401 Sup3rToken is wrong": stateApproved, "404": stateApproved, `429 {"status": "failed"}`: stateApproved, "307": stateApproved,
 			`500 {"status": "failed"}`: stateUnknown, "503": stateUnknown, "302": stateUnknown, "409": stateUnknown, "204": stateUnknown, `400 {"status": "applied"}`: stateUnknown,
+			`422 {"status": "failed", "source_database_mutated": true}`: stateUnknown, `400 {"status": "conflict", "rows_affected": 1}`: stateUnknown,
+			`403 {"status": "oops", "source_database_mutated": true}`: stateUnknown,
 			"hang": stateUnknown, "drop": stateUnknown, `200 {"status": "applied"}` + strings.Repeat(" ", maxReplyBytes): stateUnknown,
 		} {
 			answer.Store(reply)
