@@ -27,6 +27,7 @@ type ledger struct {
 	// These are for a SQLite file, which has one writer.
 	writing   sync.Mutex
 	writer    *sql.Conn
+	log       *os.File    // nil until the first write
 	durable   bool        // whether the writer now syncs each commit
 	syncTimer *time.Timer // runs while a commit has yet to reach the disk
 	syncErr   error

@@ -62,7 +62,10 @@ func TestBackupWhileServing(t *testing.T) {
 	w.fails(errFile, "store", "backup", "copy #1.db")
 
 	w.env["SYNAPSOR_LOCAL_STORE"] = "copy #1.db"
+	saved := w.load("copy #1.db")
 	w.ok("replay", "latest")
+	w.ok("ledger", "verify")
+	equal(t, "reading leaves it as it is", w.load("copy #1.db") == saved, true)
 	w.applies(w.approve(id), statusApplied)
 }
 

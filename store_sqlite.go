@@ -108,14 +108,21 @@ func (l *ledger) setUp() (err error) {
 			return storeFault(err)
 		}
 	}
-	// syncLog checkpoints between requests; the automatic one is a backstop.
-	if err := execute(l.writer, "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 25000"); err != nil {
-		return storeFault(err)
-	}
 	if format == len(migrations) {
 		return nil
 	}
 	return l.write(true, l.migrateFile)
+}
+
+// openLog waits for the first write, so that a backup which is only read stays as it is, and may be write-protected.
+func (l *ledger) openLog() (err error) {
+	// syncLog checkpoints between requests; the automatic one is a backstop. The log's file appears with the next read.
+	const useLog = "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 25000; PRAGMA user_version"
+	if err := execute(l.writer, useLog); err != nil {
+		return err
+	}
+	l.log, err = os.OpenFile(l.path+"-wal", os.O_RDWR, 0) // which is safe, since SQLite holds no POSIX lock on it
+	return err
 }
 
 func (l *ledger) migrateFile(tx querier) error {
@@ -162,6 +169,11 @@ func (l *ledger) prepareWrite(durable bool) error {
 	if (durable || l.syncTimer == nil) && l.replaced() {
 		return errStore.because("%s was removed or replaced while in use", l.path).advising("Restart this process.")
 	}
+	if l.log == nil {
+		if err := l.openLog(); err != nil {
+			return err
+		}
+	}
 	if durable != l.durable {
 		level := "NORMAL"
 		if durable {
@@ -186,7 +198,7 @@ func (l *ledger) syncLog() {
 	l.syncTimer = nil
 	l.writing.Unlock()
 	// A checkpoint alone would not do: while a reader holds it back, it syncs nothing.
-	err := l.syncLogFile()
+	err := l.log.Sync()
 	// The bulk is copied beside the writer. The log can start over only once all of
 	// it is copied, so the rest is done with the writer held. A failure here loses nothing.
 	const checkpoint = "PRAGMA wal_checkpoint(PASSIVE)"
@@ -197,16 +209,6 @@ func (l *ledger) syncLog() {
 	l.syncErr = cmp.Or(l.syncErr, err)
 }
 
-// syncLogFile may open the log because SQLite holds no POSIX lock on that file.
-func (l *ledger) syncLogFile() error {
-	file, err := os.OpenFile(l.path+"-wal", os.O_RDWR, 0)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return file.Sync()
-}
-
 // close leaves everything on the disk.
 func (l *ledger) close() error {
 	var err error
@@ -214,11 +216,14 @@ func (l *ledger) close() error {
 	if l.syncTimer != nil && l.syncTimer.Stop() {
 		l.syncing.Done()
 		if !l.durable {
-			err = l.syncLogFile()
+			err = l.log.Sync()
 		}
 	}
 	l.writing.Unlock()
 	l.syncing.Wait()
+	if l.log != nil {
+		l.log.Close()
+	}
 	if l.writer != nil {
 		l.writer.Close()
 	}
