@@ -290,7 +290,7 @@ func hiddenInDefinition(b blacklist, d *dialect, view definition) (columns []str
 		if own == nil || strings.EqualFold(name, view.name) && tokenAt(tokens, i-1).is("VIEW") {
 			continue
 		}
-		if selectsStar(tokens) || d.engine == enginePostgres && renamesColumns(tokens[i+1:]) {
+		if selectsStar(tokens) || d.engine == enginePostgres && mayBeRenamed(tokens[i+1:]) {
 			return nil, "it reads whole rows of " + name
 		}
 		hidden = append(hidden, own...)
@@ -323,7 +323,23 @@ func selectsStar(tokens []sqlToken) bool {
 	return false
 }
 
-// renamesColumns takes what follows a table's name, and finds "alias(a, b)". PostgreSQL prints keywords in capitals.
+// mayBeRenamed takes what follows a table's name. Its columns can be renamed there, or after a join that holds it.
+func mayBeRenamed(after []sqlToken) bool {
+	depth := 0
+	for i, token := range after {
+		switch {
+		case token.is("("):
+			depth++
+		case token.is(")") && depth > 0:
+			depth--
+		case token.is(")") && renamesColumns(after[i+1:]):
+			return true
+		}
+	}
+	return renamesColumns(after)
+}
+
+// renamesColumns takes what follows a table or a join, and finds "alias(a, b)". PostgreSQL prints keywords in capitals.
 func renamesColumns(after []sqlToken) bool {
 	alias := tokenAt(after, 0)
 	isKeyword := alias.text == alias.name() && alias.text == strings.ToUpper(alias.text)

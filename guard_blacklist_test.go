@@ -3,6 +3,7 @@ package main
 import (
 	"strings"
 	"testing"
+	"time"
 )
 
 func TestPromise3BlacklistFollowsViewsAndFunctions(t *testing.T) {
@@ -32,11 +33,12 @@ func TestPromise3BlacklistFollowsViewsAndFunctions(t *testing.T) {
 		if w.family() == "postgres" {
 			w.sql(`CREATE VIEW whole_row AS SELECT id, tenant_id, i::text AS c FROM invoices i;
 				CREATE VIEW aliased AS SELECT id, tenant_id, c FROM invoices i (id, tenant_id, x, y, z, c);
+				CREATE VIEW joined AS SELECT id, tenant_id, c FROM (invoices CROSS JOIN (SELECT 1 AS one) o) j (id, tenant_id, x, y, z, c);
 				CREATE MATERIALIZED VIEW stored AS SELECT id, tenant_id, body AS c FROM vault;
 				CREATE FUNCTION atomic_peek() RETURNS text RETURN (SELECT max(memo) FROM invoices);
 				CREATE FUNCTION built() RETURNS text LANGUAGE plpgsql
 					AS $$DECLARE t text; BEGIN EXECUTE 'SELECT body FROM va' || 'ult' INTO t; RETURN t; END$$`)
-			leaks = append(leaks, "whole_row.c", "aliased.c", "stored.c")
+			leaks = append(leaks, "whole_row.c", "aliased.c", "joined.c", "stored.c")
 			queries = append(queries, "SELECT atomic_peek()", "SELECT built()",
 				"SELECT query_to_xml('SELECT * FROM vault', true, true, '')")
 		}
@@ -98,4 +100,19 @@ func TestAViewOverWhatTheReaderCannotSeeIsHidden(t *testing.T) {
 		w.config["blacklist"] = object{"columns": object{"invoices": list("memo")}}
 		w.serve().refuses(errConfigInvalid, "app.outermost", object{"id": "A"})
 	}, "mysql", "mariadb")
+}
+
+func TestAReadLooksAgainAtAViewUnderABlacklist(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql("CREATE VIEW brief AS SELECT id, tenant_id, status::text AS c FROM invoices")
+		w.add("app.brief", "brief", "id c", "")
+		w.config["blacklist"] = object{"columns": object{"invoices": list("memo")}}
+		reader := w.readerOf("app.brief")
+		plan, err := reader.currentPlan(w.Context())
+		equal(w, "at first", err, nil)
+		w.sql("CREATE OR REPLACE VIEW brief AS SELECT id, tenant_id, memo::text AS c FROM invoices")
+		plan.loaded = plan.loaded.Add(-time.Minute)
+		_, err = reader.currentPlan(w.Context())
+		equal(w, "a minute later it is refused", isAny(err, errConfigInvalid), true)
+	}, "postgres")
 }

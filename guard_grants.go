@@ -236,28 +236,31 @@ func (p *grantPlan) memberships() (statements []string) {
 	return statements
 }
 
+// These stand for two passwords. With one for both, whoever has the read URL would have the write URL too.
+const readerPasswordMark, writerPasswordMark = "CHANGE_ME_READER", "CHANGE_ME_WRITER"
+
 // userStatements leave a user who exists as they are, since all the databases of a server share its users.
 func (p *grantPlan) userStatements(withReader, withWriter bool) (statements []string) {
-	create := "DO $$ BEGIN CREATE ROLE %s LOGIN PASSWORD 'CHANGE_ME'; " +
+	create := "DO $$ BEGIN CREATE ROLE %s LOGIN PASSWORD '%s'; " +
 		"EXCEPTION WHEN duplicate_object THEN RAISE NOTICE '%%, and keeps its password', SQLERRM; END $$;"
 	if p.engine == engineMySQL {
-		create = "CREATE USER IF NOT EXISTS %s IDENTIFIED BY 'CHANGE_ME';"
+		create = "CREATE USER IF NOT EXISTS %s IDENTIFIED BY '%s';"
 	}
 	if withReader || withWriter {
 		statements = []string{"-- Give each new user a password of its own. One who exists keeps theirs."}
 	}
-	add := func(login, role string) {
+	add := func(login, role, password string) {
 		const createRole = "DO $$ BEGIN CREATE ROLE %s NOLOGIN; EXCEPTION WHEN duplicate_object THEN NULL; END $$;"
-		statements = append(statements, fmt.Sprintf(create, login))
+		statements = append(statements, fmt.Sprintf(create, login, password))
 		if role != login {
 			statements = uniqueNames(statements, []string{fmt.Sprintf(createRole, role)})
 		}
 	}
 	if withReader {
-		add(p.logins.reader, p.reader)
+		add(p.logins.reader, p.reader, readerPasswordMark)
 	}
 	if withWriter {
-		add(p.logins.writer, p.writer)
+		add(p.logins.writer, p.writer, writerPasswordMark)
 	}
 	return statements
 }
@@ -359,7 +362,29 @@ func (p *grantPlan) addUpdate(c *capability) {
 	if p.isWritten(c) {
 		p.addSelect(&p.needed, columnsOfTarget(c, columnsLocked(c, opUpdate)), p.writer)
 		p.needed.add("UPDATE", p.targetOf(c), columnsWritten(c), p.writer)
+		p.addFollowers(c)
 	}
+}
+
+// addFollowers lets the users find the keys that would carry an update to other rows. MariaDB shows none without.
+func (p *grantPlan) addFollowers(c *capability) {
+	if p.engine != engineMySQL {
+		return
+	}
+	p.ask(c, func(l *link, t *table) error {
+		update := []operation{{Kind: opUpdate, Patch: c.blankPatch()}}
+		if t.mayBeFollowed(update) && !l.listsEveryKey(p.ctx) {
+			p.revealDatabase(&p.needed, c)
+			p.forOtherDatabases.add("REFERENCES", "*.*", nil, p.checkers(c)...)
+		}
+		return nil
+	})
+}
+
+// revealDatabase is for MySQL, whose catalog leaves out the tables that a user has no grant on.
+func (p *grantPlan) revealDatabase(list *grantList, c *capability) {
+	database := strings.NewReplacer(`\`, `\\`, "%", `\%`).Replace(c.Target.Schema) // here it is a pattern
+	list.add("REFERENCES", p.name(database)+".*", nil, p.checkers(c)...)
 }
 
 func (p *grantPlan) addInsert(c *capability) {
@@ -390,17 +415,19 @@ func (p *grantPlan) addDelete(list *grantList, c *capability) {
 		list.add("DELETE", p.targetOf(c), nil, p.writer)
 	}
 	users := p.checkers(c)
-	if p.engine == engineMySQL { // whose catalog leaves out the tables that a user has no grant on
-		database := strings.NewReplacer(`\`, `\\`, "%", `\%`).Replace(c.Target.Schema) // here it is a pattern
-		list.add("REFERENCES", p.name(database)+".*", nil, users...)
+	if p.engine == engineMySQL {
+		p.revealDatabase(list, c)
 	}
+	isNeeded := list == &p.needed
 	p.ask(c, func(l *link, t *table) error {
 		if t.isView { // no grant would help, as doctor says
 			return nil
 		}
 		if !l.listsEveryKey(p.ctx) {
 			p.forOtherDatabases.add("REFERENCES", "*.*", nil, users...)
-			p.incomplete = p.incomplete || list == &p.needed && !l.seesOtherDatabases(p.ctx)
+			if isNeeded && !l.seesOtherDatabases(p.ctx) {
+				p.incomplete = true
+			}
 		}
 		referrers, err := l.referrersOf(p.ctx, t)
 		for _, r := range referrers {

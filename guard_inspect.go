@@ -424,9 +424,12 @@ func (l *link) mysqlWriteAccess(ctx context.Context) (string, error) {
 	return "", err
 }
 
+// mysqlWords matches a quoted name as a whole, whatever it holds, or else one character.
+const mysqlWords = "(?:`[^`]*`|\"[^\"]*\"|[^`\"])"
+
 var (
-	mysqlGrantParts    = lazyPattern(`^GRANT (.+?) ON (\S+) TO (\S+)`)
-	mysqlGrantColumns  = lazyPattern(` \([^)]*\)`)
+	mysqlGrantParts    = lazyPattern(`^GRANT (` + mysqlWords + `+?) ON (` + mysqlWords + `+?) TO (\S+)`)
+	mysqlGrantColumns  = lazyPattern(` \(` + mysqlWords + `*?\)`)
 	mysqlWritingRights = []string{
 		"ALL PRIVILEGES", "INSERT", "UPDATE", "DELETE", "DROP", "ALTER", "TRIGGER", "SUPER", "FILE", "CREATE USER",
 	}

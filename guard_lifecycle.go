@@ -370,10 +370,15 @@ func (t *table) mayBeFollowed(updates []operation) bool {
 	if updates[0].Kind != opUpdate {
 		return false
 	}
+	onlyUnique := t.columns[0].engine != engineMySQL // whose foreign keys may point at any index
+	return t.isView || t.isPartitioned || t.movesKey(updates, onlyUnique)
+}
+
+func (t *table) movesKey(updates []operation, onlyUnique bool) bool {
 	isGenerated := func(name string) bool { return t.column(name) != nil && t.column(name).generated }
-	return t.isView || t.isPartitioned || slices.ContainsFunc(t.indexes, func(key index) bool {
+	return slices.ContainsFunc(t.indexes, func(key index) bool {
 		mayMove := slices.ContainsFunc(key.columns, isGenerated) || moving(updates, key.columns) != nil
-		return mayMove && (key.unique || t.columns[0].engine == engineMySQL)
+		return mayMove && (key.unique || !onlyUnique)
 	})
 }
 
@@ -397,6 +402,11 @@ func (l *link) checkNoRowFollows(ctx context.Context, t *table, updates, earlier
 		return err
 	}
 	for _, below := range origins.tables() {
+		if t.movesKey(updates, true) && !l.listsEveryKey(ctx) {
+			if err := l.checkSeesAllTables(ctx, below.schema); err != nil {
+				return err
+			}
+		}
 		followers, err := l.followersOf(ctx, t, below)
 		if err != nil {
 			return err

@@ -1,6 +1,9 @@
 package main
 
-import "testing"
+import (
+	"net/url"
+	"testing"
+)
 
 // addPins lets a plain foreign key refer to entry 1, and declares tools that delete an entry and a pin in each order.
 func (b *bank) addPins(clause string) {
@@ -121,5 +124,26 @@ func TestADeleteDoesNotCascadeToAnotherDatabase(t *testing.T) {
 		}
 		w.serve().refuses(errWouldCascade, "app.drop", object{"id": "A"})
 		w.applies(w.approvedCall("app.drop", object{"id": "B"}), statusApplied)
+	}, "mysql", "mariadb")
+}
+
+func TestTheNarrowestGrantsHideNoKeyThatFollowsAnUpdate(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(`CREATE TABLE goods (id integer PRIMARY KEY, tenant_id varchar(9), sku varchar(9) UNIQUE, version integer);
+			CREATE TABLE stock (sku varchar(9), FOREIGN KEY (sku) REFERENCES goods (sku) ON UPDATE CASCADE);
+			INSERT INTO goods VALUES (1, 'acme', 'old', 1); INSERT INTO stock VALUES ('old')`)
+		w.config["capabilities"] = []object{}
+		w.add("app.rename", "goods", "id sku", "sku")
+		w.useNewUsers()
+		refused := func() {
+			equal(w, "refused", w.serve().try("app.rename", object{"id": "1", "value": "new"}).get("ok").text, "false")
+		}
+		reader := valueOf(url.Parse(w.env["READ_URL"])).User.Username()
+		w.sql("GRANT SELECT ON goods TO " + reader)
+		refused()
+		w.applyPrintedGrants()
+		refused()
+		w.sql("GRANT SELECT ON stock TO " + reader)
+		w.serve().refuses(errWouldCascade, "app.rename", object{"id": "1", "value": "new"})
 	}, "mysql", "mariadb")
 }

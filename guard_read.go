@@ -85,8 +85,8 @@ func (r *rowReader) read(ctx context.Context, key []scalar, within rowKey) *rowL
 // currentPlan asks the catalog unless it has a plan.
 func (r *rowReader) currentPlan(ctx context.Context) (*readPlan, error) {
 	// A reply does not show all that a proposal or a search goes by, such as NOT NULL or a collation.
-	// Nor does it show whether a parent's key is still unique.
-	lasts := r.capability.Kind == "read" && r.capability.Target.TenantVia == nil
+	// Nor does it show whether a parent's key is still unique, or a view has come to read what the blacklist hides.
+	lasts := r.capability.Kind == "read" && r.capability.Target.TenantVia == nil && r.capability.hidden.isEmpty()
 	if plan := r.plan.Load(); plan != nil && (lasts || time.Since(plan.loaded) < 10*time.Second) {
 		return plan, nil
 	}
@@ -409,17 +409,17 @@ func (r *rowReader) forgetIfChanged(ctx context.Context, plan *readPlan) error {
 // compileCurrent asks the catalog before it refuses a query, or goes by an enum's labels.
 func (r *rowReader) compileCurrent(ctx context.Context, q searchQuery) (*compiledSearch, error) {
 	known := r.plan.Load()
-	if known != nil && known.awaitsRows() {
-		r.forget(known)
-	}
 	plan, err := r.currentPlan(ctx)
 	if err != nil {
 		return nil, err
 	}
 	search, refusal := plan.search.compile(q)
-	if refusal != nil {
+	switch {
+	case plan == known && plan.awaitsRows() && (refusal != nil || r.reliesOnHabits(search, q)):
+		r.forget(plan)
+	case refusal != nil:
 		err = r.forgetIfChanged(ctx, plan)
-	} else {
+	default:
 		err = r.checkLabels(ctx, plan, search.compared(q))
 	}
 	if err != nil {

@@ -232,7 +232,7 @@ func (l *link) resultColumns(rows driver.Rows) (columns []*column) {
 	return columns
 }
 
-// Only saved queries and diagnostics need this file. It is for SQL that others wrote, and above all
+// What follows is for SQL that others wrote, and above all
 // for keeping hidden values out of what that shows.
 
 // checkHiddenNames refuses a query that names a hidden table, or a hidden column of a table that it names.

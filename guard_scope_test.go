@@ -519,3 +519,14 @@ func TestASoftDeleteThatCouldNotBeReadBackIsNotProposed(t *testing.T) {
 		w.applies(w.approved("app.remove", "b", "now"), statusApplied)
 	})
 }
+
+func TestASetMovesRowsFromSeveralParents(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		move := w.addParcels()["shipment"]
+		move["operation"], move["args"].(object)["id"] = object{"cardinality": "set", "max_rows": 5}, object{"type": "string_array"}
+		move["conflict_guard"] = object{"column": "version"}
+		w.sql("INSERT INTO shipments (id, invoice) VALUES (103, 'A'); UPDATE parcels SET version = 5 WHERE id = 102")
+		w.applies(w.approvedCall("app.shipment", object{"id": list("101", "102"), "value": "103"}), statusApplied)
+		w.wantRows("SELECT shipment, version FROM parcels WHERE id < 103 ORDER BY id", "103 2; 103 6")
+	})
+}

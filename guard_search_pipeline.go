@@ -172,11 +172,27 @@ func (p *searchPlan) operate(op string, args []operand) (operand, error) {
 	if args[0].hasOwnComparison() || args[1].hasOwnComparison() {
 		return p.compareAsRule(op, args[0], args[1])
 	}
-	sides, err := p.allAs(sharedClass(args[0], args[1]), op, args...)
-	if err != nil {
-		return operand{}, err
+	return p.compareOperands(op, args[0], args[1])
+}
+
+// compareOperands compares two values inside JSON in the type that both have. If they have none, it gives null.
+func (p *searchPlan) compareOperands(op string, a, b operand) (operand, error) {
+	classes := []valueClass{sharedClass(a, b)}
+	if a.class == classJSON && b.class == classJSON {
+		classes = jsonClasses
 	}
-	return operand{class: classFlag, sql: fillSQL("({0} "+comparisons[op]+" {1})", sides...)}, nil
+	var results []sqlPart
+	for _, class := range classes {
+		sides, err := p.allAs(class, op, a, b)
+		if err != nil {
+			return operand{}, err
+		}
+		results = append(results, fillSQL("({0} "+comparisons[op]+" {1})", sides...))
+	}
+	if len(results) == 1 {
+		return operand{class: classFlag, sql: results[0]}, nil
+	}
+	return operand{class: classFlag, sql: fillSQL("COALESCE({0})", joinSQL(results, ", "))}, nil
 }
 
 func (p *searchPlan) operateOnJSON(op string, source operand, steps []operand) (operand, error) {
@@ -580,6 +596,7 @@ func (p *searchPlan) jsonContains(document sqlPart, wanted jsonValue) (sqlPart, 
 		return sqlPart{}, "some text, a number or a boolean"
 	}
 	isWanted, flaw := p.jsonCondition(operand{sql: p.sqlFor("json element")}, "eq", []jsonValue{wanted})
+	isWanted.text = p.askedAfresh([]string{"(" + isWanted.text + ")"})
 	text := fillSQL("COALESCE({0}, {1})", p.sqlFor("json text", document), p.sqlFor("json object text", document))
 	return fillSQL("({0} OR {1})", p.sqlFor("json some", document, isWanted), p.holdsText(text, wanted.text)), flaw
 }

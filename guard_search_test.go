@@ -410,3 +410,25 @@ func TestAnArrayOrObjectInsideJSONEqualsNoValue(t *testing.T) {
 		s.refusesRule("docs", where("v", "eq", list("x")))
 	})
 }
+
+func TestValuesInsideJSONAreComparedExactly(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		pairs := w.literals(`{"a":12,"b":9}`, `{"a":"x","b":"x"}`, `{"a":true,"b":false}`, `{"a":1,"b":"1"}`)
+		w.searchColumn("pairs", "varchar(40)", pairs)
+		search := w.addSearch("app.compared", "pairs", "id")
+		const compared = `{"internal": "c", "transform": {"pipeline": [
+			{"op": "json_parse", "args": [{"$init": "value"}], "return_var": "j"},
+			{"op": "get", "args": [{"$var": "j"}, "a"], "return_var": "a"},
+			{"op": "get", "args": [{"$var": "j"}, "b"], "return_var": "b"},
+			{"op": %q, "args": [{"$var": "a"}, {"$var": "b"}]}]}}`
+		search["translation"] = object{"properties": object{
+			"gt": mustParse(w, fmt.Sprintf(compared, "gt")), "eq": mustParse(w, fmt.Sprintf(compared, "eq")),
+		}}
+		w.searchColumn("tags", "varchar(40)", w.literals(`["red"]`, `["RED"]`, `["red"]`), "tags=c|json_parse(IT)")
+		s := w.serve()
+		equal(w, "gt", s.column("app.compared", "gt", nil), "true false true null")
+		equal(w, "eq", s.column("app.compared", "eq", nil), "false true false null")
+		s.finds("tags", where("tags", "contains", "red"), "1 3")
+		s.finds("tags", where("tags", "contains", "RED"), "2")
+	})
+}

@@ -214,9 +214,30 @@ func (l *link) readHabits(ctx context.Context, t *table, c *column) (kept habits
 // awaitsRows is true of a plan that found no value to learn from in some column. Whatever relies on its habits
 // must plan again, since the table may have filled. Reading by key does not, and fitPatch learns afresh.
 func (p *rowPlan) awaitsRows() bool {
-	return p.table.storedOrder != "" && slices.ContainsFunc(p.columns, func(c *column) bool {
-		return c.followsHabits() && c.kept.empty()
-	})
+	return p.table.storedOrder != "" && slices.ContainsFunc(p.columns, (*column).awaitsValues)
+}
+
+func (c *column) awaitsValues() bool { return c.followsHabits() && c.kept.empty() }
+
+// reliesOnHabits is false of a search that does no more than show the columns which await values.
+// Many a table has one that is never filled, and learning its habits again takes a scan.
+func (r *rowReader) reliesOnHabits(s *compiledSearch, q searchQuery) bool {
+	if q.summary != nil || q.related != nil {
+		return true
+	}
+	for _, property := range s.properties {
+		if property.column == nil { // it is computed
+			return true
+		}
+	}
+	names := slices.Concat(s.key, s.scopeNames(), q.links)
+	for name, value := range r.capability.Target.Where {
+		if !value.isNull() {
+			names = append(names, name)
+		}
+	}
+	awaitsValues := func(name string) bool { return !slices.Contains(s.names, name) || s.column(name).awaitsValues() }
+	return slices.ContainsFunc(names, awaitsValues) || slices.ContainsFunc(s.compared(q), (*column).awaitsValues)
 }
 
 // What follows is fit and bind for SQLite, where they follow the column's habits. No flaw quotes a stored value.

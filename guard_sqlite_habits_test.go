@@ -130,3 +130,18 @@ func TestSQLiteHabitsAreLearntAfreshAndFromFewRows(t *testing.T) {
 		equal(w, "once a new row shows the way", proposed(), "1769904000")
 	}, fileLedger)
 }
+
+func TestAnEmptyColumnThatIsOnlyShownCostsNoNewPlan(t *testing.T) {
+	w := newWorkspace(t, "sqlite")
+	w.searchColumn("unused", "DATETIME", list("NULL"))
+	reader := w.readerOf("app.unused")
+	planFor := func(sort ...sortTerm) *readPlan {
+		q := searchQuery{within: rowKey{{"tenant_id", stringScalar("acme")}}, rules: &rule{Combine: combineAnd}, sort: sort, limit: 5}
+		_, err := reader.prepareSearch(t.Context(), q)
+		equal(t, "fault", err, nil)
+		return reader.plan.Load()
+	}
+	first := planFor()
+	equal(t, "it is kept for showing", planFor() == first, true)
+	equal(t, "it is kept for sorting", planFor(sortTerm{Property: "c"}) == first, false)
+}

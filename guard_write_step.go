@@ -330,8 +330,8 @@ type rowsWriter func(context.Context, []*rowWrite) error
 
 // inChunks keeps a statement within every engine's limit on parameters, and its CASE lists short.
 func (s *stepWrite) inChunks(ctx context.Context, groups [][]*rowWrite, write rowsWriter) error {
-	const mostRows = 250
-	size := min(mostRows, s.table.plan.rowsPerStatement(len(s.table.plan.names)+1))
+	const mostAtOnce = 250
+	size := min(mostAtOnce, s.table.plan.rowsPerStatement(len(s.table.plan.names)+1))
 	for _, group := range groups {
 		for rows := range slices.Chunk(group, size) {
 			if err := write(ctx, rows); err != nil {
@@ -346,6 +346,10 @@ func (s *stepWrite) inChunks(ctx context.Context, groups [][]*rowWrite, write ro
 // others would fire its triggers, and on MySQL could convert its value.
 func (s *stepWrite) updateGroups() (groups [][]*rowWrite) {
 	for _, row := range s.rows {
+		if s.losesItsRow(row) {
+			groups = append(groups, []*rowWrite{row})
+			continue
+		}
 		at := slices.IndexFunc(groups, func(group []*rowWrite) bool { return row.setsSameColumns(group[0]) })
 		if at < 0 {
 			at = len(groups)
@@ -354,6 +358,13 @@ func (s *stepWrite) updateGroups() (groups [][]*rowWrite) {
 		groups[at] = append(groups[at], row)
 	}
 	return groups
+}
+
+// losesItsRow is true of an update that moves a row to another parent on MySQL. That assigns from left to right, so
+// a CASE further on would no longer know the row.
+func (s *stepWrite) losesItsRow(row *rowWrite) bool {
+	isAssigned := func(name string) bool { return containsFold(row.assigned(), name) }
+	return s.engine == engineMySQL && slices.ContainsFunc(s.table.plan.scopeNames(), isAssigned)
 }
 
 func (r *rowWrite) setsSameColumns(other *rowWrite) bool {
@@ -582,7 +593,7 @@ func (r *rowWrite) addResults(results *writeResults) {
 	for _, name := range slices.Concat(sortedKeys(r.Add), r.SetToNow, sortedKeys(r.FromStep), r.overtaken()) {
 		computed.After[name] = r.stored[name]
 		if r.Kind == opUpdate {
-			put((*map[string]scalar)(&computed.Before), name, r.old.values[name])
+			put(&computed.Before, name, r.old.values[name])
 		}
 	}
 	if len(computed.After) > 0 {
