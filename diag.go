@@ -351,7 +351,11 @@ func changeBlacklist(path string, isColumn, add bool, name string) error {
 			root.set("columns", root.get("columns").without(list.name))
 		}
 	}
-	_, err = saveFiles([]plannedFile{{path: path, data: readableJSON(document)}})
+	text, err := readFile(path)
+	if err != nil {
+		return fileFault(err)
+	}
+	_, err = saveFiles([]plannedFile{{path: path, data: editJSON(text, document)}})
 	return err
 }
 

@@ -121,15 +121,14 @@ func (p *poller) wait(ctx context.Context) (again bool) {
 	return true
 }
 
-// polled notes a feed's health, and returns failed.
-func (w *worker) polled(feed string, failed bool) bool {
+// polled notes a feed's health.
+func (w *worker) polled(feed string, failed bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.failing[feed] = failed
 	if failed {
 		w.faults++
 	}
-	return failed
 }
 
 func (w *worker) warn(message string, err error, attributes ...any) {

@@ -169,7 +169,7 @@ func (inv *invocation) readDestination() ([]byte, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, fileFault(err)
 	}
-	if ours, _ := readFile(inv.configPath()); bytes.Equal(existing, ours) {
+	if ours, unread := readFile(inv.configPath()); unread == nil && bytes.Equal(existing, ours) {
 		return nil, errUsage.saying("--destination is the client's file, not our own config")
 	}
 	return existing, nil

@@ -250,12 +250,12 @@ func (inv *invocation) noteStepsToReader(result *initResult) {
 	if result.inspector == inspectorURLEnv && source.Engine == enginePostgres {
 		client = "psql ADMINISTRATORS_URL"
 	}
+	runGrants, passwords := grants.command(file, client)
 	if grants.ReaderConnects {
-		step := "Next:\n  " + client + " < " + file
-		if strings.Contains(strings.Join(grants.SQL, "\n"), "CHANGE_ME") {
-			step = "Next, with a PASSWORD of your choice:\n  sed s/CHANGE_ME/PASSWORD/ " + file + " | " + client
+		if passwords != "" {
+			passwords = ", with " + passwords + " of your choice"
 		}
-		inv.note("\n%s\n  %s doctor%s", step, productName, inv.configOption())
+		inv.note("\nNext%s:\n  %s\n  %s doctor%s", passwords, runGrants, productName, inv.configOption())
 		return
 	}
 	values := map[string]string{
@@ -266,8 +266,8 @@ func (inv *invocation) noteStepsToReader(result *initResult) {
 		usual := strings.TrimSuffix(strings.TrimPrefix(variable, "SYNAPSOR_"), "_ID")
 		lines = append(lines, shellWord(variable+"="+cmp.Or(values[variable], usual)))
 	}
-	inv.note("\nNext, with a PASSWORD of your choice, your HOST and DATABASE, and whom the agent acts for:")
-	inv.note("  sed s/CHANGE_ME/PASSWORD/ %s | %s", file, client)
+	inv.note("\nNext, with %s of your choice, your HOST and DATABASE, and whom the agent acts for:", passwords)
+	inv.note("  %s", runGrants)
 	inv.note(`  printf '%%s\n' %s >> .env`, strings.Join(lines, " "))
 	inv.note("  %s mcp config claude-code --write --destination .mcp.json%s", productName, inv.configOption())
 	inv.note("`%s doctor%s --env-file .env` then checks it all.", productName, inv.configOption())

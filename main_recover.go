@@ -114,15 +114,6 @@ func runRecovery(inv *invocation) error {
 	return inv.printDocument(inv.envelope(plan, about, inv.isBrief()), formatJSON)
 }
 
-// absolute leaves a path as it is if the working folder is gone.
-func absolute(path string) string {
-	whole, err := filepath.Abs(path)
-	if err != nil {
-		return path
-	}
-	return whole
-}
-
 func lastPlan() planSource {
 	return planSource{Kind: "auto", Path: absolute(filepath.Join(diagFolder, lastRecovery))}
 }

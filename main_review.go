@@ -305,6 +305,7 @@ func (inv *invocation) reviewOne(cfg *config, store *ledger, id string, v verdic
 		if err != nil {
 			return "", err
 		}
+		v.lastEvent = p.head
 		p, err = declineProposal(store, v, eventRejected)
 	}
 	if err != nil {

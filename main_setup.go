@@ -367,8 +367,11 @@ func (inv *invocation) auditTarget() (label string, tools []jsonValue, err error
 		return "", nil, errUsage.saying("give one target: a file, a URL, stdio:COMMAND, --mcp-config or --example")
 	case inv.has("example"):
 		label, err = inv.choice("example", "dangerous-db-mcp")
+		if err != nil {
+			return "", nil, err
+		}
 		example, _ := parseJSON(fixture("audit/dangerous-db-mcp.json"))
-		return "example:" + label, example.get("tools").items, err
+		return "example:" + label, example.get("tools").items, nil
 	case inv.has("mcp-config"):
 		tools, err = listClientTools(inv.ctx, inv.value("mcp-config"), inv.list("pass-env"), timeout)
 		return inv.value("mcp-config"), tools, err

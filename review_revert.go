@@ -126,7 +126,7 @@ func opposite(step *capability, op *operation, who identity) operation {
 		case slices.Contains(replaced, column):
 			undo.Patch[column] = op.Before[column]
 		case isRelative:
-			put((*map[string]scalar)(&undo.Add), column, stringScalar(difference.negated().String()))
+			put(&undo.Add, column, stringScalar(difference.negated().String()))
 		default:
 			undo.SetToNow = append(undo.SetToNow, column)
 		}

@@ -69,7 +69,7 @@ func TestPageIsToldOfTheVersionAndOfEveryChangedColumn(t *testing.T) {
 		id := w.propose("app.fee", "A", 0)
 		w.sql("UPDATE invoices SET status = 'paid'")
 		page := w.ui()
-		equal(w, "what moves", page.api(200, "proposals/"+id, nil).get("version_move").get("column").text, "updated_at")
+		contains(w, text(page.api(200, "proposals/"+id, nil).get("view")), "the next version, set by apply")
 		checks := text(page.api(200, "proposals/"+id+"/checks", nil))
 		contains(w, checks, "changed: status", `"stale":true`, `"unchanged":false`)
 	}, fileLedger)

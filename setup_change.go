@@ -59,7 +59,7 @@ func (s *spec) follow(cfg *config, t *inspectedTable) {
 		return
 	}
 	model := tools[0]
-	s.followed = model
+	s.followed, s.siblings = model, tools
 	s.Namespace, _, _ = strings.Cut(model.Name, ".")
 	s.followTarget(model)
 	s.followContext(cfg.contextFor(model), model.trustedNames())
@@ -83,8 +83,10 @@ func (s *spec) follow(cfg *config, t *inspectedTable) {
 		return
 	}
 	s.Approval.RequiredRole = cmp.Or(s.Approval.RequiredRole, model.Approval.RequiredRole)
-	s.Approval.Quorum = model.Approval.Quorum
-	s.Approval.ExpiresAfter = model.Approval.ExpiresAfter
+	for _, c := range tools {
+		s.Approval.ExpiresAfter = cmp.Or(s.Approval.ExpiresAfter, c.Approval.ExpiresAfter)
+		s.Approval.Quorum = max(s.Approval.Quorum, c.Approval.Quorum)
+	}
 	s.noVersion = s.noVersion || model.ConflictGuard.WeakGuardAck && model.ConflictGuard.Column == ""
 	if s.modeGuessed && cfg.Mode != modeReadOnly {
 		s.Mode = cfg.Mode
@@ -145,19 +147,18 @@ func (s *spec) followContext(context contextConfig, names []string) {
 	}
 }
 
-// limits are the spec's own and, on the other columns that it assigns, those of the tool that it follows.
+// limits are the spec's own and, on the other columns that it assigns, those of the first sibling that has any.
 func (s *spec) limits() valueLimits {
 	limits := s.valueLimits
-	if s.followed == nil {
-		return limits
-	}
-	for column := range s.Patch {
-		if inherited, bounded := s.followed.NumericBounds[column]; bounded {
-			put(&limits.NumericBounds, column, cmp.Or(s.NumericBounds[column], inherited))
-		}
-		inherited, guarded := s.followed.TransitionGuards[column]
-		if _, hasOwn := s.TransitionGuards[column]; guarded && !hasOwn && s.operationKind() == opUpdate {
-			put(&limits.TransitionGuards, column, inherited)
+	for _, sibling := range s.siblings {
+		for column := range s.Patch {
+			if inherited, bounded := sibling.NumericBounds[column]; bounded {
+				put(&limits.NumericBounds, column, cmp.Or(limits.NumericBounds[column], inherited))
+			}
+			inherited, guarded := sibling.TransitionGuards[column]
+			if _, hasOne := limits.TransitionGuards[column]; guarded && !hasOne && s.operationKind() == opUpdate {
+				put(&limits.TransitionGuards, column, inherited)
+			}
 		}
 	}
 	return limits

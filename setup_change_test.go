@@ -239,3 +239,24 @@ func TestWizardAddsAnInsert(t *testing.T) {
 		w.wantRows("SELECT tenant_id, status, fee FROM invoices WHERE id = 'N'", "acme open 9")
 	}, fileLedger)
 }
+
+func TestAFurtherToolOrAReplacementIsNoLessConfined(t *testing.T) {
+	w := newWorkspace(t, "sqlite")
+	w.paths()
+	w.config = nil
+	w.forgetConfig()
+	const note = "invoices --namespace app --mode review --patch-from-arg note=note "
+	w.ok(initArgs(note + "--tenant-env CUSTOMER")...)
+	w.ok(initArgs("invoices --tool-name set_fee --patch-from-arg fee=fee --numeric-bound fee=0:100")...)
+	w.ok(initArgs("invoices --max-rows 100 --patch-from-arg fee=fee")...)
+	equal(t, "the second tool's bound", w.savedTool("app.propose_invoice_bulk_update").NumericBounds["fee"].Maximum.text, "100")
+
+	w.run(initArgs(note + "--force")...)
+	cfg := valueOf(loadConfig(w.path(defaultConfigPath)))
+	for _, c := range cfg.allSteps() {
+		equal(t, "the tenant of "+c.Name, valueOf(cfg.contextFor(c).source(tenantValue)), "CUSTOMER")
+	}
+	old := mustParse(t, `{"target": {"tenant_via": [{"table": "orders"}]}, "args": {"state": {"enum": ["open"]}}}`)
+	lost := limitsLost(old, mustParse(t, `{"target": {}, "args": {"state": {}}}`))
+	equal(t, "lost", joinNames(lost), "target.tenant_via, args.state.enum")
+}

@@ -88,10 +88,6 @@ func (c clientFormat) remoteEntry(address, tokenName string) serverEntry {
 // entry uses absolute paths, since a desktop client starts servers in /. It holds no
 // variable: those come from the named file, or from a .env beside the config if there is one.
 func (c clientFormat) entry(configPath, storePath, envPath string) serverEntry {
-	absolute := func(path string) string {
-		path, _ = filepath.Abs(path)
-		return path
-	}
 	if sharedVariable(storePath) == "" {
 		storePath = absolute(storePath)
 	}
@@ -329,7 +325,7 @@ func mergeCodex(text, name string, entry serverEntry) ([]byte, error) {
 	}
 	settings := ""
 	for _, setting := range wanted.items {
-		settings += setting.name + " = " + tomlLiteral(setting) + newline
+		settings += setting.name + " = " + tomlValue(setting) + newline
 	}
 	ours := codexSection + "\n" + name + "\n"
 	s := &tomlScanner{text: text}
@@ -373,7 +369,16 @@ func mergeCodex(text, name string, entry serverEntry) ([]byte, error) {
 	return []byte(out.String()), nil
 }
 
-// tomlLiteral takes a string or a list of them. A JSON string is a TOML string too, but for DEL.
-func tomlLiteral(value any) string {
+// tomlValue takes a string or a list of them. A JSON string is a TOML string too, but for DEL.
+func tomlValue(value any) string {
 	return strings.ReplaceAll(string(marshal(value)), "\x7f", `\u007f`)
+}
+
+// absolute leaves a path as it is if the working folder is gone.
+func absolute(path string) string {
+	whole, err := filepath.Abs(path)
+	if err != nil {
+		return path
+	}
+	return whole
 }

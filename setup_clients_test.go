@@ -326,3 +326,18 @@ func TestGeneratedAndTaskToolsDescribeThemselves(t *testing.T) {
 		equal(t, tool.Name, tool.Annotations.Destructive, tool.Name == "symphifo.update_issue_state")
 	}
 }
+
+func TestAServerLoadsTheValuesThatOnlyPoliciesGet(t *testing.T) {
+	w := newWorkspace(t, "sqlite")
+	w.config["trusted_context"] = object{"provider": "environment", "values": object{"region_env": "REGION"}}
+	w.config["sources"].(object)["app"].(object)["database_scope"] = object{"mode": "postgres_rls", "claims_setting": "request.claims"}
+	cfg, _ := checkConfig(toJSON(w.config))
+	contains(t, joinNames(cfg.serverVariables()), "REGION")
+}
+
+func TestARemoteEntryIsWrittenWhereThereIsNoConfig(t *testing.T) {
+	w := newWorkspace(t, "sqlite")
+	w.config = nil
+	w.ok("mcp", "config", "claude-code", "--url", "https://agents.example.com/mcp", "--write", "--destination", ".mcp.json")
+	contains(t, w.load(".mcp.json"), "https://agents.example.com/mcp")
+}

@@ -224,7 +224,7 @@ func TestAnAdministratorOnlyInspects(t *testing.T) {
 			FOREIGN KEY (owner) REFERENCES orgs (id))`))
 		reader := "r_" + randomHex(6)
 		w.env["ADMIN_URL"], w.env["SYNAPSOR_TENANT_ID"] = w.administratorURL(), "1"
-		w.env[defaultReadURLEnv] = strings.Replace(w.env["READ_URL"], readerName+":"+readerPassword, reader+":CHANGE_ME", 1)
+		w.env[defaultReadURLEnv] = strings.Replace(w.env["READ_URL"], readerName+":"+readerPassword, reader+":"+readerPasswordMark, 1)
 		w.ok("onboard", "db", "--from-env", "ADMIN_URL", "--all", "--tenant-table", "orgs", "--exclude", "people,staff")
 		w.Cleanup(func() { w.db.Exec(w.pick("DROP OWNED BY "+reader+"; DROP ROLE ", "DROP USER ", "") + reader) })
 		grants := w.load(".synapsor/grants.sql")
@@ -442,4 +442,42 @@ func TestAllOnASchemaWithPrefixesAndNoForeignKeys(t *testing.T) {
 			w.ok("doctor")
 		}
 	})
+}
+
+func TestAWildcardSharesNoTableWhoseParentIsOutOfSight(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(w.bare(`CREATE TABLE orgs (id integer PRIMARY KEY);
+			CREATE TABLE members (id integer PRIMARY KEY, org_id integer NOT NULL, FOREIGN KEY (org_id) REFERENCES orgs (id));
+			CREATE TABLE jottings (id integer PRIMARY KEY, author integer NOT NULL, FOREIGN KEY (author) REFERENCES members (id))`))
+		w.ok(initArgs("orgs --tenant-key id")...)
+		w.ok("blacklist", "table", "add", "members")
+		contains(w, w.ok(allArgs("--tenant-table orgs --share *")...).out, "cannot be followed from here")
+		lacks(w, w.load(defaultConfigPath), "jottings")
+	}, fileLedger, "postgres")
+}
+
+func TestNewUsersGetTwoPasswordsAndNoGrantIsForgotten(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(w.bare("CREATE TABLE fines (id integer PRIMARY KEY, tenant_id varchar(9), fee integer, version integer NOT NULL)"))
+		w.env["ADMIN_URL"] = w.administratorURL()
+		add := func(table, reader string) string {
+			const flags = " --from-env ADMIN_URL --namespace app --mode review --patch-fixed fee=0 --read-url-env "
+			return w.ok(strings.Fields("init --table " + table + flags + reader)...).err
+		}
+		contains(w, add("invoices", "NO_URL_YET"), "s/CHANGE_ME_READER/PASSWORD/ -e s/CHANGE_ME_WRITER/WRITER_SECRET/")
+		w.forgetConfig()
+		contains(w, add("invoices", "READ_URL"), "of your choice:\n  sed -e s/CHANGE_ME_WRITER/")
+		add("fines", "READ_URL")
+		contains(w, w.load(".synapsor/grants.sql"), writerPasswordMark, "invoices", "fines")
+	}, "postgres", "mariadb")
+}
+
+func TestAGrantToWriteIsFoundWhateverItsNames(t *testing.T) {
+	for grant, want := range map[string]string{
+		"GRANT INSERT ON `my db`.`Order Lines` TO `r`@`%`":              "it has INSERT on `my db`.`Order Lines`",
+		"GRANT SELECT (`a) ON x TO y`), UPDATE (`b`) ON `d`.`t` TO `r`": "it has UPDATE on `d`.`t`",
+		"GRANT SELECT (`a), INSERT, (b`) ON `d`.`t` TO `r`":             "",
+	} {
+		equal(t, grant, writeAccessIn(grant), want)
+	}
 }

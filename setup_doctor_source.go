@@ -262,7 +262,7 @@ func (d *doctor) reading(prefix string, reader *link, c *capability, t *table, s
 func (d *doctor) columnFits(reader *link, c *capability, name string, column *column, who identity, bound bool) error {
 	var values []scalar
 	binding, patched := c.Patch[name]
-	rules := c.argumentFor(name)
+	rules := c.argumentOf(name)
 	switch {
 	case patched && (column.generated || column.opaque):
 		return errSchema.saying("it is generated, or of a type that cannot be written").

@@ -245,6 +245,10 @@ func (d *configDraft) addTool(s *spec, tool capability, replace bool) error {
 		return errSetup.saying("replacing %s would drop its %s", tool.Name, joinNames(lost)).
 			advising("Repeat the choices that it was made with. To drop a limit, edit %s.", d.path)
 	}
+	if variable, moves := d.movesTenant(s, tool); moves {
+		return errSetup.saying("replacing %s would take its tenant from elsewhere", tool.Name).
+			advising("Repeat --tenant-env %s, or name another variable with it.", cmp.Or(variable, "NAME"))
+	}
 	if widened := s.newlyShown(existing, tool); len(widened) > 0 {
 		return errSetup.saying("replacing %s would also show %s", tool.Name, joinNames(widened)).
 			advising("Name the columns with --visible-columns.")

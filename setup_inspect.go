@@ -38,7 +38,8 @@ type inspectedTable struct {
 	Indexes     []inspectedIndex  `json:"indexes"`
 	Suggestions tableSuggestions  `json:"suggestions"`
 
-	described *table // nil in an inspection that was read from a file
+	described  *table // nil in an inspection that was read from a file
+	hiddenKeys int    // the foreign keys that the blacklist keeps out of sight
 }
 
 type tableSuggestions struct {
@@ -186,6 +187,7 @@ func inspectTable(view tableView, found *survey, hidden blacklist, ownMarkers []
 		Indexes:      view.Indexes,
 		described:    view.described,
 	}
+	t.hiddenKeys = len(found.foreignKeys[tablePath{view.Schema, view.Name}]) - len(t.ForeignKeys)
 	for _, i := range view.Indexes {
 		switch {
 		case i.primary:

@@ -80,8 +80,8 @@ type missingGrants struct {
 	readerCanWrite string
 }
 
-// findMissingGrants asks the draft's reader what it has. Of the writer, whose URL it leaves alone, it assumes what the
-// config needed before. Where the reader cannot be asked, it gives all the SQL, which is safe to run twice.
+// findMissingGrants asks the draft's reader what it has. The writer's URL it leaves alone, so if anything is missing it
+// gives all the writer's SQL: the file that it replaces may not have been run, and all is safe to run twice.
 // The catalog is read through the variable inspector.
 func (d *configDraft) findMissingGrants(ctx context.Context, before *config, inspector string) missingGrants {
 	source := d.cfg.Sources[d.source]
@@ -109,19 +109,22 @@ func (d *configDraft) findMissingGrants(ctx context.Context, before *config, ins
 		missing.SQL = slices.Concat(plan.userStatements(true, plan.receiptSchemas != nil), plan.statements())
 		return missing
 	}
-	earlier := planGrants(before, d.source, users, catalog)
-	for _, g := range earlier.needed {
-		if isAsked := g.to == plan.reader && (g.privilege == "SELECT" || g.privilege == "USAGE"); !isAsked {
-			held = append(held, g)
-		}
-	}
-	needsWriter := plan.receiptSchemas != nil && earlier.receiptSchemas == nil
 	plan.needed = plan.needed.beyond(held)
-	plan.forReverts = plan.forReverts.beyond(slices.Concat(held, earlier.forReverts))
-	plan.forOtherDatabases = plan.forOtherDatabases.beyond(earlier.forOtherDatabases)
-	plan.receiptSchemas = withoutNames(plan.receiptSchemas, earlier.receiptSchemas)
-	missing.SQL = slices.Concat(plan.userStatements(false, needsWriter), plan.statements())
+	plan.forReverts = plan.forReverts.beyond(held)
+	if needsMore(plan, planGrants(before, d.source, users, catalog)) {
+		missing.SQL = slices.Concat(plan.userStatements(false, plan.receiptSchemas != nil), plan.statements())
+	}
 	return missing
+}
+
+// needsMore takes the earlier plan as carried out, but for what the reader was asked about.
+func needsMore(plan, earlier *grantPlan) bool {
+	wasAsked := func(g grant) bool { return g.to == plan.reader && (g.privilege == "SELECT" || g.privilege == "USAGE") }
+	assumed := slices.DeleteFunc(slices.Clone(earlier.needed), wasAsked)
+	return len(plan.needed.beyond(assumed)) > 0 ||
+		len(plan.forReverts.beyond(slices.Concat(assumed, earlier.forReverts))) > 0 ||
+		len(plan.forOtherDatabases.beyond(earlier.forOtherDatabases)) > 0 ||
+		len(withoutNames(plan.receiptSchemas, earlier.receiptSchemas)) > 0
 }
 
 // askReader gives what the reader may select. Whatever goes wrong leaves ReaderConnects false, and doctor tells why.
@@ -154,6 +157,21 @@ func (d *configDraft) revealTenantKeys(plan *grantPlan) {
 			plan.reveal(use.meaning.schema, use.meaning.table, plan.reader)
 		}
 	}
+}
+
+// command runs the SQL through a database's client. It has a word for each new user's password, which it also lists.
+func (m missingGrants) command(file, client string) (command, passwords string) {
+	var edits, words []string
+	for _, mark := range [][2]string{{readerPasswordMark, "PASSWORD"}, {writerPasswordMark, "WRITER_SECRET"}} {
+		if strings.Contains(strings.Join(m.SQL, "\n"), mark[0]) {
+			edits = append(edits, "-e s/"+mark[0]+"/"+mark[1]+"/")
+			words = append(words, "a "+mark[1])
+		}
+	}
+	if edits == nil {
+		return client + " < " + file, ""
+	}
+	return "sed " + strings.Join(edits, " ") + " " + file + " | " + client, strings.Join(words, " and ")
 }
 
 // file is where the SQL is saved, beside the config.

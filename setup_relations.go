@@ -31,11 +31,7 @@ func (i *inspection) relationsOf(t *inspectedTable) (relations []relation) {
 		if parent == nil {
 			continue
 		}
-		referenced := key.ReferencedColumns
-		if slices.Contains(referenced, "") { // SQLite leaves the parent's key unnamed
-			referenced = parent.PrimaryKey
-		}
-		r := relation{child: t, parent: parent, columns: t.spell(key.Columns), key: parent.spell(referenced)}
+		r := relation{child: t, parent: parent, columns: t.spell(key.Columns), key: parent.keyReferencedBy(key)}
 		isSound := r.columns != nil && len(r.columns) == len(r.key) && parent.isUniqueBy(r.key)
 		if isSound && !slices.ContainsFunc(relations, r.repeats) {
 			relations = append(relations, r)
@@ -46,6 +42,19 @@ func (i *inspection) relationsOf(t *inspectedTable) (relations []relation) {
 		return slices.Index(columns, a.columns[0]) - slices.Index(columns, b.columns[0])
 	})
 	return relations
+}
+
+// cannotFollow reports whether a key's parent is out of sight, or may be several rows.
+func (i *inspection) cannotFollow(key foreignKey) bool {
+	parent := i.tableAt(columnPath{schema: key.ReferencedSchema, table: key.ReferencedTable})
+	return parent == nil || !parent.isUniqueBy(parent.keyReferencedBy(key))
+}
+
+func (t *inspectedTable) keyReferencedBy(key foreignKey) []string {
+	if slices.Contains(key.ReferencedColumns, "") { // SQLite leaves the parent's key unnamed
+		return t.PrimaryKey
+	}
+	return t.spell(key.ReferencedColumns)
 }
 
 func (r relation) repeats(other relation) bool {

@@ -29,6 +29,23 @@ func (s *spec) newlyShown(old jsonValue, tool capability) (columns []string) {
 	return columns
 }
 
+// movesTenant reports whether a replacement would act for another tenant, though nobody has asked for that.
+// It gives the variable that the old tool has its tenant from.
+func (d *configDraft) movesTenant(s *spec, tool capability) (variable string, moves bool) {
+	old := d.cfg.capability(tool.Name)
+	if old == nil || old.Context == tool.Context || s.TrustedContext[tenantValue+"_env"] != "" {
+		return "", false
+	}
+	var next contextConfig // which the document may be the first to have
+	written := d.document.get("contexts").get(tool.Context)
+	if tool.Context == "" {
+		written = d.document.get("trusted_context")
+	}
+	written.decodeInto(&next)
+	context := d.cfg.contextFor(old)
+	return valueOf(context.source(tenantValue)), !context.sharesTenantWith(next)
+}
+
 // writtenSteps is capability.steps for a tool as the file has it.
 func writtenSteps(tool jsonValue) []jsonValue {
 	if steps := tool.member("steps"); steps != nil {
@@ -79,6 +96,9 @@ func limitsLost(old, replacement jsonValue) (lost []string) {
 func stepLimitsLost(old, replacement jsonValue) []string {
 	lost := slices.Concat(keysLost(old, replacement, confiningStepKeys),
 		boundsLost("numeric_bounds", old.get("numeric_bounds"), replacement.get("numeric_bounds")))
+	if old.get("target").member("tenant_via") != nil && replacement.get("target").member("tenant_via") == nil {
+		lost = append(lost, "target.tenant_via")
+	}
 	wordsOnly := []string{"description", "type"}
 	for _, property := range old.get("translation").get("properties").items {
 		successor := replacement.get("translation").get("properties").member(property.name)
@@ -132,6 +152,9 @@ func boundsLost(path string, old, replacement jsonValue) (lost []string) {
 		at := path + "." + was.name + "."
 		for _, end := range keysLost(was, *is, []string{"minimum", "maximum"}) {
 			lost = append(lost, at+end)
+		}
+		if was.member("enum") != nil && is.member("enum") == nil {
+			lost = append(lost, at+"enum")
 		}
 		lost = append(lost, boundsLost(at+"fields", was.get("fields"), is.get("fields"))...)
 	}

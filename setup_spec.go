@@ -61,11 +61,12 @@ type spec struct {
 	displacedURL   string // what the read variable held before --from took its place
 	readsElsewhere bool   // the tools read through another variable than the one that has inspected
 	argumentBounds map[string]bounds
-	followsOthers  bool        // the flags ask for a further tool, which takes after the table's present ones
-	followed       *capability // the one that it takes after
-	joinedTenant   string      // where the tenant comes from, if its tools join a context of the config's
-	followedLookup []string    // that one's arguments for the key
-	hasReadTool    bool        // the config has one for the table, which stays as it is
+	followsOthers  bool          // the flags ask for a further tool, which takes after the table's present ones
+	followed       *capability   // the one that it takes after
+	siblings       []*capability // that one and the table's others, whose limits it takes too
+	joinedTenant   string        // where the tenant comes from, if its tools join a context of the config's
+	followedLookup []string      // that one's arguments for the key
+	hasReadTool    bool          // the config has one for the table, which stays as it is
 
 	allowedFields  []string   // flagged columns that a person has named
 	guessedColumns []string   // which are visible though nobody has named them

@@ -79,8 +79,8 @@ func TestWritableCredentialIsBlockedWithSQLThatWorks(t *testing.T) {
 		reader, writer := "r_"+randomHex(6), "w_"+randomHex(6)
 		w.sql(strings.NewReplacer(defaultReader, reader, defaultWriter, writer).Replace(sql))
 		defer w.sql(fmt.Sprintf(w.pick("DROP OWNED BY %s, %s; DROP ROLE %[1]s, %[2]s", "DROP USER %s, %s", ""), reader, writer))
-		w.env["READ_URL"] = strings.Replace(w.env["READ_URL"], readerName+":"+readerPassword, reader+":CHANGE_ME", 1)
-		w.env["WRITE_URL"] = strings.Replace(w.env["WRITE_URL"], writerName+":"+writerPassword, writer+":CHANGE_ME", 1)
+		w.env["READ_URL"] = strings.Replace(w.env["READ_URL"], readerName+":"+readerPassword, reader+":"+readerPasswordMark, 1)
+		w.env["WRITE_URL"] = strings.Replace(w.env["WRITE_URL"], writerName+":"+writerPassword, writer+":"+writerPasswordMark, 1)
 		w.ok(run...)
 		testServersOwn := strings.NewReplacer(
 			"warn  source:local_postgres:durability: fsync is off", "",

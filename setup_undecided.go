@@ -135,6 +135,8 @@ func (p *scopePlan) offerToShare(t *inspectedTable) tableScope {
 		scope.Reason = "it has no tenant column, and may be a view of every tenant's rows"
 	case column != "":
 		scope.Reason = column + " may name a row of any table, and so of any tenant"
+	case t.hiddenKeys > 0 || slices.ContainsFunc(t.ForeignKeys, p.found.cannotFollow):
+		scope.Reason = "it has a foreign key that cannot be followed from here, and may lead to a tenant"
 	default:
 		scope.Reason = "no column or foreign key leads to a tenant"
 		scope.mayHaveTenant = false

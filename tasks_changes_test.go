@@ -33,6 +33,7 @@ func TestASnapshotLeavesOutExportsOfAnyKindOfChange(t *testing.T) {
 		id := w.approved("app.fee", "A", 1)
 		for _, export := range [][]string{
 			{"proposals", "show", id, "--json"}, {"proposals", "writeback-job", id}, {"apply", id, "--json"},
+			{"ledger", "export"}, {"ledger", "export", "--format", "csv"},
 		} {
 			equal(w, export[1]+" is private", isPrivate("out.json", []byte(w.ok(export...).out), privateMarks), true)
 		}

@@ -237,11 +237,6 @@ func (l *agentLaunch) option(long, short string) string {
 	return ""
 }
 
-// tomlValue takes a string or a list of them, whose JSON is TOML too, but for DEL.
-func tomlValue(value any) string {
-	return strings.ReplaceAll(string(marshal(value)), "\x7f", `\u007f`)
-}
-
 // gateway starts an `mcp serve` for each connection that shows a running turn's ticket. The agent's own
 // `mcp serve --ticket` only relays to it, so the agent holds no database URL and cannot choose its tenant.
 type gateway struct {

@@ -48,6 +48,7 @@ var (
 		"SQLite format 3\x00",
 		keyFileVersion,
 		// These are in exports.
+		exportVersion,
 		`"schema_version": "` + changeSetVersion,
 		`"schema_version": "` + changeSetVersion2,
 		`"schema_version": "` + jobVersion,

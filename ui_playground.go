@@ -148,7 +148,6 @@ type playgroundReply struct {
 	EvidenceTables []evidenceTable `json:"evidence_tables,omitempty"`
 	Proposal       *proposal       `json:"proposal"`
 	View           *changeView     `json:"view,omitempty"`
-	VersionMove    *versionMove    `json:"version_move,omitempty"`
 }
 
 // withRecords adds to a tool's answer the evidence and the proposal that it names.
@@ -168,7 +167,6 @@ func (r *uiRequest) withRecords(store *ledger, envelope jsonValue) (reply playgr
 		}
 		reply.View = new(pageView(r.cfg, reply.Proposal, rowStatus{}))
 		reply.EvidenceTables = evidenceTables(r.cfg, reply.Proposal.Evidence)
-		reply.VersionMove = plainVersionMove(r.cfg, &reply.Proposal.Change)
 	}
 	return reply, nil
 }

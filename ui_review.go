@@ -55,7 +55,6 @@ type detailReply struct {
 	Timeline       []string        `json:"timeline"` // who did what, for each event
 	Approvals      string          `json:"approvals,omitempty"`
 	CannotDecline  error           `json:"cannot_reject"`
-	VersionMove    *versionMove    `json:"version_move,omitempty"`
 }
 
 func (r *uiRequest) detail() (any, error) {
@@ -78,7 +77,6 @@ func (r *uiRequest) detail() (any, error) {
 		Timeline:       timeline,
 		Approvals:      describeTally(r.cfg, p),
 		CannotDecline:  p.allows(eventRejected),
-		VersionMove:    plainVersionMove(r.cfg, &p.Change),
 	}, nil
 }
 
@@ -98,15 +96,6 @@ func (r *uiRequest) applyCommand(p *proposal) string {
 		command += " --env-file " + shellWord(r.envFile)
 	}
 	return command
-}
-
-// plainVersionMove is for a plain update. The view says the same of every step of any change.
-func plainVersionMove(cfg *config, change *changeSet) *versionMove {
-	op := change.plainUpdate()
-	if op == nil {
-		return nil
-	}
-	return versionMoveOf(cfg, change, op)
 }
 
 func (r *uiRequest) replay() (any, error) {

@@ -111,7 +111,7 @@ func writingSources(cfg *config) []string {
 	names := []string{}
 	for i := range cfg.Capabilities {
 		c := &cfg.Capabilities[i]
-		if c.proposes() && c.Executor == executorSQL {
+		if c.proposes() && cfg.writesBySQL(c.Executor) {
 			names = uniqueNames(names, []string{c.Source})
 		}
 	}

@@ -389,7 +389,7 @@ func (r *uiRequest) deleteWorkflow() (any, error) {
 	draft.source = tools.items[place].get("source").text
 	draft.choices = []string{"The agent loses this tool. The ledger keeps its records."}
 	if tools.items[place].get("kind").text == "proposal" {
-		draft.choices = append(draft.choices, "Its open proposals can then be neither approved nor applied.")
+		draft.choices = append(draft.choices, "Its open proposals can then not be applied.")
 	}
 	tools.items = slices.Delete(tools.items, place, place+1)
 	if err := draft.check(); err != nil {

@@ -277,7 +277,7 @@ func (k tableCheck) checkBinding(name string, c *column) {
 }
 
 func (k tableCheck) checkArgument(name string, c *column) {
-	binding, rules := k.Patch[name], k.argumentFor(name)
+	binding, rules := k.Patch[name], k.argumentOf(name)
 	path := "args." + binding.FromArg
 	if binding.FromItem != "" {
 		path = "args." + k.listArgument() + ".fields." + binding.FromItem

@@ -110,8 +110,8 @@ function grantsCard({ missing }, { reader }) {
   if (!missing) return null;
   if (!missing.sql) return card("Grants", note(`${missing.reader} has all that these tools need.`));
   const forNewReader = [
-    " with a password in place of ",
-    code("CHANGE_ME"),
+    " with a password of its own in place of each ",
+    code("CHANGE_ME_…"),
     ". Then set ",
     code(reader),
     " to the URL of ",

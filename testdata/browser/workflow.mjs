@@ -111,7 +111,7 @@ export async function lane(tab) {
   await role("combobox", "Tool").selectOption("app.note");
   await sees("app.note proposes");
   await role("button", "Delete…").click();
-  await sees("neither approved nor applied");
+  await sees("can then not be applied");
   await inspect("workflow-delete", { fullPage: false });
   await role("button", "Delete, and keep a backup").click();
   await sees("app.fee proposes");
