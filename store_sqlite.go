@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 )
 
@@ -19,7 +20,8 @@ const (
 	ledgerBusyWait   = 15 * time.Second
 	ledgerSyncDelay  = 250 * time.Millisecond
 
-	sqlSnapshot = "VACUUM INTO ?"
+	sqlSnapshot   = "VACUUM INTO ?"
+	sqlCheckpoint = "PRAGMA wal_checkpoint(PASSIVE)"
 )
 
 var sqliteLedger = ledgerDialect{
@@ -201,12 +203,37 @@ func (l *ledger) syncLog() {
 	err := l.log.Sync()
 	// The bulk is copied beside the writer. The log can start over only once all of
 	// it is copied, so the rest is done with the writer held. A failure here loses nothing.
-	const checkpoint = "PRAGMA wal_checkpoint(PASSIVE)"
-	_ = execute(l.db, checkpoint)
+	l.copyLogAhead()
 	l.writing.Lock()
 	defer l.writing.Unlock()
-	_ = execute(l.writer, checkpoint)
+	_ = execute(l.writer, sqlCheckpoint)
 	l.syncErr = cmp.Or(l.syncErr, err)
+}
+
+// copyLogAhead leaves little for the checkpoint that holds up every call. Each pass copies what was written during
+// the one before. It syncs that too, which SQLite does only when it has reached the end of the log.
+func (l *ledger) copyLogAhead() {
+	const mostPasses, fewPages = 4, 200
+	var isBusy, pages, copied, copiedBefore int
+	for range mostPasses {
+		err := selectInto(l.db, sqlCheckpoint, &isBusy, &pages, &copied)
+		if err != nil || copied-copiedBefore < fewPages {
+			return
+		}
+		syncAhead(l.path)
+		copiedBefore = copied
+	}
+}
+
+// filesKeptOpen are by path. To close a ledger's file would drop the locks that SQLite holds on it in this process.
+var filesKeptOpen sync.Map
+
+// syncAhead affects speed, and nothing else: SQLite syncs the file again before it lets go of the log.
+func syncAhead(path string) {
+	open, _ := filesKeptOpen.LoadOrStore(path, sync.OnceValues(func() (*os.File, error) { return os.Open(path) }))
+	if file, err := open.(func() (*os.File, error))(); err == nil {
+		file.Sync()
+	}
 }
 
 // close leaves everything on the disk.
