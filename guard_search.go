@@ -217,10 +217,12 @@ func (c placedColumn) valueIn(raw []driver.Value) scalar { return c.decode(raw[c
 
 // selections lays out a row: the properties, the terms of the order, the scope, the sighted columns, the witnesses.
 func (s *compiledSearch) selections() (selections []sqlPart) {
-	var selected []string
+	selections = make([]sqlPart, 0, 2*len(s.properties))
+	selected := make([]string, 0, cap(selections))
 	add := func(c *column, sql sqlPart) (at int) {
-		selected = append(selected, s.selection(cmp.Or(c, new(column)), sql.text))
-		selections = append(selections, s.selected(c, sql))
+		selection := s.selection(cmp.Or(c, computedColumn), sql.text)
+		selected = append(selected, selection)
+		selections = append(selections, s.unnamed(selection, sql.args))
 		return len(selections) - 1
 	}
 	place := func(c *column, sql sqlPart) placedColumn {
@@ -281,11 +283,17 @@ func (s *compiledSearch) addStatement(statement sqlPart, now time.Time) {
 }
 
 func (p *searchPlan) selected(c *column, sql sqlPart) sqlPart {
-	selection := p.selection(cmp.Or(c, new(column)), sql.text)
+	return p.unnamed(p.selection(cmp.Or(c, computedColumn), sql.text), sql.args)
+}
+
+// computedColumn stands in where a selection is of no column. It is never changed.
+var computedColumn = new(column)
+
+func (p *searchPlan) unnamed(selection string, args []driver.Value) sqlPart {
 	if p.engine == enginePostgres { // which names a cast after its column, and in ORDER BY could mean either
 		selection += ` AS " "`
 	}
-	return sqlPart{selection, sql.args}
+	return sqlPart{selection, args}
 }
 
 // fingerprint covers the statements, and none of their values.
@@ -432,9 +440,9 @@ func (r *rowReader) runSearch(ctx context.Context, q searchQuery, search *compil
 type rowValues func(column string) scalar
 
 // seenRow is a row that a read or a search has found, as far as a sighting needs it.
-type seenRow struct {
-	key     rowValues
-	watched rowValues // each in its sightedForm
+type seenRow interface {
+	value(column string) scalar   // of the key
+	sighted(column string) scalar // of a watched column, in its sightedForm
 }
 
 // sightedForm is a value as a sighting keeps it. Only its equality matters, so a long one is hashed.
@@ -449,8 +457,6 @@ func sightedForm(value scalar) scalar {
 func (lookup *rowLookup) value(column string) scalar { return lookup.row[lookup.plan.place[column]] }
 
 func (lookup *rowLookup) sighted(column string) scalar { return sightedForm(lookup.value(column)) }
-
-func (lookup *rowLookup) seen() seenRow { return seenRow{key: lookup.value, watched: lookup.sighted} }
 
 // searchSighting is all that is kept of a row's columns as they stand. A search may show only a small part of a
 // huge one, and a page's limit on bytes counts only what is shown.
@@ -485,7 +491,7 @@ func (s *compiledSearch) sightedIn(found []foundRow) []seenRow {
 	}
 	rows := make([]seenRow, len(found))
 	for i := range found {
-		rows[i] = seenRow{key: found[i].seen.value, watched: found[i].seen.sighted}
+		rows[i] = &found[i].seen
 	}
 	return rows
 }
