@@ -440,9 +440,9 @@ func (r *rowReader) runSearch(ctx context.Context, q searchQuery, search *compil
 type rowValues func(column string) scalar
 
 // seenRow is a row that a read or a search has found, as far as a sighting needs it.
-type seenRow interface {
-	value(column string) scalar   // of the key
-	sighted(column string) scalar // of a watched column, in its sightedForm
+type seenRow struct {
+	key     rowValues
+	watched rowValues // each in its sightedForm
 }
 
 // sightedForm is a value as a sighting keeps it. Only its equality matters, so a long one is hashed.
@@ -457,6 +457,8 @@ func sightedForm(value scalar) scalar {
 func (lookup *rowLookup) value(column string) scalar { return lookup.row[lookup.plan.place[column]] }
 
 func (lookup *rowLookup) sighted(column string) scalar { return sightedForm(lookup.value(column)) }
+
+func (lookup *rowLookup) seen() seenRow { return seenRow{key: lookup.value, watched: lookup.sighted} }
 
 // searchSighting is all that is kept of a row's columns as they stand. A search may show only a small part of a
 // huge one, and a page's limit on bytes counts only what is shown.
@@ -491,7 +493,7 @@ func (s *compiledSearch) sightedIn(found []foundRow) []seenRow {
 	}
 	rows := make([]seenRow, len(found))
 	for i := range found {
-		rows[i] = &found[i].seen
+		rows[i] = seenRow{key: found[i].seen.value, watched: found[i].seen.sighted}
 	}
 	return rows
 }

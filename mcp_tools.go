@@ -130,7 +130,7 @@ func (b *toolbox) callRead(ctx context.Context, call *toolCall, given jsonValue)
 		return resultWithin(b.readWithLists(ctx, call, lookup, read, arguments))
 	}
 	if lookup.err == nil {
-		call.noteSighting(read, call.capability, lookup)
+		call.noteSighting(read, call.capability, lookup.seen())
 	}
 	if err := b.recordRead(read, nil, lookup.err); err != nil {
 		return nil, err

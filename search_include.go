@@ -283,7 +283,7 @@ func (b *searchService) readWithLists(
 	}
 	visible := appendVisible(nil, t.capability, t.labelledRow(lookup.row), math.MaxInt)
 	row := lists.cutToFit(encodedJSON(visible))
-	t.noteSighting(read, t.capability, lookup)
+	t.noteSighting(read, t.capability, lookup.seen())
 	ofLists, included := lists.evidence(1)
 	return readResult(read, included, row.named("data")), b.store.recordWithLists(read, ofLists)
 }

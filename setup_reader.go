@@ -3,6 +3,7 @@
 package main
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"os"
@@ -80,8 +81,8 @@ type missingGrants struct {
 	readerCanWrite string
 }
 
-// findMissingGrants asks the draft's reader what it has. The writer's URL it leaves alone, so if anything is missing it
-// gives all the writer's SQL: the file that it replaces may not have been run, and all is safe to run twice.
+// findMissingGrants asks the draft's reader what it has. Of the writer, whose URL it leaves alone, it assumes what the
+// config needed before. Where the reader cannot be asked, it gives all the SQL, which is safe to run twice.
 // The catalog is read through the variable inspector.
 func (d *configDraft) findMissingGrants(ctx context.Context, before *config, inspector string) missingGrants {
 	source := d.cfg.Sources[d.source]
@@ -111,20 +112,25 @@ func (d *configDraft) findMissingGrants(ctx context.Context, before *config, ins
 	}
 	plan.needed = plan.needed.beyond(held)
 	plan.forReverts = plan.forReverts.beyond(held)
-	if needsMore(plan, planGrants(before, d.source, users, catalog)) {
-		missing.SQL = slices.Concat(plan.userStatements(false, plan.receiptSchemas != nil), plan.statements())
+	withAllOfWriters := slices.Concat(plan.userStatements(false, plan.receiptSchemas != nil), plan.statements())
+	missing.SQL = statementsSince(plan, planGrants(before, d.source, users, catalog))
+	replaced, _ := readFile(missing.file(d.path).path) // which may not have been run yet
+	if missing.SQL != nil && bytes.Contains(replaced, []byte(plan.writer)) {
+		missing.SQL = withAllOfWriters
 	}
 	return missing
 }
 
-// needsMore takes the earlier plan as carried out, but for what the reader was asked about.
-func needsMore(plan, earlier *grantPlan) bool {
+// statementsSince takes the earlier plan as carried out, but for what the reader was asked about. It uses up the plan.
+func statementsSince(plan, earlier *grantPlan) []string {
 	wasAsked := func(g grant) bool { return g.to == plan.reader && (g.privilege == "SELECT" || g.privilege == "USAGE") }
-	assumed := slices.DeleteFunc(slices.Clone(earlier.needed), wasAsked)
-	return len(plan.needed.beyond(assumed)) > 0 ||
-		len(plan.forReverts.beyond(slices.Concat(assumed, earlier.forReverts))) > 0 ||
-		len(plan.forOtherDatabases.beyond(earlier.forOtherDatabases)) > 0 ||
-		len(withoutNames(plan.receiptSchemas, earlier.receiptSchemas)) > 0
+	assumed := slices.DeleteFunc(earlier.needed, wasAsked)
+	needsWriter := plan.receiptSchemas != nil && earlier.receiptSchemas == nil
+	plan.needed = plan.needed.beyond(assumed)
+	plan.forReverts = plan.forReverts.beyond(slices.Concat(assumed, earlier.forReverts))
+	plan.forOtherDatabases = plan.forOtherDatabases.beyond(earlier.forOtherDatabases)
+	plan.receiptSchemas = withoutNames(plan.receiptSchemas, earlier.receiptSchemas)
+	return slices.Concat(plan.userStatements(false, needsWriter), plan.statements())
 }
 
 // askReader gives what the reader may select. Whatever goes wrong leaves ReaderConnects false, and doctor tells why.

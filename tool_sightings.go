@@ -81,13 +81,13 @@ func (t *toolCall) noteSighting(read *evidence, through *capability, rows ...see
 	place := t.placeOf(through)
 	text := append(make([]byte, 0, 128*len(rows)), strings.TrimSuffix(read.sighted, "}")...)
 	for _, row := range rows {
-		at := place.of(row.value, through.Target.PrimaryKey)
+		at := place.of(row.key, through.Target.PrimaryKey)
 		read.subject = at.subject
 		text = append(appendJSONString(append(text, ','), at.row.rowName()), ':')
 		separator := byte('{')
 		for _, column := range through.watched {
 			text = append(appendJSONString(append(text, separator), through.database.spelling(column)), ':')
-			text = row.sighted(column).appendTo(text)
+			text = row.watched(column).appendTo(text)
 			separator = ','
 		}
 		text = append(text, '}')
@@ -233,7 +233,7 @@ func (p *proposer) checkUnchanged(context.Context) error {
 	var columns []string
 	for _, row := range shown {
 		columns = uniqueNames(columns, sortedKeys(row.columns))
-		p.noteSighting(p.read, row.step.capability, row.lookup())
+		p.noteSighting(p.read, row.step.capability, row.lookup().seen())
 	}
 	const advice = "work out the change again from"
 	refusal := errRowChanged.saying("%s changed after you read this row; %s the row as it is now",
