@@ -259,4 +259,7 @@ func TestAFurtherToolOrAReplacementIsNoLessConfined(t *testing.T) {
 	old := mustParse(t, `{"target": {"tenant_via": [{"table": "orders"}]}, "args": {"state": {"enum": ["open"]}}}`)
 	lost := limitsLost(old, mustParse(t, `{"target": {}, "args": {"state": {}}}`))
 	equal(t, "lost", joinNames(lost), "target.tenant_via, args.state.enum")
+	old = mustParse(t, `{"patch": {"fee": {"add_from_arg": "n"}}, "args": {"n": {"maximum": 10}}}`)
+	lost = limitsLost(old, mustParse(t, `{"patch": {"fee": {"add_from_arg": "amount"}}, "args": {"amount": {}}}`))
+	equal(t, "lost with a name", joinNames(lost), "args.amount.maximum")
 }

@@ -84,6 +84,7 @@ func limitsLost(old, replacement jsonValue) (lost []string) {
 			for _, limit := range stepLimitsLost(step, next) {
 				lost = append(lost, prefix+limit)
 			}
+			lost = append(lost, boundsLost("args", renamedArguments(old, step, next), replacement.get("args"))...)
 		}
 		if !hasSuccessor {
 			lost = append(lost, cmp.Or(strings.TrimSuffix(prefix, "."), "target"))
@@ -91,6 +92,21 @@ func limitsLost(old, replacement jsonValue) (lost []string) {
 	}
 	return uniqueNames(lost, keysLost(old, replacement, confiningToolKeys),
 		boundsLost("args", old.get("args"), replacement.get("args")))
+}
+
+// renamedArguments gives the old arguments that fed a step's columns, under the names of those that now do.
+func renamedArguments(old, step, next jsonValue) jsonValue {
+	feeding := func(binding jsonValue) string {
+		difference := cmp.Or(binding.get("add_from_arg").text, binding.get("subtract_from_arg").text)
+		return cmp.Or(binding.get("from_arg").text, difference)
+	}
+	renamed := jsonRecord()
+	for _, binding := range step.get("patch").items {
+		if name := feeding(next.get("patch").get(binding.name)); name != "" {
+			renamed.set(name, old.get("args").get(feeding(binding)))
+		}
+	}
+	return renamed
 }
 
 func stepLimitsLost(old, replacement jsonValue) []string {

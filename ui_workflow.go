@@ -284,13 +284,17 @@ func (r *uiRequest) openExistingDraft() (*configDraft, error) {
 }
 
 type listedTool struct {
-	Name    string `json:"name"`
-	Kind    string `json:"kind"`
-	Source  string `json:"source"`
-	Schema  string `json:"schema"` // and table, of its first step
-	Table   string `json:"table"`
-	Context string `json:"context"`
-	Tenant  string `json:"tenant_key"`
+	Name    string        `json:"name"`
+	Kind    string        `json:"kind"`
+	Source  string        `json:"source"`
+	Tables  []listedTable `json:"tables"` // of each step
+	Context string        `json:"context"`
+	Tenant  string        `json:"tenant_key"` // of its first step
+}
+
+type listedTable struct {
+	Schema string `json:"schema"`
+	Table  string `json:"table"`
 }
 
 // workflows lists the tools, and what the page's fields can choose from.
@@ -301,8 +305,11 @@ func (r *uiRequest) workflows() (any, error) {
 	tools := []listedTool{}
 	for i := range r.cfg.Capabilities {
 		c := &r.cfg.Capabilities[i]
-		at := c.steps()[0].Target
-		tools = append(tools, listedTool{c.Name, c.Kind, c.Source, at.Schema, at.Table, c.Context, at.TenantKey})
+		var tables []listedTable
+		for _, step := range c.steps() {
+			tables = append(tables, listedTable{step.Target.Schema, step.Target.Table})
+		}
+		tools = append(tools, listedTool{c.Name, c.Kind, c.Source, tables, c.Context, c.steps()[0].Target.TenantKey})
 	}
 	return map[string]any{
 		"tools":     tools,

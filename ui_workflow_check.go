@@ -49,6 +49,9 @@ func (r *uiRequest) judge(p *placedTool) *toolVerdict {
 		v.checkTenantColumns(r, cfg, c)
 	}
 	v.warnOfConfig(r.cfg, cfg, c)
+	if p.original.isNull() {
+		v.warnOfOthersLimits(r.cfg, c)
+	}
 	if len(v.Problems) == 0 {
 		v.Summary = summarizeTool(cfg, c)
 		v.Lane, v.LaneIsOpen = summarizeLane(c)
@@ -130,6 +133,23 @@ func (v *toolVerdict) warnOfLosses(p *placedTool) {
 	}
 	for _, limit := range limitsLost(original, p.written) {
 		v.warn(limit, "LIMIT_DROPPED", "This change drops that limit.")
+	}
+}
+
+// warnOfOthersLimits is for a new tool that may write freely what another on its table may not.
+func (v *toolVerdict) warnOfOthersLimits(cfg *config, c *capability) {
+	for _, step := range c.steps() {
+		for _, column := range sortedKeys(step.Patch) {
+			isLimitedBy := func(tool *capability) bool {
+				_, isBounded := tool.NumericBounds[column]
+				_, isGuarded := tool.TransitionGuards[column]
+				return isBounded || isGuarded
+			}
+			others := toolsOn(cfg, step.Target.Schema, step.Target.Table)
+			if at := slices.IndexFunc(others, isLimitedBy); at >= 0 && !isLimitedBy(step) {
+				v.warn("", "LIMIT_NOT_TAKEN", others[at].Name+" limits "+column+", and this tool does not.")
+			}
+		}
 	}
 }
 

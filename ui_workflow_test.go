@@ -200,6 +200,33 @@ func TestNewToolsInABrowser(t *testing.T) {
 	}, "postgres")
 }
 
+func TestANewToolIsAsConfinedAsItsModelInABrowser(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(`CREATE TABLE tickets (id text PRIMARY KEY, tenant_id text); INSERT INTO tickets VALUES ('T1', 'acme'), ('T2', 'acme');
+			CREATE TABLE accounts (id text PRIMARY KEY, tenant_id text, kind text, balance integer, remark text, version integer);
+			INSERT INTO accounts VALUES ('1', 'acme', 'public', 5, 'HIDDEN-MARKER', 1), ('2', 'acme', 'internal', 5, '', 1)`)
+		w.config["trusted_context"] = object{"provider": "environment", "values": object{"ticket_env": "TICKET"}}
+		w.env["TICKET"] = "T1"
+		ticket := w.add("app.ticket", "tickets", "id", "")
+		ticket["lookup"], ticket["args"] = object{"id_from_context": "ticket"}, object{}
+		pay := w.addTwoInvoiceTool("app.pay", "id fee", "from_arg", "from_arg")
+		pay["approval"] = object{"required_role": "finance", "expires_after": "2h"}
+		step := pay["steps"].([]object)[1]
+		step["target"] = object{"schema": "main", "table": "accounts", "primary_key": "id", "tenant_key": "tenant_id", "where": object{"kind": "public"}}
+		step["visible_columns"], step["allowed_columns"] = list("id", "balance"), list("balance")
+		step["patch"], step["conflict_guard"] = object{"balance": step["patch"].(object)["fee"]}, object{"column": "version"}
+		step["numeric_bounds"] = object{"balance": object{"minimum": 0}}
+		w.paths()
+		w.config = nil
+		w.browse("workflow/confined")
+		s := w.serve()
+		equal(w, "the session's ticket", s.call("app.inspect_tickets", object{}).get("data").get("id").text, "T1")
+		s.refuses(errRowNotFound, "app.inspect_accounts", object{"account_id": "2"})
+		lacks(w, text(s.call("app.inspect_accounts", object{"account_id": "1"})), hiddenMarker)
+		equal(w, "the approver", w.savedTool("app.propose_update_accounts").Approval.RequiredRole, "finance")
+	}, fileLedger)
+}
+
 func TestAThousandToolsInABrowser(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.config["mode"] = "shadow"

@@ -35,7 +35,8 @@ async function send(path, body, signal) {
   }
   try {
     const response = await fetch(`/api/${path}`, request);
-    return { status: response.status, ok: response.ok, result: await response.json() };
+    const text = await response.text();
+    return { status: response.status, ok: response.ok, text, result: JSON.parse(text) };
   } catch (error) {
     if (error.name === "TimeoutError") throw tooSlow;
     throw session.team ? teamNotAnswering : notAnswering;
@@ -44,7 +45,12 @@ async function send(path, body, signal) {
 
 // api sends a POST when there is a body. It throws the server's error, which has a message and a next step.
 // A signal, such as AbortSignal.timeout's, ends the wait.
-export async function api(path, body, signal) {
+export const api = async (path, body, signal) => (await exchange(path, body, signal)).result;
+
+// apiText is for what is saved as a file, where a number must keep all its digits.
+export const apiText = async (path) => (await exchange(path)).text;
+
+async function exchange(path, body, signal) {
   let answer = await send(path, body, signal);
   // A server that was started again has another CSRF value, and has refused the request before reading it.
   if (body && answer.status === 403 && session.csrf_token) {
@@ -54,7 +60,7 @@ export async function api(path, body, signal) {
   // The session has ended. Nothing of it stays on the screen, and a typed reason is there after signing in again.
   if (session.team && !answer.ok && needsSignIn(answer.result.error)) location.reload();
   if (!answer.ok) throw answer.result.error;
-  return answer.result;
+  return answer;
 }
 
 export const needsSignIn = (error) => error?.code === "SIGN_IN_REQUIRED";

@@ -1,5 +1,5 @@
 // The review page's other half: the one proposal that is open.
-import { api } from "./api.js";
+import { api, apiText } from "./api.js";
 import { freshness, wholeChange } from "./change.js";
 import { decisions } from "./decide.js";
 import { actions, button, card, code, h, note, plural, problem, prose, redraw, sentence, time } from "./dom.js";
@@ -29,8 +29,7 @@ function rivalsNotice(rivals) {
 }
 
 async function downloadReplay(id) {
-  const replay = await api(`replay/${id}`);
-  const file = new Blob([JSON.stringify(replay, null, 2)], { type: "application/json" });
+  const file = new Blob([await apiText(`replay/${id}`)], { type: "application/json" });
   const href = URL.createObjectURL(file);
   h("a", { href, download: `replay_${id}.json` }).click();
   URL.revokeObjectURL(href);
@@ -46,6 +45,7 @@ export class Detail {
   id;
   record;
   checks;
+  rivals; // as they were when it was loaded
   error;
   loading = new AbortController();
 
@@ -62,6 +62,7 @@ export class Detail {
     this.id = id;
     this.record = null;
     this.checks = null;
+    this.rivals = null;
     this.error = null;
     this.draw();
     await this.load();
@@ -85,6 +86,22 @@ export class Detail {
       this.error = error;
     }
     this.draw();
+    if (this.record && !this.record.cannot_reject) this.loadRivals(signal);
+  }
+
+  // The queue keeps the rivals of those that it lists up to date.
+  presentRivals() {
+    const { queue } = this.page;
+    const id = this.record.proposal.proposal_id;
+    return queue.openIDs().includes(id) ? queue.rivals[id] : this.rivals;
+  }
+
+  async loadRivals(signal) {
+    const id = this.record.proposal.proposal_id;
+    const found = await api(`queue/rivals?${aboutIDs([id])}`, null, signal).catch(() => ({}));
+    if (signal.aborted) return;
+    this.rivals = found[id];
+    if (this.rivals) this.drawTop();
   }
 
   // refresh loads the proposal again only if it has changed. What kept it from approval may have been mended.
@@ -119,7 +136,7 @@ export class Detail {
 
   drawTop() {
     const { record, error } = this;
-    const rivals = record && !record.cannot_reject && this.page.queue.rivals[record.proposal.proposal_id];
+    const rivals = record && !record.cannot_reject && this.presentRivals();
     redraw(
       this.top,
       h("a.back", { href: "#/review" }, "← Queue"),

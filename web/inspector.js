@@ -229,7 +229,7 @@ function argumentFields(rules, nameField) {
   const title = [code(rules.path.at(-1)), isList && " (a list)"];
   const content = [
     h("div.fields", {}, nameField, !isList && rules.at("type").choice("Type", scalarTypes), limitsOf(rules)),
-    rules.at("description").text("What the agent is told of it"),
+    rules.at("description").lines("What the agent is told of it"),
     !isList && rules.at("required").tick("The agent must give it", true),
     fields.names.map((name) => argumentFields(fields.at(name))),
     !fields.value && h("details", { open: isOpen }, h("summary", {}, "Allowed values and labels"), more),

@@ -57,12 +57,14 @@ export function choiceFields(chosen, tables, { isStep, onlyReads, errors, after 
 // precedentsFor gives what a new part takes after: the config's tenant columns, and as a model a tool on its table.
 async function precedentsFor(server, source, found) {
   const onSource = server.tools.filter((tool) => tool.source === source);
-  const onTable = onSource.filter(({ schema, table }) => schema === found.schema && table === found.name);
+  const isOnIt = ({ schema, table }) => schema === found.schema && table === found.name;
+  const onTable = onSource.filter(({ tables }) => tables.some(isOnIt));
   const closest = onTable.find(({ kind }) => kind === "proposal") ?? onTable[0];
   const { tool } = closest ? await api(`workflows/${closest.name}`) : {};
   return {
     neighbour: closest ?? onSource[0] ?? server.tools[0],
-    model: tool?.steps?.[0] ?? tool,
+    model: tool?.steps?.find(({ target }) => isOnIt(target)) ?? tool,
+    approval: tool?.approval,
     tenantKeys: server.tools.map(({ tenant_key: key }) => key).filter((key) => key !== "id"),
   };
 }
@@ -93,6 +95,9 @@ export async function newTool(source, chosen, tables, server) {
   const tool = { name: `${namespace}.${action}`, kind: isRead ? "read" : "proposal", source };
   if (context) tool.context = context;
   const root = new Place({ draft: { tool } });
+  for (const key of isRead ? [] : ["required_role", "quorum", "expires_after"]) {
+    root.at("approval", key).put(precedents.approval?.[key]);
+  }
   if (chosen.hasSteps && !isRead) {
     tool.steps = [];
     addPart(root, chosen, found, precedents);

@@ -114,7 +114,7 @@ function modelsView({ isError, structuredContent: payload }, run, turnTo) {
 function reviewersView(proposal, view) {
   return [
     h("p", {}, h("strong", {}, view.title), " ", stateBadge(proposal)),
-    wholeChange(view),
+    wholeChange(view, proposal.proposal_id),
     actions(link("Open in review", reviewURL(proposal.proposal_id)), h("span.muted", {}, "The database is unchanged.")),
   ];
 }

@@ -91,8 +91,12 @@ function ruleFields(properties, rule, draw) {
   rule.property = property.name;
   if (!property.operators.includes(rule.operator)) [rule.operator] = property.operators;
   const operators = property.operators.map((name) => [name, operatorWords[name]]);
+  function afterProperty() {
+    rule.ticked = []; // which were the other property's values
+    draw();
+  }
   return [
-    field("Property", select(namesOf(properties), bound(rule, "property", { after: draw }))),
+    field("Property", select(namesOf(properties), bound(rule, "property", { after: afterProperty }))),
     field("Operator", select(operators, bound(rule, "operator", { after: draw }))),
     valueFields(rule, property, draw),
     property.holds_json && check("As a number or a boolean", bound(rule, "isJSON", { type: "checkbox" })),

@@ -241,11 +241,16 @@ function wholeDatabase(wizard) {
   if (!isTenantChosen(wizard)) return tenancyFields(wizard);
   const { plan } = wizard.questions;
   const { result, earlier, error } = plan.about(planRequest(wizard));
+  function tryAgain() {
+    plan.forget();
+    wizard.draw();
+  }
   return [
     tenancyFields(wizard),
     wizard.state.database.tenancy === "none" && warning("the agent can reach every row of every table"),
     h("div.stack", { id: "plan" }, (result ?? earlier) && planList(wizard, result ?? earlier)),
     error && problem(withoutFlags(error)),
+    error && actions(button("Try again", tryAgain)),
     decisionList(wizard),
     plan.progress("Working out each table's scope"),
   ];
@@ -255,7 +260,7 @@ export function missingTables(wizard) {
   if (!wizard.state.isWhole) return missingColumns(wizard);
   if (!isTenantChosen(wizard)) return "say who the tenants are";
   const { result, error } = wizard.questions.plan.about(planRequest(wizard));
-  if (error) return "change the choice that was refused";
+  if (error) return "change the choice that was refused, or try again";
   return !result || result.some(({ status }) => status === "added") ? "" : "no table would get new tools";
 }
 

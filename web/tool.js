@@ -133,6 +133,14 @@ function shownBy(model, found) {
   return [...new Set(shown)].filter((name) => columnOf(found, name));
 }
 
+// targetOf confines a new part as its model is. A key that the model takes from the session becomes part of the scope.
+function targetOf({ target, lookup }) {
+  const copy = structuredClone(target);
+  const open = listOf(target.primary_key).find((name) => !scopeColumns(target).includes(name));
+  if (lookup?.id_from_context) copy.scope = { ...copy.scope, [open]: lookup.id_from_context };
+  return copy;
+}
+
 // newTarget guesses the tenant's column only from those that other tools have.
 function newTarget(found, tenantKeys) {
   const key = found.primary_key?.length > 0 ? found.primary_key : [found.columns[0].name];
@@ -178,7 +186,7 @@ function giveRequiredColumns(root, part, found) {
 export function fillPart(root, part, chosen, found, { model, tenantKeys }) {
   const { kind } = chosen;
   const isSet = chosen.isSet && kind !== "read";
-  part.at("target").put(model ? structuredClone(model.target) : newTarget(found, tenantKeys));
+  part.at("target").put(model ? targetOf(model) : newTarget(found, tenantKeys));
   if (kind === "insert" || kind === "delete") part.at("operation", "kind").put(kind);
   if (isSet) part.at("operation").put({ ...part.value.operation, cardinality: "set", max_rows: exact("100") });
   findRows(root, part, { kind, isSet });

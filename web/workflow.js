@@ -387,7 +387,8 @@ class WorkflowPage {
     if (shown === this.shownInToolbar) return;
     this.shownInToolbar = shown;
     const words = state.filter.toLowerCase().split(/\s+/);
-    const matches = ({ name, table }) => words.every((word) => `${name} ${table}`.toLowerCase().includes(word));
+    const namesOf = ({ name, tables }) => [name, ...tables.map(({ table }) => table)].join(" ").toLowerCase();
+    const matches = (tool) => words.every((word) => namesOf(tool).includes(word));
     const names = server.tools.filter(matches).map(({ name }) => name);
     const current = !names.includes(state.id) && [state.id, state.id.includes(".") ? state.id : "A new tool"];
     const go = (id) => id && location.assign(addressOf(id));

@@ -194,3 +194,24 @@ export async function many(tab) {
   await inspect("workflow-search");
   await save();
 }
+
+// One table's tool takes its key from the session. Another is only a later step's, which filters it and hides a column.
+export async function confined(tab) {
+  const { role, sees } = tab;
+  const { save } = helpers(tab);
+  async function start(kind, table) {
+    await role("link", "New tool").click();
+    await role("radio", new RegExp(`^${kind}`)).check();
+    await role("combobox", /^Table/).selectOption(`main.${table}`);
+    await role("button", "Continue").click();
+  }
+  await role("link", "Workflow").click();
+  for (const table of ["tickets", "accounts"]) {
+    await start("Read", table);
+    await save();
+  }
+  await start("Update", "accounts");
+  await role("button", "Set balance").click();
+  await sees("app.pay limits balance, and this tool does not.");
+  await save();
+}
