@@ -74,8 +74,12 @@ func (l valueLabels) meant(sent scalar) (stored scalar, flaw string) {
 		return stringScalar(text), ""
 	}
 	text, isMarked := strings.CutPrefix(sent.text, storedMark)
-	_, isLabelled := l.labelOf(typedValue(text))
-	if isLabelled || !isMarked && typedValue(text).kind != jsonNumber {
+	value := typedValue(text)
+	if isMarked { // in a column of text, 1.10 is not the labelled 1.1
+		value = stringScalar(text)
+	}
+	_, isLabelled := l.labelOf(value)
+	if isLabelled || !isMarked && value.kind != jsonNumber {
 		const unlabelled = `, or "` + storedMark + `VALUE" for a value with no label`
 		return sent, "one of " + string(marshal(l.inOrder())) + unlabelled
 	}

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"database/sql/driver"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -22,7 +23,7 @@ const (
 type relatedQuery struct {
 	on      []string   // the properties
 	from    []*column  // the parents' columns, one for each property
-	parents [][]scalar // each has a value for every property, and no null
+	parents [][]scalar // each has a value for every property; null if its column has refused it
 	most    int        // rows for one parent
 	// withheld are the properties that a row is shown without.
 	withheld []string
@@ -71,6 +72,9 @@ func (c *column) mayEqual(other *column) bool {
 func (s *compiledSearch) matchParent(on []string, values []scalar) (match parentMatch) {
 	var conditions []sqlPart
 	for i, property := range on {
+		if values[i].isNull() {
+			return parentMatch{}
+		}
 		o := s.properties[property]
 		typed := []jsonValue{{scalar: values[i]}}
 		var condition sqlPart
@@ -329,6 +333,9 @@ type relatedList struct {
 // runRelated gives the lists of the first parents: at least one, and as many as a result could hold.
 func (r *rowReader) runRelated(ctx context.Context, q searchQuery, search *compiledSearch) ([]relatedList, error) {
 	found, err := r.runSearch(ctx, q, search)
+	if errors.Is(err, errDatabase) && r.dropRefusedLinks(ctx, search) {
+		found, err = r.runAgain(ctx, q, search)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -354,4 +361,46 @@ func (r *rowReader) runRelated(ctx context.Context, q searchQuery, search *compi
 	}
 	lists[last].isCut = true
 	return lists[:max(last, 1)], nil
+}
+
+// dropRefusedLinks finds the parents whose values fail the statement, as one does that the column's character set
+// lacks. No row can be theirs. It reports whether there were any.
+func (r *rowReader) dropRefusedLinks(ctx context.Context, s *compiledSearch) (hasDropped bool) {
+	err := r.pool.with(ctx, func(l *link) error {
+		for _, values := range s.related.parents {
+			for i, property := range s.related.on {
+				isRefused, err := s.refusesLink(ctx, l, property, values[i])
+				if err != nil {
+					return err
+				}
+				if isRefused {
+					values[i], hasDropped = scalar{}, true
+				}
+			}
+		}
+		return nil
+	})
+	return hasDropped && err == nil
+}
+
+func (s *compiledSearch) refusesLink(ctx context.Context, l *link, property string, value scalar) (bool, error) {
+	match := s.matchParent([]string{property}, []scalar{value})
+	if !match.isPossible {
+		return false, nil
+	}
+	for _, trial := range s.trialsFor(&match.rules[0], match.condition) {
+		if flaw, err := s.tryValue(ctx, l, trial); flaw != "" || err != nil {
+			return true, err
+		}
+	}
+	return false, nil
+}
+
+func (r *rowReader) runAgain(ctx context.Context, q searchQuery, search *compiledSearch) ([]foundRow, error) {
+	next, err := r.prepareSearch(ctx, q)
+	if err != nil {
+		return nil, err
+	}
+	*search = *next
+	return r.runSearch(ctx, q, search)
 }

@@ -222,22 +222,38 @@ func (c *column) awaitsValues() bool { return c.followsHabits() && c.kept.empty(
 // reliesOnHabits is false of a search that does no more than show the columns which await values.
 // Many a table has one that is never filled, and learning its habits again takes a scan.
 func (r *rowReader) reliesOnHabits(s *compiledSearch, q searchQuery) bool {
-	if q.summary != nil || q.related != nil {
-		return true
-	}
-	for _, property := range s.properties {
-		if property.column == nil { // it is computed
-			return true
+	used := s.propertiesUsedBy(q)
+	columns := slices.Concat(s.key, s.scopeNames(), q.links)
+	for name, property := range s.properties {
+		if isComputed := property.column == nil; isComputed || slices.Contains(used, name) {
+			columns = append(columns, valueOf(s.translation.column(name)))
 		}
 	}
-	names := slices.Concat(s.key, s.scopeNames(), q.links)
 	for name, value := range r.capability.Target.Where {
 		if !value.isNull() {
-			names = append(names, name)
+			columns = append(columns, name)
 		}
 	}
 	awaitsValues := func(name string) bool { return !slices.Contains(s.names, name) || s.column(name).awaitsValues() }
-	return slices.ContainsFunc(names, awaitsValues) || slices.ContainsFunc(s.compared(q), (*column).awaitsValues)
+	return slices.ContainsFunc(columns, awaitsValues)
+}
+
+func (s *compiledSearch) propertiesUsedBy(q searchQuery) (names []string) {
+	for _, condition := range s.conditions {
+		names = append(names, condition.Property)
+	}
+	for _, by := range q.sort {
+		names = append(names, by.Property)
+	}
+	if q.related != nil {
+		names = append(names, q.related.on...)
+	}
+	if q.summary != nil {
+		for _, term := range q.summary.terms() {
+			names = append(names, term.property)
+		}
+	}
+	return names
 }
 
 // What follows is fit and bind for SQLite, where they follow the column's habits. No flaw quotes a stored value.

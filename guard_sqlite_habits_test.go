@@ -143,5 +143,9 @@ func TestAnEmptyColumnThatIsOnlyShownCostsNoNewPlan(t *testing.T) {
 	}
 	first := planFor()
 	equal(t, "it is kept for showing", planFor() == first, true)
+	counting := searchQuery{within: rowKey{{"tenant_id", stringScalar("acme")}}, rules: &rule{Combine: combineAnd}, limit: 5}
+	counting.summary, _ = reader.capability.Translation.parseSummary(nil, list("count"))
+	reader.prepareSearch(t.Context(), counting)
+	equal(t, "it is kept for counting", reader.plan.Load() == first, true)
 	equal(t, "it is kept for sorting", planFor(sortTerm{Property: "c"}) == first, false)
 }

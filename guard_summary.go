@@ -242,8 +242,19 @@ func (c *summaryCompiler) distinctFlaw(term summaryTerm, o operand) string {
 	if o.class == classJSON {
 		const isCollection = "COUNT(CASE WHEN lower({0}) IN ('array', 'object') THEN 1 END) > 0"
 		c.doubt(fillSQL(isCollection, c.sqlFor("json kind", o.sql)), term, "some row holds an array or an object there")
+		c.doubtJSONNumbers(term, o)
 	}
 	return flawUnless(!o.isDocument() && (o.column == nil || !o.column.opaque), "a property with plain values")
+}
+
+// doubtJSONNumbers is for MySQL, which clips a number to its widest decimal, and says nothing.
+func (c *summaryCompiler) doubtJSONNumbers(term summaryTerm, o operand) {
+	if c.engine != engineMySQL {
+		return
+	}
+	const isClipped = "COUNT(CASE WHEN {0} IS NULL THEN NULL WHEN {0} + 0e0 <> JSON_UNQUOTE({1}) + 0e0 THEN 1 END) > 0"
+	c.doubt(fillSQL(isClipped, c.jsonAs(classNumber, o).sql, o.sql), term,
+		"some row holds a number there with over 35 digits before its point, or over 30 after it")
 }
 
 var jsonClasses = []valueClass{classText, classNumber, classFlag}
@@ -360,6 +371,7 @@ func (c *summaryCompiler) measure(term summaryTerm, o operand) (summaryCell, str
 		number.labels = o.labels
 		hasOthers := fillSQL("COUNT({0}) > COUNT({1})", c.sqlFor("json kind", o.sql), number.sql)
 		c.doubt(hasOthers, term, "some row holds a value there that is no number")
+		c.doubtJSONNumbers(term, o)
 		o = number
 	}
 	if term.function == measureSum || term.function == measureAverage {

@@ -568,3 +568,17 @@ func benchmarkSummaries(w *workspace, b *testing.B) {
 		})
 	}
 }
+
+func TestNumbersInJSONAreNeverSummedUpClipped(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		for name, number := range map[string]string{"huge": "1e40", "tiny": "1e-40", "usual": "0.1"} {
+			w.searchColumn(name, "json", w.literals(`{"k":`+number+`}`, `{"k":0}`), "k=c.k")
+		}
+		s := w.serve()
+		for _, asked := range []object{{"measures": list("max(k)")}, {"measures": list("count_distinct(k)")}, {"group_by": list("k")}} {
+			contains(w, text(s.try("app.huge", asked)), "over 35 digits")
+			contains(w, text(s.try("app.tiny", asked)), "over 35 digits")
+			s.call("app.usual", asked)
+		}
+	}, "mysql", "mariadb")
+}

@@ -382,7 +382,7 @@ func (b *toolbox) evidenceResource(by *caller, id string) ([]byte, error) {
 		return nil, err
 	}
 	t := b.owner(by, e)
-	if t == nil {
+	if t == nil || t.searches() != isOfSearch(e) { // the name may have gone to a tool of another kind
 		return nil, errRecordNotFound
 	}
 	view := evidenceView{

@@ -78,7 +78,7 @@ func blacklistsAny(cfg *config, tables, column string) bool {
 
 func traceRead(cfg *config, e *evidence) (tracedRead, error) {
 	c := toolBehind(cfg, e)
-	if strings.HasPrefix(string(e.Data), queryOfSearch+"{") { // a column of that name would hold no object
+	if isOfSearch(e) {
 		return traceSearch(cfg, c, e)
 	}
 	read := tracedRead{kind: readOfRows}

@@ -74,6 +74,9 @@ type recordedQuery struct {
 // A search's evidence is these two, so that its query can be read without its rows.
 const queryOfSearch, rowsOfSearch = `{"query":`, `,"rows":[`
 
+// isOfSearch cannot be misled by a column called query, which would hold no object.
+func isOfSearch(e *evidence) bool { return strings.HasPrefix(string(e.Data), queryOfSearch+"{") }
+
 // search returns one page, once its evidence is recorded.
 func (b *searchService) search(ctx context.Context, t *toolCall, args jsonValue) (jsonValue, error) {
 	at := b.scopeOf(t.caller, t.who)

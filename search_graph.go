@@ -152,13 +152,14 @@ func (at checkpointScope) loadPinned(name string) (*loadedCheckpoint, error) {
 
 // locate is find for a tool that serves every context. What another context's tool made looks like nothing.
 func (b *searchService) locate(by *caller, kind, name string) (checkpointScope, *loadedCheckpoint, error) {
-	var missing error = errCheckpoint.saying("there is no %s %s", kind, quoteName(name))
+	var missing, unbound error
 	for _, context := range b.cfg.statefulContexts() {
 		here, err := b.scopeIn(by, context)
 		if err != nil {
-			missing = err
+			unbound = err
 			continue
 		}
+		missing = errCheckpoint.saying("there is no %s %s", kind, quoteName(name))
 		v, err := here.find(kind, name)
 		if isAny(err, errCheckpoint) {
 			continue
@@ -170,7 +171,7 @@ func (b *searchService) locate(by *caller, kind, name string) (checkpointScope, 
 			return here, v, nil
 		}
 	}
-	return checkpointScope{}, nil, missing
+	return checkpointScope{}, nil, cmp.Or(missing, unbound, error(errCheckpoint))
 }
 
 // checkpointSubjects names the search tools, or the types, for which a kind of checkpoint can be made.
@@ -361,11 +362,15 @@ func (b *searchService) collect(
 	}
 	homes := map[string][]string{}
 	for _, subject := range checkpointSubjects(b.cfg, kind) {
-		at, err := b.scopeOfSubject(by, kind, subject)
-		if err != nil {
-			return 0, 0, err
+		at, unbound := b.scopeOfSubject(by, kind, subject)
+		if unbound != nil { // so this caller has made none of those
+			err = unbound
+			continue
 		}
 		homes[at.scope] = append(homes[at.scope], subject)
+	}
+	if len(homes) == 0 {
+		return 0, 0, err
 	}
 	for scope, subjects := range homes {
 		tables := b.store.checkpoints(strings.TrimSuffix(scope, "/"))

@@ -482,3 +482,28 @@ func TestParentsThatSpellOneLinkDifferentlyEachGetItsRows(t *testing.T) {
 		equal(w, "lists", fmt.Sprint(w.serve().lists("app.sales", object{}, "buyers")), "[1:7 2:7 3:8 4:7]")
 	})
 }
+
+func TestALinkThatAColumnRefusesFailsNoOtherParent(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		values := w.literals(strings.Fields(w.pick("10.0.0.1 unknown 10.0.0.2", "Paris Łódź Rome", ""))...)
+		w.searchColumn("holders", "varchar(20)", values)
+		tools := w.config["capabilities"].([]object)
+		tools[len(tools)-1]["include"] = object{"held": object{"search": "app.held", "on": object{"c": "c"}}}
+		w.searchColumn("held", w.pick("inet", "varchar(20) CHARACTER SET latin1", ""), list(values[0], values[2]))
+		var counts []int
+		for _, row := range w.serve().call("app.holders", object{"include": list("held")}).get("rows").items {
+			counts = append(counts, len(row.get("held").items))
+		}
+		equal(w, "related rows", fmt.Sprint(counts), "[1 0 1]")
+	}, "postgres", "mysql", "mariadb")
+}
+
+func TestEvidenceOfAToolThatHasChangedItsKindIsNotFound(t *testing.T) {
+	w := newWorkspace(t, "sqlite")
+	w.addInvoiceSearch()
+	link := w.serve().call("app.find", nil).get("evidence_resource").text
+	tools := w.config["capabilities"].([]object)
+	w.config["capabilities"] = tools[:len(tools)-1]
+	w.add("app.find", "invoices", "id", "")
+	equal(t, "reply", w.serve().request("resources/read", object{"uri": link}).get("error").get("message").text, "Resource not found")
+}
