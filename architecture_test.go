@@ -201,7 +201,7 @@ func TestReadingOrderCoversTheCore(t *testing.T) {
 		equal(t, file, err, nil)
 	}
 	for _, name := range namesInManual(t, "## One value", "## Reading order") {
-		equal(t, name+" is declared", graph[name] != nil, true)
+		equal(t, name+" is declared", graph[name] != nil || slices.Contains(listed, name), true)
 	}
 }
 

@@ -124,7 +124,7 @@ func (by *caller) identityIn(context string, further ...string) (identity, error
 		if by.signedIn() {
 			return identity{}, errNoBinding.saying("the token lacks %s, as one text or whole number", origin)
 		}
-		return identity{}, errNoBinding.because("%s is unset, blank or an unexpanded placeholder", origin)
+		return identity{}, errNoBinding.because("%s is unset, blank, an unexpanded placeholder or not UTF-8", origin)
 	}
 	return resolved.identity, nil
 }

@@ -255,7 +255,11 @@ func (inv *invocation) noteStepsToReader(result *initResult) {
 		if passwords != "" {
 			passwords = ", with " + passwords + " of your choice"
 		}
-		inv.note("\nNext%s:\n  %s\n  %s doctor%s", passwords, runGrants, productName, inv.configOption())
+		doctor := productName + " doctor" + inv.configOption()
+		if inv.has("env-file") {
+			doctor += " --env-file " + shellWord(inv.value("env-file"))
+		}
+		inv.note("\nNext%s:\n  %s\n  %s", passwords, runGrants, doctor)
 		return
 	}
 	values := map[string]string{
@@ -268,7 +272,7 @@ func (inv *invocation) noteStepsToReader(result *initResult) {
 	}
 	inv.note("\nNext, with %s of your choice, your HOST and DATABASE, and whom the agent acts for:", passwords)
 	inv.note("  %s", runGrants)
-	inv.note(`  printf '%%s\n' %s >> .env`, strings.Join(lines, " "))
+	inv.note(`  printf '%%s\n' '' %s >> .env`, strings.Join(lines, " ")) // a last line may lack its end
 	inv.note("  %s mcp config claude-code --write --destination .mcp.json%s", productName, inv.configOption())
 	inv.note("`%s doctor%s --env-file .env` then checks it all.", productName, inv.configOption())
 }

@@ -84,7 +84,7 @@ func newInitResult(draft *configDraft, found *inspection) *initResult {
 		Withheld:  []string{},
 		Warnings:  draft.warnings,
 		ToolList:  draft.cfg.ToolList,
-		variables: withoutNames(variablesToSet(draft.cfg), []string{tokenSecretEnv}), // which is optional
+		variables: variablesToSet(draft.cfg),
 	}
 	if found != nil && found.access.notice() != "" {
 		result.notices = append(result.notices, found.access.notice())

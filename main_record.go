@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"io"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -225,6 +226,10 @@ func (inv *invocation) verifyExport() (err error) {
 		return err
 	}
 	report, err := checkExport(inv.ctx, cfg, store, inv.value("export"))
+	if _, noConfig := os.Stat(inv.configPath()); report.OK && errors.Is(err, errTampered) && noConfig != nil {
+		return errConfigMissing.saying("the export is whole, but cannot be compared without a config").
+			advising("Name the one that it was exported with, by --config.")
+	}
 	if err != nil {
 		return err
 	}
@@ -271,7 +276,7 @@ func runEvidenceList(inv *invocation) error {
 	case page.Next != "":
 		inv.note("There are more. For the next page, add --after %s", page.Next)
 	case page.KeptSince == "":
-		inv.note("The ledger holds no reads but those that proposals cite. Others may have been pruned.")
+		inv.note("The ledger holds no reads but those that proposals cite. If there were others, they were pruned.")
 	case a.filter.Since < page.KeptSince:
 		inv.note("The ledger holds every read since %s. Any before that may have been pruned.",
 			shortTime(page.KeptSince))

@@ -129,7 +129,7 @@ func readPublicKeys(path string) (keys []signingKey, err error) {
 
 const usableKeys = "RSA with 2048 bits or more, P-256 or Ed25519"
 
-var errNoUsableKey = errors.New("there is no public signing key of " + usableKeys)
+var errNoUsableKey = errors.New("there is no public signing key, as JWKS or PEM in UTF-8, of " + usableKeys)
 
 func publicKeyInPEM(block *pem.Block) any {
 	if key, err := x509.ParsePKIXPublicKey(block.Bytes); err == nil {
@@ -148,7 +148,10 @@ func publicKeyInPEM(block *pem.Block) any {
 func parseKeySet(data []byte) (keys []signingKey, err error) {
 	document, err := parseJSON(withoutBOM(data))
 	listed := document.get("keys")
-	if err != nil || listed.kind != jsonArray || len(listed.items) > maxKeys {
+	if err != nil {
+		return nil, fmt.Errorf("that is not a JWKS: %w", err)
+	}
+	if listed.kind != jsonArray || len(listed.items) > maxKeys {
 		return nil, errors.New("that is not a JWKS of at most 100 keys")
 	}
 	for _, written := range listed.items {

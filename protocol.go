@@ -130,6 +130,9 @@ const (
 	identitySigned     = "signed"
 )
 
+// exportVersion opens an export of the ledger.
+const exportVersion = "countersign.ledger-export.v1"
+
 // rowHash stands in for a version where the table has no such column.
 func rowHash(row cells) string { return toJSON(row).canonicalHash() }
 

@@ -383,7 +383,10 @@ func readKeyFile(path string) (*keyFile, error) {
 	}
 	file := new(keyFile)
 	document, err := readJSONFile(path)
-	isReadable := err == nil && json.Unmarshal(marshal(document), file) == nil
+	if err != nil {
+		return nil, errKey.because("%s is not a reviewer's key: it cannot be read as JSON in UTF-8", path)
+	}
+	isReadable := json.Unmarshal(marshal(document), file) == nil
 	if !isReadable || file.Version != keyFileVersion || file.Iterations > 20*keyIterations {
 		return nil, errKey.because("%s is not a reviewer's key", path)
 	}

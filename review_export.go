@@ -9,8 +9,6 @@ import (
 
 // This file turns the ledger into the records that an auditor gets. review_export_file.go writes and checks the file.
 
-const exportVersion = "countersign.ledger-export.v1"
-
 const (
 	recordExport   = "export" // the first
 	recordProposal = "proposal"

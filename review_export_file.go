@@ -228,7 +228,8 @@ func checkWhole(file io.Reader) (report exportReport, err error) {
 	case lines.err != nil:
 		return report, lines.err
 	case report.exportSeal.line(format) != last:
-		return report, exportFlaw("it does not end with its last record: it was cut short, or added to")
+		return report, exportFlaw("it does not end with its last record and one line break: " +
+			"it was cut short, added to, or saved again")
 	case report.Hash != fmt.Sprintf("sha256:%x", sum.Sum(nil)) || report.Records != records:
 		return report, exportFlaw("its lines do not have the hash that its last record gives")
 	}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -376,4 +377,13 @@ func TestApplyAsksAboutAnUnsignedApproval(t *testing.T) {
 		isNotAsked("countersign apply latest", statusApplied)
 		w.wantFees("7; 3; 99")
 	}, fileLedger)
+}
+
+func TestAnExportIsNotCalledTamperedForWantOfItsConfig(t *testing.T) {
+	w := newWorkspace(t, "sqlite")
+	w.approved("app.fee", "A", 0)
+	w.ok("ledger", "export", "--output", "all.csv")
+	w.config = nil
+	os.Remove(w.path(defaultConfigPath))
+	w.fails(errConfigMissing, "ledger", "verify", "--export", "all.csv")
 }

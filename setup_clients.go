@@ -341,7 +341,8 @@ func mergeCodex(text, name string, entry serverEntry) ([]byte, error) {
 		start := s.at
 		statement, ok := s.statement(table)
 		if !ok || statement.rulesOut(ours) {
-			return nil, errUnmergeable.because("%s is not TOML in a form that can be merged", position(text, start))
+			const cause = "%s is not TOML in a form that can be merged, or not in UTF-8"
+			return nil, errUnmergeable.because(cause, position(text, start))
 		}
 		table = statement.table
 		if table+statement.key == ours+entry.rivalKey()+"\n" && !statement.isHeader {

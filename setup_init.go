@@ -476,15 +476,14 @@ func extendEnvExample(cfg *config, text string) []byte {
 	return []byte(text + strings.ReplaceAll(added, "\n", lineEndingOf(text)))
 }
 
-// variablesToSet are the server's, without the tenant's where the config needs none.
+// variablesToSet are the server's, without the optional secret, or the tenant's where the config needs none.
 func variablesToSet(cfg *config) []string {
-	if cfg.needsTenant() {
-		return cfg.serverVariables()
-	}
-	var unneeded []string
-	for i := range cfg.Capabilities {
-		variable, _ := cfg.contextFor(&cfg.Capabilities[i]).source(tenantValue)
-		unneeded = append(unneeded, variable)
+	unneeded := []string{tokenSecretEnv}
+	if !cfg.needsTenant() {
+		for i := range cfg.Capabilities {
+			variable, _ := cfg.contextFor(&cfg.Capabilities[i]).source(tenantValue)
+			unneeded = append(unneeded, variable)
+		}
 	}
 	return withoutNames(cfg.serverVariables(), unneeded)
 }
