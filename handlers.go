@@ -347,7 +347,7 @@ func (h *handler) interpretRefusal(result exchange) handlerAnswer {
 	// Another 4xx may come from a gateway, whatever its body says.
 	isHandlersOwn := slices.Contains([]int{400, 409, 412, 422}, result.status) && unreadable == ""
 	switch {
-	case answer.receipt.tookEffect() || claimsWrite(valueOf(parseJSON(withoutBOM(result.output)))):
+	case answer.receipt.tookEffect() || claimsWrite(result.output):
 		return h.inDoubt(code, answered)
 	case isHandlersOwn:
 		return answer
@@ -384,7 +384,7 @@ func (h *handler) readReply(output []byte) (answer handlerAnswer, unreadable str
 	if h.anyHoldsSecret(reply.get("keys")) {
 		answer.flaws = append(answer.flaws, "$.keys: holds a token or a value of pass_env, and is dropped")
 	}
-	if claimsWrite(reply) && !answer.receipt.tookEffect() {
+	if !answer.receipt.tookEffect() && claimsWrite(output) {
 		return handlerAnswer{}, "replied " + answer.receipt.Status + ", and also that it wrote"
 	}
 	if answer.receipt.Status == statusFailed && answer.receipt.SafeErrorCode == codeUnsupportedVersion {
@@ -402,9 +402,11 @@ func (h *handler) readReply(output []byte) (answer handlerAnswer, unreadable str
 	return answer, ""
 }
 
-// claimsWrite reports whether a reply says that it wrote, whatever its status.
-func claimsWrite(reply jsonValue) bool {
-	return reply.get("rows_affected").count() > 0 || reply.get("source_database_mutated").text == "true"
+// claimsWrite reports whether a reply says that it wrote, whatever its status, and even with a value of the wrong type.
+func claimsWrite(output []byte) bool {
+	reply, _ := parseJSON(bytes.TrimSpace(withoutBOM(output)))
+	deniesIt := slices.Contains([]string{"", "false", "0"}, reply.get("source_database_mutated").text)
+	return !deniesIt || reply.get("rows_affected").count() > 0
 }
 
 // parseReply puts null in the place of each value that has a flaw.

@@ -86,6 +86,11 @@ func TestPromise7CommandOutcomes(t *testing.T) {
 			{"echo Sup3r; " + saysApplied, "HANDLER_INVALID_JSON", stateUnknown, exitUnknown},
 			{`echo '{"status": "Sup3r"}'`, "HANDLER_INVALID_JSON", stateUnknown, exitUnknown},
 			{`echo '{"status": "failed", "rows_affected": 1}'`, "HANDLER_INVALID_JSON", stateUnknown, exitUnknown},
+			{`echo '{"status": "failed", "rows_affected": "1"}'`, "HANDLER_INVALID_JSON", stateUnknown, exitUnknown},
+			{`echo '{"status": "conflict", "source_database_mutated": 1}'`, "HANDLER_INVALID_JSON", stateUnknown, exitUnknown},
+			{`echo '{"status": "failed", "source_database_mutated": "yes"}'`, "HANDLER_INVALID_JSON", stateUnknown, exitUnknown},
+			{`echo '{"status": "failed", "source_database_mutated": 0}'`, "HANDLER_FAILED", stateFailed, exitFailed},
+			{`echo '{"status": "failed", "source_database_mutated": null}'`, "HANDLER_FAILED", stateFailed, exitFailed},
 			{"kill -HUP $PPID; sleep 600", "HANDLER_REQUEST_FAILED", stateUnknown, exitUnknown},
 			{"yes", "HANDLER_REQUEST_FAILED", stateUnknown, exitUnknown},
 		} {
