@@ -188,3 +188,28 @@ func TestPruneKeepsACitedFilterWithAnIDOfAnyLength(t *testing.T) {
 		s.wantCollected("0")
 	}
 }
+
+func TestSeveralServersBeginOnARestoredBackup(t *testing.T) {
+	w := newWorkspace(t, fileLedger)
+	w.propose("app.fee", "A", 0)
+	w.ok("store", "backup", "backup.db")
+	for round := range 60 {
+		path := w.save(fmt.Sprint("restored", round, ".db"), w.load("backup.db"))
+		var ledgers []*ledger
+		for range 4 {
+			l, err := openLedger(path)
+			equal(t, "opening", err, nil)
+			ledgers = append(ledgers, l)
+		}
+		failures := make(chan error)
+		for _, l := range ledgers {
+			go func() { failures <- l.write(false, func(querier) error { return nil }) }()
+		}
+		for range ledgers {
+			equal(t, "writing", <-failures, nil)
+		}
+		for _, l := range ledgers {
+			l.close()
+		}
+	}
+}

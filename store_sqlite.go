@@ -55,21 +55,21 @@ func openLedgerFile(path string) (*ledger, error) {
 	options := "mode=rw&_synchronous=FULL&_mutex=no&_stmt_cache_size=64" +
 		fmt.Sprint("&_busy_timeout=", ledgerBusyWait.Milliseconds())
 	l := newLedger(file, &sqliteLedger, sqliteConnector(sqliteDSN(path, options)))
-	if err := l.setUpPatiently(); err != nil {
+	if err := patiently(l.setUp); err != nil {
 		l.close()
 		return nil, asFault(err).because("%s: %s", path, asFault(err).detail)
 	}
 	return l, nil
 }
 
-// setUpPatiently tries again, since SQLite can report BUSY without waiting when processes first open a file together.
-func (l *ledger) setUpPatiently() error {
+// patiently tries again, since SQLite can report BUSY without waiting when processes first use a file together.
+func patiently(attempt func() error) error {
 	isBusy := func(err error) bool { return errors.Is(err, errStore) && strings.Contains(err.Error(), "locked") }
-	err := l.setUp()
+	err := attempt()
 	deadline := time.Now().Add(ledgerBusyWait)
 	for isBusy(err) && time.Now().Before(deadline) {
 		time.Sleep(5 * time.Millisecond)
-		err = l.setUp()
+		err = attempt()
 	}
 	return err
 }
@@ -172,7 +172,7 @@ func (l *ledger) prepareWrite(durable bool) error {
 		return errStore.because("%s was removed or replaced while in use", l.path).advising("Restart this process.")
 	}
 	if l.log == nil {
-		if err := l.openLog(); err != nil {
+		if err := patiently(l.openLog); err != nil {
 			return err
 		}
 	}
