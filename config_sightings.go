@@ -208,7 +208,7 @@ func (t linkedTable) linkNeighbours() {
 		}
 	}
 	for _, tool := range t.tools {
-		tool.reachName = t.nameOfReach(tool)
+		tool.reachName = string(marshal(tool.confinement(identity{})))
 	}
 	witnesses := t.witnesses()
 	for _, tool := range t.tools {
@@ -216,19 +216,6 @@ func (t linkedTable) linkNeighbours() {
 		tool.neighbourKeys = keys
 		tool.witnesses = witnesses
 	}
-}
-
-// nameOfReach is "" for a tool that is confined only by the tenant column that all the table's tools have.
-func (t linkedTable) nameOfReach(tool *capability) string {
-	held := tool.confinement(identity{})
-	hasOtherTenant := func(c *capability) bool { return c.Target.ownTenantKey() != tool.Target.ownTenantKey() }
-	if !slices.ContainsFunc(t.tools, hasOtherTenant) {
-		delete(held, tool.database.spelling(tool.Target.ownTenantKey()))
-	}
-	if len(held) == 0 {
-		return ""
-	}
-	return string(marshal(held))
 }
 
 // unknownMark begins what stands for a value that is not known here. It is the same wherever the value must be.

@@ -35,9 +35,6 @@ type sightingPlace struct {
 // reachNames tell apart the rows that may have one key. They take in the caller's value of a scope column only if
 // every proposal on the table has that value too, and so can find the sighting.
 func (t *toolCall) reachNames(c *capability) []string {
-	if c.reachName == "" {
-		return nil
-	}
 	names := []string{c.reachName}
 	for _, column := range sortedKeys(c.Target.Scope) {
 		name := c.Target.Scope[column]
@@ -137,7 +134,7 @@ func likenessOf(w witness, c *capability, who identity, t *table) likeness {
 	switch {
 	case isNested || t.isUniqueBy(slices.Concat(w.key, sortedKeys(shared))...):
 		return sameRow
-	case isApart:
+	case isApart && !t.isView: // a view does not say which of its keys are unique
 		return otherRow
 	}
 	return perhapsSameRow

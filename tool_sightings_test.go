@@ -238,3 +238,25 @@ func TestRowsThatShareAKeyDoNotShareASighting(t *testing.T) {
 		s.refuses(errRowChanged, "app.edit", object{"id": "c", "value": "new"})
 	})
 }
+
+func TestARowThatMovesBetweenTheToolsOfAViewIsKnownAgain(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql(`CREATE TABLE notes (id integer PRIMARY KEY, tenant_id varchar(9), state varchar(9), body varchar(9),
+			version integer); INSERT INTO notes VALUES (1, 'acme', 'draft', 'one', 1);
+			CREATE VIEW memos AS SELECT * FROM notes`)
+		w.add("app.draft", "memos", "id body", "")["target"].(object)["where"] = object{"state": "draft"}
+		w.add("app.edit", "memos", "id body", "body")["target"].(object)["where"] = object{"state": "sent"}
+		s := w.serve()
+		s.call("app.draft", object{"id": "1"})
+		w.sql("UPDATE notes SET state = 'sent', body = 'two'")
+		s.refuses(errRowChanged, "app.edit", object{"id": "1", "value": "new"})
+	})
+}
+
+func TestAFurtherToolOnATableLosesNoSighting(t *testing.T) {
+	w := newWorkspace(t, fileLedger)
+	w.serve().call("app.read", object{"id": "A"})
+	w.sql("UPDATE invoices SET fee = 97")
+	w.add("app.by_status", "invoices", "id fee", "")["target"].(object)["tenant_key"] = "status"
+	w.serve().refuses(errRowChanged, "app.fee", object{"id": "A", "value": 1})
+}
