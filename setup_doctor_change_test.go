@@ -169,3 +169,21 @@ func TestDoctorKnowsEachCommandsPoliciesAndTriggers(t *testing.T) {
 		w.wantRows("SELECT is_called FROM calls", "false")
 	}, "postgres")
 }
+
+func TestDoctorWarnsOfKeysThatAnUpdateCannotSee(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.sql("CREATE TABLE goods (id integer PRIMARY KEY, tenant_id varchar(9), sku varchar(9), version integer, KEY (sku))")
+		w.config["capabilities"] = []object{}
+		w.add("app.rename", "goods", "id sku", "sku")
+		w.useNewUsers()
+		grants := w.applyPrintedGrants()
+		check := w.sourceChecker()
+		equal(w, "with every grant", check(), "")
+		for _, grant := range singleGrants(grants) {
+			if strings.Contains(grant, "*.*") {
+				w.sql("REVOKE " + strings.Replace(grant, " TO ", " FROM ", 1))
+			}
+		}
+		contains(w, check(), "warn ", "could cascade")
+	}, "mariadb")
+}

@@ -30,6 +30,10 @@ func (d *doctor) proposable(reader *link, c *capability, plan *rowPlan) {
 		err := reader.tryReferrers(d.ctx, plan.table)
 		d.expect(checkName(c, "referrers"), "the reader can check what refers to a row", err)
 		d.otherDatabases(reader, c, "reader")
+	case opUpdate:
+		if plan.table.mayBeFollowed([]operation{{Kind: opUpdate, Patch: c.blankPatch()}}) {
+			d.otherDatabases(reader, c, "reader")
+		}
 	}
 	if d.cfg.Mode == modeReview && isRevertedByDelete(d.cfg, c) {
 		d.revertible(c, "reader", reader.tryReferrers(d.ctx, plan.table))
@@ -102,7 +106,8 @@ func (d *doctor) revertible(c *capability, user string, err error) {
 func (d *doctor) otherDatabases(l *link, c *capability, user string) {
 	if !l.seesOtherDatabases(d.ctx) {
 		d.add(checkName(c, "other-databases:"+user), levelWarn,
-			"the "+user+" would not see a foreign key from another database, by which a delete could cascade",
+			"the "+user+" would not see a foreign key from another database, or from a table that it has no grant on, "+
+				"by which this change could cascade",
 			"GRANT REFERENCES ON *.* to the "+user+", as `countersign writeback grants` prints. It shows no rows.")
 	}
 }
