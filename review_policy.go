@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"time"
 )
 
@@ -128,13 +129,9 @@ func (r *policyResult) weigh(cfg *config, d *decision) (usage *policyUsage, err 
 		r.Reason = outside
 		return nil, nil
 	}
-	rejected, err := latelyRejected(d.tx, &d.Change)
-	if err != nil {
+	r.Reason, err = standingRejection(d.tx, c, &d.Change)
+	if r.Reason != "" || err != nil {
 		return nil, err
-	}
-	if len(rejected) > 0 { // in whatever words, so that asking again never overrules a person
-		r.Reason = "a person has rejected " + rejected[0] + ", which was for the same rows"
-		return nil, nil
 	}
 	taskState, err := d.taskState()
 	if err != nil {
@@ -155,6 +152,47 @@ func (r *policyResult) weigh(cfg *config, d *decision) (usage *policyUsage, err 
 	}
 	usage, r.Reason = spendPolicy(c.Approval.Policy, used, len(d.Change.Operations), amounts)
 	return usage, nil
+}
+
+// standingRejection says which recent rejection the policy would overrule, or nothing. It goes by rows, and not
+// by values, so that asking again in other words or other groups does not help.
+func standingRejection(q querier, c *capability, change *changeSet) (reason string, err error) {
+	const mostCompared = 20
+	var ids []string
+	if c.findsOneRow() {
+		ids, err = latelyRejected(q, change)
+	} else {
+		ids, err = latelyRejectedOfTool(q, change, mostCompared+1)
+	}
+	if err != nil {
+		return "", err
+	}
+	if len(ids) > mostCompared {
+		return fmt.Sprintf("people have lately rejected over %d of this tool's proposals", mostCompared), nil
+	}
+	for _, id := range ids {
+		rejected, err := storedChange(q, id)
+		if err != nil {
+			return "", err
+		}
+		if mayRepeat(change, rejected) {
+			return "a person has rejected " + id + ", which may be for the same rows", nil
+		}
+	}
+	return "", nil
+}
+
+// mayRepeat reports whether two changes by one tool share a row. Nothing tells one new row from another,
+// so a change that only inserts may repeat any.
+func mayRepeat(change, earlier *changeSet) bool {
+	rows := map[[2]string]bool{}
+	for _, op := range earlier.Operations {
+		if op.Kind != opInsert {
+			rows[[2]string{op.tableName(), op.PrimaryKey.objectID()}] = true
+		}
+	}
+	isShared := func(op operation) bool { return rows[[2]string{op.tableName(), op.PrimaryKey.objectID()}] }
+	return len(rows) == 0 || slices.ContainsFunc(change.Operations, isShared)
 }
 
 // evaluateQueue offers the policy every waiting proposal of each of its capabilities, oldest first.

@@ -282,6 +282,47 @@ func TestAskingAgainDoesNotOverruleARejection(t *testing.T) {
 	}, fileLedger, "postgres")
 }
 
+func TestRegroupingOrRewordingDoesNotOverruleARejection(t *testing.T) {
+	onEngines(t, func(w *workspace) {
+		w.addPurses(30)
+		for _, tool := range w.config["capabilities"].([]object) {
+			columns := map[string]object{
+				"app.top_up": {"credit": object{"max_change": 9}},
+				"app.open":   {"id": object{}, "label": object{}},
+				"app.pay":    {"credit": object{"max_change": 9}, "amount": object{}},
+			}[strings.Trim(string(marshal(tool["name"])), `"`)]
+			if columns != nil {
+				tool["approval"] = object{"mode": "policy", "policy": object{"max_count_per_day": 99, "columns": columns}}
+			}
+		}
+		evaluate := func(tool, arguments string, want proposalState) {
+			w.Helper()
+			id := w.proposeJSON(tool, arguments)
+			said := w.ok("proposals", "auto-approve", id).out
+			equal(w, said, strings.Contains(said, "rejected"), want == statePending)
+			w.wantState(id, want)
+		}
+		w.rejectFor(w.proposeJSON("app.top_up", `{"ids": ["1", "2"], "amount": "5"}`), "no")
+		evaluate("app.top_up", `{"ids": ["2"], "amount": "5"}`, statePending)
+		evaluate("app.top_up", `{"ids": ["3", "1"], "amount": "4"}`, statePending)
+		evaluate("app.top_up", `{"ids": ["3", "4"], "amount": "5"}`, stateApproved)
+
+		w.rejectFor(w.proposeJSON("app.pay", `{"id": "5", "amount": "5"}`), "no")
+		evaluate("app.pay", `{"id": "5", "amount": "4"}`, statePending)
+		evaluate("app.pay", `{"id": "6", "amount": "5"}`, stateApproved)
+
+		evaluate("app.open", `{"id": "91", "label": "first"}`, stateApproved)
+		w.rejectFor(w.proposeJSON("app.open", `{"id": "92", "label": "second"}`), "no")
+		evaluate("app.open", `{"id": "93", "label": "second."}`, statePending)
+
+		s := w.serve()
+		for id := range 20 {
+			w.rejectFor(s.call("app.top_up", object{"ids": list(fmt.Sprint(10 + id)), "amount": "1"}).get("proposal_id").text, "no")
+		}
+		evaluate("app.top_up", `{"ids": ["7"], "amount": "5"}`, statePending)
+	}, fileLedger, sharedLedger)
+}
+
 func TestARejectionNamesTheTrueHash(t *testing.T) {
 	w := newWorkspace(t, "sqlite")
 	id := w.propose("app.fee", "A", 45)

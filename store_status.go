@@ -39,13 +39,28 @@ func (l *ledger) latestProposals(actions map[sightingSubject][]string, limit int
 // rejectionLife is how long a rejection is news to the agent that proposes the same again.
 const rejectionLife = 24 * time.Hour
 
-// latelyRejected gives the last few rejected proposals of the same tool to the same rows, newest first.
-// It counts back from when the change was proposed, so that waiting does not outlast a rejection.
-func latelyRejected(q querier, change *changeSet) ([]string, error) {
+// rejectedSince counts back from when the change was proposed, so that waiting does not outlast a rejection.
+func rejectedSince(change *changeSet) string {
 	proposed, _ := parseTimestamp(change.CreatedAt)
-	since := formatInstant(proposed.Add(-rejectionLife))
+	return formatInstant(proposed.Add(-rejectionLife))
+}
+
+// latelyRejected gives the last few rejected proposals of the same tool to the same rows, newest first.
+func latelyRejected(q querier, change *changeSet) ([]string, error) {
 	return selectValues[string](q, sqlLatelyRejected,
-		change.Scope.ObjectID, since, change.Scope.TenantID, change.Action)
+		change.Scope.ObjectID, rejectedSince(change), change.Scope.TenantID, change.Action)
+}
+
+// latelyRejectedOfTool gives those to any of the tenant's rows.
+func latelyRejectedOfTool(q querier, change *changeSet, limit int64) ([]string, error) {
+	return selectValues[string](q, sqlLatelyRejectedOfTool,
+		rejectedSince(change), change.Scope.TenantID, change.Action, limit)
+}
+
+// storedChange does not verify the change, and gives an empty one for a damaged record.
+func storedChange(q querier, id string) (*changeSet, error) {
+	texts, err := selectValues[string](q, `SELECT change_set FROM proposals WHERE id = ?`, id)
+	return new(changeOrEmpty(cmp.Or(texts...))), err
 }
 
 // verdict is the last decision that a person or the policy made, or no event.
@@ -166,4 +181,6 @@ const (
 	sqlLatelyRejected = `SELECT id FROM proposals WHERE state = 'rejected'
 		AND substr(object_id, 1, 200) = substr(CAST(? AS VARCHAR), 1, 200) AND updated_at >= ?
 		AND tenant_id = ? AND action = ? ORDER BY updated_at DESC LIMIT 8`
+	sqlLatelyRejectedOfTool = `SELECT id FROM proposals WHERE state = 'rejected' AND updated_at >= ?
+		AND tenant_id = ? AND action = ? ORDER BY updated_at DESC LIMIT ?`
 )
