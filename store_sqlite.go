@@ -121,7 +121,7 @@ func (l *ledger) openLog() (err error) {
 	// syncLog checkpoints between requests; the automatic one is a backstop. The log's file appears with the next read.
 	const useLog = "PRAGMA journal_mode = WAL; PRAGMA wal_autocheckpoint = 25000; PRAGMA user_version"
 	if err := execute(l.writer, useLog); err != nil {
-		return err
+		return storeFault(err)
 	}
 	l.log, err = os.OpenFile(l.path+"-wal", os.O_RDWR, 0) // which is safe, since SQLite holds no POSIX lock on it
 	return err
