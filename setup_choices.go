@@ -57,11 +57,10 @@ func (s *spec) joinContext(cfg *config) (name string, joins bool) {
 // toolsOn includes steps. It ignores the source, since one database may be reached through two variables.
 func toolsOn(cfg *config, schema, table string) (tools []*capability) {
 	for _, c := range cfg.allSteps() {
-		sameTable := c.Target.Table == table
-		if cfg.Sources[c.Source].Engine != enginePostgres {
-			sameTable = strings.EqualFold(c.Target.Table, table)
+		if !strings.EqualFold(c.Target.Table, table) || c.Target.Schema != schema {
+			continue
 		}
-		if sameTable && c.Target.Schema == schema {
+		if c.Target.Table == table || cfg.Sources[c.Source].Engine != enginePostgres {
 			tools = append(tools, c)
 		}
 	}

@@ -4,6 +4,7 @@ package main
 
 import (
 	"bytes"
+	"encoding/json"
 	"cmp"
 	"math"
 	"slices"
@@ -58,6 +59,9 @@ var (
 
 // withoutComments has spaces for the comments and the trailing commas, so that all else keeps its place.
 func withoutComments(text []byte) []byte {
+	if json.Valid(text) { // which is many times quicker to find out
+		return text
+	}
 	text = stringOrComment().ReplaceAllFunc(text, func(found []byte) []byte {
 		if found[0] == '"' {
 			return found
