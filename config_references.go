@@ -65,44 +65,62 @@ func (cfg *config) otherScopes(c *capability) (tools []*capability) {
 	return tools
 }
 
+// findScopedTables gives the tables of a step's rules, with the name of each trusted value in the place of that value.
+func (cfg *config) findScopedTables(c *capability) []scopedTable {
+	var rules referenceRules
+	for _, other := range cfg.otherScopes(c) {
+		target := &other.Target
+		scope, path := other.scopeWith(stringScalar), target.reach().path()
+		rules.add(scopedTable{target.Schema, target.Table, scope, target.PrimaryKey, path})
+	}
+	byTools := rules
+	for _, parent := range cfg.scopedParents(c) {
+		if byTools.scopesOf(parent.Schema, parent.Table) == nil {
+			rules.add(parent)
+		}
+	}
+	return rules.Tables
+}
+
 // referenceBindings finds the trusted values that other tables' scopes need, and that a proposal would not
 // otherwise keep.
-func (cfg *config) referenceBindings(c *capability, who identity) (values cells) {
-	var others []*capability
+func (c *capability) referenceBindings(who identity) (values cells) {
+	var names []string
 	for _, step := range c.steps() {
-		others = append(others, cfg.otherScopes(step)...)
+		for _, table := range step.scopedTables() {
+			for _, held := range table.Scope {
+				if held.Value.text != tenantValue {
+					names = append(names, held.Value.text)
+				}
+			}
+		}
 	}
-	for _, other := range others {
-		for _, name := range other.Target.Scope {
-			value := who.value(name)
-			isKept := slices.Contains(c.trustedNames(), name)
-			if name == principalValue { // a revert has the scope of its original, and another principal
-				isKept = value.text == who.principal
-			}
-			if !isKept && usableBinding(value.text) {
-				put(&values, name, value)
-			}
+	for _, name := range uniqueNames(names) {
+		value := who.value(name)
+		isKept := slices.Contains(c.trustedNames(), name)
+		if name == principalValue { // a revert has the scope of its original, and another principal
+			isKept = value.text == who.principal
+		}
+		if !isKept && usableBinding(value.text) {
+			put(&values, name, value)
 		}
 	}
 	return values
 }
 
-func (cfg *config) referenceRules(c *capability, who identity) referenceRules {
+func (c *capability) referenceRules(who identity) referenceRules {
 	tenant := columnValue{c.commonTenantColumn(), who.value(tenantValue)}
 	rules := referenceRules{Chosen: c.chosenColumns(), Tenant: tenant}
 	if len(rules.Chosen) == 0 {
 		return rules
 	}
-	for _, other := range cfg.otherScopes(c) {
-		target := &other.Target
-		scope, path := other.scopeFor(who), target.reach().path()
-		rules.add(scopedTable{target.Schema, target.Table, scope, target.PrimaryKey, path})
-	}
-	byTools := rules
-	for _, parent := range cfg.scopedParents(c, tenant.Value) {
-		if byTools.scopesOf(parent.Schema, parent.Table) == nil {
-			rules.add(parent)
+	rules.Tables = slices.Clone(c.scopedTables())
+	for i, table := range rules.Tables {
+		scope := slices.Clone(table.Scope)
+		for j, held := range scope {
+			scope[j].Value = who.value(held.Value.text)
 		}
+		rules.Tables[i].Scope = scope
 	}
 	return rules
 }
@@ -114,7 +132,8 @@ func (r *referenceRules) add(table scopedTable) {
 }
 
 // scopedParents are the tables on any path to this tool's tenant. The rest of that path scopes each of them.
-func (cfg *config) scopedParents(c *capability, tenant scalar) (parents []scopedTable) {
+func (cfg *config) scopedParents(c *capability) (parents []scopedTable) {
+	tenant := stringScalar(tenantValue)
 	for _, other := range cfg.allSteps() {
 		if other.database != c.database || !cfg.contextFor(c).sharesTenantWith(cfg.contextFor(other)) {
 			continue
@@ -133,9 +152,7 @@ func (cfg *config) scopedParents(c *capability, tenant scalar) (parents []scoped
 }
 
 // unboundReferenceRules are for asking what the checks need, with no caller.
-func (cfg *config) unboundReferenceRules(c *capability) referenceRules {
-	return cfg.referenceRules(c, identity{})
-}
+func (c *capability) unboundReferenceRules() referenceRules { return c.referenceRules(identity{}) }
 
 func (t scopedTable) equals(other scopedTable) bool {
 	return t.Schema == other.Schema && t.Table == other.Table && slices.Equal(t.Scope, other.Scope) &&

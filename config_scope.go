@@ -46,15 +46,17 @@ func (t *target) reachColumns() []string {
 }
 
 // scopeFor gives the scope's columns with their values. A tenant that lies in a parent comes last.
-func (c *capability) scopeFor(who identity) (scope rowKey) {
+func (c *capability) scopeFor(who identity) rowKey { return c.scopeWith(who.value) }
+
+func (c *capability) scopeWith(trusted func(name string) scalar) (scope rowKey) {
 	if column := c.Target.ownTenantKey(); column != "" {
-		scope = append(scope, columnValue{column, stringScalar(who.tenant)})
+		scope = append(scope, columnValue{column, trusted(tenantValue)})
 	}
 	for _, column := range sortedKeys(c.Target.Scope) {
-		scope = append(scope, columnValue{column, who.value(c.Target.Scope[column])})
+		scope = append(scope, columnValue{column, trusted(c.Target.Scope[column])})
 	}
 	if c.Target.TenantVia != nil {
-		scope = append(scope, columnValue{tenantViaColumn, stringScalar(who.tenant)})
+		scope = append(scope, columnValue{tenantViaColumn, trusted(tenantValue)})
 	}
 	return scope
 }

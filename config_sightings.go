@@ -66,6 +66,8 @@ type toolLinks struct {
 	neighbourKeys []string      // the columns by which any of them finds a row
 	// reachName keeps its sightings apart from those of tools that reach other rows.
 	reachName string
+	// scopedTables is worked out at its first use, since it takes a look at every other tool.
+	scopedTables func() []scopedTable
 	// These two grow once, when the database has said what its views show, and before any row is read.
 	watched   []string  // the columns that it shows, and that a proposal on those rows relies on
 	witnesses []witness // the tools that may have shown one of its rows
@@ -155,6 +157,7 @@ func (c *configCheck) linkToolsOnOneTable() {
 	for _, tool := range c.cfg.allSteps() {
 		tool.database = cmp.Or(bySource[tool.Source], new(sharedDatabase))
 		tool.database.add(tool)
+		tool.scopedTables = sync.OnceValue(func() []scopedTable { return c.cfg.findScopedTables(tool) })
 	}
 	for _, d := range byName {
 		for _, t := range d.tables {

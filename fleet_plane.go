@@ -231,7 +231,7 @@ func (r *planeRequest) issue(l *leased, term time.Duration) (job *writebackJob, 
 	if err != nil {
 		return nil, record, err
 	}
-	record.Rules = writeRulesFor(r.cfg, c, proposerOf(&l.Change), approvers)
+	record.Rules = writeRulesFor(c, proposerOf(&l.Change), approvers)
 	record.Scope = r.cfg.Sources[c.Source].DatabaseScope
 	if l.Change.Evidence.Reverts != "" {
 		original, err := r.store.proposal(l.Change.Evidence.Reverts)

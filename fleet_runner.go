@@ -417,7 +417,7 @@ func (r *remoteRunner) rulesFor(p *proposal, shipped *shippedWork) (writeRules, 
 	if r.cfg.executorFor(c).Type != executorSQL {
 		return nil, errConfigChanged.because("a handler applies %s", c.Name)
 	}
-	return writeRulesFor(r.cfg, c, proposerOf(&p.Change), approvers), nil
+	return writeRulesFor(c, proposerOf(&p.Change), approvers), nil
 }
 
 // handle reports verdicts and refusals. After a fault that may pass it reports nothing, and the job is offered again.

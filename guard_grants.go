@@ -459,7 +459,7 @@ func (p *grantPlan) addLock(c *capability) {
 
 // addReferences lets the users check where a step's foreign keys point.
 func (p *grantPlan) addReferences(c *capability) {
-	rules := p.cfg.unboundReferenceRules(c)
+	rules := c.unboundReferenceRules()
 	if !rules.mayMatter() {
 		return
 	}

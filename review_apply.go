@@ -142,7 +142,7 @@ func (a *applier) applyOnce(ctx context.Context, p *proposal) applyOutcome {
 	if a.cfg.executorFor(capability).Type != executorSQL {
 		return a.dispatch(ctx, p, capability, approvers)
 	}
-	return a.applyBySQL(ctx, p, writeRulesFor(a.cfg, capability, proposerOf(&p.Change), approvers))
+	return a.applyBySQL(ctx, p, writeRulesFor(capability, proposerOf(&p.Change), approvers))
 }
 
 func (a *applier) applyBySQL(ctx context.Context, p *proposal, rules writeRules) applyOutcome {
@@ -205,7 +205,7 @@ func guardedWriteOf(c *changeSet, rules writeRules) guardedWrite {
 	return guardedWrite{change: c.change, job: c.job("", jobLease{}), rules: rules, proposer: proposerSeenByPolicies(c)}
 }
 
-func writeRulesFor(cfg *config, c *capability, who identity, approvers []approver) writeRules {
+func writeRulesFor(c *capability, who identity, approvers []approver) writeRules {
 	var policyBounds map[string]bounds
 	if slices.ContainsFunc(approvers, func(by approver) bool { return by.ByPolicy }) {
 		for column, limits := range c.Approval.Policy.Columns {
@@ -216,7 +216,7 @@ func writeRulesFor(cfg *config, c *capability, who identity, approvers []approve
 	for _, step := range c.steps() {
 		rules[step.stepName] = stepRules{
 			Advance:      step.advancesVersion(),
-			References:   cfg.referenceRules(step, who),
+			References:   step.referenceRules(who),
 			Limits:       step.valueLimits,
 			Totals:       step.Operation.AggregateBounds,
 			PolicyBounds: policyBounds,

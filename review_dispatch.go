@@ -163,7 +163,7 @@ func (a *applier) checkRelations(ctx context.Context, c *capability, change *cha
 			operations: operations,
 			earlier:    change.Operations[:first],
 			later:      change.Operations[first+len(operations):],
-			rules:      a.cfg.referenceRules(c.step(operations[0].Step), proposerOf(change)),
+			rules:      c.step(operations[0].Step).referenceRules(proposerOf(change)),
 		})
 		if isAny(err, errNoReference, errWouldCascade) {
 			return asFault(err).advising(adviceOnLag)

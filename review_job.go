@@ -86,7 +86,7 @@ func trustedChange(cfg *config, job *writebackJob) (guardedWrite, error) {
 	if err != nil {
 		return write, err
 	}
-	write.rules = writeRulesFor(cfg, c, callerOfJob(job), nil)
+	write.rules = writeRulesFor(c, callerOfJob(job), nil)
 	write.scope = cfg.Sources[c.Source].DatabaseScope
 	if !job.hasOldValues() {
 		rules := write.rules[""]

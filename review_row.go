@@ -227,7 +227,7 @@ func (s *rowStatus) lookWith(ctx context.Context, r *rowChecker, change *changeS
 	if err := s.dropHidden(c, read); err != nil {
 		return err
 	}
-	rules := writeRulesFor(r.cfg, c, proposerOf(change), by)
+	rules := writeRulesFor(c, proposerOf(change), by)
 	ctx = forCaller(ctx, proposerSeenByPolicies(change))
 	return r.with(ctx, change.Source.SourceID, func(l *link) (err error) {
 		s.rowComparison, err = l.compareRows(ctx, &change.change, read, rules)
@@ -377,7 +377,7 @@ func writebackReady(ctx context.Context, cfg *config, c *capability, isRevert bo
 		if isRevert && kind == opInsert {
 			kind = opDelete
 		}
-		if err := w.tryStep(ctx, step, kind, cfg.unboundReferenceRules(step)); err != nil {
+		if err := w.tryStep(ctx, step, kind, step.unboundReferenceRules()); err != nil {
 			return grantAdvice(err)
 		}
 	}

@@ -19,7 +19,7 @@ func (d *doctor) proposable(reader *link, c *capability, plan *rowPlan) {
 			d.fail(checkName(c, "computed:"+name), err)
 		}
 	}
-	if rules := d.cfg.unboundReferenceRules(c); rules.mayMatter() {
+	if rules := c.unboundReferenceRules(); rules.mayMatter() {
 		err := reader.tryReferences(d.ctx, plan.table, rules)
 		d.expect(checkName(c, "references"), "the reader can check its foreign keys", err)
 	}
@@ -120,7 +120,7 @@ var writerCan = map[string]string{
 
 func (d *doctor) writable(w *writer, c *capability) {
 	kind := c.operationKind()
-	err := w.tryStep(d.ctx, c, kind, d.cfg.unboundReferenceRules(c))
+	err := w.tryStep(d.ctx, c, kind, c.unboundReferenceRules())
 	if !d.expect(checkName(c, "writable-target"), writerCan[kind], grantAdvice(err)) {
 		return
 	}

@@ -99,7 +99,7 @@ func (p *proposer) makeChangeSet(ctx context.Context) (*changeSet, error) {
 		}
 	}
 	change := p.set.cfg.changeSet(p.capability, p.who, p.operations)
-	change.Evidence.ReferenceBindings = p.set.cfg.referenceBindings(p.capability, p.who)
+	change.Evidence.ReferenceBindings = p.referenceBindings(p.who)
 	change.Evidence.Items = p.cited
 	change.Evidence.Rationale, change.Evidence.Arguments = p.withoutRationale(p.arguments)
 	change.Evidence.Reverts = p.reverts
@@ -376,7 +376,7 @@ func (p *proposer) checkSteps(ctx context.Context) error {
 			operations: step.operations,
 			earlier:    earlier,
 			later:      p.operations[step.first+len(step.operations):],
-			rules:      p.set.cfg.referenceRules(step.capability, p.who),
+			rules:      step.referenceRules(p.who),
 			bySQL:      p.set.cfg.executorFor(p.capability).Type == executorSQL,
 		})
 		if err != nil {

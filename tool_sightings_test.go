@@ -195,6 +195,19 @@ func BenchmarkProposalAmongManyTools(b *testing.B) {
 	}
 }
 
+func BenchmarkProposalAmongManyTables(b *testing.B) {
+	for _, count := range []int{5, 500} {
+		b.Run(fmt.Sprint(count), func(b *testing.B) {
+			w := newWorkspace(b, fileLedger)
+			w.addManyTools(count)
+			s := w.serve()
+			for i := 0; b.Loop(); i++ {
+				s.call("app.fee", object{"id": "A", "value": i})
+			}
+		})
+	}
+}
+
 func TestRowsThatShareAKeyDoNotShareASighting(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		w.sql(`CREATE TABLE texts (id integer PRIMARY KEY, tenant_id varchar(9), slug varchar(9), lang varchar(9),
