@@ -4,8 +4,8 @@ package main
 
 import (
 	"bytes"
-	"encoding/json"
 	"cmp"
+	"encoding/json"
 	"math"
 	"slices"
 	"strings"
