@@ -220,7 +220,7 @@ func (t *scratchTable) saveConfig(dir string, capabilities int) (path string, to
 // saveSetConfig writes a config whose one tool gives a status to a set of invoices.
 func (t *scratchTable) saveSetConfig(dir string) (path string, err error) {
 	const template = `{
-		"version": 1, "mode": "review",
+		"version": 1, "mode": "review", "limits": {"max_pending_proposals": 1000000000},
 		"sources": {"app": {"engine": %q, "read_url_env": %q, "write_url_env": %q}},
 		"trusted_context": {"provider": "static_dev", "values": {"tenant_id": "acme", "principal": "billing_agent"}},
 		"capabilities": [{

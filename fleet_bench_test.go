@@ -50,6 +50,7 @@ func BenchmarkWorkerBesidePgbench(b *testing.B) {
 			var approvals, ours, theirs, ratios []float64
 			for b.Loop() {
 				w := newWorkspace(b, "postgres")
+				w.config["limits"] = object{"max_pending_proposals": rows}
 				if w.addGreenCounters(rows); c.ledger == "postgres" {
 					w.shareLedger(c.ledger)
 				}
