@@ -171,13 +171,17 @@ func authorityFlaw(cfg *config, p *proposal, rules approvalConfig, e event) *fau
 // isForged reports whether an event claims the signature of a listed reviewer, and does not have it.
 func isForged(cfg *config, p *proposal, e event) bool {
 	claimsSignature := e.Payload.Signature != "" || e.Payload.Identity == identitySigned
-	return claimsSignature && cfg.reviewer(e.Actor) != nil && signatureFlaw(cfg, p, e) != nil
+	if !claimsSignature || cfg.reviewer(e.Actor) == nil {
+		return false
+	}
+	isApproval := e.Kind == eventApproved || e.Kind == eventCosigned // a signature says nothing else
+	return !isApproval || signatureFlaw(cfg, p, e) != nil
 }
 
 func forgeries(cfg *config, p *proposal) (problems []string) {
 	for _, e := range p.Events {
 		if isForged(cfg, p, e) {
-			const problem = "%s: an approval in the name of %s is not signed with their listed key"
+			const problem = "%s: a decision in the name of %s is not signed with their listed key"
 			problems = append(problems, fmt.Sprintf(problem, p.ID, e.Actor))
 		}
 	}

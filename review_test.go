@@ -75,7 +75,7 @@ func TestPromise4ForgedApprovalsAreRefused(t *testing.T) {
 		}
 		contains(w, w.ok("replay", id).out, "dana (SIGNATURE DOES NOT VERIFY)")
 		equal(w, "verified", text(w.ok("replay", id, "--json").json().get("verified_approvers")), "[]")
-		contains(w, w.fails(errTampered, "ledger", "verify").out, id+": an approval in the name of dana")
+		contains(w, w.fails(errTampered, "ledger", "verify").out, id+": a decision in the name of dana")
 		w.wantFees("55; 42; 99")
 
 		reviewers := w.config["reviewers"]
@@ -93,6 +93,15 @@ func TestPromise4ForgedApprovalsAreRefused(t *testing.T) {
 		w.ok("USER=dsmith", "revert", genuine, "--key", "dana.key")
 		w.fails(errSelfApproval, signAs("dana", "latest")...)
 	}, "sqlite", "postgres")
+}
+
+func TestAnApprovalsSignatureSignsNoRejection(t *testing.T) {
+	w := newWorkspace(t, fileLedger)
+	w.addReviewers("dana:lead")
+	id := w.propose("app.fee", "A", 0)
+	w.forge(id, eventRejected, "dana", w.signedPayload("dana", "dana", nil))
+	contains(w, w.ok("replay", id).out, "dana (SIGNATURE DOES NOT VERIFY)")
+	w.fails(errTampered, "ledger", "verify")
 }
 
 func TestPromise4QuorumNeedsDifferentPeople(t *testing.T) {
