@@ -182,17 +182,17 @@ func standingRejection(q querier, c *capability, change *changeSet) (reason stri
 	return "", nil
 }
 
-// mayRepeat reports whether two changes by one tool share a row. Nothing tells one new row from another,
-// so a change that only inserts may repeat any.
+// mayRepeat reports whether two changes by one tool share a row. A new row may come again under
+// another key, so a change that only inserts may repeat any.
 func mayRepeat(change, earlier *changeSet) bool {
+	nameOf := func(op operation) [2]string { return [2]string{op.tableName(), op.PrimaryKey.objectID()} }
+	onlyInserts := true
 	rows := map[[2]string]bool{}
 	for _, op := range earlier.Operations {
-		if op.Kind != opInsert {
-			rows[[2]string{op.tableName(), op.PrimaryKey.objectID()}] = true
-		}
+		onlyInserts = onlyInserts && op.Kind == opInsert
+		rows[nameOf(op)] = op.PrimaryKey.isWhole()
 	}
-	isShared := func(op operation) bool { return rows[[2]string{op.tableName(), op.PrimaryKey.objectID()}] }
-	return len(rows) == 0 || slices.ContainsFunc(change.Operations, isShared)
+	return onlyInserts || slices.ContainsFunc(change.Operations, func(op operation) bool { return rows[nameOf(op)] })
 }
 
 // evaluateQueue offers the policy every waiting proposal of each of its capabilities, oldest first.

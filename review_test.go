@@ -332,6 +332,18 @@ func TestRegroupingOrRewordingDoesNotOverruleARejection(t *testing.T) {
 	}, fileLedger, sharedLedger)
 }
 
+func TestANewRowWithTheSameKeyRepeatsARejectedOne(t *testing.T) {
+	made := func(updated string, inserted scalar) *changeSet {
+		var c changeSet
+		c.Operations = make([]operation, 2)
+		c.Operations[0].Kind, c.Operations[0].PrimaryKey = opUpdate, rowKey{{"id", stringScalar(updated)}}
+		c.Operations[1].Kind, c.Operations[1].PrimaryKey = opInsert, rowKey{{"id", inserted}}
+		return &c
+	}
+	equal(t, "one key", mayRepeat(made("A", stringScalar("C")), made("B", stringScalar("C"))), true)
+	equal(t, "no key yet", mayRepeat(made("A", scalar{}), made("B", scalar{})), false)
+}
+
 func TestARejectionNamesTheTrueHash(t *testing.T) {
 	w := newWorkspace(t, "sqlite")
 	id := w.propose("app.fee", "A", 45)
