@@ -143,9 +143,9 @@ func pruneAndCount(entries map[string]signIn, name string, now time.Time) (count
 
 // reviewerOf gives today's entry of a token's reviewer, or nil.
 func (t *sessionTable) reviewerOf(cfg *config, token string, now time.Time) *reviewer {
+	t.sweep(cfg)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.sweep(cfg)
 	session, isOpen := t.open[hashBytes([]byte(token))]
 	if !isOpen || !now.Before(session.until) {
 		return nil
@@ -155,6 +155,8 @@ func (t *sessionTable) reviewerOf(cfg *config, token string, now time.Time) *rev
 
 // sweep ends the sessions that a new config has cut off, so that listing their passkey again does not revive them.
 func (t *sessionTable) sweep(cfg *config) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	if cfg == t.sweptFor {
 		return
 	}

@@ -32,10 +32,20 @@ func newTeamServer(options uiOptions, origin string, sessionLife time.Duration) 
 func (t *teamServer) serve(ctx context.Context, listener net.Listener) error {
 	server := boundedServer(guardUI(t.checkOrigin, t.routes()), &t.connections)
 	server.WriteTimeout = 2 * time.Minute
+	go t.endCutOffSessions(ctx)
 	if err := serveUntil(ctx, server, listener, 3*time.Second); err != nil {
 		return err
 	}
 	return t.closeStore()
+}
+
+// endCutOffSessions watches the config, since no request may come while a reviewer is off its list.
+func (t *teamServer) endCutOffSessions(ctx context.Context) {
+	for ; ctx.Err() == nil; sleep(ctx, configPollInterval) {
+		if cfg, err := t.config.load(); err == nil {
+			t.sessions.sweep(cfg)
+		}
+	}
 }
 
 // strangerRoutes need no session. Enrolling needs no route at all: it happens in the browser, and grants nothing.

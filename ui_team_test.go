@@ -103,6 +103,21 @@ func TestSignInChallengesAndSessions(t *testing.T) {
 	equal(t, "what is left later", len(table.answered)+len(table.open), 2)
 }
 
+func TestARemovedReviewerLosesTheirSessionOnAQuietServer(t *testing.T) {
+	t.Parallel()
+	w := newWorkspace(t, fileLedger)
+	dana := newDevice(algES256, teamOrigin)
+	w.config["reviewers"] = []reviewer{dana.entry("dana")}
+	app := w.team(teamOrigin, freePort()).signedIn(dana)
+	app.api(200, "summary", nil)
+	w.config["reviewers"] = []reviewer{newDevice(algES256, teamOrigin).entry("erin")}
+	w.paths()
+	time.Sleep(8 * configPollInterval) // a request would itself end the session
+	w.config["reviewers"] = []reviewer{dana.entry("dana")}
+	w.paths()
+	app.refuses(errSignIn, "summary", nil)
+}
+
 func TestTeamServerMountsOnlyReview(t *testing.T) {
 	onEngines(t, func(w *workspace) {
 		server := newTeamServer(uiOptions{}, teamOrigin, time.Hour)
