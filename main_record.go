@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"io"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -226,10 +225,6 @@ func (inv *invocation) verifyExport() (err error) {
 		return err
 	}
 	report, err := checkExport(inv.ctx, cfg, store, inv.value("export"))
-	if _, noConfig := os.Stat(inv.configPath()); report.OK && errors.Is(err, errTampered) && noConfig != nil {
-		return errConfigMissing.saying("the export is whole, but cannot be compared without a config").
-			advising("Name the one that it was exported with, by --config.")
-	}
 	if err != nil {
 		return err
 	}

@@ -277,6 +277,40 @@ func (l *exportLines) readID() string {
 	return found[1]
 }
 
+// isOnlyARead is all that can be asked of a line whose read has been pruned: that no program would take it for
+// anything else, or for a later read than its id says.
+func isOnlyARead(line, format string) bool {
+	line = strings.TrimSuffix(line, "\n")
+	fields := fieldsOfLine(line, format)
+	made, isTimed := parseTimestamp(fields["time"])
+	isDecision := fields["actor"]+fields["identity"]+fields["reason"]+fields["state"]+fields["event_id"] != ""
+	isInTime := isTimed && evidencePrefix(made.Add(-recordInFlight)) < fields["id"]
+	return line == escapeUnseen(line) && fields["record"] == recordRead && !isDecision && isInTime
+}
+
+// fieldsOfLine gives none unless the line is one well-formed record.
+func fieldsOfLine(line, format string) map[string]string {
+	fields := map[string]string{}
+	if format == exportJSONL {
+		record, err := parseJSON([]byte(line))
+		if err != nil {
+			return nil
+		}
+		for _, member := range record.items {
+			fields[member.name] = member.text
+		}
+		return fields
+	}
+	rows, err := csv.NewReader(strings.NewReader(strings.TrimPrefix(csvHeading, "\ufeff") + line)).ReadAll()
+	if err != nil || len(rows) != 2 {
+		return nil
+	}
+	for i, name := range rows[0] {
+		fields[name] = rows[1][i]
+	}
+	return fields
+}
+
 // checkLastEvent keeps a file from ending the history early, which would hide whatever was decided last.
 func (r *exportReport) checkLastEvent(h *history, settledAt string) error {
 	settled, err := h.countEventsPast(r.LastEvent, settledAt)
@@ -311,11 +345,19 @@ func (a *auditor) compare(ctx context.Context, h *history, report *exportReport,
 	}
 	passPruned := func(before string) {
 		for id := lines.readID(); id != "" && id < min(before, keptFrom); id = lines.readID() {
+			if !isOnlyARead(lines.line, report.format) {
+				return
+			}
 			lines.take()
 			report.Pruned++
 		}
 	}
 	differs := func() error {
+		if a.cfg.Capabilities == nil { // and a config decides what a line shows
+			return errConfigMissing.saying("there is no config, and without one line %d differs", lines.number).
+				advising("Name the one that it was exported with, by --config. " +
+					"If there was none, the file or the ledger has been changed.")
+		}
 		return exportFlaw("line %d is not what the ledger has there", lines.number).
 			advising("Check it against the ledger and the config that it was exported with.")
 	}

@@ -386,4 +386,33 @@ func TestAnExportIsNotCalledTamperedForWantOfItsConfig(t *testing.T) {
 	w.config = nil
 	os.Remove(w.path(defaultConfigPath))
 	w.fails(errConfigMissing, "ledger", "verify", "--export", "all.csv")
+
+	w.ok("ledger", "export", "--output", "bare.csv")
+	w.editLedger("UPDATE events SET actor = 'x' WHERE kind = ?", eventApproved)
+	w.fails(errTampered, "ledger", "verify", "--export", "bare.csv")
+}
+
+func TestOnlyAReadPassesForAPrunedOne(t *testing.T) {
+	old := time.Now().Add(-time.Hour)
+	read := auditRecord{Record: recordRead, ID: newEvidenceID(old), Time: formatInstant(old), Tenant: "a\r\"b,"}
+	later, decided := read, read
+	later.Time = nowInstant()
+	decided.Actor = "dana"
+	for _, format := range list(exportJSONL, exportCSV) {
+		equal(t, "a read", isOnlyARead(read.line(format), format), true)
+		equal(t, "a later one", isOnlyARead(later.line(format), format), false)
+		equal(t, "one with an actor", isOnlyARead(decided.line(format), format), false)
+		equal(t, "two lines", isOnlyARead(strings.Replace(read.line(format), `\u000d`, "\r", 1)+"\r", format), false)
+	}
+
+	w := newWorkspace(t, fileLedger)
+	w.propose("app.fee", "A", 0)
+	lines := slices.Collect(strings.Lines(w.ok("ledger", "export").out))
+	at := slices.IndexFunc(lines, func(line string) bool { return strings.HasPrefix(line, `{"record":"read"`) })
+	with := func(line string) string {
+		return w.save("more.jsonl", resealed(w, slices.Insert(slices.Clone(lines), at, line)))
+	}
+	contains(w, w.ok("ledger", "verify", "--export", with(read.line(exportJSONL))).out, "1 old read")
+	disguised := strings.Replace(read.line(exportJSONL), `"time"`, `"record":"decision","time"`, 1)
+	w.fails(errTampered, "ledger", "verify", "--export", with(disguised))
 }
