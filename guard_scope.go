@@ -406,6 +406,24 @@ func (s *compiledSearch) hasIndexFor(q searchQuery) bool {
 	return len(s.key) > 0 && leadsAnIndex(s.column(s.key[0]))
 }
 
+// sortsKeysFirst is true of a small tenant's plain page on MySQL, which would fetch all of the tenant's rows only to
+// sort them. The index on their parent holds their keys too.
+func (s *compiledSearch) sortsKeysFirst(q searchQuery) bool {
+	if s.engine != engineMySQL || s.path == nil || s.path.leadsToTenant != s.path.fromParents {
+		return false
+	}
+	isPlain := len(s.conditions) == 0 && len(q.sort) == 0 && s.fixed == nil
+	return isPlain && len(s.key) == 1 && !s.column(s.key[0]).nullable && s.hasIndexFor(q)
+}
+
+// amongFirstKeys goes beside a stretch's own conditions, so it cannot widen the scope.
+func (s *compiledSearch) amongFirstKeys(within stretch) sqlPart {
+	key := sqlOf(s.name(s.key[0]))
+	keys := within.narrow(fillSQL("SELECT {0} FROM {1}", key, sqlOf(s.tableName(s.table))))
+	const test = "{0} IN (SELECT {0} FROM ({1} LIMIT {2}) countersign_page)"
+	return fillSQL(test, key, keys, parameter(int64(s.limit+1)))
+}
+
 func (p searchPlan) followingPathBy(condition string) *searchPlan {
 	row, path := *p.rowPlan, *p.path
 	path.leadsToTenant = condition

@@ -135,6 +135,7 @@ func TestPromise2RandomPathsAgreeWithAnEvaluator(t *testing.T) {
 				equal(w, fmt.Sprint(name, row), reply.get("result").get("structuredContent").get("code").text, choose(row.inScope, "", errRowNotFound.code))
 			}
 			equal(w, name, s.column("find."+name, "id", object{"limit": 3, "rules": rules(where("amount", "geq", least))}), strings.Join(large, " "))
+			equal(w, name+" with no rule", s.column("find."+name, "id", object{"limit": 2}), strings.Join(ids, " "))
 			summary := s.call("find."+name, object{"measures": list("count", "sum(amount)")}).get("rows").items[0]
 			equal(w, name+" count", summary.get("count").text, fmt.Sprint(len(ids)))
 			equal(w, name+" sum", summary.get("sum(amount)").text, choose(ids == nil, "", fmt.Sprint(sum)))

@@ -158,12 +158,11 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 	selections := joinSQL(search.selections(), ", ")
 	from := fillSQL("SELECT {0} {1} FROM {2}", sqlOf(p.typeMark), selections, sqlOf(p.tableName(p.table)))
 	for _, s := range p.stretchesAfter(search.terms, cursor) {
-		where := append([]sqlPart{p.inScope, condition}, s.where...)
-		statement := fillSQL("{0} WHERE {1}", from, joinSQL(where, " AND "))
-		if s.order != nil {
-			statement = fillSQL("{0} ORDER BY {1}", statement, joinSQL(s.order, ", "))
+		s.where = append([]sqlPart{p.inScope, condition}, s.where...)
+		if search.sortsKeysFirst(q) {
+			s.where = append(s.where, search.amongFirstKeys(s))
 		}
-		search.addStatement(statement, q.now)
+		search.addStatement(s.narrow(from), q.now)
 	}
 	return search, nil
 }

@@ -126,6 +126,15 @@ type stretch struct {
 	order []sqlPart
 }
 
+// narrow gives a selection the stretch's conditions and order.
+func (s stretch) narrow(selection sqlPart) sqlPart {
+	statement := fillSQL("{0} WHERE {1}", selection, joinSQL(s.where, " AND "))
+	if s.order == nil {
+		return statement
+	}
+	return fillSQL("{0} ORDER BY {1}", statement, joinSQL(s.order, ", "))
+}
+
 // These test a term at the start of a stretch: {0} is its SQL, {1} the cursor's value, and {2} its bare form.
 const (
 	termIsAny     = ""
