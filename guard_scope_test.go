@@ -136,6 +136,10 @@ func TestPromise2RandomPathsAgreeWithAnEvaluator(t *testing.T) {
 			}
 			equal(w, name, s.column("find."+name, "id", object{"limit": 3, "rules": rules(where("amount", "geq", least))}), strings.Join(large, " "))
 			equal(w, name+" with no rule", s.column("find."+name, "id", object{"limit": 2}), strings.Join(ids, " "))
+			newestFirst := object{"limit": 2, "rules": rules(where("id", "geq", 0)), "sort": []object{{"property": "id", "direction": "desc"}}}
+			backwards := strings.Fields(s.column("find."+name, "id", newestFirst))
+			slices.Reverse(backwards)
+			equal(w, name+" backwards", strings.Join(backwards, " "), strings.Join(ids, " "))
 			summary := s.call("find."+name, object{"measures": list("count", "sum(amount)")}).get("rows").items[0]
 			equal(w, name+" count", summary.get("count").text, fmt.Sprint(len(ids)))
 			equal(w, name+" sum", summary.get("sum(amount)").text, choose(ids == nil, "", fmt.Sprint(sum)))
@@ -502,6 +506,8 @@ func BenchmarkScopeThroughAParent(b *testing.B) {
 				}
 				compare("read", "read", object{"id": fmt.Sprint(500_000 + 10*tenant)})
 				compare("page", "find", object{"limit": 50})
+				compare("newest", "find", object{"limit": 50, "sort": []object{{"property": "id", "direction": "desc"}}})
+				compare("filtered", "find", object{"limit": 50, "rules": rules(where("cents", "geq", 1))})
 				compare("one_order", "find", object{"rules": rules(where("order_id", "eq", 50_000+tenant))})
 			}
 		})

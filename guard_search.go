@@ -171,14 +171,13 @@ func (p *searchPlan) compile(q searchQuery) (*compiledSearch, error) {
 // suit some tenants better. PostgreSQL keeps a plan only if it can see the LIMIT. Any other search is
 // better planned each time, for its own values.
 func (s *compiledSearch) hasOneGoodPlan(q searchQuery) bool {
-	if s.engine != enginePostgres || q.limit == 0 || len(q.sort) > 0 || len(s.key) != 1 {
+	if s.engine != enginePostgres || q.limit == 0 || len(q.sort) > 0 || !s.comparesOnlyKey(q) {
+		return false
+	}
+	if !s.uniqueKey || s.path != nil || s.fixed != nil {
 		return false
 	}
 	key, scope := s.column(s.key[0]).name, s.scopeNames()
-	isOther := func(c *column) bool { return c == nil || c.name != key }
-	if !s.uniqueKey || s.path != nil || s.fixed != nil || slices.ContainsFunc(s.compared(q), isOther) {
-		return false
-	}
 	hasRival := false
 	for _, i := range s.table.indexes {
 		at := slices.IndexFunc(i.columns, func(name string) bool { return !slices.Contains(scope, name) })
@@ -188,6 +187,16 @@ func (s *compiledSearch) hasOneGoodPlan(q searchQuery) bool {
 		hasRival = hasRival || at != 0
 	}
 	return !hasRival
+}
+
+// comparesOnlyKey is true where the key is one column, and a query filters and sorts by no other.
+func (s *compiledSearch) comparesOnlyKey(q searchQuery) bool {
+	if len(s.key) != 1 {
+		return false
+	}
+	key := s.column(s.key[0]).name
+	isOther := func(c *column) bool { return c == nil || c.name != key }
+	return !slices.ContainsFunc(s.compared(q), isOther)
 }
 
 // rowLayout says where each part of a found row is among the selections. One selection may serve several parts.

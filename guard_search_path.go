@@ -99,14 +99,13 @@ func (s *compiledSearch) hasIndexFor(q searchQuery) bool {
 	return len(s.key) > 0 && leadsAnIndex(s.column(s.key[0]))
 }
 
-// sortsKeysFirst is true of a small tenant's plain page on MySQL, which would fetch all of the tenant's rows only to
-// sort them. The index on their parent holds their keys too.
+// sortsKeysFirst is true of a small tenant's page on MySQL, which would fetch all of the tenant's rows only to sort
+// them. The index on their parent holds their keys too, and no other column.
 func (s *compiledSearch) sortsKeysFirst(q searchQuery) bool {
 	if s.engine != engineMySQL || s.path == nil || s.path.leadsToTenant != s.path.fromParents {
 		return false
 	}
-	isPlain := len(s.conditions) == 0 && len(q.sort) == 0 && s.fixed == nil
-	return isPlain && len(s.key) == 1 && !s.column(s.key[0]).nullable && s.hasIndexFor(q)
+	return s.fixed == nil && s.comparesOnlyKey(q) && !s.column(s.key[0]).nullable && s.hasIndexFor(q)
 }
 
 // amongFirstKeys goes beside a stretch's own conditions, so it cannot widen the scope.
